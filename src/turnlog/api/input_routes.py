@@ -48,7 +48,7 @@ async def list_inputs(
 
 @router.get("/inputs/{input_id}")
 async def get_input(visit: Visit, input_id: str, owner: Owner = None, org: Org = None) -> Input:
-    """With its arguments whole."""
+    """With its arguments whole, and its resolution once it is settled."""
     return await visit.services.inputs.get(visit.caller, input_id, Whose(org, owner))
 
 

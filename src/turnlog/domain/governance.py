@@ -87,6 +87,18 @@ class Explanation(Resource, frozen=True):
     rules: list[RuleOutcome]
 
 
+class Resolution(Resource, frozen=True):
+    """Who settled an input, and with what. `by` is null for an expiry or a withdrawal. Secrets are masked."""
+
+    by: str | None = None
+    by_name: str | None = None
+    reason: str | None = None
+    remember: bool = False
+    #: The edited arguments, or the filled-in form.
+    arguments: JsonObject | None = None
+    answer: JsonObject | None = None
+
+
 class Input(Resource, frozen=True):
     """`arguments` has its secrets masked. If it is cut there is an `artifact_id`, and the input's own route has all."""
 
@@ -112,6 +124,8 @@ class Input(Resource, frozen=True):
     form: JsonObject | None = None
     url: str | None = None
     deferred: bool = False
+    #: Null while it is pending, and in a list.
+    resolution: Resolution | None = None
     follow_up_turn_id: str | None
     created_at: str
     expires_at: str

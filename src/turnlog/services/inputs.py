@@ -7,9 +7,9 @@ from typing import Literal
 
 from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem
-from turnlog.domain.governance import NEVER, Input, InputPage, InputStatus
+from turnlog.domain.governance import NEVER, Input, InputPage, InputStatus, Resolution
 from turnlog.domain.ids import rfc3339
-from turnlog.domain.jsontext import JsonObject, decode
+from turnlog.domain.jsontext import JsonObject, decode, digest
 from turnlog.domain.model_settings import ModelChoice
 from turnlog.domain.rights import CHAT, agent_right
 from turnlog.domain.schemaprocess import SchemaChecker, SchemaUnusable
@@ -68,7 +68,7 @@ class Inputs:
         row = await self._find(caller, input_id, whose)
         if not (row.asked.is_by(caller) or row.asked.is_put_to(caller)):
             await self._note_operator(caller, row, "read", what="input")
-        return await self._store.read_bulky(_resource, caller, whose, row, whole=True)
+        return await self._store.read_bulky(_with_resolution, caller, whose, row, whole=True)
 
     async def decide(
         self,
@@ -114,9 +114,10 @@ class Inputs:
             exact_answer=filled_in,
         )
         asked, stands = await self._store.write(decisions.decide, answer, self._model)
+        settled = await self._store.read_bulky(_with_resolution, caller, whose, asked)
         if not stands:
-            raise Problem(409, "input_settled", f"This input was settled otherwise: it is {asked.status}.")
-        return await self._store.read(_resource, caller, whose, asked)
+            raise Problem(409, "input_settled", f"This input was settled otherwise: it is {_describe(settled)}.")
+        return settled
 
     async def run_after_all(self, caller: Caller, input_id: str) -> tuple[TurnRow, bool]:
         """This is an approval too, and starts a turn, so it takes the user who asked and their right to approve."""
@@ -182,7 +183,8 @@ class Inputs:
         call = await self._store.read_bulky(decisions.call_of, asked)
         try:
             edited: JsonObject = restore_masked(content, call.arguments, masked(call))
-            if edited == call.arguments:
+            # Python takes 1, 1.0 and True for equal, and a tool may not.
+            if digest(edited) == digest(call.arguments):
                 return None, None
             asker = replace(caller, org_id=asked.org_id, user_id=asked.user_id)
             if asked.status == "pending" and (spec := await self._directory.find(asker, call.tool)):
@@ -203,6 +205,35 @@ def _not_theirs_to_approve(row: InputRow) -> Problem:
 
 def _resources(tx: Tx, caller: Caller, whose: Whose, rows: Sequence[InputRow]) -> list[Input]:
     return [_resource(tx, caller, whose, row) for row in rows]
+
+
+def _with_resolution(tx: Tx, caller: Caller, whose: Whose, row: InputRow, *, whole: bool = False) -> Input:
+    found = _resource(tx, caller, whose, row, whole=whole)
+    event = history.event_at(tx, row.thread_key, row.resolved_seq) if row.resolved_seq else None
+    if not isinstance(event, InputResolved):
+        return found
+    if not found.can_approve:
+        event = Sight.of(caller).event(event)
+    # An operator from another organisation is not named.
+    name = others.name_of(tx, row.org_id, event.by) if event.by and not event.by_org_id else None
+    is_own_answer = (event.by_org_id or row.org_id, event.by) == (caller.org_id, caller.user_id)
+    resolution = Resolution(
+        by=event.by,
+        by_name=name,
+        reason=event.reason,
+        remember=event.remember,
+        arguments=event.arguments,
+        # What another person typed into a form is part of the thread.
+        answer=event.answer if found.can_open_thread or is_own_answer else None,
+    )
+    return found.model_copy(update={"resolution": resolution})
+
+
+def _describe(settled: Input) -> str:
+    """For example, "approved with changes by Ann"."""
+    resolution = settled.resolution or Resolution()
+    changes = " with changes" if resolution.arguments is not None else ""
+    return f"{settled.status}{changes}" + (f" by {resolution.by_name}" if resolution.by_name else "")
 
 
 def _resource(tx: Tx, caller: Caller, whose: Whose, row: InputRow, *, whole: bool = False) -> Input:

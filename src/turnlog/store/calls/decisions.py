@@ -6,7 +6,7 @@ Who may decide an input never changes, so that is for the caller to check before
 from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem
 from turnlog.domain.ids import new_id, now_ms
-from turnlog.domain.jsontext import JsonObject
+from turnlog.domain.jsontext import JsonObject, digest
 from turnlog.domain.model_settings import ModelChoice
 from turnlog.log.commands import IMPORT_SOURCE, Command
 from turnlog.log.events import InputResolved, UserMessage
@@ -97,8 +97,8 @@ def _expiry(asked: InputRow) -> InputResolved:
 def _says_the_same(stored: object, answer: InputResolved) -> bool:
     return (
         isinstance(stored, InputResolved)
-        and (stored.decision, stored.edited, stored.exact_answer)
-        == (answer.decision, answer.edited, answer.exact_answer)
+        and stored.decision == answer.decision
+        and digest([stored.edited, stored.exact_answer]) == digest([answer.edited, answer.exact_answer])
         and stored.remember >= answer.remember
     )
 

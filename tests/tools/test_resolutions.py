@@ -1,0 +1,48 @@
+"""What a settled input says about who decided what, and numbers in a decision."""
+
+from typing import Any
+
+from tests.web.support import add_user
+from turnlog import tool
+from turnlog.testing import call, script
+
+ACCOUNT = 1234567890123456789
+
+
+@tool(effect="send")
+def pay(account: int, amount: Any = 0) -> str:
+    """Pay into an account."""
+    return f"{account} {amount!r}"
+
+
+async def test_the_loser_of_a_race_is_told_who_decided_what_with_secrets_masked(start, world):
+    rig = await start(tools=world.tools())
+    ann = await add_user(rig, "Ann", "member")
+    turn = await ann.say(script(call("mail", to="a", password="first-secret"), "done"))
+    (asked,) = await ann.pending()
+    assert asked["resolution"] is None
+    await ann.decide(asked, content={"to": "b", "password": "second-secret"})
+    await ann.finish(turn)
+
+    status, problem = await ann.decide(asked, "reject")
+    assert (status, problem["code"]) == (409, "input_settled")
+    assert problem["detail"].endswith("it is approved with changes by Ann.")
+    assert (await ann.get(f"/v1/inputs/{asked['input_id']}"))["resolution"] == {
+        "by": ann.id,
+        "by_name": "Ann",
+        "reason": None,
+        "remember": False,
+        "arguments": {"to": "b", "password": "[redacted]"},
+        "answer": None,
+    }
+
+
+async def test_an_edit_keeps_its_numbers_and_differs_from_one_with_another_type(start):
+    rig = await start(tools=[pay])
+    turn = await rig.say(script(call("pay", account=1), "done"))
+    (asked,) = await rig.pending()
+    edit = {"account": ACCOUNT, "amount": [1.0, 1e22, 10**40 + 1]}
+    assert (await rig.decide(asked, content=edit)).status == 200
+    assert (await rig.finish(turn)).outcomes == [f"{ACCOUNT} {edit['amount']!r}"]
+    assert (await rig.decide(asked, content=edit)).status == 200
+    assert (await rig.decide(asked, content=edit | {"amount": [1, 1e22, 10**40 + 1]})).status == 409
