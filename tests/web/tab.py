@@ -5,6 +5,8 @@ from pathlib import Path
 from playwright.async_api import expect
 
 AXE = Path(__file__).parents[2] / "web/node_modules/axe-core/axe.min.js"
+#: A little more than a card must be still before it takes a decision.
+STILL_MS = 650
 
 
 class Tab:
@@ -18,6 +20,7 @@ class Tab:
         self.calls = self.transcript.locator(".call summary")
         self.approval = page.get_by_role("group", name="Approval needed")
         self.question = page.get_by_role("group", name="Question")
+        self.too_soon = page.get_by_text("That press came too soon")
         self.chats = page.get_by_role("navigation", name="Chats").get_by_role("link")
 
     @property
@@ -31,7 +34,27 @@ class Tab:
         return self.page.get_by_role("main").get_by_text(text)
 
     async def press(self, name):
-        await self.button(name).last.click()
+        """Presses again if a card moved at the last moment and ignored the press, as a person would."""
+        button = self.button(name).last
+        if not await button.evaluate("button => !!button.closest('.decision')"):
+            return await button.click()
+        while True:
+            await button.scroll_into_view_if_needed()
+            await self.page.evaluate("ignored = false; addEventListener('pressignored', () => { ignored = true })")
+            await button.click()
+            if not await self.page.evaluate("ignored"):
+                return None
+
+    async def ready(self, button):
+        """Waits until a card takes a press on this button, and gives the point to aim at."""
+        await button.scroll_into_view_if_needed()
+        await self.page.wait_for_timeout(STILL_MS)
+        await expect(button).to_be_enabled()
+        return await self.centre(button)
+
+    async def centre(self, button):
+        box = await button.bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
     async def go(self, link):
         await self.page.get_by_role("link", name=link).first.click()

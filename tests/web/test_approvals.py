@@ -11,6 +11,7 @@ async def test_a_call_is_rejected_edited_and_allowed_and_its_card_stays_settled(
 
     await tab.press("Reject")
     await tab.page.keyboard.type("wrong address")
+    await tab.ready(tab.button("Reject"))
     await tab.page.keyboard.press("Enter")
     await expect(tab.text("Rejected: wrong address")).to_be_visible()
 
@@ -95,6 +96,7 @@ async def test_the_keyboard_alone_rejects_a_deferred_call_and_runs_it_after_all(
         await expect(tab.button(name)).to_be_visible()
         while not await tab.button(name).evaluate("button => button === document.activeElement"):
             await keyboard.press(key)
+        await tab.ready(tab.button(name))
 
     await keyboard.insert_text(script(call("mail", to="later"), "deferred"))
     await keyboard.press("Enter")
@@ -104,7 +106,9 @@ async def test_the_keyboard_alone_rejects_a_deferred_call_and_runs_it_after_all(
     for key in ("Enter", "Escape"):
         await keyboard.press(key)
     await expect(tab.button("Reject")).to_be_focused()
+    await tab.ready(tab.button("Reject"))
     await keyboard.press("Enter")
+    await tab.ready(tab.button("Reject"))
     await tab.page.get_by_label("Reason").press("Enter")
     await reach("Run it after all", "Tab")
     await keyboard.press("Enter")

@@ -115,7 +115,7 @@ export interface EventData {
     verified?: boolean | null;
     usage?: Usage | null;
   };
-  outcome_recorded: { call_id: string; happened: boolean; by?: string; note?: string };
+  outcome_recorded: Gaps & { call_id: string; happened: boolean; by?: string; note?: string };
   turn_waiting: { on?: "steps" | "job" | null; until?: string | null };
   turn_paused: { until: string; gives_up_at: string };
   turn_resumed: object;

@@ -1,6 +1,7 @@
 /** Every request but a stream. Addresses are relative, so that the app works under a mount's prefix. */
 
 import { signal } from "@preact/signals";
+import { parseResponse, stringify } from "../lib/json";
 import { ApiError } from "./errors";
 import { withRightOfWay } from "./lanes";
 
@@ -40,7 +41,7 @@ export async function request<T = void>(method: string, route: string, options: 
     response = await withRightOfWay(
       fetch(address(route, query), {
         method,
-        body: json ? JSON.stringify(json) : file,
+        body: json ? stringify(json) : file,
         headers: { ...(json && { "Content-Type": "application/json" }), ...headers },
         signal: signal ?? AbortSignal.timeout(timeoutMs),
         cache: "no-store",
@@ -56,7 +57,7 @@ export async function request<T = void>(method: string, route: string, options: 
   if (response.status === 401) signedOut.value = true;
   if (!response.ok) throw problemIn(response.status, body);
   try {
-    return body ? JSON.parse(body) : (undefined as T);
+    return body ? parseResponse<T>(body) : (undefined as T);
   } catch {
     throw new ApiError(0, "unreadable", "Something other than the server answered.");
   }

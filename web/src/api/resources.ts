@@ -122,7 +122,20 @@ export interface Question extends Gaps {
   expires_at: string;
 }
 
+/** How an input was settled. */
+export interface Resolution {
+  by: string | null;
+  by_name: string | null;
+  reason: string | null;
+  remember: boolean;
+  arguments: JsonObject | null;
+  answer: JsonObject | null;
+}
+
 export interface InputInfo extends Question {
+  /** Null in a list. */
+  resolution: Resolution | null;
+  follow_up_turn_id: string | null;
   status: InputStatus;
   thread_id: string;
   turn_id: string;

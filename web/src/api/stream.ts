@@ -1,4 +1,5 @@
 import { createParser } from "eventsource-parser";
+import { parseResponse } from "../lib/json";
 import type { Delta, LogEvent } from "./events";
 import { address, path } from "./http";
 import { givingWay } from "./lanes";
@@ -16,7 +17,7 @@ interface Listener {
 export async function readStream(thread: ThreadRef, after: number, stream: AbortController, listener: Listener) {
   const parser = createParser({
     onEvent({ id, event, data }) {
-      if (id) listener.onEvent(JSON.parse(data));
+      if (id) listener.onEvent(parseResponse(data));
       else if (event === "text_delta" || event === "reasoning_delta") listener.onDelta(JSON.parse(data));
     },
   });

@@ -1,11 +1,13 @@
 import { CircleQuestionMark, ClipboardCheck } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { api } from "../api";
+import { codeOf } from "../api/errors";
 import { isCliTool } from "../log/cli";
 import type { Call } from "../log/model";
 import { Button } from "../ui/Button";
+import { DecisionGuard } from "../ui/DecisionGuard";
 import { Field } from "../ui/Form";
-import { ErrorNotice } from "../ui/Notice";
+import { ErrorNotice, Notice } from "../ui/Notice";
 import { useAction } from "../ui/useAction";
 import { useThread } from "./context";
 
@@ -14,48 +16,70 @@ export function OutcomeCard({ call }: { call: Call }) {
   const thread = useThread();
   const action = useAction();
   const [note, setNote] = useState("");
+  const [sent, setSent] = useState<{ happened: boolean; note?: string }>();
 
   const record = (happened: boolean) =>
     action.run(async () => {
-      await api.recordOutcome(thread.id, call.id, { happened, note: note || undefined });
-      thread.feed.refresh();
+      const finding = { happened, note: note || undefined };
+      try {
+        await api.recordOutcome(thread.id, call.id, finding);
+      } catch (error) {
+        if (codeOf(error) === "outcome_known") setSent(finding);
+        throw error;
+      } finally {
+        thread.feed.refresh();
+      }
+      setSent(finding);
     });
 
   if (call.finding) {
     const { happened, note: said } = call.finding;
+    const wasTooLate =
+      sent && (sent.happened !== happened || (!!sent.note && sent.note !== said && !call.finding.erased));
+    const outcome = happened ? "happened" : "did not happen";
     return (
-      <p class="settled">
-        <ClipboardCheck />
-        <span>
-          {thread.owner ? "They" : "You"} recorded that it {happened ? "happened" : "did not happen"}
-          {said && `: ${said}`}
-        </span>
-      </p>
+      <>
+        <p class="settled">
+          <ClipboardCheck />
+          <span>
+            {thread.owner ? "They" : "You"} recorded that it {outcome}
+            {said && `: ${said}`}
+          </span>
+        </p>
+        {wasTooLate && (
+          <Notice tone="warning" role="alert">
+            <strong>Your answer came too late, and was not applied.</strong> You had already recorded that it {outcome},
+            in another tab or client.
+          </Notice>
+        )}
+      </>
     );
   }
   return (
-    <fieldset class="card asking" aria-label={`Outcome of ${call.tool}`}>
-      <div class="card-title">
-        <CircleQuestionMark />
-        <strong>Did this happen?</strong>
-      </div>
-      <p>
-        The call began, but no result came back.
-        {thread.isManageable && !isCliTool(call.tool) && " It will not be made again without your approval."}
-        {thread.isManageable && " If you find out, record it here."}
-      </p>
-      {thread.isManageable && (
-        <>
-          <Field label="Note (optional)">
-            <input value={note} maxLength={4000} onInput={(event) => setNote(event.currentTarget.value)} />
-          </Field>
-          <ErrorNotice error={action.error} />
-          <div class="card-buttons" aria-busy={action.isBusy}>
-            <Button onClick={() => record(true)}>It happened</Button>
-            <Button onClick={() => record(false)}>It did not happen</Button>
-          </div>
-        </>
-      )}
-    </fieldset>
+    <DecisionGuard>
+      <fieldset class="card asking" aria-label={`Outcome of ${call.tool}`}>
+        <div class="card-title">
+          <CircleQuestionMark />
+          <strong>Did this happen?</strong>
+        </div>
+        <p>
+          The call began, but no result came back.
+          {thread.isManageable && !isCliTool(call.tool) && " It will not be made again without your approval."}
+          {thread.isManageable && " If you find out, record it here."}
+        </p>
+        {thread.isManageable && (
+          <>
+            <Field label="Note (optional)">
+              <input value={note} maxLength={4000} onInput={(event) => setNote(event.currentTarget.value)} />
+            </Field>
+            <ErrorNotice error={action.error} />
+            <div class="card-buttons" aria-busy={action.isBusy}>
+              <Button onClick={() => record(true)}>It happened</Button>
+              <Button onClick={() => record(false)}>It did not happen</Button>
+            </div>
+          </>
+        )}
+      </fieldset>
+    </DecisionGuard>
   );
 }

@@ -4,6 +4,7 @@ import { formatMoment } from "../lib/format";
 import { openQuestionIn } from "../log/calls";
 import { hasEnded, type Turn } from "../log/model";
 import { Button } from "../ui/Button";
+import { DecisionGuard } from "../ui/DecisionGuard";
 import { Notice } from "../ui/Notice";
 import { useThread } from "./context";
 
@@ -55,14 +56,16 @@ function Progress({ turn }: { turn: Turn }) {
   if (turn.stopping) return <p class="turn-status">Stopping…</p>;
   if (turn.status === "queued" && thread.feed.activeTurn.value !== turn) {
     return (
-      <p class="turn-status queued">
-        Queued
-        {thread.isManageable && (
-          <Button kind="link" onClick={() => thread.stopTurn(turn.id)}>
-            Cancel
-          </Button>
-        )}
-      </p>
+      <DecisionGuard>
+        <p class="turn-status queued">
+          Queued
+          {thread.isManageable && (
+            <Button kind="link" onClick={() => thread.stopTurn(turn.id)}>
+              Cancel
+            </Button>
+          )}
+        </p>
+      </DecisionGuard>
     );
   }
   if (turn.pause) {

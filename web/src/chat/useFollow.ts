@@ -1,4 +1,5 @@
 import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { PRESS_IGNORED } from "../ui/DecisionGuard";
 
 const END_SLACK_PX = 24;
 const ROUNDING_PX = 2;
@@ -41,6 +42,10 @@ export function useFollow(firstSeq: number) {
     observer.observe(element.firstElementChild);
     element.addEventListener("scroll", look, { passive: true });
     element.addEventListener("click", holdOnUnfold);
+    // A card that moves with a streaming reply could never be decided.
+    element.addEventListener(PRESS_IGNORED, () => {
+      isFollowing.current = false;
+    });
     return () => observer.disconnect();
   }, []);
 

@@ -6,9 +6,10 @@ import { Arguments } from "./Arguments";
 import type { DetailsProps } from "./controls";
 
 const WARNINGS: Record<string, string> = {
-  outcome_unknown: "The same call was made before, and its outcome is unknown. It may happen twice.",
-  left_behind: "Another branch has already made this call. Approving does it again.",
-  repeat: "The same call has taken effect since you were first asked. Approving does it again.",
+  outcome_unknown:
+    "An earlier call to this tool has an unknown outcome. This one may repeat it.",
+  left_behind: "Another branch has already made this call, and it may have taken effect.",
+  repeat: "The same call was made before, and may have taken effect. If so, approving does it again.",
   target_changed: "What this call acts on has changed since it was approved.",
 };
 

@@ -5,7 +5,6 @@ import { ThreadLink } from "./ThreadLink";
 
 /** An approver is shown the call and whose it is. Its thread is not theirs to open. */
 export function InboxItem({ input }: { input: InputInfo }) {
-  const settlement = input.status === "pending" ? undefined : { status: input.status };
   return (
     <div class="inbox-item">
       {isMe(input.asked_by) ? (
@@ -15,7 +14,7 @@ export function InboxItem({ input }: { input: InputInfo }) {
           For <bdi>{input.asked_by_name}</bdi>
         </strong>
       )}
-      <InputCard input={{ question: input, settlement }} listed={input} />
+      <InputCard input={{ question: input }} listed={input} />
     </div>
   );
 }

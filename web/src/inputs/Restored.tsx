@@ -6,6 +6,7 @@ import { Button } from "../ui/Button";
 import { ErrorNotice } from "../ui/Notice";
 import { useAction } from "../ui/useAction";
 import type { ControlsProps, DetailsProps, SettledProps } from "./controls";
+import { Decider } from "./Decider";
 
 export function RestoredDetails({ question }: DetailsProps) {
   return <p>{question.message} Check what has happened before you let it go on.</p>;
@@ -27,12 +28,15 @@ export function RestoredControls({ terms, onAnswer }: ControlsProps) {
   );
 }
 
-export function SettledRestored({ settlement: { status } }: SettledProps) {
-  const goesOn = status === "approved";
+export function SettledRestored({ settlement }: SettledProps) {
+  const goesOn = settlement.status === "approved";
   return (
     <div class="settled">
       {goesOn ? <Check /> : <CircleSlash />}
-      <p>Restored from a backup, and {goesOn ? "allowed to go on" : "stopped"}</p>
+      <p>
+        Restored from a backup, and {goesOn ? "allowed to go on" : "stopped"}
+        <Decider settlement={settlement} />
+      </p>
     </div>
   );
 }

@@ -5,12 +5,11 @@ import { retrying } from "../api/retry";
 import { wakePollers } from "../lib/poller";
 import { isCliTool } from "../log/cli";
 import type { Settlement } from "../log/model";
-import { isMe } from "../state/account";
-import { useNames } from "../state/names";
 import { Button } from "../ui/Button";
 import { ErrorNotice } from "../ui/Notice";
 import { useAction } from "../ui/useAction";
 import type { SettledProps } from "./controls";
+import { Decider } from "./Decider";
 
 function describe({ status, edited, remember, reason }: Settlement): string {
   switch (status) {
@@ -21,7 +20,7 @@ function describe({ status, edited, remember, reason }: Settlement): string {
     case "expired":
       return "Expired before anyone answered";
     case "cancelled":
-      return "Withdrawn when the turn ended";
+      return "Withdrawn before anyone answered";
   }
 }
 
@@ -29,8 +28,6 @@ export function SettledApproval({ input, settlement, isOwnToDecide }: SettledPro
   const action = useAction();
   const [isRequested, setRequested] = useState(false);
   const wasTurnedDown = settlement.status === "rejected" || settlement.status === "expired";
-  const { by } = settlement;
-  const isDecided = settlement.status === "approved" || settlement.status === "rejected";
   const isRunnable = !input.question.erased && !isCliTool(input.question.tool);
   const isOverruled = wasTurnedDown && (input.followedUp || isRequested);
 
@@ -46,7 +43,7 @@ export function SettledApproval({ input, settlement, isOwnToDecide }: SettledPro
         {settlement.status === "approved" ? <ShieldCheck /> : <CircleSlash />}
         <span>
           {describe(settlement)}
-          {isDecided && by && !isMe(by) && <Decider userId={by} />}
+          <Decider settlement={settlement} />
           {isOverruled && " · approved later, in a new turn"}
         </span>
         {wasTurnedDown && !isOverruled && isOwnToDecide && isRunnable && (
@@ -56,16 +53,6 @@ export function SettledApproval({ input, settlement, isOwnToDecide }: SettledPro
         )}
       </p>
       <ErrorNotice error={action.error} />
-    </>
-  );
-}
-
-function Decider({ userId }: { userId: string }) {
-  const name = useNames()(userId);
-  return (
-    <>
-      {" "}
-      · by <bdi>{name === userId ? "another user" : name}</bdi>
     </>
   );
 }

@@ -16,6 +16,8 @@ interface InputKind {
   title: string;
   icon: LucideIcon;
   tone: "warning" | "accent";
+  /** Completes "Ann had already …". */
+  did: Record<"approved" | "rejected", string>;
   Details: ComponentType<DetailsProps>;
   Controls?: ComponentType<ControlsProps>;
   Settled: ComponentType<SettledProps>;
@@ -25,6 +27,7 @@ const UNKNOWN: InputKind = {
   title: "Input needed",
   icon: MessageCircleQuestionMark,
   tone: "accent",
+  did: { approved: "answered it", rejected: "declined it" },
   Details: QuestionDetails,
   Settled: SettledQuestion,
 };
@@ -34,6 +37,7 @@ const KINDS: Record<string, InputKind> = {
     title: "Approval needed",
     icon: ShieldQuestionMark,
     tone: "warning",
+    did: { approved: "approved the call", rejected: "rejected the call" },
     Details: ApprovalDetails,
     Controls: ApprovalControls,
     Settled: SettledApproval,
@@ -42,6 +46,7 @@ const KINDS: Record<string, InputKind> = {
     title: "Restored from a backup",
     icon: ArchiveRestore,
     tone: "warning",
+    did: { approved: "let the turn go on", rejected: "stopped the turn" },
     Details: RestoredDetails,
     Controls: RestoredControls,
     Settled: SettledRestored,

@@ -1,4 +1,5 @@
 import type { JsonObject } from "../api/resources";
+import { isNumber, parseTyped, stringify } from "./json";
 
 const DAY_MS = 86_400_000;
 
@@ -38,7 +39,7 @@ export function periodOf(time: string, now = new Date()): string {
 }
 
 export function asText(value: unknown): string {
-  return typeof value === "string" ? value : JSON.stringify(value ?? null, null, 2);
+  return typeof value === "string" ? value : stringify(value, 2);
 }
 
 /** Spells out the characters that reorder text or take no room, by which one address can pass for another. */
@@ -48,12 +49,8 @@ export function revealHidden(text: string): string {
 }
 
 export function parseArguments(text: string): JsonObject {
-  let value: unknown;
-  try {
-    value = JSON.parse(text);
-  } catch (error) {
-    throw new Error(`That is not valid JSON. ${(error as Error).message}`);
-  }
-  if (typeof value !== "object" || !value || Array.isArray(value)) throw new Error("Arguments are a JSON object.");
+  const value = parseTyped(text);
+  if (typeof value !== "object" || !value || Array.isArray(value) || isNumber(value))
+    throw new Error("Arguments are a JSON object.");
   return value as JsonObject;
 }

@@ -16,6 +16,7 @@ const FAILURES: Record<string, CallStatus> = {
   rejected: { label: "Rejected", tone: "danger" },
   expired: { label: "Expired", tone: "neutral" },
   cancelled: { label: "Cancelled", tone: "neutral" },
+  skipped: { label: "Skipped", tone: "warning" },
   deferred: { label: "Deferred", tone: "warning" },
   timeout: { label: "Timed out", tone: "danger" },
   tool_unavailable: { label: "No such tool", tone: "danger" },

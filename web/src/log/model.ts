@@ -8,6 +8,7 @@ export type UserMessage = EventData["user_message"];
 export interface Settlement {
   status: Exclude<InputStatus, "pending">;
   by?: string;
+  byName?: string;
   reason?: string;
   remember?: boolean;
   edited?: JsonObject;

@@ -1,5 +1,5 @@
 import { Inbox } from "lucide-preact";
-import { useEffect, useRef } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import type { InputInfo } from "../api/resources";
 import { InboxItem } from "../inputs/InboxItem";
 import { inbox } from "../state/inbox";
@@ -8,14 +8,26 @@ import { Empty, Loaded } from "../ui/Placeholder";
 
 export function InboxPage() {
   const seen = useRef(new Map<string, InputInfo>());
+  const [deleted, setDeleted] = useState<string[]>([]);
   const pending = inbox.pending.value;
   const settled = inbox.settled.value;
   const reload = () => inbox.poller.wake();
   useEffect(reload, []);
 
-  // A card that is answered here keeps its place, so that the next does not slide under the pointer.
+  // A card keeps its place once it is settled, here or elsewhere, and says who decided what.
   for (const input of pending ?? []) seen.current.set(input.input_id, input);
-  const shown = [...seen.current.values()].filter((input) => settled[input.input_id] || pending?.includes(input));
+  const shown = [...seen.current.values()].filter(({ input_id }) => !deleted.includes(input_id));
+
+  useEffect(() => {
+    const gone = shown.filter((input) => !settled[input.input_id] && !pending?.includes(input));
+    for (const { input_id: id } of gone) {
+      inbox.lookUp(id).then(
+        (exists) => exists || setDeleted((ids) => [...ids, id]),
+        // The next poll tries again.
+        () => {},
+      );
+    }
+  }, [pending]);
 
   return (
     <>

@@ -4,6 +4,7 @@ import type { Memory } from "../api/resources";
 import { formatTime } from "../lib/format";
 import { may } from "../state/account";
 import { IconButton } from "../ui/Button";
+import { DecisionGuard } from "../ui/DecisionGuard";
 import { ErrorNotice } from "../ui/Notice";
 import { Empty, Loaded } from "../ui/Placeholder";
 import { useAction } from "../ui/useAction";
@@ -38,14 +39,16 @@ function MemoryRow({ memory, onChange }: { memory: Memory; onChange: () => void 
   const forget = () => action.run(() => api.forget(memory.memory_id).then(onChange));
   return (
     <li>
-      <div class="row-text">
-        <div class="verbatim">{memory.text}</div>
-        <p>
-          {memory.kind} · {formatTime(memory.created_at)}
-        </p>
-        <ErrorNotice error={action.error} />
-      </div>
-      {may("chat") && <IconButton icon={Trash2} label="Forget" onClick={forget} />}
+      <DecisionGuard>
+        <div class="row-text">
+          <div class="verbatim">{memory.text}</div>
+          <p>
+            {memory.kind} · {formatTime(memory.created_at)}
+          </p>
+          <ErrorNotice error={action.error} />
+        </div>
+        {may("chat") && <IconButton icon={Trash2} label="Forget" onClick={forget} />}
+      </DecisionGuard>
     </li>
   );
 }

@@ -1,12 +1,39 @@
 import { CornerDownRight } from "lucide-preact";
+import { api } from "../api";
+import type { LogEvent } from "../api/events";
+import type { ThreadRef } from "../api/resources";
 import { useThread } from "../chat/context";
 import { InputCard } from "../inputs/InputCard";
 import { revealHidden } from "../lib/format";
-import type { StepInput } from "../log/model";
+import { foldLog } from "../log/fold";
+import { callsOf, type Input, type StepInput } from "../log/model";
+import { useResource } from "../ui/useResource";
+
+/** An input as the log of the step that asked has it. That step may be below the one that is named. */
+async function inputInStep(step: ThreadRef, inputId: string): Promise<Input | undefined> {
+  const events: LogEvent[] = [];
+  for (let hasMore = true; hasMore; ) {
+    const page = await api.events(step, { after: events.at(-1)?.seq ?? 0, limit: 1000 });
+    events.push(...page.events);
+    hasMore = page.has_more;
+  }
+  const { turns } = foldLog(events);
+  const echo = turns.flatMap(({ entries }) => entries).find(({ id }) => id === inputId);
+  if (echo?.kind === "step_input" && echo.step?.threadId)
+    return inputInStep({ ...step, id: echo.step.threadId }, inputId);
+  return turns
+    .flatMap(callsOf)
+    .flatMap(({ inputs }) => inputs)
+    .find(({ question }) => question.input_id === inputId);
+}
 
 export function StepInputView({ entry: { input, step } }: { entry: StepInput }) {
   const thread = useThread();
-  const { step_id, tool } = input.question;
+  const { input_id, step_id, tool } = input.question;
+  const status = input.settlement?.status;
+  // Only the step's own log tells the reader of a share that a call was run after all.
+  const id = thread.owner && (status === "rejected" || status === "expired") ? step?.threadId : undefined;
+  const original = useResource(async () => (id ? inputInStep({ id, owner: thread.owner }, input_id) : undefined), id);
   return (
     <div class="call">
       <p class="step-asks">
@@ -15,7 +42,10 @@ export function StepInputView({ entry: { input, step } }: { entry: StepInput }) 
           The step <bdi title={step?.title}>{revealHidden(step_id ?? "")}</bdi> asks, for <code>{tool}</code>
         </span>
       </p>
-      <InputCard input={input} sharedIn={thread.owner ? thread : undefined} />
+      <InputCard
+        input={{ ...input, followedUp: original.value?.followedUp }}
+        sharedIn={thread.owner ? thread : undefined}
+      />
     </div>
   );
 }

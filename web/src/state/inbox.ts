@@ -2,18 +2,34 @@
 
 import { computed, signal } from "@preact/signals";
 import { api } from "../api";
-import { hasStatus, messageOf } from "../api/errors";
+import { codeOf, messageOf, orMissing } from "../api/errors";
 import type { Answer, InputInfo } from "../api/resources";
 import { retrying } from "../api/retry";
 import { Poller, wakePollers } from "../lib/poller";
 import type { Settlement } from "../log/model";
+import { isMe } from "./account";
 
 const POLL_MS = 5000;
+
+export function settlementOf({ status, resolution }: InputInfo): Settlement | undefined {
+  if (status === "pending") return undefined;
+  return {
+    status,
+    by: resolution?.by ?? undefined,
+    byName: resolution?.by_name ?? undefined,
+    reason: resolution?.reason ?? undefined,
+    remember: resolution?.remember,
+    edited: resolution?.arguments ?? undefined,
+    answer: resolution?.answer ?? undefined,
+  };
+}
 
 class Inbox {
   private readonly listed = signal<InputInfo[]>();
   /** What this tab has seen settled, so that a list or a log that lags never opens a card again. */
   readonly settled = signal<Record<string, Settlement>>({});
+  /** This tab's answers that were not applied, because the input had been settled already. */
+  readonly tooLate = signal<Record<string, Answer>>({});
   readonly pending = computed(() => this.listed.value?.filter(({ input_id }) => !this.settled.value[input_id]));
   /** Less this person's own calls that wait for someone else. */
   readonly count = computed(() => this.pending.value?.filter((input) => input.can_approve).length);
@@ -21,20 +37,34 @@ class Inbox {
   readonly poller = new Poller(() => this.load(), POLL_MS);
 
   async answer(inputId: string, answer: Answer): Promise<void> {
+    const noteTooLate = () => {
+      this.tooLate.value = { ...this.tooLate.value, [inputId]: answer };
+    };
     try {
-      const { reason, remember, content } = answer;
       const input = await retrying(() => api.answer(inputId, answer));
-      this.settle(input, { reason, remember, answer: input.form ? content : undefined });
+      // The server also accepts a decision that agrees with an earlier one, but keeps the earlier one.
+      const { by, reason } = input.resolution ?? {};
+      if ((by && !isMe(by)) || (answer.reason && answer.reason !== reason)) noteTooLate();
+      this.settle(input);
     } catch (error) {
-      if (hasStatus(error, 409)) this.settle(await api.input(inputId));
-      throw error;
+      if (codeOf(error) !== "input_settled") throw error;
+      noteTooLate();
+      this.settle(await retrying(() => api.input(inputId)));
     } finally {
       wakePollers();
     }
   }
 
-  private settle({ input_id, status }: InputInfo, detail?: Partial<Settlement>): void {
-    if (status !== "pending") this.settled.value = { ...this.settled.value, [input_id]: { ...detail, status } };
+  /** Finds out how an input that has left the list was settled. False if it no longer exists. */
+  async lookUp(inputId: string): Promise<boolean> {
+    const input = await orMissing(retrying(() => api.input(inputId)));
+    if (input) this.settle(input);
+    return !!input;
+  }
+
+  private settle(input: InputInfo): void {
+    const settlement = settlementOf(input);
+    if (settlement) this.settled.value = { ...this.settled.value, [input.input_id]: settlement };
   }
 
   private async load(): Promise<void> {

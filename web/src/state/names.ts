@@ -31,8 +31,10 @@ export function nameAmong(known: ReadonlyMap<string, string>, userId: string): s
   return known.get(userId) ?? NOT_LISTED.get(userId) ?? userId;
 }
 
-export function useNames(): (userId: string) => string {
+export function useNames(isNeeded = true): (userId: string) => string {
   const known = names.value;
-  useEffect(() => void load(), []);
+  useEffect(() => {
+    if (isNeeded) void load();
+  }, [isNeeded]);
   return (userId) => (isMe(userId) ? server().user.name : nameAmong(known, userId));
 }

@@ -1,4 +1,5 @@
 import type { ComponentProps } from "preact";
+import { isSameValue } from "../../lib/json";
 import { Field } from "../../ui/Form";
 import { type FormField, mayBeLeftOut } from "./fields";
 import { initialText } from "./values";
@@ -38,14 +39,15 @@ function boundsOf({ kind, min, max }: FormField): string | undefined {
 }
 
 function Typed({ field }: { field: FormField }) {
-  const { key, kind, format = "", min, max } = field;
+  const { key, kind, format = "" } = field;
+  const [min, max] = [field.min, field.max].map((bound) => (bound === undefined ? bound : Number(bound)));
   const common = { name: key, defaultValue: initialText(field), autocomplete: "off" };
-  if (kind === "number") {
-    return <input {...common} type="number" required={!mayBeLeftOut(field)} min={min} max={max} step="any" />;
-  }
-  if (kind === "integer") {
+  if (kind === "number" || kind === "integer") {
+    // A rounded bound could refuse a number that is within it. The server checks those.
+    const [low, high] = [min, max].map((bound) => (Math.abs(bound ?? 0) > Number.MAX_SAFE_INTEGER ? undefined : bound));
     // Steps count from `min`.
-    return <input {...common} type="number" required={!mayBeLeftOut(field)} min={min && Math.ceil(min)} max={max} />;
+    const steps = kind === "integer" ? { min: low && Math.ceil(low) } : { min: low, step: "any" };
+    return <input {...common} {...steps} type="number" required={!mayBeLeftOut(field)} max={high} />;
   }
   const type = INPUT_TYPES.get(format);
   const required = type || min ? !mayBeLeftOut(field) : field.required;
@@ -58,7 +60,7 @@ function Select({ field }: { field: FormField }) {
     <select name={field.key} required={!mayBeLeftOut(field)}>
       <option value="">{mayBeLeftOut(field) ? "No answer" : "Choose one"}</option>
       {field.choices.map(({ value, label }, index) => (
-        <option key={index} value={index} selected={value === field.initial}>
+        <option key={index} value={index} selected={isSameValue(value, field.initial)}>
           {label}
         </option>
       ))}
@@ -71,7 +73,13 @@ function Radios({ field }: { field: FormField }) {
     <>
       {field.choices.map(({ value, label }, index) => (
         <label key={index}>
-          <input type="radio" name={field.key} value={index} defaultChecked={value === field.initial} required />
+          <input
+            type="radio"
+            name={field.key}
+            value={index}
+            defaultChecked={isSameValue(value, field.initial)}
+            required
+          />
           {label}
         </label>
       ))}
@@ -89,7 +97,12 @@ function Checkboxes({ field }: { field: FormField }) {
   const initial = [field.initial].flat();
   return field.choices.map(({ value, label }, index) => (
     <label key={index}>
-      <input type="checkbox" name={`${field.key}-${index}`} value="on" defaultChecked={initial.includes(value)} />
+      <input
+        type="checkbox"
+        name={`${field.key}-${index}`}
+        value="on"
+        defaultChecked={initial.some((each) => isSameValue(each, value))}
+      />
       {label}
     </label>
   ));

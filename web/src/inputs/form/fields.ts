@@ -1,6 +1,7 @@
 /** Reads a form's flat JSON Schema. It comes from a tool, so no part of it is trusted to have its proper type. */
 
 import type { JsonObject } from "../../api/resources";
+import { isNumber, type JsonNumber, stringify } from "../../lib/json";
 
 export interface Choice {
   value: unknown;
@@ -18,8 +19,8 @@ export interface FormField {
   initial: unknown;
   format?: string;
   /** Of a text's length, a number, or how many are chosen. */
-  min?: number;
-  max?: number;
+  min?: JsonNumber;
+  max?: JsonNumber;
   choices: Choice[];
 }
 
@@ -31,7 +32,7 @@ const YES_OR_NO: Choice[] = [
 const asObject = (value: unknown) => (typeof value === "object" && value ? (value as JsonObject) : {});
 const asList = (value: unknown): unknown[] => (Array.isArray(value) ? value : []);
 const asString = (value: unknown) => (typeof value === "string" && value.trim() ? value : undefined);
-const firstNumber = (...values: unknown[]) => values.find((value) => typeof value === "number");
+const firstNumber = (...values: unknown[]) => values.find(isNumber);
 
 export function fieldsOf(form: unknown): FormField[] {
   const { properties, required } = asObject(form);
@@ -75,5 +76,5 @@ function choicesOf(schema: JsonObject): Choice[] {
 }
 
 function choice(value: unknown, title: unknown): Choice {
-  return { value, label: asString(title) ?? asString(value) ?? JSON.stringify(value) };
+  return { value, label: asString(title) ?? asString(value) ?? stringify(value) };
 }

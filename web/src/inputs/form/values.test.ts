@@ -1,4 +1,5 @@
 import { expect, test } from "vitest";
+import { parseTyped, stringify } from "../../lib/json";
 import { fieldsOf } from "./fields";
 import { contentOf, describeAnswer, initialText } from "./values";
 
@@ -21,6 +22,28 @@ test("an empty field is left out, unless a default would take its place", () => 
 test("no and zero are answers", () => {
   const typed = { "field-0": "1", "field-1": "0" };
   expect(fill({ a: { type: "boolean" }, b: { type: "integer" } }, typed)).toEqual({ a: false, b: 0 });
+});
+
+test.each([
+  ["integer", "1234567890123456789", "1234567890123456789"],
+  ["integer", "-007", "-7"],
+  ["integer", "1e3", "1000"],
+  ["number", "1.0", "1.0"],
+  ["number", "-.50", "-0.50"],
+  ["number", "00.5", "0.5"],
+])("the %s %s is sent as %s", (type, typed, sent) => {
+  expect(stringify(fill({ a: { type } }, { "field-0": typed }))).toBe(`{"a":${sent}}`);
+});
+
+test("a number that cannot be sent exactly is refused", () => {
+  expect(() => fill({ a: { type: "integer" } }, { "field-0": "1.2e18" })).toThrow("a: write a whole number");
+  expect(() => fill({ a: { type: "number" } }, { "field-0": "0.1000000000000000001" })).toThrow("rounded to 0.1");
+});
+
+test("large choices are told apart", () => {
+  const options = '[{"const":9007199254740992,"title":"Even"},{"const":9007199254740993,"title":"Odd"}]';
+  const fields = fieldsOf(parseTyped(`{"properties":{"a":{"oneOf":${options}}}}`));
+  expect(describeAnswer(fields, { a: parseTyped("9007199254740993") })).toEqual([["a", "Odd"]]);
 });
 
 test("too few choices are refused", () => {

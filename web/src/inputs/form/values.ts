@@ -2,6 +2,7 @@
 
 import type { JsonObject } from "../../api/resources";
 import { asText } from "../../lib/format";
+import { isSameValue, type JsonNumber, typedNumber } from "../../lib/json";
 import { type FormField, mayBeLeftOut } from "./fields";
 
 type Read = (key: string) => string;
@@ -16,16 +17,29 @@ function valueIn(field: FormField, read: Read): unknown {
   const text = read(field.key);
   if (!text) return field.kind === "text" && !mayBeLeftOut(field) ? "" : undefined;
   if (field.kind === "one") return field.choices[Number(text)]?.value;
-  if (field.kind !== "text") return Number(text);
+  if (field.kind !== "text") return numberIn(field, text);
   return field.format === "date-time" ? new Date(text).toISOString() : text;
+}
+
+function numberIn({ kind, label }: FormField, text: string): JsonNumber {
+  // A number control also takes "007" and ".5", which JSON does not.
+  const literal = text.replace(/^(-?)0*(?=\d)/, "$1").replace(/^(-?)\./, (_, sign) => `${sign}0.`);
+  try {
+    const number = typedNumber(literal);
+    if (kind === "number" || /^-?\d+$/.test(literal)) return number;
+    if (Number.isSafeInteger(Number(literal))) return Number(literal);
+    throw new Error("write a whole number, with all its digits.");
+  } catch (error) {
+    throw new Error(`${label}: ${(error as Error).message}`);
+  }
 }
 
 function chosenIn(field: FormField, read: Read): unknown[] | undefined {
   const { key, label, choices, min = 0, max = Infinity } = field;
   const chosen = choices.filter((_, index) => read(`${key}-${index}`)).map(({ value }) => value);
   if (!chosen.length && mayBeLeftOut(field)) return undefined;
-  if (chosen.length < min) throw new Error(`${label}: choose at least ${min}.`);
-  if (chosen.length > max) throw new Error(`${label}: choose at most ${max}.`);
+  if (chosen.length < Number(min)) throw new Error(`${label}: choose at least ${min}.`);
+  if (chosen.length > Number(max)) throw new Error(`${label}: choose at most ${max}.`);
   return chosen;
 }
 
@@ -41,7 +55,7 @@ export function initialText({ initial, format }: FormField): string {
 export function describeAnswer(fields: FormField[], answer: JsonObject): [string, string][] {
   const answered = fields.filter(({ name }) => Object.hasOwn(answer, name));
   return answered.map(({ name, label, choices }) => {
-    const word = (value: unknown) => choices.find((choice) => choice.value === value)?.label ?? asText(value);
+    const word = (value: unknown) => choices.find((choice) => isSameValue(choice.value, value))?.label ?? asText(value);
     return [label, [answer[name]].flat().map(word).join(", ")];
   });
 }

@@ -1,0 +1,418 @@
+"""A decision counts only on a card that was still and visible, keeps its numbers, and says when it came too late.
+
+These tests press at a point on the screen and with a person's timing. A locator would wait for the button instead.
+"""
+
+import asyncio
+import re
+
+import pytest
+from playwright.async_api import expect
+
+from tests.plans.support import plan, step
+from tests.support.rig import until
+from tests.web.conftest import profile_in
+from tests.web.examples import TOOLS
+from tests.web.support import PHONE, add_user, inspect
+from tests.web.tab import STILL_MS, Tab
+from turnlog.testing import call, script
+
+SETTINGS = """
+[server]
+drain_s = 0
+
+[tools]
+memory = true
+
+[roles.finance]
+rights = ["chat"]
+
+[[policy]]
+tool = "mail"
+when = 'args.to == "later"'
+action = "defer"
+
+[[policy]]
+tool = "mail"
+when = 'args.to == "board"'
+action = "ask"
+approver = "finance"
+
+[[policy]]
+tool = "pay"
+when = 'args.account == 1234567890123456789'
+action = "ask"
+name = "watched"
+
+[[policy]]
+tool = "book"
+action = "allow"
+"""
+
+MORE_TOOLS = '''
+    from typing import Any
+
+    @tool(effect="send")
+    async def pay(account: int, amount: Any = 0, memo: str = "") -> list:
+        """Pay into an account."""
+        with Path("sent.txt").open("a") as sent:
+            print(f"{account}:{amount!r}", file=sent)
+        return [account, amount]
+
+    @tool(effect="send", timeout_s=0.05)
+    async def fax() -> None:
+        """Never answers."""
+        await asyncio.Event().wait()
+'''
+
+ACCOUNT = 1234567890123456789
+FORM = {"type": "object", "properties": {"seat": {"type": "string", "title": "Seat"}}}
+
+#: Makes a press wait for the page as it is then, so that a slow machine does not stretch a person's timing.
+MOVE_THEN_PRESS = """async (button, change) => {
+    new Function("button", change)(button);
+    await new Promise(resolve => setTimeout(resolve, 150));
+    button.click();
+}"""
+
+
+@pytest.fixture
+def unstarted(chromium, spawn):
+    return spawn(SETTINGS, TOOLS + MORE_TOOLS)
+
+
+async def waiting(server):
+    return [asked["arguments"] for asked in (await server.get("/v1/inputs"))["inputs"]]
+
+
+async def freeze(tab):
+    """Stops the tab from hearing of changes, as between two polls."""
+    held = []
+    await tab.page.route(re.compile(r"/events\?|/stream\?|/inputs\?"), lambda route: held.append(route))
+    await until(lambda: held)
+
+    async def thaw():
+        await tab.page.unroute_all()
+
+    return thaw
+
+
+async def second_press(tab, point, gap_ms, press):
+    """Presses after the gap, once a button has arrived at the point. Only a slow machine makes that later."""
+    await asyncio.sleep(gap_ms / 1000)
+    await tab.page.wait_for_function(
+        "([x, y]) => document.querySelector('.settled') && document.elementFromPoint(x, y).closest('button')", arg=point
+    )
+    await press(*point)
+
+
+async def two_payments(server, tab):
+    """Makes the first card so much taller that the second's Approve takes the place of its own."""
+    await server.say(script(call("pay", account=1), "done"), thread="a")
+    await server.pending()
+    await server.say(script(call("pay", account=2), "done"), thread="b")
+    first, _ = await server.pending(2)
+    await tab.page.goto(f"{server.url}/?token={server.token}#/inbox")
+    await expect(tab.button("Approve")).to_have_count(2)
+    await tab.page.evaluate(
+        """() => {
+            const [first, second] = document.querySelectorAll(".inbox-item");
+            const top = item => item.querySelector(".primary").getBoundingClientRect().top;
+            const settledHeight = 20;
+            const shift = first.querySelector(".card").offsetHeight - settledHeight;
+            first.querySelector(".card").style.paddingTop = `${16 + top(second) - top(first) - shift}px`;
+        }"""
+    )
+    return first, await tab.ready(tab.button("Approve").first)
+
+
+@pytest.mark.parametrize("gap_ms", [120, 250])
+async def test_a_double_click_approves_one_call(server, browser, sent, gap_ms):
+    tab = Tab(await browser.new_page())
+    _, point = await two_payments(server, tab)
+    await tab.page.mouse.click(*point)
+    await second_press(tab, point, gap_ms, tab.page.mouse.click)
+    await expect(tab.too_soon).to_be_visible()
+    assert await waiting(server) == [{"account": 2}]
+    await inspect(tab)
+
+    await tab.page.mouse.click(*await tab.ready(tab.button("Approve")))
+    await until(lambda: len(sent()) == 2)
+    await expect(tab.too_soon).to_be_hidden()
+
+
+async def test_a_double_tap_approves_one_call(server, chromium):
+    async with profile_in(chromium, viewport=PHONE, has_touch=True, is_mobile=True) as profile:
+        tab = Tab(await profile.new_page())
+        _, point = await two_payments(server, tab)
+        await tab.page.touchscreen.tap(*point)
+        await second_press(tab, point, 180, tab.page.touchscreen.tap)
+        await expect(tab.too_soon).to_be_visible()
+        assert await waiting(server) == [{"account": 2}]
+
+
+async def test_a_click_misses_the_card_that_moves_up_when_another_is_settled_elsewhere(server, browser):
+    tab = Tab(await browser.new_page())
+    first, point = await two_payments(server, tab)
+    await server.decide(first, "reject", reason="Paid already")
+    await second_press(tab, point, 0, tab.page.mouse.click)
+    await expect(tab.too_soon).to_be_visible()
+    await expect(tab.text("Rejected: Paid already")).to_be_visible()
+    assert await waiting(server) == [{"account": 2}]
+
+
+async def test_a_run_of_clicks_in_a_chat_approves_one_call(server, tab, sent):
+    await tab.send(script([call("mail", to=name) for name in "abcdef"], "done"))
+    await expect(tab.button("Approve")).to_have_count(6)
+    await tab.page.mouse.click(*await tab.ready(tab.button("Approve").first))
+    await expect(tab.button("Approve")).to_have_count(5)
+    await tab.button("Approve").first.evaluate(
+        """async button => {
+            for (let count = 0; count < 6; count++) {
+                button.click();
+                await new Promise(resolve => setTimeout(resolve, 200));
+            }
+        }"""
+    )
+    await expect(tab.too_soon).to_be_visible()
+    assert len(await waiting(server)) == 5
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param("button.closest('.transcript').scrollTop -= 30", id="scroll"),
+        pytest.param("button.closest('.card').querySelector('dd').textContent = 'z'", id="content"),
+        pytest.param("window.dispatchEvent(new Event('focus'))", id="window"),
+        pytest.param("document.dispatchEvent(new Event('visibilitychange'))", id="tab"),
+        pytest.param("document.body.click()", id="elsewhere"),
+    ],
+)
+async def test_a_press_just_after_a_change_is_ignored(server, tab, change):
+    await tab.send(script({"text": "line\n\n" * 40, "calls": [call("mail", to="a")]}, "done"))
+    await tab.ready(tab.button("Approve"))
+    await tab.button("Approve").evaluate(MOVE_THEN_PRESS, change)
+    await expect(tab.too_soon).to_be_visible()
+    assert await waiting(server) == [{"to": "a"}]
+
+
+async def test_a_press_on_a_card_that_is_out_of_view_shows_the_card(server, tab, sent):
+    await tab.send(script(call("mail", to="later"), "line\n\n" * 60))
+    await expect(tab.replies).to_have_count(1)
+    await expect(tab.approval).not_to_be_in_viewport()
+    await tab.button("Approve").evaluate("button => button.focus({preventScroll: true})")
+    await tab.page.wait_for_timeout(STILL_MS)
+    await tab.page.keyboard.press("Enter")
+    await expect(tab.approval).to_be_in_viewport(ratio=0.99)
+    assert await waiting(server) == [{"to": "later"}]
+
+    await tab.ready(tab.button("Approve"))
+    await tab.page.keyboard.press("Enter")
+    assert await until(sent) == ["later"]
+
+
+async def test_a_held_or_doubled_enter_does_not_submit_the_form_that_it_opened(server, tab):
+    keyboard = tab.page.keyboard
+    await tab.send(script(call("mail", to="a"), "done"))
+    await tab.button("Reject").focus()
+    await tab.ready(tab.button("Reject"))
+    await keyboard.down("Enter")
+    await expect(tab.page.get_by_label("Reason")).to_be_focused()
+    await tab.ready(tab.button("Reject"))
+    await keyboard.down("Enter")
+    await keyboard.up("Enter")
+    await keyboard.press("Escape")
+
+    await tab.ready(tab.button("Reject"))
+    await keyboard.press("Enter")
+    await asyncio.sleep(0.12)
+    await keyboard.press("Enter")
+    await expect(tab.too_soon).to_be_visible()
+    assert await waiting(server) == [{"to": "a"}]
+
+
+async def test_a_tall_form_is_sent_with_enter_from_a_phone_sized_window(server, tab):
+    form = {"type": "object", "properties": {f"field{n}": {"type": "string"} for n in range(20)}}
+    await tab.page.set_viewport_size(PHONE)
+    await tab.send(script(call("book", asks=[{"message": "All?", "schema": form}]), "booked"))
+    await tab.page.get_by_label("field5").fill("x")
+    await tab.page.wait_for_timeout(STILL_MS)
+    await expect(tab.button("Send answer")).to_be_enabled()
+    await expect(tab.button("Send answer")).not_to_be_in_viewport()
+    await tab.page.keyboard.press("Enter")
+    await tab.settled("booked")
+    assert (await server.log(tab.thread)).outcomes == [[{"field5": "x"}]]
+
+
+@pytest.mark.parametrize(
+    ("asks", "name"),
+    [
+        (call("book", asks=[{"message": "Seat?", "schema": FORM}]), "Send answer"),
+        (call("book", asks=[{"message": "Pay.", "url": "https://bank.example/"}]), "I have finished"),
+        (call("fax"), "It did not happen"),
+        (call("mail", to="a"), "Run it after all"),
+    ],
+)
+async def test_other_kinds_of_decision_are_guarded(server, tab, asks, name):
+    await tab.send(script(asks, "done"))
+    if name in ("It did not happen", "Run it after all"):
+        await server.answer_next("approve" if name == "It did not happen" else "reject")
+        await tab.settled("done")
+    await tab.ready(tab.button(name))
+    before = len(await server.log(tab.thread))
+    await tab.button(name).evaluate(MOVE_THEN_PRESS, "button.closest('.turn').style.translate = '0 20px'")
+    await expect(tab.too_soon).to_be_visible()
+    assert len(await server.log(tab.thread)) == before
+
+
+async def test_a_double_click_forgets_one_memory(server, tab):
+    await server.run(script(*(call("memory.remember", text=text) for text in ("Likes tea", "Has a cat")), "done"))
+    await tab.page.goto(f"{server.url}/#/memories")
+    point = await tab.ready(tab.button("Forget").first)
+    await tab.page.mouse.click(*point)
+    await expect(tab.button("Forget")).to_have_count(1)
+    await tab.page.mouse.click(*point)
+    await expect(tab.too_soon).to_be_visible()
+    assert len((await server.get("/v1/memories"))["memories"]) == 1
+
+
+async def test_numbers_are_shown_and_edited_exactly(server, tab, sent):
+    amounts = [1.0, 1e22, 1.5e-7, 0.30000000000000004, -(10**30) - 1]
+    await tab.send(script(call("pay", account=ACCOUNT, amount=amounts, memo="rent"), "paid"))
+    await expect(tab.approval).to_contain_text(str(ACCOUNT))
+    await tab.press("Edit")
+    editor = tab.page.get_by_label("Arguments")
+    text = await editor.input_value()
+    await editor.fill(text.replace("1.0", "0.12345678901234567891"))
+    await tab.press("Approve with changes")
+    await expect(tab.approval).to_contain_text("would be rounded to 0.12345678901234568")
+    await editor.fill(text.replace("rent", "food"))
+    await tab.press("Approve with changes")
+    await tab.settled("paid")
+    assert " ".join(sent()) == f"{ACCOUNT}:{amounts!r}"
+
+    for _ in ("streamed", "reloaded"):
+        await tab.calls.click()
+        await expect(tab.transcript.locator("pre")).to_contain_text([re.compile(rf"{ACCOUNT},.*\s1\.0,", re.S)] * 3)
+        await tab.page.reload()
+
+
+async def test_a_form_and_a_rule_trial_keep_large_numbers(server, tab):
+    fields = {
+        "account": {"type": "integer", "default": ACCOUNT, "minimum": ACCOUNT, "maximum": ACCOUNT + 1},
+        "rate": {"type": "number"},
+        "card": {"type": "integer", "enum": [2**53, 2**53 + 1], "default": 2**53 + 1},
+    }
+    await tab.send(script(call("book", asks=[{"message": "Which?", "schema": {"properties": fields}}]), "booked"))
+    await expect(tab.question).to_contain_text(f"{ACCOUNT} to {ACCOUNT + 1}")
+    await tab.page.get_by_label("rate").fill("2.0")
+    await tab.press("Send answer")
+    await tab.settled("booked")
+    assert repr((await server.log(tab.thread)).outcomes) == repr(
+        [[{"account": ACCOUNT, "card": 2**53 + 1, "rate": 2.0}]]
+    )
+    await expect(tab.transcript.locator(".settled dd")).to_have_text([str(ACCOUNT), "2.0", str(2**53 + 1)])
+
+    await tab.page.goto(f"{server.url}/#/rules")
+    await tab.page.get_by_role("combobox").select_option("pay")
+    for account, verdict in ((ACCOUNT, "watched matches"), (ACCOUNT + 1, "watched does not match")):
+        await tab.page.get_by_label("Arguments").fill(f'{{"account": {account}}}')
+        await tab.press("Explain")
+        await expect(tab.text(verdict)).to_be_visible()
+
+
+async def reject(tab):
+    await tab.press("Reject")
+    await tab.page.get_by_label("Reason").fill("Mine")
+    await tab.press("Reject")
+
+
+async def edit(tab):
+    await tab.press("Edit")
+    await tab.page.get_by_label("Arguments").fill('{"to": "mine"}')
+    await tab.press("Approve with changes")
+
+
+async def approve(tab):
+    await tab.press("Approve")
+
+
+@pytest.mark.parametrize(
+    ("lose", "first", "said"),
+    [
+        (edit, {}, "Your edit .* not applied. You had already approved the call, in another tab"),
+        (reject, {}, "Your rejection .* You had already approved the call"),
+        (reject, {"decision": "reject", "reason": "Theirs"}, "Your rejection .* You had already rejected the call"),
+        (approve, {"content": {"to": "theirs"}}, "Your approval .* approved the call with the changes below"),
+        (approve, None, "Your approval .* had already been withdrawn"),
+    ],
+)
+async def test_a_decision_that_loses_to_another_tab_says_so(server, tab, lose, first, said):
+    await tab.send(script(call("mail", to="a"), "done"))
+    (asked,) = await server.pending()
+    await expect(tab.button("Approve")).to_be_visible()
+    await server.reaches(asked["turn_id"], "waiting")
+    thaw = await freeze(tab)
+    await (server.cancel(asked["turn_id"]) if first is None else server.decide(asked, **first))
+    await lose(tab)
+    await expect(tab.page.get_by_role("alert").filter(has_text=re.compile(said))).to_be_visible()
+    await expect(tab.transcript.locator(".input")).not_to_contain_text("Mine")
+
+    await thaw()
+    await tab.wake()
+    await expect(tab.button("Stop")).to_be_hidden()
+    await expect(tab.transcript.locator(".input")).to_contain_text(re.compile(said))
+
+
+async def test_an_approver_is_told_which_colleague_decided_and_what(server, browser):
+    fay, gus = [await add_user(server, name, "finance") for name in ("Fay", "Gus")]
+    await server.say(script(call("mail", to="board"), "done"))
+    (asked,) = await server.pending()
+    tab = Tab(await browser.new_page())
+    await tab.page.goto(f"{server.url}/?token={gus.token}#/inputs/{asked['input_id']}")
+    await expect(tab.approval).to_be_visible()
+    await fay.decide(asked, content={"to": "chair"})
+    await reject(tab)
+    await expect(tab.text("Fay had already approved the call with the changes below")).to_be_visible()
+    await expect(tab.page.locator(".input dd")).to_have_text("chair")
+    await inspect(tab)
+    await tab.page.reload()
+    await expect(tab.text("Approved with changes · by Fay")).to_be_visible()
+
+
+async def test_a_form_and_an_outcome_that_lose_a_race_say_so(server, tab):
+    await tab.send(script(call("book", asks=[{"message": "Seat?", "schema": FORM}]), call("fax"), "done"))
+    await tab.page.get_by_label("Seat").fill("mine")
+    thaw = await freeze(tab)
+    await server.answer_next(content={"seat": "theirs"})
+    await tab.press("Send answer")
+    await expect(tab.text("You had already answered it")).to_be_visible()
+    await expect(tab.transcript.locator(".settled dd")).to_have_text("theirs")
+    await thaw()
+
+    fax = await server.answer_next()
+    await tab.settled("done")
+    thaw = await freeze(tab)
+    await server.http("POST", f"/v1/threads/{tab.thread}/effects/{fax['call_id']}", {"happened": True})
+    await tab.press("It did not happen")
+    await expect(tab.text("The outcome of this call is not open")).to_be_visible()
+    await thaw()
+    await expect(tab.text("You had already recorded that it happened")).to_be_visible()
+
+
+async def test_a_steps_call_that_was_run_after_all_says_so_after_a_reload(server, tab, chromium, sent):
+    await tab.send(plan(step("send", call("mail", to="ann"), "not sent")))
+    await reject(tab)
+    await tab.settled("done")
+    await tab.press("Run it after all")
+    assert await until(sent) == ["ann"]
+    await tab.page.reload()
+    await expect(tab.text("Rejected: Mine · approved later, in a new turn")).to_be_visible()
+    await expect(tab.button("Run it after all")).to_be_hidden()
+
+    reader = await add_user(server, "Rae", "member")
+    await server.http("PUT", f"/v1/threads/{tab.thread}/shares", {"user_ids": [reader.id], "organisation": False})
+    async with profile_in(chromium) as profile:
+        shared = Tab(await profile.new_page())
+        await shared.page.goto(f"{server.url}/?token={reader.token}#/chat/{tab.thread}?owner=@owner")
+        await expect(shared.text("approved later, in a new turn")).to_be_visible()

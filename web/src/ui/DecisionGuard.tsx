@@ -1,0 +1,165 @@
+/**
+ * Protects the buttons of a card from presses that were meant for something else.
+ *
+ * A press counts only if the card has been on screen, in one place and with the same text, for `STILL_MS`. That covers
+ * pointer, touch and keyboard, because each of them ends in a `click` on the button. So does Enter in a form's field.
+ */
+
+import { type ComponentChildren, createContext } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+
+/** Longer than a double click, and shorter than it takes to read a card and aim at a button. */
+const STILL_MS = 500;
+const SAMPLE_MS = 100;
+const NOTICE_MS = 6000;
+/** Of the card, or of its scrolling area if the card is taller than that. */
+const MIN_VISIBLE_SHARE = 0.75;
+
+/** Bubbles from a card that has ignored a press. */
+export const PRESS_IGNORED = "pressignored";
+
+/** True inside a card that has only just appeared, moved or changed. */
+export const IsSettling = createContext(false);
+
+export function DecisionGuard({ children }: { children: ComponentChildren }) {
+  const card = useRef<HTMLDivElement>(null);
+  const watcher = useRef<CardWatcher>(null);
+  const [isSettling, setSettling] = useState(true);
+  const [ignoredAt, setIgnoredAt] = useState<number>();
+
+  useLayoutEffect(() => {
+    if (!card.current) return;
+    watcher.current = new CardWatcher(card.current, setSettling, setIgnoredAt);
+    return watcher.current.start();
+  }, []);
+
+  useLayoutEffect(() => watcher.current?.sampleIfOnScreen(), [children]);
+
+  useLayoutEffect(() => {
+    const timer = ignoredAt && setTimeout(() => setIgnoredAt(undefined), NOTICE_MS);
+    return () => clearTimeout(timer);
+  }, [ignoredAt]);
+
+  return (
+    <div class="decision">
+      <div ref={card} class="decision-card">
+        <IsSettling.Provider value={isSettling}>{children}</IsSettling.Provider>
+      </div>
+      <div class="decision-notice" aria-live="assertive">
+        {ignoredAt && <p key={ignoredAt}>That press came too soon to count. Check this, then press again.</p>}
+      </div>
+    </div>
+  );
+}
+
+class CardWatcher {
+  /** The card's position and text at the last sample. Undefined if it was not visible. */
+  private appearance?: string;
+  private stillSince = 0;
+  /** When the pointer or key went down. A press that is held does not become valid by waiting. */
+  private pressedAt?: number;
+  private accepted?: { button: Element; at: number };
+  private timer?: ReturnType<typeof setInterval>;
+
+  constructor(
+    private readonly card: HTMLElement,
+    private readonly onSettling: (isSettling: boolean) => void,
+    private readonly onIgnored: (at: number | undefined) => void,
+  ) {}
+
+  /** Returns the function that stops it. */
+  start(): () => void {
+    const listeners = new AbortController();
+    const options = { capture: true, signal: listeners.signal };
+    this.card.addEventListener("pointerdown", (event) => this.notePress(event), options);
+    this.card.addEventListener("keydown", (event) => this.onKeyDown(event), options);
+    this.card.addEventListener("click", (event) => this.onClick(event), options);
+    // The click that brings a window to the front, and the first half of a double click on something else.
+    window.addEventListener("focus", () => this.restart(), { signal: listeners.signal });
+    document.addEventListener("visibilitychange", () => this.restart(), options);
+    document.addEventListener("click", ({ target }) => this.card.contains(target as Node) || this.restart(), options);
+
+    // No event reports that an element has moved, so one that is on screen is sampled.
+    const observer = new IntersectionObserver((entries) => {
+      clearInterval(this.timer);
+      this.timer = entries.at(-1)?.isIntersecting ? setInterval(() => this.sample(), SAMPLE_MS) : undefined;
+      this.sample();
+    });
+    observer.observe(this.card);
+    return () => {
+      listeners.abort();
+      observer.disconnect();
+      clearInterval(this.timer);
+    };
+  }
+
+  sampleIfOnScreen(): void {
+    if (this.timer) this.sample();
+  }
+
+  private sample(): void {
+    const appearance = appearanceOf(this.card);
+    if (appearance !== this.appearance) this.stillSince = performance.now();
+    this.appearance = appearance;
+    // Buttons that stayed dim while their card is partly out of view would look broken.
+    this.onSettling(appearance !== undefined && performance.now() - this.stillSince < STILL_MS);
+  }
+
+  private restart(): void {
+    this.stillSince = performance.now();
+    this.sampleIfOnScreen();
+  }
+
+  private notePress(event: Event): void {
+    this.pressedAt = event.timeStamp;
+  }
+
+  private onKeyDown(event: KeyboardEvent): void {
+    const isInText = event.target instanceof HTMLTextAreaElement;
+    if (!event.repeat) this.notePress(event);
+    else if (event.key === "Enter" && !isInText) event.preventDefault();
+  }
+
+  private onClick(event: MouseEvent): void {
+    // Assistive technology clicks without a pointer or a key.
+    const pressedAt = this.pressedAt ?? event.timeStamp;
+    this.pressedAt = undefined;
+    const button = (event.target as Element).closest("button");
+    if (!button) return;
+
+    this.sample();
+    const isSecondClick = event.detail > 1;
+    if (this.appearance !== undefined && pressedAt - this.stillSince >= STILL_MS && !isSecondClick) {
+      this.accepted = { button, at: pressedAt };
+      this.onIgnored(undefined);
+      return;
+    }
+    event.preventDefault();
+    event.stopPropagation();
+    // The first half of this double click counted, so there is nothing to explain.
+    if (button === this.accepted?.button && pressedAt - this.accepted.at < STILL_MS) return;
+    if (this.appearance === undefined) this.card.scrollIntoView({ block: "nearest" });
+    // Or else one of a run of quick presses would count in the end.
+    this.restart();
+    this.onIgnored(event.timeStamp);
+    this.card.dispatchEvent(new Event(PRESS_IGNORED, { bubbles: true }));
+  }
+}
+
+function appearanceOf(card: HTMLElement): string | undefined {
+  if (document.hidden || !card.querySelector("button")) return undefined;
+  const box = card.getBoundingClientRect();
+  const area = scrollingAreaOf(card).getBoundingClientRect();
+  const top = Math.max(box.top, area.top);
+  const bottom = Math.min(box.bottom, area.bottom);
+  if (bottom - top < MIN_VISIBLE_SHARE * Math.min(box.height, area.height)) return undefined;
+  // A dialog or the drawer may cover it. The point is off centre, where "Jump to the end" floats.
+  if (!card.contains(document.elementFromPoint(box.left + box.width / 4, (top + bottom) / 2))) return undefined;
+  return `${[box.left, box.top, box.width, box.height].map(Math.round)} ${card.textContent}`;
+}
+
+function scrollingAreaOf(element: Element): Element {
+  const parent = element.parentElement;
+  if (!parent) return element;
+  return /auto|scroll/.test(getComputedStyle(parent).overflowY) ? parent : scrollingAreaOf(parent);
+}
