@@ -6,6 +6,7 @@ import json
 from datetime import timedelta
 
 import pytest
+from sqlalchemy import select
 
 from scripts.services import Temporal
 from tests.conftest import installed
@@ -13,6 +14,7 @@ from tests.support.rig import running, until
 from tests.support.world import ALLOW_ALL
 from tests.telemetry.collector import collecting
 from tests.toolkits.mcp.support import NAME_FORM, OldServer, definition
+from turnlog.store import cold, tables
 from turnlog.store import running as store_running
 from turnlog.testing import call, script
 
@@ -103,7 +105,9 @@ async def test_a_worker_leaves_a_turn_with_a_later_releases_event_alone(build, s
     monkeypatch.setattr(runs, "TOO_NEW", runs.TOO_NEW._replace(retry_in_s=0.05))
 
     def retype(tx, old, new):
+        event = cold.checked(tx.one(select(*cold.STORED).where(tables.events.c.type == old)))._replace(type=new)
         tx.cursor.execute("UPDATE turnlog_events SET type = %s WHERE type = %s", [new, old])
+        cold.overwrite(tx, event)
 
     rig = await start(tools=world.tools(), worker=False)
     async with build(tools=world.tools()).working():

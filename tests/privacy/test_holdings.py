@@ -25,6 +25,7 @@ DELETED_BY_OWN_CODE = {
 EXPORTED_BY_OWN_CODE = {"events", "cold_events", "artifacts", "users"}
 NOT_EXPORTED = {
     "an index of the log": {"turns", "steps", "admissions", "claims", "inputs", "attachment_uses", "prompt_uses"},
+    "hashes of idempotency keys": {"carried_keys"},
     "sums of the charges": {"daily_spend"},
     "short-lived, and without content": {"reservations", "recent_messages", "unsent_attachments", "outbox"},
     "the server's instructions": {"prompts"},

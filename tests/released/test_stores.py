@@ -72,8 +72,9 @@ async def check_all_is_served(owner, kept):
     return ann
 
 
-def test_there_is_one_in_todays_format():
-    assert (STORES / f"{schema.REVISION:04d}.zip").exists(), "Run: make sample-store"
+def test_at_most_one_migration_is_unreleased():
+    newest = max(int(path.stem) for path in STORES.glob("*.zip"))
+    assert schema.REVISION - newest in (0, 1), "Extend the unreleased migration. At a release, run: make sample-store"
 
 
 async def test_it_reads_the_same_and_goes_on(kept, start, model, tmp_path, database_url):

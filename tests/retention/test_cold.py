@@ -75,4 +75,4 @@ async def test_nobody_can_tell_that_an_event_is_cold(start, model, prune, monkey
 def test_no_reader_goes_round_cold_storage(database_url):
     column = re.compile(r"""(?<!cold_)events\.c(\.(body|private)\b|\[[^]]*"(body|private)")""")
     naming = {path.name for path in Path(store.__path__[0]).rglob("*.py") if column.search(path.read_text())}
-    assert naming == {"cold.py", "cooling.py", "rewriting.py"}
+    assert naming == {"cold.py", "cooling.py"}

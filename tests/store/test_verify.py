@@ -9,7 +9,7 @@ from tests.support.rig import running
 from tests.support.world import World
 from tests.toolkits.skills.samples import install, skill
 from turnlog import maintenance
-from turnlog.store import cold, tables, verify
+from turnlog.store import cold, verify
 from turnlog.store.tables.holdings import EVERY_TABLE
 from turnlog.testing import call, script
 
@@ -18,12 +18,12 @@ DAMAGE = {
     "events": {
         "DELETE FROM # WHERE seq = 2": "event 2 is missing",
         "DELETE FROM # WHERE type = 'turn_completed'": "not numbered 1 to",
-        "UPDATE # SET body = substr(body, 5) WHERE seq = 3": "event 3 cannot be read",
-        "UPDATE # SET private = NULL WHERE seq = 2": "event 2 cannot be read: instructions_hash",
-        "UPDATE # SET private = NULL WHERE seq = 1": "event 1 breaks a rule of the log",
-        "UPDATE # SET type = 'other' WHERE seq = 2": "filed under another type",
+        "UPDATE # SET body = substr(body, 5) WHERE seq = 3": "event 3 does not match its checksum",
+        "UPDATE # SET private = NULL WHERE seq = 2": "event 2 does not match its checksum",
+        "UPDATE # SET checksum = checksum + 1 WHERE seq IN (1, 4)": "event 4 does not match its checksum",
+        "UPDATE # SET type = 'other' WHERE seq = 2": "event 2 does not match its checksum",
     },
-    "cold_events": {"UPDATE # SET body = substr(body, 1, 20)": "cannot be read", "DELETE FROM #": "cannot be read"},
+    "cold_events": {"UPDATE # SET body = substr(body, 1, 20)": "its checksum", "DELETE FROM #": "its checksum"},
     "threads": {
         "UPDATE # SET head_turn_id = NULL": "its newest turn is None",
         "UPDATE # SET profile = 'other'": "its profile is 'other'",
@@ -38,7 +38,7 @@ DAMAGE = {
     },
     "admissions": {"DELETE FROM #": "does not lead to its turn"},
     "artifacts": {
-        "DELETE FROM #": "event 1 cannot be read",
+        "DELETE FROM #": "is missing or does not match its checksum",
         "INSERT INTO # SELECT thread_key, 'art_x', substr(deflated, 1, 30) FROM # LIMIT 1": "match its checksum",
     },
     "prompts": {"UPDATE # SET content = substr(content, 2)": "does not match its hash", "DELETE FROM #": "whose hash"},
@@ -73,7 +73,10 @@ DAMAGE = {
     "facts": {"DELETE FROM # WHERE name = 'epoch'": "epoch is missing"},
 }
 #: These follow from nothing, and may outlive what they name.
-PRIMARY = "audit connections memories profiles disabled_tools disabled_folder_skills skill_stamps recent_messages"
+PRIMARY = (
+    "audit connections memories profiles disabled_tools disabled_folder_skills skill_stamps recent_messages "
+    "carried_keys"
+)
 
 
 class Undo(Exception):
@@ -97,8 +100,7 @@ async def test_damage_of_each_kind_is_found(start):
     await rig.http("POST", "/v1/users/me/tokens", {})
     schedule = (await rig.http("POST", "/v1/schedules", {"text": "hi", "cron": "0 0 29 2 *"})).body["schedule_id"]
     await rig.finish((await rig.http("POST", f"/v1/schedules/{schedule}/run")).body["turn_id"])
-    fourth = tables.events.select().with_only_columns(*tables.events.c["thread_key", "seq", "body", "private"])
-    await rig.store.write(lambda tx: cold.freeze(tx, *tx.one(fourth.where(tables.events.c.seq == 5))))
+    await rig.store.write(lambda tx: cold.freeze(tx, cold.get(tx, 1, 5)))
     assert await verify.verify(rig.store) == []
 
     def damaged(tx, statement):

@@ -53,6 +53,15 @@ class StoreUnavailable(Problem):
         self.cause, self.maybe_written = cause, maybe_written
 
 
+class Damaged(Problem):
+    """Stored content fails its checksum, or is missing. `what` names it, and never quotes it."""
+
+    def __init__(self, what: str) -> None:
+        advice = "Run `turnlog verify`, then restore a backup or delete the thread."
+        super().__init__(500, "damaged", f"The store is damaged: {what}. {advice}")
+        self.what = what
+
+
 class StoreFull(Problem):
     def __init__(self) -> None:
         detail = (

@@ -1,12 +1,12 @@
 """What the archive of one user holds, as `docs/privacy.md` describes it. It shows what its reader's rights show."""
 
 import re
-from collections.abc import AsyncIterator, Iterable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from turnlog.domain.caller import Caller
-from turnlog.domain.errors import NotFound
+from turnlog.domain.errors import Damaged, NotFound
 from turnlog.domain.ids import now_ms, rfc3339
 from turnlog.domain.jsontext import JsonObject, encode
 from turnlog.domain.rights import SEE_COST
@@ -26,6 +26,7 @@ class Takeout:
 
     def __init__(self, store: Store, user: Caller, sight: Sight) -> None:
         self._store, self._user, self._sight = store, user, sight
+        self._damaged: list[JsonObject] = []
 
     async def members(self, profile: JsonObject) -> AsyncIterator[Member]:
         about = {"format": FORMAT, "exported_at": rfc3339(now_ms()), "withheld": sorted(self._sight.lacks)}
@@ -39,25 +40,45 @@ class Takeout:
                 yield member
         async for attachment in self._rows(takeout.ATTACHMENTS):
             attachment_id = attachment["attachment_id"]
-            with suppress(NotFound):
+            with self._unless_unreadable(f"attachments/{attachment_id}"):
                 content = await self._store.read_bulky(self._file, attachment_id)
                 yield f"attachments/{attachment_id}.json", _once(encode(attachment))
                 yield f"attachments/{attachment_id}/{_file_name(attachment['name'])}", _once(content)
+        if self._damaged:
+            yield "damaged.jsonl", _once(_lines(self._damaged))
+
+    @contextmanager
+    def _unless_unreadable(self, path: str) -> Iterator[None]:
+        """Damage in one place must not keep a user from the rest of their data."""
+        try:
+            yield
+        except NotFound:
+            pass
+        except Damaged as error:
+            self._damaged.append({"path": path, "left_out": error.what})
 
     async def _thread(self, folder: str, thread: JsonObject) -> AsyncIterator[Member]:
         thread_key, artifact_ids = thread.pop("thread_key"), list[str]()
         shares = [share async for share in self._rows(takeout.SHARES, thread_key=thread_key)]
         yield f"{folder}/thread.json", _once(encode(thread | {"shares": shares}))
-        yield f"{folder}/events.jsonl", self._events(thread_key, thread["tip"], artifact_ids)
+        yield f"{folder}/events.jsonl", self._events(folder, thread_key, thread["tip"], artifact_ids)
         for artifact_id in dict.fromkeys(artifact_ids):
-            with suppress(NotFound):
+            with self._unless_unreadable(f"{folder}/artifacts/{artifact_id}.json"):
                 content = await self._store.read_bulky(self._sight.artifact, thread_key, artifact_id)
                 yield f"{folder}/artifacts/{artifact_id}.json", _once(content)
 
-    async def _events(self, thread_key: int, tip: int, artifact_ids: list[str]) -> AsyncIterator[bytes]:
+    async def _events(self, folder: str, thread_key: int, tip: int, artifact_ids: list[str]) -> AsyncIterator[bytes]:
         """Adds the artifacts that they name to `artifact_ids`."""
         after = 0
-        while after < tip and (events := await self._store.read_bulky(takeout.whole_events, thread_key, after)):
+        while after < tip:
+            try:
+                events = await self._store.read_bulky(takeout.whole_events, thread_key, after)
+            except Damaged as error:
+                self._damaged.append({"path": f"{folder}/events.jsonl", "left_out": error.what})
+                after += 1
+                continue
+            if not events:
+                return
             events = [event for event in events if event["seq"] <= tip]
             artifact_ids += filter(None, (event["data"].get("artifact_id") for event in events))
             yield _lines(event | {"data": self._sight.data(event["type"], event["data"])} for event in events)

@@ -7,7 +7,7 @@ from sqlalchemy import insert, update
 from turnlog.domain.ids import now_ms
 from turnlog.log.codec import Served, pack
 from turnlog.log.events import EventData, is_echo
-from turnlog.store import audit, cold, step_links, turn_index
+from turnlog.store import audit, cold, lineage, step_links, turn_index
 from turnlog.store.calls import call_index, job_index
 from turnlog.store.content import artifacts, attachments
 from turnlog.store.money import ledger
@@ -42,24 +42,16 @@ def append(
         )
         if overflow:
             artifacts.put(tx, thread.thread_key, artifacts.deflate(overflow))
-        rows.append(
-            {
-                "thread_key": thread.thread_key,
-                "seq": event.seq,
-                "turn_id": turn_id,
-                "type": event.type,
-                "overflow_id": overflow.artifact_id if overflow else None,
-                "body": cold.squeeze(event.body),
-                "private": private,
-            }
-        )
+        overflow_id = overflow.artifact_id if overflow else None
+        stored = cold.Stored(thread.thread_key, event.seq, turn_id, event.type, overflow_id, event.body, private)
+        rows.append(cold.row_of(stored))
         served.append(event)
         place = Place(thread, turn_id, thread.tip, time_ms, is_copy=copied_from_ms is not None)
         # The thread that an echo comes from has it in the indexes and in the audit.
         for index in (
             (step_links,)
             if is_echo(data)
-            else (turn_index, call_index, job_index, attachments, audit, ledger, step_links)
+            else (turn_index, call_index, job_index, attachments, audit, ledger, step_links, lineage)
         ):
             index.note(tx, place, data)
         tx.written.append((place, data))

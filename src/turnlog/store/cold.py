@@ -1,17 +1,36 @@
-"""An event's bytes, whether they are in its row or have been moved to `cold_events`, and compressed or not.
+"""Reading an event's stored bytes, from its row or from `cold_events`, and moving them between the two.
 
-Every reader selects `BODY` or `PRIVATE` in place of the column, and passes what it gets through `thaw`. The cold table
-is looked at only for a row whose body is empty, so reading a recent event costs what it would without it.
+Every reader selects `STORED` and passes the row to `checked`, so a damaged event never gets further than this module.
+The cold table is looked at only for a row whose body is empty.
 """
 
 import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, LargeBinary, case, delete, func, insert, literal_column, null, select, update
+from sqlalchemy import (
+    ColumnElement,
+    LargeBinary,
+    bindparam,
+    case,
+    delete,
+    exists,
+    false,
+    func,
+    insert,
+    literal_column,
+    null,
+    select,
+    update,
+)
 
+from turnlog.domain.errors import Damaged
 from turnlog.domain.units import KIB
 from turnlog.log.codec import Served
+from turnlog.store import checksums
 from turnlog.store.sql import Row, Tx, given, matching
-from turnlog.store.tables import cold_events, events
+from turnlog.store.tables import cold_events, events, threads, turns
 
 # Below this, compression costs a turn more than it saves.
 SQUEEZED_FROM_BYTES = KIB
@@ -25,16 +44,38 @@ def _wherever(name: str) -> ColumnElement[bytes]:
 
 
 BODY, PRIVATE = _wherever("body"), _wherever("private")
-#: A row of this is for `served`.
-SELECT_SERVED = select(*events.c["seq", "turn_id", "type"], BODY)
+#: The columns that `checked` takes. A row may have others after them.
+STORED = (*events.c["thread_key", "seq", "turn_id", "type", "overflow_id"], BODY, PRIVATE, events.c.checksum)
 
+_AT = select(*STORED).where(matching(events, "thread_key", "seq"))
+_FILED = (
+    select(func.count())
+    .where(matching(events, "thread_key"), events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
+    .where(events.c.turn_id.is_(None) | exists().where(turns.c.turn_id == events.c.turn_id))
+    .scalar_subquery()
+)
+_TIP_AND_FILED = select(threads.c.tip, _FILED).where(matching(threads, "thread_key"), threads.c.closed == false())
 _THIS = update(events).where(matching(events, "thread_key", "seq"))
 _EMPTY = _THIS.values(private=null(), **given("body"))
-_FILL = _THIS.values(given("body", "private"))
+_FILL = _THIS.values(given("body", "private", "overflow_id", "checksum"))
 _PUT = insert(cold_events).inline()
-_TAKE = (
-    delete(cold_events).where(matching(cold_events, "thread_key", "seq")).returning(*cold_events.c["body", "private"])
-)
+_DROP = delete(cold_events).where(matching(cold_events, "thread_key", "seq"))
+
+
+class Stored(NamedTuple):
+    """An event that matches its checksum, uncompressed."""
+
+    thread_key: int
+    seq: int
+    turn_id: str | None
+    type: str
+    overflow_id: str | None
+    body: bytes
+    private: bytes | None
+
+    @property
+    def served(self) -> Served:
+        return Served(self.seq, self.turn_id, self.type, self.body)
 
 
 def squeeze(body: bytes) -> bytes:
@@ -52,19 +93,52 @@ def thaw(stored: bytes) -> bytes:
     return zlib.decompress(stored) if stored and not stored.startswith(b"{") else stored
 
 
-def served(row: Row) -> Served:
-    seq, turn_id, kind, body = row
-    return Served(seq, turn_id, kind, thaw(body))
+def checked(row: Row) -> Stored:
+    """The event in a row of `STORED`. Raises Damaged."""
+    try:
+        event = Stored(row[0], row[1], row[2], row[3], row[4], thaw(row[5]), thaw(row[6]))
+        if checksums.of_event(*event) == row[7]:
+            return event
+    except (zlib.error, TypeError, AttributeError):  # in SQLite, damage can change a value's type
+        pass
+    raise checksums.damaged(f"event {row[1]} does not match its checksum", row[0])
 
 
-def freeze(tx: Tx, thread_key: int, seq: int, body: bytes, private: bytes | None) -> None:
+def undamaged(rows: Iterable[Row]) -> Iterator[Stored]:
+    """For work across threads, which one damaged event must not stop. That event is logged and left out."""
+    for row in rows:
+        with suppress(Damaged):
+            yield checked(row)
+
+
+def get(tx: Tx, thread_key: int, seq: int) -> Stored:
+    """An event that an index names."""
+    if row := tx.one(_AT, thread_key=thread_key, seq=seq):
+        return checked(row)
+    raise checksums.damaged(f"event {seq} is missing", thread_key)
+
+
+def require_none_missing(tx: Tx, thread_key: int, after: int, through: int, found: int) -> None:
+    """Raises Damaged if a read of this range, which found so many events, missed one that is lost or misfiled."""
+    if found < through - after and (row := tx.one(_TIP_AND_FILED, thread_key=thread_key, after=after, through=through)):
+        last, filed = min(through, row[0]), row[1]
+        if filed < last - after:
+            raise checksums.damaged(f"one of the events {after + 1} to {last} is missing", thread_key)
+
+
+def freeze(tx: Tx, event: Stored) -> None:
     """For an event that is in its row, of a thread that this transaction has locked."""
-    body, private = zlib.compress(thaw(body)), private and zlib.compress(private)
-    tx.run(_PUT, thread_key=thread_key, seq=seq, body=body, private=private)
-    tx.run(_EMPTY, thread_key=thread_key, seq=seq, body=b"")
+    place = {"thread_key": event.thread_key, "seq": event.seq}
+    tx.run(_PUT, **place, body=zlib.compress(event.body), private=event.private and zlib.compress(event.private))
+    tx.run(_EMPTY, **place, body=b"")
 
 
-def bring_back(tx: Tx, thread_key: int, seq: int) -> None:
-    """Put an event in its row again, and leave no copy. One that is there already stays as it is."""
-    for body, private in tx.all(_TAKE, thread_key=thread_key, seq=seq):
-        tx.run(_FILL, thread_key=thread_key, seq=seq, body=thaw(body), private=private and thaw(private))
+def row_of(event: Stored) -> dict[str, object]:
+    """An event's columns, with its checksum."""
+    return event._asdict() | {"body": squeeze(event.body), "checksum": checksums.of_event(*event)}
+
+
+def overwrite(tx: Tx, event: Stored) -> None:
+    """Put other content in an event's row, and leave no copy of the old."""
+    tx.run(_DROP, thread_key=event.thread_key, seq=event.seq)
+    tx.run(_FILL, **row_of(event))

@@ -20,7 +20,7 @@ from turnlog.store.append import append
 from turnlog.store.assets import profiles
 from turnlog.store.rows import ThreadRow, TurnRow
 from turnlog.store.sql import Tx, matching, upsert
-from turnlog.store.tables import admissions, events, inputs
+from turnlog.store.tables import admissions, inputs
 from turnlog.store.teams import rates, users
 
 JOIN_WITHIN_MS = DAY_S * 1000
@@ -34,7 +34,6 @@ _NOTE = upsert(admissions).on_conflict_do_update(
 _DELIVERED = delete(admissions).where(matching(admissions, "thread_key", "turn_id"))
 _INPUT_STATUSES = select(inputs.c.status).where(matching(inputs, "thread_key", "turn_id")).distinct()
 _ASKED_IN = select(inputs.c.turn_id).where(matching(inputs, "input_id"))
-_EVENT = select(cold.BODY).where(matching(events, "thread_key", "seq"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +112,7 @@ def _can_be_joined(tx: Tx, turn: TurnRow, intent: Intent) -> bool:
         return True
     if intent.is_read and not statuses:
         return False
-    last_event = decode(cold.thaw(tx.value(_EVENT, thread_key=turn.thread_key, seq=turn.tip)))
+    last_event = decode(cold.get(tx, turn.thread_key, turn.tip).body)
     return now_ms() - parse_rfc3339(last_event["time"]) < JOIN_WITHIN_MS
 
 

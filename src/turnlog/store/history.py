@@ -19,7 +19,7 @@ from turnlog.store.tables import artifacts, events, threads, turns
 
 EVENTS_AT_ONCE = 50
 
-_WHOLE = select(events.c.seq, cold.BODY, cold.PRIVATE, artifacts.c.deflated).outerjoin_from(
+_WHOLE = select(*cold.STORED, artifacts.c.deflated).outerjoin_from(
     events,
     artifacts,
     (artifacts.c.thread_key == events.c.thread_key) & (artifacts.c.artifact_id == events.c.overflow_id),
@@ -42,7 +42,7 @@ _INPUT_EVENTS = (
     .order_by(events.c.seq)
 )
 _RESULTS = (
-    select(events.c.seq, cold.BODY)
+    select(*cold.STORED)
     .where(matching(events, "thread_key"), events.c.type == ToolCallCompleted.type, events.c.seq < bindparam("before"))
     .order_by(events.c.seq.desc())
     .limit(100)
@@ -65,8 +65,8 @@ def entries(tx: Tx, thread_key: int) -> Iterator[Entry]:
         for row in rows:
             if (event := _unpack(row)) is not None:
                 envelope = _envelope(row)
-                yield Entry(row[0], envelope["turn_id"], envelope["time"], event)
-        after = rows[-1][0]
+                yield Entry(row[1], envelope["turn_id"], envelope["time"], event)
+        after = rows[-1][1]
 
 
 def erasures(tx: Tx, thread_key: int) -> int:
@@ -78,8 +78,8 @@ def turn_events(
     tx: Tx, thread_key: int, turn_id: str, after: int, through: int | None = None
 ) -> list[tuple[int, EventData]]:
     """A turn's events with their `seq`, less any of a type that this release does not know."""
-    rows = tx.all(_TURN_EVENTS, thread_key=thread_key, turn_id=turn_id, after=after, through=through or END_OF_LOG)
-    return [(row[0], event) for row in rows if (event := _unpack(row)) is not None]
+    rows = _turn_rows(tx, thread_key, turn_id, after, through)
+    return [(row[1], event) for row in rows if (event := _unpack(row)) is not None]
 
 
 def inputs_between(tx: Tx, thread_key: int, after: int, through: int) -> list[EventData | None]:
@@ -88,8 +88,7 @@ def inputs_between(tx: Tx, thread_key: int, after: int, through: int) -> list[Ev
 
 def timed_events(tx: Tx, turn: TurnRow) -> list[tuple[int, EventData]]:
     """A turn's events with their times."""
-    bounds = {"after": turn.first_seq - 1, "through": turn.end_seq or END_OF_LOG}
-    rows = tx.all(_TURN_EVENTS, thread_key=turn.thread_key, turn_id=turn.turn_id, **bounds)
+    rows = _turn_rows(tx, turn.thread_key, turn.turn_id, turn.first_seq - 1, turn.end_seq)
     return [(parse_rfc3339(_envelope(row)["time"]), event) for row in rows if (event := _unpack(row)) is not None]
 
 
@@ -142,18 +141,27 @@ def result_of(tx: Tx, thread_key: int, call_id: str) -> ToolCallCompleted | None
     """Looks from the newest result back."""
     before = END_OF_LOG
     while rows := tx.all(_RESULTS, thread_key=thread_key, before=before):
-        for before, body in rows:
-            event = event_at(tx, thread_key, before) if call_id.encode() in cold.thaw(body) else None
+        for stored in map(cold.checked, rows):
+            before = stored.seq
+            event = event_at(tx, thread_key, before) if call_id.encode() in stored.body else None
             if isinstance(event, ToolCallCompleted) and event.call_id == call_id:
                 return event
     return None
 
 
+def _turn_rows(tx: Tx, thread_key: int, turn_id: str, after: int, through: int | None) -> list[Row]:
+    through = through or END_OF_LOG
+    rows = tx.all(_TURN_EVENTS, thread_key=thread_key, turn_id=turn_id, after=after, through=through)
+    cold.require_none_missing(tx, thread_key, after, through, len(rows))
+    return rows
+
+
 def _unpack(row: Row) -> EventData | None:
-    _, body, private, deflated = row
-    return unpack(cold.thaw(body), private and cold.thaw(private), deflated and inflate(deflated))
+    stored = cold.checked(row)
+    overflow = inflate(row[-1], stored.overflow_id) if stored.overflow_id else None
+    return unpack(stored.body, stored.private, overflow)
 
 
 def _envelope(row: Row) -> JsonObject:
-    envelope: JsonObject = decode(cold.thaw(row[1]))
+    envelope: JsonObject = decode(cold.checked(row).body)
     return envelope

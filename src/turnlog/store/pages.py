@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, false, select
 
 from turnlog.log.codec import Served
+from turnlog.log.events import END_TYPES
 from turnlog.store import cold
 from turnlog.store.sql import Tx, matching
 from turnlog.store.tables import events, threads
@@ -14,7 +15,8 @@ END_OF_LOG = 2**62
 
 _TIP = select(threads.c.tip).where(matching(threads, "thread_key"), threads.c.closed == false())
 _BETWEEN = (
-    cold.SELECT_SERVED.where(matching(events, "thread_key"))
+    select(*cold.STORED)
+    .where(matching(events, "thread_key"))
     .where(events.c.seq > bindparam("after"), events.c.seq < bindparam("before"))
     .limit(bindparam("limit"))
 )
@@ -47,6 +49,12 @@ def read(
     for row in tx.cursor:
         if has_more := len(found) == limit or size >= MAX_PAGE_BYTES:
             break
-        found.append(cold.served(row))
+        found.append(cold.checked(row).served)
         size += len(found[-1].body)
+    first, last = bounds["after"], min(tip, bounds["before"] - 1)
+    if after is None and has_more:
+        first = found[-1].seq - 1
+    elif found and (has_more or (turn_id and found[-1].type in END_TYPES)):
+        last = found[-1].seq
+    cold.require_none_missing(tx, thread_key, first, last, len(found))
     return Page(found[::-1] if after is None else found, has_more, tip)

@@ -19,7 +19,7 @@ from turnlog.domain.errors import ConfigError
 from turnlog.store.databases import sqlite_files
 from turnlog.store.tables import facts
 
-REVISION = 13
+REVISION = 14
 VERSION_TABLE = "turnlog_version"
 MIGRATIONS = Path(__file__).with_name("migrations")
 MIGRATION_LOCK = 0x7475726E6C6F6700
@@ -71,6 +71,8 @@ def _migrate(location: Location) -> None:
     with connect(location) as connection:
         if not location.url:
             connection.exec_driver_sql(SHRINKABLE)
+            # Rows that a migration moves must leave no copy for an erasure to miss.
+            connection.exec_driver_sql("PRAGMA secure_delete=ON")
         # One transaction under one lock: a crash leaves the old schema, and two processes migrate once.
         connection.exec_driver_sql(
             f"SELECT pg_advisory_xact_lock({MIGRATION_LOCK})" if location.url else "BEGIN IMMEDIATE"

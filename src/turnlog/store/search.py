@@ -7,6 +7,7 @@ from collections.abc import Callable
 from sqlalchemy import bindparam, select
 
 from turnlog.domain.caller import Caller
+from turnlog.domain.errors import Damaged
 from turnlog.domain.jsontext import JsonObject, decode, one_line
 from turnlog.domain.resources import ThreadPage
 from turnlog.domain.units import MIB
@@ -29,7 +30,7 @@ Screen = Callable[[str, JsonObject], JsonObject]
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _MESSAGES = (
-    select(*events.c["seq", "type", "overflow_id"], cold.BODY)
+    select(*cold.STORED)
     .where(matching(events, "thread_key"), events.c.seq < bindparam("before"))
     .where(events.c.type.in_([word(UserMessage.type), word(AssistantMessage.type)]))
     .order_by(events.c.seq.desc())
@@ -54,13 +55,17 @@ def page(tx: Tx, caller: Caller, query: str, before: tuple[int, ...], limit: int
 def _newest_match(tx: Tx, thread_key: int, words: list[str], screen: Screen) -> tuple[str | None, int]:
     before, size = END_OF_LOG, 0
     while rows := tx.all(_MESSAGES, thread_key=thread_key, before=before):
-        for _, kind, overflow_id, stored in rows:
-            body = cold.thaw(stored)
-            data = decode(artifacts.get(tx, thread_key, overflow_id)) if overflow_id else decode(body)["data"]
+        for row in rows:
+            try:
+                _, _, _, kind, overflow_id, body, _ = cold.checked(row)
+                uncut = overflow_id and artifacts.overflow_of(tx, thread_key, overflow_id)
+            except Damaged:
+                continue  # it is logged, and the other messages can still be searched
+            data = decode(uncut) if uncut else decode(body)["data"]
             size += len(body) + len(data["text"])
             if snippet := _snippet(screen(kind, data)["text"], words):
                 return snippet, size
-        before = rows[-1][0]
+        before = rows[-1][1]
     return None, size
 
 

@@ -7,6 +7,7 @@ from sqlalchemy import delete, insert, select
 
 from turnlog.domain.errors import NotFound
 from turnlog.log.codec import Artifact
+from turnlog.store import checksums
 from turnlog.store.sql import Tx, matching, upsert
 from turnlog.store.tables import artifacts
 
@@ -25,8 +26,12 @@ def deflate(artifact: Artifact) -> Deflated:
     return Deflated(artifact.artifact_id, zlib.compress(artifact.content, level=3))
 
 
-def inflate(deflated: bytes) -> bytes:
-    return zlib.decompress(deflated)
+def inflate(deflated: bytes, artifact_id: str = "") -> bytes:
+    """Raises Damaged unless zlib's own checksum matches."""
+    try:
+        return zlib.decompress(deflated)
+    except (zlib.error, TypeError):
+        raise checksums.damaged(f"the artifact {artifact_id} is missing or does not match its checksum") from None
 
 
 def put(tx: Tx, thread_key: int, artifact: Deflated) -> None:
@@ -37,7 +42,12 @@ def get(tx: Tx, thread_key: int, artifact_id: str) -> bytes:
     deflated = tx.value(_GET, thread_key=thread_key, artifact_id=artifact_id)
     if deflated is None:
         raise NotFound("artifact", artifact_id)
-    return inflate(deflated)
+    return inflate(deflated, artifact_id)
+
+
+def overflow_of(tx: Tx, thread_key: int, overflow_id: str) -> bytes:
+    """The whole `data` of an event that was cut. If it is missing, that is damage."""
+    return inflate(tx.value(_GET, thread_key=thread_key, artifact_id=overflow_id), overflow_id)
 
 
 def copy(tx: Tx, from_key: int, to_key: int, artifact_id: str) -> None:

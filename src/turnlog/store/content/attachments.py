@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 
-from sqlalchemy import bindparam, delete, exists, func, select
+from sqlalchemy import bindparam, delete, exists, func, select, update
 
 from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem
@@ -15,6 +15,7 @@ from turnlog.domain.model_settings import ModelChoice
 from turnlog.domain.resources import Attachment
 from turnlog.domain.units import DAY_S
 from turnlog.log.events import EventData, ToolCallCompleted, UserMessage
+from turnlog.store import checksums
 from turnlog.store.rows import Place
 from turnlog.store.sql import Tx, matching, upsert
 from turnlog.store.tables import attachment_uses as uses
@@ -30,7 +31,8 @@ _FIND = select(*attachments.c["name", "media_type", "size"]).where(_THIS, _OWN)
 # These two locks keep a file from being deleted while a message that uses it is admitted.
 _HOLD = _FIND.with_for_update(read=True)
 _LOCK = select(attachments.c.size).where(_THIS).with_for_update()
-_CONTENT = select(attachments.c.content).where(_THIS)
+_CONTENT = select(*attachments.c["user_id", "org_id", "name", "media_type", "size", "content"]).where(_THIS)
+_REPAIR = update(attachments).where(_THIS, attachments.c.content != bindparam("good")).values(content=bindparam("good"))
 _INSERT = upsert(attachments).on_conflict_do_nothing()
 _MARK_UNSENT = upsert(unsent).on_conflict_do_update(
     index_elements=["attachment_id"], set_={"uploaded_ms": upsert(unsent).excluded.uploaded_ms}
@@ -63,11 +65,13 @@ class NewFile:
 
 
 def put(tx: Tx, new: NewFile) -> None:
-    """For a file that an event of this same transaction uses."""
+    """For a file that an event of this same transaction uses. A damaged copy of it is repaired."""
     owner = {"org_id": new.owner.org_id, "user_id": new.owner.user_id}
     # If the file is there already, its last thread may be deleting it just now.
-    tx.all(_HOLD, **owner, attachment_id=new.attachment.attachment_id)
-    tx.run(_INSERT, **owner, **new.attachment.model_dump(exclude={"kind"}), content=new.content)
+    if tx.all(_HOLD, **owner, attachment_id=new.attachment.attachment_id):
+        tx.run(_REPAIR, attachment_id=new.attachment.attachment_id, good=new.content)
+    else:
+        tx.run(_INSERT, **owner, **new.attachment.model_dump(exclude={"kind"}), content=new.content)
 
 
 def upload(tx: Tx, new: NewFile) -> None:
@@ -105,10 +109,20 @@ def check_taken(kind: FileKind, models: Sequence[ModelChoice]) -> None:
 
 
 def file_of(tx: Tx, attachment: Attachment) -> File:
-    content = tx.value(_CONTENT, attachment_id=attachment.attachment_id)
-    if content is None:
-        raise NotFound("attachment", attachment.attachment_id)
-    return File(attachment.name, attachment.media_type, content)
+    return File(attachment.name, attachment.media_type, content_of(tx, attachment.attachment_id))
+
+
+def content_of(tx: Tx, attachment_id: str) -> bytes:
+    """Raises Damaged unless it matches the hash in its id."""
+    row = tx.one(_CONTENT, attachment_id=attachment_id)
+    if row is None:
+        raise NotFound("attachment", attachment_id)
+    user_id, org_id, name, media_type, size, content = row
+    if isinstance(content, bytes):
+        found = NewFile.of(Caller(user_id, org_id), File(name, media_type, content)).attachment
+        if (found.attachment_id, found.size) == (attachment_id, size):
+            return content
+    raise checksums.damaged(f"the attachment {attachment_id} of {user_id} does not match its hash")
 
 
 def used_by(event: EventData) -> list[str]:

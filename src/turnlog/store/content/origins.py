@@ -10,7 +10,7 @@ from turnlog.store.sql import Tx, matching, word
 from turnlog.store.tables import attachment_uses, events, threads
 
 _CUT_EVENT = select(events.c.type).where(matching(events, "thread_key", "overflow_id")).limit(1)
-_MESSAGES = select(cold.BODY).where(matching(events, "thread_key"), events.c.type == word(UserMessage.type))
+_MESSAGES = select(*cold.STORED).where(matching(events, "thread_key"), events.c.type == word(UserMessage.type))
 _USERS_OF_FILE = (
     SELECT_THREADS.join_from(threads, attachment_uses, attachment_uses.c.thread_key == threads.c.thread_key)
     .where(matching(attachment_uses, "attachment_id"), threads.c.closed == false())
@@ -30,6 +30,6 @@ def threads_with(tx: Tx, attachment_id: str) -> list[ThreadRow]:
 def came_with_message(tx: Tx, thread_key: int, attachment_id: str) -> bool:
     """Otherwise a tool returned it."""
     tx.run(_MESSAGES, thread_key=thread_key)
-    bodies = (cold.thaw(stored) for (stored,) in tx.cursor)
+    bodies = (stored.body for stored in cold.undamaged(tx.cursor))
     mentions = [decode(body)["data"] for body in bodies if attachment_id.encode() in body]
     return any(file["attachment_id"] == attachment_id for data in mentions for file in data.get("attachments", ()))

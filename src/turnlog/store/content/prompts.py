@@ -4,17 +4,19 @@ from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Any
 
-from sqlalchemy import delete, exists, select
+from sqlalchemy import delete, exists, select, update
 
 from turnlog.domain.jsontext import decode, encode
-from turnlog.store.sql import Tx, matching, upsert
+from turnlog.store import checksums
+from turnlog.store.sql import Tx, given, matching, upsert
 from turnlog.store.tables import prompt_uses, prompts
 
 _USE = upsert(prompt_uses).on_conflict_do_nothing()
 _INSERT = upsert(prompts).on_conflict_do_nothing()
+_REPAIR = update(prompts).where(matching(prompts, "hash")).values(given("content"))
 _GET = select(prompts.c.content).where(matching(prompts, "hash"))
 # These two locks keep a prompt from being deleted while another transaction begins to use it.
-_HOLD = select(prompts.c.hash).where(matching(prompts, "hash")).with_for_update(read=True)
+_HOLD = select(prompts.c.content).where(matching(prompts, "hash")).with_for_update(read=True)
 _LOCK = select(prompts.c.hash).where(matching(prompts, "hash")).with_for_update()
 _STOP_USING = delete(prompt_uses).where(matching(prompt_uses, "thread_key")).returning(prompt_uses.c.hash)
 _DELETE_UNUSED = delete(prompts).where(matching(prompts, "hash"), ~exists().where(matching(prompt_uses, "hash")))
@@ -36,8 +38,11 @@ def hash_of(content: bytes) -> str:
 
 
 def put(tx: Tx, thread_key: int, prompt: Prompt) -> None:
-    if tx.run(_USE, thread_key=thread_key, hash=prompt.hash) and not tx.one(_HOLD, hash=prompt.hash):
-        tx.run(_INSERT, hash=prompt.hash, content=prompt.content)
+    """Also repairs a damaged copy, which many threads may share."""
+    if not tx.run(_USE, thread_key=thread_key, hash=prompt.hash):
+        return
+    if (stored := tx.value(_HOLD, hash=prompt.hash)) != prompt.content:
+        tx.run(_INSERT if stored is None else _REPAIR, hash=prompt.hash, content=prompt.content)
 
 
 def share(tx: Tx, thread_key: int, prompt_hash: str) -> None:
@@ -49,7 +54,13 @@ def get(tx: Tx, prompt_hash: str) -> Any:
     content = tx.value(_GET, hash=prompt_hash)
     if content is None:
         raise LookupError(f"prompt {prompt_hash} is not stored")
-    return decode(content)
+    return decode(checked(prompt_hash, content))
+
+
+def checked(prompt_hash: str, content: object) -> bytes:
+    if not isinstance(content, bytes) or hash_of(content) != prompt_hash:
+        raise checksums.damaged(f"the prompt {prompt_hash} does not match its hash")
+    return content
 
 
 def forget(tx: Tx, thread_key: int) -> None:

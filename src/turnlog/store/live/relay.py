@@ -30,7 +30,8 @@ PIECE_CHARS = 1200
 _TIPS = select(threads.c.thread_key, threads.c.tip).where(threads.c.thread_key == any_(bindparam("thread_keys")))
 # Also of a closed thread, whose runner must hear that it is to stop.
 _EVENTS = (
-    cold.SELECT_SERVED.where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
+    select(*cold.STORED)
+    .where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
     .order_by(events.c.seq)
     .limit(RECENT_EVENTS)
 )
@@ -190,7 +191,10 @@ class Relay:
                 if not (found := await self._read(thread_key, after)):
                     return
                 channel.complete_through = max(channel.complete_through, after)
-                channel.publish(found)
+                # Readers find the gap that a damaged event leaves, and get its error from the store.
+                for _, run in groupby(enumerate(found), key=lambda pair: pair[1].seq - pair[0]):
+                    channel.publish([event for _, event in run])
+                channel.complete_through = max(channel.complete_through, found[-1].seq)
         except StoreUnavailable:
             return  # the next poll tries again
         finally:
@@ -198,6 +202,6 @@ class Relay:
 
     async def _read(self, thread_key: int, after: int) -> list[Served]:
         def read(tx: Tx) -> list[Served]:
-            return [cold.served(row) for row in tx.all(_EVENTS, thread_key=thread_key, after=after)]
+            return [event.served for event in cold.undamaged(tx.all(_EVENTS, thread_key=thread_key, after=after))]
 
         return await self._db.read(read)

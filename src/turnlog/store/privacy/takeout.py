@@ -5,12 +5,12 @@ from typing import Any, get_args
 from sqlalchemy import Boolean, Column, ColumnElement, LargeBinary, Select, Text, bindparam, false, select, tuple_
 
 from turnlog.domain.caller import Caller
-from turnlog.domain.errors import NotFound
+from turnlog.domain.errors import Damaged
 from turnlog.domain.governance import ConnectionState
 from turnlog.domain.ids import rfc3339
 from turnlog.domain.jsontext import JsonObject, decode
-from turnlog.store import cold, pages, tables
-from turnlog.store.content import artifacts
+from turnlog.store import checksums, cold, pages, tables
+from turnlog.store.content import artifacts, attachments
 from turnlog.store.sql import Tx, matching, word
 from turnlog.store.threads import owned_by
 
@@ -91,29 +91,38 @@ RECORDS = {
 }
 
 _NEXT_EVENTS = (
-    select(cold.BODY, tables.events.c.overflow_id)
+    select(*cold.STORED)
     .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
     .order_by(tables.events.c.seq)
     .limit(EVENTS_AT_ONCE)
 )
-_FILE = select(tables.attachments.c.content).where(matching(tables.attachments, "attachment_id"))
 
 
 def whole_events(tx: Tx, thread_key: int, after: int) -> list[JsonObject]:
-    """The next events' public parts, with what was cut to fit them put back."""
-    found, size_bytes = [], 0
-    for stored, overflow_id in tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
-        body = cold.thaw(stored)
-        uncut = artifacts.get(tx, thread_key, overflow_id) if overflow_id else b""
-        found.append(decode(body) | ({"data": decode(uncut)} if uncut else {}))
-        size_bytes += len(uncut or body)
+    """The next events' public parts, with what was cut to fit them put back.
+
+    A page ends before a damaged event. Raises Damaged if that is the very next one.
+    """
+    found: list[JsonObject] = []
+    size_bytes = 0
+    for seq, row in enumerate(tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after), after + 1):
+        try:
+            if row[1] != seq:
+                raise checksums.damaged(f"event {seq} is missing", thread_key)
+            event = cold.checked(row)
+            uncut = artifacts.overflow_of(tx, thread_key, event.overflow_id) if event.overflow_id else b""
+        except Damaged:
+            if found:
+                break
+            raise
+        found.append(decode(event.body) | ({"data": decode(uncut)} if uncut else {}))
+        size_bytes += len(uncut or event.body)
         if size_bytes >= pages.MAX_PAGE_BYTES:
             break
+    if not found:
+        cold.require_none_missing(tx, thread_key, after, after + 1, 0)
     return found
 
 
 def file(tx: Tx, attachment_id: str) -> bytes:
-    content: bytes | None = tx.value(_FILE, attachment_id=attachment_id)
-    if content is None:
-        raise NotFound("attachment", attachment_id)
-    return content
+    return attachments.content_of(tx, attachment_id)

@@ -4,12 +4,13 @@ The pseudonym is made in that transaction and written nowhere beside the user's 
 """
 
 import secrets
+from contextlib import suppress
 from itertools import groupby
 
 from sqlalchemy import bindparam, delete, select, update
 
 from turnlog.domain.caller import Caller
-from turnlog.domain.errors import Problem
+from turnlog.domain.errors import Damaged, Problem
 from turnlog.domain.jsontext import decode, encode
 from turnlog.log.events import InputResolved
 from turnlog.store import audit, cold, history, rewriting, tables, threads
@@ -50,15 +51,14 @@ _AUDIT = (
 )
 _REWRITE_ENTRY = update(tables.audit).where(matching(tables.audit, "entry_id")).values(given("user_id", "detail"))
 _DECISIONS = (
-    select(*tables.events.c["thread_key", "seq"], cold.BODY)
-    .join_from(tables.threads, tables.inputs, tables.inputs.c.thread_key == tables.threads.c.thread_key)
-    .join(
+    select(*cold.STORED, tables.inputs.c.input_id)
+    .join_from(
+        tables.inputs,
         tables.events,
         (tables.events.c.thread_key == tables.inputs.c.thread_key)
         & (tables.events.c.seq == tables.inputs.c.resolved_seq),
     )
-    .where(matching(tables.threads, "org_id"), tables.inputs.c.input_id > bindparam("after"))
-    .add_columns(tables.inputs.c.input_id)
+    .where(tables.inputs.c.input_id > bindparam("after"))
     .order_by(tables.inputs.c.input_id)
     .limit(ROWS_AT_ONCE)
 )
@@ -105,11 +105,13 @@ def _rename_in_audit(tx: Tx, user: Caller, pseudonym: str) -> None:
 
 
 def _rename_in_decisions(tx: Tx, user: Caller, pseudonym: str) -> None:
-    """Those that they made as an approver, in other people's threads."""
+    """Those that they made in other people's threads, as an approver or as the operator."""
     theirs, after = [], ""
-    while rows := tx.all(_DECISIONS, org_id=user.org_id, after=after):
+    while rows := tx.all(_DECISIONS, after=after):
         theirs += [
-            (key, seq) for key, seq, body, _ in rows if decode(cold.thaw(body))["data"].get("by") == user.user_id
+            (event.thread_key, event.seq)
+            for event in cold.undamaged(rows)
+            if decode(event.body)["data"].get("by") == user.user_id
         ]
         after = rows[-1][-1]
     for thread_key, spots in groupby(sorted(theirs), key=lambda spot: spot[0]):
@@ -118,12 +120,14 @@ def _rename_in_decisions(tx: Tx, user: Caller, pseudonym: str) -> None:
             continue
         renamed = []
         for seq in seqs:
-            decision = history.event_at(tx, thread_key, seq)
-            assert isinstance(decision, InputResolved)
-            if decision.by_org_id is None:  # else it was an operator of the same id
-                rewriting.replace(tx, thread_key, seq, decision.model_copy(update={"by": pseudonym}))
-                renamed.append(seq)
-        rewriting.announce(tx, thread, renamed)
+            with suppress(Damaged):
+                decision = history.event_at(tx, thread_key, seq)
+                assert isinstance(decision, InputResolved)
+                if (decision.by_org_id or thread.org_id) == user.org_id:  # else it was another user of the same id
+                    rewriting.replace(tx, thread_key, seq, decision.model_copy(update={"by": pseudonym}))
+                    renamed.append(seq)
+        if renamed:
+            rewriting.announce(tx, thread, renamed)
 
 
 def _ids(user: Caller) -> tuple[str, str]:

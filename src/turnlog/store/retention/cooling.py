@@ -1,9 +1,11 @@
 """Moving the large events of old turns to cold storage. By a thread's `cooled_seq`, none is looked at twice."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, false, func, or_, select, update
 
+from turnlog.domain.errors import Damaged
 from turnlog.domain.units import KIB
 from turnlog.store import cold
 from turnlog.store.sql import Tx, given, matching
@@ -36,7 +38,6 @@ _SIZE = func.length(events.c.body) + func.coalesce(func.length(events.c.private)
 _SPAN = matching(events, "thread_key"), events.c.seq > bindparam("after"), events.c.seq <= bindparam("through")
 _SIZES = select(events.c.seq, _SIZE).where(*_SPAN).order_by(events.c.seq).limit(bindparam("limit"))
 _COUNT = select(func.count()).where(*_SPAN, _SIZE >= LARGE_BYTES)
-_PARTS = select(*events.c["body", "private"]).where(matching(events, "thread_key", "seq"))
 
 
 class Span(NamedTuple):
@@ -66,8 +67,9 @@ def cool(tx: Tx, spans: list[Span]) -> tuple[int, list[Span]]:
         for seq, size_bytes in sizes:
             seen += 1
             if size_bytes >= LARGE_BYTES:
-                cold.freeze(tx, thread_key, seq, *tx.all(_PARTS, thread_key=thread_key, seq=seq)[0])
-                moved, moved_bytes = moved + 1, moved_bytes + size_bytes
+                with suppress(Damaged):  # it stays where it is
+                    cold.freeze(tx, cold.get(tx, thread_key, seq))
+                    moved, moved_bytes = moved + 1, moved_bytes + size_bytes
             if moved_bytes >= BYTES_AT_ONCE:
                 break
         tx.run(_ADVANCE, thread_key=thread_key, cooled_seq=seq)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from sqlalchemy import bindparam, exists, false, or_, select
 
 from turnlog.domain.caller import Caller
+from turnlog.domain.errors import Damaged
 from turnlog.domain.ids import parse_rfc3339
 from turnlog.domain.jsontext import decode
 from turnlog.domain.resources import ThreadClass
@@ -20,7 +21,7 @@ from turnlog.store.executions import MCP_PREFIX
 from turnlog.store.retention import deletion
 from turnlog.store.rows import SELECT_THREADS, ThreadRow
 from turnlog.store.sql import Tx, matching, word
-from turnlog.store.tables import admissions, claims, counts, events, inputs, steps, turns
+from turnlog.store.tables import admissions, claims, counts, inputs, steps, turns
 from turnlog.store.tables import threads as all_threads
 
 logger = logging.getLogger(__name__)
@@ -38,7 +39,6 @@ _NEXT = (
 )
 # One that somebody holds is not waited for, since this transaction holds others.
 _TRY_LOCK = SELECT_THREADS.where(matching(all_threads, "thread_key")).with_for_update(skip_locked=True)
-_EVENT = select(cold.BODY).where(matching(events, "thread_key", "seq"))
 
 _ITS_TURN, _ITS_INPUT, _other = matching(turns, "thread_key"), matching(inputs, "thread_key"), turns.alias()
 _IS_AT_WORK = select(
@@ -103,10 +103,11 @@ def close(tx: Tx, thread_keys: Sequence[int], terms: Terms) -> tuple[list[Thread
 
 
 def _is_older(tx: Tx, thread: ThreadRow, before_ms: int) -> bool:
-    newest = tx.value(_EVENT, thread_key=thread.thread_key, seq=thread.tip)
+    if not thread.tip:
+        return True
     try:
-        return not newest or parse_rfc3339(decode(cold.thaw(newest))["time"]) < before_ms
-    except Exception:  # damage can take any form, and must not end the pass before the threads that follow
+        return parse_rfc3339(decode(cold.get(tx, thread.thread_key, thread.tip).body)["time"]) < before_ms
+    except Damaged:  # it must not end the pass before the threads that follow
         logger.warning("retention keeps thread %d, whose age cannot be read. Run: turnlog verify", thread.thread_key)
         return False
 

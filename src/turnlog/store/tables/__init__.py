@@ -26,7 +26,7 @@ from turnlog.store.tables.content import (
     prompts,
     unsent_attachments,
 )
-from turnlog.store.tables.log import admissions, cold_events, events, steps, threads, turns
+from turnlog.store.tables.log import admissions, carried_keys, cold_events, events, steps, threads, turns
 from turnlog.store.tables.money import charges, daily_spend, reservations
 from turnlog.store.tables.teams import audit, organisations, recent_messages, shares, tokens, users
 from turnlog.store.tables.timers import firings, outbox, schedules
@@ -37,6 +37,7 @@ __all__ = [
     "attachment_uses",
     "attachments",
     "audit",
+    "carried_keys",
     "charges",
     "claims",
     "cold_events",

@@ -27,6 +27,13 @@ claims = Table(
     Column("root_thread_key", BigInteger, nullable=False),
     Column("root_turn_id", Text, nullable=False),
     Column("ordinal", BigInteger, nullable=False),
+    Index(
+        "turnlog_claims_unknown",
+        "tool",
+        "root_thread_key",
+        sqlite_where=text("state = 'unknown'"),
+        postgresql_where=text("state = 'unknown'"),
+    ),
     Index("turnlog_claims_by_identity", "root_thread_key", "identity", "ordinal"),
     Index("turnlog_claims_in_order", "root_thread_key", "ordinal"),
     Index("turnlog_claims_by_recording", "thread_key", "recorded_seq"),

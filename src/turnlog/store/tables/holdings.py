@@ -22,7 +22,14 @@ OF_A_THREAD = (
 )
 
 #: Deleted with their user, by `org_id` and `user_id`.
-OF_A_USER = (tables.attachments, tables.memories, tables.connections, tables.reservations, schedules)
+OF_A_USER = (
+    tables.attachments,
+    tables.memories,
+    tables.connections,
+    tables.reservations,
+    tables.carried_keys,
+    schedules,
+)
 
 #: These outlive their user, whose `user_id` is then replaced by a pseudonym.
 #: Jobs come first, as in a report's transaction: one that holds its job may have yet to write its charge.

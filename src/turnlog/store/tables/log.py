@@ -5,6 +5,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary,
 from turnlog.store.tables.base import SerialKey, metadata
 
 # `cooled_seq`: how far its log has been searched for events to move to `cold_events`.
+# `lineage`: in a fork, the key of the thread that its line of forks began with, which may since have been deleted.
 threads = Table(
     "turnlog_threads",
     metadata,
@@ -24,6 +25,7 @@ threads = Table(
     Column("profile", Text),
     Column("erasures", Integer, nullable=False, server_default="0"),
     Column("cooled_seq", BigInteger, nullable=False, server_default="0"),
+    Column("lineage", BigInteger),
     Index("turnlog_threads_by_id", "org_id", "user_id", "thread_id", unique=True),
     Index("turnlog_threads_by_time", "org_id", "user_id", "thread_class", "updated_ms", "thread_key"),
     Index("turnlog_threads_by_org", "org_id", "thread_class", "updated_ms", "thread_key"),
@@ -41,6 +43,7 @@ events = Table(
     Column("overflow_id", Text),
     Column("body", LargeBinary, nullable=False),
     Column("private", LargeBinary),
+    Column("checksum", BigInteger, nullable=False),
     PrimaryKeyConstraint("thread_key", "seq"),
 )
 
@@ -56,6 +59,7 @@ cold_events = Table(
 )
 
 # An index of the log, but for `attempts` and `worked_ms`, which are about processes and not about what was said.
+# `requeued_seq`: its last `turn_requeued` event, which then takes the place of `first_seq` in the queue's order.
 turns = Table(
     "turnlog_turns",
     metadata,
@@ -83,6 +87,7 @@ turns = Table(
     Column("unpriced_tokens", BigInteger, nullable=False, server_default="0"),
     Column("estimates", Integer, nullable=False, server_default="0"),
     Column("wake_ms", BigInteger),
+    Column("requeued_seq", BigInteger),
     Index(
         "turnlog_turns_paused",
         "wake_ms",
@@ -119,6 +124,19 @@ admissions = Table(
     Column("key", Text, primary_key=True),
     Column("request_hash", Text, nullable=False),
     Column("turn_id", Text, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# Idempotency keys that were used in a store which a restore replaced, and whose turns the backup lacks. `scope` is the
+# id of a thread or of a schedule, which may not exist here.
+carried_keys = Table(
+    "turnlog_carried_keys",
+    metadata,
+    Column("org_id", Text, primary_key=True),
+    Column("user_id", Text, primary_key=True),
+    Column("scope", Text, primary_key=True),
+    Column("key_hash", Text, primary_key=True),
+    Column("expires_ms", BigInteger),
     sqlite_with_rowid=False,
 )
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from sqlalchemy import bindparam, select
 
+from turnlog.domain.errors import Damaged
 from turnlog.domain.ids import now_ms, parse_rfc3339
 from turnlog.domain.jsontext import decode
 from turnlog.domain.timing import InvalidTiming, first_after, timing_of
@@ -20,7 +21,7 @@ SLACK_MS = 30_000
 AT_ONCE = 100
 
 _PAUSES = (
-    select(turns.c.thread_key, turns.c.turn_id, turns.c.wake_ms, cold.BODY)
+    select(*cold.STORED, turns.c.thread_key, turns.c.turn_id, turns.c.wake_ms)
     .join_from(turns, events, (events.c.thread_key == turns.c.thread_key) & (events.c.seq > turns.c.first_seq))
     .where(turns.c.wake_ms > bindparam("after_ms"), events.c.type == word(TurnPaused.type))
 )
@@ -39,8 +40,11 @@ async def mend(store: Store, longest_retry_s: float) -> None:
 
 def _stranded(tx: Tx, longest_retry_s: float) -> tuple[list[tuple[int, str, int]], list[ScheduleRow], bool]:
     paused, future_ms = [], now_ms() + SLACK_MS
-    for thread_key, turn_id, wake_ms, body in tx.all(_PAUSES, after_ms=future_ms):
-        event = decode(cold.thaw(body))
+    for row in tx.all(_PAUSES, after_ms=future_ms):
+        try:
+            event, (thread_key, turn_id, wake_ms) = decode(cold.checked(row).body), row[-3:]
+        except Damaged:
+            continue
         if parse_rfc3339(event["time"]) > future_ms and parse_rfc3339(event["data"]["until"]) == wake_ms:
             paused.append((thread_key, turn_id, wake_ms))
     late, after = [], ""

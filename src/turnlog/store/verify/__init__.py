@@ -4,7 +4,7 @@ Damage of any kind is a breach, in a sentence. Memory holds one thread's indexes
 """
 
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from turnlog.domain.errors import StoreUnavailable
 from turnlog.store.sql import Tx
@@ -46,6 +46,13 @@ def breaches_in(tx: Tx) -> list[str]:
         found, after = thread.check_next(tx, after)
         breaches += found
     return _capped(breaches + _check_whole_store(tx))
+
+
+def damage_in(tx: Tx) -> list[str]:
+    """Only what fails its checksum or hash, which is much quicker to find than every breach."""
+    checks = (thread.check_checksums, contents.check_prompts, contents.check_attachments, contents.check_skills)
+    found = chain.from_iterable(guarded("the store", check(tx)) for check in checks)
+    return _capped(list(islice(found, MAX_BREACHES + 1)))
 
 
 def _check_whole_store(tx: Tx) -> list[str]:

@@ -1,21 +1,21 @@
 """Checks stored content against its hash, and that what an event names is there."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from hashlib import sha256
 
 from sqlalchemy import Select, Table, bindparam, select, tuple_
 
-from turnlog.domain.caller import Caller
-from turnlog.domain.files import File
+from turnlog.domain.errors import Damaged
 from turnlog.domain.units import MIB
 from turnlog.log.events import AssistantMessage, EventData, TurnStarted
-from turnlog.store import tables
+from turnlog.store import cold, tables
 from turnlog.store.assets import skills
-from turnlog.store.content import prompts
-from turnlog.store.content.attachments import NewFile
+from turnlog.store.content import attachments, prompts
 from turnlog.store.rows import Place
 from turnlog.store.sql import Row, Tx, matching
+
+ROWS_AT_ONCE = 50
 
 
 class _OneByOne:
@@ -38,12 +38,37 @@ class _OneByOne:
 
 _ARTIFACTS = _OneByOne(tables.artifacts, "artifact_id", within="thread_key")
 _PROMPTS = _OneByOne(tables.prompts, "hash")
-_ATTACHMENTS = _OneByOne(tables.attachments, "attachment_id")
+_ATTACHMENT_IDS = (
+    select(tables.attachments.c.attachment_id)
+    .where(tables.attachments.c.attachment_id > bindparam("after"))
+    .order_by(tables.attachments.c.attachment_id)
+    .limit(ROWS_AT_ONCE)
+)
+_EVENTS = (
+    select(*cold.STORED)
+    .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
+    .order_by(tables.events.c.seq)
+    .limit(ROWS_AT_ONCE)
+)
 _SKILL_CONTENTS = _OneByOne(tables.skill_contents, "org_id", "name", "hash")
 _SKILL_REVISIONS = _OneByOne(tables.skill_revisions, "org_id", "name", "revision")
 _HAS_ARTIFACT = select(tables.artifacts.c.artifact_id).where(matching(tables.artifacts, "thread_key", "artifact_id"))
 _USES_PROMPT = select(tables.prompt_uses.c.hash).where(matching(tables.prompt_uses, "thread_key", "hash"))
 _SKILL_HASHES = select(tables.skill_contents.c.hash).where(matching(tables.skill_contents, "org_id", "name"))
+
+
+def event_rows(tx: Tx, thread_key: int, after: int = 0) -> Iterator[Row]:
+    while rows := tx.all(_EVENTS, thread_key=thread_key, after=after):
+        yield from rows
+        after = rows[-1][1]
+
+
+def check_events(tx: Tx, thread_key: int, after: int = 0) -> Iterator[str]:
+    for row in event_rows(tx, thread_key, after):
+        if row[1] != after + 1:
+            yield f"event {after + 1} is missing"
+        yield from _damage(cold.checked, row)
+        after = row[1]
 
 
 def check_named_by(tx: Tx, at: Place, event: EventData, artifact_id: str | None) -> Iterator[str]:
@@ -64,15 +89,14 @@ def check_artifacts(tx: Tx, thread_key: int) -> Iterator[str]:
 
 def check_prompts(tx: Tx) -> Iterator[str]:
     for prompt_hash, content in _PROMPTS(tx):
-        if not isinstance(content, bytes) or prompts.hash_of(content) != prompt_hash:
-            yield f"the prompt {prompt_hash} does not match its hash"
+        yield from _damage(prompts.checked, prompt_hash, content)
 
 
 def check_attachments(tx: Tx) -> Iterator[str]:
-    for attachment_id, org_id, user_id, name, media_type, size, content in _ATTACHMENTS(tx):
-        anew = isinstance(content, bytes) and NewFile.of(Caller(user_id, org_id), File(name, media_type, content))
-        if not anew or (anew.attachment.attachment_id, anew.attachment.size) != (attachment_id, size):
-            yield f"the attachment {attachment_id} of {user_id} does not match its hash"
+    after = ""
+    while rows := tx.all(_ATTACHMENT_IDS, after=after):
+        for (after,) in rows:
+            yield from _damage(attachments.content_of, tx, after)
 
 
 def check_skills(tx: Tx) -> Iterator[str]:
@@ -84,6 +108,13 @@ def check_skills(tx: Tx) -> Iterator[str]:
         for path, file in skills.revision(tx, org_id, name, number).files.items():
             if file.hash not in stored:
                 yield f"the file {path} of the skill {name} in {org_id}, revision {number}, is missing"
+
+
+def _damage(read: Callable[..., object], *args: object) -> Iterator[str]:
+    try:
+        read(*args)
+    except Damaged as error:
+        yield error.what
 
 
 def _inflates(deflated: bytes) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from turnlog.domain.errors import StoreUnavailable
+from turnlog.domain.errors import Damaged, StoreUnavailable
 from turnlog.domain.jsontext import one_line
 
 MAX_CAUSE_CHARS = 200
@@ -27,6 +27,8 @@ def cause_of(error: Exception) -> str:
             cause = f"{error} is missing"
         case StoreUnavailable():
             cause = error.cause
+        case Damaged():
+            cause = error.what
         case _:
             cause = str(error) or type(error).__name__
     return one_line(cause, MAX_CAUSE_CHARS)

@@ -1,10 +1,11 @@
 """One pass over a thread's log, which checks its rules and all that is derived from it."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 
 from sqlalchemy import bindparam, func, select
 
+from turnlog.domain.errors import Damaged
 from turnlog.domain.ids import parse_rfc3339
 from turnlog.domain.jsontext import decode
 from turnlog.log.base import BrokenLog
@@ -28,19 +29,12 @@ from turnlog.store.verify.damage import cause_of, guarded
 from turnlog.store.verify.indexes import Replay, scratch_database
 
 THREADS_AT_ONCE = 100
-EVENTS_AT_ONCE = 50
 MAX_BREACHES_EACH = 20
 
 _THREADS = (
     SELECT_THREADS.where(tables.threads.c.thread_key > bindparam("after"))
     .order_by(tables.threads.c.thread_key)
     .limit(THREADS_AT_ONCE)
-)
-_EVENTS = (
-    select(*tables.events.c["seq", "turn_id", "type", "overflow_id"], cold.BODY, cold.PRIVATE)
-    .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
-    .order_by(tables.events.c.seq)
-    .limit(EVENTS_AT_ONCE)
 )
 _LAST_COPY = select(func.coalesce(func.max(tables.events.c.seq), 0)).where(
     matching(tables.events, "thread_key"),
@@ -65,6 +59,16 @@ def check_next(tx: Tx, after: int) -> tuple[list[str], int | None]:
     return breaches, threads[-1].thread_key if len(threads) == THREADS_AT_ONCE else None
 
 
+def check_checksums(tx: Tx) -> Iterator[str]:
+    """Of every thread's events and artifacts."""
+    key = 0
+    while rows := tx.all(_THREADS, after=key):
+        for thread in (ThreadRow(*row) for row in rows):
+            key = thread.thread_key
+            for breach in chain(contents.check_events(tx, key), contents.check_artifacts(tx, key)):
+                yield f"thread {thread.thread_id!r} of {thread.user_id}: {breach}"
+
+
 def breaches_of(tx: Tx, scratch: Tx, thread: ThreadRow) -> Iterator[str]:
     return guarded("it", _Pass(tx, scratch, thread).breaches())
 
@@ -81,12 +85,17 @@ class _Pass:
     def breaches(self) -> Iterator[str]:
         self._link = step_links.get(self._tx, self._key)
         last_copy, seq = self._tx.value(_LAST_COPY, thread_key=self._key), 0
-        for seq, row in enumerate(self._rows(), 1):
-            if row[0] != seq:
+        for seq, row in enumerate(contents.event_rows(self._tx, self._key), 1):
+            if row[1] != seq:
                 yield f"its events are not numbered 1 to {self._thread.tip}: event {seq} is missing"
                 return
             try:
                 yield from self._check_event(row, is_copy=seq <= last_copy)
+            except Damaged as error:
+                yield error.what
+                # The rules of the log cannot be checked past it, but the other checksums can.
+                yield from contents.check_events(self._tx, self._key, after=seq)
+                return
             except BrokenLog as error:
                 yield f"event {seq} breaks a rule of the log: {error}"
                 return
@@ -98,20 +107,14 @@ class _Pass:
             yield f"its events are not numbered 1 to {self._thread.tip}: the last is {seq}"
         yield from self._check_rest()
 
-    def _rows(self) -> Iterator[Row]:
-        after = 0
-        while rows := self._tx.all(_EVENTS, thread_key=self._key, after=after):
-            yield from rows
-            after = rows[-1][0]
-
     def _check_event(self, row: Row, *, is_copy: bool) -> Iterator[str]:
-        seq, turn_id, kind, overflow_id, body, private = row
-        envelope = decode(body := cold.thaw(body))
+        _, seq, turn_id, kind, overflow_id, body, private = cold.checked(row)
+        envelope = decode(body)
         filed_under = {"thread_id": self._thread.thread_id, "seq": seq, "turn_id": turn_id, "type": kind}
         if wrong := [name for name, value in filed_under.items() if envelope[name] != value]:
             yield f"event {seq} is filed under another {wrong[0]} than its own"
-        overflow = artifacts.get(self._tx, self._key, overflow_id) if overflow_id else None
-        if (event := unpack(body, private and cold.thaw(private), overflow)) is None:
+        overflow = artifacts.overflow_of(self._tx, self._key, overflow_id) if overflow_id else None
+        if (event := unpack(body, private, overflow)) is None:
             return  # of a later release
         at = Place(self._replay.thread, turn_id, seq, parse_rfc3339(envelope["time"]), is_copy)
         yield from contents.check_named_by(self._tx, at, event, envelope["data"].get("artifact_id"))

@@ -1,0 +1,103 @@
+"""Checksums of events, the lineage of forks, keys carried over by a restore, requeued turns, and unknown claims."""
+
+import json
+import zlib
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0014"
+down_revision = "0013"
+
+EVENTS_AT_ONCE = 100
+# No CRC is negative, so an event with this checksum reads as damaged.
+DAMAGED = -1
+
+_NEXT_EVENTS = sa.text(
+    "SELECT e.thread_key, e.seq, e.turn_id, e.type, e.overflow_id, "
+    "coalesce(c.body, e.body) AS body, coalesce(c.private, e.private) AS private FROM turnlog_events e "
+    "LEFT JOIN turnlog_cold_events c ON c.thread_key = e.thread_key AND c.seq = e.seq AND length(e.body) = 0 "
+    f"WHERE (e.thread_key, e.seq) > (:thread_key, :seq) ORDER BY e.thread_key, e.seq LIMIT {EVENTS_AT_ONCE}"
+)
+_SET_CHECKSUM = sa.text("UPDATE turnlog_events SET checksum = :checksum WHERE thread_key = :thread_key AND seq = :seq")
+# The empty key marks a fork. An imported thread may hold a `thread_forked` event too.
+_FORK = sa.text(
+    "SELECT org_id, user_id FROM turnlog_threads t JOIN turnlog_admissions a ON a.thread_key = t.thread_key "
+    "WHERE t.thread_key = :thread_key AND a.key = ''"
+)
+# A thread with a greater key only took the id after the source was deleted.
+_SOURCE_LINEAGE = sa.text(
+    "SELECT coalesce(root.lineage, root.thread_key) FROM turnlog_threads t "
+    "LEFT JOIN turnlog_steps s ON s.thread_key = t.thread_key "
+    "JOIN turnlog_threads root ON root.thread_key = coalesce(s.root_thread_key, t.thread_key) "
+    "WHERE t.org_id = :org_id AND t.user_id = :user_id AND t.thread_id = :thread_id AND t.thread_key < :thread_key"
+)
+_SET_LINEAGE = sa.text("UPDATE turnlog_threads SET lineage = :lineage WHERE thread_key = :thread_key")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "turnlog_carried_keys",
+        sa.Column("org_id", sa.Text, primary_key=True),
+        sa.Column("user_id", sa.Text, primary_key=True),
+        sa.Column("scope", sa.Text, primary_key=True),
+        sa.Column("key_hash", sa.Text, primary_key=True),
+        sa.Column("expires_ms", sa.BigInteger),
+        sqlite_with_rowid=False,
+    )
+    op.add_column("turnlog_turns", sa.Column("requeued_seq", sa.BigInteger))
+    unknown = sa.text("state = 'unknown'")
+    op.create_index(
+        "turnlog_claims_unknown",
+        "turnlog_claims",
+        ["tool", "root_thread_key"],
+        sqlite_where=unknown,
+        postgresql_where=unknown,
+    )
+    op.add_column("turnlog_threads", sa.Column("lineage", sa.BigInteger))
+    op.add_column("turnlog_events", sa.Column("checksum", sa.BigInteger))
+    _backfill(op.get_bind())
+    # With no default, an earlier release that is still running cannot add events that would read as damaged.
+    with op.batch_alter_table("turnlog_events") as events:
+        events.alter_column("checksum", nullable=False)
+    op.execute("UPDATE turnlog_facts SET value = 14 WHERE name = 'oldest_reader'")
+
+
+def _backfill(connection: sa.Connection) -> None:
+    after = {"thread_key": -1, "seq": 0}
+    deleted_sources: dict[tuple[str, ...], int] = {}
+    while rows := connection.execute(_NEXT_EVENTS, after).all():
+        checksums = []
+        for row in rows:
+            after = {"thread_key": row.thread_key, "seq": row.seq}
+            checksum, source_id = _examine(row)
+            checksums.append(after | {"checksum": checksum})
+            if source_id:
+                _set_lineage(connection, row.thread_key, source_id, deleted_sources)
+        connection.execute(_SET_CHECKSUM, checksums)
+
+
+def _examine(row: sa.Row[Any]) -> tuple[int, str | None]:
+    """The event's checksum, and the thread that it says was forked. What is visibly damaged gets no valid checksum."""
+    try:
+        body, private = (part if part[:1] in b"{" else zlib.decompress(part) for part in (row.body, row.private or b""))
+        event, _ = json.loads(body.decode()), json.loads(private.decode() or "{}")
+        if (event["seq"], event["turn_id"], event["type"]) != (row.seq, row.turn_id, row.type):
+            return DAMAGED, None
+        source_id = event["data"]["from_thread_id"] if row.type == "thread_forked" else None
+    except (zlib.error, ValueError, LookupError, TypeError):
+        return DAMAGED, None
+    place = f"{row.thread_key} {row.seq} {row.turn_id} {row.type} {row.overflow_id} {len(body)}"
+    return zlib.crc32(private, zlib.crc32(body, zlib.crc32(place.encode()))), source_id
+
+
+def _set_lineage(
+    connection: sa.Connection, thread_key: int, source_id: str, deleted_sources: dict[tuple[str, ...], int]
+) -> None:
+    """Forks of one deleted thread share the key of the first of them."""
+    if owner := connection.execute(_FORK, {"thread_key": thread_key}).first():
+        lineage = connection.scalar(
+            _SOURCE_LINEAGE, owner._asdict() | {"thread_id": source_id, "thread_key": thread_key}
+        ) or deleted_sources.setdefault((*owner, source_id), thread_key)
+        connection.execute(_SET_LINEAGE, {"thread_key": thread_key, "lineage": lineage})
