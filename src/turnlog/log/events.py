@@ -44,6 +44,17 @@ class UserMessage(EventData, frozen=True):
     command: Command | None = None
 
 
+class TurnRequeued(EventData, frozen=True):
+    """An interrupt went ahead of this queued turn, which moves to the back of the queue.
+
+    With a `parent_turn_id`, the interrupt took its place in the branch, and it is now that turn's first child.
+    """
+
+    type = "turn_requeued"
+
+    parent_turn_id: str | None = None
+
+
 class TurnStarted(EventData, frozen=True):
     """Fixes the turn's instructions and its catalogue of tools, each stored once under its hash."""
 
@@ -77,7 +88,7 @@ class CallDetail(BaseModel, frozen=True):
 class ModelCall(EventData, frozen=True):
     """The end of one try at a model. It settles the reservation that was made under its `message_id`."""
 
-    private = {"usage", "duration_ms", "max_output_tokens"}
+    private = {"usage", "duration_ms", "max_output_tokens", "context_version"}
 
     message_id: str
     #: Named where it is not the one that the turn started with.
@@ -91,6 +102,8 @@ class ModelCall(EventData, frozen=True):
     usage: Usage = Usage()
     duration_ms: int = 0
     max_output_tokens: int | None = None
+    #: The version of the rules that built the request from the log.
+    context_version: int = 0
 
 
 class AssistantMessage(ModelCall, frozen=True):
@@ -129,6 +142,8 @@ class ModelCallFailed(ModelCall, frozen=True):
 
     error: ErrorInfo
     for_summary: bool = False
+    #: It was a test request: see ContextProbed.
+    probe: bool = False
     retry: bool = False
     retry_after_s: float | None = None
     request_tokens: int = 0
@@ -164,6 +179,40 @@ class ContextSummarised(ModelCall, frozen=True):
     summary: str
     transcript_bytes: int
     max_bytes: int
+
+
+class ContextProbed(ModelCall, frozen=True):
+    """A test request that the provider accepted, in a search for the content that it refuses. No reply is kept."""
+
+    type = "context_probed"
+    private = ModelCall.private | {"parts_sent", "steers_seen"}
+
+    parts_sent: int = 0
+    steers_seen: int = 0
+
+
+class ContextPart(BaseModel, frozen=True):
+    """A part of the model's context: the text of a message, reply, result or summary, or one of its attachments."""
+
+    turn_id: str
+    kind: Literal["message", "reply", "result", "summary"]
+    #: Among the turn's messages (the opening is 0, and steers follow), replies or summaries.
+    index: int = 0
+    #: Of a result.
+    call_id: str | None = None
+    #: An index into the `attachments` of the message or result.
+    attachment: int | None = None
+
+
+class ContentOmitted(EventData, frozen=True):
+    """From here on, on this branch, the model gets a placeholder for that part. The log keeps it whole."""
+
+    type = "content_omitted"
+
+    part: ContextPart
+    reason: Literal["refused", "too_long", "unsupported"]
+    #: Set if it is left out only for this model.
+    model: str | None = None
 
 
 class TurnLimited(EventData, frozen=True):
@@ -492,11 +541,14 @@ EVENT_TYPES: dict[str, type[EventData]] = {
     kind.type: kind
     for kind in (
         UserMessage,
+        TurnRequeued,
         TurnStarted,
         AssistantMessage,
         ModelCallFailed,
         ResultsShrunk,
         ContextSummarised,
+        ContextProbed,
+        ContentOmitted,
         TurnLimited,
         ToolCallStarted,
         ToolCallWaiting,

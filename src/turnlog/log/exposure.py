@@ -75,6 +75,7 @@ _OWN_FIELDS: Mapping[str, Fields] = {
     "user_message": _open(
         "text key agent profile effort parent_turn_id sibling_index attachments steer input_id stage"
     ),
+    "turn_requeued": _open("parent_turn_id"),
     "turn_started": _open("model cli"),
     "cli_prompted": _open("prompt_id process history version"),
     "cli_took": _open("prompt_id"),
@@ -86,9 +87,11 @@ _OWN_FIELDS: Mapping[str, Fields] = {
         "reasoning": (Guard(SEE_REASONING),),
         "calls": {**_open("call_id tool"), "arguments": _ARGUMENTS},
     },
-    "model_call_failed": {**_MODEL_CALL, **_open("error for_summary")},
+    "model_call_failed": {**_MODEL_CALL, **_open("error for_summary probe")},
     "results_shrunk": _open("before newest_bytes"),
     "context_summarised": {**_MODEL_CALL, **_open("before"), "summary": _DETAIL_TEXT},
+    "context_probed": _MODEL_CALL,
+    "content_omitted": _open("part reason model"),
     "turn_limited": {**_open("must reason limit"), "message": _LIMIT_TEXT},
     "tool_call_started": _open("call_id tool effect rule permit job_id provider"),
     "tool_call_waiting": _open("call_id tool on until unconfirmed"),

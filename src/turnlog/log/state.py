@@ -21,6 +21,7 @@ from turnlog.log.events import (
     CallDetail,
     CallResult,
     CancelRequested,
+    ContentOmitted,
     ContextSummarised,
     EventData,
     InputRequested,
@@ -35,6 +36,7 @@ from turnlog.log.events import (
     TurnEnd,
     TurnLimited,
     TurnPaused,
+    TurnRequeued,
     TurnRestored,
     TurnResumed,
     TurnStarted,
@@ -86,6 +88,7 @@ class CallState:
 @dataclass(slots=True)
 class TurnState:
     turn_id: str
+    #: With the turn's present place in its branch, which an interrupt may have changed.
     opening: UserMessage
     command: Command
     started: TurnStarted | None = None
@@ -95,6 +98,8 @@ class TurnState:
     #: The next two stand with the index of the reply that follows them.
     notices: list[tuple[int, TurnLimited]] = field(default_factory=list)
     compactions: list[tuple[int, ResultsShrunk | ContextSummarised]] = field(default_factory=list)
+    omissions: list[ContentOmitted] = field(default_factory=list)
+    requeued: bool = False
     #: Since the last reply, and for the tries also since the last pause.
     failed_tries: list[ModelCallFailed] = field(default_factory=list)
     pauses: list[TurnPaused] = field(default_factory=list)
@@ -127,6 +132,11 @@ class TurnState:
         if self.waiting or (self.restored and self.started):
             return "waiting"
         return "running" if self.started else "queued"
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """It was cancelled in the queue, so no model may be sent its messages."""
+        return self.started is None and self.status == "cancelled"
 
     @property
     def open_calls(self) -> list[CallState]:
@@ -177,14 +187,20 @@ class TurnState:
             case UserMessage():
                 self._require(event.steer, "it is opened twice")
                 self.steers.append(event)
-            case TurnStarted():
-                self._require(self.started is None, "it starts twice")
-                self.started = event
+            case TurnStarted() | TurnRequeued():
+                self._start_or_requeue(event)
             case AssistantMessage():
                 self._add_reply(event)
             case CliPrompted() | CliTook() | CliStopped():
                 self._follow_cli(event)
-            case ModelCallFailed() | ResultsShrunk() | ContextSummarised() | TurnLimited() | TurnPaused():
+            case (
+                ModelCallFailed()
+                | ResultsShrunk()
+                | ContextSummarised()
+                | ContentOmitted()
+                | TurnLimited()
+                | TurnPaused()
+            ):
                 self._prepare_reply(event)
             case InputRequested(step_id=str()) | InputResolved(step_id=str()) | StepEvent():
                 self._follow_steps(event)
@@ -205,6 +221,15 @@ class TurnState:
                 self._require(self.cancel is None or event.status == "cancelled", "its end ignores a cancel")
                 self.end = event
 
+    def _start_or_requeue(self, event: TurnStarted | TurnRequeued) -> None:
+        self._require(self.started is None, "it starts twice, or is requeued after its start")
+        if isinstance(event, TurnStarted):
+            self.started = event
+            return
+        self.requeued = True
+        if event.parent_turn_id:
+            self.opening = self.opening.model_copy(update={"parent_turn_id": event.parent_turn_id, "sibling_index": 0})
+
     def _add_reply(self, reply: AssistantMessage) -> None:
         self._require(reply.by_cli or not self.open_calls, "a reply comes while a call has no result")
         self.replies.append(reply)
@@ -219,11 +244,15 @@ class TurnState:
                 state.approval = self.command.approved_call
 
     def _prepare_reply(
-        self, event: ModelCallFailed | ResultsShrunk | ContextSummarised | TurnLimited | TurnPaused
+        self, event: ModelCallFailed | ResultsShrunk | ContextSummarised | ContentOmitted | TurnLimited | TurnPaused
     ) -> None:
         match event:
             case ModelCallFailed():
                 self.failed_tries.append(event)
+            case ContentOmitted():
+                self.omissions.append(event)
+                if event.reason == "refused":
+                    self.failed_tries = [one for one in self.failed_tries if one.error.code != "model_rejected"]
             case TurnLimited():
                 self.notices.append((len(self.replies), event))
             case TurnPaused():

@@ -13,6 +13,7 @@ from turnlog.domain.ids import new_id, now_ms
 from turnlog.domain.resources import Thread
 from turnlog.log.events import (
     AssistantMessage,
+    ContentOmitted,
     ContextSummarised,
     EventData,
     InputRequested,
@@ -23,6 +24,7 @@ from turnlog.log.events import (
     ThreadForked,
     ToolCallCompleted,
     ToolCallStarted,
+    TurnRequeued,
     TurnRestored,
     TurnStarted,
     UserMessage,
@@ -82,7 +84,7 @@ def fork(tx: Tx, caller: Caller, turn_id: str, thread_id: str, *, is_full: bool 
             _share_content(tx, event, source, target)
             if isinstance(event, UserMessage):
                 profiles.keep(tx, target, event.profile)
-            if copy := _copy_of(event, new_ids):
+            if copy := _copy_of(event, turn, new_ids):
                 append(tx, target, new_ids[turn.turn_id], [copy], copied_from_ms=time_ms)
     _carry_effects(tx, source, target, {turn.turn_id: new_ids[turn.turn_id] for turn in branch})
     tx.run(_REMEMBER, thread_key=target.thread_key, key=FORK_KEY, request_hash=turn_id, turn_id=new_ids[turn_id])
@@ -107,14 +109,19 @@ def _ancestry(tx: Tx, turn_id: str | None) -> Iterator[TurnRow]:
         turn_id = turn.parent_turn_id
 
 
-def _copy_of(event: EventData, new_ids: defaultdict[str, str]) -> EventData | None:
+def _copy_of(event: EventData, turn: TurnRow, new_ids: defaultdict[str, str]) -> EventData | None:
     match event:
         case UserMessage():
             links = {
-                "parent_turn_id": event.parent_turn_id and new_ids[event.parent_turn_id],
+                "parent_turn_id": new_ids[turn.parent_turn_id] if turn.parent_turn_id and not event.steer else None,
                 "input_id": event.input_id and new_ids[event.input_id],
             }
             return event.model_copy(update={"key": None, "sibling_index": 0, **links})
+        case TurnRequeued():
+            return None  # the copies are made in the order in which the turns ran
+        case ContentOmitted():
+            part = event.part.model_copy(update={"turn_id": new_ids[event.part.turn_id]})
+            return event.model_copy(update={"part": part})
         case ResultsShrunk() | ContextSummarised():
             return event.model_copy(
                 update={"before": Mark(turn_id=new_ids[event.before.turn_id], reply=event.before.reply)}
