@@ -9,8 +9,11 @@ from tests.protocols.plain import AG_UI, CHAT, chat_body, read, run_body
 from tests.support.rig import running
 from tests.support.world import World
 from turnlog import Caller, ConfigError
+from turnlog.client import Client
 from turnlog.domain.config import parse_config
 from turnlog.domain.profile_book import ProfileBook
+from turnlog.domain.profiles import ProfileSettings
+from turnlog.store.assets import profiles
 from turnlog.testing import call, script
 
 DEEP = {"model": "big", "effort": "low", "efforts": ["low", "high"]}
@@ -82,21 +85,41 @@ async def test_a_removed_profile_is_an_error_but_what_was_admitted_goes_on(start
     assert (await rig.admit("more")).status == 201
 
 
-async def test_an_admins_profiles_have_exactly_one_default(start):
-    rig = await start()
+async def test_the_default_changes_only_when_an_admin_chooses_it(start, config, model):
+    rig = await start({"models": config["models"]})
     assert refusal(await rig.admit("hi", effort="low")) == (422, "invalid_effort")
+    for name, settings in (("b", {}), ("a", {"default": False}), ("c", {})):
+        await put(rig, name, model="big", **settings)
+    assert (await defaults(rig), (await rig.get("/v1/server"))["model"]) == ([], "scripted")
     assert "profile" not in (await rig.run("hi")).of("user_message")[0]
-    for name in "bac":
-        await put(rig, name)
-    assert await defaults(rig) == ["b"]
-    assert (await rig.run("hi")).of("user_message")[0]["profile"] == "b"
-    assert refusal(await put(rig, "b", default=False)) == (409, "profile_is_default")
-    assert refusal(await rig.http("DELETE", "/v1/profiles/b")) == (409, "profile_is_default")
+    assert sent(model) == [("scripted", None)]
+
     await put(rig, "c", default=True)
-    for name, left in (("a", ["c"]), ("c", ["b"]), ("b", [])):
-        assert (await rig.http("DELETE", f"/v1/profiles/{name}")).status == 204
-        assert await defaults(rig) == left
+    await put(rig, "c", description="Edited")
+    assert (await rig.http("DELETE", "/v1/profiles/a")).status == 204
+    assert await defaults(rig) == ["c"]
+    assert refusal(await rig.http("DELETE", "/v1/profiles/c")) == (409, "profile_is_default")
+    async with Client(rig.url, rig.token) as client:
+        assert not (await client.profiles.put("c", ProfileSettings(default=False))).default
+    assert (await rig.http("DELETE", "/v1/profiles/c")).status == 204
+    assert await defaults(rig) == []
     assert {"profile.added", "profile.changed", "profile.deleted"} <= set(await rig.audited())
+
+
+@on_one_database
+async def test_an_export_with_no_default_loads_with_none(start, build):
+    rig = await start()
+    for name in "ab":
+        await put(rig, name)
+        exported = tomllib.loads(await rig.get("/v1/profiles/export"))
+        assert build(exported)._setup.profiles.default_name({}) is None
+    assert build({"profiles": {"a": {}}})._setup.profiles.default_name({}) == "a"
+
+
+@on_one_database
+def test_with_no_default_model_a_profile_must_be_the_default(build, config):
+    with pytest.raises(ConfigError, match="one must be the default"):
+        build(config | {"profiles": {"a": {"model": "big", "default": False}}}, model=None)
 
 
 @pytest.mark.parametrize("either_database", ["postgres"], indirect=True)
@@ -104,8 +127,8 @@ async def test_changes_that_race_store_one_default(start, monkeypatch):
     decide = ProfileBook.with_profile
     monkeypatch.setattr(ProfileBook, "with_profile", lambda *given: time.sleep(0.05) or decide(*given))
     rig = await start()
-    answers = await asyncio.gather(*(put(rig, name) for name in "abcd"))
-    assert sorted(answer.body["default"] for answer in answers) == [False, False, False, True]
+    await asyncio.gather(*(put(rig, name, default=True) for name in "abcd"))
+    assert sum(profile.default for profile in (await rig.store.read(profiles.stored, "default")).values()) == 1
 
 
 @on_one_database
@@ -161,7 +184,7 @@ async def test_a_turn_holds_its_snapshot_and_only_the_stages_that_differ(start, 
 @on_one_database
 async def test_a_profile_whose_model_is_gone_is_listed_and_refused(build, config):
     async with running(build(config)) as rig:
-        await put(rig, "own", model="big")
+        await put(rig, "own", model="big", default=True)
     async with running(build(tools=World().tools())) as rig:
         assert await defaults(rig) == ["own"]
         assert refusal(await rig.admit("hi")) == (409, "profile_unusable")
@@ -206,7 +229,7 @@ async def test_a_turn_over_mcp_gets_the_default_profile(start, config, model):
 
 @on_one_database
 @pytest.mark.parametrize(
-    ("profiles", "keys"),
+    ("tables", "keys"),
     [
         ({"a": {}, "b": {}}, ["profiles"]),
         ({"a": {"default": True}, "b": {"default": True}}, ["profiles.b.default"]),
@@ -214,7 +237,7 @@ async def test_a_turn_over_mcp_gets_the_default_profile(start, config, model):
         ({"a": {"stages": {"step": {"model": "nobody:x"}}}}, ["profiles.a.stages.step.model"]),
     ],
 )
-def test_a_fault_in_the_configuration_names_its_key(build, profiles, keys):
+def test_a_fault_in_the_configuration_names_its_key(build, tables, keys):
     with pytest.raises(ConfigError) as raised:
-        build({"profiles": profiles})
+        build({"profiles": tables})
     assert [where for where, _ in raised.value.problems] == keys

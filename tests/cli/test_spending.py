@@ -21,7 +21,7 @@ def test_a_profile_is_set_in_parts_picked_and_accounted_for(served, model):
     served.run("profiles", "set", "deep", "--efforts", "low,high", "--turn-usd", "2")
     served.run("profiles", "set", "deep", "--stage", "summary.effort=none", "--turn-usd", "")
     assert tomllib.loads(served.run("profiles", "export").stdout)["profiles"] == {
-        "deep": {"default": True, "efforts": ["low", "high"], "stages": {"summary": {"effort": "none"}}}
+        "deep": {"default": False, "efforts": ["low", "high"], "stages": {"summary": {"effort": "none"}}}
     }
     assert "cost unknown" in served.run("run", "hi", "--profile", "deep", "--effort", "high").stderr
     assert model.requests[-1]["reasoning_effort"] == "high"

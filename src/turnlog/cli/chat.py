@@ -56,17 +56,19 @@ class _Chat:
                 await self._take_turn(text)
 
     async def _greet(self, thread: Thread | None) -> None:
-        model = await self._model_of(self._options.get("profile") or (thread.profile if thread else None))
+        model = await self._model_of(self._options.get("profile") or (thread.profile if thread else None), thread)
         keys = " Ctrl-C stops a turn, and Ctrl-D leaves." if self._at_keyboard else ""
         self._screen.line(f"Chatting with {model}.{keys}\n", "dim")
 
-    async def _model_of(self, profile: str | None) -> str:
+    async def _model_of(self, profile: str | None, thread: Thread | None) -> str:
         server, agent = await self._client.server_info(), self._options.get("agent") or DEFAULT_AGENT
         if any(listed.cli and listed.name == agent for listed in server.agents):
             return f"the coding CLI of the agent {agent}"
+        profiles = (await self._client.profiles.list()).profiles if profile or thread else []
         if profile is None:
-            return server.model
-        models = {listed.name: listed.model for listed in (await self._client.profiles.list()).profiles}
+            # The server names the default profile's model, which a thread that began without a profile does not use.
+            return "this thread's model" if any(listed.default for listed in profiles) else server.model
+        models = {listed.name: listed.model for listed in profiles}
         if profile not in models:
             raise CommandFailed(f"There is no profile {profile!r}. {suggest(profile, models)}")
         return f"{models[profile]} ({profile})"

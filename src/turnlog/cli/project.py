@@ -13,6 +13,7 @@ from turnlog.cli.terminal import CommandFailed, tell
 from turnlog.domain.config import load_config
 from turnlog.domain.datafolder import DEFAULT_NAME, DataFolder
 from turnlog.domain.model_settings import DEFAULT_MODEL, DEMO_MODEL
+from turnlog.domain.profile_book import configured_default
 from turnlog.domain.settings import Config
 
 if TYPE_CHECKING:
@@ -76,8 +77,9 @@ class Project:
         from turnlog.cli.appspec import load_app
 
         if not self.app:
-            used = {profile.model for profile in self.config.settings.profiles.values()}
-            if self.model and used and DEFAULT_MODEL not in used:
+            profiles = self.config.settings.profiles
+            used = {profile.model for profile in profiles.values()}
+            if self.model and DEFAULT_MODEL not in used and configured_default(profiles):
                 raise BadParameter("it replaces [model], which none of the profiles uses.", param_hint="--model")
             return Turnlog(self.config, self.data, model=self.model, run_turns=self.run_turns)
         agents = load_app(self.app)

@@ -13,8 +13,8 @@ class Profiles:
         return read_as(ProfileList, await self._transport.request("GET", route("profiles")))
 
     async def put(self, name: str, settings: ProfileSettings) -> ProfileInfo:
-        """Make a profile, or replace it whole."""
-        body = settings.model_dump(exclude_defaults=True)
+        """Make a profile, or replace it whole. Unless `default` is given, the default profile does not change."""
+        body = settings.model_dump(exclude_unset=True)
         return read_as(ProfileInfo, await self._transport.request("PUT", route("profiles", name), body=body))
 
     async def delete(self, name: str) -> None:

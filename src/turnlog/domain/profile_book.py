@@ -41,14 +41,13 @@ class ProfileBook:
     choose: Choose
 
     def all(self, stored: ByName) -> dict[str, ProfileSettings]:
-        """By name. If there are any, exactly one is marked as the default."""
+        """By name. At most one is marked as the default."""
         return _marked({**stored, **self.configured}, self.default_name(stored))
 
     def default_name(self, stored: ByName) -> str | None:
+        """None means that new threads use `[model]`."""
         own = {name: profile for name, profile in stored.items() if name not in self.configured}
-        marked = _defaults_in(own) or _defaults_in(self.configured)
-        # Of several, none is marked only once the configuration has lost the default that they were stored beside.
-        return min(marked or self.configured or own, default=None)
+        return min(_defaults_in(own), default=None) or configured_default(self.configured)
 
     def select(
         self,
@@ -56,11 +55,18 @@ class ProfileBook:
         name: str | None = None,
         effort: ReasoningEffort | None = None,
         earlier_effort: ReasoningEffort | None = None,
+        *,
+        is_new_thread: bool = True,
     ) -> Selection:
-        """With no `effort`, a turn that is taken again keeps its `earlier_effort`, if that is still on offer."""
-        if name is None and (name := self.default_name(stored)) is None:
+        """With no `effort`, a turn that is taken again keeps its `earlier_effort`, if that is still on offer.
+
+        The default profile is for new threads. One that began without a profile stays on `[model]` while that exists.
+        """
+        if name is None and (default := self.default_name(stored)) and (is_new_thread or not self._has_default_model()):
+            name = default
+        if name is None:
             if effort:
-                raise Problem(422, "invalid_effort", "An effort is picked from a profile's, and there are no profiles.")
+                raise Problem(422, "invalid_effort", "An effort is picked from a profile's. Name a profile too.")
             return Selection(self.choose(DEFAULT_MODEL, None))
         profile = self.configured.get(name) or stored.get(name)
         if profile is None:
@@ -80,21 +86,25 @@ class ProfileBook:
             raise Problem(409, "profile_unusable", detail) from None
 
     def with_profile(self, stored: ByName, name: str, profile: ProfileSettings) -> ByName:
-        """What is stored once this profile is made or replaced."""
+        """What is stored once this profile is made or replaced. If it omits `default`, the default does not change."""
         self._check_unconfigured(name)
         if faults := [f"{key or 'name'}: {message}" for key, message in self._faults(name, profile)]:
             raise Problem(422, "invalid_profile", "; ".join(faults))
         if name not in stored and len(stored) >= MAX_STORED:
             raise Problem(409, "too_many_profiles", f"An organisation has at most {MAX_STORED} profiles of its own.")
+        if name in stored and "default" not in profile.model_fields_set:
+            profile = profile.model_copy(update={"default": stored[name].default})
         changed = {**stored, name: profile}
-        return _marked(changed, name) if profile.default else self._with_a_default(stored, changed, name)
+        return _marked(changed, name) if profile.default else changed
 
     def without(self, stored: ByName, name: str) -> ByName:
         """What is stored once this profile is deleted."""
         self._check_unconfigured(name)
         if name not in stored:
             raise NotFound("profile", name)
-        return self._with_a_default(stored, {other: stored[other] for other in stored if other != name}, name)
+        if stored[name].default and len(stored) > 1 and not self.configured:
+            raise Problem(409, "profile_is_default", f"{name!r} is the default. Unmark it, or mark another, first.")
+        return {other: stored[other] for other in stored if other != name}
 
     def configuration_faults(self) -> Iterator[tuple[str, str]]:
         """Each fault's key in the configuration, and its cause."""
@@ -102,7 +112,8 @@ class ProfileBook:
             for key, message in self._faults(name, profile):
                 yield f"profiles.{name}{key and '.'}{key}", message
         defaults = _defaults_in(self.configured)
-        if len(self.configured) > 1 and not defaults:
+        needs_default = len(self.configured) > 1 if _unmarked_in(self.configured) else not self._has_default_model()
+        if self.configured and needs_default and not defaults:
             yield "profiles", f"one must be the default. Set default = true in one of: {', '.join(self.configured)}"
         for name in defaults[1:]:
             yield f"profiles.{name}.default", f"only one profile can be the default, and {defaults[0]!r} is too"
@@ -142,15 +153,22 @@ class ProfileBook:
         if name in self.configured:
             raise Problem(409, "profile_configured", f"The profile {name!r} is the configuration's. Change it there.")
 
-    def _with_a_default(self, before: ByName, after: ByName, changed: str) -> ByName:
-        """`changed` is gone or does not ask to be the default. Which of several follows it is an admin's to say."""
-        if self.configured:
-            return after
-        if len(after) <= 1:
-            return _marked(after, next(iter(after), None))
-        if (default := self.default_name(before)) == changed:
-            raise Problem(409, "profile_is_default", f"{changed!r} is the default. Make another the default first.")
-        return _marked(after, default)
+    def _has_default_model(self) -> bool:
+        try:
+            self.choose(DEFAULT_MODEL, None)
+        except ValueError:
+            return False
+        return True
+
+
+def configured_default(configured: ByName) -> str | None:
+    """A sole profile in the configuration is the default unless it says otherwise."""
+    return min(_defaults_in(configured) or _unmarked_in(configured), default=None)
+
+
+def _unmarked_in(profiles: ByName) -> list[str]:
+    """Those that say neither `default = true` nor `default = false`."""
+    return [name for name, profile in profiles.items() if "default" not in profile.model_fields_set]
 
 
 def _defaults_in(profiles: ByName) -> list[str]:

@@ -32,15 +32,18 @@ class Profiles:
 
     async def export(self, caller: Caller) -> str:
         require(caller, "admin")
-        tables = {
-            name: profile.model_dump(exclude_defaults=True) for name, profile in (await self._all(caller)).items()
-        }
+        listed = await self._all(caller)
+        # In a configuration, having no default profile must be stated.
+        stated = {} if any(profile.default for profile in listed.values()) else {"default": False}
+        tables = {name: profile.model_dump(exclude_defaults=True) | stated for name, profile in listed.items()}
         return as_toml({"profiles": tables}) if tables else ""
 
     async def main_models(self, caller: Caller) -> Sequence[ModelChoice]:
         """The models that the caller's turns may start with, the default's first."""
-        in_order = sorted((await self._all(caller)).values(), key=lambda profile: not profile.default)
-        references = [profile.model for profile in in_order] or [DEFAULT_MODEL]
+        listed = (await self._all(caller)).values()
+        default = [profile.model for profile in listed if profile.default]
+        # Threads that began without a profile use `[model]`, whatever the default is.
+        references = dict.fromkeys([*default, DEFAULT_MODEL, *(profile.model for profile in listed)])
         return [model for reference in references if (model := self._model(reference))]
 
     async def _all(self, caller: Caller) -> dict[str, ProfileSettings]:
