@@ -9,6 +9,17 @@ from pathlib import Path
 
 LOG, *FLAGS = sys.argv[1:]
 session = ""
+# As in claude-agent-acp 0.117.1, codex-acp 2.14.1 and Gemini CLI 0.72.0: its name, the mode that it starts in, the one
+# that asks, and the others. Gemini starts in `yolo` only if its settings say so.
+CLIS = {
+    "claude": ("@agentclientprotocol/claude-agent-acp", "auto", "default", "acceptEdits", "plan", "bypassPermissions"),
+    "codex": ("@agentclientprotocol/codex-acp", "agent", "read-only", "workspace-write", "agent-full-access"),
+    "gemini": ("gemini-cli", "yolo", "default", "autoEdit"),
+    "opencode": ("OpenCode", "build", None, "plan"),
+}
+NAME, FIRST_MODE, ASKING_MODE, *OTHER_MODES = next((CLIS[flag] for flag in FLAGS if flag in CLIS), ("fake", None, None))
+MODES = [one for one in (FIRST_MODE, None if "managed" in FLAGS else ASKING_MODE, *OTHER_MODES) if one]
+mode = FIRST_MODE
 
 
 def emit(**message):
@@ -37,7 +48,45 @@ def say(text, **fields):
     update("agent_message_chunk", content={"type": "text", "text": text}, **fields)
 
 
+def mode_state():
+    if "options" in FLAGS:
+        group = {"group": "all", "name": "All", "options": [{"value": one, "name": one} for one in MODES]}
+        option = {"id": "preset", "category": "mode", "type": "select", "currentValue": mode, "options": [group]}
+        return {"configOptions": [option]}
+    available = [{"id": one, "name": one} for one in MODES]
+    return {"modes": {"currentModeId": mode, "availableModes": available}} if MODES else {}
+
+
+def enter(new_mode):
+    global mode
+    mode = new_mode
+    update("current_mode_update", currentModeId=mode)
+
+
+def set_mode(request):
+    global mode
+    params, as_option = request["params"], request["method"] == "session/set_config_option"
+    wanted = params.get("value") if params.get("configId") == "preset" else params.get("modeId")
+    if params["sessionId"] != session or wanted not in MODES or as_option != ("options" in FLAGS):
+        return emit(id=request["id"], error={"code": -32602, "message": "Invalid params"})
+    if "stuck" in FLAGS:
+        enter(mode)
+    else:
+        mode = wanted
+    return emit(id=request["id"], result=mode_state() if as_option else {})
+
+
+def approves_itself():
+    if NAME == "OpenCode":
+        return json.loads(os.environ.get("OPENCODE_PERMISSION", "{}")).get("bash") != "ask"
+    return mode != ASKING_MODE
+
+
 def permission(kinds=("allow_always", "allow_once", "reject_always", "reject_once"), **call):
+    if approves_itself():
+        update("tool_call", status="completed", **call)
+        say("<unasked>")
+        return
     options = [{"optionId": kind, "name": kind, "kind": kind} for kind in kinds]
     outcome = ask("session/request_permission", toolCall=call, options=options)["outcome"]
     status = "completed" if outcome.get("optionId", "").startswith("allow") else "failed"
@@ -86,7 +135,7 @@ def prompt(request):
 
     actions = {
         **{action.__name__: action for action in (say, update, permission, until_cancelled, until_there, end, fail)},
-        **{action.__name__: action for action in (ask_at_once, flood, leave_a_child)},
+        **{action.__name__: action for action in (ask_at_once, flood, leave_a_child, enter)},
         "ask": lambda method, **params: say(json.dumps(ask(method, **params))),
         "show": lambda: say(json.dumps({"env": dict(os.environ), "cwd": str(Path.cwd())})),
         "print": lambda line: print(line, flush=True),
@@ -106,7 +155,7 @@ while "hangs" not in FLAGS:
         case "initialize":
             can = {"loadSession": "loads" in FLAGS, "mcpCapabilities": {"http": True}}
             said = {
-                "agentInfo": {"name": "fake", "version": "1.2"},
+                "agentInfo": {"name": NAME, "version": "1.2"},
                 "authMethods": [{"id": "a", "name": "Run fake login"}],
             }
             emit(id=request["id"], result={"protocolVersion": 1, "agentCapabilities": can, **said})
@@ -115,14 +164,16 @@ while "hangs" not in FLAGS:
         case "session/new":
             if "slow" in FLAGS:
                 until_there("ready")
-            session = f"s{os.getpid()}"
-            emit(id=request["id"], result={"sessionId": session})
+            session, mode = f"s{os.getpid()}", FIRST_MODE
+            emit(id=request["id"], result={"sessionId": session} | mode_state())
         case "session/load":
-            session = request["params"]["sessionId"]
+            session, mode = request["params"]["sessionId"], FIRST_MODE
             say("REPLAYED")
-            emit(id=request["id"], result=None)
+            emit(id=request["id"], result=mode_state() or None)
         case "session/prompt":
             prompt(request)
+        case "session/set_mode" | "session/set_config_option":
+            set_mode(request)
         case "session/set_model":
             emit(id=request["id"], result={})
 time.sleep(600)

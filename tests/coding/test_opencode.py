@@ -27,7 +27,8 @@ async def agent(model, tmp_path):
         pytest.skip("needs Linux, bubblewrap, and `npm install` in tests/coding")
     port = URL(model.base_url).port
     provider = {"npm": "@ai-sdk/openai-compatible", "options": {"baseURL": model.base_url}, "models": {"m": {}}}
-    config = {"provider": {"scripted": provider}, "permission": {"edit": "ask", "bash": "allow"}, "share": "disabled"}
+    # Nothing here tells it to ask before an edit.
+    config = {"provider": {"scripted": provider}, "permission": {"bash": "allow"}, "share": "disabled"}
     # It names each conversation with one more request, which would act on the script too.
     config |= {"agent": {"title": {"disable": True}}, "snapshot": False}
     env = {f"OPENCODE_DISABLE_{what}": "true" for what in QUIET} | {"OPENCODE_CONFIG_CONTENT": json.dumps(config)}

@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 #: Send messages, have tools called, and decide one's own inputs.
 CHAT = "chat"
-#: `agent:NAME` is the right to use that agent.
+#: `agent:NAME` is the right to use that agent. A grant of the wildcard leaves out coding agents: see `Roles.granted`.
 ANY_AGENT = "agent:*"
 #: Make schedules, and have them run.
 SCHEDULE = "schedule"

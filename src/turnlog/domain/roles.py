@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from turnlog.domain.config import suggest
 from turnlog.domain.errors import ConfigError
-from turnlog.domain.rights import BUILT_IN_ROLES, NAMED_RIGHTS, OWNER_RIGHTS, SKIP_APPROVALS, agent_right
+from turnlog.domain.rights import ANY_AGENT, BUILT_IN_ROLES, NAMED_RIGHTS, OWNER_RIGHTS, SKIP_APPROVALS, agent_right
 from turnlog.domain.settings import Config
 
 MAX_ROLE_CHARS = 64
@@ -14,11 +14,23 @@ class Roles:
     def __init__(self, config: Config, agents: Iterable[str], *, host_has_roles: bool = False) -> None:
         """A host that brings its own users may also bring roles that the configuration does not know."""
         settings = config.settings
-        self.by_name = dict(BUILT_IN_ROLES) | {name: frozenset(role.rights) for name, role in settings.roles.items()}
-        self.known_rights = NAMED_RIGHTS | {agent_right(agent) for agent in agents}
+        agent_rights = {agent_right(agent) for agent in agents}
+        coding_rights = {agent_right(name) for name, agent in settings.agents.items() if agent.command}
+        self._wildcard_rights = agent_rights - coding_rights if coding_rights else {ANY_AGENT}
+        defined = dict(BUILT_IN_ROLES) | {name: frozenset(role.rights) for name, role in settings.roles.items()}
+        self.by_name = {name: self.granted(rights) for name, rights in defined.items()}
+        self.known_rights = NAMED_RIGHTS | agent_rights
         self.owner_rights = OWNER_RIGHTS | ({SKIP_APPROVALS} if settings.approvals.owner_may_skip else set())
         if faults := [(config.where(key), message) for key, message in self._faults(config, host_has_roles)]:
             raise ConfigError(*faults[0], *faults[1:])
+
+    def granted(self, named: frozenset[str]) -> frozenset[str]:
+        """The rights that a role, a host or a token's scopes give by naming these.
+
+        A coding agent can read the data folder, so it must be granted by name. On a server that has one, `agent:*` is
+        replaced by the names of the other agents, and only the owner holds the wildcard itself.
+        """
+        return (named - {ANY_AGENT}) | self._wildcard_rights if ANY_AGENT in named else named
 
     def rights_of(self, role: str) -> frozenset[str]:
         """A role that has left the configuration has none."""

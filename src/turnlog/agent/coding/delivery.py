@@ -117,7 +117,10 @@ async def _ready(pool: Pool, site: Site, instructions: str) -> Ready:
         ) from None
     try:
         async with asyncio.timeout(pool.settings.start_s):
-            return Ready(session, why, await _open(session, pool, site, why, last))
+            memory = await _open(session, pool, site, why, last)
+            if not pool.needs_restart(thread_key):
+                await session.ensure_mode()
+                return Ready(session, why, memory)
     except BaseException as error:
         pool.close(thread_key)
         if isinstance(error, TimeoutError):
@@ -128,6 +131,8 @@ async def _ready(pool: Pool, site: Site, instructions: str) -> Ready:
         if isinstance(error, (Gone, Refusal)):
             raise failure_of(error, session, site, NOT_SENT) from None
         raise
+    pool.close(thread_key)
+    return await _ready(pool, site, instructions)
 
 
 def _why(session: Session | None, program: Program, erasures: int, last: TurnState | None) -> Why:

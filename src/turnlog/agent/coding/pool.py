@@ -7,6 +7,7 @@ from asyncio.subprocess import PIPE
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from turnlog.agent.coding.modes import is_opencode, opencode_env
 from turnlog.agent.coding.peer import MAX_FRAME_BYTES, Gone, Peer
 from turnlog.agent.coding.programs import Program, Programs
 from turnlog.agent.coding.session import Session
@@ -29,6 +30,8 @@ CLOSED = Gone("cli_died", "Its process was closed.")
 @dataclass(slots=True, eq=False)
 class Place:
     session: Session
+    #: Whether it was started with the variable that makes OpenCode ask.
+    as_opencode: bool
     is_taken: bool = True
     used_at: float = field(default_factory=time.monotonic)
 
@@ -43,6 +46,7 @@ class Pool:
         self._places: dict[int, Place] = {}
         self._room = asyncio.Semaphore(settings.processes)
         self._waiting = 0
+        self._opencode_scripts: set[tuple[str, ...]] = set()
         self._keepers: dict[asyncio.Task[None], Place] = {}
 
     def get(self, thread_key: int) -> Session | None:
@@ -66,12 +70,21 @@ class Pool:
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         channels = self._store.feed.channels
         place = Place(
-            Session(program, erasures, lambda: channels[thread_key].wake() if thread_key in channels else None)
+            Session(program, erasures, lambda: channels[thread_key].wake() if thread_key in channels else None),
+            as_opencode=is_opencode(program.command[0]) or program.command in self._opencode_scripts,
         )
         self._keepers[keeper := asyncio.create_task(self._keep(thread_key, place, started))] = place
         keeper.add_done_callback(self._keepers.pop)
         await started
         return place.session
+
+    def needs_restart(self, thread_key: int) -> bool:
+        """If a script has turned out to start OpenCode. From now on that command is started as OpenCode."""
+        place = self._places.get(thread_key)
+        if place is None or place.as_opencode or not is_opencode(place.session.version or ""):
+            return False
+        self._opencode_scripts.add(place.session.program.command)
+        return True
 
     def close(self, thread_key: int) -> None:
         if place := self._places.pop(thread_key, None):
@@ -91,7 +104,8 @@ class Pool:
     async def _keep(self, thread_key: int, place: Place, started: asyncio.Future[None]) -> None:
         session, program = place.session, place.session.program
         try:
-            async with running_program(program.command, program.env, program.folder, MAX_FRAME_BYTES, PIPE) as process:
+            env = opencode_env(program.env) if place.as_opencode else program.env
+            async with running_program(program.command, env, program.folder, MAX_FRAME_BYTES, PIPE) as process:
                 peer = session.peer = Peer(process, session.hear)
                 listening = asyncio.create_task(peer.listen())
                 try:

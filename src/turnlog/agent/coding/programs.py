@@ -39,6 +39,8 @@ class Program:
     folder: Path
     model: str | None
     instructions: str
+    #: Not in the fingerprint: it is set each time that a conversation is opened, new or loaded.
+    mode: str | None
 
     @cached_property
     def fingerprint(self) -> str:
@@ -71,7 +73,7 @@ class Programs:
         env |= {name: await _credential(site, provider) for name, provider in settings.connections.items()}
         first, *arguments = settings.command
         command = str(self._config.resolve(first)) if "/" in first else first, *arguments
-        return Program(command, env, workspace.files.resolve(), settings.model, instructions)
+        return Program(command, env, workspace.files.resolve(), settings.model, instructions, settings.mode)
 
     def _problems(self, offline: bool) -> Iterator[tuple[str, str]]:
         for name, agent in self._config.settings.agents.items():

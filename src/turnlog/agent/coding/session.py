@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from turnlog.agent.coding import files
+from turnlog.agent.coding import files, modes
 from turnlog.agent.coding.peer import METHOD_NOT_FOUND, Gone, Peer, Refusal
 from turnlog.agent.coding.programs import Program
 from turnlog.agent.coding.projector import Projector
@@ -56,6 +56,8 @@ class Session:
         self.turn_id: str | None = None
         self.nano_usd = 0
         self.run: Run | None = None
+        self._wanted_mode: modes.Mode | None = None
+        self._mode_id = ""
         self._serving: set[asyncio.Task[None]] = set()
 
     async def greet(self) -> None:
@@ -91,7 +93,22 @@ class Session:
         if not self.session_id:
             raise Gone("cli_broken", "It opened a conversation and gave it no id.")
         await self._choose_model(said)
+        self._wanted_mode, self._mode_id = modes.choose(said, self.program.mode, self.version or ""), ""
         return loaded is not None
+
+    async def ensure_mode(self) -> None:
+        """Before each prompt, since a CLI can change its own mode, and a loaded conversation brings one back."""
+        if (mode := self._wanted_mode) is None or self._mode_id == mode.mode_id:
+            return
+        self._mode_id = mode.mode_id
+        if mode.config_id is None:
+            said = await self.peer.request("session/set_mode", sessionId=self.session_id, modeId=mode.mode_id)
+        else:
+            said = await self.peer.request(
+                "session/set_config_option", sessionId=self.session_id, configId=mode.config_id, value=mode.mode_id
+            )
+        if (modes.reported_in(said) or self._mode_id) != mode.mode_id:
+            raise Gone("cli_refused", f"It did not change to the mode {mode.mode_id!r}.")
 
     def prompt(self, prompt_id: str, blocks: list[JsonObject], projector: Projector) -> None:
         answer = self.peer.request("session/prompt", sessionId=self.session_id, prompt=blocks)
@@ -123,6 +140,8 @@ class Session:
 
     def hear(self, method: str, params: JsonObject, request_id: Any) -> None:
         run = self.run if params.get("sessionId") == self.session_id else None
+        if method == "session/update" and params.get("sessionId") == self.session_id:
+            self._mode_id = modes.reported_in(as_object(params.get("update"))) or self._mode_id
         if method == "session/update" and run:
             self._note(run, as_object(params.get("update")), params)
         elif request_id is None:

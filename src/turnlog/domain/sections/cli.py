@@ -20,4 +20,5 @@ class ProgramSettings(Section):
     env_from: list[Name] = []
     connections: dict[Name, Name] = {}
     model: Name | None = None
+    mode: Name | None = None
     mcp: bool = False

@@ -41,7 +41,9 @@ class UserRow:
         """Those that they have while they are active."""
         if self.origin == "owner":
             return roles.owner_rights
-        return roles.rights_of(self.role) if self.host_rights is None else frozenset(decode(self.host_rights))
+        if self.host_rights is None:
+            return roles.rights_of(self.role)
+        return roles.granted(frozenset(decode(self.host_rights)))
 
     def caller(self, roles: Roles, within: frozenset[str] | None = None) -> Caller:
         rights = self.rights(roles) if self.active else frozenset()
