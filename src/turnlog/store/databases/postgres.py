@@ -24,6 +24,12 @@ SESSION_SETTINGS = "SET idle_in_transaction_session_timeout = '10s'; SET lock_ti
 # Nor the right to run the turns.
 LOCK_SESSION_SETTINGS = "SET idle_session_timeout = '15s'"
 
+POOLER_PROBES = 8
+SHARED_SESSIONS = (
+    "leads to a pooler in transaction or statement mode, where two processes can hold the same lock. "
+    "Connect to PostgreSQL directly, or set PgBouncer's pool_mode = session"
+)
+
 Connection = psycopg.Connection[Any]
 
 
@@ -40,7 +46,37 @@ def connection_options(url: str) -> dict[str, Any]:
 
 
 def connect(url: str, *, autocommit: bool = True) -> Connection:
-    return psycopg.connect(autocommit=autocommit, **connection_options(url))
+    """Raises ConfigError unless the connection has a session of its own. Every use of a store begins here."""
+    connection = _open(url)
+    try:
+        _require_own_session(connection, url)
+    except BaseException:
+        connection.close()
+        raise
+    connection.autocommit = autocommit
+    return connection
+
+
+def _open(url: str) -> Connection:
+    return psycopg.connect(autocommit=True, **connection_options(url))
+
+
+def _require_own_session(connection: Connection, url: str) -> None:
+    """Locks, LISTEN, session settings and prepared statements all need one. This check leaves nothing in a session."""
+    # A pooler announces a process id of its own making, in any mode.
+    if (own := _backend_of(connection)) == connection.info.backend_pid:
+        return
+    # A busy pool moves a client between backends. An idle one does not, but gives a second client the same backend.
+    with _open(url) as second:
+        other = _backend_of(second)
+        expected = [(connection, own), (connection, own), (second, other)] * POOLER_PROBES
+        if own == other or any(_backend_of(client) != backend for client, backend in expected):
+            raise ConfigError("TURNLOG_DATABASE_URL", SHARED_SESSIONS)
+
+
+def _backend_of(connection: Connection) -> int:
+    ((pid,),) = connection.execute("SELECT pg_backend_pid()", prepare=False)
+    return int(pid)
 
 
 class PostgresDatabase:
@@ -74,7 +110,7 @@ class PostgresDatabase:
     async def claim_sole_use(self) -> bool:
         try:
             self._has_lock = await asyncio.to_thread(self._try_engine_lock)
-        except psycopg.Error as error:
+        except (psycopg.Error, ConfigError) as error:
             self._drop_lock_connection()
             raise StoreUnavailable(first_line(error)) from error
         return self._has_lock
@@ -106,7 +142,11 @@ class PostgresDatabase:
         if self._lock_holder is None:
             self._lock_holder = connect(self._url)
             self._lock_holder.execute(LOCK_SESSION_SETTINGS)
-        return self._lock_holder.execute("SELECT pg_try_advisory_lock(%s)", [ENGINE_LOCK]).fetchone() == (True,)
+        if self._lock_holder.execute("SELECT pg_try_advisory_lock(%s)", [ENGINE_LOCK]).fetchone() != (True,):
+            return False
+        # A pooler's mode can be changed under an open connection, and the lock may then be another process's.
+        _require_own_session(self._lock_holder, self._url)
+        return True
 
     def _drop_lock_connection(self) -> None:
         if self._lock_holder:
@@ -151,7 +191,7 @@ class PostgresDatabase:
                 return connection
             except psycopg.Error:
                 self._connections.pop(thread).close()
-        connection = self._connections[thread] = connect(self._url)
+        connection = self._connections[thread] = _open(self._url)
         connection.execute(SESSION_SETTINGS)
         connection.execute(begin)
         return connection
