@@ -26,6 +26,8 @@ async def test_forged_and_odd_tokens_are_refused(start, provider):
         token(exp=10**30),
         token(exp=time.time() - 5, nbf=time.time() + 5),
         token(azp=None, client_id="cli", name="\ud83d\0"),
+        token(azp=None, cid="cli"),
+        token(azp=None, appid="cli"),
     ]
     assert [await status_with(rig, each) for each in good] == [200] * len(good)
     head, _, signature = token().split(".")
@@ -40,6 +42,9 @@ async def test_forged_and_odd_tokens_are_refused(start, provider):
         "for another audience": token(aud="app"),
         "for no audience": token(aud=None),
         "of another client": token(azp="other"),
+        "of another client, by Okta's claim": token(azp=None, cid="other"),
+        "of a client whose standard claim is another's": token(azp="other", appid="cli"),
+        "of no client": token(azp=None),
         "expired": token(exp=time.time() - 60),
         "endless": token(exp=None),
         "infinite": token(exp=float("inf")),
@@ -108,3 +113,12 @@ async def test_a_stream_ends_with_its_token(start, provider, monkeypatch):
     brief = rig.signed_in_as(provider.token(exp=int(time.time()) + 2))
     async with asyncio.timeout(20):
         assert [frame async for frame in brief.frames("/v1/threads/t/stream")]
+
+
+@pytest.mark.parametrize("overage", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
+async def test_groups_that_the_provider_left_out_change_no_role(start, provider, overage):
+    rig = await start({"oidc": provider.settings | {"default_role": "viewer"}})
+    user = await rig.signed_in_as(provider.token(groups=["ops"])).get("/v1/users/me")
+    status, problem = await rig.signed_in_as(provider.token(groups=None, **overage)).http("GET", "/v1/threads")
+    assert (status, problem["code"]) == (403, "too_many_groups")
+    assert (await rig.get(f"/v1/users/{user['user_id']}"))["role"] == "admin"

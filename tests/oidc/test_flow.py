@@ -138,3 +138,13 @@ async def test_with_no_provider_nothing_is_offered(start):
     rig = (await start()).signed_in_as("nobody")
     assert await rig.get("/v1/sign-in") == {"oidc": None}
     assert [(await rig.http("GET", f"/v1/oidc/{step}")).status for step in ("start", "callback")] == [404, 404]
+
+
+async def test_a_domain_is_checked_and_omitted_groups_are_explained(browsing, provider):
+    async with browsing(domains=["example.com"], default_role="viewer") as browser:
+        provider.id_claims = {"name": "Ann"}
+        for email, page in (("ann@other.test", "#/sign-in?failed=no_role"), ("ann@example.com", "#/")):
+            provider.user_info |= {"email": email, "email_verified": True}
+            assert await come_back(browser, await leave(browser, provider)) == page
+        provider.id_claims = {"groups": None, "_claim_names": {"groups": "src1"}}
+        assert await come_back(browser, await leave(browser, provider)) == "#/sign-in?failed=too_many_groups"

@@ -4,7 +4,7 @@ from tests.oidc.mock import ROLES
 from turnlog.api.openid.claims import identity_in
 from turnlog.api.openid.failures import NotAdmitted
 from turnlog.domain.errors import ConfigError
-from turnlog.domain.sections.oidc import OidcSettings
+from turnlog.domain.sections.oidc import GOOGLE, OidcSettings
 
 SETTINGS = {"issuer": "https://login.invalid", "client_id": "app", "default_role": "viewer"}
 
@@ -41,6 +41,33 @@ def test_the_organisation_and_the_name():
 
 
 @pytest.mark.parametrize(
+    ("issuer", "claims", "is_admitted"),
+    [
+        (GOOGLE, {"hd": "example.com"}, True),
+        (GOOGLE, {"hd": "other.example.com"}, False),
+        (GOOGLE, {"email": "ann@example.com", "email_verified": True}, False),
+        (SETTINGS["issuer"], {"email": "ann@EXAMPLE.com", "email_verified": True}, True),
+        (SETTINGS["issuer"], {"email": "ann@example.com", "email_verified": "false"}, False),
+        (SETTINGS["issuer"], {"email": "ann@example.com", "hd": "example.com"}, False),
+        (SETTINGS["issuer"], {"email": "example.com", "email_verified": True}, False),
+        (SETTINGS["issuer"], {"email": "ann@example.com@other.test", "email_verified": True}, False),
+    ],
+)
+def test_only_verified_accounts_of_the_listed_domains_are_admitted(issuer, claims, is_admitted):
+    if is_admitted:
+        assert identity(claims, issuer=issuer, domains=["Example.com"]).role == "viewer"
+    else:
+        with pytest.raises(NotAdmitted, match="domains"):
+            identity(claims, issuer=issuer, domains=["Example.com"])
+
+
+def test_an_unverified_address_gives_no_role():
+    settings = {"roles_claim": "email", "roles": [{"value": "ann@example.com", "role": "admin"}]}
+    roles = [identity({"email": "ann@example.com", "email_verified": each}, **settings).role for each in (True, False)]
+    assert roles == ["admin", "viewer"]
+
+
+@pytest.mark.parametrize(
     ("change", "message"),
     [
         ({"issuer": "http://login.invalid"}, "https://"),
@@ -51,6 +78,10 @@ def test_the_organisation_and_the_name():
         ({"default_role": "membr"}, "Did you mean 'member'"),
         ({"roles_claim": "groups"}, "need each other"),
         ({"scopes": ["email"]}, "openid"),
+        ({"issuer": f"{GOOGLE}/"}, "would admit anyone"),
+        ({"issuer": "https://gitlab.com"} | ROLES, "would admit anyone"),
+        ({"issuer": GOOGLE, "domains": ["gmail.com"]}, "Workspace domains"),
+        ({"domains": ["*.example.com"]}, "no wildcard"),
     ],
 )
 def test_settings_that_cannot_work_stop_the_start(build, change, message):

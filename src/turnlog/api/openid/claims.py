@@ -6,7 +6,7 @@ from typing import Any
 from turnlog.api.openid.failures import InvalidToken, NotAdmitted
 from turnlog.domain.caller import MAX_ID_CHARS, is_id
 from turnlog.domain.jsontext import JsonObject, one_line
-from turnlog.domain.sections.oidc import OidcSettings
+from turnlog.domain.sections.oidc import GOOGLE, OidcSettings
 
 MAX_NAME_CHARS = 100
 
@@ -25,6 +25,8 @@ class Identity:
 def identity_in(claims: JsonObject, settings: OidcSettings) -> Identity:
     if not is_id(subject := claims["sub"]):
         raise InvalidToken(f"its subject is not 1 to {MAX_ID_CHARS} printable characters")
+    if settings.domains and _domain(claims, settings) not in settings.domains:
+        raise NotAdmitted("no_role", "The account is not verified as belonging to a domain in oidc.domains.")
     return Identity(
         issuer=claims["iss"],
         subject=subject,
@@ -45,6 +47,14 @@ def _name(claims: JsonObject, settings: OidcSettings) -> str:
     return next(filter(None, (one_line(name, MAX_NAME_CHARS) for name in found if isinstance(name, str))), "unnamed")
 
 
+def _domain(claims: JsonObject, settings: OidcSettings) -> str | None:
+    # A personal Google account can have a verified address at any domain. Only `hd` shows that the domain manages it.
+    if settings.issuer == GOOGLE:
+        return str(claims.get("hd")).lower()
+    _, at, domain = str(claims.get("email")).rpartition("@")
+    return domain.lower() if at and claims.get("email_verified") in (True, "true") else None
+
+
 def _org(claims: JsonObject, settings: OidcSettings) -> str:
     if settings.org_claim is None:
         return settings.org
@@ -55,10 +65,22 @@ def _org(claims: JsonObject, settings: OidcSettings) -> str:
 
 
 def _role(claims: JsonObject, settings: OidcSettings) -> str:
-    claimed = _values(_claim(claims, settings.roles_claim)) if settings.roles_claim else []
+    claimed = _role_values(claims, settings.roles_claim) if settings.roles_claim else []
     if role := next((mapping.role for mapping in settings.roles if mapping.value in claimed), settings.default_role):
         return role
     raise NotAdmitted("no_role", f"Nothing in the claim {settings.roles_claim!r} gives a role on this server.")
+
+
+def _role_values(claims: JsonObject, path: str) -> list[str]:
+    claim = _claim(claims, path)
+    # Entra replaces a long list of groups with one of these markers. The role is then unknown, not the default.
+    is_omitted = _claim(claims.get("_claim_names"), path) or (path == "groups" and claims.get("hasgroups"))
+    if claim is None and is_omitted:
+        detail = f"The provider left the claim {path!r} out of the token, as it does for a user with too many groups."
+        raise NotAdmitted("too_many_groups", f"{detail} Have it send only this application's groups, or app roles.")
+    if path == "email" and claims.get("email_verified") in (False, "false"):
+        return []
+    return _values(claim)
 
 
 def _claim(claims: Any, path: str) -> Any:

@@ -62,7 +62,8 @@ class Provider:
         claims = await tokens.verify_id_token(self._discovery, granted["id_token"], self._client_id, flow.nonce)
         settings = self._settings
         # Many providers keep the ID token small, and give the rest only when asked.
-        if lacks_any(claims, settings.name_claim, settings.roles_claim, settings.org_claim):
+        for_domains = ("email", "email_verified") if settings.domains else ()
+        if lacks_any(claims, settings.name_claim, settings.roles_claim, settings.org_claim, *for_domains):
             claims = await self._user_info(published, granted, claims["sub"]) | claims
         return identity_in(claims, settings)
 

@@ -11,6 +11,8 @@ from turnlog.domain.jsontext import JsonObject, one_line
 
 LEEWAY_S = 30
 MAX_TOKEN_CHARS = 64 * 1024
+#: What names a token's client: the two standard claims, then Okta's, then that of Entra's v1.0 tokens.
+CLIENT_CLAIMS = ("azp", "client_id", "cid", "appid")
 
 
 def is_addressed(token: str, issuer: str, audience: str) -> bool:
@@ -33,7 +35,7 @@ async def verify_id_token(discovery: Discovery, token: str, client_id: str, nonc
 
 async def verify_bearer(discovery: Discovery, token: str, audience: str, clients: Sequence[str] | None) -> JsonObject:
     claims = await _verify(discovery, token, audience)
-    if clients is not None and claims.get("azp", claims.get("client_id")) not in clients:
+    if clients is not None and next((claims[name] for name in CLIENT_CLAIMS if name in claims), None) not in clients:
         raise InvalidToken("it was issued to a client that is not in oidc.bearer_clients")
     return claims
 

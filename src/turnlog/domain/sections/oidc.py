@@ -1,5 +1,6 @@
 """The `[oidc]` section."""
 
+import re
 from ipaddress import ip_address
 from typing import Annotated, Self
 from urllib.parse import urlsplit
@@ -7,6 +8,15 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, model_validator
 
 from turnlog.domain.sections import HttpUrl, Lifetime, Name, Section
+
+GOOGLE = "https://accounts.google.com"
+#: Anyone can get an account with these. The GUID is Microsoft's tenant for personal accounts.
+PUBLIC_ISSUERS = (
+    GOOGLE,
+    "https://appleid.apple.com",
+    "https://gitlab.com",
+    "https://login.microsoftonline.com/9188040d-6c67-4c5b-b112-36a304b66dad/v2.0",
+)
 
 
 def is_protected(url: str) -> bool:
@@ -29,6 +39,12 @@ def _issuer(url: str) -> str:
     return url
 
 
+def _domain(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+(\.[a-z0-9-]+)+", name := name.lower()):
+        raise ValueError("must be a domain such as example.com, with no @ and no wildcard")
+    return name
+
+
 class RoleMapping(Section):
     value: Name
     role: Name
@@ -49,6 +65,7 @@ class OidcSettings(Section):
     roles_claim: Name | None = None
     roles: list[RoleMapping] = []
     default_role: Name | None = None
+    domains: list[Annotated[Name, AfterValidator(_domain)]] = []
 
     def named_roles(self) -> list[tuple[str, str]]:
         """Each role that these settings give out, after the key that names it."""
@@ -70,6 +87,12 @@ class OidcSettings(Section):
             "`roles` and `roles_claim` need each other": bool(self.roles) != bool(self.roles_claim),
             "would refuse everyone. Set `default_role`, or `roles_claim` and `roles`": not (
                 self.roles or self.default_role
+            ),
+            "`default_role` would admit anyone who has an account with this issuer. List yours in `domains`": (
+                self.issuer in PUBLIC_ISSUERS and self.default_role and not self.domains
+            ),
+            "`domains` takes Google Workspace domains. Name personal accounts with `roles_claim = 'email'`": (
+                self.issuer == GOOGLE and "gmail.com" in self.domains
             ),
         }
         if given and (found := [message for message, is_faulty in faults.items() if is_faulty]):
