@@ -85,3 +85,15 @@ def test_the_token_never_goes_to_a_stale_address(project):
         project.write(".turnlog/address", f"http://127.0.0.1:{stranger.getsockname()[1]}\n")
         assert project.run("run", "hi").stdout == "ok\n"
         assert select.select([stranger], [], [], 0)[0] == []
+
+
+def test_only_a_token_that_the_server_made_is_printed(project, model):
+    with project.serve() as server:
+        server.expect(r"Sign in .*\?token=")
+    agents = f"Turnlog(model={model.settings!r}, token='given-in-code')"
+    project.write("own.py", f"from turnlog import Turnlog\nagents = {agents}\n")
+    with project.serve("--app", "own:agents") as server:
+        server.process.terminate()
+        assert server.wait() == 0
+    assert "Data " in server.text
+    assert "given-in-code" not in server.text

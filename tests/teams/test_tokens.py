@@ -1,9 +1,12 @@
 import asyncio
 
 import aiohttp
+from sqlalchemy import update
 
-from tests.teams.people import add_user, change, only_sqlite, status_of, with_new_token
+from tests.support.rig import running
+from tests.teams.people import add_user, change, only_sqlite, reading, status_of, with_new_token
 from turnlog.services import tokens
+from turnlog.store import tables
 
 MINE = "/v1/users/me/tokens"
 
@@ -75,3 +78,66 @@ async def test_failed_sign_ins_are_audited_up_to_a_bound(start, monkeypatch):
     for _ in range(5):
         assert await status_of(owner.signed_in_as("tlu_wrong"), "POST", "/v1/session") == 401
     assert await owner.audited() == ["session.started", *["session.refused"] * 3]
+
+
+async def made_in_browser(rig, cookies):
+    async with aiohttp.request("POST", rig.url + MINE, json={}, cookies=cookies) as response:
+        return rig.signed_in_as((await response.json())["token"])
+
+
+async def statuses_of(server, *rigs):
+    return [await status_of(server.signed_in_as(rig.token), "GET", "/v1/threads") for rig in rigs]
+
+
+async def test_revoking_a_token_ends_all_that_descends_from_it(start):
+    owner = await start()
+    ann = await add_user(owner, "Ann")
+    await ann.run("hello")
+    parent, sibling = await with_new_token(ann), await with_new_token(ann)
+    child = await with_new_token(parent)
+    grandchild = await made_in_browser(ann, signed_out := await cookie_of(child))
+    assert await as_browser(ann, signed_out, "DELETE", "/v1/session") == 204
+    session = await cookie_of(grandchild)
+    async with reading(grandchild, "GET", "/v1/threads/t/stream") as stream:
+        assert await status_of(ann, "DELETE", f"/v1/tokens/{parent.token_id}") == 204
+        await asyncio.wait([stream])
+    assert await statuses_of(owner, ann, sibling, parent, child, grandchild) == [200, 200, 401, 401, 401]
+    assert await as_browser(ann, session, "GET", "/v1/threads") == 401
+    assert (len((await ann.get(MINE))["tokens"]), (await owner.audited()).count("token.revoked")) == (2, 3)
+
+
+async def test_no_token_survives_a_race_with_the_revocation_of_its_ancestor(start):
+    ann = await add_user(await start(), "Ann")
+    child = await with_new_token(parent := await with_new_token(ann))
+    making = [child.http("POST", MINE, {}) for _ in range(12)]
+    await asyncio.gather(*making[:6], ann.http("DELETE", f"/v1/tokens/{parent.token_id}"), *making[6:])
+    assert [token["name"] for token in (await ann.get(MINE))["tokens"]] == ["first token"]
+
+
+async def test_a_token_for_another_user_is_independent_of_the_admins(start):
+    owner = await start()
+    admin = await with_new_token(owner, expires_in_s=600)
+    ann = await add_user(admin, "Ann")
+    for body in ({}, {"expires_in_s": 6000}):
+        assert await status_of(admin, "POST", f"/v1/users/{ann.user_id}/tokens", body) == 201
+    assert await status_of(owner, "DELETE", f"/v1/tokens/{admin.token_id}") == 204
+    assert [token["expires_at"] is None for token in (await ann.get(MINE))["tokens"]] == [True, True, False]
+
+
+async def test_changing_the_owners_token_ends_the_owners_other_tokens(build, monkeypatch):
+    monkeypatch.setattr("turnlog.store.teams.tokens.MAX_OF_A_KIND", 4)
+    async with running(build(token="first")) as owner:
+        ann, child, unbound = await add_user(owner, "Ann"), await with_new_token(owner), await with_new_token(owner)
+        made = [child, await with_new_token(child), await made_in_browser(owner, await cookie_of(owner)), unbound]
+        # As schema 0013 stored it.
+        row = update(tables.tokens).where(tables.tokens.c.token_id == unbound.token_id)
+        as_released = row.values(parent_id=None, secret_hash=tokens._hash(unbound.token))
+        await owner.store.write(lambda tx: tx.run(as_released))
+    async with running(build(token="a command's", run_turns=False)):
+        pass
+    async with running(build(token="first")) as owner:
+        assert await statuses_of(owner, *made) == [200] * 4
+    async with running(build(token="second")) as owner:
+        assert await statuses_of(owner, ann, *made) == [200, 401, 401, 401, 401]
+        assert (await owner.get(MINE))["tokens"] == []
+        assert await statuses_of(owner, await with_new_token(owner)) == [200]

@@ -89,7 +89,7 @@ async def list_tokens(visit: Visit, user_id: str, org_id: OtherOrg = None) -> To
 
 @router.post("/users/{user_id:path}/tokens", status_code=201)
 async def create_token(visit: Visit, user_id: str, body: TokenDraft, org_id: OtherOrg = None) -> NewToken:
-    """It is shown this once. It is never wider, and never lasts longer, than the token that makes it."""
+    """It is shown this once. It is never wider than the token that makes it. One's own also ends with that token."""
     scopes = None if body.scopes is None else frozenset(body.scopes)
     return await visit.services.tokens.create(
         visit.access, user_id, org_id, name=body.name, scopes=scopes, expires_in_s=body.expires_in_s
@@ -105,7 +105,7 @@ async def get_user(visit: Visit, user_id: str, org_id: OtherOrg = None) -> User:
 
 @router.delete("/tokens/{token_id}", status_code=204)
 async def revoke_token(visit: Visit, token_id: str, org_id: OtherOrg = None) -> None:
-    """Also ends the sessions that it was traded for, and the streams that either opened."""
+    """Also ends the same user's tokens and sessions that were made with it, and all their streams."""
     await visit.services.tokens.revoke(visit.access, token_id, org_id)
 
 

@@ -71,8 +71,12 @@ async def running(
         stack.push_async_callback(parts.schemas.aclose)
         for source in setup.directory.sources:
             await stack.enter_async_context(source.running(Host(store, setup.vault, parts.schemas)))
-        services = gate.services = build_services(setup, store, parts, version, run_turns=run_turns)
+        services = gate.services = build_services(setup, store, parts, version, token, run_turns=run_turns)
         stack.callback(setattr, gate, "services", None)
+        # A command's temporary server, or a worker, may have been given another token than the server's.
+        if run_turns and not as_worker:
+            with suppress(StoreUnavailable):
+                await services.tokens.bind_owner_tokens()
         engine = _engine(setup, store, partial(advance, store, parts), run_turns=run_turns, as_worker=as_worker)
         begin_stop = await stack.enter_async_context(_turning(setup, store, engine))
         of_a_server = (_log_warnings(setup), _keep_pruned(setup, services.deletion, store)) if run_turns else ()

@@ -32,7 +32,9 @@ from turnlog.services.watch import AccessWatch
 from turnlog.store.store import Store
 
 
-def build_services(setup: Setup, store: Store, parts: Parts, version: str, *, run_turns: bool) -> Services:
+def build_services(
+    setup: Setup, store: Store, parts: Parts, version: str, owner_token: str = "", *, run_turns: bool
+) -> Services:
     book = setup.profiles if run_turns else None
     model = setup.models.default if run_turns and DEFAULT_MODEL in setup.models.references else None
     profiles = Profiles(store, setup.profiles, list(setup.models.references))
@@ -46,7 +48,7 @@ def build_services(setup: Setup, store: Store, parts: Parts, version: str, *, ru
     )
     toolbox, per_minute = parts.invoker.toolbox, setup.config.settings.rate_limits.messages_per_minute
     turns = Turns(store, setup.agents, book, setup.on_admit, parts.schemas, per_minute=per_minute)
-    tokens = Tokens(store, setup.roles)
+    tokens = Tokens(store, setup.roles, owner_token)
     scheduler = Scheduler(store, setup.roles, turns, book, per_minute=per_minute)
     return Services(
         store=store,

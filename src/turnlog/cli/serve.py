@@ -54,6 +54,7 @@ def _announce(agents: Turnlog, url: str, listener: socket.socket) -> None:
         f"  Tools    {', '.join(agents.tool_names) or 'none'}",
         f"  Data     {agents.folder.path}",
     ]
-    if not os.environ.get(TOKEN_VARIABLE):
+    # A token that was given, as a variable or as `token=`, must not reach the logs.
+    if not os.environ.get(TOKEN_VARIABLE) and agents.token == agents.folder.read_secret("token"):
         lines.append(f"  Sign in  {agents.config.settings.server.public_url or url}/?token={quote(agents.token)}")
     announce("\n".join(lines))

@@ -1,20 +1,25 @@
-"""Bearer tokens and the web app's sessions: making, recognising and ending them."""
+"""Bearer tokens and the web app's sessions: making, recognising and ending them.
+
+A token that a user makes for themselves ends with the token that made it. All of the owner's descend from
+`TURNLOG_TOKEN`, which is not stored. Their hashes are keyed with it, so none is recognised once it has changed.
+"""
 
 import hashlib
 import hmac
 import secrets
 
 from turnlog.domain.access import Access
-from turnlog.domain.caller import STRANGER, Caller
+from turnlog.domain.caller import OWNER, STRANGER, Caller
 from turnlog.domain.errors import NotFound, Offboarded, Problem
 from turnlog.domain.ids import new_id, now_ms, rfc3339
 from turnlog.domain.people import NewToken, TokenList
-from turnlog.domain.rights import ADMIN, OPERATOR
+from turnlog.domain.rights import ADMIN, ANY_AGENT, OPERATOR
 from turnlog.domain.roles import Roles
 from turnlog.domain.windows import Windows
 from turnlog.services.access import known_form
 from turnlog.services.authority import managed_org, managed_user, require_all, require_standing
 from turnlog.store import audit
+from turnlog.store.fingerprints import fingerprint
 from turnlog.store.sql import Tx
 from turnlog.store.store import Store
 from turnlog.store.teams import tokens, users
@@ -23,22 +28,44 @@ from turnlog.store.teams.users import UserRow
 
 #: Lets a scanner for leaked secrets, and the gate, tell our tokens from others.
 PREFIX = "tlu_"
+OWNER_TOKEN_PREFIX = "owner_"
 SECRET_BYTES = 32
 FAILURES_NOTED_AN_HOUR = 60
 
 
 class Tokens:
-    def __init__(self, store: Store, roles: Roles) -> None:
-        self._store, self._roles = store, roles
+    def __init__(self, store: Store, roles: Roles, owner_token: str) -> None:
+        self._store, self._roles, self._owner_key = store, roles, owner_token.encode()
+        #: Stands for `TURNLOG_TOKEN` as a parent, so that the tokens of an earlier one can be left out of lists.
+        self._owner_token_id = f"{OWNER_TOKEN_PREFIX}{fingerprint('parent', owner_token)}"
         self._failures = Windows(FAILURES_NOTED_AN_HOUR, 3600)
 
     async def recognise(self, token: str) -> Access | None:
-        return await self._access("token", _hash(token)) if token.startswith(PREFIX) else None
+        if not token.startswith(PREFIX):
+            return None
+        plain = _hash(token)
+        return await self._access("token", plain) or await self._access("token", _hash(plain, self._owner_key))
+
+    async def bind_owner_tokens(self) -> None:
+        """Tie the owner's tokens that have no recorded parent to the present `TURNLOG_TOKEN`."""
+
+        def unbound(tx: Tx) -> list[TokenRow]:
+            return [token for token in tokens.of_user(tx, OWNER.org_id, OWNER.user_id) if token.parent_id is None]
+
+        def bind(tx: Tx) -> None:
+            users.find(tx, OWNER.org_id, OWNER.user_id, lock=True)
+            for token in unbound(tx):
+                tokens.set_parent(tx, token.token_id, self._owner_token_id, _hash(token.secret_hash, self._owner_key))
+
+        if await self._store.read(unbound):
+            await self._store.write(bind)
 
     async def of_user(self, caller: Caller, user_id: str, org_id: str | None = None) -> TokenList:
         ids = await managed_user(self._store, caller, user_id, org_id, "tokens_read")
         await self._store.read(users.find, *ids)
-        return TokenList(tokens=[token.resource() for token in await self._store.read(tokens.of_user, *ids)])
+        held = await self._store.read(tokens.of_user, *ids)
+        ended = self._of_earlier_owner_tokens(held)
+        return TokenList(tokens=[token.resource() for token in held if token not in ended])
 
     async def create(
         self,
@@ -66,19 +93,29 @@ class Tokens:
         scopes: frozenset[str] | None = None,
         expires_in_s: float | None = None,
     ) -> NewToken:
-        """What is not asked for is as wide and as long as the access that makes it."""
+        """No wider than the access that makes it. It ends with that access only if it is the caller's own."""
         require_standing(tx, access)
         self._check_holder(access.caller, user)
         if scopes is None:
             scopes = access.scopes
         else:
-            require_all(access.caller, scopes, "That token")
-        expires_ms = access.ceiling_ms if expires_in_s is None else now_ms() + round(expires_in_s * 1000)
-        if access.ceiling_ms and expires_ms and expires_ms > access.ceiling_ms:
-            detail = f"Your token expires at {rfc3339(access.ceiling_ms)}, and cannot make one that lasts longer."
+            self._check_scopes(access, scopes)
+        is_own = (user.org_id, user.user_id) == (access.caller.org_id, access.caller.user_id)
+        ceiling_ms, parent_id = (access.ceiling_ms, self._parent_for(tx, access)) if is_own else (None, None)
+        expires_ms = ceiling_ms if expires_in_s is None else now_ms() + round(expires_in_s * 1000)
+        if ceiling_ms and expires_ms and expires_ms > ceiling_ms:
+            detail = f"Your token expires at {rfc3339(ceiling_ms)}, and cannot make one that lasts longer."
             raise Problem(403, "forbidden", detail)
         secret = PREFIX + secrets.token_urlsafe(SECRET_BYTES)
-        token = _new_row("token", _hash(secret), user, name, scopes, expires_ms=expires_ms, ceiling_ms=expires_ms)
+        secret_hash = _hash(secret)
+        if user.origin == "owner":
+            secret_hash, parent_id = _hash(secret_hash, self._owner_key), parent_id or self._owner_token_id
+            # They would count toward the limit.
+            for ended in self._of_earlier_owner_tokens(tokens.of_user(tx, user.org_id, user.user_id)):
+                tokens.remove(tx, access.caller, ended)
+        token = _new_row(
+            "token", secret_hash, user, name, scopes, expires_ms=expires_ms, ceiling_ms=expires_ms, parent_id=parent_id
+        )
         tokens.add(tx, access.caller, token)
         return NewToken(**token.resource().model_dump(), token=secret)
 
@@ -93,7 +130,7 @@ class Tokens:
                 raise NotFound("token", token_id)
             user = users.find(tx, token.org_id, token.user_id, lock=True)
             if OPERATOR not in caller.rights:
-                require_all(caller, user.caller(self._roles, token.scope_set).rights, "That token")
+                require_all(caller, self._caller_with(token, user).rights, "That token")
             tokens.remove(tx, caller, token)
 
         await self._store.write(remove)
@@ -150,8 +187,26 @@ class Tokens:
         if found is None or not found[1].active:
             return None
         token, user = found
-        caller = user.caller(self._roles, scopes := token.scope_set)
-        return Access(caller, user.revision, token.token_id, token.expires_ms, token.ceiling_ms, scopes)
+        caller = self._caller_with(token, user)
+        return Access(caller, user.revision, token.token_id, token.expires_ms, token.ceiling_ms, token.scope_set)
+
+    def _caller_with(self, token: TokenRow, user: UserRow) -> Caller:
+        scopes = token.scope_set
+        return user.caller(self._roles, None if scopes is None else self._roles.granted(scopes))
+
+    def _parent_for(self, tx: Tx, access: Access) -> str | None:
+        """A session stands for the token that it was traded for, so that signing out revokes no token."""
+        maker = tokens.get(tx, access.token_id) if access.token_id else None
+        return maker.parent_id if maker and maker.kind == "session" else access.token_id
+
+    def _of_earlier_owner_tokens(self, held: list[TokenRow]) -> list[TokenRow]:
+        roots = [token for token in held if (token.parent_id or "").startswith(OWNER_TOKEN_PREFIX)]
+        return tokens.with_descendants([root for root in roots if root.parent_id != self._owner_token_id], held)
+
+    def _check_scopes(self, access: Access, scopes: frozenset[str]) -> None:
+        # The wildcard also covers agents that are added later, which scopes that name each of today's do not.
+        has_wildcard = access.scopes is None or ANY_AGENT in access.scopes
+        require_all(access.caller, self._roles.granted(scopes) if has_wildcard else scopes, "That token")
 
     def _check_holder(self, caller: Caller, user: UserRow) -> None:
         if not user.active:

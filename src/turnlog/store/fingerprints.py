@@ -10,10 +10,14 @@ from turnlog.store.sql import Tx
 FINGERPRINT_BYTES = 2
 
 
+def fingerprint(purpose: str, secret: str) -> int:
+    return int.from_bytes(sha256(f"{purpose} {secret}".encode()).digest()[:FINGERPRINT_BYTES])
+
+
 def record(tx: Tx, variable: str, secrets: Sequence[str]) -> bool:
     """Note the first of them as the one in use. False if the one noted before is none of them."""
     name = f"{variable.lower()}_fingerprint"
-    ours = [int.from_bytes(sha256(f"{name} {secret}".encode()).digest()[:FINGERPRINT_BYTES]) for secret in secrets]
+    ours = [fingerprint(name, secret) for secret in secrets]
     tx.lock(name)
     last = facts.get(tx, name)
     facts.put(tx, name, ours[0])

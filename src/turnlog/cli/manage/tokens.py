@@ -64,7 +64,7 @@ def revoke(
     token_id: Annotated[str, Argument(metavar="TOKEN_ID", help="As `turnlog tokens` lists it.")],
     org: InOrg = None,
 ) -> None:
-    """End a token, with its sessions and its open streams."""
+    """End a token, with the tokens that it made for the same user, and their sessions and open streams."""
     server.call(lambda client: client.tokens.revoke(token_id, org_id=org))
     say(f"Revoked {token_id}.")
 

@@ -1,9 +1,10 @@
 """Bearer tokens and sessions. Only a hash of each secret is stored, and one that is revoked leaves no row."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from sqlalchemy import bindparam, delete, insert, or_, select
+from sqlalchemy import bindparam, delete, insert, or_, select, update
 
 from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem
@@ -11,7 +12,7 @@ from turnlog.domain.ids import now_ms, rfc3339
 from turnlog.domain.jsontext import decode
 from turnlog.domain.people import Token
 from turnlog.store import audit
-from turnlog.store.sql import Tx, matching
+from turnlog.store.sql import Tx, given, matching
 from turnlog.store.tables import tokens, users
 from turnlog.store.teams import access
 from turnlog.store.teams.users import COLUMNS as USER_COLUMNS
@@ -31,6 +32,7 @@ class TokenRow:
     kind: Kind
     name: str
     scopes: bytes | None
+    #: The same user's token that made it, directly or through a session. It is revoked with that one.
     parent_id: str | None
     created_ms: int
     expires_ms: int | None
@@ -64,7 +66,9 @@ _OF_USER = _VALID.where(matching(tokens, "org_id", "user_id", "kind")).order_by(
 _ADD = insert(tokens).inline()
 _THEIRS = delete(tokens).where(matching(tokens, "org_id", "user_id"))
 _DROP_EXPIRED = _THEIRS.where(_EXPIRED)
-_DROP = _THEIRS.where(or_(matching(tokens, "token_id"), tokens.c.parent_id == bindparam("token_id")))
+_DROP = _THEIRS.where(matching(tokens, "token_id"))
+_ALL_OF_USER = select(*_COLUMNS).where(matching(tokens, "org_id", "user_id")).order_by(tokens.c.token_id)
+_SET_PARENT = update(tokens).where(tokens.c.token_id == bindparam("id")).values(given("parent_id", "secret_hash"))
 
 
 def by_hash(tx: Tx, kind: Kind, secret_hash: str) -> tuple[TokenRow, UserRow] | None:
@@ -104,12 +108,27 @@ def add(tx: Tx, by: Caller, token: TokenRow) -> None:
         audit.record_in(tx, token.org_id, by, "token.created", **named)
 
 
+def set_parent(tx: Tx, token_id: str, parent_id: str, secret_hash: str) -> None:
+    tx.run(_SET_PARENT, id=token_id, parent_id=parent_id, secret_hash=secret_hash)
+
+
+def with_descendants(roots: Collection[TokenRow], among: Collection[TokenRow]) -> list[TokenRow]:
+    """Parents come before their children."""
+    found = list(roots)
+    for parent in found:
+        found.extend(token for token in among if token.parent_id == parent.token_id)
+    return found
+
+
 def remove(tx: Tx, by: Caller, token: TokenRow) -> None:
-    """With the sessions that it was traded for."""
-    if not tx.run(_DROP, org_id=token.org_id, user_id=token.user_id, token_id=token.token_id):
-        return
-    if token.kind == "session":
-        audit.record(tx, by, "session.ended")
-    else:
-        audit.record_in(tx, token.org_id, by, "token.revoked", token_id=token.token_id, user_id=token.user_id)
-    access.announce(tx)
+    """With all the tokens and sessions that descend from it. For a token, hold the lock of its user's row."""
+    user = {"org_id": token.org_id, "user_id": token.user_id}
+    held = [TokenRow(*row) for row in tx.all(_ALL_OF_USER, **user)]
+    removed = [one for one in with_descendants([token], held) if tx.run(_DROP, **user, token_id=one.token_id)]
+    for one in removed:
+        if one.kind == "token":
+            audit.record_in(tx, one.org_id, by, "token.revoked", token_id=one.token_id, user_id=one.user_id)
+        elif one is token:
+            audit.record(tx, by, "session.ended")
+    if removed:
+        access.announce(tx)
