@@ -5,7 +5,8 @@ from sqlalchemy import delete, or_, select, update
 from turnlog.domain.caller import Caller
 from turnlog.domain.profile_book import ByName, ProfileBook
 from turnlog.domain.profiles import ProfileSettings
-from turnlog.store import audit
+from turnlog.log.commands import IMPORT_SOURCE
+from turnlog.store import audit, turns
 from turnlog.store.rows import ThreadRow
 from turnlog.store.sql import Tx, given, matching, upsert
 from turnlog.store.tables import profiles, threads
@@ -48,6 +49,13 @@ def for_thread(tx: Tx, thread: ThreadRow) -> tuple[str | None, ByName]:
     """The name of the profile that a locked thread keeps, and the stored profiles that it could use."""
     rows = tx.all(_FOR_THREAD, thread_key=thread.thread_key)
     return rows[0][0], {name: ProfileSettings.model_validate_json(settings) for _, name, settings in rows if name}
+
+
+def takes_default(tx: Tx, thread: ThreadRow, book: ProfileBook, stored: ByName) -> bool:
+    """Whether there is a default profile, and the thread has no model to keep. An import drops a thread's models."""
+    if book.default_name(stored) is None:
+        return False
+    return thread.head_turn_id is None or turns.get(tx, thread.head_turn_id).model == IMPORT_SOURCE
 
 
 def keep(tx: Tx, thread: ThreadRow, name: str | None) -> None:
