@@ -88,7 +88,7 @@ async def test_a_bad_batch_reserves_nothing_and_reaches_nobody(serve, fullenrich
     changes += [{"custom": {"ref": "b"}}, {"enrich_fields": ["contact.phones"]}]
     calls = [find(), find(*(ANN | {"ref": str(n)} for n in range(26))), find(ANN, ANN), find(ANN, webhook_url="x")]
     calls += [find(ANN | change) for change in changes]
-    assert (await rig.run(script(calls))).outcomes == ["invalid_input"] * len(calls)
+    assert (await rig.run(script(*calls))).outcomes == ["invalid_input"] * len(calls)
     assert (await rig.store.read(lambda tx: tx.all(select(jobs.c.job_id))), fullenrich.batches) == ([], [])
 
 
@@ -136,7 +136,7 @@ async def test_each_state_is_collected_without_the_vendor_and_only_from_its_own_
     rig = await serve({"webhooks": CONFIG["webhooks"]}, wait_s=0.01)
     states = {None: "running", "IN_PROGRESS": "running", "FINISHED": "completed"}
     states |= {"CREDITS_INSUFFICIENT": "failed", "CANCELED": "cancelled"}
-    await rig.run(script([find(ANN | {"ref": ref}) for ref in "01234"]))
+    await rig.run(script(*(find(ANN | {"ref": ref}) for ref in "01234")))
     batches = fullenrich.batches
     as_another_provider = batches[0]["webhook_url"].replace("/fullenrich/", "/acme/")
     assert await post(as_another_provider, {"status": "failed"}) == (200, "ignored")

@@ -31,12 +31,13 @@ async def test_the_ai_sdk_sends_a_decision_beside_a_job_and_stays_for_its_report
         assert states(await chat.load()) == states(view)
         (asked,) = await rig.pending()
         deciding = asyncio.ensure_future(chat.decide({"id": asked["input_id"], "approved": True}))
-        view = await chat.view_when(lambda view: states(view).get("tool-mail") == "output-available")
-        assert (view["status"], world.done) == ("streaming", ["jo"])
+        view = await chat.view_when(lambda view: view["status"] == "streaming")
+        assert world.done == []
         await post(await vendor.url(), completed())
         await deciding
         view = await chat.view_when(lambda view: view["streamsEnded"] == 2)
     assert [states(view)[kind] for kind in ("data-job", "tool-enrich", "text")] == ["ended", "output-available", "done"]
+    assert world.done == ["jo"]
 
 
 async def test_a_job_is_told_of_and_its_cost_counts_once_in_time_or_late(build, vendor):

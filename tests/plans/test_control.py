@@ -9,11 +9,10 @@ import pytest
 from tests.plans.support import ends, plan, statuses, step, threads_of
 from tests.support.rig import until
 from tests.support.world import ALLOW_ALL, rules
-from turnlog import ToolContext, tool
+from turnlog import tool
 from turnlog.agent.plans.conductor import Conductor
 from turnlog.domain.errors import StoreUnavailable
 from turnlog.store import step_links, tables, threads
-from turnlog.store.calls import claims
 from turnlog.store.sql import Tx
 from turnlog.testing import call, script
 from turnlog.tools import faults
@@ -162,7 +161,7 @@ async def test_one_step_can_be_stopped_and_a_parent_that_fails_stops_the_rest(st
     @tool(effect="read", facts={})
     async def fault() -> None:
         await faulting.wait()
-        raise KeyError
+        raise RuntimeError
 
     rig = await start(rules(("fault", "ask")), tools=[fault, *world.tools()])
     work = [step("a", HELD), step("b", HELD), step("asks", call("mail", to="a"))]
@@ -198,36 +197,14 @@ async def test_steps_that_make_the_same_send_at_once_make_it_once(start, world, 
     assert (["did a" in end["answer"] for end in ends(events).values()], world.done) == ([True] * 4, ["a"])
 
 
-@pytest.mark.parametrize("state", ["started", "done"])
-async def test_a_turn_and_its_step_that_make_the_same_send_at_once_make_it_once(start, world, monkeypatch, state):
-    async def let_the_step_go_first(ctx: ToolContext) -> bool:
-        if ctx.thread_id != "t":
-            step_threads.append(ctx.thread_id)
-            await step_may_send.wait()
-        elif is_approved:
-            step_may_send.set()
-            await until(has_the_step_got_there)
-        return ctx.thread_id == "t"
-
-    async def has_the_step_got_there():
-        return [one["state"] for one in (await rig.get(f"/v1/threads/{step_threads[0]}/effects"))["effects"]] == [state]
-
-    def end_once_waited_for(seen, thread_key):
-        if is_under_way := is_under_way_beside(seen, thread_key):
-            may_end.set()
-        return is_under_way
-
-    is_approved, step_threads, may_end = False, [], asyncio.Event()
-    is_under_way_beside, world.then = claims.Latest.is_under_way_beside, [may_end] if state == "started" else []
-    monkeypatch.setattr(claims.Latest, "is_under_way_beside", end_once_waited_for)
-    step_may_send, mail = asyncio.Event(), call("mail", to="a")
-    config = rules(("mail", "allow"), ("mail", "ask", "facts.is_root"))
-    rig = await start(config, tools=world.tools(facts={"is_root": let_the_step_go_first}))
+async def test_a_plan_waits_for_the_send_before_it_and_its_step_replays_that(start, world):
+    mail = call("mail", to="a")
+    rig = await start(tools=world.tools())
     turn = await rig.say(script([mail, call("plan", steps=[step("a", mail)])], "done"))
     await rig.reaches(turn, "waiting")
-    is_approved = await until(lambda: bool(step_threads))
+    assert (await rig.log()).of("step_started") == []
     await rig.answer_next()
-    assert ((await rig.finish(turn)).outcomes[0], world.done) == ("did a", ["a"])
+    assert (statuses(await rig.finish(turn)), world.done) == ({"a": "completed"}, ["a"])
 
 
 @on_sqlite

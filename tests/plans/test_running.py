@@ -189,7 +189,7 @@ async def test_a_delegate_has_its_own_context_no_approvals_and_a_bounded_depth(s
         call("delegate", task=deepest),
     ]
     await rig.run("PRIVATE")
-    events = await rig.run(script(call("delegate", task=script(calls, "did it")), call("delegate")))
+    events = await rig.run(script(call("delegate", task=script(*calls, "did it")), call("delegate")))
     assert (events.outcomes, world.done, events.of("input_requested")) == (["did it", "invalid_input"], ["free"], [])
     *direct, nested = (await rig.log(threads_of(events)["delegate"])).outcomes
     assert (direct, "tool_unavailable" in nested) == (["did free", "denied", "tool_unavailable"], True)

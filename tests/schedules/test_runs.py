@@ -8,7 +8,7 @@ from tests.schedules.support import add, fire, history, make_due, outcomes, refu
 from tests.support.rig import running, until
 from tests.support.world import World, rules
 from tests.teams.people import add_user, change, mcp_call, with_new_token
-from turnlog import Refused, ToolContext, tool
+from turnlog import OutcomeUnknown, Refused, ToolContext, tool
 from turnlog.domain.ids import now_ms, rfc3339
 from turnlog.services import scheduler
 from turnlog.testing import call, script
@@ -29,7 +29,7 @@ async def test_a_run_that_asks_nobody_is_refused_at_once_in_its_steps_and_over_i
     config = rules(("put", "defer"), ("look", "deny", 'source == "schedule"'), tools={"ask_user": True})
     rig = await start(config, tools=[*world.tools(), program])
     calls = [call("mail", to="a"), call("put", value="b"), call("ask_user", question="Which?"), call("program")]
-    turn = await run(rig, await add(rig, script(calls, "done"), on_input="refuse"))
+    turn = await run(rig, await add(rig, script(*calls, "done"), on_input="refuse"))
     its_program = rig.signed_in_as((await until(lambda: tokens))[0])
     for request in (mcp_call("mail", to="c"), mcp_call("look")):
         answer = await its_program.http("POST", "/mcp", request, {"Accept": "application/json, text/event-stream"})
@@ -143,3 +143,19 @@ async def test_a_change_made_while_a_firing_is_prepared_wins(start):
     path = await add(rig)
     assert await fire(rig, path) is None
     assert (await rig.get(path))["status"] == "paused"
+
+
+async def test_a_later_run_asks_before_it_repeats_a_call_of_unknown_outcome(start):
+    world = World()
+    world.then = [OutcomeUnknown()]
+    rig = await start(rules(("mail", "allow")), tools=world.tools())
+    path, other = await add(rig, MAIL), await add(rig, MAIL)
+    first = await rig.finish(await run(rig, path))
+    assert (await rig.finish(await run(rig, other))).outcomes == ["did a"]
+    second = await run(rig, path)
+    assert (await rig.answer_next())["why"] == "outcome_unknown"
+    assert (await rig.finish(second)).outcomes == ["did a"]
+
+    effect = f"/v1/threads/{first[0]['thread_id']}/effects/{first.of('tool_call_failed')[0]['call_id']}"
+    assert (await rig.http("POST", effect, {"happened": True})).status == 200
+    assert (await rig.finish(await run(rig, path))).outcomes == ["did a"]

@@ -81,6 +81,6 @@ class Server(Process):
         except StoreUnavailable:
             self.cluster.kill(self)
             return
-        self.services = services = build_services(setup, store, parts, "simulated", run_turns=True)
+        self.services = services = build_services(setup, store, parts, "simulated", "t", run_turns=True)
         chores = services.inputs.expire_overdue, services.deletion.finish_abandoned
         await asyncio.gather(*(repeat(chore, TIDY_EVERY_S) for chore in chores))

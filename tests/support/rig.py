@@ -87,7 +87,8 @@ class Rig:
     async def http(self, method, path, body=None, headers=None):
         async with self.open(method, path, body, headers) as response:
             text = await response.text()
-            return Answer(response.status, json.loads(text) if "json" in response.content_type and text else text)
+            is_json = response.content_type.endswith(("/json", "+json"))
+            return Answer(response.status, json.loads(text) if is_json and text else text)
 
     async def get(self, path):
         status, body = await self.http("GET", path)

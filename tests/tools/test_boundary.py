@@ -106,7 +106,7 @@ def test_any_python_value_comes_out_as_json():
         *[
             {"[1, 2]": "\ufffd"},
             {"x": 1},
-            {"hidden": "**********"},
+            {"hidden": "[redacted]"},
             {"id": 1, "password": "[redacted]"},
             ["[circular]"],
         ],

@@ -61,7 +61,7 @@ async def test_each_state_has_its_code(start):
 async def test_the_model_picks_among_those_that_its_user_may_use(start):
     rig = await start(ALLOW_ALL, tools=[post], authenticate=lambda _: Caller("member"))
     own, shared = await connect(rig, "the owner's"), await connect(rig, "everyone's", owner="org", label="Team")
-    events = await rig.run(script([call("post"), *(call("post", connection_id=one) for one in (own, shared, own))]))
+    events = await rig.run(script(call("post"), *(call("post", connection_id=one) for one in (own, shared, own))))
     assert events.outcomes == [
         "connection_ambiguous",
         posted("the owner's"),

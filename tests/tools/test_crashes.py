@@ -118,5 +118,5 @@ async def test_an_open_claim_never_reads_as_a_refusal(spawn, mailbox, model, was
     server, turn = await kill_at("handler_returned 1", spawn, mailbox, model, IDEMPOTENT=was_idempotent)
     server.configure()
     await server.start()
-    assert (await server.finish(turn)).outcomes == ["outcome_unknown", "tool_unavailable"]
+    assert (await server.finish(turn)).outcomes == ["outcome_unknown", "skipped"]
     assert server.command("verify").returncode == 0

@@ -1,17 +1,19 @@
 import asyncio
+from datetime import datetime
 
 import pytest
 
 from tests.support.world import rules
-from turnlog import Caller, ConfigError, Retryable
+from turnlog import Caller, ConfigError, Retryable, tool
 from turnlog.testing import call, script
+from turnlog.tools.conditions import Condition
 
 
 async def test_the_strictest_rule_decides_each_call_and_is_recorded(start, world):
-    config = rules(("*", "allow"), ("m*", "deny", "args.to.lowerAscii().endsWith('@rival.test')"))
+    config = rules(("*", "allow"), ("m*", "deny", "anyRecipientIn(args.to, 'rival.test')"))
     config["policy"][1] |= {"name": "no rivals", "reason": "Legal says no."}
     rig = await start(config, tools=world.tools())
-    events = await rig.run(script([call("mail", to="a@RIVAL.test"), call("mail", to="b@home.test")], {"echo": True}))
+    events = await rig.run(script(call("mail", to="a@RIVAL.test"), call("mail", to="b@home.test"), {"echo": True}))
     assert (events.outcomes, "Legal says no." in events.answer) == (["denied", "did b@home.test"], True)
     assert [events.of(kind)[0]["rule"] for kind in ("tool_call_failed", "tool_call_started")] == [
         "no rivals",
@@ -26,7 +28,7 @@ async def test_a_rule_sees_the_arguments_as_the_handler_will(start, world):
     rig = await start(
         rules(("mail", "allow"), ("mail", "deny", "args.copies == 2 || args.body != ''")), tools=world.tools()
     )
-    assert (await rig.run(script([call("mail", to="a", copies="2"), call("mail", to="a")]))).outcomes == [
+    assert (await rig.run(script(call("mail", to="a", copies="2"), call("mail", to="a")))).outcomes == [
         "denied",
         "did a",
     ]
@@ -63,7 +65,7 @@ async def test_a_count_is_exact_under_concurrency_and_no_deletion_refunds_it(sta
 async def test_reads_can_be_counted_and_a_call_that_did_nothing_is_not(start, world):
     world.then = [Retryable()]
     rig = await start(rules(("*", "allow"), ("*", "deny", "counts.thread >= 1")), tools=world.tools())
-    events = await rig.run(script([call("look")] * 2 + [call("mail", to=to) for to in "abc"]))
+    events = await rig.run(script([call("look")] * 2, *(call("mail", to=to) for to in "abc")))
     assert events.outcomes == [[], "denied", "retryable_upstream", "did b", "denied"]
 
 
@@ -105,3 +107,47 @@ def test_a_bad_rule_is_refused_at_start(build, world, when, message):
 def test_a_rule_for_no_tool_gets_a_warning(build, world):
     agents = build(rules(("mial", "deny"), ("mail", "ask", "[args.to].all(x, x != 'facts.y')")), tools=world.tools())
     assert agents.warnings == ["policy[1]: no tool matches 'mial'. Did you mean 'mail'?"]
+
+
+@pytest.mark.parametrize(
+    ("recipients", "all_inside", "any_outside"),
+    [
+        ("Jo@Example.com", True, False),
+        ('"Lee, Jo" <jo@example.com>; al@example.com,', True, False),
+        (["jo@example.com", None, ["Zoë <boss@partner.test>"], ""], True, False),
+        ("", False, False),
+        ("intern@partner.test", False, False),
+        ("jo@sub.example.com", False, False),
+        ("jo@notexample.com", False, False),
+        ("x@other.test, y@example.com", False, True),
+        ("x@other.test y@example.com", False, True),
+        ("x@other.test <y@example.com>", False, True),
+        ('"x@other.test,"@example.com', False, True),
+        ("x%other.test@example.com", False, True),
+        ("y@example.com (x@other.test)", False, True),
+        ("y@example.com\r\nBcc: x", False, True),
+        ("y@example.com, root", False, True),
+        ({"to": "y@example.com"}, False, True),
+    ],
+)
+def test_a_recipient_rule_sees_every_address(recipients, all_inside, any_outside):
+    variables = {"args": {"to": recipients}}
+    assert Condition("allRecipientsIn(args.to, ['example.com', 'boss@partner.test'])").holds(variables) == all_inside
+    assert Condition("anyRecipientIn(args.to, 'other.test')").holds(variables) == any_outside
+
+
+def test_a_rule_that_allows_by_the_end_of_an_address_gets_a_warning(build, world):
+    agents = build(rules(("mail", "allow", "args.to.endsWith('@example.com')")), tools=world.tools())
+    assert "allRecipientsIn" in agents.warnings[0]
+
+
+@pytest.mark.parametrize("kind", [datetime, str])
+async def test_a_rule_sees_a_time_in_utc_and_the_handler_gets_it_as_given(start, kind):
+    @tool(effect="send")
+    def book(at: kind) -> str:
+        return str(at)[-6:]
+
+    rig = await start(rules(("book", "allow"), ("book", "deny", "args.at >= '2027-06-01T00:00:00Z'")), tools=[book])
+    late = ["2027-05-31T23:00:00-02:00", "2027-06-01T00:00:00.5Z", "2027-06-01 00:00", "2027-05-31t22:00-0200"]
+    events = await rig.run(script(*(call("book", at=at) for at in (*late, "2027-06-01T01:00:00+02:00"))))
+    assert events.outcomes == ["denied"] * 4 + ["+02:00"]

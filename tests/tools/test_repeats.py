@@ -140,3 +140,42 @@ async def test_an_outcome_that_is_recorded_while_the_repeat_is_judged_lets_no_se
     rig = await start(rules(("mail", "allow", "facts.now")), tools=world.tools(facts={"now": record_that_it_happened}))
     (second,) = (await rig.run(script(MAIL, MAIL))).of("tool_call_completed")
     assert (second.get("replayed"), world.done) == (True, ["a"])
+
+
+@pytest.mark.parametrize("options", [{}, {"repeatable": True}])
+async def test_while_an_outcome_is_unknown_every_call_to_the_tool_asks(start, world, options):
+    world.then = [OutcomeUnknown()]
+    rig = await start(ALLOW_ALL, tools=world.tools(**options))
+    turn = await rig.say(script(MAIL, call("put", value="A"), call("mail", to="a", body="Reworded")))
+    assert ((await rig.pending())[0]["why"], world.done) == ("outcome_unknown", ["a", "A"])
+    await rig.answer_next(content={"to": "b"})
+    assert (await rig.finish(turn)).outcomes[-1] == "did b"
+    assert (await rig.run(script(call("mail", to="c")), "another")).outcomes == ["did c"]
+
+    unknown = (await rig.get("/v1/threads/t/effects"))["effects"][0]
+    await rig.http("POST", f"/v1/threads/t/effects/{unknown['call_id']}", {"happened": True})
+    assert (await rig.run(script(call("mail", to="d")))).outcomes == ["did d"]
+
+
+async def test_a_declared_identity_narrows_what_an_unknown_outcome_holds_up(start, world):
+    world.then = [OutcomeUnknown()]
+    rig = await start(ALLOW_ALL, tools=world.tools(identity=["to"]))
+    await rig.say(script(MAIL, call("mail", to="b"), call("mail", to="a", body="Reworded")))
+    assert ((await rig.pending())[0]["why"], world.done) == ("outcome_unknown", ["a", "b"])
+
+
+async def test_an_approval_does_not_cover_an_outcome_that_became_unknown_after_the_question(start, world):
+    world.then = [OutcomeUnknown()]
+    rig = await start(rules(("mail", "allow"), ("mail", "defer", "args.body != ''")), tools=world.tools())
+    await rig.run(script(call("mail", to="a", body="Reworded"), MAIL))
+    await rig.finish((await rig.answer_next())["follow_up_turn_id"])
+    assert ((await rig.pending())[0]["why"], world.done) == ("outcome_unknown", ["a"])
+
+
+async def test_the_model_is_told_that_a_replay_ran_nothing_and_which_call_it_repeats(start, world, model):
+    rig = await start(ALLOW_ALL, tools=world.tools(identity=["to"]))
+    events = await rig.run(script(call("mail", to="a", copies=1000), call("mail", to="a", copies=3200)))
+    first, second = events.of("tool_call_completed")
+    told = said(model.requests[-1])[-1][1]
+    assert second["replay_of"] == first["call_id"]
+    assert all(part in told for part in ("Nothing was run", first["call_id"], '"copies":1000', "did a"))

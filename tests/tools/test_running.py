@@ -82,7 +82,7 @@ async def test_a_fault_in_a_send_is_unknown_and_fails_the_turn(start, world, mod
     world.then = [error]
     rig = await start(ALLOW_ALL, tools=world.tools())
     events = await rig.run(script([MAIL, call("mail", to="b")], "a confident answer"))
-    assert (events.outcomes, events.failure, world.done) == (["outcome_unknown", "cancelled"], "tool_failed", ["a"])
+    assert (events.outcomes, events.failure, world.done) == (["outcome_unknown", "skipped"], "tool_failed", ["a"])
     await rig.run("next")
     assert "inner detail" not in str(model.requests) + str(events)
 
@@ -209,3 +209,23 @@ async def test_a_claim_that_a_stop_left_open_ends_unknown(
         if meanwhile == "cancel":
             await rig.cancel(turn)
         assert ((await rig.finish(turn)).outcomes, len(world.done)) == (["outcome_unknown"], tries)
+
+
+@pytest.mark.parametrize(
+    ("error", "code"),
+    [(KeyError("bolt"), "not_found"), (IndexError(), "not_found"), (ValueError("x"), "invalid_input")],
+)
+async def test_a_lookup_or_value_error_is_an_answer_in_a_read_and_a_fault_in_a_write(start, error, code):
+    tries = []
+
+    def fail() -> None:
+        tries.append(1)
+        raise error
+
+    rig = await start(ALLOW_ALL, tools=[tool(fail, name="find", effect="read"), tool(fail, name="store")])
+    events = await rig.run(script(call("find"), {"echo": True}))
+    assert (events.outcomes, len(tries)) == ([code], 1)
+    assert str(error) in events.answer
+    assert "Traceback" not in events.answer
+    events = await rig.run(script(call("store")))
+    assert (events.outcomes, events.failure) == (["outcome_unknown"], "tool_failed")

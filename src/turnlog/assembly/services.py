@@ -33,7 +33,7 @@ from turnlog.store.store import Store
 
 
 def build_services(
-    setup: Setup, store: Store, parts: Parts, version: str, owner_token: str = "", *, run_turns: bool
+    setup: Setup, store: Store, parts: Parts, version: str, owner_token: str, *, run_turns: bool
 ) -> Services:
     book = setup.profiles if run_turns else None
     model = setup.models.default if run_turns and DEFAULT_MODEL in setup.models.references else None

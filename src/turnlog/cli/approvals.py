@@ -7,8 +7,8 @@ from turnlog.cli.terminal import as_json_text
 from turnlog.domain.governance import AskReason, Input
 
 DOUBTS: dict[AskReason, str] = {
-    "outcome_unknown": "The same call was made before, and nobody knows if it took effect. It may happen twice.",
-    "left_behind": "The same call already took effect on another branch of this thread. It would happen twice.",
+    "outcome_unknown": "An earlier call to this tool has an unknown outcome. This one may make it happen twice.",
+    "left_behind": "The same call was made on another branch of this thread. It may happen twice.",
     "repeat": "The same call has taken effect since this was first asked.",
     "target_changed": "Its target has changed since it was approved.",
 }

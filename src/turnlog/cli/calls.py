@@ -15,6 +15,7 @@ MAX_DETAIL_CHARS = 160
 IN_OUR_WORDS = {
     "rejected": ("✗ {}: rejected, and not run", "red"),
     "expired": ("✗ {}: expired with no decision, and not run", "red"),
+    "skipped": ("✗ {}: skipped, since an earlier call did not succeed", "yellow"),
     "deferred": ("… {}: deferred, and not run until it is approved", "yellow"),
     "outcome_unknown": ("? {}: outcome unknown. It may or may not have taken effect", "bold yellow"),
 }

@@ -12,6 +12,8 @@ from turnlog.domain.profiles import ProfileSnapshot
 
 SCHEDULE_SOURCE = "schedule"
 IMPORT_SOURCE = "import"
+#: The identity of an imported call whose arguments are not all known. Any call to its tool may be the same.
+ANY_IDENTITY = ""
 
 StepStage = Literal["step", "delegate", "verifier"]
 
@@ -27,6 +29,8 @@ class Terms(BaseModel, frozen=True):
     #: The ordinals of the same call's last claims in those states, as the person was asked.
     last_unknown: int = 0
     last_done: int = 0
+    #: The ids of the calls of unknown outcome that it may repeat, as the person was asked.
+    unknown_calls: tuple[str, ...] = ()
     #: The role that is asked in the user's place, and whether the user is barred even if they have it.
     approver: str | None = None
     needs_another: bool = False

@@ -303,6 +303,8 @@ class CallResult(EventData, frozen=True):
     tool: str
     duration_ms: int | None = None
     replayed: bool = False
+    #: For a replay: the call that ran.
+    replay_of: str | None = None
     untrusted: bool = False
     cost_nano_usd: int | None = None
     cost_estimated: bool = False
@@ -319,7 +321,7 @@ class ToolCallCompleted(CallResult, frozen=True):
     """`result` is what the model is shown. If that is not all, the artifact has the rest."""
 
     type = "tool_call_completed"
-    private = CallResult.private | {"skill"}
+    private = CallResult.private | {"skill", "literal_mask"}
     content = ("result",)
 
     result: Any
@@ -331,6 +333,8 @@ class ToolCallCompleted(CallResult, frozen=True):
     discloses: tuple[str, ...] = ()
     #: The skill that the call loaded, or read a file of.
     skill: SkillUse | None = None
+    #: The result holds the text of the mask, and the tool itself wrote that: nothing was masked.
+    literal_mask: bool = False
 
 
 class ToolCallFailed(CallResult, frozen=True):

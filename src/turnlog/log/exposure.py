@@ -54,7 +54,7 @@ _USAGE: Fields = {
 }
 _MODEL_CALL = _open("message_id model economy fallback by_server by_cli")
 _OUTLINE: Fields = {**_open("step_id depends_on map_over"), "title": _DETAIL_TEXT}
-_RESULT = _open("call_id tool duration_ms replayed untrusted")
+_RESULT = _open("call_id tool duration_ms replayed replay_of untrusted")
 # An artifact is served through its event's own guards, so its id gives nothing away.
 _ANY_EVENT = _open("truncated artifact_id erased")
 

@@ -1,6 +1,6 @@
 """Makes a file's event fit to be stored: it then names nothing outside the import, and grants nothing.
 
-Private parts are never taken from the file. Each gets a value that is harmless, and enough for the fold.
+Of the private parts, only calls' identities are taken from the file. The rest get harmless values, for the fold.
 """
 
 from collections import defaultdict
@@ -9,12 +9,12 @@ from typing import Any
 
 from turnlog.domain.caller import Caller
 from turnlog.domain.ids import new_id
-from turnlog.domain.jsontext import JsonObject, digest
+from turnlog.domain.jsontext import JsonObject
 from turnlog.domain.model_settings import ModelChoice
 from turnlog.domain.resources import Attachment
 from turnlog.log import events
 from turnlog.log.cli_events import CliPrompted
-from turnlog.log.commands import IMPORT_SOURCE, Command, Terms
+from turnlog.log.commands import ANY_IDENTITY, IMPORT_SOURCE, Command, Terms
 from turnlog.log.events import EVENT_TYPES, EventData
 from turnlog.log.step_events import StepContinued, StepStarted
 from turnlog.log.thread_file import EventRecord
@@ -59,7 +59,8 @@ class Adopter:
             raise ValueError(f"{record.type} does not belong {'in' if record.turn_id else 'outside'} a turn")
         public = {name: value for name, value in record.data.items() if name not in kind.private}
         event = kind.model_validate({**public, **self._private_for(kind)})
-        changes = self._links(event) | self._own_words(record.turn_id or "", event)
+        changes = self._links(event) | self._own_words(record.turn_id or "", event, "withheld" in record.data)
+        changes |= self._identities_for(event, record.identities)
         return record.turn_id and self._ids.turns[record.turn_id], event.model_copy(update=changes)
 
     def _private_for(self, kind: type[EventData]) -> Mapping[str, Any]:
@@ -89,14 +90,14 @@ class Adopter:
                 links["rated_turn_id"] = self._earlier_turn(event.rated_turn_id)
             case events.ThreadForked():
                 left = (one.model_copy(update={"turn_id": ids.turns[one.turn_id]}) for one in event.left_behind)
-                links |= {"left_behind": tuple(left), "identities": {one.call_id: "" for one in event.left_behind}}
+                links["left_behind"] = tuple(left)
             case StepStarted() | StepContinued():
                 links["step_turn_id"] = ids.turns[event.step_turn_id]
         if isinstance(event, StepStarted):
             links["step_thread_id"] = ids.threads[event.step_thread_id]
         return links
 
-    def _own_words(self, turn_id: str, event: EventData) -> dict[str, Any]:
+    def _own_words(self, turn_id: str, event: EventData, was_withheld: bool) -> dict[str, Any]:
         match event:
             case events.UserMessage():
                 if event.steer != (turn_id in self._steers):
@@ -106,17 +107,24 @@ class Adopter:
                 agent = None if event.steer else event.agent or ""
                 return {"key": None, "profile": None, "agent": agent, "command": None if event.steer else command}
             case events.AssistantMessage():
-                self._identities |= {call.call_id: self._identify(call.tool, call.arguments) for call in event.calls}
+                is_whole = not (event.erased or was_withheld)
+                for call in event.calls if is_whole else ():
+                    self._identities[call.call_id] = self._identify(call.tool, call.arguments)
                 return {"instructions_hash": None, "tools_hash": None, "steers_seen": self._steers.get(turn_id, 0)}
-            case events.ToolCallStarted():
-                # So that the same call, made again in this thread, is known for one whose outcome was unknown.
-                return {"identity": self._identities.pop(event.call_id, None) or digest(event.call_id)}
             case events.InputResolved():
                 if event.arguments is not None:
                     self._identities[event.call_id] = self._identify(event.tool, event.arguments)
                 return {"by": None, "remember": False, "edited": event.arguments, "exact_answer": event.answer}
             case events.OutcomeRecorded():
                 return {"by": self._caller.user_id}
+        return {}
+
+    def _identities_for(self, event: EventData, given: Mapping[str, str]) -> dict[str, Any]:
+        """So that a call which is made again in this thread is recognised."""
+        if isinstance(event, events.ThreadForked):
+            return {"identities": {one.call_id: given.get(one.call_id, ANY_IDENTITY) for one in event.left_behind}}
+        if isinstance(event, events.ToolCallStarted):
+            return {"identity": given.get(event.call_id, self._identities.pop(event.call_id, ANY_IDENTITY))}
         return {}
 
     def _earlier_turn(self, turn_id: str) -> str:

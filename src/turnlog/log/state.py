@@ -51,7 +51,7 @@ NOTHING_HAPPENED = frozenset({"cancelled", "retryable_upstream", "connection_exp
 
 @dataclass(slots=True)
 class CallState:
-    """The model's arguments are `proposed`, and `shown` once masked. It runs with `arguments`, which may be edited."""
+    """The model's arguments are `proposed`. It runs with `arguments`, which may be edited, and `shown` masks those."""
 
     call_id: str
     tool: str
@@ -334,7 +334,7 @@ class TurnState:
         elif event.decision == "approve":
             call.approval = _approval(call, event.edited)
             if event.edited is not None:
-                call.arguments = event.edited
+                call.arguments, call.shown = event.edited, event.arguments or {}
 
     def _open_call(self, call_id: str) -> CallState:
         self._require(call_id in self._open_calls, f"call {call_id} is not open")

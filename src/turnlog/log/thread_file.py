@@ -1,7 +1,8 @@
 """A thread as a file, in JSON Lines: a header, records, and an end that shows the file to be whole.
 
 Each `thread` record is followed by that thread's events. A file or an artifact precedes the first event that names it.
-The first thread is the chat, and the rest are those of its steps. It holds what is served, and no private part.
+The first thread is the chat, and the rest are those of its steps. It holds what is served. Of the private parts
+it has only the hashes by which a repeated call is recognised, and only if the thread's owner exports it.
 """
 
 from collections.abc import Iterator
@@ -46,7 +47,7 @@ class ArtifactRecord(BaseModel, frozen=True):
 
 
 class EventRecord(BaseModel, frozen=True):
-    """`data` is uncut."""
+    """`data` is uncut. `identities` has the hash of each write or send that it records, by the call's id."""
 
     record: Literal["event"] = "event"
     seq: int
@@ -54,6 +55,7 @@ class EventRecord(BaseModel, frozen=True):
     type: str
     time: str
     data: JsonObject
+    identities: dict[Id, Annotated[str, Field(pattern=r"^\w{0,128}$")]] = Field({}, exclude_if=lambda known: not known)
 
 
 class EndRecord(BaseModel, frozen=True):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import insert, select, update
 
 from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem, StoreFull
@@ -29,10 +29,11 @@ from turnlog.log.events import (
     TurnStarted,
     UserMessage,
 )
-from turnlog.store import history, tables, threads, turns
+from turnlog.store import history, step_links, tables, threads, turns
 from turnlog.store.admission import title_from
 from turnlog.store.append import append
 from turnlog.store.assets import profiles
+from turnlog.store.calls.claims import may_have_acted
 from turnlog.store.content import artifacts, prompts
 from turnlog.store.rows import ThreadRow, TurnRow
 from turnlog.store.sql import Tx, given, matching
@@ -57,7 +58,7 @@ _REMEMBER = insert(tables.admissions).inline()
 _RECALL = select(tables.admissions.c.request_hash).where(matching(tables.admissions, "thread_key", "key"))
 _CLAIMS = (
     select(*tables.claims.c[_Claim._fields])
-    .where(matching(tables.claims, "thread_key") | (tables.claims.c.root_thread_key == bindparam("thread_key")))
+    .where(matching(tables.claims, "thread_key") | (tables.claims.c.root_thread_key == step_links.ROOT_KEY))
     .order_by(tables.claims.c.ordinal)
 )
 _TOUCH = update(tables.threads).where(matching(tables.threads, "thread_key")).values(given("updated_ms"))
@@ -147,24 +148,36 @@ def _share_content(tx: Tx, event: EventData, source: ThreadRow, target: ThreadRo
         artifacts.copy(tx, source.thread_key, target.thread_key, event.artifact_id)
 
 
+def _turns_behind_steps(tx: Tx, thread_key: int) -> dict[int, str]:
+    """For each step's thread below this thread, at any depth: the turn of this thread that it works for."""
+    return {
+        key: link.parent_turn_id
+        for key in step_links.descendants(tx, thread_key)
+        for link in step_links.way_up(tx, key)
+        if link.parent_thread_key == thread_key
+    }
+
+
 def _carry_effects(tx: Tx, source: ThreadRow, target: ThreadRow, copy_ids: dict[str, str]) -> None:
     """What the copied events do not tell: people's records, and the calls of other branches and of steps."""
     claims = [_Claim(*row) for row in tx.all(_CLAIMS, thread_key=source.thread_key)]
-    last_done = {claim.identity: claim for claim in claims if claim.state == "done"}
+    last_done = {claim.identity: claim for claim in claims if may_have_acted(claim.tool, claim.state)}
+    started_by = _turns_behind_steps(tx, source.thread_key)
     own_ids = {claim.call_id for claim in claims if claim.thread_key == source.thread_key}
     left, identities = [], {}
     for claim in claims:
         is_own = claim.thread_key == source.thread_key
         if not is_own and (claim.call_id in own_ids or claim.call_id in identities):
             continue  # an imported file may give calls in several threads one id
-        turn_id = claim.turn_id if is_own else claim.root_turn_id
+        turn_id = claim.turn_id if is_own else started_by.get(claim.thread_key, claim.root_turn_id)
+        has_acted = may_have_acted(claim.tool, claim.state)
         # One that an earlier fork carried over has no effect noted, and no event in its turn.
         if is_own and claim.effect and turn_id in copy_ids:
             if claim.recorded_seq and (recorded := history.event_at(tx, source.thread_key, claim.recorded_seq)):
                 append(tx, target, None, [recorded], copied_from_ms=now_ms())
-        elif claim.state == "done" and turn_id in copy_ids and claim != last_done[claim.identity]:
+        elif has_acted and turn_id in copy_ids and claim != last_done[claim.identity]:
             continue  # carried over, it would pass for the later one
-        elif claim.state in ("done", "unknown", "started"):
+        elif has_acted or claim.state in ("unknown", "started"):
             # The copy will never hear how a call in flight ends.
             known: EffectState = "unknown" if claim.state == "started" else claim.state
             turn_id = copy_ids.get(turn_id, turn_id)

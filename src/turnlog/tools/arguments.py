@@ -6,7 +6,7 @@ from typing import Any
 from turnlog.domain.jsontext import JsonObject
 from turnlog.domain.schemas import target_of
 from turnlog.log.state import CallState
-from turnlog.tools.redaction import MASK, redact
+from turnlog.tools.redaction import MASK, redact, secrets_in
 from turnlog.tools.spec import BadArguments
 
 #: The keys that lead to a value. An edit may move the items of a list, so they all have the key None.
@@ -22,8 +22,13 @@ def masked_by_schema(arguments: JsonObject, schema: JsonObject) -> JsonObject:
 def masked(call: CallState, arguments: JsonObject | None = None) -> JsonObject:
     """The call's present arguments, or others for it, masked at least as the model's were."""
     arguments = call.arguments if arguments is None else arguments
-    shown: JsonObject = _mask_at(set(_masked_places(call.proposed, call.shown)), redact(arguments))
+    shown: JsonObject = _mask_at(set(_masked_places(call.arguments, call.shown)), redact(arguments))
     return shown
+
+
+def secret_arguments(call: CallState) -> tuple[str, ...]:
+    """The texts behind the masks in a call's arguments, to be masked wherever the tool repeats them."""
+    return () if call.arguments == call.shown else secrets_in(_behind_masks(call.arguments, call.shown))
 
 
 def restore_masked(edited: Any, exact: Any, shown: Any) -> Any:
@@ -41,6 +46,17 @@ def restore_masked(edited: Any, exact: Any, shown: Any) -> Any:
     return edited
 
 
+def _behind_masks(exact: Any, shown: Any) -> Iterator[Any]:
+    if shown == MASK and exact != MASK:
+        yield exact
+    elif isinstance(exact, dict) and isinstance(shown, dict):
+        for key, item in shown.items():
+            yield from _behind_masks(exact.get(key), item)
+    elif isinstance(exact, list) and isinstance(shown, list):
+        for pair in zip(exact, shown, strict=False):
+            yield from _behind_masks(*pair)
+
+
 def _origin_of(item: Any, pairs: list[tuple[Any, Any]], only: bool) -> tuple[Any, Any]:
     """An item may have moved, so it is known by its look and never by its place."""
     alike = pairs if only and len(pairs) == 1 else [pair for pair in pairs if pair[1] == item]
@@ -50,7 +66,7 @@ def _origin_of(item: Any, pairs: list[tuple[Any, Any]], only: bool) -> tuple[Any
 def _mask_passwords(value: Any, schemas: list[Any], root: JsonObject) -> Any:
     """A value is masked if any of the schemas that may apply to it calls it a password."""
     options = _options(schemas, root)
-    if any(option.get("format") == "password" for option in options):
+    if value is not None and any(option.get("format") == "password" for option in options):
         return MASK
     if options and isinstance(value, dict):
         return {key: _mask_passwords(item, _for_key(options, key), root) for key, item in value.items()}

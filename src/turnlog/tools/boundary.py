@@ -4,10 +4,10 @@ Secrets are masked first, so that the artifact holds none either. Then items are
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from turnlog.domain.fitting import cut_text
 from turnlog.domain.ids import new_id
@@ -16,8 +16,10 @@ from turnlog.log.codec import Artifact
 from turnlog.log.events import CallResult, ToolCallCompleted, ToolCallFailed
 from turnlog.store.content.artifacts import Deflated, deflate
 from turnlog.tools.plain import as_json
-from turnlog.tools.redaction import mask_for, redact_bytes, redact_text
+from turnlog.tools.redaction import MASK, mask_for, redact_bytes, redact_text
 from turnlog.tools.shrinking import limit_items, shrink
+
+T = TypeVar("T")
 
 READER_TOOL = "read_result"
 
@@ -37,19 +39,48 @@ _INVISIBLE = re.compile(
 class Bounded:
     result: Any
     artifact: Deflated | None = None
+    #: It holds the text of the mask, and nothing was masked.
+    literal_mask: bool = False
+
+
+class _Masker:
+    """Masks one result, and notes whether that changed anything."""
+
+    def __init__(self, secrets: Sequence[str], untrusted: bool) -> None:
+        self._secrets, self._untrusted = secrets, untrusted
+        self.has_masked = False
+
+    def text(self, text: str) -> str:
+        screened = _screen(text, self._secrets, self._untrusted)
+        self.has_masked |= MASK in screened and screened.count(MASK) != text.count(MASK)
+        return screened
+
+    def data(self, data: bytes) -> bytes:
+        return self._noted(partial(redact_bytes, secrets=self._secrets), data)
+
+    def for_key(self, key: str) -> Callable[[Any], Any] | None:
+        mask = mask_for(key)
+        return partial(self._noted, mask) if mask else None
+
+    def _noted(self, mask: Callable[[T], T], value: T) -> T:
+        masked = mask(value)
+        self.has_masked |= masked != value
+        return masked
 
 
 def bound(
     value: Any, *, max_bytes: int, max_items: int | None = None, secrets: Sequence[str] = (), untrusted: bool = False
 ) -> Bounded:
-    screen = partial(_screen, secrets=secrets, untrusted=untrusted)
-    whole = as_json(value, screen, mask_for, partial(redact_bytes, secrets=secrets))
+    masker = _Masker(secrets, untrusted)
+    whole = as_json(value, masker.text, masker.for_key, masker.data)
+    text = as_text(whole)
+    literal_mask = not masker.has_masked and MASK in text
     shown = limit_items(whole, max_items) if max_items else whole
     room = max_bytes - (ENVELOPE_BYTES if untrusted else 0)
-    if (shown is whole or shown == whole) and len(as_text(whole).encode()) <= room:
-        return Bounded(whole)
+    if (shown is whole or shown == whole) and len(text.encode()) <= room:
+        return Bounded(whole, None, literal_mask)
     artifact = deflate(Artifact(new_id("art"), encode({"result": whole})))
-    return Bounded(shrink(shown, room - FOOTER_BYTES), artifact)
+    return Bounded(shrink(shown, room - FOOTER_BYTES), artifact, literal_mask)
 
 
 def bound_message(message: str, secrets: Sequence[str], untrusted: bool) -> str:
@@ -60,9 +91,9 @@ def bound_message(message: str, secrets: Sequence[str], untrusted: bool) -> str:
 def text_for_model(result: CallResult) -> str:
     wrap = _envelope if result.untrusted else str
     if isinstance(result, ToolCallFailed):
-        return f"Error {result.error.code}: {wrap(result.error.message)}"
+        return f"{_replay_note(result)}Error {result.error.code}: {wrap(result.error.message)}"
     assert isinstance(result, ToolCallCompleted)
-    text = wrap(as_text(result.result))
+    text = _replay_note(result) + wrap(as_text(result.result))
     if result.truncated:
         text += (
             f'\n[This result was cut to fit. {READER_TOOL}(artifact_id="{result.artifact_id}") pages through it all.]'
@@ -75,11 +106,20 @@ def excerpt_for_model(result: ToolCallCompleted, max_bytes: int) -> str:
     whole = as_text(result.result)
     start = cut_text(whole, max_bytes)
     rest = f'{READER_TOOL}(call_id="{result.call_id}", offset={len(start)}, length=…) reads on'
-    return f"{_envelope(start) if result.untrusted else start}\n[Cut short to save room. {rest}.]"
+    return f"{_replay_note(result)}{_envelope(start) if result.untrusted else start}\n[Cut short to save room. {rest}.]"
 
 
 def as_text(result: Any) -> str:
     return result if isinstance(result, str) else encode(result).decode()
+
+
+def _replay_note(result: CallResult) -> str:
+    if not result.replay_of:
+        return ""
+    return (
+        f"[Nothing was run. This counts as a repeat of the earlier call {result.replay_of} to {result.tool}, "
+        "and any argument that differs had no effect. The result of that call follows.]\n"
+    )
 
 
 def _screen(text: str, secrets: Sequence[str], untrusted: bool) -> str:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from turnlog.domain.config import suggest
+from turnlog.tools.rule_values import FUNCTIONS
 
 VARIABLES = frozenset({"args", "tool", "caller", "source", "agent", "facts", "counts"})
 
@@ -11,6 +12,7 @@ _TYPES_AND_NAMESPACES = (
     "bool bytes double int list map null_type string type uint base64 lists math optional sets strings"
 )
 _STRING = re.compile(r'"""(?:.|\n)*?"""|\'\'\'(?:.|\n)*?\'\'\'|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|//.*')
+_ADDRESS_AS_TEXT = re.compile(r"""(?:endsWith|contains)\s*\(\s*["']@""")
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")
 
 
@@ -24,6 +26,7 @@ class Condition:
         except ValueError as error:
             place_and_cause = str(error).split("<input>:", 1)[-1].partition("\n")[0]
             raise ValueError(f"is not valid CEL: {place_and_cause}") from None
+        self.matches_address_as_text = bool(_ADDRESS_AS_TEXT.search(source))
         self._code = _STRING.sub('""', source)
         known = {*VARIABLES, *_TYPES_AND_NAMESPACES.split(), *_LOOP_VARIABLE.findall(self._code)}
         for name in set(self._program.variables()) - known:
@@ -45,6 +48,8 @@ class Condition:
         try:
             context = cel.Context(variables)
             add_stdlib_to_context(context)
+            for name, function in FUNCTIONS.items():
+                context.add_function(name, function)
             value = self._program.execute(context)
         except Exception as error:
             raise ValueError(f"{type(error).__name__}: {str(error)[:300]}") from None

@@ -10,6 +10,8 @@ import traceback
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import ValidationError
+
 from turnlog.domain.fitting import cut_middle
 from turnlog.domain.governance import ConnectionState
 from turnlog.domain.units import KIB
@@ -20,13 +22,15 @@ from turnlog.store.assets import connections
 from turnlog.store.content.attachments import NewFile
 from turnlog.store.journal import Interrupted
 from turnlog.tools import faults, jobs
-from turnlog.tools.boundary import Bounded, bound, bound_message
+from turnlog.tools.arguments import secret_arguments
+from turnlog.tools.boundary import READER_TOOL, Bounded, bound, bound_message
 from turnlog.tools.context import ToolContext, inner
-from turnlog.tools.failures import OutcomeUnknown, Retryable, ToolError
+from turnlog.tools.failures import InvalidInput, NotFound, OutcomeUnknown, Retryable, ToolError
 from turnlog.tools.parking import MAX_QUESTIONS, parking_events, parking_on_steps
 from turnlog.tools.plain import TooLarge
 from turnlog.tools.questions import Question, Suspension
 from turnlog.tools.redaction import longest_first, redact_text, secrets_in
+from turnlog.tools.returns import describe_faults
 from turnlog.tools.site import Site
 from turnlog.tools.verdicts import Run, assumed_cost, failed, unknown
 
@@ -38,6 +42,11 @@ MAX_NAMED_DELAYS = 5
 START_WITHIN_S = 5.0
 SMALL_RESULT_CHARS = 16 * KIB
 MAX_TRACE_CHARS = 32 * KIB
+
+# What ordinary code raises for a mistyped argument.
+BAD_ARGUMENT = (LookupError, ValueError)
+# These return stored results, whose masks are the server's.
+STORED_RESULT_TOOLS = (READER_TOOL, jobs.COLLECT_TOOL)
 
 REFUSED_CREDENTIAL: dict[str, ConnectionState] = {
     "connection_expired": "needs_sign_in",
@@ -75,6 +84,7 @@ class Execution:
     def _secrets(self) -> tuple[str, ...]:
         gathered = [credential for context in self._contexts for credential in inner(context).credentials]
         held = secrets_in([self._run.credential, *gathered]) if gathered or self._run.credential else ()
+        held += secret_arguments(self._call)
         # A turn's token looks the same inside JSON and inside a URL.
         tokens = [context.turn_token for context in self._contexts[:1] if context.turn_token]
         return longest_first((*tokens, *held, *self._site.secrets)) if tokens or held else self._site.secrets
@@ -134,8 +144,8 @@ class Execution:
         outcome = await self._try_once()
         # A metered read has money for one try, and the vendor may charge for each.
         for pause_s in QUICK_RETRY_PAUSES_S if self.is_plain_read or self._spec.idempotent else ():
-            # A read that timed out has nothing to find out by trying again.
-            settled = _is_reported(outcome) or (self._is_read and isinstance(outcome, Interrupted))
+            # A read that timed out, or refused its arguments, has nothing to find out by trying again.
+            settled = _is_reported(outcome) or (self._is_read and isinstance(outcome, (Interrupted, *BAD_ARGUMENT)))
             if not isinstance(outcome, Exception) or settled or not await self._pause(pause_s):
                 break
             outcome = await self._try_once()
@@ -169,7 +179,13 @@ class Execution:
             with self._site.toolbox.inside_call(context.turn_id, self._call.call_id):
                 value = await wait(self._spec.handler.run(self._call.arguments, context), timeout_s)
         except Exception as error:
-            if not _is_reported(error):
+            if self._is_read and isinstance(error, BAD_ARGUMENT):
+                # The cause may be a bug instead, and its author needs the place.
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                logger.warning(
+                    "tool %s raised %s at %s:%s", self._spec.name, type(error).__name__, place.filename, place.lineno
+                )
+            elif not _is_reported(error):
                 self._in_doubt = not self._is_read
                 self._log(error)
             return error
@@ -201,6 +217,8 @@ class Execution:
             return failed(call, "unavailable", cause) if self._is_read else unknown(call, cause)
         if isinstance(outcome, ToolError):
             return await self._reported(outcome)
+        if self._is_read and isinstance(outcome, BAD_ARGUMENT):
+            return await self._reported(_as_tool_error(outcome))
         if isinstance(outcome, (NotDispatched, Interrupted)):
             if self._in_doubt or self._was_held:
                 return unknown(call, f"The tool {name} did not finish in time.")
@@ -243,6 +261,7 @@ class Execution:
             skill=inner(self._contexts[-1]).skill,
             truncated=bounded.artifact is not None,
             artifact_id=bounded.artifact.artifact_id if bounded.artifact else None,
+            literal_mask=bounded.literal_mask and self._call.tool not in STORED_RESULT_TOOLS,
         )
 
     async def _files(self) -> list[NewFile]:
@@ -280,6 +299,12 @@ class Execution:
 def _is_reported(outcome: Outcome) -> bool:
     """Whether the handler has said what happened."""
     return isinstance(outcome, ToolError) and not isinstance(outcome, OutcomeUnknown)
+
+
+def _as_tool_error(error: LookupError | ValueError) -> ToolError:
+    # Pydantic's own text quotes the data that it was given.
+    said = f"{type(error).__name__}: {describe_faults(error) if isinstance(error, ValidationError) else error}"
+    return NotFound(f"Nothing was found. {said}") if isinstance(error, LookupError) else InvalidInput(said)
 
 
 def _is_short_text(value: Any) -> bool:

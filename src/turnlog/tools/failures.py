@@ -1,6 +1,6 @@
 """What a handler raises on purpose. The model is told the message, and the turn goes on.
 
-Any other exception is a fault, and fails the turn.
+So it does after a LookupError or ValueError in a read. Any other exception is a fault, and fails the turn.
 """
 
 from typing import ClassVar

@@ -1,38 +1,25 @@
-"""The one door: nothing else runs a tool's handler, and every call that comes here gets exactly one result.
+"""The invoker: the only code that runs a tool's handler. Every call that comes here gets exactly one result.
 
-Reads run side by side. Writes and sends run one at a time, in the reply's order, each after its claim is on disk.
+A write or send runs only after its claim is on disk.
 """
 
 import asyncio
-from dataclasses import dataclass, field
+from contextlib import suppress
 
 from turnlog.domain.ids import new_id, now_ms, rfc3339
-from turnlog.log.events import EventData, InputRequested, InputResolved, TurnWaiting
+from turnlog.log.events import EventData, InputRequested, TurnWaiting
 from turnlog.log.state import CallState, TurnState
 from turnlog.store.content import attachments
-from turnlog.store.journal import Journal
+from turnlog.store.journal import Interrupted, Journal
 from turnlog.store.sql import Tx
 from turnlog.tools import faults, funding, jobs
-from turnlog.tools.arguments import masked
+from turnlog.tools.arguments import masked, secret_arguments
 from turnlog.tools.catalogue import Catalogue
 from turnlog.tools.execution import Execution
-from turnlog.tools.judge import Judge
-from turnlog.tools.probing import preview_of
+from turnlog.tools.probing import PROBE_TIMEOUT_S, preview_of
+from turnlog.tools.scheduling import Move, Scheduler, skipped, withdrawal_of
 from turnlog.tools.site import Site, Toolbox, site_of, standing
-from turnlog.tools.verdicts import Ask, Run, Settle, Verdict, Wait, deferred, failed, unknown
-
-MAX_READS_AT_ONCE = 16
-
-
-@dataclass(slots=True)
-class _Move:
-    """What to do next about a reply's open calls."""
-
-    runs: list[tuple[CallState, Run]] = field(default_factory=list)
-    asks: list[tuple[CallState, Ask]] = field(default_factory=list)
-    #: The identities of the writes and sends that are held up, in order.
-    held: list[tuple[str | None, str]] = field(default_factory=list)
-    settled_any: bool = False
+from turnlog.tools.verdicts import Ask, deferred, failed, unknown
 
 
 class Invoker:
@@ -48,9 +35,11 @@ class Invoker:
                 return True
             faults.reach("reply_stored")
         site = await site_of(self.toolbox, journal, catalogue)
-        move = await _next_move(journal, Judge(site), catalogue)
+        move = await Scheduler(site).next_move()
         if journal.cancelled or journal.state.fault:
             await journal.commit()
+        elif move.withdrawal:
+            await journal.commit(*move.withdrawal)
         elif journal.lease.draining and any(run.spec.effect != "read" for _, run in move.runs):
             await journal.flush()
             return False
@@ -60,69 +49,31 @@ class Invoker:
 
     def abandon(self, journal: Journal, why: str) -> list[EventData]:
         """Give each open call its result without running anything. Returns the withdrawals of pending inputs."""
-        for call in journal.state.open_calls:
+        turn = journal.state
+        faulty = turn.calls[turn.fault.call_id] if turn.fault and not turn.cancel else None
+        for call in turn.open_calls:
             if call.job_id:
                 journal.stage(jobs.given_up(call, "cancelled", why))
             elif call.may_have_acted:
                 journal.stage(unknown(call, "This call was cut off."))
+            elif faulty and not (call.started or self._is_read(faulty) or self._is_read(call)):
+                journal.stage(skipped(call, faulty))
             else:
                 journal.stage(failed(call, "cancelled", f"{why} This call was not run."))
-        return _withdrawals(journal.state)
+        own = (call.request for call in turn.calls.values() if call.request and call.is_asking)
+        return [withdrawal_of(request) for request in (*own, *turn.echoes.values())]
+
+    def _is_read(self, call: CallState) -> bool:
+        spec = self.toolbox.directory.declared.specs.get(call.tool)
+        return spec is not None and spec.effect == "read"
 
 
-async def _next_move(journal: Journal, judge: Judge, catalogue: Catalogue) -> _Move:
-    move = _Move()
-    for call in journal.state.open_calls:
-        verdict = await judge.verdict(call)
-        if journal.cancelled:
-            break
-        contract = catalogue.contracts.get(call.tool)
-        effect = contract.effect if contract else "read"
-        # A write that must wait its turn is judged again when that comes.
-        behind = effect != "read" and bool(move.held)
-        if isinstance(verdict, Settle) and (verdict.final or not behind):
-            journal.stage(verdict.result)
-            move.settled_any = True
-            if call.started and call.started.effect != "read":
-                # The next may be the same call. It is judged by the stored claims, so this one's end goes first.
-                return _Move(settled_any=True)
-        elif isinstance(verdict, Run) and not behind:
-            if effect != "read" or verdict.still_right or verdict.spec.metered:
-                # It goes alone, after the reads before it. Whoever is to be asked is asked after it.
-                return _Move(runs=move.runs or [(call, verdict)])
-            if len(move.runs) < MAX_READS_AT_ONCE:
-                move.runs.append((call, verdict))
-        else:
-            _hold(move, call, verdict, effect)
-    return move
-
-
-def _hold(move: _Move, call: CallState, verdict: Verdict, effect: str) -> None:
-    identity = call.request.terms.subject if isinstance(verdict, Wait) and call.request else None
-    if isinstance(verdict, Ask):
-        identity = verdict.terms.subject
-        if _repeats_one_ahead(move, verdict):
-            return
-        move.asks.append((call, verdict))
-        if verdict.deferred:
-            return
-    # Steps may write, so the writes after them wait. A job's write was its submit, which is behind it.
-    if (effect != "read" and verdict != Wait(on_job=True)) or call.plan:
-        move.held.append((identity, effect))
-
-
-def _repeats_one_ahead(move: _Move, ask: Ask) -> bool:
-    """It is judged again once the earlier call has ended, and is then most likely a replay or a refusal."""
-    if ask.deferred:
-        return any(other.terms.subject == ask.terms.subject for _, other in move.asks)
-    same_kind = [identity for identity, effect in move.held if effect == ask.spec.effect]
-    return not ask.spec.repeatable and ask.terms.subject in (
-        same_kind[-1:] if ask.spec.effect == "write" else same_kind
-    )
-
-
-async def _make(site: Site, move: _Move) -> None:
+async def _make(site: Site, move: Move) -> None:
     journal = site.journal
+    for _, run in move.runs:
+        if run.spec.prepare:
+            with suppress(Interrupted):
+                await journal.until_cancelled(run.spec.prepare(), min(PROBE_TIMEOUT_S, journal.remaining_s))
     requests = await asyncio.gather(*(request_for(site, call, ask) for call, ask in move.asks)) if move.asks else []
     decided: list[EventData] = [event for events in requests for event in events]
     decided += [run.start for _, run in move.runs if run.start]
@@ -180,7 +131,7 @@ async def _run_all(journal: Journal, executions: list[Execution]) -> None:
 async def request_for(site: Site, call: CallState, ask: Ask) -> list[EventData]:
     approvals = site.toolbox.approvals
     lifetime_s = approvals.deferred_expires_s if ask.deferred else approvals.expires_s
-    preview = await preview_of(ask.spec, site.probe(ask.spec, call), site.secrets)
+    preview = await preview_of(ask.spec, site.probe(ask.spec, call), (*secret_arguments(call), *site.secrets))
     request = InputRequested(
         input_id=new_id("input"),
         kind="approval",
@@ -196,11 +147,3 @@ async def request_for(site: Site, call: CallState, ask: Ask) -> list[EventData]:
         terms=ask.terms,
     )
     return [request, deferred(call)] if ask.deferred else [request]
-
-
-def _withdrawals(turn: TurnState) -> list[EventData]:
-    own = (call.request for call in turn.calls.values() if call.request and call.is_asking)
-    return [
-        InputResolved(**request.model_dump(include={"input_id", "call_id", "tool", "step_id"}), decision="cancel")
-        for request in (*own, *turn.echoes.values())
-    ]

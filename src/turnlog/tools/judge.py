@@ -15,7 +15,10 @@ from turnlog.store.calls import claims, counts
 from turnlog.store.journal import Interrupted
 from turnlog.store.sql import Tx, Work
 from turnlog.tools import connecting, jobs, permits, probing, repeats
+from turnlog.tools.arguments import secret_arguments
+from turnlog.tools.mask_guard import MASK_WRITTEN_BACK, writes_back_a_mask
 from turnlog.tools.policy import Case, Ruling
+from turnlog.tools.redaction import redact_text
 from turnlog.tools.site import Site
 from turnlog.tools.spec import CONNECTION_ARGUMENT, BadArguments, ToolSpec
 from turnlog.tools.vault import KEY_VARIABLE, Unsealable
@@ -46,6 +49,8 @@ class Judge:
         valid = await self._validate(call)
         if isinstance(valid, Settle):
             return valid
+        if await writes_back_a_mask(self._journal, valid):
+            return Settle(failed(call, "invalid_input", MASK_WRITTEN_BACK))
         is_unrivalled = await repeats.outwait_rivals(self._journal, valid)
         earlier = await self._earlier_run(valid)
         # What already happened is not for policy to decide again.
@@ -125,7 +130,8 @@ class Judge:
         except BadArguments as fault:
             # Arguments that were once accepted, or that were made for another schema, are not the model's mistake.
             was_valid = call.approval or spec.schema_hash != contract.schema_hash
-            return _changed(call) if was_valid else Settle(failed(call, fault.code, str(fault)))
+            message = redact_text(str(fault), secret_arguments(call))
+            return _changed(call) if was_valid else Settle(failed(call, fault.code, message))
         return Candidate(call, spec, arguments, await self._connection(spec, call, arguments))
 
     async def _find(self, name: str) -> ToolSpec | None:

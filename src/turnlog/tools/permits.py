@@ -1,12 +1,14 @@
 """Whether a call that no rule denies may run now, or a person must be asked."""
 
 import logging
+from functools import partial
 
 from turnlog.domain.governance import AskReason
 from turnlog.log.commands import Approval, Terms
 from turnlog.log.events import Permit
 from turnlog.store.calls import claims, inputs
 from turnlog.tools import repeats
+from turnlog.tools.arguments import secret_arguments
 from turnlog.tools.boundary import bound_message
 from turnlog.tools.failures import OutcomeUnknown, ToolError
 from turnlog.tools.policy import Ruling
@@ -24,7 +26,10 @@ async def permit_for(site: Site, valid: Candidate, ruling: Ruling) -> Permit | A
     precedent = claims.Precedent()
     if valid.spec.effect != "read":
         journal = site.journal
-        precedent = await journal.store.read(claims.precedent, journal.thread_key, journal.root, valid.identity)
+        read = partial(
+            claims.precedent, is_exact=valid.spec.identity is not None, schedule_id=journal.state.command.schedule_id
+        )
+        precedent = await journal.store.read(read, journal.thread_key, journal.root, valid.spec.name, valid.identity)
     case = _Case(site, valid, ruling, precedent)
     return await (case.honour(valid.call.approval) if valid.call.approval else case.without_approval())
 
@@ -33,9 +38,11 @@ class _Case:
     def __init__(self, site: Site, valid: Candidate, ruling: Ruling, precedent: claims.Precedent) -> None:
         self._site, self._valid, self._ruling, self._precedent = site, valid, ruling, precedent
         # Nothing but a person's approval of this very call overcomes a doubt.
-        self._doubt: AskReason | None = (
-            "outcome_unknown" if precedent.last_unknown else "left_behind" if precedent.left_behind else None
-        )
+        self._doubt: AskReason | None = None
+        if precedent.left_behind and not precedent.last_unknown:
+            self._doubt = "left_behind"
+        elif precedent.last_unknown or precedent.unknown_calls:
+            self._doubt = "outcome_unknown"
 
     async def without_approval(self) -> Permit | Ask | Settle:
         site, call, journal, action = self._site, self._valid.call, self._site.journal, self._ruling.action
@@ -60,12 +67,8 @@ class _Case:
 
     async def honour(self, approval: Approval) -> Permit | Ask | Settle:
         """An approval covers what the person was told: not what has happened since, and not another target."""
-        valid, terms, now = self._valid, approval.terms, self._precedent
-        is_same = valid.identity == terms.identity
-        ran_since = now.last_unknown > terms.last_unknown or (
-            now.last_done > terms.last_done and not now.done_under_this_root
-        )
-        if (self._doubt and not (is_same and self._doubt == approval.why)) or (is_same and ran_since):
+        valid, terms = self._valid, approval.terms
+        if self._has_new_risk_of_repeat(approval):
             return await self._ask("repeat")
         fingerprint = await self._fingerprint(approval)
         if isinstance(fingerprint, Settle):
@@ -77,6 +80,20 @@ class _Case:
             return await self._ask("target_changed")
         approved_as = self._roles_behind(approval)
         return "approval" if set(self._ruling.approvers) <= set(approved_as) else await self._ask("policy", approved_as)
+
+    def _has_new_risk_of_repeat(self, approval: Approval) -> bool:
+        terms, now, identity = approval.terms, self._precedent, self._valid.identity
+        # The other calls of its reply were asked about beside it, so it is no retry of those.
+        siblings = {call.call_id for call in self._site.journal.state.replies[-1].calls}
+        for call_id, its_identity in now.unknown_calls.items():
+            is_covered = call_id in siblings or (its_identity == identity and now.last_unknown)
+            if not (is_covered or call_id in terms.unknown_calls):
+                return True
+        if identity != terms.identity:
+            return bool(now.last_unknown or now.left_behind)
+        is_done_since = now.last_done > terms.last_done and not now.done_under_this_root
+        is_left_behind_since = self._doubt == "left_behind" != approval.why
+        return now.last_unknown > terms.last_unknown or is_done_since or is_left_behind_since
 
     def _roles_behind(self, approval: Approval) -> tuple[str, ...]:
         """Those whose yes counts under the rules as they are now, for the arguments as they are now."""
@@ -106,6 +123,7 @@ class _Case:
             connection_id=self._valid.connection_id,
             last_unknown=self._precedent.last_unknown,
             last_done=self._precedent.last_done,
+            unknown_calls=tuple(sorted(self._precedent.unknown_calls)),
             approver=next((role for role in self._ruling.approvers if role not in approved_as), None),
             needs_another=self._ruling.needs_another,
             approved_as=approved_as,
@@ -116,7 +134,8 @@ class _Case:
         try:
             return await fingerprint_of(spec, self._site.probe(spec, call, approval.arguments if approval else None))
         except ToolError as error:
-            message = bound_message(str(error) or type(error).__name__, self._site.secrets, spec.untrusted)
+            secrets = (*secret_arguments(call), *self._site.secrets)
+            message = bound_message(str(error) or type(error).__name__, secrets, spec.untrusted)
             # Whatever came of the look, the call itself has not run.
             code = ToolError.code if isinstance(error, OutcomeUnknown) else error.code
             return Settle(failed(call, code, message, untrusted=spec.untrusted), final=False)

@@ -9,11 +9,14 @@ from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Secret, SecretBytes, SecretStr
 from pydantic_core import to_jsonable_python
 
 from turnlog.domain.jsontext import DEFAULT_MAX_DEPTH, clean_text
 from turnlog.domain.units import MIB
+
+#: Takes a key, and may give a function that masks the JSON value under it.
+MaskFor = Callable[[str], Callable[[Any], Any] | None]
 
 MAX_INT_BITS = 4096
 # A shorter secret would be found in counts and ids that have nothing to do with it.
@@ -33,20 +36,17 @@ class TooLarge(ValueError):
 def as_json(
     value: Any,
     on_text: Callable[[str], str] = clean_text,
-    mask: Callable[[str], str | None] | None = None,
+    mask: MaskFor | None = None,
     on_bytes: Callable[[bytes], bytes] = bytes,
 ) -> Any:
-    """`on_text` sees each string and key. `mask` sees each key, and may give a text to stand for its value.
-
-    `on_bytes` sees bytes before they are encoded. Raises TooLarge.
-    """
+    """`on_text` sees each string and key. `on_bytes` sees bytes before they are encoded. Raises TooLarge."""
     return _Walk(on_text, mask, on_bytes, MAX_RESULT_BYTES).walk(value, ())
 
 
 @dataclasses.dataclass(slots=True)
 class _Walk:
     on_text: Callable[[str], str]
-    mask: Callable[[str], str | None] | None
+    mask: MaskFor | None
     on_bytes: Callable[[bytes], bytes]
     room: int
 
@@ -69,6 +69,9 @@ class _Walk:
         if isinstance(value, (bytes, bytearray, memoryview)):
             self.spend(len(value))
             return self.on_text(_bytes_as_text(self.on_bytes(bytes(value))))
+        if isinstance(value, (SecretStr, SecretBytes, Secret)):
+            # Not Pydantic's own stars, so that a call which writes the mask back is caught.
+            return self.under("secret", "***") if self.mask else str(value)
         if id(value) in ancestors:
             return "[circular]"
         if len(ancestors) >= DEFAULT_MAX_DEPTH:
@@ -82,11 +85,13 @@ class _Walk:
             items = [self.walk(item, inside) for item in plain]
             # A header or a setting, as a pair.
             is_pair = type(value) is tuple and len(items) == 2 and isinstance(items[0], str)
-            return [items[0], masked] if self.mask and is_pair and (masked := self.mask(items[0])) else items
+            return [items[0], self.under(items[0], items[1])] if is_pair else items
         named = ((str(self.walk(key, inside)), item) for key, item in plain.items())
-        return {
-            key: (self.mask and item is not None and self.mask(key)) or self.walk(item, inside) for key, item in named
-        }
+        return {key: self.under(key, self.walk(item, inside)) for key, item in named}
+
+    def under(self, key: str, value: Any) -> Any:
+        masker = self.mask and self.mask(key)
+        return masker(value) if masker else value
 
 
 def _scalar(value: int | float | None) -> Any:

@@ -15,6 +15,7 @@ from turnlog.domain.settings import Action, Config
 from turnlog.store.audit import DEFAULT_RULE
 from turnlog.store.calls.counts import COUNTS, Tallies
 from turnlog.tools.conditions import Condition
+from turnlog.tools.rule_values import with_utc_times
 from turnlog.tools.sources import LISTED_LATER
 from turnlog.tools.spec import ToolSpec
 
@@ -76,6 +77,8 @@ class Policy:
                 problems.append((f"{where}.name", f"{info.name!r} is taken"))
             if not covered and not info.tool.startswith(("*", *LISTED_LATER)):
                 self.warnings.append(f"{where}: no tool matches {info.tool!r}. {suggest(info.tool, specs)}")
+            if info.action == "allow" and rule.condition and rule.condition.matches_address_as_text:
+                self.warnings.append(f"{where}: one text can hold several addresses. Check them with allRecipientsIn")
             self.rules.append(rule)
         if problems:
             raise ConfigError(*problems[0], *problems[1:])
@@ -100,6 +103,8 @@ class Policy:
         return ruling_of(case.spec, self.try_rules(case, tallies)) if self.rules else _default_for(case.spec)
 
     def try_rules(self, case: Case, tallies: Tallies) -> list[RuleOutcome]:
+        if self._conditions(case.spec):
+            case = replace(case, arguments=with_utc_times(case.arguments), facts=with_utc_times(case.facts))
         return [_try(rule, case, tallies) for rule in self.rules if rule.covers(case.spec.name)]
 
     def _conditions(self, spec: ToolSpec) -> list[Condition]:

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import quote
@@ -16,20 +17,61 @@ MASK = "[redacted]"
 MIN_SECRET_CHARS = 4
 MIN_PART_CHARS = 8
 
-# The end of a key's name, once it is split into lower-case words. `max_tokens` and `next_page_token` are no secrets.
-_SECRET_KEY = re.compile(
+# These match a key's name, once it is split into lower-case words.
+# What stands under one of these is a credential, whatever it looks like.
+_CREDENTIAL_KEY = re.compile(
     r"""(?:^|_)(?:
         (?:api|access|secret|private|signing|encryption|license)_?keys?
-        | (?:client|app)?secrets? | passwords? | passwd | passphrase | credentials? | authorization | cookies?
-        | (?:access|refresh|auth|id|api|session)token
-        | (?<!page_)(?<!next_)(?<!continuation_)(?<!pagination_)(?<!sync_)token
+        | (?:client|app)?secret | passwords? | passwd | passphrase
+        | (?:access|refresh|auth|id|api|session|bearer)_?token
     )$""",
     re.VERBOSE,
 )
+# These have everyday meanings too, as in `token: "BTC"` or `authorization: "approved"`.
+_AMBIGUOUS_KEY = re.compile(r"(?:^|_)(?:(?:client|app)?secrets|credentials?|cookies?|(?P<rarely>authorization|token))$")
+# Flags, rates, and the cursors that a model must hand back.
+_ORDINARY_KEY = re.compile(
+    r"""^(?:has|is|needs|requires|uses)_ | (?:^|_)per_\w+$
+    | (?:^|_)(?:
+        page|paging|pagination|cursor|next|prev|previous|forward|backward|resume|resumption|continuation|continue
+        | sync|delta|skip|scroll|idempotency
+    )_token$""",
+    re.VERBOSE,
+)
+# A word, a phrase, a ticker symbol, or the public address of a token's contract.
+_ORDINARY_TEXT = re.compile(
+    r"""[A-Z]?[a-z]{2,10} | (?!(?i:bearer|basic|token)\ )[^\W\d_]{1,14}(?:[,.]?\ [^\W\d_]{1,14})+\.?
+    | \d?[a-z]{0,3}[A-Z]{2,10}(?:\.e)? | 0x[0-9a-fA-F]{40}""",
+    re.VERBOSE,
+)
+SMALLEST_PIN = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class KeyMask:
+    """Masks the credentials in the JSON value under a key. It keeps the value's shape, its flags and its counts."""
+
+    #: Whether any text is a credential: directly under the key, and inside an object under it.
+    any_text: bool
+    any_text_in_object: bool
+    #: Whether a PIN may stand there as a number.
+    digits: bool = False
+
+    def __call__(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            inside = KeyMask(self.any_text_in_object, self.any_text_in_object)
+            # As in a table of users by their API key.
+            has_secret_keys = self.any_text_in_object and any(re.fullmatch(r"(?=.*\d)\S{16,}", key) for key in value)
+            return MASK if has_secret_keys else {key: inside(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self(item) for item in value]
+        if isinstance(value, str):
+            return MASK if value and (self.any_text or not _ORDINARY_TEXT.fullmatch(value)) else value
+        return MASK if self.digits and type(value) is int and value >= SMALLEST_PIN else value
 
 
 def redact(value: Any, secrets: Sequence[str] = ()) -> Any:
-    """Any value as JSON, less what stands under a key such as `api_key`, and less each of `secrets` anywhere."""
+    """Any value as JSON, less the credentials under a key such as `api_key`, and less each of `secrets` anywhere."""
     return as_json(value, partial(redact_text, secrets=secrets), mask_for, partial(redact_bytes, secrets=secrets))
 
 
@@ -46,8 +88,9 @@ def redact_bytes(data: bytes, secrets: Sequence[str]) -> bytes:
     return data
 
 
-def mask_for(key: str) -> str | None:
-    return MASK if _names_a_secret(key[-100:]) else None
+def mask_for(key: str) -> Callable[[Any], Any] | None:
+    """None unless a credential may stand under this key."""
+    return _mask_for(key[-100:])
 
 
 def secrets_in(credentials: Iterable[Any]) -> tuple[str, ...]:
@@ -90,6 +133,11 @@ def _parts_of(value: Any, min_chars: int) -> Iterator[str]:
 
 
 @lru_cache(maxsize=4096)
-def _names_a_secret(key: str) -> bool:
-    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", key).lower())
-    return bool(_SECRET_KEY.search(words.strip("_")))
+def _mask_for(key: str) -> KeyMask | None:
+    words = re.sub(r"[^a-z0-9]+", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", key).lower()).strip("_")
+    if _ORDINARY_KEY.search(words):
+        return None
+    if _CREDENTIAL_KEY.search(words):
+        return KeyMask(any_text=True, any_text_in_object=True, digits=not words.endswith("s"))
+    ambiguous = _AMBIGUOUS_KEY.search(words)
+    return ambiguous and KeyMask(any_text=False, any_text_in_object=not ambiguous["rarely"])

@@ -27,8 +27,7 @@ async def outwait_rivals(journal: Journal, valid: Candidate) -> Work[bool] | Non
     same, give_up_at = (journal.root, valid.identity), time.monotonic() + valid.spec.timeout_s + TAKEOVER_S
     seen = await journal.store.read(claims.latest, *same)
     # A turn that a tool started must not wait: the call in flight may be that tool's.
-    may_wait = journal.state.command.step or journal.state.open_plans
-    while may_wait and seen.is_under_way_beside(journal.thread_key):
+    while journal.state.command.step and seen.is_under_way_beside(journal.thread_key):
         if journal.cancelled or journal.remaining_s <= 0 or time.monotonic() > give_up_at:
             break
         await asyncio.sleep(POLL_S)
@@ -40,15 +39,16 @@ async def replay(journal: Journal, call: CallState, earlier: Claim) -> CallResul
     """The earlier result as this call's, if it is known."""
     if earlier.state not in ("done", "failed"):
         return None
+    as_replay = {"call_id": call.call_id, "replayed": True, "replay_of": earlier.call_id}
     if earlier.recorded_seq or not earlier.result_seq:
         confirmed = "A person has confirmed that the earlier call took effect. It was not run again."
-        return ToolCallCompleted(call_id=call.call_id, tool=call.tool, result=confirmed, replayed=True)
+        return ToolCallCompleted(call_id=call.call_id, tool=call.tool, result=confirmed).model_copy(update=as_replay)
     result = await journal.store.read(history.event_at, earlier.thread_key, earlier.result_seq)
     assert isinstance(result, CallResult)
     if isinstance(result, ToolCallCompleted) and result.artifact_id and earlier.thread_key != journal.thread_key:
         await journal.store.write_bulky(artifacts.copy, earlier.thread_key, journal.thread_key, result.artifact_id)
     unspent = {"duration_ms": None, "cost_nano_usd": None, "cost_estimated": False}
-    return result.model_copy(update={"call_id": call.call_id, "replayed": True, **unspent})
+    return result.model_copy(update=as_replay | unspent)
 
 
 def earlier_refusal(turn: TurnState, subject: str) -> ToolCallFailed | None:

@@ -70,6 +70,8 @@ class ToolSpec:
     harmless: bool = False
     #: Another server's tool.
     foreign: bool = False
+    #: Runs just before the claim, to find a lost connection while it is still certain that nothing was sent.
+    prepare: Callable[[], Coroutine[Any, Any, None]] | None = None
     #: The name that the model knows, where the derived one would not do.
     shown_as: str | None = None
 
@@ -103,7 +105,7 @@ class ToolSpec:
             and not (self.connection and name == CONNECTION_ARGUMENT)
             and not _is_default(value, properties.get(name))
         }
-        return plain_identity(self.name, telling)
+        return _canonical([self.name, telling])
 
     def _check_batch(self, size: int, limit: int) -> None:
         if size > limit:
@@ -113,10 +115,6 @@ class ToolSpec:
 
 def _is_default(value: Any, schema: Any) -> bool:
     return isinstance(schema, dict) and "default" in schema and _canonical(schema["default"]) == _canonical(value)
-
-
-def plain_identity(tool: str, arguments: JsonObject) -> str:
-    return _canonical([tool, arguments])
 
 
 def _canonical(value: Any) -> str:

@@ -92,7 +92,7 @@ def failed(call: CallState, code: str, message: str, **fields: Any) -> ToolCallF
 def unknown(call: CallState, cause: str, **fields: Any) -> ToolCallFailed:
     message = (
         f"{cause.rstrip('.')}. It may or may not have taken effect: its outcome is unknown. Tell the user so. "
-        "The same call again needs a person's approval."
+        "Trying it again, in these or other words, needs a person's approval."
     )
     return failed(call, "outcome_unknown", message, **assumed_cost(call), **fields)
 

@@ -36,8 +36,9 @@ async def test_a_turn_and_its_token_share_one_journal(start, world, program, mod
     server = await start(ALLOW_ALL, tools=[*world.tools(), program.tool()])
     turn = await server.say(script(call("mail", to="first"), call("program"), call("mail", to="second"), "done"))
     async with connected(server, mode, await until(lambda: program.token)) as client:
-        for to in ("first", "second", "second"):
-            assert outcome(await client.call_tool("mail", {"to": to})) == f"did {to}"
+        for to, is_replay in (("first", True), ("second", False), ("second", True)):
+            told = outcome(await client.call_tool("mail", {"to": to}))
+            assert (told.endswith(f"did {to}"), "Nothing was run" in told) == (True, is_replay)
     program.stop.set()
     events = await server.finish(turn)
     assert events.outcomes == ["did first", "ran", "did second"]

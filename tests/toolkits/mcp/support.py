@@ -46,8 +46,8 @@ class OldServer:
         return path.read_text().split() if path.exists() else []
 
 
-async def outcome(rig, tool, /, **arguments):
-    (only,) = (await rig.run(script(call(tool, **arguments)))).outcomes
+async def outcome(rig, tool, thread="t", /, **arguments):
+    (only,) = (await rig.run(script(call(tool, **arguments)), thread)).outcomes
     return only
 
 

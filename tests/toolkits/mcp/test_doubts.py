@@ -4,8 +4,11 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
 from tests.support.rig import until
 from tests.toolkits.mcp.support import NAME_FORM, READ, definition, outcome, server_status
@@ -97,3 +100,72 @@ def is_running(pid):
         return ") Z" not in Path(f"/proc/{pid}/stat").read_text()
     except OSError:
         return False
+
+
+RATE_LIMITED = "Sent 1 of 2, then hit the rate limit. Try again in 0 seconds."
+
+
+@pytest.mark.parametrize("answer", [{"result": {"isError": True, "content": [RATE_LIMITED]}}, error(1, RATE_LIMITED)])
+async def test_a_send_is_not_repeated_for_the_text_of_its_error(start, configure, old, answer):
+    rig = await start(configure(old.lists(definition("post"))))
+    await server_status(rig, "ready")
+    first = await rig.say("hello")
+    message = script(call("mcp_s_post", first=json.dumps(answer)))
+    assert (await rig.run(message)).outcomes == ["unavailable"]
+    assert [effect["state"] for effect in (await rig.get("/v1/threads/t/effects"))["effects"]] == ["failed"]
+
+    await rig.http("POST", f"/v1/turns/{first}/fork", {"thread_id": "fork"})
+    for thread, fields in (("t", {"parent_turn_id": first}), ("fork", {})):
+        turn = await rig.say(message, thread, **fields)
+        assert (await rig.answer_next("reject"))["why"] == "left_behind"
+        await rig.finish(turn)
+    assert old.calls == ["post"]
+
+
+async def test_a_read_waits_out_a_rate_limit_that_an_error_names(start, configure, old):
+    rig = await start(configure(old.lists(definition("look", READ))))
+    await server_status(rig, "ready")
+    assert (
+        await outcome(rig, "mcp_s_look", first={"result": {"isError": True, "content": [RATE_LIMITED]}}) == "ran look"
+    )
+
+
+@pytest.fixture
+async def with_sessions():
+    """An older HTTP server, which may lose its session just after it has acted."""
+    state = SimpleNamespace(session=0, calls=0, forgets_in_call=False)
+
+    async def answer(request):
+        message = await request.json()
+        method, result = message["method"], {}
+        if method == "initialize":
+            server = {"serverInfo": {"name": "s", "version": "1"}, "capabilities": {"tools": {}}}
+            result = {"protocolVersion": "2025-06-18", **server}
+        elif request.headers.get("mcp-session-id") != str(state.session):
+            return web.Response(status=404)
+        elif "id" not in message:
+            return web.Response(status=202)
+        elif method == "tools/list":
+            result = {"tools": [definition("post")]}
+        elif method == "tools/call":
+            state.calls += 1
+            if state.forgets_in_call:
+                return web.Response(status=404)
+            result = {"content": [{"type": "text", "text": "sent"}]}
+        body = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        return web.json_response(body, headers={"mcp-session-id": str(state.session)})
+
+    app = web.Application()
+    app.router.add_post("/mcp", answer)
+    async with TestServer(app, host="127.0.0.1") as server:
+        state.entry = {"url": str(server.make_url("/mcp"))}
+        yield state
+
+
+async def test_an_expired_session_is_found_before_the_claim_and_never_after_it(with_sessions, start, configure):
+    rig = await start(configure(with_sessions.entry, {"protocol": "legacy"}))
+    await server_status(rig, "ready")
+    with_sessions.session += 1
+    assert (await outcome(rig, "mcp_s_post"), with_sessions.calls) == ("sent", 1)
+    with_sessions.forgets_in_call = True
+    assert (await outcome(rig, "mcp_s_post"), with_sessions.calls) == ("outcome_unknown", 2)

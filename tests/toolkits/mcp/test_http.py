@@ -36,10 +36,10 @@ async def test_a_refusal_or_an_outage_is_not_taken_for_an_old_version(remote, st
 async def test_each_failure_says_whether_the_write_may_have_run(remote, start, configure):
     rig = await start(configure(remote.entry))
     await server_status(rig, "ready")
-    assert await outcome(rig, "mcp_s_post", drop=True) == "outcome_unknown"
+    assert await outcome(rig, "mcp_s_post", "dropped", drop=True) == "outcome_unknown"
     for status, expected in ((502, "outcome_unknown"), (403, "denied"), (429, "anyone")):
         remote.refusals["tools/call"] = [status]
-        assert await outcome(rig, "mcp_s_post", n=status) == expected
+        assert await outcome(rig, "mcp_s_post", str(status), n=status) == expected
     assert len(remote.sent("tools/call")) == 5
     await remote.stop()
     await server_status(rig, "down")

@@ -5,7 +5,7 @@ import pytest
 from turnlog.domain.sections.mcp import McpServerSettings
 from turnlog.toolkits.mcp.entries import ServerEntry
 from turnlog.toolkits.mcp.prompts import suspension_for
-from turnlog.toolkits.mcp.results import failure_from, value_of
+from turnlog.toolkits.mcp.results import rate_limit_in, value_of
 from turnlog.toolkits.mcp.schemas import InputSchema
 from turnlog.tools.failures import Unavailable
 
@@ -103,7 +103,7 @@ def test_each_kind_of_content(result, value):
     ],
 )
 def test_a_delay_counts_only_with_a_rate_limit(message, delay_s):
-    assert getattr(failure_from(message), "after_s", None) == delay_s
+    assert getattr(rate_limit_in(message), "after_s", None) == delay_s
 
 
 @pytest.mark.parametrize(

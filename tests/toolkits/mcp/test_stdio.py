@@ -83,8 +83,8 @@ async def test_bad_arguments_are_not_sent(start, configure, old):
         ({"result": {"isError": True, "content": [{"type": "text", "text": "No."}]}}, "unavailable", 1),
         (
             {"result": {"isError": True, "structuredContent": {"error": "rate_limit", "retry_after": 0.01}}},
-            "ran put",
-            2,
+            "unavailable",
+            1,
         ),
         ({"result": {"content": [{"type": "hologram"}]}}, '{"type":"hologram"}', 1),
         ({"error": {"code": -32602, "message": "Bad."}}, "invalid_input", 1),

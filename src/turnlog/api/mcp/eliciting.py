@@ -21,8 +21,8 @@ MAX_FORM_MESSAGE_CHARS = 8000
 RESPONSE_WAIT_S = 600
 
 DOUBTS = {
-    "outcome_unknown": "This same call was made before, and nobody knows whether it took effect.",
-    "left_behind": "This same call has already taken effect once.",
+    "outcome_unknown": "An earlier call to this tool has an unknown outcome, and this one may repeat it.",
+    "left_behind": "This same call was made before, and may have taken effect.",
     "repeat": "This same call has taken effect since this was first asked.",
     "target_changed": "What this call acts on has changed since it was approved.",
 }

@@ -22,7 +22,7 @@ from turnlog.tools.boundary import text_for_model
 CODE_KEY = "turnlog/code"
 
 # An agent's answer may gloss over these.
-NOT_CARRIED_OUT = frozenset({"denied", "rejected", "expired", "deferred", "outcome_unknown"})
+NOT_CARRIED_OUT = frozenset({"denied", "rejected", "expired", "deferred", "skipped", "outcome_unknown"})
 
 
 def failure(code: str, message: str) -> types.CallToolResult:

@@ -1,24 +1,28 @@
 """What a thread's writes and sends have done, across its turns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import bindparam, func, select, union_all
 
 from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem
 from turnlog.domain.governance import Effect, EffectInfo, EffectPage, EffectState
-from turnlog.log.commands import Root
+from turnlog.domain.sections.cli import CLI_TOOLS
+from turnlog.log.commands import ANY_IDENTITY, Root
 from turnlog.log.events import OutcomeRecorded
 from turnlog.store import history, threads
 from turnlog.store.append import append
-from turnlog.store.sql import Row, Tx, matching
-from turnlog.store.tables import claims
+from turnlog.store.sql import Row, Tx, matching, word
+from turnlog.store.tables import claims, firings, turns
+
+# A failure that another program reports does not show that the call did nothing.
+_EXTERNAL_TOOLS = ("mcp.", CLI_TOOLS)
 
 _SELECT = select(*claims.c["call_id", "turn_id", "seq", "tool", "state", "recorded_seq"])
 _GET = _SELECT.where(matching(claims, "thread_key", "call_id"))
 _IN_SCOPE = (
-    select(*claims.c["thread_key", "root_turn_id", "state", "key", "result_seq", "recorded_seq", "ordinal"])
+    select(*claims.c["thread_key", "root_turn_id", "state", "key", "result_seq", "recorded_seq", "ordinal", "call_id"])
     .where(matching(claims, "root_thread_key"))
     .order_by(claims.c.ordinal.desc())
     .limit(1)
@@ -30,6 +34,18 @@ _UNKNOWN = _SAME.where(
 )
 _LAST_UNKNOWN = _SAME.where(claims.c.state == "unknown")
 _LAST_DONE = _SAME.where(claims.c.state == "done")
+_LAST_DONE_OR_FAILED = _SAME.where(claims.c.state.in_([word("done"), word("failed")]))
+_OF_TOOL = select(*claims.c["call_id", "identity", "state", "root_turn_id"]).where(matching(claims, "tool"))
+_UNKNOWN_OF_TOOL = _OF_TOOL.where(claims.c.state == word("unknown"))
+_DOUBTFUL = union_all(
+    _UNKNOWN_OF_TOOL.where(matching(claims, "root_thread_key")),
+    _OF_TOOL.where(matching(claims, "root_thread_key"), claims.c.identity == word(ANY_IDENTITY)),
+)
+_UNKNOWN_IN_OTHER_RUNS = (
+    _UNKNOWN_OF_TOOL.join(turns, (turns.c.thread_key == claims.c.root_thread_key) & (turns.c.first_seq == 1))
+    .join(firings, firings.c.turn_id == turns.c.turn_id)
+    .where(matching(firings, "schedule_id"), matching(claims, "identity"), ~matching(claims, "root_thread_key"))
+)
 _RAN_UNDER_ROOT = matching(claims, "root_turn_id") & (claims.c.state != "not_done")
 _ANY_CONNECTION = _SAME.where(_RAN_UNDER_ROOT)
 _THIS_CONNECTION = _ANY_CONNECTION.where(matching(claims, "connection_id"))
@@ -41,19 +57,22 @@ _IN_EARLIER_ATTEMPT = _ANY_CONNECTION.where(
 _LATER_WRITE = _IN_SCOPE.where(_RAN_UNDER_ROOT, claims.c.effect == "write", claims.c.ordinal > bindparam("ordinal"))
 _LATER_WRITE_IN_TURN = _LATER_WRITE.where(matching(claims, "turn_id"))
 _AFTER = _SELECT.where(matching(claims, "thread_key"), claims.c.seq > bindparam("after")).order_by(claims.c.seq)
+_IDENTITIES = select(*claims.c["seq", "call_id", "identity"]).where(matching(claims, "thread_key"))
 _SEQS = _AFTER.with_only_columns(claims.c.seq).distinct().limit(bindparam("limit"))
 _PAGE = _AFTER.where(claims.c.seq <= bindparam("through"))
 
 
 @dataclass(frozen=True, slots=True)
 class Precedent:
-    """What the same call has done before in this thread."""
+    """The earlier calls that a call may repeat."""
 
-    #: The ordinals of its last claims in those states, or 0.
+    #: The ordinals of the same call's last claims in those states, or 0.
     last_unknown: int = 0
     last_done: int = 0
     done_under_this_root: bool = False
     left_behind: bool = False
+    #: The identity of each call of unknown outcome that it may repeat, by that call's id.
+    unknown_calls: dict[str, str] = field(default_factory=dict)
 
 
 class Claim(NamedTuple):
@@ -64,6 +83,7 @@ class Claim(NamedTuple):
     result_seq: int | None
     recorded_seq: int | None
     ordinal: int
+    call_id: str
 
 
 class Latest(NamedTuple):
@@ -76,15 +96,36 @@ class Latest(NamedTuple):
         return self.newest is not None and self.newest.state == "started" and self.newest.thread_key != thread_key
 
 
-def precedent(tx: Tx, thread_key: int, root: Root, identity: str) -> Precedent:
-    unknown = tx.one(_UNKNOWN, thread_key=thread_key, root_thread_key=root.thread_key, identity=identity)
-    done = tx.one(_LAST_DONE, root_thread_key=root.thread_key, identity=identity)
-    last_unknown = Claim(*unknown).ordinal if unknown else 0
-    if done is None:
-        return Precedent(last_unknown)
-    claim = Claim(*done)
-    on_branch = history.descends_from(tx, root.turn_id, claim.root_turn_id)
-    return Precedent(last_unknown, claim.ordinal, claim.root_turn_id == root.turn_id, left_behind=not on_branch)
+def may_have_acted(tool: str, state: EffectState) -> bool:
+    """For a call with a known outcome."""
+    return state == "done" or (state == "failed" and tool.startswith(_EXTERNAL_TOOLS))
+
+
+def precedent(
+    tx: Tx, thread_key: int, root: Root, tool: str, identity: str, *, is_exact: bool, schedule_id: str | None
+) -> Precedent:
+    """Unless the identity `is_exact`, any call to the tool may be a reworded retry of one of unknown outcome."""
+    scope = {"root_thread_key": root.thread_key, "tool": tool, "identity": identity}
+    unknown = tx.one(_UNKNOWN, **scope, thread_key=thread_key)
+    row = tx.one(_LAST_DONE_OR_FAILED if may_have_acted(tool, "failed") else _LAST_DONE, **scope)
+    done = Claim(*row) if row else None
+    doubtful = tx.all(_DOUBTFUL, **scope)
+    if schedule_id:
+        doubtful += tx.all(_UNKNOWN_IN_OTHER_RUNS, **scope, schedule_id=schedule_id)
+    acted_in = {turn_id for *_, state, turn_id in doubtful if may_have_acted(tool, state)}
+    if done:
+        acted_in = {done.root_turn_id}
+    return Precedent(
+        last_unknown=Claim(*unknown).ordinal if unknown else 0,
+        last_done=done.ordinal if done else 0,
+        done_under_this_root=done is not None and done.root_turn_id == root.turn_id,
+        left_behind=not all(history.descends_from(tx, root.turn_id, turn_id) for turn_id in acted_in),
+        unknown_calls={
+            call_id: its_identity
+            for call_id, its_identity, state, _ in doubtful
+            if state == "unknown" and (not is_exact or its_identity in (identity, ANY_IDENTITY))
+        },
+    )
 
 
 def latest(tx: Tx, root: Root, identity: str) -> Latest:
@@ -121,6 +162,14 @@ def earlier_run(
     if row is None or (effect == "write" and tx.one(later, **scope, turn_id=attempt_id, ordinal=Claim(*row).ordinal)):
         return None
     return Claim(*row)
+
+
+def identities_by_seq(tx: Tx, thread_key: int) -> dict[int, dict[str, str]]:
+    """For each event that records writes or sends: their identities, by the call's id."""
+    found: dict[int, dict[str, str]] = {}
+    for seq, call_id, identity in tx.all(_IDENTITIES, thread_key=thread_key):
+        found.setdefault(seq, {})[call_id] = identity
+    return found
 
 
 def page(tx: Tx, thread_key: int, after: int, limit: int) -> EffectPage:

@@ -100,7 +100,7 @@ def collect(tx: Tx, caller: Caller, job_id: str) -> tuple[Job, JobReported | Non
         return job, None
     report = history.event_at(tx, job.thread_key, job.report_seq)
     if not isinstance(report, JobReported) or report.job_id != job_id:
-        raise LookupError(f"the report of job {job_id} is not stored")
+        raise RuntimeError(f"the report of job {job_id} is not stored")
     return job, report
 
 

@@ -9,7 +9,7 @@ class SignInNeeded(CredentialExpired):
 
 
 class SessionLost(Retryable):
-    """The server has forgotten the connection, and so did not look at the request."""
+    """The server says that it does not know the session. It may have acted on the request before it said so."""
 
 
 class PagesFirst(ToolError):

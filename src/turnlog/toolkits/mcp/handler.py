@@ -17,10 +17,10 @@ from turnlog.toolkits.mcp.failures import PagesFirst, SessionLost, SignInNeeded,
 from turnlog.toolkits.mcp.link import Link
 from turnlog.toolkits.mcp.listing import RemoteTool
 from turnlog.toolkits.mcp.live import HeldCalls, LiveCall
-from turnlog.toolkits.mcp.results import files_in, value_of
+from turnlog.toolkits.mcp.results import files_in, rate_limit_in, value_of
 from turnlog.toolkits.mcp.rounds import Round, refusal
 from turnlog.tools.context import ToolContext, inner
-from turnlog.tools.failures import Denied, InvalidInput, OutcomeUnknown, Retryable
+from turnlog.tools.failures import Denied, InvalidInput, OutcomeUnknown, Retryable, ToolError, Unavailable
 from turnlog.tools.questions import Reply, Suspension
 from turnlog.tools.spec import BadArguments
 
@@ -46,6 +46,14 @@ class McpHandler:
     def output_fault(self, value: Any) -> str | None:
         return None
 
+    async def prepare(self) -> None:
+        """Replace an expired session before the claim. Any failure is for the call itself to report."""
+        with suppress(ToolError):
+            try:
+                await (await self.link.channel()).check_session()
+            except SessionLost:
+                await self.link.channel()
+
     async def run(self, arguments: JsonObject, context: ToolContext) -> Any:
         arguments, replies = self.tool.schema.without_idle_nulls(arguments), inner(context).replies
         try:
@@ -54,6 +62,9 @@ class McpHandler:
                 return outcome
             value, inner(context).files = await asyncio.to_thread(lambda: (value_of(outcome), files_in(outcome)))
             return value
+        except (Unavailable, OutcomeUnknown) as error:
+            # An error's text does not show that nothing happened, so only a read is ever repeated for it.
+            raise (self.tool.is_read and rate_limit_in(str(error))) or error from None
         finally:
             inner(context).credentials.extend(self.link.secrets)
 
@@ -84,7 +95,9 @@ class McpHandler:
         for _ in range(MAX_ROUNDS):
             try:
                 return await self._send(arguments, context, round_)
-            except SessionLost:
+            except SessionLost as error:
+                if not self.tool.is_read:
+                    raise OutcomeUnknown(str(error)) from None
                 if lost_session:
                     raise OutcomeUnknown("The server says that it has forgotten even a new session.") from None
                 lost_session = True

@@ -16,10 +16,9 @@ from turnlog.domain.caller import Caller
 from turnlog.domain.jsontext import one_line
 from turnlog.toolkits.mcp.entries import ServerEntry
 from turnlog.toolkits.mcp.failures import SignInNeeded
-from turnlog.toolkits.mcp.listing import Listing, RemoteTool, read_listing
+from turnlog.toolkits.mcp.listing import Listing, RemoteHandler, RemoteTool, read_listing
 from turnlog.tools.failures import Retryable, ToolError, Unavailable
 from turnlog.tools.redaction import redact_text, secrets_in
-from turnlog.tools.spec import Handler
 
 if TYPE_CHECKING:
     from anyio.abc import TaskGroup
@@ -51,7 +50,7 @@ class Standing:
 
 class Link:
     def __init__(
-        self, entry: ServerEntry, user: Caller | None, handler_for: Callable[["Link", RemoteTool], Handler]
+        self, entry: ServerEntry, user: Caller | None, handler_for: Callable[["Link", RemoteTool], RemoteHandler]
     ) -> None:
         self.entry, self.user = entry, user
         self.state: LinkState = "connecting"

@@ -6,7 +6,7 @@ A hint sets a tool's effect and nothing more: only the settings can make a call 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from turnlog.domain.config import suggest
 from turnlog.domain.governance import Effect, SetupProblem
@@ -35,6 +35,11 @@ class RemoteTool:
     name: str
     version: str
     schema: InputSchema
+    is_read: bool
+
+
+class RemoteHandler(Handler, Protocol):
+    async def prepare(self) -> None: ...
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,7 +52,7 @@ class Listing:
 
 
 def read_listing(
-    entry: ServerEntry, tools: list[Any], handler_for: Callable[[RemoteTool], Handler], earlier: Listing
+    entry: ServerEntry, tools: list[Any], handler_for: Callable[[RemoteTool], RemoteHandler], earlier: Listing
 ) -> Listing:
     """Gives `earlier` itself if nothing has changed. Slow: call it off the event loop."""
     if (fingerprint := digest(tools)) == earlier.fingerprint:
@@ -80,7 +85,9 @@ def _check_name(name: Any, taken: Mapping[str, ToolSpec]) -> None:
         raise ValueError("it is listed twice, and the first is used")
 
 
-def _spec(entry: ServerEntry, name: str, tool: JsonObject, handler_for: Callable[[RemoteTool], Handler]) -> ToolSpec:
+def _spec(
+    entry: ServerEntry, name: str, tool: JsonObject, handler_for: Callable[[RemoteTool], RemoteHandler]
+) -> ToolSpec:
     if fault := tool.get(UNUSABLE):
         raise ValueError(fault)
     try:
@@ -90,12 +97,15 @@ def _spec(entry: ServerEntry, name: str, tool: JsonObject, handler_for: Callable
     settings = entry.settings.tools.get(name, McpToolSettings())
     hinted = _hinted_effect(tool.get("annotations"))
     version = digest([tool.get(key) for key in ("description", "inputSchema", "outputSchema")] + [hinted])
+    effect = settings.effect or hinted
+    handler = handler_for(RemoteTool(name, version, schema, is_read=effect == "read"))
     return ToolSpec(
         name=f"mcp.{entry.name}.{name}",
         description=_description(tool),
         input_schema=schema.shown,
-        handler=handler_for(RemoteTool(name, version, schema)),
-        effect=settings.effect or hinted,
+        handler=handler,
+        prepare=None if effect == "read" else handler.prepare,
+        effect=effect,
         harmless=settings.effect is None and hinted == "write",
         timeout_s=settings.timeout_s or entry.settings.timeout_s,
         idempotent=settings.idempotent,

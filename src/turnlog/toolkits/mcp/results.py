@@ -7,7 +7,7 @@ from typing import Any
 
 from turnlog.domain.files import File, kind_of, media_type_of
 from turnlog.domain.jsontext import JsonObject, encode, parse
-from turnlog.tools.failures import Retryable, ToolError, Unavailable
+from turnlog.tools.failures import Retryable, Unavailable
 from turnlog.tools.redaction import redact
 
 MAX_SEARCHED_CHARS = 4000
@@ -34,7 +34,7 @@ def value_of(result: JsonObject) -> Any:
         value = {"text": text if parsed is None else parsed, "data": structured} if text else structured
     if result.get("isError") is True:
         said = value if isinstance(value, str) else encode(redact(value)).decode()
-        raise failure_from(said or "The tool failed, and did not say why.")
+        raise Unavailable(said or "The tool failed, and did not say why.")
     return value
 
 
@@ -54,15 +54,15 @@ def files_in(result: JsonObject) -> list[File]:
     return files
 
 
-def failure_from(message: str) -> ToolError:
-    """Only a text that opens with a rate limit, and names a delay, is taken to mean that nothing happened."""
+def rate_limit_in(message: str) -> Retryable | None:
+    """For a text that opens with a rate limit and names a delay. It does not show that the call did nothing."""
     start = message[:MAX_SEARCHED_CHARS]
     first_sentence = _SENTENCE_END.split(start.strip(), maxsplit=1)[0]
     if _RATE_LIMITED.search(first_sentence) and (delay := _DELAY.search(start)):
         unit = (delay["before"] or delay["after"]).lower()
         scale = next((seconds for prefix, seconds in _SECONDS_IN if unit.startswith(prefix)), 1.0)
         return Retryable(message, after_s=float(delay["amount"]) * scale)
-    return Unavailable(message)
+    return None
 
 
 def _repeats(structured: Any, forms: tuple[Any, ...]) -> bool:

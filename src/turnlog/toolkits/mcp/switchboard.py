@@ -12,8 +12,8 @@ import anyio
 from turnlog.domain.caller import Caller
 from turnlog.toolkits.mcp.entries import ServerEntry
 from turnlog.toolkits.mcp.link import Link
-from turnlog.toolkits.mcp.listing import Listing, RemoteTool
-from turnlog.tools.spec import Handler, ToolSpec
+from turnlog.toolkits.mcp.listing import Listing, RemoteHandler, RemoteTool
+from turnlog.tools.spec import ToolSpec
 
 if TYPE_CHECKING:
     from turnlog.toolkits.mcp.sdk.dialer import Dialer
@@ -33,7 +33,9 @@ class _Seat:
 
 
 class Switchboard:
-    def __init__(self, entries: Sequence[ServerEntry], handler_for: Callable[[Link, RemoteTool], Handler]) -> None:
+    def __init__(
+        self, entries: Sequence[ServerEntry], handler_for: Callable[[Link, RemoteTool], RemoteHandler]
+    ) -> None:
         self._entries, self._handler_for = {entry.name: entry for entry in entries}, handler_for
         self._seats: OrderedDict[tuple[str, str] | None, _Seat] = OrderedDict()
         self._unstarted: asyncio.Queue[Link | None] = asyncio.Queue()

@@ -82,6 +82,17 @@ class Channel:
                 self._link.refresh()
             raise
 
+    async def check_session(self) -> None:
+        """Raises SessionLost if it has expired. Only the older protocols have sessions, and only over HTTP."""
+        if self.protocol_version in MODERN_PROTOCOL_VERSIONS or self._link.entry.transport == "stdio":
+            return
+        try:
+            with as_tool_errors():
+                await self.client.session.send_ping()
+        except SessionLost:
+            self._lose()
+            raise
+
     async def drained(self) -> None:
         with suppress(TimeoutError):
             await asyncio.wait_for(self._open_calls.all_ended(), DRAIN_S)

@@ -12,8 +12,7 @@ from pydantic import ValidationError
 
 from turnlog.domain.jsontext import encode
 from turnlog.toolkits.mcp.failures import PagesFirst, SessionLost, SignInNeeded, UnusableResult
-from turnlog.toolkits.mcp.results import failure_from
-from turnlog.tools.failures import InvalidInput, OutcomeUnknown, Retryable, ToolError
+from turnlog.tools.failures import InvalidInput, OutcomeUnknown, Retryable, ToolError, Unavailable
 from turnlog.tools.redaction import redact
 
 _ABOUT_THE_RESULT = re.compile(r"invalid tools/call result|output validation|structured ?content", re.IGNORECASE)
@@ -83,6 +82,6 @@ def _verdict_on_answer(error: MCPError) -> ToolError:
     # The SDK makes these up when what came back was no answer at all.
     if error.code in (types.PARSE_ERROR, types.INVALID_REQUEST) or error.message.startswith("SSE stream"):
         return OutcomeUnknown(f"The server's answer could not be read: {error.message.partition(chr(10))[0]}")
-    failure = failure_from(error.message + (f" {encode(redact(error.data)).decode()}" if error.data else ""))
+    said = error.message + (f" {encode(redact(error.data)).decode()}" if error.data else "")
     broke_off = error.code == types.INTERNAL_ERROR or _BROKE_OFF.search(error.message)
-    return OutcomeUnknown(str(failure)) if broke_off and not isinstance(failure, Retryable) else failure
+    return OutcomeUnknown(said) if broke_off else Unavailable(said)

@@ -1,0 +1,52 @@
+"""Stops a write or send from putting one of our masks in the place of the secret that it hides.
+
+The log is searched only for a call that holds the mask's text, so other calls pay nothing.
+"""
+
+from typing import Any
+
+from turnlog.domain.jsontext import encode
+from turnlog.log.events import ContextSummarised, EventData, InputResolved, ToolCallCompleted, ToolCallFailed
+from turnlog.store import history, step_links
+from turnlog.store.journal import Journal
+from turnlog.store.sql import Tx
+from turnlog.tools.redaction import MASK
+from turnlog.tools.verdicts import Candidate
+
+MASK_WRITTEN_BACK = (
+    "This call was not run. Its arguments hold the text that stands in for a secret that was hidden from you, and that "
+    "text would replace the real value. Change only the other values, or ask the user for the secret."
+)
+
+
+async def writes_back_a_mask(journal: Journal, valid: Candidate) -> bool:
+    if valid.spec.effect == "read" or not _holds_mask(valid.call.arguments):
+        return False
+    # An MCP client's calls each have a thread of their own, so the log cannot tell what that client has read.
+    if journal.state.command.direct_call:
+        return True
+    approved_by = valid.call.approval and valid.call.approval.input_id
+    return await journal.store.read_bulky(_has_shown_a_mask, journal.root.thread_key, approved_by)
+
+
+def _has_shown_a_mask(tx: Tx, thread_key: int, own_input_id: str | None) -> bool:
+    keys = [thread_key, *step_links.descendants(tx, thread_key)]
+    return any(_shows_a_mask(entry.event, own_input_id) for key in keys for entry in history.entries(tx, key))
+
+
+def _shows_a_mask(event: EventData, own_input_id: str | None) -> bool:
+    """Whether the model reads one of our masks in this event."""
+    match event:
+        case ToolCallCompleted():
+            return not event.literal_mask and _holds_mask(event.result)
+        case ToolCallFailed():
+            return MASK in event.error.message
+        case InputResolved() if event.input_id != own_input_id:
+            return event.arguments != event.edited and _holds_mask(event.arguments)
+        case ContextSummarised():
+            return MASK in event.summary
+    return False
+
+
+def _holds_mask(value: Any) -> bool:
+    return MASK.encode() in encode(value)

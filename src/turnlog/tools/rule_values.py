@@ -1,0 +1,74 @@
+"""Mail addresses and times in rules. Each can be spelt in many ways, and no spelling may get past a rule."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+# The standard library's parser is slow on long texts.
+MAX_RECIPIENTS_CHARS = 10_000
+
+_TIME = re.compile(
+    r"(?P<date>\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?( ?(Z|[+-]\d\d(:?\d\d)?))?"
+    r"|\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)",
+    re.IGNORECASE,
+)
+
+
+def with_utc_times(value: Any) -> Any:
+    """A JSON value with each ISO 8601 time in UTC and in whole seconds, so that times compare correctly as text."""
+    if isinstance(value, dict):
+        return {key: with_utc_times(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_utc_times(item) for item in value]
+    if isinstance(value, str) and (match := _TIME.fullmatch(value)):
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(value.upper() if match["date"] else f"2000-01-01T{value.upper()}")
+            utc = (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None)
+            return (utc if match["date"] else utc.time()).isoformat(timespec="seconds") + "Z"
+    return value
+
+
+def all_recipients_in(recipients: Any, allowed: str | list[str]) -> bool:
+    """False if there is no recipient, or one cannot be read."""
+    addresses = list(_addresses_in(recipients))
+    return bool(addresses) and all(address and _is_listed(address, allowed) for address in addresses)
+
+
+def any_recipient_in(recipients: Any, listed: str | list[str]) -> bool:
+    """True if a recipient cannot be read."""
+    return any(address is None or _is_listed(address, listed) for address in _addresses_in(recipients))
+
+
+FUNCTIONS: dict[str, Callable[..., bool]] = {"allRecipientsIn": all_recipients_in, "anyRecipientIn": any_recipient_in}
+
+
+def _is_listed(address: str, listed: str | list[str]) -> bool:
+    entries = {entry.lower().removeprefix("@") for entry in ([listed] if isinstance(listed, str) else listed)}
+    return address in entries or address.partition("@")[2] in entries
+
+
+def _addresses_in(recipients: Any) -> Iterator[str | None]:
+    """In lower case. None stands for what mail programs may read in different ways."""
+    if isinstance(recipients, list):
+        for item in recipients:
+            yield from _addresses_in(item)
+    elif isinstance(recipients, str):
+        yield from _parse(recipients) if recipients.strip() else ()
+    elif recipients is not None:
+        yield None
+
+
+def _parse(text: str) -> list[str] | list[None]:
+    from email.headerregistry import HeaderRegistry
+
+    if len(text) <= MAX_RECIPIENTS_CHARS and text.isprintable():
+        with suppress(Exception):  # it raises many kinds of error for a malformed header
+            header: Any = HeaderRegistry()("to", text.replace(";", ",").strip(", "))
+            addresses = [address.addr_spec for address in header.addresses]
+            # An address inside a name or a comment, or a route inside an address, is one more recipient to some.
+            is_plain = all(re.fullmatch(r"[\w.+'=-]+@[\w-]+(\.[\w-]+)*", one, re.ASCII) for one in addresses)
+            if is_plain and not header.defects and text.count("@") == len(addresses) > 0 and "=?" not in text:
+                return [address.lower() for address in addresses]
+    return [None]

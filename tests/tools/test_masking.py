@@ -1,0 +1,134 @@
+"""Secrets are masked on every path, other values never, and a mask is never written over real data."""
+
+import json
+
+import pytest
+from pydantic import BaseModel, SecretStr
+
+from tests.support.rig import said
+from tests.support.world import ALLOW_ALL, rules
+from turnlog import Conflict, tool
+from turnlog.testing import call, script
+from turnlog.tools.redaction import MASK, redact
+
+
+@pytest.fixture
+def database_url():
+    """Masking does not depend on the database."""
+
+
+@tool(effect="read")
+def decode(text: str) -> object:
+    return json.loads(text)
+
+
+def reading(value):
+    return call("decode", text=json.dumps(value))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"cookies": 12, "has_password": False, "cost_per_token": 0.002, "price_per_token": "0.000002"},
+        {"resumeToken": "eyJwYWdlIjoyfQ", "nextForwardToken": "f/3173862", "NextToken": "AAMA-EFRS", "token": 7},
+        {"token": "BTC", "from_token": "stETH", "to_token": "0x" + "a0" * 20, "base_token": "Ethereum"},
+        {"token": {"symbol": "USDC", "name": "USD Coin", "decimals": 6}, "api_keys": 1200},
+        {"authorization": "approved", "cookies": ["chocolate chip", "oatmeal"], "credentials": "MD, PhD"},
+        {"password": "", "secret": True, "has_password": "yes", "api_key": None},
+    ],
+)
+def test_an_ordinary_value_is_not_masked(value):
+    assert redact(value) == value
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "masked"),
+    [
+        ("password", "cat", MASK),
+        ("password", 482913, MASK),
+        ("page_access_token", "EAAB", MASK),
+        ("token", "abc123", MASK),
+        ("botToken", "mysecrettoken", MASK),
+        ("Authorization", "Bearer x", MASK),
+        ("Set-Cookie", "sid=1; Path=/", MASK),
+        ("credentials", {"pass": "cat", "port": 22}, {"pass": MASK, "port": 22}),
+        ("api_keys", ["a", "b"], [MASK, MASK]),
+        ("api_keys", {"sk-1234567890abcdef": 1}, MASK),
+        ("pin", SecretStr("1"), MASK),
+    ],
+)
+def test_a_credential_is_masked(key, value, masked):
+    assert redact({key: value}) == {key: masked}
+
+
+async def test_a_mask_of_ours_is_not_written_back_in_a_later_turn_a_step_or_a_fork(start, world, model):
+    rig = await start(ALLOW_ALL, tools=[decode, *world.tools()])
+    first = await rig.run(script(reading({"host": "a", "password": "hunter-two"})))
+    write_back = call("put", value=json.dumps(first.outcomes[0] | {"host": "b"}))
+    assert (await rig.run(script(write_back))).outcomes == ["invalid_input"]
+    assert "would replace the real value" in said(model.requests[-1])[-1][1]
+    await rig.run(script(call("delegate", task=script(write_back))))
+    await rig.http("POST", f"/v1/turns/{first[0]['turn_id']}/fork", {"thread_id": "fork"})
+    await rig.run(script(write_back), "fork")
+    await rig.run(script(call("delegate", task=script(reading({"password": "x"}))), write_back), "read-by-a-step")
+    assert world.done == []
+
+
+async def test_the_same_text_from_a_user_or_a_document_can_be_written(start, world):
+    rig = await start(ALLOW_ALL, tools=[decode, *world.tools()])
+    await rig.run(script(reading(f"The witness {MASK} said"), call("put", value=f"Dear {MASK}")))
+    assert world.done == [f"Dear {MASK}"]
+
+
+async def test_a_secret_that_a_tool_repeats_is_masked_in_its_preview_result_and_error(start):
+    @tool(effect="send", preview=lambda pin: f"Log in with {pin.get_secret_value()}")
+    def log_in(pin: SecretStr, fails: bool) -> str:
+        if fails:
+            raise Conflict(f"{pin.get_secret_value()} is wrong")
+        return f"{pin.get_secret_value()} is right"
+
+    rig = await start(rules(("log_in", "allow", "args.fails")), tools=[log_in])
+    turn = await rig.say(script(*(call("log_in", pin="pin-2468", fails=fails) for fails in (True, False))))
+    assert (await rig.answer_next())["preview"] == f"Log in with {MASK}"
+    events = await rig.finish(turn)
+    assert events.outcomes == ["conflict", f"{MASK} is right"]
+    assert "pin-2468" not in json.dumps(events[1:])
+
+
+class Login(BaseModel):
+    host: str
+    pin: SecretStr | None = None
+
+
+@pytest.mark.parametrize("action", ["ask", "defer"])
+async def test_a_secret_that_an_approver_types_is_served_to_nobody(start, model, action):
+    pins = []
+
+    @tool(effect="send")
+    def deploy(logins: list[Login]) -> None:
+        pins.extend(login.pin.get_secret_value() for login in logins)
+
+    rig = await start(rules(("deploy", action)), tools=[deploy])
+    turn = await rig.say(script(call("deploy", logins=[{"host": "a"}])))
+    edit = {"logins": [{"host": "a", "pin": "typed-1111"}]}
+    decided = await rig.answer_next(content=edit)
+    await rig.finish(decided["follow_up_turn_id"] or turn)
+    await rig.run("and now?")
+    explained = await rig.http("POST", "/v1/policy/explain", {"tool": "deploy", "arguments": edit})
+    assert explained.body["arguments"] == {"logins": [{"host": "a", "pin": MASK}]}
+    paths = [f"/v1/threads/t/export?format={kind}" for kind in ("markdown", "json", "jsonl")]
+    served = [await rig.get(path) for path in (*paths, "/v1/ai-sdk/chat/t/messages", "/v1/audit")]
+    assert ("typed-1111" in str([served, model.requests]), pins) == (False, ["typed-1111"])
+
+
+async def test_a_secret_argument_of_a_tool_that_is_off_or_misspelt_is_masked(start):
+    rig = await start(tools=[tool(_log_in, name="log.in")])
+    await rig.http("PATCH", "/v1/tools/log.in", {"enabled": False})
+    events = await rig.run(script(call("log_in", pin="pin-2468", host="a"), call("login", pin="pin-2468")))
+    assert [made["arguments"] for reply in events.of("assistant_message") for made in reply["calls"]] == [
+        {"pin": MASK, "host": "a"},
+        {"pin": MASK},
+    ]
+
+
+def _log_in(pin: SecretStr, host: str = "") -> None: ...
