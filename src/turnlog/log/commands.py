@@ -103,6 +103,8 @@ class Command(BaseModel, frozen=True):
     #: Nobody is asked. A call that needs a person is refused at once.
     never_asks: bool = False
     skip_approvals: bool = False
+    #: It was admitted as an interrupt, so a later interrupt cancels it even before it starts.
+    interrupts: bool = False
     #: A follow-up turn begins by making this call, without asking the model.
     approved_call: Approval | None = None
     #: The turn makes this call and no other, and no model is asked.

@@ -82,10 +82,12 @@ class Adopter:
                 raise ValueError(f"the attachment {missing[0]!r:.60} is not in the file")
             links["attachments"] = tuple(ids.files[file.attachment_id] for file in files)
         match event:
-            case events.UserMessage(parent_turn_id=str(parent)):
+            case events.UserMessage(parent_turn_id=str(parent)) | events.TurnRequeued(parent_turn_id=str(parent)):
                 links["parent_turn_id"] = self._earlier_turn(parent)
             case events.ResultsShrunk() | events.ContextSummarised():
                 links["before"] = event.before.model_copy(update={"turn_id": self._earlier_turn(event.before.turn_id)})
+            case events.ContentOmitted():
+                links["part"] = event.part.model_copy(update={"turn_id": self._earlier_turn(event.part.turn_id)})
             case events.TurnRated():
                 links["rated_turn_id"] = self._earlier_turn(event.rated_turn_id)
             case events.ThreadForked():
