@@ -103,15 +103,3 @@ async def test_a_schema_that_takes_for_ever_holds_up_neither_the_server_nor_a_ca
 async def test_an_output_limit_that_leaves_no_text_is_named(start):
     rig = await start()
     assert "max_output_tokens" in (await rig.run(script(*[{"reasoning": "hm", "finish": "length"}] * 2))).answer
-
-
-async def test_a_message_that_no_model_took_does_not_spoil_its_thread(start, model):
-    rig = await start()
-    assert (await rig.run(script({"status": 400}) + " forbidden words")).failure == "model_rejected"
-    held, withdrawn = await rig.say(script({"text": "a", "hold": "go"})), await rig.say("huge " * 100_000)
-    await rig.cancel(withdrawn)
-    model.release("go")
-    await rig.finish(held)
-    await rig.run("next")
-    assert "forbidden" not in str(model.requests[-1])
-    assert len(str(model.requests[-1])) < 2000

@@ -1,9 +1,11 @@
 import json
+import re
 import zlib
 from itertools import pairwise
 
 import pytest
 
+from tests.protocols.plain import AG_UI, CHAT, chat_body, of, read, run_body
 from tests.support.rig import running, said
 from turnlog import tool
 from turnlog.agent import tokens
@@ -84,6 +86,22 @@ async def test_a_long_thread_is_summarised_once_for_each_part_and_every_request_
     replies = [request["messages"] for request in model.requests if not is_for_summary(request)]
     broken_prefixes = sum(later[: len(earlier)] != earlier for earlier, later in pairwise(replies))
     assert broken_prefixes == len(summaries)
+
+
+async def test_a_summary_cuts_nothing_from_exports_and_front_ends(start, model, small):
+    rig = await start(**small)
+    for number in range(10):
+        await rig.run(chat(number), key=f"m{number}")
+    assert (await rig.log()).of("context_summarised")
+    views = (
+        await rig.get("/v1/threads/t/export?format=markdown"),
+        await rig.get(f"{CHAT}/t/messages"),
+        of(await read(rig, AG_UI, run_body("", messages=[])), "MESSAGES_SNAPSHOT")[-1],
+        of(await read(rig, AG_UI, run_body("new")), "MESSAGES_SNAPSHOT")[-1],
+    )
+    assert [len(set(re.findall(r"answer \d+", str(view)))) for view in views] == [10] * 4
+    await read(rig, CHAT, chat_body("edited", "m1", messageId="m1"))
+    assert [text for _, text in said(model.requests[-1])][::2] == [chat(0), "edited"]
 
 
 async def test_a_summary_holds_on_its_own_branch_alone_and_in_a_fork_of_it(start, model, small):

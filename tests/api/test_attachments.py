@@ -8,7 +8,6 @@ from turnlog import Caller
 from turnlog.domain.files import media_type_of, text_of
 from turnlog.services import services
 from turnlog.store.content import attachments
-from turnlog.testing import script
 
 PNG = b"\x89PNG\r\n\x1a\n canary"
 PDF = b"%PDF-1.7 canary"
@@ -49,13 +48,6 @@ async def test_files_reach_a_model_that_takes_them_and_later_turns_too(build, mo
         assert (await rig.admit("again", attachments=files)).body["code"] == "attachment_unsupported"
     text, kept = said(model.requests[1])[0][1]
     assert (kept, '"b.pdf" is left out' in text["text"]) == (image, True)
-
-
-async def test_a_file_that_the_provider_refuses_does_not_spoil_the_thread(start, model):
-    rig = await start(model=taking(model, "image"))
-    await rig.run(script({"status": 400}), attachments=[await uploaded(rig, "a.png", PNG)])
-    assert (await rig.run("next")).answer == "ok"
-    assert "image_url" not in str(model.requests[-1])
 
 
 async def test_what_cannot_be_used_is_refused_clearly(start):

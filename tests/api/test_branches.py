@@ -18,8 +18,10 @@ async def fork(rig, turn, thread="copy"):
 async def test_a_redo_is_a_sibling_with_the_same_agent_and_context(start, model):
     rig = await start(agents=[Agent("sales", lambda turn: turn.context["plan"])])
     first, second = await rig.say("one"), await rig.say("two", agent="sales", context={"plan": "pro"})
+    await rig.finish(second)
     again, repeat = [await redo(rig, second, key="k") for _ in range(2)]
     assert (again.status, repeat.status, repeat.body["turn_id"]) == (201, 200, again.body["turn_id"])
+    await rig.finish(again.body["turn_id"])
     opening = (await rig.finish((await redo(rig, second, text="edited")).body["turn_id"]))[0]["data"]
     assert (opening["parent_turn_id"], opening["sibling_index"]) == (first, 2)
     assert model.requests[1] == model.requests[2]

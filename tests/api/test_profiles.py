@@ -241,3 +241,21 @@ def test_a_fault_in_the_configuration_names_its_key(build, tables, keys):
     with pytest.raises(ConfigError) as raised:
         build({"profiles": tables})
     assert [where for where, _ in raised.value.problems] == keys
+
+
+async def test_a_thread_that_began_without_a_profile_keeps_its_model(build, config, model):
+    async with running(build({"models": config["models"]})) as rig:
+        first = (await rig.run("one"))[0]["turn_id"]
+        await put(rig, "own", model="big", default=True)
+        await rig.finish((await rig.http("POST", f"/v1/turns/{first}/redo", {})).body["turn_id"])
+        await rig.http("POST", f"/v1/turns/{first}/fork", {"thread_id": "fork"})
+        async with rig.open("GET", "/v1/threads/t/export?format=jsonl") as export:
+            await rig.http("POST", "/v1/threads/imported/import", await export.read())
+        assert len((await rig.log("imported")).of("user_message")) == 2
+        for thread in ("t", "fork", "new", "imported"):
+            await rig.run("two", thread)
+        await rig.run("three", "fork", profile="own")
+        assert (await rig.get("/v1/threads/t"))["profile"] is None
+    assert [name for name, _ in sent(model)] == [*["scripted"] * 4, *["big-1"] * 3]
+    async with running(build(config, model=None)) as rig:
+        assert (await rig.run("four")).of("user_message")[0]["profile"] == "own"

@@ -1,6 +1,7 @@
 import json
 
-from turnlog.testing import call, script
+from turnlog.client import Client
+from turnlog.testing import ScriptedModel, call, script
 
 
 def test_a_thread_is_listed_shown_renamed_and_deleted(served):
@@ -20,3 +21,23 @@ def test_a_thread_is_listed_shown_renamed_and_deleted(served):
     assert served.run("threads", "delete", "t", "--yes").returncode == 0
     gone = served.run("threads", "show", "t")
     assert (gone.returncode, gone.stderr) == (1, "error: There is no thread 't'.\n")
+
+
+async def test_the_transcript_says_what_the_model_never_got(served, model):
+    async with Client(served.url, served.token) as client:
+        await client.send(script({"hold": "gaps"}), thread_id="gaps")
+        await model.reached("gaps")
+        await client.cancel((await client.send("Delete it all", thread_id="gaps")).turn_id)
+        queued = await client.send("Afterwards", thread_id="gaps")
+        await client.send(script("Now."), thread_id="gaps", on_busy="interrupt")
+        await client.answer(queued.turn_id)
+    shown = served.run("threads", "show", "gaps").stdout
+    assert 'The message "Delete it all" was cancelled before the model saw it.' in shown
+    assert 'The message "Afterwards" now waits behind the interrupt.' in shown
+
+
+def test_content_that_the_provider_refuses_is_reported_as_it_is_left_out(empty):
+    with ScriptedModel(lambda request: {"status": 400} if "POISON" in str(request) else "Fine.") as strict:
+        empty.configure(strict)
+        shown = empty.run("chat", stdin="POISON\nagain\n").stdout
+    assert shown.index("Not sent to the model from here on: a message in an earlier turn") < shown.index("Fine.")

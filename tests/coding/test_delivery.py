@@ -10,6 +10,7 @@ import pytest
 from tests.coding.support import asks, do, how, is_running, tool_call
 from tests.support.rig import running, until
 from turnlog import ConfigError, Turnlog
+from turnlog.testing import script
 
 
 async def test_a_process_is_kept_until_it_dies_or_the_thread_moves_on(start, fake, model):
@@ -222,3 +223,12 @@ async def test_a_server_of_clis_alone_needs_no_model_and_bad_settings_are_refuse
     for agent, message in [({"mcp": True}, "needs a command"), ({"command": ["x"], "env_from": ["UNSET"]}, "not set")]:
         with pytest.raises(ConfigError, match=message):
             Turnlog({"agents": {"default": agent}}, model={"name": "m", "base_url": "http://127.0.0.1:9"})
+
+
+async def test_a_message_cancelled_in_the_queue_is_not_handed_over(start, fake, model):
+    rig = await start(fake.config())
+    await rig.say("apples " + script({"hold": "go"}), agent="plain")
+    await rig.cancel(await rig.say("pears"))
+    model.release("go")
+    await rig.run("plums")
+    assert [fruit for fruit in ("apples", "pears", "plums") if fruit in fake.prompts[0]] == ["apples", "plums"]

@@ -1,24 +1,37 @@
 """Gets a turn its next reply, one step at a time: make the conversation fit, then ask."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from turnlog.agent import answers, compaction, summaries, tokens, window
 from turnlog.agent.briefing import Briefing
 from turnlog.agent.conversation import Conversation
+from turnlog.agent.conversations import conversation_before, new_search, rewrites_in
 from turnlog.agent.parts import Parts
+from turnlog.agent.refusals import Search
 from turnlog.agent.replies import record_calls
-from turnlog.agent.routes import Route, next_route
+from turnlog.agent.routes import REJECTED, TOO_LONG, Route, failure_of, next_route
 from turnlog.agent.tries import Heard, OutOfMoney, Tries
 from turnlog.budget import notices
 from turnlog.domain.errors import TurnFailure
 from turnlog.domain.ids import new_id
 from turnlog.domain.messages import ModelRequest
 from turnlog.domain.model_settings import ModelChoice
-from turnlog.log.events import AssistantMessage, ContextSummarised, Mark, ResultsShrunk, TurnPaused
+from turnlog.log.events import (
+    AssistantMessage,
+    ContentOmitted,
+    ContextPart,
+    ContextProbed,
+    ContextSummarised,
+    Mark,
+    ResultsShrunk,
+    TurnPaused,
+)
 from turnlog.store.journal import Interrupted, Journal
 
 # With these a thread could never be summarised, and so never go on.
-UNSUMMARISABLE = frozenset({"model_rejected", "context_too_long"})
+UNSUMMARISABLE = frozenset({REJECTED, TOO_LONG})
 
 
 class Asker:
@@ -26,7 +39,9 @@ class Asker:
         self._parts, self._journal, self._turn = parts, journal, journal.state
         self._tries = Tries(journal, parts.invoker.toolbox.budget)
         self._conversation: Conversation | None = None
-        self._compactions_seen = 0
+        self._rewrites_seen = 0
+        #: With the state of the turn that it is valid for. After a crash it starts again.
+        self._search: tuple[object, Search] | None = None
         self._may_economise = True
         #: The turn cannot pay for another word.
         self.is_out_of_money = False
@@ -36,13 +51,24 @@ class Asker:
         if isinstance(route, TurnPaused):
             await self._journal.commit(route)
             return
+        if route.is_rejected:
+            await self._find_refused_part(route, briefing)
+            return
         conversation = await self._conversation_for(route.choice)
         request, estimate = briefing.request(conversation, self._turn)
+        if conversation.unsupported:
+            name = route.choice.name
+            await self._journal.commit(
+                *(ContentOmitted(part=part, reason="unsupported", model=name) for part in conversation.unsupported)
+            )
+            return
         irremovable = estimate - conversation.removable_tokens
         if route.economy and not window.may_fit(route, irremovable):
             self._may_economise = False
             return
-        window.check_fit(route, irremovable)
+        own = {part: size for part, size in conversation.unanswered.items() if part.turn_id == self._turn.turn_id}
+        with self._omitting_if_too_long(route, own, irremovable):
+            window.check_fit(route, irremovable)
         size = tokens.corrected(estimate, conversation.measure)
         # Compaction counts in estimates.
         room = window.room_for_request(route) * estimate // size
@@ -52,26 +78,68 @@ class Asker:
             case compaction.Cuts() as cuts:
                 await self._summarise(conversation, cuts)
             case None:
-                request = request.with_ceiling(window.ceiling_for(route, size))
+                with self._omitting_if_too_long(route, conversation.unanswered, size):
+                    request = request.with_ceiling(window.ceiling_for(route, size))
                 if heard := await self._try(route, request, size):
                     await self._stage_reply(heard, briefing, route, estimate)
 
     def hand_back(self) -> None:
         """Leave the conversation for the thread's next turn."""
-        if self._conversation and self._compactions_seen == len(self._turn.compactions):
+        if self._conversation and self._rewrites_seen == rewrites_in(self._turn):
             self._parts.conversations.keep(self._journal.thread_key, self._conversation, self._turn)
 
     async def _conversation_for(self, model: ModelChoice) -> Conversation:
         journal, turn, conversation = self._journal, self._turn, self._conversation
-        if conversation is None or conversation.model != model or self._compactions_seen < len(turn.compactions):
+        if conversation is None or conversation.model != model or self._rewrites_seen < rewrites_in(turn):
             conversation = self._conversation = await self._parts.conversations.before(journal.thread_key, turn, model)
-            self._compactions_seen = len(turn.compactions)
+            self._rewrites_seen = rewrites_in(turn)
         if conversation.files_missing(turn):
             await journal.store.read_bulky(conversation.load_files, turn)
         return conversation
 
-    async def _try(self, route: Route, request: ModelRequest, request_tokens: int, least: int = 0) -> Heard | None:
-        heard = await self._tries.make(route, request, request_tokens, least)
+    @contextmanager
+    def _omitting_if_too_long(self, route: Route, sizes: dict[ContextPart, int], request_tokens: int) -> Iterator[None]:
+        """The omissions are stored with the turn's failure, so that no turn answers a message that was cut."""
+        try:
+            yield
+        except TurnFailure:
+            for part in window.too_long_parts(route, sizes, request_tokens):
+                self._journal.propose(ContentOmitted(part=part, reason="too_long", model=_stand_in(route)))
+            raise
+
+    async def _find_refused_part(self, route: Route, briefing: Briefing) -> None:
+        """One step of the search. Raises TurnFailure if no part of the conversation is the cause."""
+        journal, turn = self._journal, self._turn
+        valid_for = route.choice, len(turn.replies), len(turn.steers), rewrites_in(turn)
+        if self._search is None or self._search[0] != valid_for:
+            self._search = valid_for, await journal.store.read_bulky(new_search, journal.thread_key, turn, route.choice)
+        search = self._search[1]
+        if search.cause:
+            await journal.commit(ContentOmitted(part=search.cause, reason="refused", model=_stand_in(route)))
+        elif search.is_over:
+            raise failure_of(route, turn)
+        else:
+            await self._probe(route, briefing, search)
+
+    async def _probe(self, route: Route, briefing: Briefing, search: Search) -> None:
+        journal, turn, count = self._journal, self._turn, search.next_count
+        conversation = await journal.store.read_bulky(
+            conversation_before, journal.thread_key, turn, route.choice, count
+        )
+        request, estimate = briefing.request(conversation, turn)
+        request, failures = request.with_ceiling(window.least_for_reply(route)), len(turn.failed_tries)
+        if heard := await self._try(route, request, tokens.corrected(estimate, conversation.measure), probe=True):
+            journal.stage(ContextProbed(parts_sent=count, steers_seen=len(turn.steers), **heard.fields))
+            search.record(count, accepted=True)
+        elif (code := next((failed.error.code for failed in turn.failed_tries[failures:]), None)) == REJECTED:
+            search.record(count, accepted=False)
+        elif code == TOO_LONG:
+            search.is_over = True
+
+    async def _try(
+        self, route: Route, request: ModelRequest, request_tokens: int, least: int = 0, *, probe: bool = False
+    ) -> Heard | None:
+        heard = await self._tries.make(route, request, request_tokens, least, probe=probe)
         self.is_out_of_money = isinstance(heard, OutOfMoney)
         return heard if isinstance(heard, Heard) else None
 
@@ -143,6 +211,11 @@ class Asker:
             text, correction = await journal.until_cancelled(fitting, journal.remaining_s)
         kept = {"finish": reply.finish, "replay": reply.replay}
         return {"text": text, "calls": calls, "details": details, "correction": correction, **kept}
+
+
+def _stand_in(route: Route) -> str | None:
+    """What a fallback or economy model cannot take is not kept from the turn's own."""
+    return route.choice.name if route.fallback or route.economy else None
 
 
 def _summary(

@@ -1,12 +1,14 @@
 """Builds a turn's conversation from the store, from its branch's last summary on, and keeps recent ones."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
-from turnlog.agent.conversation import Conversation
+from turnlog.agent.conversation import CONTEXT_VERSION, Conversation
+from turnlog.agent.refusals import Search
 from turnlog.domain.model_settings import ModelChoice
 from turnlog.domain.units import MIB
-from turnlog.log.events import ResultsShrunk
+from turnlog.log.events import ContextPart, ResultsShrunk
 from turnlog.log.state import TurnState
 from turnlog.store import history
 from turnlog.store.sql import Tx
@@ -14,21 +16,54 @@ from turnlog.store.store import Store
 
 CACHE_BYTES = 32 * MIB
 
+REFUSED_SUMMARY = "[The summary is left out, because the model's provider refuses it.]"
 
-def conversation_before(tx: Tx, thread_key: int, turn: TurnState, model: ModelChoice) -> Conversation:
+
+def conversation_before(
+    tx: Tx,
+    thread_key: int,
+    turn: TurnState,
+    model: ModelChoice,
+    parts_sent: int | None = None,
+    version: int = CONTEXT_VERSION,
+) -> Conversation:
+    """With `parts_sent`, it is that of a test request in the search for what the provider refuses."""
     earlier = history.chain(tx, thread_key, turn.opening.parent_turn_id)
     compactions = [event for state in (*earlier, turn) for _, event in state.compactions]
-    summary = next((state.summaries[-1] for state in reversed((*earlier, turn)) if state.summaries), None)
+    omitted = _omitted((*earlier, turn), model)
+    if parts_sent is not None:
+        omitted |= dict.fromkeys(Search.of((*earlier, turn), model, omitted).parts[parts_sent:], "refused")
+    summary = None
+    if holder := next((state for state in reversed((*earlier, turn)) if state.summaries), None):
+        summary = holder.summaries[-1]
+        if ContextPart(turn_id=holder.turn_id, kind="summary", index=len(holder.summaries) - 1) in omitted:
+            summary = summary.model_copy(update={"summary": REFUSED_SUMMARY})
     shrunk = next((event for event in reversed(compactions) if isinstance(event, ResultsShrunk)), None)
     turn_ids = [state.turn_id for state in (*earlier, turn)]
     # A mark in a turn that was not loaded lies before all that were.
     shrunk_until = turn_ids.index(shrunk.before.turn_id) if shrunk and shrunk.before.turn_id in turn_ids else 0
-    conversation = Conversation(model, summary, shrunk, frozenset(turn_ids[:shrunk_until]))
+    conversation = Conversation(
+        model, summary, shrunk, frozenset(turn_ids[:shrunk_until]), omitted=omitted, version=version
+    )
     for state in earlier[turn_ids.index(summary.before.turn_id) if summary else 0 :]:
         conversation.load_files(tx, state)
         conversation.add_ended(state)
     conversation.load_files(tx, turn)
     return conversation
+
+
+def new_search(tx: Tx, thread_key: int, turn: TurnState, model: ModelChoice) -> Search:
+    turns = (*history.chain(tx, thread_key, turn.opening.parent_turn_id), turn)
+    return Search.of(turns, model, _omitted(turns, model))
+
+
+def rewrites_in(turn: TurnState) -> int:
+    """How often the turn has changed what stands earlier in its conversation, which must then be built again."""
+    return len(turn.compactions) + len(turn.omissions)
+
+
+def _omitted(turns: Sequence[TurnState], model: ModelChoice) -> dict[ContextPart, str]:
+    return {one.part: one.reason for turn in turns for one in turn.omissions if one.model in (None, model.name)}
 
 
 class Conversations:
@@ -46,10 +81,10 @@ class Conversations:
     async def before(self, thread_key: int, turn: TurnState, model: ModelChoice) -> Conversation:
         """All that leads up to a turn. It is the caller's own, until `keep` takes it back."""
         kept, parent_turn_id = self.forget(thread_key), turn.opening.parent_turn_id
-        if parent_turn_id is None and not turn.compactions:
+        if parent_turn_id is None and not rewrites_in(turn):
             return Conversation(model)
         erasures = await self._store.read(history.erasures, thread_key)
-        leads_here = kept and not turn.compactions and (kept.last_turn_id, kept.model) == (parent_turn_id, model)
+        leads_here = kept and not rewrites_in(turn) and (kept.last_turn_id, kept.model) == (parent_turn_id, model)
         if kept and leads_here and self._erasures.get(kept, 0) == erasures:
             return kept
         built = await self._store.read_bulky(conversation_before, thread_key, turn, model)
@@ -57,7 +92,7 @@ class Conversations:
         return built
 
     def keep(self, thread_key: int, conversation: Conversation, ended: TurnState) -> None:
-        # Any other end may change how the turn's messages read, so the next turn builds them afresh.
+        # Any other end is rare, and may leave calls or omissions that the conversation has not taken in.
         if ended.status != "completed" or conversation.files_missing(ended):
             return
         conversation.add_ended(ended)

@@ -1,21 +1,23 @@
-"""Rebuilds the request behind each of a turn's replies and summaries, with the code that built it the first time."""
+"""Rebuilds the request behind each reply, summary and accepted probe of a turn, with the code that first built it."""
 
 from dataclasses import replace
 
 from turnlog.agent import summaries
 from turnlog.agent.briefing import stored_briefing
 from turnlog.agent.conversation import Conversation
-from turnlog.agent.conversations import conversation_before
+from turnlog.agent.conversations import conversation_before, rewrites_in
 from turnlog.agent.routes import choice_for
 from turnlog.domain.jsontext import JsonObject
 from turnlog.domain.messages import ModelRequest
 from turnlog.domain.model_settings import ModelChoice
 from turnlog.log.commands import IMPORT_SOURCE
-from turnlog.log.events import AssistantMessage, ContextSummarised
+from turnlog.log.events import AssistantMessage, ContextProbed, ContextSummarised
 from turnlog.log.state import TurnState, fold
 from turnlog.models.catalog import Models
 from turnlog.store import history, turns
 from turnlog.store.store import Store
+
+Answered = AssistantMessage | ContextSummarised | ContextProbed
 
 
 async def requests_of(store: Store, models: Models, turn_id: str) -> list[JsonObject]:
@@ -26,7 +28,7 @@ async def requests_of(store: Store, models: Models, turn_id: str) -> list[JsonOb
     turn, requests = fold(turn_id, [events[0][1]]), []
     rebuilder = _Rebuilder(store, row.thread_key, turn)
     for seq, event in events[1:]:
-        if isinstance(event, (AssistantMessage, ContextSummarised)) and not (event.by_server or event.by_cli):
+        if isinstance(event, Answered) and not (event.by_server or event.by_cli):
             for_summary = isinstance(event, ContextSummarised)
             choice = choice_for(turn.command, for_summary=for_summary, economy=event.economy, fallback=event.fallback)
             request = replace(await rebuilder.request_for(event, choice), max_output_tokens=event.max_output_tokens)
@@ -42,17 +44,22 @@ class _Rebuilder:
     def __init__(self, store: Store, thread_key: int, turn: TurnState) -> None:
         self._store, self._thread_key, self._turn = store, thread_key, turn
         self._conversation: Conversation | None = None
-        self._built_for: tuple[ModelChoice, int] | None = None
+        self._built_for: tuple[ModelChoice, int, int | None, int] | None = None
 
-    async def request_for(self, event: AssistantMessage | ContextSummarised, model: ModelChoice) -> ModelRequest:
+    async def request_for(self, event: Answered, model: ModelChoice) -> ModelRequest:
         turn = self._turn
-        if self._conversation is None or self._built_for != (model, len(turn.compactions)):
-            self._conversation = await self._store.read_bulky(conversation_before, self._thread_key, turn, model)
-            self._built_for = model, len(turn.compactions)
+        options = event.parts_sent if isinstance(event, ContextProbed) else None, event.context_version
+        if self._conversation is None or self._built_for != (model, rewrites_in(turn), *options):
+            self._conversation = await self._store.read_bulky(
+                conversation_before, self._thread_key, turn, model, *options
+            )
+            self._built_for = model, rewrites_in(turn), *options
         await self._store.read_bulky(self._conversation.load_files, turn)
         if isinstance(event, ContextSummarised):
             self._conversation.catch_up(turn)
             return summaries.request_for(self._conversation, event.before, event.transcript_bytes, event.max_bytes)
-        briefing = await self._store.read(stored_briefing, event.instructions_hash or "", event.tools_hash or "")
+        prompts = event if isinstance(event, AssistantMessage) else turn.started
+        assert prompts
+        briefing = await self._store.read(stored_briefing, prompts.instructions_hash or "", prompts.tools_hash or "")
         # A steer may stand before the reply in the log, and yet have come too late for its request.
         return briefing.request(self._conversation, replace(turn, steers=turn.steers[: event.steers_seen]))[0]

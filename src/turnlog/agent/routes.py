@@ -19,6 +19,7 @@ FIRST_PAUSE_S = 5
 MAX_PAUSE_S = 60
 
 TOO_LONG = "context_too_long"
+REJECTED = "model_rejected"
 OUTAGES = frozenset({"model_unavailable", "model_rate_limited"})
 # These say nothing of the model's health.
 NOT_THE_MODELS_FAULT = frozenset({TOO_LONG, "interrupted", "cancelled"})
@@ -35,6 +36,10 @@ class Route:
     #: The failed tries at it, and apart from those the ones that it found too long.
     failures: list[ModelCallFailed]
     refusals: list[ModelCallFailed]
+
+    @property
+    def is_rejected(self) -> bool:
+        return bool(self.failures) and self.failures[-1].error.code == REJECTED
 
     @property
     def backoff_s(self) -> float:
@@ -61,7 +66,7 @@ def has_economy(command: Command) -> bool:
 async def next_route(
     turn: TurnState, models: Models, *, for_summary: bool = False, may_economise: bool = True
 ) -> Route | TurnPaused:
-    """Raises TurnFailure once there is nothing left to try or to wait for."""
+    """Raises TurnFailure once there is nothing left to try or to wait for, but for a reply that `is_rejected`."""
     economy = (
         may_economise
         and has_economy(turn.command)
@@ -80,13 +85,16 @@ async def next_route(
     passing = [tried.failures[-1] for tried in (first, route) if tried.failures and tried.failures[-1].retry]
     if passing and (pause := _pause(turn, first.facts.outage_wait_s, passing[0].retry_after_s or 0)):
         return pause
-    raise _failure(route, turn)
+    if route.is_rejected and not for_summary:
+        return route
+    raise failure_of(route, turn)
 
 
 async def _route(turn: TurnState, models: Models, for_summary: bool, economy: bool, *, fallback: bool) -> Route:
     choice = choice_for(turn.command, for_summary=for_summary, economy=economy, fallback=fallback)
     model, which = models.get(choice), (for_summary, economy, fallback)
     tries = [failed for failed in turn.failed_tries if (failed.for_summary, failed.economy, failed.fallback) == which]
+    tries = [failed for failed in tries if not (failed.probe and failed.error.code in (REJECTED, TOO_LONG))]
     return Route(
         choice=choice,
         model=model,
@@ -117,7 +125,7 @@ def _pause(turn: TurnState, outage_wait_s: float, asked_s: float) -> TurnPaused 
     return TurnPaused(until=rfc3339(until_ms), gives_up_at=rfc3339(gives_up_ms))
 
 
-def _failure(route: Route, turn: TurnState) -> TurnFailure:
+def failure_of(route: Route, turn: TurnState) -> TurnFailure:
     last = route.failures[-1]
     sentences = [last.error.message]
     if turn.pauses:

@@ -38,7 +38,7 @@ def in_text(text: str) -> int:
 def in_message(message: Message) -> int:
     tokens = TOKENS_PER_MESSAGE + in_text(message.text)
     if isinstance(message, UserSaid):
-        return tokens + sum(map(_in_file, message.files))
+        return tokens + sum(map(in_file, message.files))
     if isinstance(message, ModelSaid):
         tokens += sum(TOKENS_PER_CALL + size_of(call.arguments) // BYTES_PER_TOKEN for call in message.calls)
         return tokens + (in_text(message.reasoning) if message.replay else 0)
@@ -49,7 +49,7 @@ def in_tools(tools: Iterable[ToolDefinition]) -> int:
     return sum([TOKENS_PER_MESSAGE + tool.size_bytes // BYTES_PER_TOKEN for tool in tools])
 
 
-def _in_file(file: File) -> int:
+def in_file(file: File) -> int:
     if file.media_type.startswith("image/"):
         return TOKENS_PER_IMAGE
     return TOKENS_PER_PAGE * count_pages(file.content)

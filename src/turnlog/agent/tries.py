@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from turnlog.agent import tokens, window
+from turnlog.agent.conversation import CONTEXT_VERSION
 from turnlog.agent.routes import Route, has_economy
 from turnlog.budget import notices, shares
 from turnlog.budget.budget import Budget, Gate
@@ -43,11 +44,11 @@ class Tries:
         self._journal, self._turn, self._budget = journal, journal.state, budget
 
     async def make(
-        self, route: Route, request: ModelRequest, request_tokens: int, least: int = 0
+        self, route: Route, request: ModelRequest, request_tokens: int, least: int = 0, *, probe: bool = False
     ) -> Heard | OutOfMoney | None:
         """None if the turn's state has changed instead, as by a failure or a notice."""
         journal, model, wanted = self._journal, route.model, request.max_output_tokens or route.facts.output_ceiling
-        if route.failures and not await self._back_off(route.backoff_s):
+        if route.failures and not probe and not await self._back_off(route.backoff_s):
             return None
         about = Reservation(
             charge_id=new_id("msg"),
@@ -69,7 +70,9 @@ class Tries:
         gate = Gate(lambda: model.is_busy, lambda: model.slot(self._turn.command.caller))
         async with self._budget.reserve(journal, need, gate) as outcome:
             if isinstance(outcome, Granted):
-                return await self._ask(route, request.with_ceiling(outcome.units), about, outcome.lowered_by)
+                return await self._ask(
+                    route, request.with_ceiling(outcome.units), about, outcome.lowered_by, probe=probe
+                )
         return self._note_shortage(outcome) if outcome else None
 
     async def _back_off(self, seconds: float) -> bool:
@@ -90,10 +93,11 @@ class Tries:
         return None
 
     async def _ask(
-        self, route: Route, request: ModelRequest, about: Reservation, lowered_by: Limit | None
+        self, route: Route, request: ModelRequest, about: Reservation, lowered_by: Limit | None, *, probe: bool
     ) -> Heard | None:
         journal, began_at = self._journal, time.monotonic()
-        writer = DraftWriter.unseen() if route.for_summary else journal.draft(about.charge_id)
+        is_reply = not (route.for_summary or probe)
+        writer = journal.draft(about.charge_id) if is_reply else DraftWriter.unseen()
         failure: ModelFailure | None = None
         try:
             reply = await journal.until_cancelled(route.model.try_once(request, writer), journal.remaining_s)
@@ -109,14 +113,16 @@ class Tries:
             "usage": await _usage_of(route, reply, about, was_refused=failure is not None and failure.refused),
             "duration_ms": int((time.monotonic() - began_at) * 1000),
             "max_output_tokens": request.max_output_tokens,
+            "context_version": CONTEXT_VERSION,
         }
-        if is_whole or (failure is None and not route.for_summary and (reply.text or reply.reasoning)):
+        if is_whole or (failure is None and is_reply and (reply.text or reply.reasoning)):
             return Heard(reply, fields, interrupted=not is_whole, lowered_by=lowered_by)
         writer.discard()
         journal.stage(
             ModelCallFailed(
                 error=ErrorInfo(code=failure.code, message=failure.message) if failure else STOPPED,
                 for_summary=route.for_summary,
+                probe=probe,
                 retry=failure is not None and failure.retry,
                 retry_after_s=failure.retry_after_s if failure else None,
                 request_tokens=about.input_tokens,

@@ -10,33 +10,54 @@ from turnlog.log.events import TurnFailed, UserMessage
 from turnlog.log.state import TurnState
 
 EXCERPT_CHARS = 500
-UNTRIED_CHARS = 16_000
+VERSION_0_CHARS = 16_000
+
+REFUSED = "[A message that the model's provider refused.]"
+
+#: Why a message's text (under None) or its attachments (by index) are left out.
+Reasons = Mapping[int | None, str]
 
 
 def user_said(
-    message: UserMessage, turn: TurnState, was_seen: bool, files: Mapping[str, File], model: ModelChoice
+    message: UserMessage,
+    turn: TurnState,
+    files: Mapping[str, File],
+    model: ModelChoice,
+    omitted: Reasons | None = None,
 ) -> UserSaid:
-    # A message that no model took may be one that none takes. Sent whole again, it would fail each later turn.
-    untried = turn.end is not None and not was_seen
-    notes = [f"[{note}]" for note in turn.command.notes] if message is turn.opening else []
-    parts, passed = [message.text], []
-    for attachment in message.attachments:
+    omitted = omitted or {}
+    notes = notes_of(turn) if message is turn.opening else []
+    parts, passed = [text_after(message.text, omitted.get(None))], []
+    for index, attachment in enumerate(message.attachments):
         name = encode(attachment.name).decode()
-        if attachment.kind == "text":
+        if index in omitted or attachment.kind not in ("text", *model.attachments):
+            parts.append(f"[The attachment {name} is left out.]")
+        elif attachment.kind == "text":
             parts.append(f"<file name={name}>\n{text_of(files[attachment.attachment_id].content)}\n</file>")
-        elif attachment.kind in model.attachments and not untried:
+        else:
             parts.append(f"[Attached: {name}]")
             passed.append(files[attachment.attachment_id])
-        else:
-            parts.append(f"[The attachment {name} is left out.]")
-    text = "\n\n".join(filter(None, parts))
-    return UserSaid("\n\n".join([*notes, _made_safe(text, turn) if untried else text]), tuple(passed))
+    return UserSaid("\n\n".join([*notes, "\n\n".join(filter(None, parts))]), tuple(passed))
 
 
-def _made_safe(text: str, turn: TurnState) -> str:
+def notes_of(turn: TurnState) -> list[str]:
+    return [f"[{note}]" for note in turn.command.notes]
+
+
+def text_after(text: str, reason: str | None) -> str:
+    """What the model gets of a text that is left out for that reason."""
+    if reason == "too_long":
+        return f"{text[:EXCERPT_CHARS]}… [the rest is left out, for its length]"
+    return REFUSED if reason else text
+
+
+def unanswered_in_version_0(message: UserMessage, turn: TurnState, files: Mapping[str, File]) -> UserSaid:
+    """Version 0 of the context shortened any message that got no reply. Its requests can still be inspected."""
+    takes_no_files = turn.command.model.model_copy(update={"attachments": ()})
+    text = user_said(message.model_copy(), turn, files, takes_no_files).text
     code = turn.end.error.code if isinstance(turn.end, TurnFailed) else None
     if code == "model_rejected":
-        return "[A message that the model's provider refused.]"
-    if len(text) > (EXCERPT_CHARS if code == "context_too_long" else UNTRIED_CHARS):
-        return f"{text[:EXCERPT_CHARS]}… [the rest is left out, for its length]"
-    return text
+        text = REFUSED
+    elif len(text) > (EXCERPT_CHARS if code == "context_too_long" else VERSION_0_CHARS):
+        text = text_after(text, "too_long")
+    return UserSaid("\n\n".join([*(notes_of(turn) if message is turn.opening else ()), text]))

@@ -1,7 +1,10 @@
 """How a model's window is shared between a request and its reply."""
 
+from collections.abc import Mapping
+
 from turnlog.agent.routes import TOO_LONG, Route
 from turnlog.domain.errors import TurnFailure
+from turnlog.log.events import ContextPart
 
 MIN_REPLY_TOKENS = 256
 # Thinking comes out of the same ceiling as the answer.
@@ -52,3 +55,15 @@ def ceiling_for(route: Route, request_tokens: int) -> int:
     return (
         ceiling if is_smaller and len(route.refusals) == 1 else min(ceiling, max(last_ceiling // 4, MIN_REPLY_TOKENS))
     )
+
+
+def too_long_parts(route: Route, sizes: Mapping[ContextPart, int], request_tokens: int) -> list[ContextPart]:
+    """For a request that does not fit: the fewest of these parts, given with their tokens, that must go."""
+    parts = []
+    for part in sorted(sizes, key=lambda part: -sizes[part]):
+        if request_tokens <= room_for_request(route) if route.refusals else may_fit(route, request_tokens):
+            break
+        parts.append(part)
+        request_tokens -= sizes[part]
+    # If it does not fit without them either, the cause is the instructions, the tools or the window's setting.
+    return parts if may_fit(route, request_tokens) else []

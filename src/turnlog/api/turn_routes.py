@@ -105,7 +105,10 @@ async def cancel_turn(visit: Visit, turn_id: str) -> Turn:
 async def redo_turn(
     visit: Visit, response: Response, turn_id: str, body: Redo, idempotency_key: Annotated[str | None, Header()] = None
 ) -> Turn:
-    """Regenerate an answer, or with `text` edit the message. Either makes a sibling turn, on a branch of its own."""
+    """Regenerate an answer, or with `text` edit the message. Either makes a sibling turn, on a branch of its own.
+
+    The turn that it replaces, and those that follow it, are cancelled if they are unfinished.
+    """
     turn, is_new = await visit.services.turns.redo(
         visit.caller,
         turn_id,

@@ -120,5 +120,9 @@ class _Chat:
 def _unfinished_turns(thread: Thread, recent: list[Event]) -> list[str]:
     """The running turn, and then those queued behind it."""
     ended = {event.turn_id for event in recent if event.type in TURN_ENDS}
-    seen = dict.fromkeys([thread.active_turn_id, *(event.turn_id for event in recent)])
-    return [turn_id for turn_id in seen if turn_id and turn_id not in ended]
+    queue: dict[str | None, None] = {}
+    for event in recent:
+        if event.type == "turn_requeued":
+            queue.pop(event.turn_id, None)
+        queue[event.turn_id] = None
+    return [turn_id for turn_id in dict.fromkeys([thread.active_turn_id, *queue]) if turn_id and turn_id not in ended]

@@ -1,5 +1,6 @@
 """Tells a thread's events as a conversation: messages, calls with their results, and how each turn ended."""
 
+from contextlib import suppress
 from typing import Unpack
 
 from turnlog.cli import coding
@@ -10,10 +11,13 @@ from turnlog.cli.steps import Steps
 from turnlog.cli.terminal import local_time
 from turnlog.client import Client, Delta, Event
 from turnlog.client.sharing import OfAnother
-from turnlog.domain.jsontext import JsonObject
+from turnlog.domain.jsontext import JsonObject, one_line
 from turnlog.domain.resources import TurnUsage
+from turnlog.log import omissions
+from turnlog.log.events import ContentOmitted
 
 PROMPT = "> "
+QUOTED_CHARS = 40
 
 
 class Transcript:
@@ -24,11 +28,16 @@ class Transcript:
         self._steps = Steps(screen)
         self._gives_up_at: str | None = None
         self._limit_told: str | None = None
+        #: For each turn whose opening was shown, the files of its messages in order, and those of each call's result.
+        self._message_files: dict[str | None, list[list[JsonObject]]] = {}
+        self._result_files: dict[str | None, list[JsonObject]] = {}
+        self._queued: dict[str | None, str] = {}
 
     async def show(self, item: Event | Delta) -> None:
         if isinstance(item, Delta):
             self._delta(item)
             return
+        self._remember(item)
         match item.type:
             case "user_message":
                 self.screen.line(f"{PROMPT}{await self._client.text_of(item, **self._whose)}\n", "bold")
@@ -43,6 +52,10 @@ class Transcript:
                 self._pause(item.data["gives_up_at"])
             case "context_summarised":
                 self.screen.line("Earlier messages were summarised, to fit the model's context.\n", "dim")
+            case "content_omitted":
+                self._omission(item)
+            case "turn_requeued":
+                self.screen.line(f"{self._name_of(item)} now waits behind the interrupt.\n", "dim")
             case "thread_imported":
                 self.screen.line("All above was imported from a file.\n", "dim")
             case "turn_limited":
@@ -54,6 +67,29 @@ class Transcript:
                 self._steps.show(item)
             case _:
                 await self._calls.show(item)
+
+    def _remember(self, event: Event) -> None:
+        files = event.data.get("attachments", [])
+        if event.type == "user_message" and not event.data.get("steer"):
+            self._message_files[event.turn_id] = [files]
+            self._queued[event.turn_id] = one_line(event.data["text"], QUOTED_CHARS)
+        elif event.type == "user_message" and event.turn_id in self._message_files:
+            self._message_files[event.turn_id].append(files)
+        elif event.type == "tool_call_completed" and files:
+            self._result_files[event.data["call_id"]] = files
+        elif event.type == "turn_started":
+            self._queued.pop(event.turn_id, None)
+
+    def _name_of(self, event: Event) -> str:
+        return f'The message "{self._queued[event.turn_id]}"' if event.turn_id in self._queued else "The message"
+
+    def _omission(self, event: Event) -> None:
+        omitted = ContentOmitted.model_validate(event.data)
+        part, name = omitted.part, None
+        with suppress(LookupError):
+            files = self._result_files[part.call_id] if part.call_id else self._message_files[part.turn_id][part.index]
+            name = None if part.attachment is None else files[part.attachment]["name"]
+        self.screen.line(f"{omissions.describe(omitted, event.turn_id, name)}\n", "yellow")
 
     def _delta(self, delta: Delta) -> None:
         if delta.message_id != self._draft_id:
@@ -75,6 +111,8 @@ class Transcript:
         self.screen.discard_draft()
         if event.type == "turn_failed":
             self.screen.line("The turn failed ({code}): {message}\n".format_map(event.data["error"]), "red")
+        elif event.type == "turn_cancelled" and event.turn_id in self._queued:
+            self.screen.line(f"{self._name_of(event)} was cancelled before the model saw it.\n", "yellow")
         elif event.type == "turn_cancelled":
             self.screen.line("Stopped.\n", "yellow")
         elif (reason := event.data.get("partial_reason")) == "output_limit":

@@ -8,6 +8,7 @@ from turnlog.domain.errors import NotFound
 from turnlog.domain.jsontext import decode, encode, fenced
 from turnlog.domain.resources import Thread
 from turnlog.domain.sharing import OWN, Whose
+from turnlog.log import omissions
 from turnlog.log.events import (
     AssistantMessage,
     ToolCallCompleted,
@@ -21,7 +22,7 @@ from turnlog.log.state import TurnState
 from turnlog.services.access import known_form
 from turnlog.services.reach import Reach, owner_of
 from turnlog.services.visibility import Sight
-from turnlog.store import history, pages, threads, turns
+from turnlog.store import pages, replay, threads, turns
 from turnlog.store.sql import Tx
 from turnlog.store.store import Store
 from turnlog.tools.arguments import masked
@@ -71,8 +72,13 @@ def _markdown(tx: Tx, owner: Caller, thread_id: str, turn_id: str | None, sight:
     if turn_id and turns.find(tx, owner, turn_id).thread_key != thread.thread_key:
         raise NotFound("turn", turn_id)
     blocks = [f"# {_escaped(threads.describe(tx, owner, thread_id).title)}"]
-    for turn in history.chain(tx, thread.thread_key, turn_id or thread.head_turn_id):
-        blocks += _turn_blocks(sight.state(turn))
+    branch = replay.branch(tx, thread.thread_key, turn_id or thread.head_turn_id)
+    shown = {turn.turn_id: sight.state(turn) for turn in branch}
+    for turn in shown.values():
+        blocks += _turn_blocks(turn)
+        for omitted in turn.omissions:
+            file = omissions.attachment_at(omitted.part, shown)
+            blocks.append(f"*{_escaped(omissions.describe(omitted, turn.turn_id, file.name if file else None))}*")
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
@@ -93,6 +99,8 @@ def _turn_blocks(turn: TurnState) -> Iterator[str]:
         yield f"*The turn failed: {_escaped(turn.end.error.message)}*"
     elif isinstance(turn.end, TurnCompleted) and turn.end.partial_reason:
         yield f"*The answer is partial: {_escaped(turn.end.partial_detail or turn.end.partial_reason)}*"
+    elif turn.is_withdrawn:
+        yield "*The turn was cancelled before it started, so the model never saw this message.*"
     elif turn.status != "completed":
         yield f"*The turn is {turn.status}.*"
 

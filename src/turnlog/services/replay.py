@@ -32,6 +32,7 @@ class Watch:
         self.earlier: list[TurnState] = []
         #: The turn goes on, but cannot be followed further: the server is stopping, its store failed, or it is held up.
         self.cut_off = False
+        self._follows_earlier = False
         self._store, self._row, self._seq, self._sight = store, row, row.tip, sight
 
     @property
@@ -39,8 +40,9 @@ class Watch:
         return self.turn.end is not None or waits_for_person(self.turn)
 
     async def read_earlier(self) -> None:
-        chain = await self._store.read_bulky(history.chain, self._row.thread_key, self._row.parent_turn_id)
-        self.earlier = [self._sight.state(turn) for turn in chain]
+        branch = await self._store.read_bulky(replay.branch, self._row.thread_key, self.turn.opening.parent_turn_id)
+        self.earlier = [self._sight.state(turn) for turn in branch]
+        self._follows_earlier = True
 
     async def changes(self) -> AsyncGenerator[Batch]:
         """Yields at once, and then each batch after folding it. At the last, the watch is `at_rest` or `cut_off`."""
@@ -71,14 +73,15 @@ class Watch:
         if through is None:
             return
         # Read again, since the served form of an event may be cut.
-        row = self._row
+        row, parent_turn_id = self._row, self.turn.opening.parent_turn_id
         for _, event in await self._store.read(history.turn_events, row.thread_key, row.turn_id, self._seq, through):
             self.turn.apply(self._sight.event(event))
         self._seq = through
         if self.turn.echoes:
             for decision in await self._store.read(replay.unheard_decisions, self.turn):
                 self.turn.apply(decision)
-        if any(turn.end is None for turn in self.earlier):
+        has_moved = self._follows_earlier and self.turn.opening.parent_turn_id != parent_turn_id
+        if has_moved or any(turn.end is None for turn in self.earlier):
             await self.read_earlier()
 
 

@@ -21,7 +21,7 @@ from turnlog.services.access import ID, known_form, require
 from turnlog.services.reach import Reach, is_own
 from turnlog.services.visibility import Sight
 from turnlog.store import admission, forks, history, steps, turns
-from turnlog.store.admission import Admitted, Key
+from turnlog.store.admission import Admitted, Key, Replaced
 from turnlog.store.calls import jobs
 from turnlog.store.live.follow import Batch, wait_for_end
 from turnlog.store.rows import TurnRow
@@ -48,10 +48,8 @@ class Turns:
         self._schemas, self._reach, self._per_minute = schemas, Reach(store), per_minute
         self._store, self._agents, self._book, self._on_admit = store, agents, book, on_admit
 
-    async def send(
-        self, message: Admission, key: str | None, earlier_effort: ReasoningEffort | None = None
-    ) -> Admitted:
-        """`earlier_effort` is that of the turn whose place this one takes."""
+    async def send(self, message: Admission, key: str | None, replaced: Replaced | None = None) -> Admitted:
+        """The `replaced` turn and its descendants are cancelled, if they are unfinished."""
         require(message.caller, "chat")
         self._check_form(message, key)
         keyed = Key(key, _request_hash(message)) if key else None
@@ -59,7 +57,7 @@ class Turns:
         if self._on_admit and (earlier := await self._recall(message, keyed)):
             return earlier
         try:
-            return await self._admit(message, keyed, earlier_effort)
+            return await self._admit(message, keyed, replaced)
         except StoreUnavailable:
             raise
         except Problem:
@@ -70,13 +68,13 @@ class Turns:
     async def _recall(self, message: Admission, key: Key | None) -> Admitted | None:
         return await self._store.read(admission.recall, message.caller, message.thread_id, key) if key else None
 
-    async def _admit(self, message: Admission, keyed: Key | None, earlier_effort: ReasoningEffort | None) -> Admitted:
+    async def _admit(self, message: Admission, keyed: Key | None, replaced: Replaced | None) -> Admitted:
         if self._book is None:
             raise Problem(409, "not_running_turns", "This server runs no turns, so it takes no messages.")
         self._store.room.require()
         message = await self.vet(message)
         write = self._store.write_bulky if len(message.text) > self._store.limits.event_bytes else self._store.write
-        return await write(admission.admit, message, keyed, self._book, earlier_effort, per_minute=self._per_minute)
+        return await write(admission.admit, message, keyed, self._book, replaced, per_minute=self._per_minute)
 
     async def vet(self, message: Admission) -> Admission:
         """The message as the host will have it, if it can be admitted."""
@@ -113,12 +111,12 @@ class Turns:
             on_busy=on_busy,
             context=turn.command.context,
             output_schema=turn.command.output_schema,
-            parent_turn_id=row.parent_turn_id or NO_PARENT,
+            parent_turn_id=turn.opening.parent_turn_id or NO_PARENT,
             attachments=tuple(file.attachment_id for message in said for file in message.attachments),
             profile=profile,
             effort=effort,
         )
-        return await self.send(message, key, turn.opening.effort if keeps_effort else None)
+        return await self.send(message, key, Replaced(turn_id, turn.opening, keeps_effort))
 
     async def fork(self, caller: Caller, turn_id: str, thread_id: str) -> tuple[Thread, bool]:
         await self._find(caller, turn_id)

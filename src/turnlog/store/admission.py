@@ -1,6 +1,6 @@
 """Admitting a message: one transaction, under the thread's lock, that makes at most one turn for each key."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from sqlalchemy import false, insert, select
@@ -10,12 +10,11 @@ from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem, StoreUnavailable
 from turnlog.domain.ids import new_id
 from turnlog.domain.jsontext import one_line
-from turnlog.domain.model_settings import ReasoningEffort
 from turnlog.domain.profile_book import ProfileBook, Selection
 from turnlog.domain.resources import Attachment
 from turnlog.domain.rights import agent_right, allows
 from turnlog.log.commands import Command
-from turnlog.log.events import UserMessage
+from turnlog.log.events import TurnRequeued, UserMessage
 from turnlog.store import history, notes, tables, threads, turns
 from turnlog.store.append import append
 from turnlog.store.assets import profiles
@@ -44,6 +43,14 @@ class Key:
     request_hash: str
 
 
+class Replaced(NamedTuple):
+    """The turn that an edit or a regenerate replaces, as it was read before the admission."""
+
+    turn_id: str
+    opening: UserMessage
+    keeps_effort: bool = True
+
+
 class Admitted(NamedTuple):
     turn: TurnRow
     is_new: bool
@@ -65,7 +72,7 @@ def admit(
     message: Admission,
     key: Key | None,
     book: ProfileBook,
-    earlier_effort: ReasoningEffort | None = None,
+    replaced: Replaced | None = None,
     *,
     per_minute: int | None = None,
 ) -> Admitted:
@@ -84,24 +91,32 @@ def admit(
     if active and message.on_busy == "steer" and not active.cancelling:
         _require_agent(message.caller, active.agent)
         _check_room(tx, active.steers, "steering messages in one turn")
-        turn_id, event = active.turn_id, _steer(tx, active, message, said)
+        turn_id, is_new = active.turn_id, False
+        append(tx, thread, turn_id, [_steer(tx, active, message, said)])
     else:
         _require_agent(message.caller, message.agent)
         if kept and kept not in stored and kept not in book.configured:
             detail = f"This thread's profile, {kept!r}, was removed. Start a new thread, or have an admin restore it."
             raise Problem(409, "profile_removed", detail)
-        selection = book.select(stored, kept or message.profile, message.effort, earlier_effort)
+        earlier_effort = replaced.opening.effort if replaced and replaced.keeps_effort else None
+        selection = book.select(
+            stored, kept or message.profile, message.effort, earlier_effort, is_new_thread=thread.head_turn_id is None
+        )
         if not kept:
             profiles.keep(tx, thread, selection.name)
         if active:
-            _make_way(tx, thread, active, message)
-        turn_id, event = new_id("turn"), _opening(tx, thread, message, said, selection)
+            _make_way(tx, thread, active, message, replaced)
+        turn_id, is_new = new_id("turn"), True
+        opening = _opening(tx, thread, _beside(tx, message, replaced), said, selection)
+        if active and message.on_busy == "interrupt":
+            _open_ahead_of_queue(tx, thread, turn_id, opening)
+        else:
+            append(tx, thread, turn_id, [opening])
 
-    append(tx, thread, turn_id, [event])
     if key:
         tx.run(_REMEMBER, thread_key=thread.thread_key, key=key.value, request_hash=key.request_hash, turn_id=turn_id)
     tx.pokes.append(thread.thread_key)
-    return Admitted(turns.get(tx, turn_id), is_new=not event.steer)
+    return Admitted(turns.get(tx, turn_id), is_new)
 
 
 def title_from(text: str, files: tuple[Attachment, ...]) -> str:
@@ -129,14 +144,49 @@ def _require_agent(caller: Caller, agent: str) -> None:
         raise Problem(403, "forbidden", f"This needs the right {right!r}, which you do not have.")
 
 
-def _make_way(tx: Tx, thread: ThreadRow, active: TurnRow, message: Admission) -> None:
+def _make_way(tx: Tx, thread: ThreadRow, active: TurnRow, message: Admission, replaced: Replaced | None) -> None:
     if message.on_busy == "reject":
         raise Problem(409, "thread_busy", f"Turn {active.turn_id} has not ended. Wait for it, or cancel it.")
-    _check_room(tx, turns.count_unfinished(tx, thread.thread_key) - 1, "queued turns in one thread")
     if message.on_busy == "interrupt":
-        # One that is already being cancelled is as good as gone, and the next is the one in the way.
-        for turn in [turn for turn in turns.unfinished(tx, thread.thread_key, limit=2) if not turn.cancelling][:1]:
+        # An earlier interrupt may still wait for the active turn to end. Left alone, it would run after this one.
+        _, *following = turns.unfinished(tx, thread.thread_key, limit=2)
+        for turn in (active, *(turn for turn in following if _command_of(tx, turn).interrupts)):
             turns.stop(tx, thread, turn, "interrupted")
+    if replaced:
+        turns.stop_branch(tx, thread, replaced.turn_id, "replaced")
+    _check_room(tx, turns.count_unfinished(tx, thread.thread_key) - 1, "queued turns in one thread")
+
+
+def _open_ahead_of_queue(tx: Tx, thread: ThreadRow, turn_id: str, opening: UserMessage) -> None:
+    """The new turn goes into its branch above any queued turns, so that the branch has the order in which they run."""
+    queued = [turn for turn in turns.unfinished(tx, thread.thread_key) if turn.status == "queued"]
+    displaced, above = None, opening.parent_turn_id
+    while queued and above and (turn := turns.get(tx, above)).status in ("queued", "cancelled"):
+        displaced, above = turn if turn.status == "queued" else displaced, turn.parent_turn_id
+    if displaced:
+        assert opening.command
+        parent_turn_id, index = displaced.parent_turn_id, history.state_of(tx, displaced).opening.sibling_index
+        command = opening.command.model_copy(update={"notes": notes.since(tx, thread.thread_key, parent_turn_id)})
+        place = {"parent_turn_id": parent_turn_id, "sibling_index": index, "command": command}
+        opening = opening.model_copy(update=place)
+    append(tx, thread, turn_id, [opening])
+    for turn in queued:
+        is_displaced = displaced is not None and turn.turn_id == displaced.turn_id
+        append(tx, thread, turn.turn_id, [TurnRequeued(parent_turn_id=turn_id if is_displaced else None)])
+
+
+def _beside(tx: Tx, message: Admission, replaced: Replaced | None) -> Admission:
+    """An interrupt may have given the replaced turn another parent since it was read."""
+    if replaced is None or message.parent_turn_id != (replaced.opening.parent_turn_id or NO_PARENT):
+        return message
+    return replace(message, parent_turn_id=turns.get(tx, replaced.turn_id).parent_turn_id or NO_PARENT)
+
+
+def _command_of(tx: Tx, turn: TurnRow) -> Command:
+    opening = history.event_at(tx, turn.thread_key, turn.first_seq)
+    assert isinstance(opening, UserMessage)
+    assert opening.command
+    return opening.command
 
 
 def _check_room(tx: Tx, count: int, what: str) -> None:
@@ -158,10 +208,7 @@ def _parent_of(tx: Tx, thread: ThreadRow, message: Admission) -> str | None:
 def _steer(tx: Tx, active: TurnRow, message: Admission, said: UserMessage) -> UserMessage:
     files: tuple[Attachment, ...] = ()
     if message.attachments:
-        opening = history.event_at(tx, active.thread_key, active.first_seq)
-        assert isinstance(opening, UserMessage)
-        assert opening.command
-        files = attachments.for_message(tx, message.caller, message.attachments, opening.command.model)
+        files = attachments.for_message(tx, message.caller, message.attachments, _command_of(tx, active).model)
     return said.model_copy(update={"steer": True, "attachments": files})
 
 
@@ -175,9 +222,10 @@ def _opening(tx: Tx, thread: ThreadRow, message: Admission, said: UserMessage, s
         context=message.context,
         output_schema=message.output_schema,
         skip_approvals=message.skip_approvals,
+        interrupts=message.on_busy == "interrupt",
         notes=notes.since(tx, thread.thread_key, parent_turn_id),
     )
-    # The newest turn has no children yet.
+    # The head has no children.
     siblings = 0 if parent_turn_id == thread.head_turn_id else turns.count_children(tx, thread, parent_turn_id)
     place = {"parent_turn_id": parent_turn_id, "sibling_index": siblings}
     picked = {"agent": message.agent, "profile": selection.name, "effort": selection.effort}

@@ -1,5 +1,7 @@
 """Reading a caller's turns as folded states, with nothing cut, for those who retell them in another form."""
 
+import sys
+
 from sqlalchemy import select
 
 from turnlog.domain.caller import Caller
@@ -38,9 +40,14 @@ def unheard_decisions(tx: Tx, turn: TurnState) -> list[InputResolved]:
     return echoes
 
 
+def branch(tx: Tx, thread_key: int, last_turn_id: str | None) -> list[TurnState]:
+    """A turn and all its ancestors, oldest first, including those that were summarised for the model."""
+    return history.last_turns(tx, thread_key, last_turn_id, sys.maxsize)
+
+
 def newest_branch(tx: Tx, caller: Caller, thread_id: str) -> list[TurnState]:
     thread = threads.find(tx, caller, thread_id)
-    return history.chain(tx, thread.thread_key, thread.head_turn_id)
+    return branch(tx, thread.thread_key, thread.head_turn_id)
 
 
 def newest_turn_id(tx: Tx, caller: Caller, thread_id: str) -> str | None:

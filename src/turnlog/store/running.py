@@ -43,7 +43,7 @@ _IS_MOVING = _UNFINISHED & (tables.turns.c.status != word("waiting"))
 # Both have an index, so turns that only wait cost a sweep nothing.
 _STIRRING = union_all(select(tables.turns.c.thread_key).where(_IS_MOVING).correlate(None), step_links.TOLD_THREADS)
 _ACTIVE = (
-    select(tables.turns.c.thread_key, func.min(tables.turns.c.first_seq).label("first_seq"))
+    select(tables.turns.c.thread_key, func.min(threads.QUEUE_ORDER).label("position"))
     .where(_UNFINISHED, tables.turns.c.thread_key.in_(_STIRRING))
     .group_by(tables.turns.c.thread_key)
     .subquery()
@@ -54,7 +54,7 @@ _RUNNABLE = (
     .join_from(
         _ACTIVE,
         tables.turns,
-        (tables.turns.c.thread_key == _ACTIVE.c.thread_key) & (tables.turns.c.first_seq == _ACTIVE.c.first_seq),
+        (tables.turns.c.thread_key == _ACTIVE.c.thread_key) & _UNFINISHED & (_ACTIVE.c.position == threads.QUEUE_ORDER),
     )
     .join(tables.threads, tables.threads.c.thread_key == tables.turns.c.thread_key)
     .where((tables.turns.c.status != word("waiting")) | step_links.HAS_NEWS, restored.MAY_MOVE)
@@ -65,7 +65,7 @@ _HOLD = select(
     tables.threads.c.fence,
     select(tables.turns.c.status)
     .where(matching(tables.turns, "thread_key"), _UNFINISHED)
-    .order_by(tables.turns.c.first_seq)
+    .order_by(threads.QUEUE_ORDER)
     .limit(1)
     .scalar_subquery(),
     select(func.min(tables.inputs.c.input_id))

@@ -18,6 +18,9 @@ NEWEST = (2**62, 0)
 MAX_TITLE_CHARS = 200
 MAX_METADATA_BYTES = 16 * KIB
 
+#: A thread runs its unfinished turns in this order.
+QUEUE_ORDER = func.coalesce(turns.c.requeued_seq, turns.c.first_seq)
+
 _OWN = matching(threads, "org_id", "user_id")
 _NAMED = _OWN & matching(threads, "thread_id")
 _FIND = SELECT_THREADS.where(_NAMED)
@@ -32,7 +35,7 @@ _CREATE = (
 _ACTIVE_TURN = (
     select(turns.c.turn_id)
     .where(turns.c.thread_key == threads.c.thread_key, turns.c.end_seq.is_(None))
-    .order_by(turns.c.first_seq)
+    .order_by(QUEUE_ORDER)
     .limit(1)
     .scalar_subquery()
 )

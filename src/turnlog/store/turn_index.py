@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, bindparam, case, false, func, insert, null, true, update
+from sqlalchemy import BigInteger, bindparam, case, false, func, insert, null, select, true, update
 
 from turnlog.domain.ids import parse_rfc3339
 from turnlog.domain.jsontext import encode
 from turnlog.domain.messages import Usage
+from turnlog.log.base import BrokenLog
 from turnlog.log.charges import charge_of
 from turnlog.log.events import (
     CancelRequested,
@@ -16,6 +17,7 @@ from turnlog.log.events import (
     TurnEnd,
     TurnFailed,
     TurnPaused,
+    TurnRequeued,
     TurnRestored,
     TurnResumed,
     TurnStarted,
@@ -41,6 +43,15 @@ _OPEN_TURN = (
     .values(status="queued", cancelling=false())
 )
 _MOVE_HEAD = update(threads).where(matching(threads, "thread_key")).values(given("head_turn_id", "updated_ms"))
+_REQUEUE = _change_turn(**given("requeued_seq"))
+_REPARENT = _change_turn(**given("parent_turn_id"))
+_PARENT = select(turns.c.parent_turn_id).where(matching(turns, "thread_key", "turn_id"))
+_NEWEST_CHILD = (
+    select(turns.c.turn_id)
+    .where(matching(turns, "thread_key", "parent_turn_id"))
+    .order_by(turns.c.first_seq.desc())
+    .limit(1)
+)
 _STEER = _change_turn(steers=turns.c.steers + 1)
 _RUN = _change_turn(status="running", wake_ms=null())
 _RUN_ON = _RUN.values(given("model"))
@@ -75,6 +86,8 @@ def note(tx: Tx, at: Place, event: EventData) -> None:
             tx.run(_STEER, turn_id=at.turn_id)
         case UserMessage():
             _open_turn(tx, at, event)
+        case TurnRequeued():
+            _requeue(tx, at, event.parent_turn_id)
         case TurnStarted(cli=True):
             tx.run(_RUN_ON, turn_id=at.turn_id, model=event.model)
         case TurnStarted():
@@ -112,8 +125,27 @@ def _open_turn(tx: Tx, at: Place, message: UserMessage) -> None:
         model=message.command.model.name,
         created_ms=at.time_ms,
     )
-    at.thread.head_turn_id = at.turn_id
-    tx.run(_MOVE_HEAD, thread_key=at.thread.thread_key, head_turn_id=at.turn_id, updated_ms=at.time_ms)
+    _move_head(tx, at, at.turn_id)
+
+
+def _requeue(tx: Tx, at: Place, parent_turn_id: str | None) -> None:
+    tx.run(_REQUEUE, turn_id=at.turn_id, requeued_seq=at.seq)
+    if parent_turn_id is None:
+        return
+    thread_key, leaf = at.thread.thread_key, at.turn_id
+    own, others = (tx.one(_PARENT, thread_key=thread_key, turn_id=turn_id) for turn_id in (leaf, parent_turn_id))
+    # An imported file could otherwise make a cycle of turns.
+    if parent_turn_id == at.turn_id or own != others:
+        raise BrokenLog(f"turn {at.turn_id}: it is moved under a turn that is not its sibling")
+    tx.run(_REPARENT, turn_id=at.turn_id, parent_turn_id=parent_turn_id)
+    while child := tx.value(_NEWEST_CHILD, thread_key=thread_key, parent_turn_id=leaf):
+        leaf = child
+    _move_head(tx, at, leaf)
+
+
+def _move_head(tx: Tx, at: Place, turn_id: str | None) -> None:
+    at.thread.head_turn_id = turn_id
+    tx.run(_MOVE_HEAD, thread_key=at.thread.thread_key, head_turn_id=turn_id, updated_ms=at.time_ms)
 
 
 def _add_usage(tx: Tx, at: Place, usage: Usage) -> None:

@@ -12,12 +12,12 @@ from turnlog.store.append import append
 from turnlog.store.rows import SELECT_TURNS, ThreadRow, TurnRow
 from turnlog.store.sql import Tx, matching
 from turnlog.store.tables import inputs, threads, turns
-from turnlog.store.threads import lock_by_key, owned_by
+from turnlog.store.threads import QUEUE_ORDER, lock_by_key, owned_by
 
 _UNFINISHED = matching(turns, "thread_key") & turns.c.end_seq.is_(None)
 _GET = SELECT_TURNS.where(matching(turns, "turn_id"))
 _FIND = _GET.where(matching(threads, "org_id", "user_id"), threads.c.closed == false())
-_LIST_UNFINISHED = SELECT_TURNS.where(_UNFINISHED).order_by(turns.c.first_seq).limit(bindparam("limit"))
+_LIST_UNFINISHED = SELECT_TURNS.where(_UNFINISHED).order_by(QUEUE_ORDER).limit(bindparam("limit"))
 _PENDING_INPUTS = (
     select(*inputs.c["input_id", "call_id", "tool"])
     .where(matching(inputs, "thread_key", "turn_id"), inputs.c.status == "pending", inputs.c.deferred == false())
@@ -44,8 +44,9 @@ def get(tx: Tx, turn_id: str) -> TurnRow:
     return TurnRow(*row)
 
 
-def unfinished(tx: Tx, thread_key: int, limit: int) -> list[TurnRow]:
-    """Oldest first. The first is the thread's active turn, and the rest are queued behind it."""
+def unfinished(tx: Tx, thread_key: int, limit: int | None = None) -> list[TurnRow]:
+    """In the order in which they run. The first is the thread's active turn, and the rest are queued behind it."""
+    limit = count_unfinished(tx, thread_key) if limit is None else limit
     return [TurnRow(*row) for row in tx.all(_LIST_UNFINISHED, thread_key=thread_key, limit=limit)]
 
 
@@ -98,8 +99,20 @@ def stop(tx: Tx, thread: ThreadRow, turn: TurnRow, reason: str) -> None:
     stop_steps(tx, thread.thread_key, turn.turn_id, reason)
 
 
+def stop_branch(tx: Tx, thread: ThreadRow, turn_id: str, reason: str) -> None:
+    """Stop a turn and its descendants, if they are unfinished."""
+    is_under: dict[str | None, bool] = {None: False, turn_id: True}
+    for turn in unfinished(tx, thread.thread_key):
+        path: list[str | None] = [turn.turn_id]
+        while (last := path[-1]) and last not in is_under:
+            path.append(get(tx, last).parent_turn_id)
+        is_under |= dict.fromkeys(path, is_under[last])
+        if is_under[turn.turn_id]:
+            stop(tx, thread, turn, reason)
+
+
 def stop_steps(tx: Tx, thread_key: int, turn_id: str, reason: str) -> None:
     for link in step_links.open_under(tx, thread_key, turn_id):
         if thread := lock_by_key(tx, link.thread_key):
-            for turn in unfinished(tx, link.thread_key, limit=count_unfinished(tx, link.thread_key)):
+            for turn in unfinished(tx, link.thread_key):
                 stop(tx, thread, turn, reason)

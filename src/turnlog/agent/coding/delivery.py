@@ -172,7 +172,9 @@ async def _open(session: Session, pool: Pool, site: Site, why: Why, last: TurnSt
 
 def _loadable(session: Session, turn: TurnState, last: TurnState | None) -> str | None:
     """The CLI's own conversation, if that ends just where this turn begins."""
-    if not (last and last.taken and _was_all_sent(last)) or (last is not turn and turn.opening.sibling_index):
+    # A sibling, or an interrupt that passed it, may have added to that conversation.
+    may_be_overtaken = last is not turn and (turn.opening.sibling_index or turn.requeued)
+    if not (last and last.taken and _was_all_sent(last)) or may_be_overtaken:
         return None
     prompt = last.prompts[-1]
     is_whole = last.taken.prompt_id == prompt.prompt_id and prompt.erasures == session.erasures

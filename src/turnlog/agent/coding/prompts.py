@@ -32,7 +32,7 @@ def said_in(tx: Tx, turn: TurnState, messages: Sequence[UserMessage], takes_imag
     blocks = []
     for message in messages:
         files = {one.attachment_id: attachments.file_of(tx, one) for one in message.attachments}
-        said = user_said(message, turn, True, files, model)
+        said = user_said(message, turn, files, model)
         blocks.append(text_block(said.text))
         blocks += [
             {"type": "image", "mimeType": file.media_type, "data": base64.b64encode(file.content).decode()}
@@ -53,6 +53,10 @@ def handover(tx: Tx, thread_key: int, turn: TurnState) -> list[JsonObject]:
 
 
 def _entries(turn: TurnState) -> Iterator[JsonObject]:
+    if turn.command.notes:
+        yield {"notes": list(turn.command.notes)}
+    if turn.is_withdrawn:
+        return
     yield _user(turn.opening)
     seen = 0
     for reply in turn.replies:

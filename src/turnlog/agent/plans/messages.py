@@ -1,9 +1,12 @@
 """What a step is told. Its goal comes first, and all that others wrote is quoted as JSON, so that it stays data."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
+from turnlog.agent.user_messages import text_after
 from turnlog.domain.fitting import cut_middle, share_out
 from turnlog.domain.jsontext import encode
+from turnlog.log.events import ContextPart
 from turnlog.log.plans import PlanState, StepState
 from turnlog.log.state import TurnState
 
@@ -65,17 +68,24 @@ def _answers_for(plan: PlanState, step: StepState) -> list[dict[str, str]]:
 
 
 def _excerpt(conversation: Sequence[TurnState]) -> list[dict[str, str]]:
-    lines = [line for turn in conversation for line in _lines_of(turn)]
+    omitted: dict[ContextPart, str] = {one.part: one.reason for turn in conversation for one in turn.omissions}
+    lines = [line for turn in conversation if not turn.is_withdrawn for line in _lines_of(turn, omitted)]
     rooms = share_out([len(text) for _, text in lines], EXCERPT_CHARS)
     return [{who: cut_middle(text, room)} for (who, text), room in zip(lines, rooms, strict=True)]
 
 
-def _lines_of(turn: TurnState) -> Iterator[tuple[str, str]]:
+def _lines_of(turn: TurnState, omitted: Mapping[ContextPart, str]) -> Iterator[tuple[str, str]]:
+    def quotable(text: str, kind: Literal["message", "reply"], index: int) -> str:
+        return text_after(text, omitted.get(ContextPart(turn_id=turn.turn_id, kind=kind, index=index)))
+
     said = (turn.opening, *turn.steers)
     files = (f"[Attached: {file.name}]" for message in said for file in message.attachments)
-    yield "user", "\n\n".join([*(message.text for message in said), *files])
+    yield (
+        "user",
+        "\n\n".join([*(quotable(message.text, "message", index) for index, message in enumerate(said)), *files]),
+    )
     if turn.answer:
-        yield "assistant", turn.answer.text
+        yield "assistant", quotable(turn.answer.text, "reply", len(turn.replies) - 1)
 
 
 def _quoted(value: object) -> str:

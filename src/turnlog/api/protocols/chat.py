@@ -13,6 +13,7 @@ from turnlog.log.state import TurnState
 from turnlog.services.replay import waits_for_person
 from turnlog.services.services import Services
 from turnlog.services.turns import MAX_ATTACHMENTS
+from turnlog.store.admission import Replaced
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +70,7 @@ class Chat:
         if sent.regenerate and (known.end or waits_for_person(known) or known.cancel):
             key = naming.later_key(sent.message_id, known, None)
             redone = await self._services.turns.redo(
-                self._caller, known.turn_id, key, on_busy="interrupt", profile=sent.profile, effort=sent.effort
+                self._caller, known.turn_id, key, profile=sent.profile, effort=sent.effort
             )
             return redone.turn.turn_id
         return known.turn_id
@@ -135,11 +136,12 @@ class Chat:
         key = naming.later_key(
             sent.message_id, known, [message.text, message.attachments, message.agent, message.context]
         )
-        return (await self._services.turns.send(_in_place_of(known, message), key, known.opening.effort)).turn.turn_id
+        replaced = Replaced(known.turn_id, known.opening)
+        return (await self._services.turns.send(_in_place_of(known, message), key, replaced)).turn.turn_id
 
     async def _turn_id_with(self, key: str) -> str | None:
         return await self._services.replay.turn_id_with_key(self._caller, self._thread_id, key)
 
 
 def _in_place_of(known: TurnState, message: Admission) -> Admission:
-    return replace(message, parent_turn_id=known.opening.parent_turn_id or NO_PARENT, on_busy="interrupt")
+    return replace(message, parent_turn_id=known.opening.parent_turn_id or NO_PARENT)

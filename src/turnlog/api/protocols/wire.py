@@ -9,6 +9,8 @@ from pydantic.alias_generators import to_camel
 from turnlog.api.protocols.naming import TAKE_CHARS
 from turnlog.domain.jsontext import JsonObject, encode
 from turnlog.domain.resources import ErrorInfo, TurnUsage
+from turnlog.log import omissions
+from turnlog.log.events import ContentOmitted
 from turnlog.log.state import TurnState
 from turnlog.services.turns import MAX_KEY_CHARS
 
@@ -45,6 +47,7 @@ def turn_metadata(turn: TurnState) -> JsonObject:
         partialReason=getattr(turn.end, "partial_reason", None),
         partialDetail=getattr(turn.end, "partial_detail", None),
         error=error and error.model_dump(),
+        omitted=[_omission(omitted, turn) for omitted in turn.omissions] or None,
         usage=present(
             inputTokens=usage.input_tokens,
             outputTokens=usage.output_tokens,
@@ -54,4 +57,18 @@ def turn_metadata(turn: TurnState) -> JsonObject:
             unpricedTokens=usage.unpriced_tokens or None,
             estimated=usage.estimated or None,
         ),
+    )
+
+
+def _omission(omitted: ContentOmitted, turn: TurnState) -> JsonObject:
+    part = omitted.part
+    return present(
+        turnId=part.turn_id,
+        kind=part.kind,
+        index=None if part.call_id else part.index,
+        toolCallId=part.call_id,
+        attachment=part.attachment,
+        reason=omitted.reason,
+        model=omitted.model,
+        message=omissions.describe(omitted, turn.turn_id),
     )
