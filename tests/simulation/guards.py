@@ -10,6 +10,7 @@ from turnlog.store.calls import decisions, jobs
 from turnlog.store.retention import deletion
 from turnlog.tools import invoker, permits, repeats
 from turnlog.tools.judge import Judge
+from turnlog.tools.scheduling import Scheduler
 
 TWICE, UNPERMITTED, LOST = "no effect twice", "no effect without its permission", "no lost message"
 LEDGER, ENDS = "the ledger is inside its limit", "every turn ends"
@@ -94,7 +95,7 @@ GUARDS = [
     ),
     Guard(
         "unknown-stored-before-next-call",
-        (invoker._next_move, 'if call.started and call.started.effect != "read":', "if False:"),
+        (Scheduler._place, 'call.started and call.started.effect != "read"', "False"),
         TWICE,
         "mostly_mail handler_returned",
     ),
