@@ -99,8 +99,9 @@ def admit(
             detail = f"This thread's profile, {kept!r}, was removed. Start a new thread, or have an admin restore it."
             raise Problem(409, "profile_removed", detail)
         earlier_effort = replaced.opening.effort if replaced and replaced.keeps_effort else None
+        is_new_thread = not kept and profiles.takes_default(tx, thread, book, stored)
         selection = book.select(
-            stored, kept or message.profile, message.effort, earlier_effort, is_new_thread=thread.head_turn_id is None
+            stored, kept or message.profile, message.effort, earlier_effort, is_new_thread=is_new_thread
         )
         if not kept:
             profiles.keep(tx, thread, selection.name)
