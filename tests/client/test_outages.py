@@ -4,6 +4,7 @@ import pytest
 
 from tests.client.relay import EMPTY_STREAM, NOTHING, UNAVAILABLE, WEB_PAGE, relay_to
 from turnlog.client import ApiError, Client, ClientError, Delta, Event, Unreachable
+from turnlog.domain.profiles import ProfileSettings
 from turnlog.testing import script
 
 
@@ -26,6 +27,16 @@ async def test_a_message_whose_answer_is_lost_is_admitted_once(relay, distant):
     assert not relay.swaps
     assert [event.type for event in events].count("user_message") == 1
     assert len((await distant.threads()).threads) == 1
+
+
+async def test_a_deletion_whose_response_is_lost_succeeds(relay, distant):
+    await distant.profiles.put("brief", ProfileSettings())
+    relay.swaps += [UNAVAILABLE]
+    await distant.profiles.delete("brief")
+    assert "brief" not in [profile.name for profile in (await distant.profiles.list()).profiles]
+    with pytest.raises(ApiError) as raised:
+        await distant.profiles.delete("brief")
+    assert raised.value.code == "not_found"
 
 
 async def test_a_stream_cut_after_every_item_repeats_and_loses_nothing(relay, distant, model):

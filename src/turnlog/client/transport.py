@@ -52,12 +52,15 @@ class Transport:
         if key is not None and not key.isprintable():
             raise ClientError("invalid_input", "A key is one line of printable characters.")
         retries = Retries(self.retry_s)
-        headers = {} if key is None else {"Idempotency-Key": key}
+        headers, may_have_run = {} if key is None else {"Idempotency-Key": key}, False
         while True:
             try:
                 async with self.exchange(method, path, query, body, headers) as response:
                     return await response.read()
             except ClientError as error:
+                if method == "DELETE" and may_have_run and error.code == "not_found":
+                    return b""  # an earlier try deleted it, and its response was lost
+                may_have_run = may_have_run or error.code != "rate_limited"
                 await retries.pause_or_raise(error)
 
     async def request_once(
