@@ -99,6 +99,12 @@ def test_items_are_found(answer, items):
     assert list(items_in(answer).values()) == items
 
 
+def test_items_that_only_share_a_name_are_not_merged():
+    people = [{"name": "Jo Lee", "email": f"{user}@example.com"} for user in ("jo", "lee", "lee")]
+    found = items_in(json.dumps([*people, "001aBc", "001AbC"]))
+    assert list(found.values()) == [*map(json.dumps, people[:2]), "001aBc", "001AbC"]
+
+
 def test_an_items_id_is_its_own_wherever_it_stands():
     forwards, backwards = items_in('["a b", "a-b", "日本"]'), items_in('["日本", "a-b", "a b"]')
     assert (forwards, len(forwards)) == (backwards, 3)

@@ -48,14 +48,26 @@ def over_steps(call_id: str, step: StepState, source: StepExpanded) -> StepExpan
 
 
 def items_in(answer: str) -> dict[str, str]:
-    """The distinct items of the last JSON array, or else of the listed lines, each under a key made of it alone."""
+    """The distinct items of the last JSON array, or else of the listed lines, each under a key made from it."""
     values = _last_array(answer[-SEARCHED_CHARS:])
     found: dict[str, str] = {}
+    first_named: dict[str, Any] = {}
     for value in _LIST_LINE.findall(answer) if values is None else values:
         name = _as_text(_name_of(value))
         if normal := " ".join(name.casefold().split()):
-            found.setdefault(_key_for(normal), cut_middle(_as_text(value), ITEM_CHARS))
+            # Two people may share a name, and two ids may differ only in case.
+            is_repeat = _is_same(first_named.setdefault(normal, value), value)
+            key = _key_for(normal if is_repeat else f"{normal} {digest(value)}")
+            found.setdefault(key, cut_middle(_as_text(value), ITEM_CHARS))
     return found
+
+
+def _is_same(first: Any, other: Any) -> bool:
+    """Whether the other adds nothing but spacing, or a capital at the start of a word."""
+    if isinstance(first, dict) and isinstance(other, dict):
+        return all(key in first and _is_same(first[key], value) for key, value in other.items())
+    one, another = ([word[0].lower() + word[1:] for word in _as_text(value).split()] for value in (first, other))
+    return one == another
 
 
 def _last_array(text: str) -> list[Any] | None:
