@@ -14,7 +14,6 @@ from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem
 from turnlog.domain.jsontext import encode
 from turnlog.domain.privacy import EventErasure
-from turnlog.log.commands import Command
 from turnlog.log.copies import Copies, Spot
 from turnlog.log.events import (
     ContextSummarised,
@@ -33,6 +32,7 @@ from turnlog.store.append import append
 from turnlog.store.calls import inputs
 from turnlog.store.content import artifacts, attachments
 from turnlog.store.privacy import relatives
+from turnlog.store.privacy.resent import Resent, is_made_from, repeats
 from turnlog.store.rows import ThreadRow, TurnRow
 from turnlog.store.sql import Tx, matching
 
@@ -53,8 +53,8 @@ class _Plan:
 
     thread: ThreadRow
     erased: dict[int, EventData] = field(default_factory=dict)
-    #: Messages that stay, with a command that no longer quotes what is erased.
-    trimmed: dict[int, UserMessage] = field(default_factory=dict)
+    #: Messages that keep their text and lose a note, a context or an attachment: as they are, and as they will be.
+    trimmed: dict[int, tuple[UserMessage, UserMessage]] = field(default_factory=dict)
     attachment_uses: Counter[str] = field(default_factory=Counter)
 
 
@@ -84,20 +84,34 @@ def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> Ev
 
 def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]:
     plans = {thread_key: _Plan(thread) for thread_key, thread in family.items()}
-    copies, quoting = Copies(), list[Spot]()
+    copies, resent, noted = Copies(), Resent(), set[Spot]()
     for thread_key, plan in plans.items():
         for seq, turn_id, time, event in history.entries(tx, thread_key):
-            copies.add(Spot(thread_key, seq), turn_id, time, event)
+            copies.add(spot := Spot(thread_key, seq), turn_id, time, event)
+            resent.add(spot, turn_id, time, event)
             plan.attachment_uses.update(attachments.used_by(event))
-            if isinstance(event, UserMessage) and event.command and (event.command.notes or event.input_id):
-                quoting.append(Spot(thread_key, seq))
+            if isinstance(event, UserMessage) and event.command and event.command.notes:
+                noted.add(spot)
 
-    spots = copies.spread([named])
+    siblings = resent.siblings_of([named])
+    sources, repeating = _same_message(tx, named, siblings)
+    spots = copies.spread([named, *repeating])
+    while more := resent.same_calls(spots) - spots:
+        spots |= copies.spread(more)
+
+    inheriting = resent.heirs_of(spots) if sources else set()
     originals = [event for _, event in _events_at(tx, spots)]
-    for spot, message in _events_at(tx, set(quoting)):
-        assert isinstance(message, UserMessage)
-        if (trimmed := _without_quotes(message, originals)) != message:
-            plans[spot.thread_key].trimmed[spot.seq] = trimmed
+    files = {file for source in sources for file in attachments.used_by(source)}
+    for spot, message in _messages_at(tx, inheriting | noted):
+        trimmed = _without_quotes(message, originals)
+        if spot in inheriting and _has_context_of(message, sources):
+            trimmed = _with_command(trimmed, context={})
+        if spot in siblings and files.intersection(attachments.used_by(message)):
+            kept = tuple(file for file in message.attachments if file.attachment_id not in files)
+            trimmed = trimmed.model_copy(update={"attachments": kept})
+            spots |= set() if kept or message.text.strip() else {spot}
+        if trimmed != message:
+            plans[spot.thread_key].trimmed[spot.seq] = message, trimmed
             spots |= copies.spread(copies.summaries_after(spot))
     for spot, event in _events_at(tx, spots):
         if not event.erased and tombstone_of(event):
@@ -105,28 +119,50 @@ def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]
     return {thread_key: plan for thread_key, plan in plans.items() if plan.erased or plan.trimmed}
 
 
+def _same_message(tx: Tx, named: Spot, siblings: set[Spot]) -> tuple[list[UserMessage], list[Spot]]:
+    """The named message with those that it was regenerated from, and the siblings that repeat any of these."""
+    message = history.event_at(tx, *named)
+    if not isinstance(message, UserMessage):
+        return [], []
+    sources = [message, *(other for _, other in _messages_at(tx, siblings) if is_made_from(message, other))]
+    return sources, [spot for spot, other in _messages_at(tx, siblings) if any(repeats(other, one) for one in sources)]
+
+
 def _events_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, EventData]]:
     return ((spot, event) for spot in sorted(spots) if (event := history.event_at(tx, *spot)))
 
 
+def _messages_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, UserMessage]]:
+    return ((spot, event) for spot, event in _events_at(tx, spots) if isinstance(event, UserMessage))
+
+
+def _has_context_of(message: UserMessage, sources: list[UserMessage]) -> bool:
+    context = message.command and message.command.context
+    return bool(context) and any(source.command and source.command.context == context for source in sources)
+
+
 def _without_quotes(message: UserMessage, originals: list[EventData]) -> UserMessage:
-    """A note ends with a person's words, and a follow-up turn has the context of the turn that it follows."""
-    assert message.command
-    notes, context = message.command.notes, message.command.context
+    """A note ends with a person's words."""
+    notes = message.command.notes if message.command else ()
     for original in originals:
         match original:
             case OutcomeRecorded(note=str(words)) | InputResolved(reason=str(words)) if words := words.strip():
                 notes = tuple(note.removesuffix(words) + ERASED if note.endswith(words) else note for note in notes)
-            case UserMessage(command=Command() as origin) if message.input_id and origin.context == context:
-                context = {}
-    command = message.command.model_copy(update={"notes": notes, "context": context})
-    return message.model_copy(update={"command": command})
+    return _with_command(message, notes=notes)
+
+
+def _with_command(message: UserMessage, **changes: object) -> UserMessage:
+    return message.model_copy(update={"command": message.command and message.command.model_copy(update=changes)})
 
 
 def _bring_to_rest(tx: Tx, plan: _Plan) -> TurnRow | None:
     """A turn that waits holds nothing in memory. It stays, with those behind it, unless it would lose its own words."""
     thread, thread_key = plan.thread, plan.thread.thread_key
-    changing = (seq for seq, event in plan.erased.items() if not isinstance(event, ContextSummarised))
+    changing = [seq for seq, event in plan.erased.items() if not isinstance(event, ContextSummarised)]
+    # A turn can do without a note, but its tools may depend on its context and its files.
+    changing += [
+        seq for seq, (old, new) in plan.trimmed.items() if _with_command(old, notes=()) != _with_command(new, notes=())
+    ]
     touched = {tx.value(_TURN_AT, thread_key=thread_key, seq=seq) for seq in changing}
     unfinished = turns.unfinished(tx, thread_key, limit=turns.count_unfinished(tx, thread_key))
     is_at_rest = bool(unfinished) and _only_waits(tx, unfinished[0]) and unfinished[0].turn_id not in touched
@@ -154,17 +190,25 @@ def _stop_parent(tx: Tx, family: dict[int, ThreadRow], thread_key: int) -> TurnR
 
 
 def _carry_out(tx: Tx, plan: _Plan) -> None:
-    thread_key, uses = plan.thread.thread_key, plan.attachment_uses
-    for seq, message in plan.trimmed.items():
-        rewriting.replace_private(tx, thread_key, seq, message)
+    thread_key, uses, changed = plan.thread.thread_key, plan.attachment_uses, set(plan.erased)
+    for seq, (message, trimmed) in plan.trimmed.items():
+        if seq in plan.erased or message.attachments == trimmed.attachments:
+            rewriting.replace_private(tx, thread_key, seq, trimmed)
+        else:
+            rewriting.replace(tx, thread_key, seq, trimmed)
+            uses.subtract(attachments.used_by(message))
+            uses.update(attachments.used_by(trimmed))
+            changed.add(seq)
+            if not message.text.strip():  # then the title is a file's name
+                tx.run(_RETITLE, thread_key=thread_key, quoted=title_from(message.text, message.attachments))
     for seq, event in plan.erased.items():
-        tombstone = tombstone_of(plan.trimmed.get(seq, event))
+        tombstone = tombstone_of(plan.trimmed[seq][1] if seq in plan.trimmed else event)
         assert tombstone
         rewriting.replace(tx, thread_key, seq, tombstone)
         _erase_beside_log(tx, plan.thread, seq, event, tombstone)
         uses.subtract(attachments.used_by(event))
     attachments.release(tx, thread_key, [attachment_id for attachment_id, count in uses.items() if not count])
-    rewriting.announce(tx, plan.thread, plan.erased)
+    rewriting.announce(tx, plan.thread, changed)
 
 
 def _erase_beside_log(tx: Tx, thread: ThreadRow, seq: int, event: EventData, tombstone: EventData) -> None:

@@ -1,37 +1,28 @@
-"""The threads that may hold copies of one another's events: forks, steps, and those whose calls go by one journal."""
+"""The threads that may hold copies of one another's events: forks, imports, steps, and those with one journal."""
+
+from collections import defaultdict
 
 from sqlalchemy import select
 
-from turnlog.log.events import ThreadForked
-from turnlog.store import history, tables, threads
-from turnlog.store.forks import FORK_KEY
+from turnlog.store import tables, threads
 from turnlog.store.rows import ThreadRow
-from turnlog.store.sql import Tx, matching, word
-from turnlog.store.tables import admissions, claims, events
+from turnlog.store.sql import Tx, matching
+from turnlog.store.tables import claims, steps, turns
 
-_OWN = matching(tables.threads, "org_id", "user_id")
-_KEYS = select(*tables.threads.c["thread_id", "thread_key"]).where(_OWN)
-_FORKS = (
-    select(*tables.threads.c["thread_id", "thread_key"], events.c.seq)
-    .join_from(tables.threads, admissions, admissions.c.thread_key == tables.threads.c.thread_key)
-    .join(events, events.c.thread_key == admissions.c.thread_key)
-    .where(_OWN, admissions.c.key == word(FORK_KEY), events.c.type == word(ThreadForked.type))
+_KEY, _OWN = tables.threads.c.thread_key, matching(tables.threads, "org_id", "user_id")
+_LINKS = (
+    select(_KEY, tables.threads.c.lineage).where(_OWN, tables.threads.c.lineage.is_not(None)),
+    select(_KEY, steps.c.parent_thread_key).where(_OWN, steps.c.thread_key == _KEY),
+    select(_KEY, claims.c.root_thread_key)
+    .where(_OWN, claims.c.thread_key == _KEY, claims.c.root_thread_key != _KEY)
+    .distinct(),
 )
-_ROOT = tables.threads.alias()
-_SHARED_JOURNALS = (
-    select(tables.threads.c.thread_id, _ROOT.c.thread_id)
-    .join_from(tables.threads, claims, claims.c.thread_key == tables.threads.c.thread_key)
-    .join(_ROOT, _ROOT.c.thread_key == claims.c.root_thread_key)
-    .where(_OWN, claims.c.root_thread_key != claims.c.thread_key)
-    .distinct()
+_FIRST_TURNS = select(_KEY, turns.c.created_ms).where(
+    _OWN, turns.c.thread_key == _KEY, turns.c.parent_turn_id.is_(None)
 )
-_ITS_STEP = tables.threads.alias()
-_STEPS = (
-    select(tables.threads.c.thread_id, _ITS_STEP.c.thread_id)
-    .join_from(tables.threads, tables.steps, tables.steps.c.parent_thread_key == tables.threads.c.thread_key)
-    .join(_ITS_STEP, _ITS_STEP.c.thread_key == tables.steps.c.thread_key)
-    .where(_OWN)
-)
+# A copied turn keeps its time, so it is older than its thread. That finds imports too, and forks whose source was
+# deleted before lineages were recorded.
+_COPIED_FIRST_TURNS = _FIRST_TURNS.where(turns.c.created_ms < tables.threads.c.created_ms)
 
 
 def lock(tx: Tx, thread: ThreadRow) -> dict[int, ThreadRow]:
@@ -44,13 +35,17 @@ def lock(tx: Tx, thread: ThreadRow) -> dict[int, ThreadRow]:
 
 
 def _family(tx: Tx, thread: ThreadRow) -> set[int]:
+    """The keys may be of deleted threads too, which still link the others."""
     owner = {"org_id": thread.org_id, "user_id": thread.user_id}
-    # By id and not by key, so that two forks of a deleted thread still find each other.
-    links = [set(pair) for statement in (_SHARED_JOURNALS, _STEPS) for pair in tx.all(statement, **owner)]
-    for thread_id, thread_key, seq in tx.all(_FORKS, **owner):
-        if isinstance(forked := history.event_at(tx, thread_key, seq), ThreadForked):
-            links.append({thread_id, forked.from_thread_id})
-    family = {thread.thread_id}
-    while joining := [link for link in links if link & family and link - family]:
-        family.update(*joining)
-    return {thread_key for thread_id, thread_key in tx.all(_KEYS, **owner) if thread_id in family}
+    links = [pair for statement in _LINKS for pair in tx.all(statement, **owner)]
+    if copies := {time_ms: key for key, time_ms in tx.all(_COPIED_FIRST_TURNS, **owner)}:
+        links += [(key, copies[time_ms]) for key, time_ms in tx.all(_FIRST_TURNS, **owner) if time_ms in copies]
+    neighbours = defaultdict[int, set[int]](set)
+    for one, other in links:
+        neighbours[one].add(other)
+        neighbours[other].add(one)
+    family, newest = set[int](), {thread.thread_key}
+    while newest:
+        family |= newest
+        newest = {other for key in newest for other in neighbours[key]} - family
+    return family
