@@ -76,13 +76,14 @@ async def verify(site: Site) -> list[str]:
         return await verify(store)
 
 
-async def back_up(site: Site, file: Path, *, with_key: bool = False) -> None:
+async def back_up(site: Site, file: Path, *, with_key: bool = False) -> list[str]:
+    """Returns the damage that the store, and so the backup, has."""
     from turnlog.store.backups import making
 
     key_file = site.folder.path / KEY_FILE if with_key else None
     if key_file and not key_file.exists():
         raise ConfigError(str(key_file), f"does not exist: no key was made yet, or it is in {KEY_VARIABLE}")
-    await asyncio.to_thread(making.back_up, site.location, file, key_file)
+    return await asyncio.to_thread(making.back_up, site.location, file, key_file)
 
 
 async def restore(site: Site, file: Path, *, replace: bool = False) -> "Restored":

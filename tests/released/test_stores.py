@@ -1,8 +1,11 @@
 """What was stored with a release opens, whole, and its unfinished work goes on. A kept store is never made again."""
 
 import json
+import sqlite3
 import time
 import zipfile
+from contextlib import closing
+from urllib.parse import quote
 
 import pytest
 from sqlalchemy import MetaData, Table, func, select
@@ -12,7 +15,7 @@ from tests.released.sample import CONFIG, ENVIRON, GREETING, STORES, TOKEN, Samp
 from tests.support.rig import said
 from turnlog import maintenance
 from turnlog.domain.settings import Config
-from turnlog.store import schema
+from turnlog.store import schema, tables
 from turnlog.testing import call, script
 
 
@@ -40,8 +43,8 @@ def copy_as_it_was(path, url):
     source = schema.Location(path)
     with schema.connect(source) as old, schema.connect(schema.Location(path, url)) as new:
         schema._upgrade(new, f"{schema.revision_of(source):04d}")
-        (tables := MetaData()).reflect(new)
-        for table in tables.sorted_tables:
+        (reflected := MetaData()).reflect(new)
+        for table in reflected.sorted_tables:
             rows = old.execute(select(Table(table.name, MetaData(), autoload_with=old))).mappings().all()
             new.execute(table.delete())
             if rows:
@@ -113,3 +116,36 @@ async def test_its_backup_restores_and_its_export_imports(kept, start, tmp_path)
     imported, original = [(await ann.log(thread)).of("user_message") for thread in ("imported", "chat")]
     # Where a long text is cut depends on the length of its thread's id.
     assert [data["text"][:10_000] for data in imported] == [data["text"][:10_000] for data in original]
+
+
+async def test_its_events_get_checksums_unless_they_are_already_unreadable(kept, tmp_path, database_url):
+    path = tmp_path / "data/turnlog.db"
+    with closing(sqlite3.connect(path)) as db, db:
+        db.execute("UPDATE turnlog_events SET body = substr(body, 1, 40) WHERE thread_key = 1 AND seq = 2")
+    if database_url:
+        copy_as_it_was(path, database_url)
+    site = maintenance.site_of(Config(), path.parent)._replace(location=schema.Location(path, database_url))
+    await maintenance.migrate(site)
+    assert [breach.partition(": ")[2] for breach in await maintenance.verify(site)] == [
+        "event 2 does not match its checksum"
+    ]
+
+
+async def test_erasure_reaches_its_fork(kept, start, tmp_path, database_url):
+    if database_url:
+        copy_as_it_was(tmp_path / "data/turnlog.db", database_url)
+    ann = (await start(CONFIG, tools=Sample().tools, token=TOKEN)).signed_in_as(kept["ann"])
+    lineages = await ann.store.read(lambda tx: tx.all(select(*tables.threads.c["thread_id", "lineage", "thread_key"])))
+    chat_key = next(key for thread_id, _, key in lineages if thread_id == "chat")
+    assert [lineage for _, lineage, _ in lineages if lineage] == [chat_key]
+    assert (await must(ann, "POST", "threads/chat/events/1/erase"))["other_threads"] == 1
+    assert (await ann.get(f"/v1/threads?q={quote(GREETING)}"))["threads"] == []
+
+
+async def test_its_keys_are_carried_over_when_it_is_replaced(kept, tmp_path):
+    site = maintenance.site_of(Config(), tmp_path / "empty")
+    await maintenance.migrate(site)
+    await maintenance.back_up(site, tmp_path / "empty.zip")
+    old = maintenance.site_of(Config(), tmp_path / "data")
+    carried = (await maintenance.restore(old, tmp_path / "empty.zip", replace=True)).carried
+    assert (carried.count > 0, carried.is_complete) == (True, True)

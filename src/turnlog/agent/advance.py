@@ -5,11 +5,11 @@ import logging
 from turnlog.agent.loop import TurnLoop
 from turnlog.agent.parts import Parts
 from turnlog.domain.activity import working_on
-from turnlog.domain.errors import StoreUnavailable
+from turnlog.domain.errors import Damaged, StoreUnavailable
 from turnlog.domain.waker import Lease
 from turnlog.log.codec import NewerData
 from turnlog.store.journal import Journal, open_journal
-from turnlog.store.running import Fenced, Outdated, hold_on
+from turnlog.store.running import Fenced, Outdated, end_damaged, hold_on
 from turnlog.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -20,11 +20,17 @@ async def advance(store: Store, parts: Parts, thread_key: int, lease: Lease) -> 
     broken_turn_id = None
     try:
         while not lease.draining:
-            async with open_journal(store, thread_key, lease) as journal:
-                if journal is None:
+            turn_id = None
+            try:
+                async with open_journal(store, thread_key, lease) as journal:
+                    if journal is None:
+                        return
+                    turn_id = journal.state.turn_id
+                    with working_on(journal.thread_id, turn_id, journal.root.turn_id):
+                        broken_turn_id = await _run(parts, journal, broken_turn_id)
+            except Damaged as damage:
+                if not await store.write(end_damaged, thread_key, lease, turn_id, damage):
                     return
-                with working_on(journal.thread_id, journal.state.turn_id, journal.root.turn_id):
-                    broken_turn_id = await _run(parts, journal, broken_turn_id)
     except Fenced:
         logger.info("thread %d was taken over or deleted", thread_key)
 
@@ -39,7 +45,7 @@ async def _run(parts: Parts, journal: Journal, broken_turn_id: str | None) -> st
             await loop.run()
     except Outdated:
         return None  # it is read again
-    except (StoreUnavailable, Fenced, NewerData):
+    except (StoreUnavailable, Fenced, NewerData, Damaged):
         raise
     except Exception:
         # A runner that thaws after its thread was deleted finds things missing, which is no error.

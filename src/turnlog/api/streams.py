@@ -10,7 +10,7 @@ from fastapi import Header, Query, Response
 from pydantic import BeforeValidator
 from starlette.types import Receive, Scope, Send
 
-from turnlog.domain.errors import StoreUnavailable
+from turnlog.domain.errors import Damaged, StoreUnavailable
 from turnlog.domain.jsontext import encode
 from turnlog.log.codec import Served
 from turnlog.net.watchdog import Watchdog
@@ -66,6 +66,9 @@ class EventStream(Response):
             return
         except StoreUnavailable as error:
             logger.warning("a stream was closed: %s", error.cause)
+        except Damaged as error:
+            # The reader gets the problem itself when it reconnects.
+            logger.warning("a stream was closed: %s", error.what)
         await send({"type": "http.response.body", "body": b""})
 
 

@@ -4,7 +4,7 @@ import asyncio
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from turnlog.cli.options import AppSpec, ConfigFile, DataDir
 from turnlog.cli.project import Project
@@ -24,10 +24,13 @@ def backup(
     from turnlog import maintenance
 
     site = Project(config, data, app=app, run_turns=False).site
-    asyncio.run(maintenance.back_up(site, file.expanduser(), with_key=with_key))
+    damage = asyncio.run(maintenance.back_up(site, file.expanduser(), with_key=with_key))
     say(f"Wrote {file} ({file.expanduser().stat().st_size:,} bytes). It holds the whole database, unencrypted.")
     say(f"The key to the connections' credentials is {'in it' if with_key else 'not in it (--with-key adds it)'}.")
     say("The configuration, the owner's token and sandbox workspaces are not in it.")
+    if damage:
+        tell("\n".join(["The store is damaged, and so is this backup. Keep your earlier backups.", *damage]))
+        raise Exit(1)
 
 
 def restore(
@@ -54,4 +57,11 @@ def restore(
     if restored.replaced:
         say(f"The store that was there is in {restored.replaced}. Run no server on it, and delete it when you can.")
         say("The next server deletes the workspaces of threads that the backup lacks. Copy what you need first.")
-    say("Whatever was deleted, erased or revoked after the backup is back. Do that again.")
+    if restored.carried and restored.carried.count:
+        say(f"Requests that it accepted after the backup, and that a repeat will not run: {restored.carried.count}.")
+    if restored.carried and restored.carried.is_complete:
+        say("Tokens that were revoked and users who were offboarded after the backup stay so.")
+    else:
+        say("Idempotency keys used after the backup may be missing. Clear your clients' retry queues before you start.")
+        say("Revoked tokens and offboarded users may be back. Revoke and offboard them again.")
+    say("Whatever was deleted or erased after the backup is back, and so are shares and roles. Do that again.")

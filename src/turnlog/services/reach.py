@@ -14,7 +14,7 @@ from turnlog.domain.rights import OPERATOR
 from turnlog.domain.sharing import Whose
 from turnlog.services.access import known_form, require
 from turnlog.store import threads
-from turnlog.store.live.follow import Batch, follow
+from turnlog.store.live.follow import Batch, follow, require_readable
 from turnlog.store.rows import ThreadRow, TurnRow
 from turnlog.store.store import Store
 from turnlog.store.teams import organisations, others, shares
@@ -58,12 +58,14 @@ class Reach:
         thread = await self._find_thread(caller, thread_id, whose)
         if not (ground := await self.ground(caller, thread, whose, "stream")):
             raise NotFound("thread", thread_id)
+        await require_readable(self._store, thread, after)
         return self._follow(caller, thread, ground, after)
 
     async def follow_turn(self, caller: Caller, turn_id: str, whose: Whose, after: int) -> AsyncGenerator[Batch]:
         turn, thread = await self._store.read(others.turn, known_form("turn", turn_id))
         if not (ground := await self.ground(caller, thread, whose, "stream")):
             raise NotFound("turn", turn_id)
+        await require_readable(self._store, turn, after)
         return self._follow(caller, turn, ground, after)
 
     async def ground(self, caller: Caller, thread: ThreadRow, whose: Whose, what: str) -> Ground | None:

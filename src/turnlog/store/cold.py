@@ -43,9 +43,13 @@ def _wherever(name: str) -> ColumnElement[bytes]:
     return case((is_cold, func.coalesce(moved, events.c[name], type_=LargeBinary)), else_=events.c[name])
 
 
-BODY, PRIVATE = _wherever("body"), _wherever("private")
 #: The columns that `checked` takes. A row may have others after them.
-STORED = (*events.c["thread_key", "seq", "turn_id", "type", "overflow_id"], BODY, PRIVATE, events.c.checksum)
+STORED = (
+    *events.c["thread_key", "seq", "turn_id", "type", "overflow_id"],
+    _wherever("body"),
+    _wherever("private"),
+    events.c.checksum,
+)
 
 _AT = select(*STORED).where(matching(events, "thread_key", "seq"))
 _FILED = (

@@ -15,7 +15,7 @@ from turnlog.domain.ids import new_id, now_ms, parse_rfc3339
 from turnlog.domain.jsontext import decode
 from turnlog.domain.units import DAY_S
 from turnlog.log.events import UserMessage
-from turnlog.store import cold, history, threads, turns
+from turnlog.store import carried_keys, cold, history, threads, turns
 from turnlog.store.append import append
 from turnlog.store.assets import profiles
 from turnlog.store.rows import ThreadRow, TurnRow
@@ -59,6 +59,9 @@ def admit(tx: Tx, intent: Intent, *, per_minute: int | None, is_full: bool = Fal
     first = _open_thread(tx, intent, intent.thread_id)
     turn = _undelivered(tx, first, intent)
     if turn is None:
+        if intent.opening.key and not intent.is_read:
+            advice = "The same request is refused for a day after the restore."
+            carried_keys.refuse(tx, intent.caller, intent.thread_id, intent.opening.key, advice)
         # A call with a root is part of a turn that was accepted, and must be able to finish.
         if is_full and not (intent.opening.command and intent.opening.command.root):
             raise StoreFull

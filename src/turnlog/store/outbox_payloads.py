@@ -1,5 +1,6 @@
 """Which events the operator's addresses are told of, and in what words: ids and codes, and never content."""
 
+from turnlog.domain.errors import Damaged
 from turnlog.domain.governance import NEVER
 from turnlog.domain.ids import rfc3339
 from turnlog.domain.jsontext import JsonObject, encode
@@ -28,7 +29,11 @@ def add_for_written(settings: Settings, tx: Tx) -> None:
     for at, event in tx.written:
         if kind := kind_of(at, event):
             addresses = [name for name, one in settings.notifications.items() if one.wants(kind, at.thread.org_id)]
-            if addresses and (data := _data_of(tx, at, event, settings.server.public_url)):
+            try:
+                data = _data_of(tx, at, event, settings.server.public_url) if addresses else None
+            except Damaged:
+                continue  # the turn's message cannot be read, and the turn must still be able to end
+            if data:
                 body = encode({"type": kind, "timestamp": rfc3339(at.time_ms), "data": data})
                 for address in addresses:
                     outbox.add(tx, address, at.thread.thread_key, body)

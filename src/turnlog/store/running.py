@@ -1,13 +1,16 @@
 """The transactions of whoever runs turns. Each write is conditional on the thread's fence."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, case, exists, func, select, true, union_all, update
 
+from turnlog.domain.errors import Damaged
 from turnlog.domain.ids import now_ms
 from turnlog.domain.resources import TurnStatus
+from turnlog.domain.waker import Lease
 from turnlog.log.codec import NewerData
 from turnlog.log.events import (
     EVENT_TYPES,
@@ -20,7 +23,7 @@ from turnlog.log.events import (
     UserMessage,
 )
 from turnlog.log.state import TurnState
-from turnlog.store import history, restored, step_links, tables, threads, turns
+from turnlog.store import damaged_turns, history, restored, step_links, tables, threads, turns
 from turnlog.store.append import append
 from turnlog.store.content import artifacts, attachments, prompts
 from turnlog.store.money import reservations
@@ -172,8 +175,10 @@ def peek(tx: Tx, thread_key: int) -> Taken | None:
         else ()
     )
     if unknown := [kind for (kind,) in kinds if kind not in EVENT_TYPES]:
+        # Unless it is damage, which a read of the events raises.
+        history.turn_events(tx, thread_key, turn.turn_id, turn.first_seq - 1, turn.tip)
         raise NewerData(f"turn {turn.turn_id} has an event of the type {unknown[0]!r}")
-    state = history.state_of(tx, turn)
+    state = history.state_of(tx, turn, through=turn.tip)
     root = state.command.root
     if not state.cancel and (state.restored or (root and restored.is_waiting(tx, root.thread_key, root.turn_id))):
         return None
@@ -196,11 +201,25 @@ def take_over(tx: Tx, thread_key: int, token: int) -> Taken | None:
     return taken
 
 
+def end_damaged(tx: Tx, thread_key: int, lease: Lease, turn_id: str | None, damage: Damaged) -> bool:
+    """End the active turn if it is that one, or if it cannot be read. False if this runner must leave it."""
+    thread = _fence(tx, thread_key, lease.token)
+    if (turn := turns.active(tx, thread_key)) is None or (lease.cancels_only and not turn.cancelling):
+        return False
+    if turn.turn_id != turn_id:
+        with suppress(Damaged):
+            peek(tx, thread_key)
+            return True
+    damaged_turns.end(tx, thread, turn, damage)
+    return True
+
+
 def commit(tx: Tx, change: Commit) -> Committed:
     thread = _fence(tx, change.thread_key, change.token)
     news = []
     if thread.tip > change.seen_seq:
-        news = [event for _, event in history.turn_events(tx, change.thread_key, change.turn_id, change.seen_seq)]
+        unseen = history.turn_events(tx, change.thread_key, change.turn_id, change.seen_seq, thread.tip)
+        news = [event for _, event in unseen]
     if not all(isinstance(event, FROM_OUTSIDE) for event in news):
         raise Outdated
     for blob in change.blobs:

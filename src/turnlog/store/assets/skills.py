@@ -12,7 +12,7 @@ from turnlog.domain.errors import NotFound, Problem
 from turnlog.domain.ids import new_id, now_ms, rfc3339
 from turnlog.domain.jsontext import decode, encode
 from turnlog.domain.skills import MAX_SKILLS, Skill, SkillRevision
-from turnlog.store import audit
+from turnlog.store import audit, checksums
 from turnlog.store.sql import Tx, given, matching, upsert, word
 from turnlog.store.tables import (
     disabled_folder_skills,
@@ -127,6 +127,8 @@ def content(tx: Tx, org_id: str, name: str, file: StoredFile) -> bytes:
     found: bytes | None = tx.value(_CONTENT, org_id=org_id, name=name, hash=file.hash)
     if found is None:
         raise NotFound("skill", name)
+    if not isinstance(found, bytes) or sha256(found).hexdigest() != file.hash:
+        raise checksums.damaged(f"a file of the skill {name} in {org_id} does not match its hash")
     return found
 
 

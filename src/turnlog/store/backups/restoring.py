@@ -17,6 +17,7 @@ from turnlog.domain.settings import Settings
 from turnlog.store import schema, tables, verify
 from turnlog.store.backups import archive, copying, snapshot
 from turnlog.store.backups.drafts import draft_folder
+from turnlog.store.backups.replaced import Carried, carry_over
 from turnlog.store.backups.stopping import stop_unfinished
 from turnlog.store.sql import Compiler, Tx
 from turnlog.store.verify.damage import cause_of
@@ -34,6 +35,7 @@ class Restored:
     breaches: list[str]
     #: A data folder that holds the store which was there before.
     replaced: Path | None = None
+    carried: Carried | None = None
 
 
 def restore(file: Path, folder: DataFolder, target: schema.Location, settings: Settings, *, replace: bool) -> Restored:
@@ -50,10 +52,13 @@ def restore(file: Path, folder: DataFolder, target: schema.Location, settings: S
             _add_keys(draft, folder)
             if is_taken:
                 restored.replaced = _keep(target, folder)
+                restored.carried = carry_over(DataFolder(restored.replaced).database, draft.database, settings.limits)
             if target.url:
                 copying.copy_store(schema.Location(draft.database), target, settings.limits, replace=replace)
             else:
                 _put_in_place(draft.database, target.path.resolve())
+    except sqlite3.Error as error:
+        raise ConfigError(str(folder.path), f"{error}. Nothing was restored") from None
     except OSError as error:
         raise ConfigError(str(error.filename or folder.path), f"{error.strerror}. Nothing was restored") from None
     return restored

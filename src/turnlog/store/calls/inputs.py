@@ -1,12 +1,13 @@
 """Finding the questions that wait for a person, and what a thread's answers so far amount to."""
 
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ClauseElement, bindparam, false, func, select, true, tuple_, union_all
 
 from turnlog.domain.approving import Asked
-from turnlog.domain.errors import NotFound
+from turnlog.domain.errors import Damaged, NotFound
 from turnlog.domain.governance import InputKind, InputStatus
 from turnlog.domain.ids import now_ms
 from turnlog.domain.resources import ThreadClass
@@ -45,7 +46,12 @@ class InputRow:
     thread_class: ThreadClass
     shown_in_turn_id: str
     step_id: str | None
-    request: bytes
+    #: The row of the event that asked. An input whose event is damaged can still expire or be withdrawn.
+    stored: Row
+
+    @property
+    def request(self) -> bytes:
+        return cold.checked(self.stored).body
 
     @property
     def asked(self) -> Asked:
@@ -69,7 +75,7 @@ _SELECT = (
         *_SHOWN_IN.c["thread_id", "thread_class"],
         func.coalesce(steps.c.root_turn_id, inputs.c.turn_id),
         steps.c.step_id,
-        cold.BODY,
+        *cold.STORED,
     )
     .join_from(inputs, threads, inputs.c.thread_key == threads.c.thread_key)
     .outerjoin(steps, steps.c.thread_key == inputs.c.thread_key)
@@ -143,14 +149,15 @@ def page(
         for row in tx.all(statement, **whose, **cursor, status=status, limit=limit + 1)
     }
     found: list[InputRow] = []
-    size, has_more = 0, False
-    for *_, input_id in sorted(candidates):
-        if has_more := len(found) == limit or size >= MAX_PAGE_BYTES:
-            break
-        found.append(get(tx, input_id))
-        size += len(found[-1].request)
-    next_cursor = f"{found[-1].created_ms}-{found[-1].thread_key}-{found[-1].seq}" if has_more else None
-    return found, next_cursor
+    size, next_cursor = 0, None
+    for seen, (*place, input_id) in enumerate(sorted(candidates)):
+        if seen == limit or size >= MAX_PAGE_BYTES:
+            return found, next_cursor
+        next_cursor = "-".join(map(str, place))
+        with suppress(Damaged):  # it is logged, and must not hide the other inputs
+            size += len((row := get(tx, input_id)).request)
+            found.append(row)
+    return found, None
 
 
 def _sources(tx: Tx, scope: Scope) -> list[tuple[ClauseElement, dict[str, Any]]]:
@@ -183,5 +190,5 @@ def standing(tx: Tx, thread_key: int, tool: str, identity: str) -> Standing:
 
 
 def _input_of(row: Row) -> InputRow:
-    values: Row = (*row[:-1], cold.thaw(row[-1]))
+    values: Row = (*row[: -len(cold.STORED)], row[-len(cold.STORED) :])
     return InputRow(*values)

@@ -64,6 +64,16 @@ async def follow(store: Store, subject: ThreadRow | TurnRow, after: int) -> Asyn
                 must_read = not await channel.changed(QUIET_S - quiet_s % QUIET_S)
 
 
+async def require_readable(store: Store, subject: ThreadRow | TurnRow, after: int) -> None:
+    """Raises Damaged if the first page of `follow` would. Once a stream has begun, it can no longer give an error."""
+    turn_id = None
+    if isinstance(subject, TurnRow):
+        if subject.end_seq is None and subject.status != "waiting":
+            return  # an ordinary turn is spared the read, and a damaged one is soon ended by its runner
+        turn_id, after = subject.turn_id, max(after, subject.first_seq - 1)
+    await store.read(pages.read, subject.thread_key, after=after, limit=PAGE_EVENTS, turn_id=turn_id)
+
+
 async def wait_for_end(store: Store, thread_key: int, turn_id: str, timeout_s: float) -> bool:
     """False if the turn is still under way when the time is up."""
     give_up_at = time.monotonic() + timeout_s

@@ -6,7 +6,7 @@ from sqlalchemy import delete, null, select, true, update
 
 from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem
-from turnlog.store import step_links, tables, threads, turns
+from turnlog.store import carried_keys, step_links, tables, threads, turns
 from turnlog.store.content import attachments, prompts
 from turnlog.store.rows import ThreadRow
 from turnlog.store.sql import Tx, matching
@@ -48,6 +48,7 @@ def empty(tx: Tx, thread_key: int) -> None:
     # These two go first, since they read which prompts and files the thread used.
     prompts.forget(tx, thread_key)
     attachments.forget(tx, thread_key)
+    carried_keys.forget(tx, thread_key)
     for statement in _EMPTY:
         tx.run(statement, thread_key=thread_key)
 

@@ -16,7 +16,7 @@ from turnlog.domain.jsontext import digest
 from turnlog.domain.schedules import FiringOutcome
 from turnlog.domain.timing import Overdue
 from turnlog.log.events import TurnRestored, UserMessage
-from turnlog.store import audit, restored, threads, turns
+from turnlog.store import audit, carried_keys, restored, threads, turns
 from turnlog.store.admission import Admitted
 from turnlog.store.append import append
 from turnlog.store.assets import profiles
@@ -49,6 +49,7 @@ class Entry:
 
 
 STILL_WORKING = Entry("skipped", "still_working")
+RAN_BEFORE_RESTORE = Entry("skipped", "lost_in_restore")
 
 
 def still_works(tx: Tx, schedule: ScheduleRow) -> bool:
@@ -71,7 +72,9 @@ def fire(tx: Tx, seen: ScheduleRow, times: Overdue, plan: Run | Entry) -> None:
     if times.missed:
         schedule = _record(tx, schedule, Entry("skipped", "missed", times.missed), due_ms=schedule.next_ms)
     if not schedules.has_fired(tx, schedule.schedule_id, times.due_ms):
-        if isinstance(plan, Run):
+        if carried_keys.has(tx, schedule.creator, schedule.schedule_id, times.due_ms):
+            plan = RAN_BEFORE_RESTORE
+        elif isinstance(plan, Run):
             doubts = restored.if_before_restore(tx, times.due_ms, restored.FIRING)
             plan = STILL_WORKING if still_works(tx, schedule) else _start(tx, schedule, plan, *doubts)
         schedule = _record(tx, schedule, plan, due_ms=times.due_ms)
@@ -82,6 +85,8 @@ def fire(tx: Tx, seen: ScheduleRow, times: Overdue, plan: Run | Entry) -> None:
 def recall(tx: Tx, schedule: ScheduleRow, key: str | None) -> Admitted | None:
     """The turn that this key was given before, if any. Even once that is deleted, the key starts no other."""
     turn_id = key and tx.value(_RECALL, schedule_id=schedule.schedule_id, key_hash=digest(key))
+    if key and not turn_id:
+        carried_keys.refuse(tx, schedule.creator, schedule.schedule_id, key)
     return Admitted(turns.find(tx, schedule.creator, turn_id), is_new=False) if turn_id else None
 
 
