@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.api.mcp.clients import connected
-from tests.coding.support import asks, do, how
+from tests.coding.support import asks, do, how, tool_call
 from tests.support.rig import running
 from tests.teams.people import add_user, status_of, with_new_token
 from turnlog import Caller
@@ -120,3 +120,12 @@ def test_what_the_operator_decided_for_opencode_stands():
     assert asked({"bash": "deny", "websearch": "allow"}) == ["edit", "webfetch"]
     assert asked("deny") == asked({"*": "deny"}) == []
     assert opencode_env({"OPENCODE_PERMISSION": "{}"}) == {"OPENCODE_PERMISSION": "{}"}
+
+
+async def test_after_an_unknown_outcome_an_allowed_call_of_that_kind_asks(start, fake):
+    rig = await start(fake.config(policy=[{"tool": "cli.*", "action": "allow"}]))
+    assert (await rig.run(do(tool_call("a"), ["die"]))).outcomes == ["outcome_unknown"]
+    turn = await rig.say(do(asks("b")))
+    (item,) = await rig.pending()
+    await rig.decide(item)
+    assert (item["why"], (await rig.finish(turn)).answer) == ("outcome_unknown", "<allow_once>")

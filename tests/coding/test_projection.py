@@ -127,12 +127,16 @@ async def test_odd_updates_are_recorded_as_far_as_they_make_sense(start, fake):
     fields = ("content", "entries", "toolCallId", "kind", "status", "title", "locations", "rawInput", "rawOutput")
     fields += ("messageId", "used", "size", "cost")
     deep = json.loads("[" * 60 + "]" * 60)
-    for odd in (None, True, 10**30, "\0\ud800", [{"type": "diff", "path": 1, "content": []}, 1], {"type": []}, deep):
+    values = (None, True, 10**30, "\0\ud800", [{"type": "diff", "path": 1, "content": []}, 1], {"type": []}, deep)
+    # Each has its own thread, since a call that is left open makes later calls of its kind ask.
+    for number, odd in enumerate(values):
         kinds = ("agent_message_chunk", "tool_call", "tool_call_update", "plan", "usage_update", odd)
         updates = (["update", kind, dict.fromkeys(fields, odd)] for kind in kinds)
         given = {"toolCallId": "x", "rawInput": odd}
         ending = ["end", {"stopReason": odd, "usage": {"inputTokens": odd}}]
-        assert (await rig.run(do(*updates, ended(odd), ["permission", given], ["say", "ok"], ending))).answer
+        assert (
+            await rig.run(do(*updates, ended(odd), ["permission", given], ["say", "ok"], ending), f"t{number}")
+        ).answer
 
 
 @pytest.fixture
