@@ -25,7 +25,7 @@ async def writes_back_a_mask(journal: Journal, valid: Candidate) -> bool:
     # An MCP client's calls each have a thread of their own, so the log cannot tell what that client has read.
     if journal.state.command.direct_call:
         return True
-    approved_by = valid.call.approval and valid.call.approval.input_id
+    approved_by = valid.call.approval.input_id if valid.call.approval else None
     return await journal.store.read_bulky(_has_shown_a_mask, journal.root.thread_key, approved_by)
 
 

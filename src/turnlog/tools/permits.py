@@ -26,9 +26,7 @@ async def permit_for(site: Site, valid: Candidate, ruling: Ruling) -> Permit | A
     precedent = claims.Precedent()
     if valid.spec.effect != "read":
         journal = site.journal
-        read = partial(
-            claims.precedent, is_exact=valid.spec.identity is not None, schedule_id=journal.state.command.schedule_id
-        )
+        read = partial(claims.precedent, is_exact=valid.spec.identity is not None, command=journal.state.command)
         precedent = await journal.store.read(read, journal.thread_key, journal.root, valid.spec.name, valid.identity)
     case = _Case(site, valid, ruling, precedent)
     return await (case.honour(valid.call.approval) if valid.call.approval else case.without_approval())

@@ -8,7 +8,7 @@ import pytest
 from tests.api.mcp.clients import call_once, connected, linked_input, outcome, text_of
 from tests.support.rig import until
 from tests.support.world import ALLOW_ALL
-from turnlog import Caller
+from turnlog import Caller, OutcomeUnknown
 from turnlog.testing import call, script
 
 MAIL = "mail", {"to": "ann"}
@@ -108,3 +108,20 @@ async def test_retries_after_kill_9_repeat_nothing(spawn, model, mode):
     assert (server.folder / "sent").read_text().splitlines() == ["by agent", "fatal", "asked"]
     assert await server.terminate() == 0
     assert "Traceback" not in (server.folder / "server.log").read_text()
+
+
+class TestAnAgentAskedAgain:
+    @pytest.fixture
+    def database_url(self, either_database):
+        return either_database
+
+    async def test_it_does_not_repeat_a_send_of_unknown_outcome(self, start, world):
+        server = await start(ALLOW_ALL, tools=world.tools())
+        task = {"text": script(call("mail", to="ann"), "Sent.")}
+        world.then = [None, OutcomeUnknown("The connection broke.")]
+        outcomes = [outcome(await call_once(server, "agent_default", task)) for _ in range(3)]
+        assert (outcomes, world.done) == (["Sent.", "outcome_unknown", "input_required"], ["ann"] * 2)
+        other = {"text": script(call("mail", to="bob"), "Sent.")}
+        assert outcome(await call_once(server, "agent_default", other)) == "Sent."
+        await server.answer_next()
+        assert (outcome(await call_once(server, "agent_default", task)), world.done[3:]) == ("Sent.", ["ann"])

@@ -9,12 +9,13 @@ from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound, Problem
 from turnlog.domain.governance import Effect, EffectInfo, EffectPage, EffectState
 from turnlog.domain.sections.cli import CLI_TOOLS
-from turnlog.log.commands import ANY_IDENTITY, Root
+from turnlog.log.commands import ANY_IDENTITY, Command, Root
 from turnlog.log.events import OutcomeRecorded
 from turnlog.store import history, threads
 from turnlog.store.append import append
 from turnlog.store.sql import Row, Tx, matching, word
 from turnlog.store.tables import claims, firings, turns
+from turnlog.store.tables import threads as thread_rows
 
 # A failure that another program reports does not show that the call did nothing.
 _EXTERNAL_TOOLS = ("mcp.", CLI_TOOLS)
@@ -45,6 +46,12 @@ _UNKNOWN_IN_OTHER_RUNS = (
     _UNKNOWN_OF_TOOL.join(turns, (turns.c.thread_key == claims.c.root_thread_key) & (turns.c.first_seq == 1))
     .join(firings, firings.c.turn_id == turns.c.turn_id)
     .where(matching(firings, "schedule_id"), matching(claims, "identity"), ~matching(claims, "root_thread_key"))
+)
+_ROOT_THREAD = select(*thread_rows.c["org_id", "user_id", "thread_id"]).where(matching(thread_rows, "thread_key"))
+_UNKNOWN_IN_THREADS_LIKE = (
+    _UNKNOWN_OF_TOOL.join(thread_rows, thread_rows.c.thread_key == claims.c.root_thread_key)
+    .where(matching(thread_rows, "org_id", "user_id"), ~matching(claims, "root_thread_key"))
+    .where(thread_rows.c.thread_id.like(bindparam("pattern")))
 )
 _RAN_UNDER_ROOT = matching(claims, "root_turn_id") & (claims.c.state != "not_done")
 _ANY_CONNECTION = _SAME.where(_RAN_UNDER_ROOT)
@@ -102,7 +109,7 @@ def may_have_acted(tool: str, state: EffectState) -> bool:
 
 
 def precedent(
-    tx: Tx, thread_key: int, root: Root, tool: str, identity: str, *, is_exact: bool, schedule_id: str | None
+    tx: Tx, thread_key: int, root: Root, tool: str, identity: str, *, is_exact: bool, command: Command
 ) -> Precedent:
     """Unless the identity `is_exact`, any call to the tool may be a reworded retry of one of unknown outcome."""
     scope = {"root_thread_key": root.thread_key, "tool": tool, "identity": identity}
@@ -110,8 +117,10 @@ def precedent(
     row = tx.one(_LAST_DONE_OR_FAILED if may_have_acted(tool, "failed") else _LAST_DONE, **scope)
     done = Claim(*row) if row else None
     doubtful = tx.all(_DOUBTFUL, **scope)
-    if schedule_id:
+    if schedule_id := command.schedule_id:
         doubtful += tx.all(_UNKNOWN_IN_OTHER_RUNS, **scope, schedule_id=schedule_id)
+    elif command.source == "mcp":
+        doubtful += _unknown_in_same_request(tx, root, tool)
     acted_in = {turn_id for *_, state, turn_id in doubtful if may_have_acted(tool, state)}
     if done:
         acted_in = {done.root_turn_id}
@@ -126,6 +135,15 @@ def precedent(
             if state == "unknown" and (not is_exact or its_identity in (identity, ANY_IDENTITY))
         },
     )
+
+
+def _unknown_in_same_request(tx: Tx, root: Root, tool: str) -> list[Row]:
+    """Each repeat of a message to an agent over MCP gets a new thread, whose id is the first one's and a turn's id."""
+    ((org_id, user_id, thread_id),) = tx.all(_ROOT_THREAD, thread_key=root.thread_key)
+    if not thread_id.startswith("mcp-"):
+        return []
+    ids = {"org_id": org_id, "user_id": user_id, "pattern": thread_id.partition("-turn_")[0] + "%"}
+    return tx.all(_UNKNOWN_IN_THREADS_LIKE, **ids, root_thread_key=root.thread_key, tool=tool)
 
 
 def latest(tx: Tx, root: Root, identity: str) -> Latest:
