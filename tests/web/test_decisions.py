@@ -5,6 +5,7 @@ These tests press at a point on the screen and with a person's timing. A locator
 
 import asyncio
 import re
+import time
 
 import pytest
 from playwright.async_api import expect
@@ -68,7 +69,7 @@ MORE_TOOLS = '''
 ACCOUNT = 1234567890123456789
 FORM = {"type": "object", "properties": {"seat": {"type": "string", "title": "Seat"}}}
 
-#: Makes a press wait for the page as it is then, so that a slow machine does not stretch a person's timing.
+#: Runs in the page, so that the test's own delays do not lengthen the gap.
 MOVE_THEN_PRESS = """async (button, change) => {
     new Function("button", change)(button);
     await new Promise(resolve => setTimeout(resolve, 150));
@@ -97,13 +98,27 @@ async def freeze(tab):
     return thaw
 
 
-async def second_press(tab, point, gap_ms, press):
-    """Presses after the gap, once a button has arrived at the point. Only a slow machine makes that later."""
+async def second_press(tab, point, gap_ms, *, touch=False, once="document.querySelector('.settled')"):
+    """Presses when the next card's button has arrived at the point.
+
+    The press carries the time at which a person would have made it, so a slow machine does not lengthen the gap.
+    """
+    timestamp = time.time() + gap_ms / 1000
     await asyncio.sleep(gap_ms / 1000)
     await tab.page.wait_for_function(
-        "([x, y]) => document.querySelector('.settled') && document.elementFromPoint(x, y).closest('button')", arg=point
+        f"([x, y]) => {once} && document.elementFromPoint(x, y).closest('button')", arg=point
     )
-    await press(*point)
+    browser = await tab.page.context.new_cdp_session(tab.page)
+    at = {"x": point[0], "y": point[1]}
+    if touch:
+        for kind, points in (("touchStart", [at]), ("touchEnd", [])):
+            await browser.send(
+                "Input.dispatchTouchEvent", {"type": kind, "touchPoints": points, "timestamp": timestamp}
+            )
+    else:
+        for kind in ("mousePressed", "mouseReleased"):
+            press = {"type": kind, "button": "left", "clickCount": 1, "timestamp": timestamp}
+            await browser.send("Input.dispatchMouseEvent", press | at)
 
 
 async def two_payments(server, tab):
@@ -131,7 +146,7 @@ async def test_a_double_click_approves_one_call(server, browser, sent, gap_ms):
     tab = Tab(await browser.new_page())
     _, point = await two_payments(server, tab)
     await tab.page.mouse.click(*point)
-    await second_press(tab, point, gap_ms, tab.page.mouse.click)
+    await second_press(tab, point, gap_ms)
     await expect(tab.too_soon).to_be_visible()
     assert await waiting(server) == [{"account": 2}]
     await inspect(tab)
@@ -146,7 +161,7 @@ async def test_a_double_tap_approves_one_call(server, chromium):
         tab = Tab(await profile.new_page())
         _, point = await two_payments(server, tab)
         await tab.page.touchscreen.tap(*point)
-        await second_press(tab, point, 180, tab.page.touchscreen.tap)
+        await second_press(tab, point, 180, touch=True)
         await expect(tab.too_soon).to_be_visible()
         assert await waiting(server) == [{"account": 2}]
 
@@ -155,7 +170,7 @@ async def test_a_click_misses_the_card_that_moves_up_when_another_is_settled_els
     tab = Tab(await browser.new_page())
     first, point = await two_payments(server, tab)
     await server.decide(first, "reject", reason="Paid already")
-    await second_press(tab, point, 0, tab.page.mouse.click)
+    await second_press(tab, point, 0)
     await expect(tab.too_soon).to_be_visible()
     await expect(tab.text("Rejected: Paid already")).to_be_visible()
     assert await waiting(server) == [{"account": 2}]
@@ -231,6 +246,23 @@ async def test_a_held_or_doubled_enter_does_not_submit_the_form_that_it_opened(s
     assert await waiting(server) == [{"to": "a"}]
 
 
+async def test_a_card_that_moves_with_a_streaming_reply_stays_put_after_a_press(tab, sent):
+    await tab.send(script({"text": "line\n\n" * 40, "calls": [call("mail", to="later")]}, "deferred"))
+    await expect(tab.replies).to_have_count(2)
+    await tab.button("Approve").evaluate(
+        """async button => {
+            const reply = [...document.querySelectorAll(".reply")].at(-1);
+            let grown = 0;
+            setInterval(() => { reply.style.paddingBottom = `${++grown}px` }, 100);
+            await new Promise(resolve => setTimeout(resolve, 300));
+            button.click();
+        }"""
+    )
+    await expect(tab.too_soon).to_be_visible()
+    await tab.page.mouse.click(*await tab.ready(tab.button("Approve")))
+    assert await until(sent) == ["later"]
+
+
 async def test_a_tall_form_is_sent_with_enter_from_a_phone_sized_window(server, tab):
     form = {"type": "object", "properties": {f"field{n}": {"type": "string"} for n in range(20)}}
     await tab.page.set_viewport_size(PHONE)
@@ -270,8 +302,7 @@ async def test_a_double_click_forgets_one_memory(server, tab):
     await tab.page.goto(f"{server.url}/#/memories")
     point = await tab.ready(tab.button("Forget").first)
     await tab.page.mouse.click(*point)
-    await expect(tab.button("Forget")).to_have_count(1)
-    await tab.page.mouse.click(*point)
+    await second_press(tab, point, 200, once="document.querySelectorAll('.rows > li').length === 1")
     await expect(tab.too_soon).to_be_visible()
     assert len((await server.get("/v1/memories"))["memories"]) == 1
 

@@ -22,6 +22,8 @@ interface CallEnd extends Gaps {
   call_id: string;
   duration_ms?: number;
   replayed?: boolean;
+  /** The earlier call whose result this is. */
+  replay_of?: string;
 }
 
 export interface Outline {
@@ -35,6 +37,16 @@ export interface Outline {
 interface OfStep extends Cut {
   call_id: string;
   step_id: string;
+}
+
+/** The position of a text or a file in the model's context. */
+export interface ContextPart {
+  turn_id: string;
+  kind: "message" | "reply" | "result" | "summary";
+  index?: number;
+  call_id?: string | null;
+  /** An index into the attachments of the message or result. Without one, the text is meant. */
+  attachment?: number | null;
 }
 
 export interface EventData {
@@ -51,6 +63,7 @@ export interface EventData {
     input_id?: string;
     stage?: "step" | "delegate" | "verifier";
   };
+  turn_requeued: { parent_turn_id?: string };
   turn_started: { model: string; cli?: boolean };
   cli_prompted: { prompt_id: string; process: string; history: string; version?: string | null };
   cli_took: { prompt_id: string };
@@ -71,7 +84,8 @@ export interface EventData {
     context_tokens?: number;
     context_window?: number;
   };
-  model_call_failed: { message_id: string; error: ErrorInfo };
+  model_call_failed: { message_id: string; error: ErrorInfo; probe?: boolean };
+  content_omitted: { part: ContextPart; reason: "refused" | "too_long" | "unsupported"; model?: string };
   results_shrunk: object;
   context_summarised: Cut & { summary: string };
   turn_limited: { must: "converge" | "answer"; message: string };

@@ -98,7 +98,6 @@ export interface NewTurn extends ModelWish {
 
 export interface Redo extends ModelWish {
   text?: string;
-  on_busy?: OnBusy;
 }
 
 /** What a person is asked, as both the log and the inbox give it. */

@@ -1,3 +1,4 @@
+import { History } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import type { EventData } from "../api/events";
 import type { JsonObject } from "../api/resources";
@@ -6,11 +7,12 @@ import { asText, formatDuration, revealHidden } from "../lib/format";
 import { editedArguments, errorOf, statusOf } from "../log/calls";
 import { isCliTool, reportOf, splitDiffs } from "../log/cli";
 import { outputOf, sourceOf, withoutColours } from "../log/commands";
-import type { Call } from "../log/model";
+import { type Call, callsOf } from "../log/model";
 import { CodeBlock } from "../markdown/CodeBlock";
 import { PlanRefusal } from "../plans/PlanNotices";
 import { PlanView } from "../plans/PlanView";
 import { may } from "../state/account";
+import { Aside } from "../ui/Aside";
 import { Badge } from "../ui/Badge";
 import { Diffs } from "../ui/Diffs";
 import { Fold } from "../ui/Fold";
@@ -42,9 +44,27 @@ export function CallView({ call, isErased }: { call: Call; isErased?: boolean })
       ))}
       {call.plan ? <PlanView callId={call.id} plan={call.plan} /> : <PlanRefusal call={call} />}
       {call.end && "result" in call.end && <Attachments attachments={call.end.attachments} areResults />}
+      {call.end?.replayed && !error && <ReplayNote earlierId={call.end.replay_of} />}
+      {error?.code === "skipped" && (
+        <p class="settled">Not run, because an earlier call of this reply did not succeed.</p>
+      )}
       {call.lateReport && <LateReport report={call.lateReport} />}
       {error?.code === "outcome_unknown" && <OutcomeCard call={call} />}
     </div>
+  );
+}
+
+/** The earlier call's arguments may differ, if its tool names the ones that make two calls the same. */
+function ReplayNote({ earlierId }: { earlierId?: string }) {
+  const earlier = useThread()
+    .feed.log.value.turns.flatMap(callsOf)
+    .find(({ id }) => id === earlierId);
+  const title = "Not run again: this is the result of an earlier call";
+  if (!earlier || !may("see_tool_details")) return <p class="settled">{title}</p>;
+  return (
+    <Aside icon={History} title={title}>
+      <Given tool={earlier.tool} values={editedArguments(earlier) ?? earlier.arguments} state="of the earlier call" />
+    </Aside>
   );
 }
 

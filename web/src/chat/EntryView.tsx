@@ -10,6 +10,7 @@ import { Erased, Withheld } from "../ui/Gap";
 import { useWhole } from "../ui/useWhole";
 import { PromptNote, TodoList } from "./CliNotes";
 import { useThread } from "./context";
+import { Omission } from "./Omission";
 import { ReplyView } from "./ReplyView";
 import { SteerView } from "./SteerView";
 
@@ -29,6 +30,8 @@ export function EntryView({ entry }: { entry: Entry }) {
       return <TodoList data={entry.data} />;
     case "failures":
       return <FailedTries failures={entry} />;
+    case "omission":
+      return <Omission data={entry.data} />;
     case "summary":
       return <Summary data={entry.data} />;
     case "shrunk":

@@ -16,6 +16,11 @@ const PARTIAL_REASONS: Record<string, string> = {
   loop_detected: "The agent was going round in circles, and was stopped.",
 };
 
+const STOP_REASONS: Record<string, string> = {
+  interrupted: "Interrupted by a later message",
+  replaced: "Replaced by another version",
+};
+
 /** How a turn stands or how it ended, where its entries do not show that. */
 export function TurnStatus({ turn }: { turn: Turn }) {
   if (!hasEnded(turn)) return <Progress turn={turn} />;
@@ -23,7 +28,8 @@ export function TurnStatus({ turn }: { turn: Turn }) {
   if (turn.status === "cancelled") {
     return (
       <p class="turn-status">
-        <CircleStop /> {turn.partialReason === "interrupted" ? "Interrupted by a later message" : "Stopped"}
+        <CircleStop /> {STOP_REASONS[turn.partialReason ?? ""] ?? "Stopped"}
+        {turn.neverStarted && " before it was sent to the model"}
       </p>
     );
   }

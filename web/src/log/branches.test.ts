@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { branchThrough, leftBehind, versionCount } from "./branches";
-import { numbered, wholeTurn } from "./examples";
+import { numbered, opened, wholeTurn } from "./examples";
 import { foldLog } from "./fold";
 
 // a ─ b ─ c, and a ─ B. Each turn has four events.
@@ -16,6 +16,30 @@ test.each([
 ])("the branch through %s is %s", (turnId, chain) => {
   const { turns, isWhole } = branchThrough(whole, turnId);
   expect([turns.map(({ id }) => id).join(""), isWhole]).toEqual([chain, true]);
+});
+
+test("an interrupt goes ahead of the queue, in the branch and in the order of running", () => {
+  const log = foldLog(
+    numbered(
+      opened("a"),
+      opened("x", { sibling_index: 1 }),
+      opened("q", { parent_turn_id: "a" }),
+      opened("r", { parent_turn_id: "q" }),
+      ["r", "turn_cancelled"],
+      opened("I", { parent_turn_id: "a" }),
+      ["x", "turn_requeued"],
+      ["q", "turn_requeued", { parent_turn_id: "I" }],
+    ),
+  );
+  for (const chosen of [undefined, "a", "q"]) {
+    expect(
+      branchThrough(log, chosen)
+        .turns.map(({ id }) => id)
+        .join(""),
+    ).toBe("aIqr");
+  }
+  expect(log.turns.map(({ id }) => id).join("")).toBe("arIxq");
+  expect(branchThrough(log).turns.map((turn) => versionCount(log, turn))).toEqual([2, 1, 1, 1]);
 });
 
 test("the last page tells that older ones hold more of the chain, and more versions", () => {

@@ -19,17 +19,25 @@ export function branchThrough(log: Log, turnId?: string): Branch {
   return { turns, isWhole: first !== undefined && !first.parent_turn_id };
 }
 
-function newestUnder(log: Log, turnId?: string): Turn | undefined {
-  const family = new Set([turnId]);
-  let newest: Turn | undefined;
-  for (const turn of log.turns) {
+/** The turn that was opened last under the given one. If that is an interrupt, the end of the queue that it passed. */
+function newestUnder({ turns, turnsById }: Log, turnId = ""): Turn | undefined {
+  const children = new Map<string | undefined, Turn[]>();
+  for (const turn of turns) {
     const parentId = turn.opening?.parent_turn_id;
-    if (turn.id === turnId || (parentId && family.has(parentId))) {
-      family.add(turn.id);
-      newest = turn;
-    }
+    children.set(parentId, [...(children.get(parentId) ?? []), turn]);
   }
-  return newest ?? log.turns.at(-1);
+  const chosen = turnsById.get(turnId);
+  const family = chosen ? [chosen] : turns;
+  if (chosen) for (const turn of family) family.push(...(children.get(turn.id) ?? []));
+  let leaf = newestOf(family);
+  while (leaf && children.has(leaf.id)) leaf = newestOf(children.get(leaf.id) ?? []);
+  return leaf;
+}
+
+/** A turn whose opening is not loaded is older than any whose opening is. */
+function newestOf(turns: Turn[]): Turn | undefined {
+  const age = ({ opening, firstSeq }: Turn) => (opening ? firstSeq : 0);
+  return turns.length ? turns.reduce((newest, turn) => (age(turn) >= age(newest) ? turn : newest)) : undefined;
 }
 
 export function versionOf(turn: Turn): number {
@@ -44,7 +52,7 @@ export function versionsOf(log: Log, turn: Turn): Turn[] {
 }
 
 export function versionCount(log: Log, turn: Turn): number {
-  return versionOf(versionsOf(log, turn).at(-1) ?? turn) + 1;
+  return Math.max(...versionsOf(log, turn).map(versionOf)) + 1;
 }
 
 /** The `seq` after which no effect can belong to an ancestor that is not loaded. */

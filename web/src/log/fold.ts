@@ -31,7 +31,7 @@ class Fold {
   private lateCosts: number[] = [];
 
   add(event: LogEvent): void {
-    if (event.turn_id) this.addToTurn(this.turn(event.turn_id), event);
+    if (event.turn_id) this.addToTurn(this.turn(event.turn_id, event.seq), event);
     const call = "call_id" in event.data ? this.calls.get(event.data.call_id) : undefined;
     if (call) this.addToCall(call, event);
     this.addToThread(event);
@@ -44,8 +44,8 @@ class Fold {
     return { turns, turnsById: this.turns, effectsSeq: this.effectsSeq, lateCosts: this.lateCosts };
   }
 
-  private turn(id: string): Turn {
-    const turn = this.turns.get(id) ?? { id, status: "running", entries: [], lastSeq: 0 };
+  private turn(id: string, firstSeq: number): Turn {
+    const turn = this.turns.get(id) ?? { id, status: "running", entries: [], firstSeq, lastSeq: 0 };
     this.turns.set(id, turn);
     return turn;
   }
@@ -60,6 +60,9 @@ class Fold {
       case "user_message":
         if (data.steer) turn.entries.push({ kind: "steer", id, message: data });
         else this.open(turn, data);
+        break;
+      case "turn_requeued":
+        this.requeue(turn, data.parent_turn_id);
         break;
       case "turn_started":
         turn.status = "running";
@@ -82,7 +85,10 @@ class Fold {
         turn.entries.push({ kind: "reply", id: data.message_id, message: data, calls: this.propose(data.calls) });
         break;
       case "model_call_failed":
-        this.countFailure(turn, id, data.error);
+        if (!data.probe) this.countFailure(turn, id, data.error);
+        break;
+      case "content_omitted":
+        turn.entries.push({ kind: "omission", id, data });
         break;
       case "results_shrunk":
         if (turn.entries.at(-1)?.kind !== "shrunk") turn.entries.push({ kind: "shrunk", id });
@@ -125,6 +131,7 @@ class Fold {
         turn.partialDetail = data.partial_detail;
         break;
       case "turn_cancelled":
+        turn.neverStarted = turn.status === "queued";
         turn.status = "cancelled";
         turn.usage = data.usage;
         turn.partialReason = data.partial_reason;
@@ -142,6 +149,14 @@ class Fold {
     turn.status = "queued";
     const cause = opening.input_id && this.inputs.get(opening.input_id);
     if (cause) cause.followedUp = true;
+  }
+
+  /** Moves a turn to the back of the queue, and perhaps under the interrupt that took its place. */
+  private requeue(turn: Turn, parentId?: string): void {
+    turn.status = "queued";
+    this.turns.delete(turn.id);
+    this.turns.set(turn.id, turn);
+    if (parentId && turn.opening) turn.opening = { ...turn.opening, parent_turn_id: parentId, sibling_index: 0 };
   }
 
   private askForStep(turn: Turn, stepId: string, question: Question): void {

@@ -87,6 +87,7 @@ export interface Failures {
 /** What the server did to keep a turn inside its context window or its limits. */
 export type Note = { id: string } & (
   | { kind: "shrunk" }
+  | { kind: "omission"; data: EventData["content_omitted"] }
   | { kind: "summary"; data: EventData["context_summarised"] }
   | { kind: "limit"; data: EventData["turn_limited"] }
 );
@@ -129,7 +130,10 @@ export interface Turn {
   opening?: UserMessage;
   status: "queued" | "running" | "waiting" | "completed" | "failed" | "cancelled";
   entries: Entry[];
+  firstSeq: number;
   lastSeq: number;
+  /** It ended in the queue, so the model never saw it. */
+  neverStarted?: boolean;
   stopping?: boolean;
   /** Set while the turn waits for a model that is down. */
   pause?: EventData["turn_paused"];
@@ -149,7 +153,7 @@ export interface Turn {
 }
 
 export interface Log {
-  /** In the order that they were admitted. */
+  /** In the order that they run: as admitted, except that an interrupt goes ahead of the queue. */
   turns: Turn[];
   turnsById: Map<string, Turn>;
   /** Changes whenever the thread's list of effects may have. */

@@ -124,16 +124,14 @@ export class Thread {
     this.stopRefusal.value = undefined;
   }
 
-  /** Answers the turn's message again, or an edit of it, on a new branch. */
+  /** Answers the turn's message again, or an edit of it, on a new branch. The server cancels the turns that it replaces. */
   redo(turn: Turn, text?: string): void {
-    const active = this.feed.activeTurn.value;
-    const leavesActive = active !== undefined && this.turnsFrom(turn).includes(active);
     this.outbox.send({
       text: text ?? turn.opening?.text ?? "",
       attachments: turn.opening?.attachments ?? [],
       request: {
         turnId: turn.id,
-        redo: { text, ...this.modelWish(), on_busy: leavesActive ? "interrupt" : undefined },
+        redo: { text, ...this.modelWish() },
       },
     });
   }
@@ -202,7 +200,7 @@ export class Thread {
   /** Named only from another branch, and only once: a message that follows one still under way is its child. */
   private parentForNext(): string | undefined {
     const last = this.branch.value.turns.at(-1);
-    const isNewest = last === this.feed.log.value.turns.at(-1);
+    const isNewest = last === branchThrough(this.feed.log.value).turns.at(-1);
     return isNewest || this.outbox.messages.value.some(isUnderWay) ? undefined : last?.id;
   }
 
