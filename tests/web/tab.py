@@ -20,7 +20,7 @@ class Tab:
         self.calls = self.transcript.locator(".call summary")
         self.approval = page.get_by_role("group", name="Approval needed")
         self.question = page.get_by_role("group", name="Question")
-        self.too_soon = page.get_by_text("That press came too soon")
+        self.too_soon = page.get_by_text("Too soon. Check this")
         self.chats = page.get_by_role("navigation", name="Chats").get_by_role("link")
 
     @property

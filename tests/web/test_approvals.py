@@ -11,7 +11,6 @@ async def test_a_call_is_rejected_edited_and_allowed_and_its_card_stays_settled(
 
     await tab.press("Reject")
     await tab.page.keyboard.type("wrong address")
-    await tab.ready(tab.button("Reject"))
     await tab.page.keyboard.press("Enter")
     await expect(tab.text("Rejected: wrong address")).to_be_visible()
 

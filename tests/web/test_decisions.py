@@ -19,11 +19,10 @@ from tests.web.tab import STILL_MS, Tab
 from turnlog.testing import call, script
 
 SETTINGS = """
+memory = true
+
 [server]
 drain_s = 0
-
-[tools]
-memory = true
 
 [roles.finance]
 rights = ["chat"]

@@ -10,6 +10,7 @@ import { ThreadMenu } from "./ThreadMenu";
 export function ChatHeader({ isNew }: { isNew: boolean }) {
   const thread = useThread();
   const { demo, model } = server();
+  const lastModel = thread.feed.log.value.turns.findLast((turn) => turn.model)?.model ?? model;
   const exists = thread.feed.state.value === "ready";
   const listed = thread.owner ? undefined : threadList.threads.value;
   const listedTitle = listed?.find(({ thread_id }) => thread_id === thread.id)?.title;
@@ -35,7 +36,7 @@ export function ChatHeader({ isNew }: { isNew: boolean }) {
       ) : demo ? (
         <Badge tone="warning">Scripted model</Badge>
       ) : (
-        <span class="model-name">{thread.profile.value?.model ?? (!thread.lockedProfile.value && model)}</span>
+        <span class="model-name">{thread.profile.value?.model ?? (!thread.lockedProfile.value && lastModel)}</span>
       )}
       {exists && <ThreadMenu title={title} onChange={reload} />}
     </TopBar>

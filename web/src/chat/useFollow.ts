@@ -3,6 +3,7 @@ import { PRESS_IGNORED } from "../ui/DecisionGuard";
 
 const END_SLACK_PX = 24;
 const ROUNDING_PX = 2;
+const PAUSE_MS = 5000;
 
 /** Keeps a growing view at its end until the reader scrolls up, and in place when older content is put above. */
 export function useFollow(firstSeq: number) {
@@ -33,20 +34,35 @@ export function useFollow(firstSeq: number) {
     const holdOnUnfold = ({ target }: Event) => {
       if ((target as Element).closest("summary, .show-all")) isFollowing.current = false;
     };
-    const observer = new ResizeObserver(() => {
+    let pause: ReturnType<typeof setTimeout> | undefined;
+    const follow = () => {
       look();
-      if (isFollowing.current) jumpToEnd();
-    });
+      if (isFollowing.current && !pause) jumpToEnd();
+    };
+    const resume = () => {
+      if (!pause) return;
+      clearTimeout(pause);
+      pause = undefined;
+      follow();
+    };
+    // A card that moves with a streaming reply could never be decided, so the view waits for the next press.
+    const pauseForPress = () => {
+      clearTimeout(pause);
+      pause = setTimeout(resume, PAUSE_MS);
+    };
+    const observer = new ResizeObserver(follow);
 
     observer.observe(element);
     observer.observe(element.firstElementChild);
     element.addEventListener("scroll", look, { passive: true });
     element.addEventListener("click", holdOnUnfold);
-    // A card that moves with a streaming reply could never be decided.
-    element.addEventListener(PRESS_IGNORED, () => {
-      isFollowing.current = false;
-    });
-    return () => observer.disconnect();
+    element.addEventListener(PRESS_IGNORED, pauseForPress);
+    element.addEventListener("submit", resume);
+    element.addEventListener("click", ({ target }) => (target as Element).closest(".card-buttons") && resume());
+    return () => {
+      observer.disconnect();
+      clearTimeout(pause);
+    };
   }, []);
 
   // Measured while rendering, which is before the older page reaches the document.

@@ -4,7 +4,7 @@ import { loadProfiles, profiles } from "../state/profiles";
 import { useResource } from "../ui/useResource";
 
 export function ProfilePicker() {
-  const { profile, lockedProfile, composition, outbox } = useThread();
+  const { profile, defaultProfile, lockedProfile, composition, outbox } = useThread();
   // A refusal may mean that the list has changed.
   const list = useResource(loadProfiles, outbox.messages.value.findLast(({ state }) => state === "refused")?.key);
 
@@ -19,14 +19,15 @@ export function ProfilePicker() {
       </span>
     );
   }
-  if (!profile.value) return null;
+  if (!profiles.value.length) return null;
 
   function choose(event: Event) {
-    composition.profile.value = (event.currentTarget as HTMLSelectElement).value;
+    composition.profile.value = (event.currentTarget as HTMLSelectElement).value || undefined;
   }
 
   return (
-    <select class="pill" aria-label="Profile" value={profile.value.name} onChange={choose}>
+    <select class="pill" aria-label="Profile" value={profile.value?.name ?? ""} onChange={choose}>
+      {!defaultProfile.value && <option value="">No profile</option>}
       {profiles.value.map(({ name, description, model }) => (
         <option key={name} value={name} title={description || model}>
           {name}

@@ -8,6 +8,7 @@ const FAILURES = new Map([
   ["provider_unavailable", "The identity provider cannot be reached. Try again later."],
   ["invalid_token", "The identity provider's answer failed a check. The server's log has the detail."],
   ["no_role", "Your account has no role on this server. Ask an admin."],
+  ["too_many_groups", "Your account is in too many groups for the identity provider to list. Ask an admin."],
   ["no_organisation", "Your account belongs to no organisation on this server. Ask an admin."],
   ["offboarded", "Your access to this server has been ended. Ask an admin."],
 ]);

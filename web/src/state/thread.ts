@@ -44,11 +44,15 @@ export class Thread {
     () =>
       this.info.value?.profile ?? this.feed.log.value.turns.findLast((turn) => turn.opening?.profile)?.opening?.profile,
   );
-  /** The next turn's. There is none if the server has none, or if the locked one was removed. */
+  /** What the next turn gets if none is picked. A thread that began without a profile stays without one. */
+  readonly defaultProfile = computed(() =>
+    this.feed.log.value.turns.length ? undefined : profiles.value.find((profile) => profile.default),
+  );
+  /** The next turn's. There is none if it uses the server's own model, or if the locked one was removed. */
   readonly profile = computed(() => {
     const locked = this.lockedProfile.value;
     const named = profiles.value.find(({ name }) => name === (locked ?? this.composition.profile.value));
-    return locked ? named : (named ?? profiles.value.find((profile) => profile.default));
+    return locked ? named : (named ?? this.defaultProfile.value);
   });
   /** The next turn's, where it is one that the profile lets a person pick. */
   readonly effort = computed(() => {

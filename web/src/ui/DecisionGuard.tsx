@@ -46,7 +46,7 @@ export function DecisionGuard({ children }: { children: ComponentChildren }) {
         <IsSettling.Provider value={isSettling}>{children}</IsSettling.Provider>
       </div>
       <div class="decision-notice" aria-live="assertive">
-        {ignoredAt && <p key={ignoredAt}>That press came too soon to count. Check this, then press again.</p>}
+        {ignoredAt && <p key={ignoredAt}>Too soon. Check this and press again.</p>}
       </div>
     </div>
   );
@@ -56,9 +56,10 @@ class CardWatcher {
   /** The card's position and text at the last sample. Undefined if it was not visible. */
   private appearance?: string;
   private stillSince = 0;
-  /** When the pointer or key went down. A press that is held does not become valid by waiting. */
-  private pressedAt?: number;
-  private accepted?: { button: Element; at: number };
+  /** The event of the pointer or key going down. A press that is held does not become valid by waiting. */
+  private press?: Event;
+  /** The last press that counted. `wasEnter` holds until another key is pressed. */
+  private accepted?: { button: Element; at: number; wasEnter: boolean };
   private timer?: ReturnType<typeof setInterval>;
 
   constructor(
@@ -107,30 +108,36 @@ class CardWatcher {
 
   private restart(): void {
     this.stillSince = performance.now();
+    this.accepted = undefined;
     this.sampleIfOnScreen();
   }
 
   private notePress(event: Event): void {
-    this.pressedAt = event.timeStamp;
+    this.press = event;
+    if (this.accepted && !isEnter(event)) this.accepted.wasEnter = false;
   }
 
   private onKeyDown(event: KeyboardEvent): void {
     const isInText = event.target instanceof HTMLTextAreaElement;
     if (!event.repeat) this.notePress(event);
-    else if (event.key === "Enter" && !isInText) event.preventDefault();
+    else if (isEnter(event) && !isInText) event.preventDefault();
   }
 
   private onClick(event: MouseEvent): void {
     // Assistive technology clicks without a pointer or a key.
-    const pressedAt = this.pressedAt ?? event.timeStamp;
-    this.pressedAt = undefined;
+    const press = this.press ?? event;
+    const pressedAt = press.timeStamp;
+    this.press = undefined;
     const button = (event.target as Element).closest("button");
     if (!button) return;
 
     this.sample();
-    const isSecondClick = event.detail > 1;
-    if (this.appearance !== undefined && pressedAt - this.stillSince >= STILL_MS && !isSecondClick) {
-      this.accepted = { button, at: pressedAt };
+    const isStill = pressedAt - this.stillSince >= STILL_MS && event.detail < 2;
+    // A person who opened this card's form may submit it at once, though not by pressing Enter twice.
+    const isFromOwnForm =
+      isEnter(press) && press.target instanceof HTMLInputElement && this.accepted?.wasEnter === false;
+    if (this.appearance !== undefined && (isStill || isFromOwnForm)) {
+      this.accepted = { button, at: pressedAt, wasEnter: isEnter(press) };
       this.onIgnored(undefined);
       return;
     }
@@ -144,6 +151,10 @@ class CardWatcher {
     this.onIgnored(event.timeStamp);
     this.card.dispatchEvent(new Event(PRESS_IGNORED, { bubbles: true }));
   }
+}
+
+function isEnter(event: Event): boolean {
+  return event instanceof KeyboardEvent && event.key === "Enter";
 }
 
 function appearanceOf(card: HTMLElement): string | undefined {

@@ -90,7 +90,7 @@ export function ProfileDialog({ profile, list, onSaved, onClose }: Props) {
         ))}
       </details>
       <label class="tick">
-        <input type="checkbox" name="default" defaultChecked={profile ? settings?.default : !list.profiles.length} />
+        <input type="checkbox" name="default" defaultChecked={settings?.default} />
         The default for new chats
       </label>
       <datalist id={modelsId}>

@@ -50,7 +50,7 @@ export function TokenDialog({ user, onCreated, onClose }: Props) {
           <p class="hint">To send messages, it also needs an agent.</p>
         </fieldset>
       )}
-      <Field label="Expires" hint="It is no wider, and lasts no longer, than the token that you signed in with.">
+      <Field label="Expires" hint="A token of your own ends with the token that you signed in with.">
         <select value={days} onChange={(event) => setDays(Number(event.currentTarget.value))}>
           {LIFETIMES_DAYS.map((count) => (
             <option key={count} value={count}>

@@ -86,7 +86,10 @@ function TokenRow({ user, token, onRevoked }: { user: User; token: Token; onRevo
           onSubmit={revoke}
           onClose={() => setRevoking(false)}
         >
-          <p>It stops working at once, and every browser that signed in with it is signed out.</p>
+          <p>
+            It stops working at once, as do this user's tokens that were made with it. Every browser that signed in with
+            one of them is signed out.
+          </p>
         </FormDialog>
       )}
     </li>
