@@ -103,10 +103,11 @@ async def second_press(tab, point, gap_ms, *, touch=False, once="document.queryS
     The press carries the time at which a person would have made it, so a slow machine does not lengthen the gap.
     """
     timestamp = time.time() + gap_ms / 1000
-    await asyncio.sleep(gap_ms / 1000)
-    await tab.page.wait_for_function(
-        f"([x, y]) => {once} && document.elementFromPoint(x, y).closest('button')", arg=point
+    arrival = await tab.page.wait_for_function(
+        f"([x, y]) => {once} && document.elementFromPoint(x, y).closest('button') && Date.now() / 1000", arg=point
     )
+    timestamp = max(timestamp, await arrival.json_value())
+    await asyncio.sleep(timestamp - time.time())
     browser = await tab.page.context.new_cdp_session(tab.page)
     at = {"x": point[0], "y": point[1]}
     if touch:

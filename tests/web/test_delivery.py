@@ -124,7 +124,9 @@ async def test_a_busy_thread_is_steered_queued_on_and_interrupted_while_another_
     await on_busy.select_option("interrupt")
     await tab.send(script("third"))
 
-    await tab.settled("one two", "second", "third")
+    await tab.settled("one two", "third", "second")
+    await tab.page.reload()
+    await tab.settled("one two", "third", "second")
     await expect(tab.turns.first).to_contain_text("Interrupted")
     await tab.page.locator("a[href='#/chat/other']").click()
     await expect(tab.replies).to_have_text(["one two"])
