@@ -96,13 +96,19 @@ async def test_what_was_unfinished_waits_for_a_person_and_no_send_is_repeated(
         assert "may have run" in str(said(model.requests[-1]))
         assert sorted(world.done) == happened
 
-        # The write that was in flight is not made again. The next is, since a person said so.
+        # The write that was in flight is not made again. Its outcome is unknown, so the next one asks.
         await client.inputs.approve(waits[planned]["input_id"])
+        (second,) = await until(lambda: _pending_for(rig, planned))
+        assert (second["why"], (await rig.decide(second)).status) == ("outcome_unknown", 200)
         assert statuses(await rig.finish(planned)) == {"a": "completed"}
         assert sorted(world.done) == sorted([*happened, "second"])
         assert (await rig.http("POST", f"/v1/turns/{planned}/fork", {"thread_id": "fork"})).status == 201
         keys = await rig.store.read(lambda tx: tx.all(tables.threads.select()))
         assert 6 not in [key for key, *_ in keys]
+
+
+async def _pending_for(rig, turn):
+    return [item for item in await rig.pending() if item["turn_id"] == turn]
 
 
 async def _follow(client, turn, decide):
