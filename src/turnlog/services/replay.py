@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
 from turnlog.domain.caller import Caller
-from turnlog.domain.errors import NotFound, StoreUnavailable
+from turnlog.domain.errors import Damaged, NotFound, StoreUnavailable
 from turnlog.log.codec import Served
 from turnlog.log.state import TurnState
 from turnlog.services.access import known_form
@@ -60,6 +60,8 @@ class Watch:
                         break
         except StoreUnavailable as error:
             logger.warning("a stream was closed: %s", error.cause)
+        except Damaged as error:
+            logger.warning("a stream was closed: %s", error.what)
         self.cut_off = True
         yield []
 

@@ -101,6 +101,7 @@ class Turns:
         With no `effort` it has the original's if it `keeps_effort`, and else the profile's own.
         """
         row = await self._find(caller, turn_id)
+        erasures = await self._store.read(history.erasures, row.thread_key)
         turn = await self._store.read_bulky(history.state_of, row)
         said = [turn.opening, *(turn.steers if text is None else ())]
         message = Admission(
@@ -116,7 +117,7 @@ class Turns:
             profile=profile,
             effort=effort,
         )
-        return await self.send(message, key, Replaced(turn_id, turn.opening, keeps_effort))
+        return await self.send(message, key, Replaced(turn_id, turn.opening, keeps_effort, erasures))
 
     async def fork(self, caller: Caller, turn_id: str, thread_id: str) -> tuple[Thread, bool]:
         await self._find(caller, turn_id)

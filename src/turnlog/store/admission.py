@@ -15,7 +15,7 @@ from turnlog.domain.resources import Attachment
 from turnlog.domain.rights import agent_right, allows
 from turnlog.log.commands import Command
 from turnlog.log.events import TurnRequeued, UserMessage
-from turnlog.store import history, notes, tables, threads, turns
+from turnlog.store import carried_keys, history, notes, tables, threads, turns
 from turnlog.store.append import append
 from turnlog.store.assets import profiles
 from turnlog.store.content import attachments
@@ -49,6 +49,8 @@ class Replaced(NamedTuple):
     turn_id: str
     opening: UserMessage
     keeps_effort: bool = True
+    #: The thread's count of erasures before the turn was read, if the new message copies from it.
+    erasures: int | None = None
 
 
 class Admitted(NamedTuple):
@@ -60,6 +62,7 @@ def recall(tx: Tx, caller: Caller, thread_id: str, key: Key) -> Admitted | None:
     """The turn that this key was given before, if any."""
     row = tx.one(_RECALL, **threads.owned_by(caller), thread_id=thread_id, key=key.value)
     if row is None:
+        carried_keys.refuse(tx, caller, thread_id, key.value)
         return None
     request_hash, turn_id = row
     if request_hash != key.request_hash:
@@ -78,8 +81,10 @@ def admit(
 ) -> Admitted:
     users.hold_active(tx, message.caller)
     thread = _lock_or_create(tx, message)
-    if key and thread.tip and (earlier := recall(tx, message.caller, message.thread_id, key)):
+    if key and (earlier := recall(tx, message.caller, message.thread_id, key)):
         return earlier
+    if replaced and replaced.erasures is not None and replaced.erasures != history.erasures(tx, thread.thread_key):
+        raise Problem(503, "erased_meanwhile", "Content of this thread was erased just now. Repeat the request.")
     rates.spend_message(tx, message.caller, per_minute)
     active = turns.active(tx, thread.thread_key) if thread.tip else None
     kept, stored = profiles.for_thread(tx, thread)
