@@ -8,7 +8,7 @@ import pytest
 
 from tests.plans.support import plan, step
 from tests.privacy.support import uploaded
-from tests.support.rig import running
+from tests.support.rig import running, until
 from tests.support.world import World, rules
 from turnlog import maintenance
 from turnlog.store import checksums, cold, verify
@@ -67,7 +67,8 @@ async def test_a_damaged_event_is_not_served_or_sent_to_the_model(build, start, 
     assert "thread 't'" in (await verify.verify(rig.store))[0]
     for path in ("threads/t/events", "threads/t/events?after=0", "threads/t/stream?after=0", f"turns/{turn}/stream"):
         assert await problem(rig, f"/v1/{path}") == (500, "damaged"), path
-    assert await problem(rig, "/v1/threads/t/export?format=markdown") == (500, "damaged")
+    for form in ("markdown", "jsonl"):
+        assert await problem(rig, f"/v1/threads/t/export?format={form}") == (500, "damaged"), form
     for action, body in (("redo", {}), ("fork", {"thread_id": "copy"})):
         assert await problem(rig, f"/v1/turns/{turn}/{action}", "POST", body) == (500, "damaged")
     assert (await ended(rig, await rig.say("again")), len(model.requests)) == ("damaged", 2)
@@ -126,6 +127,19 @@ async def test_a_waiting_turn_with_a_damaged_call_ends_and_sends_nothing(start, 
         await rig.reaches(turn, "cancelled")
     await delete(rig)
     assert world.done == []
+
+
+@pytest.mark.parametrize("either_database", ["postgres"], indirect=True)
+async def test_a_damaged_event_does_not_stop_the_relay_between_servers(start, tmp_path):
+    runner = await start()
+    other = await start(data=tmp_path / "other", token=runner.token)
+    await runner.run("Refund 1000")
+    second = await runner.run("unrelated", parent_turn_id="root")
+    await runner.store.write(flip, "events", "body", FIRST, b"Refund 1")
+    with other.store.feed.channel(1) as channel:
+        assert (await other.run("go on")).answer == "ok"
+        await until(lambda: channel.complete_through > second[-1]["seq"])
+    await delete(runner)
 
 
 @sqlite_only

@@ -19,7 +19,7 @@ from turnlog.services.access import require
 from turnlog.services.reach import Reach
 from turnlog.services.turns import check_thread_id
 from turnlog.services.visibility import Sight
-from turnlog.store import step_links, threads
+from turnlog.store import history, step_links, threads
 from turnlog.store.calls import claims
 from turnlog.store.privacy import takeout
 from turnlog.store.rows import ThreadRow
@@ -43,6 +43,8 @@ class ThreadFiles:
             raise Problem(409, "thread_busy", f"Turn {busy} has not ended. Wait, cancel it, or export as `json`.")
         # A hash would let anyone else test guesses at arguments that they cannot see.
         is_owner = (row.org_id, row.user_id) == (caller.org_id, caller.user_id)
+        for thread_key, _ in family:
+            await self._store.read_bulky(history.require_undamaged, thread_key)
         return self._lines(family, Sight.of(caller), is_owner and SEE_TOOL_DETAILS in caller.rights)
 
     async def import_(self, caller: Caller, thread_id: str, body: AsyncIterator[bytes]) -> Thread:

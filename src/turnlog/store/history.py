@@ -69,6 +69,17 @@ def entries(tx: Tx, thread_key: int) -> Iterator[Entry]:
         after = rows[-1][1]
 
 
+def require_undamaged(tx: Tx, thread_key: int) -> None:
+    """Raises Damaged unless every event can be read. For a download, which cannot give an error once it has begun."""
+    cold.require_none_missing(tx, thread_key, 0, END_OF_LOG, 0)
+    after = 0
+    while rows := tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
+        for row in rows:
+            if overflow_id := cold.checked(row).overflow_id:
+                inflate(row[-1], overflow_id)
+        after = rows[-1][1]
+
+
 def erasures(tx: Tx, thread_key: int) -> int:
     """Whatever was built from the thread's log at a lower count may hold erased text."""
     return tx.value(_ERASURES, thread_key=thread_key) or 0
