@@ -46,3 +46,10 @@ async def test_an_edit_keeps_its_numbers_and_differs_from_one_with_another_type(
     assert (await rig.finish(turn)).outcomes == [f"{ACCOUNT} {edit['amount']!r}"]
     assert (await rig.decide(asked, content=edit)).status == 200
     assert (await rig.decide(asked, content=edit | {"amount": [1, 1e22, 10**40 + 1]})).status == 409
+
+
+async def test_an_edit_that_changes_only_a_numbers_type_is_applied(start):
+    rig = await start(tools=[pay])
+    turn = await rig.say(script(call("pay", account=1, amount=[1, True]), "done"))
+    await rig.answer_next(content={"account": 1, "amount": [1.0, 1]})
+    assert (await rig.finish(turn)).outcomes == ["1 [1.0, 1]"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnlog.domain.jsontext import JsonObject
+from turnlog.domain.jsontext import JsonObject, digest
 from turnlog.domain.schemas import target_of
 from turnlog.log.state import CallState
 from turnlog.tools.redaction import MASK, redact, secrets_in
@@ -33,7 +33,8 @@ def secret_arguments(call: CallState) -> tuple[str, ...]:
 
 def restore_masked(edited: Any, exact: Any, shown: Any) -> Any:
     """Where a person left a mask, they mean what is behind it. Raises BadArguments if that is not clear."""
-    if edited == shown:
+    # Python takes 1, 1.0 and True for equal, and a tool may not.
+    if edited == shown and digest(edited) == digest(shown):
         return exact
     if edited == MASK:
         raise BadArguments(f"It is not clear what a {MASK} stands for. Give the value itself.")
