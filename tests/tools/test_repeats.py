@@ -4,12 +4,14 @@ import asyncio
 
 import pytest
 
+from tests.plans.support import plan, step
 from tests.support.rig import said
 from tests.support.world import ALLOW_ALL, rules
-from turnlog import Conflict, OutcomeUnknown, Retryable
+from turnlog import Conflict, OutcomeUnknown, Retryable, tool
 from turnlog.domain.caller import OWNER
 from turnlog.store import history, turns
 from turnlog.testing import call, script
+from turnlog.tools import permits
 
 MAIL = call("mail", to="a")
 
@@ -179,3 +181,30 @@ async def test_the_model_is_told_that_a_replay_ran_nothing_and_which_call_it_rep
     told = said(model.requests[-1])[-1][1]
     assert second["replay_of"] == first["call_id"]
     assert all(part in told for part in ("Nothing was run", first["call_id"], '"copies":1000', "did a"))
+
+
+async def test_a_step_asks_if_another_steps_call_ends_unknown_between_its_verdict_and_its_claim(start, monkeypatch):
+    sent, is_judged, permit_for = [], asyncio.Event(), permits.permit_for
+
+    @tool(effect="send")
+    async def mail(to: str) -> str:
+        sent.append(to)
+        await is_judged.wait()
+        raise OutcomeUnknown
+
+    async def permit_and_wait(site, valid, ruling):
+        permit = await permit_for(site, valid, ruling)
+        if valid.arguments.get("to") == "b":
+            is_judged.set()
+            while await permit_for(site, valid, ruling) == "policy":  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+        return permit
+
+    monkeypatch.setattr(permits, "permit_for", permit_and_wait)
+    rig = await start(ALLOW_ALL, tools=[mail])
+    turn = await rig.say(plan(step("a", MAIL), step("b", call("mail", to="b"))))
+    async for frame in rig.frames(f"/v1/turns/{turn}/stream"):
+        if frame.event == "input_requested":
+            break
+    assert sent == ["a"]
+    assert [asked["why"] for asked in await rig.pending()] == ["outcome_unknown"]

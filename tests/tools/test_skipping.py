@@ -101,6 +101,14 @@ async def test_a_delegate_counts_as_a_write(start, world):
     assert (events.outcomes[1], world.done) == ("skipped", [])
 
 
+@pytest.mark.parametrize(("step", "then"), [({"status": 401}, "skipped"), ("Done.", "deferred")])
+async def test_a_call_is_deferred_only_after_the_delegate_before_it(start, world, step, then):
+    rig = await start(rules(("mail", "defer")), tools=world.tools())
+    events = await rig.run(script([call("delegate", task=script(step)), MAIL]))
+    assert events.outcomes[1] == then
+    assert await statuses(rig) == [("mail", "pending")] * (then == "deferred")
+
+
 @pytest.mark.parametrize(("report", "then"), [({"status": "failed"}, "skipped"), (completed("found"), "did a")])
 async def test_a_send_waits_for_the_job_before_it(start, world, monkeypatch, report, then):
     monkeypatch.setenv("ACME_SECRET", SECRET)

@@ -24,7 +24,8 @@ async def outwait_rivals(journal: Journal, valid: Candidate) -> Work[bool] | Non
     """
     if valid.spec.effect == "read":
         return None
-    same, give_up_at = (journal.root, valid.identity), time.monotonic() + valid.spec.timeout_s + TAKEOVER_S
+    same = journal.root, valid.spec.name, valid.identity
+    give_up_at = time.monotonic() + valid.spec.timeout_s + TAKEOVER_S
     seen = await journal.store.read(claims.latest, *same)
     # A turn that a tool started must not wait: the call in flight may be that tool's.
     while journal.state.command.step and seen.is_under_way_beside(journal.thread_key):

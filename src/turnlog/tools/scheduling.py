@@ -81,6 +81,8 @@ class Scheduler:
                 return Move(runs=self._move.runs or [(call, verdict)])
             if len(self._move.runs) < MAX_READS_AT_ONCE:
                 self._move.runs.append((call, verdict))
+            if self._delegates(call):
+                self._blockers.append(_Blocker(call.tool, self._effect(call), None))
         else:
             self._hold(call, verdict)
         return None

@@ -33,13 +33,13 @@ _SAME = _IN_SCOPE.where(matching(claims, "identity"))
 _UNKNOWN = _SAME.where(
     (claims.c.state == "unknown") | ((claims.c.state == "started") & ~matching(claims, "thread_key"))
 )
-_LAST_UNKNOWN = _SAME.where(claims.c.state == "unknown")
 _LAST_DONE = _SAME.where(claims.c.state == "done")
 _LAST_DONE_OR_FAILED = _SAME.where(claims.c.state.in_([word("done"), word("failed")]))
 _OF_TOOL = select(*claims.c["call_id", "identity", "state", "root_turn_id"]).where(matching(claims, "tool"))
 _UNKNOWN_OF_TOOL = _OF_TOOL.where(claims.c.state == word("unknown"))
+_UNKNOWN_IN_THREAD = _UNKNOWN_OF_TOOL.where(matching(claims, "root_thread_key"))
 _DOUBTFUL = union_all(
-    _UNKNOWN_OF_TOOL.where(matching(claims, "root_thread_key")),
+    _UNKNOWN_IN_THREAD,
     _OF_TOOL.where(matching(claims, "root_thread_key"), claims.c.identity == word(ANY_IDENTITY)),
 )
 _UNKNOWN_IN_OTHER_RUNS = (
@@ -94,10 +94,10 @@ class Claim(NamedTuple):
 
 
 class Latest(NamedTuple):
-    """The last claims of one call. One of them changes if it is made again, ends, or has its outcome recorded."""
+    """The last claim of one call, and the ids of its tool's calls of unknown outcome. A verdict depends on both."""
 
     newest: Claim | None
-    unknown: Claim | None
+    unknown: frozenset[str]
 
     def is_under_way_beside(self, thread_key: int) -> bool:
         return self.newest is not None and self.newest.state == "started" and self.newest.thread_key != thread_key
@@ -146,15 +146,16 @@ def _unknown_in_same_request(tx: Tx, root: Root, tool: str) -> list[Row]:
     return tx.all(_UNKNOWN_IN_THREADS_LIKE, **ids, root_thread_key=root.thread_key, tool=tool)
 
 
-def latest(tx: Tx, root: Root, identity: str) -> Latest:
-    rows = (tx.one(one, root_thread_key=root.thread_key, identity=identity) for one in (_SAME, _LAST_UNKNOWN))
-    return Latest(*(Claim(*row) if row else None for row in rows))
+def latest(tx: Tx, root: Root, tool: str, identity: str) -> Latest:
+    row = tx.one(_SAME, root_thread_key=root.thread_key, identity=identity)
+    unknown = tx.all(_UNKNOWN_IN_THREAD, root_thread_key=root.thread_key, tool=tool)
+    return Latest(Claim(*row) if row else None, frozenset(call_id for call_id, *_ in unknown))
 
 
-def is_still_latest(tx: Tx, root: Root, identity: str, seen: Latest) -> bool:
+def is_still_latest(tx: Tx, root: Root, tool: str, identity: str, seen: Latest) -> bool:
     """Steps claim in threads of their own, so only this lock keeps two of them from both being the first."""
     tx.lock("claims", str(root.thread_key))
-    return latest(tx, root, identity) == seen
+    return latest(tx, root, tool, identity) == seen
 
 
 def in_earlier_attempt(
