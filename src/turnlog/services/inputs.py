@@ -27,7 +27,7 @@ from turnlog.store.rows import TurnRow
 from turnlog.store.sql import Tx
 from turnlog.store.store import Store
 from turnlog.store.teams import others, shares
-from turnlog.tools.arguments import masked, restore_masked
+from turnlog.tools.arguments import masked, masked_by_schema, restore_masked
 from turnlog.tools.redaction import redact
 from turnlog.tools.sources import Directory
 from turnlog.tools.spec import BadArguments
@@ -187,11 +187,12 @@ class Inputs:
             if digest(edited) == digest(call.arguments):
                 return None, None
             asker = replace(caller, org_id=asked.org_id, user_id=asked.user_id)
-            if asked.status == "pending" and (spec := await self._directory.find(asker, call.tool)):
+            spec = await self._directory.find(asker, call.tool) if asked.status == "pending" else None
+            if spec:
                 spec.check(edited)
         except BadArguments as fault:
             raise Problem(422, fault.code, f"The edited arguments will not do. {fault}") from None
-        return edited, masked(call, edited)
+        return edited, masked_by_schema(masked(call, edited), spec.input_schema if spec else {})
 
 
 def _is_in_reach(caller: Caller, whose: Whose, row: InputRow) -> bool:
