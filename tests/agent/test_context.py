@@ -4,6 +4,7 @@ import zlib
 from itertools import pairwise
 
 import pytest
+from pydantic import SecretStr
 
 from tests.protocols.plain import AG_UI, CHAT, chat_body, of, read, run_body
 from tests.support.rig import running, said
@@ -211,3 +212,16 @@ def test_pages_are_counted_inside_compressed_object_streams():
     objects = zlib.compress(b"<< /Type /Pages >>" + b"<< /Type /Page >>" * 36)
     pdf = b"%PDF-1.5 1 0 obj << /Type /ObjStm /Filter /FlateDecode >> stream\n" + objects + b"\nendstream"
     assert (count_pages(pdf), count_pages(pdf.replace(objects, b"?" * 100_000))) == (36, 6)
+
+
+async def test_no_secret_argument_reaches_a_summary(start, model, small):
+    @tool(effect="read")
+    def log_in(host: str, pin: SecretStr) -> None: ...
+
+    rig = await start(**small | {"tools": [log_in]})
+    # Escaped, so that the user's message does not hold the secret.
+    await rig.run(script({"name": "log_in", "arguments": r'{"host": "example-host", "pin": "\u0070in-2468"}'}))
+    for number in range(10):
+        await rig.run(chat(number))
+    transcript = said(next(filter(is_for_summary, model.requests)))[1][1]
+    assert ('"host":"example-host"' in transcript, "pin-2468" in transcript + str(await rig.log())) == (True, False)

@@ -203,7 +203,7 @@ class Asker:
         if reply.calls and self._turn.stop:
             return {"text": reply.text, "calls": (), "correction": answers.CALLED_TOO_LATE}
         depth, text, correction = journal.store.limits.json_depth, reply.text, None
-        calls, details = record_calls(reply.calls, briefing.catalogue, depth)
+        calls, details = record_calls(reply.calls, briefing.catalogue, self._parts.invoker.declared, depth)
         if not calls and not text.strip():
             correction = answers.WAS_EMPTY
         elif not calls and schema is not None:

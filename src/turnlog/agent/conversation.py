@@ -30,7 +30,6 @@ from turnlog.log.events import (
 from turnlog.log.state import CallState, TurnState
 from turnlog.store.content import attachments
 from turnlog.store.sql import Tx
-from turnlog.tools.arguments import masked
 from turnlog.tools.boundary import READER_TOOL, SHRINKS_FROM_CHARS, excerpt_for_model, text_for_model
 
 # Stored with each reply. Raise it when the same log would give another request, so that old ones can be rebuilt.
@@ -202,7 +201,13 @@ class Conversation:
         if own and reply.estimated_input and not reply.usage.estimated:
             self.measure = tokens.Measure(reply.estimated_input, reply.usage.input_tokens)
         calls = [turn.calls[call.call_id] for call in reply.calls]
-        made = tuple(CallMade(self._wire_id(c, own), c.detail.name or c.tool, c.proposed) for c in calls)
+        # A follow-up turn's call is in an approver's words if they edited it, and their secrets are not the model's.
+        approved = turn.command.approved_call if reply.by_server else None
+        is_edited = approved is not None and approved.edited is not None
+        made = tuple(
+            CallMade(self._wire_id(c, own), c.detail.name or c.tool, c.shown if is_edited else c.proposed, c.shown)
+            for c in calls
+        )
         self.unanswered.clear()
         if self._why_omitted(turn, "reply", index=self._replies_added):
             self._add(ModelSaid(REFUSED_REPLY, tuple(CallMade(call.wire_id, call.name, {}) for call in made)))
@@ -238,7 +243,7 @@ class Conversation:
                     text = excerpt_for_model(result, max_bytes)
                 if max_bytes != REFERENCE_BYTES and call.tool not in NEVER_SHRUNK:
                     exchange.spare_tokens += max(0, tokens.in_text(text) - SHRINKS_FROM_CHARS // tokens.BYTES_PER_TOKEN)
-        text, has_failed = _edit_note(call) + text, isinstance(result, ToolCallFailed)
+        text, has_failed = _edit_note(call) + _replayed_arguments(turn, call) + text, isinstance(result, ToolCallFailed)
         if self._why_omitted(turn, "result", call_id=call.call_id):
             text = REFUSED_RESULT.format(
                 f"ended {result.error.code}" if isinstance(result, ToolCallFailed) else "succeeded"
@@ -305,7 +310,15 @@ def _told(notice: TurnLimited) -> UserSaid:
     return UserSaid(MUST[notice.must].format(notice.message))
 
 
+def _replayed_arguments(turn: TurnState, call: CallState) -> str:
+    earlier = turn.calls.get(call.result.replay_of or "") if call.result else None
+    if earlier is None or earlier.arguments == call.arguments:
+        return ""
+    unmasked = {name: value for name, value in earlier.shown.items() if value == earlier.arguments.get(name)}
+    return f"[The earlier call had the arguments {encode(cut(unmasked, EDIT_BYTES)).decode()}]\n"
+
+
 def _edit_note(call: CallState) -> str:
     if call.arguments == call.proposed:
         return ""
-    return f"[A person changed the arguments to {encode(cut(masked(call), EDIT_BYTES)).decode()}]\n"
+    return f"[A person changed the arguments to {encode(cut(call.shown, EDIT_BYTES)).decode()}]\n"

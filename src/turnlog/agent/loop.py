@@ -154,7 +154,7 @@ class TurnLoop:
 
     async def _make_given_call(self, call: ProposedCall) -> None:
         catalogue = (await self._brief()).catalogue
-        calls, details = record_calls((call,), catalogue, self._limits.json_depth)
+        calls, details = record_calls((call,), catalogue, self._parts.invoker.declared, self._limits.json_depth)
         self._stage_reply(new_id("msg"), text="", calls=calls, details=details, by_server=True, steers_seen=0)
 
     def _answer_in_place(self, why: str) -> None:

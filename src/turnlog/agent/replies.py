@@ -1,5 +1,6 @@
 """Makes a model's reply into the event that records it. Call ids are ours from here on."""
 
+from collections.abc import Collection
 from typing import Any
 
 from turnlog.domain.ids import new_id
@@ -7,15 +8,16 @@ from turnlog.domain.jsontext import JsonObject, encode, one_line, parse
 from turnlog.domain.messages import ProposedCall
 from turnlog.log.commands import Command
 from turnlog.log.events import Call, CallDetail
-from turnlog.tools.arguments import masked_by_schema
+from turnlog.tools.arguments import masked_arguments
 from turnlog.tools.catalogue import Catalogue
+from turnlog.tools.spec import ToolSpec
 
 MAX_NAME_CHARS = 64
 MAX_PROVIDER_ID_CHARS = 1024
 
 
 def record_calls(
-    proposed: tuple[ProposedCall, ...], catalogue: Catalogue, max_depth: int
+    proposed: tuple[ProposedCall, ...], catalogue: Catalogue, declared: Collection[ToolSpec], max_depth: int
 ) -> tuple[tuple[Call, ...], dict[str, CallDetail]]:
     """The calls as they are served, and what differs from that for each."""
     calls, details = [], {}
@@ -25,11 +27,8 @@ def record_calls(
         # Even a name that the model made up must be one that its provider takes back.
         name = contract.model_name if contract else "".join(c if c.isascii() and c.isalnum() else "_" for c in tool)
         arguments, unreadable = _read_arguments(call.arguments, max_depth)
-        shown = Call(
-            call_id=new_id("call"),
-            tool=tool,
-            arguments=masked_by_schema(arguments, contract.input_schema if contract else {}),
-        )
+        schemas = [contract.input_schema] if contract else _all_schemas(catalogue, declared)
+        shown = Call(call_id=new_id("call"), tool=tool, arguments=masked_arguments(arguments, *schemas))
         calls.append(shown)
         details[shown.call_id] = CallDetail(
             provider_id=call.provider_id if len(call.provider_id) <= MAX_PROVIDER_ID_CHARS else "",
@@ -38,6 +37,11 @@ def record_calls(
             unreadable=unreadable,
         )
     return tuple(calls), details
+
+
+def _all_schemas(catalogue: Catalogue, declared: Collection[ToolSpec]) -> list[JsonObject]:
+    """For a name that is not offered. It may be misspelt, or that of a tool which is switched off."""
+    return [contract.input_schema for contract in catalogue.contracts.values()] + [one.input_schema for one in declared]
 
 
 def _read_arguments(text: str, max_depth: int) -> tuple[JsonObject, str | None]:

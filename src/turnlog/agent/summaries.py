@@ -48,7 +48,7 @@ def _lines(conversation: Conversation, before: Mark) -> Iterator[JsonObject]:
     for exchange in takewhile(lambda exchange: exchange.mark != before, conversation.exchanges):
         for message in exchange.messages:
             if isinstance(message, ModelSaid):
-                calls = [{"tool": call.name, "arguments": call.arguments} for call in message.calls]
+                calls = [{"tool": call.name, "arguments": call.shown} for call in message.calls]
                 yield {"assistant": message.text} | ({"calls": calls} if calls else {})
             elif isinstance(message, ToolSaid):
                 yield {"result_of": message.name, "text": message.text}

@@ -35,6 +35,8 @@ class CallMade:
     wire_id: str
     name: str
     arguments: JsonObject
+    #: What it ran with, less its secrets. Only these may go into a summary, which other people read.
+    shown: JsonObject = field(default_factory=dict)
 
 
 @dataclass(slots=True)

@@ -25,7 +25,6 @@ from turnlog.services.visibility import Sight
 from turnlog.store import pages, replay, threads, turns
 from turnlog.store.sql import Tx
 from turnlog.store.store import Store
-from turnlog.tools.arguments import masked
 from turnlog.tools.boundary import as_text
 
 EVENTS_AT_ONCE = 200
@@ -115,7 +114,7 @@ def _reply_blocks(turn: TurnState, reply: AssistantMessage) -> Iterator[str]:
     if not reply.correction:
         yield reply.text
     for call in (turn.calls[call.call_id] for call in reply.calls):
-        yield f"**Call to {_escaped(call.tool)}**\n\n{fenced(encode(masked(call)).decode())}"
+        yield f"**Call to {_escaped(call.tool)}**\n\n{fenced(encode(call.shown).decode())}"
         for _, request, resolution in call.answered:
             said = encode(resolution.answer).decode() if resolution.answer is not None else resolution.decision
             yield f"Asked: {_escaped(request.message or '')}\n\n{fenced(said)}"

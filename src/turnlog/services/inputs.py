@@ -22,13 +22,13 @@ from turnlog.services.visibility import Sight
 from turnlog.store import history, turns
 from turnlog.store.calls import decisions, inputs
 from turnlog.store.calls.inputs import InputRow, Scope
-from turnlog.store.content import artifacts
+from turnlog.store.content import artifacts, prompts
 from turnlog.store.rows import TurnRow
 from turnlog.store.sql import Tx
 from turnlog.store.store import Store
 from turnlog.store.teams import others, shares
-from turnlog.tools.arguments import masked, masked_by_schema, restore_masked
-from turnlog.tools.redaction import redact
+from turnlog.tools.arguments import masked_arguments, restore_masked
+from turnlog.tools.catalogue import Catalogue
 from turnlog.tools.sources import Directory
 from turnlog.tools.spec import BadArguments
 
@@ -91,12 +91,12 @@ class Inputs:
             raise Problem(
                 422, "invalid_request", "A coding CLI's call cannot be edited. Reject it, and say what to do."
             )
-        edited = shown = filled_in = None
+        edited = shown = filled_in = shown_answer = None
         if asked.kind == "restored":
             if content:
                 raise Problem(422, "invalid_request", "A restored turn goes on or is stopped. It takes no `content`.")
         elif decision == "approve" and asked.kind != "approval":
-            filled_in = await self._filled_in(asked, content or {})
+            filled_in, shown_answer = await self._filled_in(asked, content or {})
         elif decision == "approve" and content is not None:
             edited, shown = await self._edit(caller, asked, content)
         answer = InputResolved(
@@ -110,7 +110,7 @@ class Inputs:
             remember=remember,
             arguments=shown,
             edited=edited,
-            answer=redact(filled_in),
+            answer=shown_answer,
             exact_answer=filled_in,
         )
         asked, stands = await self._store.write(decisions.decide, answer, self._model)
@@ -160,7 +160,8 @@ class Inputs:
         named = {"user_id": row.user_id, "thread_key": row.thread_key, "input_id": row.input_id}
         await self._reach.as_operator(caller, row.org_id, action, **named, **detail)
 
-    async def _filled_in(self, asked: InputRow, content: JsonObject) -> JsonObject:
+    async def _filled_in(self, asked: InputRow, content: JsonObject) -> tuple[JsonObject, JsonObject]:
+        """The answer, with the form's defaults, and its masked form."""
         request = await self._store.read(history.event_at, asked.thread_key, asked.seq)
         form = (request.form if isinstance(request, InputRequested) else None) or {"properties": {}}
         fields = form.get("properties", {})
@@ -174,7 +175,7 @@ class Inputs:
             fault = f"it cannot be checked, since {error}"
         if fault and asked.status == "pending":
             raise Problem(422, "invalid_input", f"The answer does not fit the form: {fault}.")
-        return answer
+        return answer, masked_arguments(answer, form)
 
     async def _edit(
         self, caller: Caller, asked: InputRow, content: JsonObject
@@ -182,7 +183,7 @@ class Inputs:
         """The arguments to run with and their masked form, unless they are those that were asked about."""
         call = await self._store.read_bulky(decisions.call_of, asked)
         try:
-            edited: JsonObject = restore_masked(content, call.arguments, masked(call))
+            edited: JsonObject = restore_masked(content, call.arguments, call.shown)
             # Python takes 1, 1.0 and True for equal, and a tool may not.
             if digest(edited) == digest(call.arguments):
                 return None, None
@@ -192,7 +193,15 @@ class Inputs:
                 spec.check(edited)
         except BadArguments as fault:
             raise Problem(422, fault.code, f"The edited arguments will not do. {fault}") from None
-        return edited, masked_by_schema(masked(call, edited), spec.input_schema if spec else {})
+        # The tool may have changed since it was offered, or be out of reach.
+        schemas = await self._store.read_bulky(_offered_schemas, asked)
+        return edited, masked_arguments(edited, *schemas, *([spec.input_schema] if spec else ()))
+
+
+def _offered_schemas(tx: Tx, asked: InputRow) -> list[JsonObject]:
+    started = history.state_of(tx, turns.get(tx, asked.turn_id), through=asked.seq).started
+    contract = started and Catalogue.restore(prompts.get(tx, started.tools_hash)).contracts.get(asked.tool)
+    return [contract.input_schema] if contract else []
 
 
 def _is_in_reach(caller: Caller, whose: Whose, row: InputRow) -> bool:

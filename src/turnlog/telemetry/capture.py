@@ -65,7 +65,7 @@ def _content_of(turn: TurnState, ending: Ending) -> Attributes:
         case CallResult():
             return {
                 "turnlog.requested_tool": None if isinstance(ending, ToolCallCompleted) else ending.tool,
-                "gen_ai.tool.call.arguments": _masked_arguments(turn.calls[ending.call_id]),
+                "gen_ai.tool.call.arguments": turn.calls[ending.call_id].shown,
                 "gen_ai.tool.call.result": ending.result if isinstance(ending, ToolCallCompleted) else None,
             }
     return {}
@@ -78,11 +78,6 @@ def _new_input(turn: TurnState) -> list[JsonObject]:
         return [_said(message) for message in (turn.opening, *turn.steers[: reply.steers_seen])]
     results = [_returned(turn.calls[call.call_id]) for call in earlier[0].calls]
     return results + [_said(steer) for steer in turn.steers[earlier[0].steers_seen : reply.steers_seen]]
-
-
-def _masked_arguments(call: CallState) -> JsonObject:
-    edited = call.resolution.arguments if call.resolution else None
-    return call.shown if edited is None else edited
 
 
 def _text(text: str) -> JsonObject:

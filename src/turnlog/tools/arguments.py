@@ -9,20 +9,13 @@ from turnlog.log.state import CallState
 from turnlog.tools.redaction import MASK, redact, secrets_in
 from turnlog.tools.spec import BadArguments
 
-#: The keys that lead to a value. An edit may move the items of a list, so they all have the key None.
-Place = tuple[str | None, ...]
 
-
-def masked_by_schema(arguments: JsonObject, schema: JsonObject) -> JsonObject:
-    """Also masks what is typed as a secret, at any depth."""
-    options = _options([schema], schema)
-    return {key: _mask_passwords(item, _for_key(options, key), schema) for key, item in redact(arguments).items()}
-
-
-def masked(call: CallState, arguments: JsonObject | None = None) -> JsonObject:
-    """The call's present arguments, or others for it, masked at least as the model's were."""
-    arguments = call.arguments if arguments is None else arguments
-    shown: JsonObject = _mask_at(set(_masked_places(call.arguments, call.shown)), redact(arguments))
+def masked_arguments(arguments: JsonObject, *schemas: JsonObject) -> JsonObject:
+    """The arguments as they may be stored and served: less what a key names as a secret, or a schema types as one."""
+    shown: JsonObject = redact(arguments)
+    for schema in schemas:
+        options = _options([schema], schema)
+        shown = {key: _mask_passwords(item, _for_key(options, key), schema) for key, item in shown.items()}
     return shown
 
 
@@ -102,23 +95,3 @@ def _for_key(options: list[JsonObject], key: str) -> list[Any]:
 
 def _for_index(options: list[JsonObject], index: int) -> list[Any]:
     return [(option.get("prefixItems", [])[index:] or [option.get("items")])[0] for option in options]
-
-
-def _masked_places(exact: Any, shown: Any, place: Place = ()) -> Iterator[Place]:
-    # The model may have written the mask itself. In a list, that must not hide the other items from an approver.
-    if shown == MASK and (exact != MASK or None not in place):
-        yield place
-    elif isinstance(exact, dict) and isinstance(shown, dict):
-        for key, item in shown.items():
-            yield from _masked_places(exact.get(key), item, (*place, key))
-    elif isinstance(exact, list) and isinstance(shown, list):
-        for pair in zip(exact, shown, strict=False):
-            yield from _masked_places(*pair, (*place, None))
-
-
-def _mask_at(places: set[Place], value: Any, place: Place = ()) -> Any:
-    if place in places:
-        return MASK
-    if isinstance(value, dict):
-        return {key: _mask_at(places, item, (*place, key)) for key, item in value.items()}
-    return [_mask_at(places, item, (*place, None)) for item in value] if isinstance(value, list) else value

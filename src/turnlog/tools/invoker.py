@@ -13,7 +13,7 @@ from turnlog.store.content import attachments
 from turnlog.store.journal import Interrupted, Journal
 from turnlog.store.sql import Tx
 from turnlog.tools import faults, funding, jobs
-from turnlog.tools.arguments import masked, secret_arguments
+from turnlog.tools.arguments import secret_arguments
 from turnlog.tools.catalogue import Catalogue
 from turnlog.tools.execution import Execution
 from turnlog.tools.probing import PROBE_TIMEOUT_S, preview_of
@@ -25,6 +25,7 @@ from turnlog.tools.verdicts import Ask, deferred, failed, unknown
 class Invoker:
     def __init__(self, toolbox: Toolbox) -> None:
         self.toolbox = toolbox
+        self.declared = toolbox.directory.declared.specs.values()
 
     async def step(self, journal: Journal, catalogue: Catalogue) -> bool:
         """Move the open calls forward. False if the next is a write, which a process that is stopping must leave."""
@@ -137,7 +138,7 @@ async def request_for(site: Site, call: CallState, ask: Ask) -> list[EventData]:
         kind="approval",
         call_id=call.call_id,
         tool=call.tool,
-        arguments=masked(call),
+        arguments=call.shown,
         preview=preview,
         why=ask.why,
         rule=ask.ruling.rule,

@@ -10,7 +10,6 @@ from turnlog.log.commands import Terms
 from turnlog.log.events import EventData, InputRequested, ToolCallWaiting
 from turnlog.log.state import CallState
 from turnlog.log.step_events import PlanMade
-from turnlog.tools.arguments import masked
 from turnlog.tools.boundary import bound_message
 from turnlog.tools.plain import as_json
 from turnlog.tools.questions import Reply, Suspension
@@ -43,7 +42,7 @@ def parking_events(
         kind=kind,
         call_id=call.call_id,
         tool=call.tool,
-        arguments=masked(call),
+        arguments=call.shown,
         preview=None,
         why="question",
         rule=started.rule,

@@ -34,7 +34,7 @@ async def decide(site: Site, call: CallState, request: Permission, projector: Pr
             return _choice(request, "reject_once") or CANCELLED
         case Ask():
             # Nothing can be deferred: the request goes with its process.
-            shown = replace(call, arguments=projector.shown(request.tool_call))
+            shown = replace(asked, shown=projector.shown(request.tool_call))
             events = await request_for(site, shown, replace(verdict, ruling=replace(verdict.ruling, action="ask")))
             await journal.commit(*(event.model_copy(update={"held": True}) for event in events))
         case Run(start=start, still_right=counts_hold) if start:
