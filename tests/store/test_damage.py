@@ -67,7 +67,7 @@ async def test_a_damaged_event_is_not_served_or_sent_to_the_model(build, start, 
     assert "thread 't'" in (await verify.verify(rig.store))[0]
     for path in ("threads/t/events", "threads/t/events?after=0", "threads/t/stream?after=0", f"turns/{turn}/stream"):
         assert await problem(rig, f"/v1/{path}") == (500, "damaged"), path
-    for form in ("markdown", "jsonl"):
+    for form in ("markdown", "jsonl", "json"):
         assert await problem(rig, f"/v1/threads/t/export?format={form}") == (500, "damaged"), form
     for action, body in (("redo", {}), ("fork", {"thread_id": "copy"})):
         assert await problem(rig, f"/v1/turns/{turn}/{action}", "POST", body) == (500, "damaged")

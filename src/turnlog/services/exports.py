@@ -22,7 +22,7 @@ from turnlog.log.state import TurnState
 from turnlog.services.access import known_form
 from turnlog.services.reach import Reach, owner_of
 from turnlog.services.visibility import Sight
-from turnlog.store import pages, replay, threads, turns
+from turnlog.store import history, pages, replay, threads, turns
 from turnlog.store.sql import Tx
 from turnlog.store.store import Store
 from turnlog.tools.boundary import as_text
@@ -37,6 +37,7 @@ class Exports:
     async def as_json(self, caller: Caller, thread_id: str, whose: Whose = OWN) -> AsyncIterator[bytes]:
         row = await self._reach.thread(caller, thread_id, whose, "export")
         thread = await self._store.read(threads.describe, owner_of(row), thread_id)
+        await self._store.read_bulky(history.require_undamaged, row.thread_key)
         return self.json_parts(row.thread_key, thread, Sight.of(caller))
 
     async def as_markdown(self, caller: Caller, thread_id: str, turn_id: str | None, whose: Whose = OWN) -> str:
