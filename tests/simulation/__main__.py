@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 
 from tests.simulation.guards import GUARDS
 from tests.simulation.removal import MOST_TRIES
-from tests.simulation.seed import simulate
+from tests.simulation.seed import COUNTED, simulate
 
 PROGRESS_EVERY_S = 10
 TRACES_SHOWN = 3
@@ -60,6 +60,8 @@ def _run(seeds, jobs):
                 _say(f"{counts['seed']:,} of {len(seeds):,} seeds, {len(failed)} failed, {told_at - began_at:.0f} s")
     for name in ("seed", "turn", "event", "effect"):
         _say(f"{counts[name]:>12,}  {name}s")
+    for event in COUNTED:
+        _say(f"{counts[event.type]:>12,}  {event.type} events")
     for kind, heading in (("action", "actions"), ("crash", "crashes"), ("fault", "other faults")):
         group = {name.partition(" ")[2]: count for name, count in counts.items() if name.startswith(f"{kind} ")}
         _say(f"{sum(group.values()):>12,}  {heading}")

@@ -6,21 +6,25 @@ import json
 
 from tests.simulation import deletions
 from tests.simulation.cluster import Unanswered
+from tests.simulation.history import is_from_a_client
 from tests.simulation.tools import JOB_WAIT_S
-from tests.simulation.world import Question
+from tests.simulation.world import PADDING, Question
 from turnlog.domain.agents import Admission
 from turnlog.domain.caller import OWNER
 from turnlog.domain.errors import NotFound, Problem
-from turnlog.log.events import InputRequested, InputResolved, ToolCallFailed
+from turnlog.log.events import InputRequested, InputResolved, ToolCallFailed, TurnEnd
 
 ON_BUSY = {"send": "queue", "steer": "steer", "interrupt": "interrupt", "send_unless_busy": "reject"}
 MOST_TRIES = 20
+#: These leave copies of a thread's text, or remove them. What matters is the move after them, so one often follows.
+FOLLOWED = ("regenerate", "fork", "erase")
 
 
 class Clients:
     def __init__(self, world, cluster):
         self._world, self._cluster, self._chance = world, cluster, world.chance
         self._numbers, self._keyed = itertools.count(1), []
+        self._thread_ids = [f"t{number}" for number in range(world.mix.threads)]
         self._due_at, self._due = None, None
         world.listeners.append(self._react)
         world.job_listeners.append(lambda job_id: world.start(self._run_job(job_id)))
@@ -29,13 +33,18 @@ class Clients:
         world, mix = self._world, self._world.mix
         for move in range(mix.moves):
             action = self._chance.choice(["send", *mix.actions, *mix.actions]) if move else "send"
-            thread_id = f"t{self._chance.randrange(mix.threads)}"
-            if action in ON_BUSY:
-                world.start(self._send_new(action, thread_id))
-            else:
-                others = {"send_again": self._send_again, "cancel": self._cancel, "delete": self._delete}
-                world.start(others[action](thread_id))
+            world.start(self._move(action, self._chance.choice(self._thread_ids)))
             await (world.pause(2 * mix.pace_s) if mix.pace_s else self._after_a_few_events())
+
+    async def _move(self, action, thread_id):
+        if action in ON_BUSY:
+            await self._send_new(action, thread_id)
+        else:
+            await getattr(self, f"_{action}")(thread_id)
+        if action in FOLLOWED and self._chance.random() < 0.6:
+            actions = self._world.mix.actions
+            following = self._chance.choice(["send", *actions, *(name for name in actions if name in FOLLOWED)])
+            await self._move(following, self._chance.choice([thread_id, *self._thread_ids[-1:] * 2]))
 
     async def _after_a_few_events(self):
         """So that the next request comes between a runner's last look at the turn and its next decision."""
@@ -55,10 +64,13 @@ class Clients:
                 await self._world.pause(0.2)
         return None
 
+    def _new_text(self, number):
+        return f"<m{number}> zm{number}z" + PADDING * (200 if self._world.mix.compacts else 0)
+
     async def _send_new(self, action, thread_id):
-        text = f"<m{next(self._numbers)}>"
+        text = self._new_text(number := next(self._numbers))
         message = Admission(caller=OWNER, thread_id=thread_id, text=text, on_busy=ON_BUSY[action])
-        key = f"key-{text[1:-1]}" if self._chance.random() < 0.8 else None
+        key = f"key-{number}" if self._chance.random() < 0.8 else None
         self._keyed += [(message, key)] if key else []
         answer = await self._send(action, message, key)
         if isinstance(answer, Problem) and not key:
@@ -72,9 +84,10 @@ class Clients:
         def request(services):
             return services.turns.send(message, key)
 
-        answer = await self._insist(action, request, message.thread_id, message.text, tries=MOST_TRIES if key else 1)
+        name = message.text.partition(" ")[0]
+        answer = await self._insist(action, request, message.thread_id, name, tries=MOST_TRIES if key else 1)
         if answer and not isinstance(answer, Problem):
-            self._world.note("admitted", message.text, answer.turn.turn_id)
+            self._world.note("admitted", name, answer.turn.turn_id)
             self._world.admitted[message.text].append(answer.turn)
         return answer
 
@@ -86,10 +99,77 @@ class Clients:
             if turn and not isinstance(turn, Problem) and turn.status not in ("completed", "failed"):
                 self._world.cancelled.add(turn_id)
 
+    async def _edit(self, thread_id):
+        await self._redo("edit", thread_id, self._new_text)
+
+    async def _regenerate(self, thread_id):
+        await self._redo("regenerate", thread_id, lambda number: None)
+
+    async def _redo(self, action, thread_id, text_for):
+        """Of a turn that is queued, running or ended."""
+        await self._world.pause(0, 0.05, 0.5)
+        openings = [one for one in self._entries(thread_id) if is_from_a_client(one.event) and not one.event.steer]
+        if not openings:
+            return
+        turn_id, number = self._chance.choice(openings[-3:]).turn_id, next(self._numbers)
+        key, text = f"redo-{number}", text_for(number)
+        on_busy = self._chance.choice(("queue", "queue", "queue", "interrupt"))
+        self._world.replaced[key] = turn_id
+
+        def request(services):
+            return services.turns.redo(OWNER, turn_id, key, text=text, on_busy=on_busy)
+
+        answer = await self._insist(action, request, turn_id, on_busy)
+        if text and answer and not isinstance(answer, Problem):
+            self._world.admitted[text].append(answer.turn)
+
+    async def _fork(self, thread_id):
+        """At a turn that has ended. The next may be under way."""
+        await self._world.pause(0, 1)
+        for _ in range(8):
+            if ends := [entry for entry in self._entries(thread_id) if isinstance(entry.event, TurnEnd)]:
+                break
+            await self._world.pause(1)
+        else:
+            return
+        turn_id, fork_id = self._chance.choice(ends).turn_id, f"f{next(self._numbers)}"
+        await self._insist("fork", lambda services: services.turns.fork(OWNER, turn_id, fork_id), turn_id, fork_id)
+        self._thread_ids.append(fork_id)
+        # This makes the original's calls again, in a thread that has only a record of them.
+        if self._chance.random() < 0.7:
+            await self._regenerate(fork_id)
+
+    async def _erase(self, thread_id):
+        """A message, a reply or a result, in the thread where it was written or in a fork."""
+        world = self._world
+        await world.pause(0, 0.1, 1)
+        if not (holders := [entry for entry in self._entries(thread_id) if deletions.secrets_in(entry.event)]):
+            return
+        messages = [entry for entry in holders if is_from_a_client(entry.event)]
+        entry = self._chance.choice(self._chance.choice((holders, messages or holders)))
+
+        def request(services):
+            return services.privacy.erase_event(OWNER, thread_id, entry.seq)
+
+        answer = await self._insist("erase", request, thread_id, entry.seq)
+        # If the thread was deleted and begun again, the request may have named another event.
+        if answer and not isinstance(answer, Problem) and len(self._keys(thread_id)) == 1:
+            secrets = sorted(deletions.secrets_in(entry.event))
+            world.note("erased", *secrets)
+            world.erased = dict.fromkeys(secrets, len(world.requests)) | world.erased
+            for detail in deletions.erased_text_left(world):
+                world.breach("no erased text is left", detail)
+
+    def _entries(self, thread_id):
+        return [entry for entry in (*self._world.copies, *self._world.tape) if entry.thread_id == thread_id]
+
+    def _keys(self, thread_id):
+        return {entry.thread_key for entry in self._entries(thread_id)}
+
     async def _delete(self, thread_id):
         world = self._world
         world.doomed.add(thread_id)
-        keys = {entry.thread_key for entry in world.tape if entry.thread_id == thread_id}
+        keys = self._keys(thread_id)
         tries = self._chance.choice((1, MOST_TRIES))
 
         async def request(services):

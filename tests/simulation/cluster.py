@@ -32,10 +32,12 @@ class Cluster:
     def reach(self, point, server=None):
         """The server stops at its next wait. Until then it can only compute: a commit or an effect begins with one."""
         world, server = self._world, server or PROCESS.get()
+        if point == "before_claim" and world.suffers("claim_fails"):
+            server.fails_next_commit = True
         if not (self._crashes_left and server.runs and world.draws(point)):
             return
         self._crashes_left -= 1
-        if world.chance.random() < 0.75:
+        if world.chance.random() >= world.mix.freezes:
             world.note(f"crash {point}", server.name)
             self.kill(server)
         else:

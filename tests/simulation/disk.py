@@ -13,6 +13,7 @@ from sqlalchemy.dialects.sqlite import dialect
 from tests.simulation.loop import PROCESS
 from tests.simulation.world import Entry
 from turnlog.domain.errors import StoreUnavailable
+from turnlog.log.events import ThreadForked
 from turnlog.store import schema
 from turnlog.store.databases import sqlite
 from turnlog.store.sql import Compiler
@@ -93,14 +94,18 @@ class Database(sqlite.SqliteDatabase):
         world = self._world
         self._cluster.reach("before_commit")
         await world.pause(world.mix.commit_s)
-        if world.suffers("commit_fails"):
+        if self._server.fails_next_commit or world.suffers("commit_fails"):
+            self._server.fails_next_commit = False
             return StoreUnavailable("a commit failed", maybe_written=world.chance.random() < 0.5)
         if failure := await super()._commit(batch):
             world.breach("no unexpected error", failure.cause)
             return failure
-        for place, event in [written for job in batch if not job.error for written in job.tx.written]:
-            thread, token = place.thread, self._server.tokens.get(place.thread.thread_key, 0)
-            world.record(Entry(thread.thread_key, thread.thread_id, place.turn_id, place.seq, event, token))
+        for written in [job.tx.written for job in batch if not job.error and job.tx.written]:
+            is_fork = isinstance(written[-1][1], ThreadForked)
+            for place, event in written:
+                thread, token = place.thread, self._server.tokens.get(place.thread.thread_key, 0)
+                entry = Entry(thread.thread_key, thread.thread_id, place.turn_id, place.seq, event, token)
+                world.record(entry, is_copy=is_fork and not isinstance(event, ThreadForked))
         self._cluster.reach("after_commit")
         await world.pause(world.mix.commit_s)
         if world.suffers("commit_seems_to_fail"):

@@ -1,12 +1,16 @@
 """The guards whose removal the simulation must catch, and where each is in the source."""
 
 from tests.simulation.removal import Guard
+from turnlog.agent.conversation import Conversation
+from turnlog.agent.conversations import Conversations
 from turnlog.budget import meters
 from turnlog.budget.claims import Claim
 from turnlog.engines.local import LocalEngine
+from turnlog.log.copies import Copies
 from turnlog.log.state import TurnState
-from turnlog.store import admission, running
-from turnlog.store.calls import decisions, jobs
+from turnlog.store import admission, forks, running
+from turnlog.store.calls import claims, decisions, jobs
+from turnlog.store.privacy import event_erasure, relatives
 from turnlog.store.retention import deletion
 from turnlog.tools import invoker, permits, repeats
 from turnlog.tools.judge import Judge
@@ -14,6 +18,8 @@ from turnlog.tools.scheduling import Scheduler
 
 TWICE, UNPERMITTED, LOST = "no effect twice", "no effect without its permission", "no lost message"
 LEDGER, ENDS = "the ledger is inside its limit", "every turn ends"
+SIBLING, ERASED = "no effect after a failed earlier sibling", "no erased text is left"
+UNKNOWN, WITHDRAWN = "an unknown outcome makes its tool ask", "the model gets no withdrawn message"
 
 GUARDS = [
     Guard(
@@ -30,7 +36,7 @@ GUARDS = [
         "lock-held-after-token",
         (LocalEngine._keep_charge, "if not await store.db.has_sole_use():", "if False:"),
         ENDS,
-        "before_commit",
+        "often_before_commit mostly_freezes",
     ),
     Guard("sweep", (LocalEngine._sweep, "self._run(thread.thread_key)", "pass"), ENDS),
     Guard(
@@ -93,12 +99,6 @@ GUARDS = [
         TWICE,
         "mostly_mail tool_loses_its_answer",
     ),
-    Guard(
-        "unknown-stored-before-next-call",
-        (Scheduler._place, 'call.started and call.started.effect != "read"', "False"),
-        TWICE,
-        "mostly_mail handler_returned",
-    ),
     Guard("journal-replay", (repeats.replay, 'earlier.state not in ("done", "failed")', "True"), TWICE, "mail"),
     Guard(
         "steps-claim-in-turn",
@@ -118,7 +118,7 @@ GUARDS = [
         "stale-reservation-dropped",
         (Claim.drop_stale, "if not await self._journal.store.read(reservations.is_held_by, turn_id):", "if True:"),
         ENDS,
-        "budget mostly_search before_claim",
+        "shared_budget mostly_search often_claim_fails",
     ),
     Guard(
         "first-final-report-wins",
@@ -131,5 +131,85 @@ GUARDS = [
         (deletion.close_locked, "tx.run(_CLOSE, ", "dict("),
         "deleted means gone",
         "delete races one_thread",
+    ),
+    Guard("failure-skips", (Scheduler.next_move, "self._failures.append(call)", "pass"), SIBLING, "wipe mail"),
+    Guard(
+        "same-tool-skips",
+        (Scheduler._place, "if failures and not _is_up_to_a_person(call, verdict):", "if False:"),
+        SIBLING,
+        "mostly_mail tool_refuses",
+    ),
+    Guard("send-waits-for-job", (Scheduler._hold, "self._job_tools.add(call.tool)", "pass"), SIBLING, "render mail"),
+    Guard(
+        "deferral-waits-for-plan",
+        (Scheduler._place, "if self._delegates(call):", "if False:"),
+        SIBLING,
+        "mostly_post delegate",
+    ),
+    Guard(
+        "unknown-outcome-is-tool-wide",
+        (claims.precedent, "(not is_exact or its_identity", "(its_identity"),
+        UNKNOWN,
+        "mostly_mail tool_loses_its_answer",
+    ),
+    Guard(
+        "fork-carries-effects",
+        (forks._carry_effects, "left_behind=tuple(left)", "left_behind=()"),
+        TWICE,
+        "fork mail delegate one_thread",
+    ),
+    Guard(
+        "left-behind-asks",
+        (claims.precedent, "left_behind=not all(", "left_behind=False and all("),
+        TWICE,
+        "regenerate mostly_mail",
+    ),
+    Guard(
+        "edit-cancels-its-branch",
+        (admission._make_way, "if replaced:", "if False:"),
+        "a replaced turn starts nothing more",
+        "edit one_thread slow_model",
+    ),
+    Guard(
+        "edit-starts-a-branch",
+        (admission._parent_of, "if message.parent_turn_id is None:", "if True:"),
+        WITHDRAWN,
+        "edit one_thread",
+    ),
+    Guard(
+        "cancelled-in-queue-is-unsent",
+        (Conversation.add_ended, "if turn.is_withdrawn and self._version:", "if False:"),
+        WITHDRAWN,
+        "cancel races one_thread",
+    ),
+    Guard(
+        "erasure-reaches-regenerates",
+        (event_erasure._plan, "[named, *repeating]", "[named]"),
+        ERASED,
+        "erase regenerate one_thread",
+    ),
+    Guard(
+        "erasure-reaches-forks",
+        (relatives._family, "    return family", "    return {thread.thread_key}"),
+        ERASED,
+        "erase fork one_thread",
+    ),
+    Guard(
+        "erasure-reaches-summaries",
+        (Copies.add, 'pieces.holds.append(("summary", ', 'pieces.holds.append(("other", '),
+        ERASED,
+        "erase compacts one_thread many_moves",
+    ),
+    Guard(
+        "erasure-reaches-title",
+        (event_erasure._erase_beside_log, "tx.run(_RETITLE, ", "dict("),
+        ERASED,
+        "erase one_thread",
+    ),
+    Guard(
+        "erasure-drops-cached-context",
+        (Conversations.before, " and self._erasures.get(kept, 0) == erasures", ""),
+        ERASED,
+        "erase one_thread",
     ),
 ]

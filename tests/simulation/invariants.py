@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 
 from tests.simulation import deletions
 from tests.simulation.disk import the_disk
-from tests.simulation.model import MESSAGE
+from tests.simulation.history import History, is_from_a_client
+from tests.simulation.mix import HANDING_ON
 from tests.simulation.server import TIGHT_USD
-from tests.simulation.tools import GATED, MOST_TEXTS
+from tests.simulation.tools import GATED, MOST_TEXTS, READS
+from tests.simulation.world import MESSAGE, SECRET
 from turnlog.domain.money import nano_usd
 from turnlog.log import events as ev
 from turnlog.log.step_events import PlanMade, StepCompleted, StepEvent, StepExpanded, StepStarted
@@ -27,6 +29,7 @@ def breaches(world):
     for entry in world.tape:
         turns[entry.turn_id].append(entry.event)
     turns.pop(None, None)
+    world.history = History(world)
     return [(name, detail) for name, check in INVARIANTS.items() for detail in check(world, dict(turns))]
 
 
@@ -49,7 +52,7 @@ def _(world, turns):
 @invariant("no gap in seq")
 def _(world, turns):
     committed, stored = defaultdict(list), defaultdict(list)
-    for entry in world.tape:
+    for entry in (*world.copies, *world.tape):
         committed[entry.thread_key].append((entry.seq, entry.turn_id, entry.event.type))
     for thread_key, *row in the_disk().rows(f"SELECT thread_key, seq, turn_id, type FROM {tables.events.name}"):
         stored[thread_key].append(tuple(row))
@@ -76,10 +79,8 @@ def _(world, turns):
             yield f"{call_id} took effect {count} times"
     # A write may rightly be made again after another, and so may a call that a person says did not happen.
     sent = [one for one in world.effects if one.tool != "put" and one.call_id not in world.disowned]
-    # So may those of a message that was sent again after its thread was deleted.
-    starts = (entry for entry in world.tape if isinstance(entry.event, ev.ToolCallStarted))
-    threads = {start.event.call_id: (start.event.root or start).thread_key for start in starts}
-    sends = Counter((one[:2], threads.get(one.call_id)) for one in sent)
+    # So may those of a message that was sent again after its thread was deleted. A fork counts its original's.
+    sends = Counter((one[:2], thread_key) for one in sent for thread_key in world.history.known_in[one.call_id])
     again = Counter(
         (one.tool, one.target)
         for one in world.questions.values()
@@ -109,11 +110,95 @@ def _(world, turns):
     for events in turns.values():
         calls = {call.call_id: call for reply in of(ev.AssistantMessage, events) for call in reply.calls}
         for call in (calls[result.call_id] for result in of(ev.ToolCallCompleted, events)):
-            if (
-                call.tool not in ("look", "search", "plan", "delegate")
-                and (call.tool, call.arguments["target"]) not in made
-            ):
+            if call.tool not in (*READS, *HANDING_ON) and (call.tool, call.arguments["target"]) not in made:
                 yield f"{call.call_id} is said to be done"
+
+
+@invariant("no effect after a failed earlier sibling")
+def _(world, turns):
+    acted = {effect.call_id for effect in world.effects}
+    approved = {one.call_id for one in world.questions.values() if one.said_yes}
+    for events in turns.values():
+        earlier_calls, outcomes = {}, {}
+        for event in events:
+            match event:
+                case ev.AssistantMessage():
+                    calls = [call for call in event.calls if call.tool not in READS]
+                    earlier_calls |= {call.call_id: (call, calls[:place]) for place, call in enumerate(calls)}
+                case StepCompleted() if event.status not in ("completed", "partial"):
+                    outcomes[event.call_id] = "failed"
+                case ev.CallResult():
+                    outcomes.setdefault(event.call_id, "failed" if isinstance(event, ev.ToolCallFailed) else "done")
+            # A plan's steps and a deferred call take effect in other turns, so they count from here.
+            is_deferred = isinstance(event, ev.InputRequested) and event.deferred and not event.step_id
+            is_claim = isinstance(event, ev.ToolCallStarted) and event.call_id in acted
+            if is_claim or is_deferred or isinstance(event, PlanMade):
+                call, before = earlier_calls[event.call_id]
+                for earlier in before:
+                    outcome = outcomes.get(earlier.call_id, "open")
+                    if not _may_follow(call, earlier, outcome, is_asked=is_deferred or call.call_id in approved):
+                        yield f"{call.call_id} went ahead, and {earlier.call_id} before it was {outcome}"
+
+
+def _may_follow(call, earlier, outcome, *, is_asked):
+    if outcome == "done" or (call.tool in HANDING_ON and earlier.tool in HANDING_ON):
+        return True
+    # The items of a batch are decided one by one, and one tool's jobs run side by side.
+    return call.tool == earlier.tool and (is_asked or (call.tool == "render" and outcome == "open"))
+
+
+@invariant("an unknown outcome makes its tool ask")
+def _(world, turns):
+    history, acted = world.history, {effect.call_id for effect in world.effects}
+    approved = {one.call_id for one in world.questions.values() if one.said_yes}
+    # For each thread, the tool of each call whose outcome is unknown there.
+    unknown, unfinished = defaultdict(dict), defaultdict(dict)
+    for entry in world.tape:
+        thread_key = history.root_threads.get(entry.thread_key, entry.thread_key)
+        match event := entry.event:
+            case ev.AssistantMessage(by_server=True) if turns[entry.turn_id][0].input_id:
+                approved |= {call.call_id for call in event.calls}
+            case ev.ToolCallStarted() if event.tool not in READS:
+                unfinished[thread_key][event.call_id] = event.tool
+                if event.tool in unknown[thread_key].values() and event.call_id in acted - approved:
+                    yield f"{event.call_id} ran unasked, and an earlier call to {event.tool} had an unknown outcome"
+            case ev.CallResult():
+                unfinished[thread_key].pop(event.call_id, None)
+                if isinstance(event, ev.ToolCallFailed) and event.error.code == "outcome_unknown":
+                    unknown[thread_key][event.call_id] = event.tool
+            case ev.OutcomeRecorded() | ev.JobReported():
+                unknown[thread_key].pop(event.call_id, None)
+                unfinished[thread_key].pop(event.call_id, None)
+            case ev.ThreadForked():
+                source = history.forked_from[thread_key]
+                unknown[thread_key] = unknown[source] | unfinished[source]
+
+
+@invariant("a replaced turn starts nothing more")
+def _(world, turns):
+    history, replaced = world.history, set()
+    for position, entry in enumerate(world.tape):
+        event = entry.event
+        if isinstance(event, ev.UserMessage) and event.key in world.replaced:
+            replaced |= history.descendants(world.replaced[event.key], position)
+        elif isinstance(event, (ev.TurnStarted, ev.ToolCallStarted, StepStarted)):
+            # A person may still approve a call that one of its steps deferred.
+            is_follow_up = turns[entry.turn_id][0].input_id
+            if (entry.turn_id if is_follow_up else history.root_turn(entry.turn_id)) in replaced:
+                yield f"{entry.turn_id} has {event.type} after an edit or a regenerate replaced it"
+
+
+@invariant("the model gets no withdrawn message")
+def _(world, turns):
+    """Neither one that was cancelled in the queue, nor one that an edit left on another branch."""
+    history = world.history
+    for request in world.requests:
+        turn_id = history.running(request.thread_key, request.position)
+        branch = set(history.branch(history.root_turn(turn_id)))
+        replaced = {world.replaced.get(turns[one][0].key) for one in branch if one in turns}
+        allowed = history.words(SECRET, (branch & history.started) - replaced)
+        if withdrawn := {secret for secret in request.secrets if secret.startswith("zm")} - allowed:
+            yield f"a request of {turn_id} held {min(withdrawn)}"
 
 
 @invariant("one decision per input")
@@ -138,10 +223,11 @@ def _(world, turns):
 
 @invariant("a message is admitted once")
 def _(world, turns):
-    said = Counter((entry.thread_key, entry.event.text) for entry in world.tape if _is_from_a_client(entry.event))
-    for (_, text), count in said.items():
-        if count > (text not in world.turned_away):
-            yield f"{text} is in the log {count} times"
+    messages = (entry for entry in world.tape if is_from_a_client(entry.event))
+    said = Counter((entry.thread_key, entry.event.key or entry.event.text) for entry in messages)
+    for (_, name), count in said.items():
+        if count > (name not in world.turned_away):
+            yield f"{name.partition(' ')[0]} is in the log {count} times"
 
 
 @invariant("no lost message")
@@ -149,16 +235,16 @@ def _(world, turns):
     for text, admitted in world.admitted.items():
         for turn in admitted:
             if text not in [message.text for message in of(ev.UserMessage, turns.get(turn.turn_id, ()))]:
-                yield f"{text} is not in {turn.turn_id}"
-    # The model's last request must have held the turn's messages, and those of the answered turns before it.
-    owed = defaultdict(set)
+                yield f"{text.partition(' ')[0]} is not in {turn.turn_id}"
+    # The model's last request must have held the turn's messages, and those of the answered turns above it.
+    history = world.history
     for entry in (entry for entry in world.tape if isinstance(entry.event, ev.TurnCompleted)):
-        events = turns[entry.turn_id]
-        owed[entry.thread_key] |= {message.text for message in events if _is_from_a_client(message)}
-        answer = of(ev.AssistantMessage, events)[-1]
+        answered = [turn_id for turn_id in history.branch(entry.turn_id) if turn_id in history.completed]
+        owed = history.words(MESSAGE, answered) - history.erased_messages
+        answer = of(ev.AssistantMessage, turns[entry.turn_id])[-1]
         if answer.by_server and entry.event.partial_reason:
             continue
-        if unseen := owed[entry.thread_key] - world.answers.get(answer.text, set()):
+        if unseen := owed - world.answers.get(answer.text, set()):
             yield f"{entry.turn_id} was answered without {min(unseen)}"
 
 
@@ -231,20 +317,21 @@ def _(world, turns):
     yield from deletions.rows_left(gone)
 
 
+@invariant("no erased text is left")
+def _(world, turns):
+    yield from deletions.erased_text_left(world)
+
+
 @invariant("no unexpected error")
 def _(world, turns):
     yield from world.loop.errors
     for failed in of(ev.TurnFailed, _events(world)):
-        if failed.error.code not in EXPECTED_FAILURES:
+        if failed.error.code not in EXPECTED_FAILURES | ({"context_too_long"} if world.mix.compacts else set()):
             yield f"a turn failed with {failed.error.code}"
 
 
 def _events(world):
     return (entry.event for entry in world.tape)
-
-
-def _is_from_a_client(event):
-    return isinstance(event, ev.UserMessage) and MESSAGE.fullmatch(event.text)
 
 
 def _may_be_gone(world):

@@ -7,6 +7,7 @@ import random
 import textwrap
 from collections.abc import Callable
 from contextlib import contextmanager
+from functools import cache
 from itertools import islice
 from typing import NamedTuple
 
@@ -43,9 +44,14 @@ class Guard(NamedTuple):
     def first_catch(self):
         """The seed, how many were tried, and the breach. None if there is none."""
         wanted = set(self.shows_with.split())
-        seeds = (seed for seed in range(1000 * MOST_TRIES) if wanted <= Mix.draw(random.Random(seed)).features)
+        seeds = (seed for seed in range(1000 * MOST_TRIES) if wanted <= _features_of(seed))
         with self.removed():
             for tries, seed in enumerate(islice(seeds, MOST_TRIES), 1):
                 if detail := dict(reversed(simulate(seed).breaches)).get(self.upholds):
                     return seed, tries, detail
         return None
+
+
+@cache
+def _features_of(seed):
+    return Mix.draw(random.Random(seed)).features

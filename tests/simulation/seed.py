@@ -20,7 +20,7 @@ from tests.simulation.model import Model
 from tests.simulation.trace import describe
 from tests.simulation.world import World
 from turnlog.domain.settings import Limits
-from turnlog.log.events import TurnEnd
+from turnlog.log.events import ContextSummarised, EventErased, ResultsShrunk, ThreadForked, TurnEnd, TurnRequeued
 from turnlog.models import reachable
 from turnlog.store import store, tables, verify
 from turnlog.store.sql import Tx
@@ -31,6 +31,8 @@ EPOCH_S = 1_800_014_400
 MOST_STORM_S = 3
 MOST_CALM_S = 120
 GLANCE_S = 0.05
+#: Events that show that the clients' moves and the small window had their effect.
+COUNTED = (ContextSummarised, ResultsShrunk, ThreadForked, EventErased, TurnRequeued)
 
 
 class Outcome(NamedTuple):
@@ -55,6 +57,7 @@ def simulate(seed, *, traced=False):
             world.breach("no unexpected error", traceback.format_exc())
         found = [*world.breaches, *invariants.breaches(world), *(("the store verifies", line) for line in _verify())]
         counts = world.counts + Counter(seed=1, turn=len({entry.turn_id for entry in world.tape} - {None}))
+        counts.update(entry.event.type for entry in world.tape if isinstance(entry.event, COUNTED))
         trace = describe(world) if traced or found else []
         world.has_faults = False
         world.loop.close()

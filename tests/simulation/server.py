@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 
 from tests.simulation import tools
 from tests.simulation.loop import Process
+from tests.simulation.world import RUNNER
 from turnlog import Turnlog
 from turnlog.agent.advance import advance
 from turnlog.agent.briefing import Briefer
@@ -27,12 +28,14 @@ from turnlog.tools.sources import Directory
 #: A reply costs up to 0.1.
 TIGHT_USD = {"turn_usd": 0.4, "user_day_usd": 0.5}
 TIDY_EVERY_S = 1.0
+SMALL_WINDOW = 3400
 
 
 @cache
-def _setup_for(budget, is_narrow):
+def _setup_for(budget, is_narrow, compacts):
     """What a server checks before it starts, and does not change afterwards."""
-    model = {"name": "scripted", "base_url": "http://model.invalid/v1", "context_window": 1_000_000}
+    model = {"name": "scripted", "base_url": "http://model.invalid/v1"}
+    model |= {"context_window": SMALL_WINDOW if compacts else 1_000_000}
     model |= {"max_output_tokens": 1000, "input_usd_per_mtok": 0.1, "output_usd_per_mtok": 100}
     model |= {"max_attempts": 2, "outage_wait_s": 2} | ({"max_concurrent": 1} if is_narrow else {})
     config = {
@@ -60,12 +63,13 @@ class Server(Process):
     def __init__(self, name, world, cluster):
         super().__init__(name)
         self.world, self.cluster = world, cluster
-        self.services, self.requests = None, []
+        self.services, self.requests, self.fails_next_commit = None, [], False
         # By thread: a runner keeps its token when its process gets the lock back, and a new one with it.
         self.tokens = {}
 
     async def serve(self):
-        setup, briefer = _setup_for(self.world.mix.budget, self.world.mix.is_narrow)
+        world = self.world
+        setup, briefer = _setup_for(world.mix.budget, world.mix.is_narrow, world.mix.compacts)
         setup, settings = replace(setup, models=Models(setup.config, {})), setup.config.settings
         store = Store(setup.location, settings.limits)
         invoker = Invoker(build_toolbox(setup, OWNER, "t"))
@@ -74,6 +78,8 @@ class Server(Process):
 
         async def advance_noting_the_token(thread_key, lease):
             self.tokens[thread_key] = lease.token
+            world.newest_tokens[thread_key] = max(world.newest_tokens[thread_key], lease.token)
+            RUNNER.set((thread_key, lease.token))
             await advance(store, parts, thread_key, lease)
 
         try:

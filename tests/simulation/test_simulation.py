@@ -7,7 +7,7 @@ import pytest
 
 from tests.simulation.guards import GUARDS
 from tests.simulation.mix import ACTIONS, MODEL_FAULTS, POINTS, STORE_FAULTS, TOOL_FAULTS
-from tests.simulation.seed import simulate
+from tests.simulation.seed import COUNTED, simulate
 
 REACTIONS = ("approve", "reject", "expire", "run_after_all", "record_outcome", "callback")
 
@@ -15,11 +15,12 @@ REACTIONS = ("approve", "reject", "expire", "run_after_all", "record_outcome", "
 def test_every_invariant_holds_through_every_action_and_fault():
     unreached = {f"action {name}" for name in ("send", *ACTIONS, *REACTIONS)} | {f"crash {point}" for point in POINTS}
     unreached |= {f"fault {name}" for name in ("freeze", *STORE_FAULTS, *MODEL_FAULTS, *TOOL_FAULTS)}
+    unreached |= {event.type for event in COUNTED}
     # Any change to the server changes what each seed does, so there are spare ones for the rarest points.
     for outcome in map(simulate, range(1000)):
         assert not outcome.breaches, "\n".join([*outcome.trace, f"make simulate ARGS='--seed {outcome.seed}'"])
         unreached -= outcome.counts.keys()
-        if outcome.seed >= 299 and not unreached:
+        if outcome.seed >= 199 and not unreached:
             break
     assert not unreached
 

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.simulation.loop import PROCESS
-from tests.simulation.world import Effect
+from tests.simulation.world import PADDING, Effect
 from turnlog import ToolContext, tool
 from turnlog.domain.jobs import Delivery, JobReport
 from turnlog.log.events import ToolCallStarted
@@ -13,6 +13,8 @@ from turnlog.tools.failures import OutcomeUnknown, Retryable
 TIMEOUT_S = 1
 JOB_WAIT_S = 2
 JOB_USD = 0.01
+#: Under a tight budget, this reservation holds up other turns.
+SEARCH_USD = 0.2
 MOST_TEXTS = 1
 
 POLICY = [
@@ -23,15 +25,18 @@ POLICY = [
     *({"tool": name, "action": "allow"} for name in ("search", "put", "mail", "charge", "text", "render")),
 ]
 GATED = ("pay", "post")
+READS = ("look", "search")
 
 
 @tool(effect="read")
 async def look(target: str) -> str:
-    await PROCESS.get().world.pause(0.005, 0.1)
-    return "seen"
+    world = PROCESS.get().world
+    await world.pause(0.005, 0.1)
+    # A long result is shrunk in a small window, and a very long one is stored as an artifact.
+    return f"seen {world.new_secret()}" + PADDING * world.chance.choice((0, 0, 0, 0, 200, 200, 4000))
 
 
-@tool(effect="read", metered=True, max_cost_usd=0.1)
+@tool(effect="read", metered=True, max_cost_usd=SEARCH_USD)
 async def search(target: str, ctx: ToolContext) -> str:
     await PROCESS.get().world.pause(0.005, 0.1)
     ctx.report_cost(0.1)
@@ -54,7 +59,7 @@ def _acting(name, effect="send", **options):
             raise OutcomeUnknown
         if world.suffers("tool_hangs"):
             await asyncio.sleep(2 * TIMEOUT_S)
-        return "done"
+        return f"done {world.new_secret()}"
 
     return tool(act, name=name, effect=effect, timeout_s=TIMEOUT_S, **options)
 

@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 
-from tests.simulation.world import Entry
+from tests.simulation.world import PADDING, Entry
+from turnlog.log.events import Call
 
 SHOWN = ("text", "steer", "calls", "call_id", "step_id", "input_id", "tool", "why", "decision", "status", "replayed")
-SHOWN += ("on", "error", "happened", "partial_reason")
+SHOWN += ("on", "error", "happened", "partial_reason", "parent_turn_id", "summary", "result", "seqs", "from_thread_id")
 MAX_VALUE_CHARS = 200
 ID = re.compile(r"\b([a-z]+)_[0-9a-f]{27}\b")
 
@@ -35,6 +36,6 @@ def _words(detail):
 
 
 def _value(value):
-    if isinstance(value, tuple):
+    if isinstance(value, tuple) and isinstance(value[0], Call):
         return ",".join(f"{call.call_id}:{call.tool}({call.arguments.get('target', '')})" for call in value)
-    return str(getattr(value, "code", value)).partition("\n")[0][:MAX_VALUE_CHARS]
+    return str(getattr(value, "code", value)).replace(PADDING, "").partition("\n")[0][:MAX_VALUE_CHARS]

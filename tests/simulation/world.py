@@ -1,13 +1,26 @@
 """All that is known outside the store: what tools really did, what the model saw, and what clients were told."""
 
 import asyncio
+import itertools
+import re
 from collections import Counter, defaultdict
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.simulation.loop import PROCESS, Loop
 from tests.simulation.mix import Mix
 from turnlog.log.events import EventData
+
+#: Names a client's message. The model repeats it in each call's target and each step's goal.
+MESSAGE = re.compile(r"<m\d+>")
+#: A word that is written once: in a message (`zm1z`), or in a reply or a result (`zr1z`).
+#: The model repeats one only in a summary, so every other copy is the server's.
+SECRET = re.compile(r"z[mr]\d+z")
+#: Repeated to make a text long.
+PADDING = " and so on"
+#: The thread that the current task runs, and its fencing token.
+RUNNER = ContextVar("runner")
 
 
 class Effect(NamedTuple):
@@ -26,6 +39,14 @@ class Entry(NamedTuple):
     seq: int
     event: EventData
     token: int
+
+
+class Request(NamedTuple):
+    """A request to the model. `position` is the length of the tape when it was sent."""
+
+    thread_key: int
+    position: int
+    secrets: set[str]
 
 
 @dataclass
@@ -53,14 +74,18 @@ class World:
         self.chance, self.mix, self.loop = chance, Mix.draw(chance), Loop(chance)
         self.has_faults = True
         self.trace, self.counts, self.breaches = [], Counter(), []
-        #: Each event that was ever committed, those of deleted threads too.
+        #: Each event that was ever committed, those of deleted threads too. Forks' copies are kept apart.
         self.tape: list[Entry] = []
+        self.copies: list[Entry] = []
         #: These hear of each entry on the tape, and of each job that is submitted.
         self.listeners, self.job_listeners = [], []
         self._errands = []
         self.effects: list[Effect] = []
         #: For each of the model's answers, the messages that its request held.
         self.answers: dict[str, set[str]] = {}
+        self.requests: list[Request] = []
+        #: For each thread, the highest fencing token that a runner has had.
+        self.newest_tokens = Counter()
         #: For each message, the turns that it was acknowledged with.
         self.admitted = defaultdict(list)
         self.turned_away, self.cancelled = set(), set()
@@ -71,6 +96,16 @@ class World:
         self.reports = defaultdict(list)
         #: The ids of the threads that someone asked to delete, and the keys of those that were said to be gone.
         self.doomed, self.deleted = set(), set()
+        #: For the idempotency key of each edit and regenerate, the turn that it replaces.
+        self.replaced: dict[str, str] = {}
+        #: For each secret that was said to be erased, how many requests the model had been sent by then.
+        self.erased: dict[str, int] = {}
+        #: Set when the seed has come to rest.
+        self.history = None
+        self._secret_numbers = itertools.count(1)
+
+    def new_secret(self):
+        return f"zr{next(self._secret_numbers)}z"
 
     def note(self, what, *details):
         self.counts[what] += 1
@@ -88,7 +123,11 @@ class World:
             self.note(f"fault {fault}")
         return happens
 
-    def record(self, entry):
+    def record(self, entry, *, is_copy=False):
+        if is_copy:
+            self.copies.append(entry)
+            self.note("copy", entry)
+            return
         self.tape.append(entry)
         self.note("event", entry)
         for listener in self.listeners:
