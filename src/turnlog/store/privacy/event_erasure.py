@@ -25,6 +25,7 @@ from turnlog.log.events import (
     TurnFailed,
     UserMessage,
 )
+from turnlog.log.step_events import StepExpanded
 from turnlog.log.tombstones import ERASED, tombstone_of
 from turnlog.store import audit, history, rewriting, step_links, tables, threads, turns
 from turnlog.store.admission import title_from
@@ -33,6 +34,7 @@ from turnlog.store.calls import inputs
 from turnlog.store.content import artifacts, attachments
 from turnlog.store.privacy import relatives
 from turnlog.store.privacy.resent import Resent, is_made_from, repeats
+from turnlog.store.privacy.step_ids import Renames, StepIds, rename_links, renamed
 from turnlog.store.rows import ThreadRow, TurnRow
 from turnlog.store.sql import Tx, matching
 
@@ -56,6 +58,9 @@ class _Plan:
     #: Messages that keep their text and lose a note, a context or an attachment: as they are, and as they will be.
     trimmed: dict[int, tuple[UserMessage, UserMessage]] = field(default_factory=dict)
     attachment_uses: Counter[str] = field(default_factory=Counter)
+    #: The new ids of maps' steps: for each event that names one, and for each plan's call.
+    renamed: dict[int, Renames] = field(default_factory=dict)
+    renames: dict[str, Renames] = field(default_factory=dict)
 
 
 def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> EventErasure | TurnRow:
@@ -67,10 +72,12 @@ def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> Ev
         raise NotFound("event", str(seq))
     if tombstone_of(event) is None:
         raise Problem(422, "nothing_to_erase", f"Event {seq} is of the type {event.type}, which holds no content.")
-    if event.erased:
+    # An older tombstone of a map may still have its steps' ids.
+    is_done = event.erased and not isinstance(event, StepExpanded)
+    plans = {} if is_done else _plan(tx, family, Spot(found.thread_key, seq))
+    if found.thread_key not in plans:
         return EventErasure(seqs=[], other_threads=0)
 
-    plans = _plan(tx, family, Spot(found.thread_key, seq))
     stopping = [_stop_parent(tx, family, key) for key in plans] + [_bring_to_rest(tx, plan) for plan in plans.values()]
     if turn := next(filter(None, stopping), None):
         return turn
@@ -84,11 +91,12 @@ def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> Ev
 
 def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]:
     plans = {thread_key: _Plan(thread) for thread_key, thread in family.items()}
-    copies, resent, noted = Copies(), Resent(), set[Spot]()
+    copies, resent, step_ids, noted = Copies(), Resent(), StepIds(), set[Spot]()
     for thread_key, plan in plans.items():
         for seq, turn_id, time, event in history.entries(tx, thread_key):
             copies.add(spot := Spot(thread_key, seq), turn_id, time, event)
             resent.add(spot, turn_id, time, event)
+            step_ids.add(spot, turn_id, event)
             plan.attachment_uses.update(attachments.used_by(event))
             if isinstance(event, UserMessage) and event.command and event.command.notes:
                 noted.add(spot)
@@ -116,7 +124,11 @@ def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]
     for spot, event in _events_at(tx, spots):
         if not event.erased and tombstone_of(event):
             plans[spot.thread_key].erased[spot.seq] = event
-    return {thread_key: plan for thread_key, plan in plans.items() if plan.erased or plan.trimmed}
+    for call_id, renames in step_ids.renames_for(spots).items():
+        for spot, event in _events_at(tx, step_ids.mentions_of(call_id)):
+            if renamed(event, renames) != event:
+                plans[spot.thread_key].renamed[spot.seq] = plans[spot.thread_key].renames[call_id] = renames
+    return {thread_key: plan for thread_key, plan in plans.items() if plan.erased or plan.trimmed or plan.renamed}
 
 
 def _same_message(tx: Tx, named: Spot, siblings: set[Spot]) -> tuple[list[UserMessage], list[Spot]]:
@@ -207,8 +219,11 @@ def _carry_out(tx: Tx, plan: _Plan) -> None:
         rewriting.replace(tx, thread_key, seq, tombstone)
         _erase_beside_log(tx, plan.thread, seq, event, tombstone)
         uses.subtract(attachments.used_by(event))
+    for spot, event in _events_at(tx, {Spot(thread_key, seq) for seq in plan.renamed}):
+        rewriting.replace(tx, *spot, renamed(event, plan.renamed[spot.seq]))
+    rename_links(tx, thread_key, plan.renames)
     attachments.release(tx, thread_key, [attachment_id for attachment_id, count in uses.items() if not count])
-    rewriting.announce(tx, plan.thread, changed)
+    rewriting.announce(tx, plan.thread, changed | plan.renamed.keys())
 
 
 def _erase_beside_log(tx: Tx, thread: ThreadRow, seq: int, event: EventData, tombstone: EventData) -> None:
