@@ -63,7 +63,7 @@ def test_a_mask_that_was_left_in_an_edit_stands_for_its_own_secret():
     exact = {"accounts": [{"name": "a", "password": "1"}, {"name": "b", "password": "2"}]}
     shown = redact(exact)
     assert restore_masked({"accounts": shown["accounts"][1:]}, exact, shown) == {"accounts": exact["accounts"][1:]}
-    twins = [{"token": "1"}, {"token": "2"}]
+    twins = [{"token": "tok-1"}, {"token": "tok-2"}]
     assert restore_masked(redact(twins), twins, redact(twins)) == twins
     for edited, original in (
         (redact(twins)[:1], twins),

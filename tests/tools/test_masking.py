@@ -3,12 +3,15 @@
 import json
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, Secret, SecretStr
 
+from tests.jobs.vendor import CONFIG, SECRET, completed, post
 from tests.support.rig import said
 from tests.support.world import ALLOW_ALL, rules
-from turnlog import Conflict, tool
+from turnlog import Conflict, ToolContext, tool
 from turnlog.testing import call, script
+from turnlog.tools.context import inner
+from turnlog.tools.questions import Suspension
 from turnlog.tools.redaction import MASK, redact
 
 
@@ -34,6 +37,8 @@ def reading(value):
         {"token": "BTC", "from_token": "stETH", "to_token": "0x" + "a0" * 20, "base_token": "Ethereum"},
         {"token": {"symbol": "USDC", "name": "USD Coin", "decimals": 6}, "api_keys": 1200},
         {"authorization": "approved", "cookies": ["chocolate chip", "oatmeal"], "credentials": "MD, PhD"},
+        {"token": ["API3", "C98", "BTC-USD", "ETH/USDT"], "eos_token": "</s>", "pad_token": "[PAD]", "cookies": "12"},
+        {"afterToken": "eyJwYWdlIjoyfQ", "bookmark_token": "g1AAAAB4eJzLYWBg"},
         {"password": "", "secret": True, "has_password": "yes", "api_key": None},
     ],
 )
@@ -74,6 +79,25 @@ async def test_a_mask_of_ours_is_not_written_back_in_a_later_turn_a_step_or_a_fo
     assert world.done == []
 
 
+async def test_a_mask_in_an_imported_call_is_not_written_back(start, world, model):
+    rig = await start(ALLOW_ALL, tools=world.tools())
+    await rig.run(script(call("mail", to="a", password="-hunter")))
+    file = await rig.get("/v1/threads/t/export?format=jsonl")
+    await rig.http("POST", "/v1/threads/copy/import", file.encode())
+    events = await rig.run(script(call("mail", to="b", password=MASK)), "copy")
+    assert (events.outcomes, world.done) == (["invalid_input"], ["a-hunter"])
+
+
+async def test_a_mask_in_a_deferred_edit_is_not_written_back_in_a_fork(start, world):
+    rig = await start(rules(("mail", "defer"), ("put", "allow")), tools=world.tools())
+    await rig.run(script(call("mail", to="a")))
+    follow_up = (await rig.answer_next(content={"to": "a", "password": "-hunter"}))["follow_up_turn_id"]
+    await rig.finish(follow_up)
+    await rig.http("POST", f"/v1/turns/{follow_up}/fork", {"thread_id": "fork"})
+    events = await rig.run(script(call("put", value=f"password={MASK}")), "fork")
+    assert (events.outcomes, world.done) == (["invalid_input"], ["a-hunter"])
+
+
 async def test_the_same_text_from_a_user_or_a_document_can_be_written(start, world):
     rig = await start(ALLOW_ALL, tools=[decode, *world.tools()])
     await rig.run(script(reading(f"The witness {MASK} said"), call("put", value=f"Dear {MASK}")))
@@ -93,6 +117,47 @@ async def test_a_secret_that_a_tool_repeats_is_masked_in_its_preview_result_and_
     events = await rig.finish(turn)
     assert events.outcomes == ["conflict", f"{MASK} is right"]
     assert "pin-2468" not in json.dumps(events[1:])
+
+
+async def test_a_secret_that_a_job_report_repeats_is_masked(start, monkeypatch):
+    monkeypatch.setenv("ACME_SECRET", SECRET)
+    urls = []
+
+    @tool(waits_for="acme")
+    def set_pin(ctx: ToolContext, pin: SecretStr) -> None:
+        urls.append(ctx.callback_url)
+
+    rig = await start(CONFIG, tools=[set_pin])
+    turn = await rig.say(script(call("set_pin", pin="pin-2468")))
+    await rig.reaches(turn, "waiting")
+    await post(urls[0], completed("pin-2468 is set"))
+    events = await rig.finish(turn)
+    assert events.outcomes == [f"{MASK} is set"]
+    assert "pin-2468" not in json.dumps(events[1:])
+
+
+async def test_a_secret_from_a_form_is_masked_where_the_tool_repeats_it(start):
+    @tool(effect="read")
+    def unlock(ctx: ToolContext) -> object:
+        if replies := inner(ctx).replies:
+            return f"Unlocked with {replies[0].content['password']}"
+        return Suspension(message="?", schema={"type": "object", "properties": {"password": {"type": "string"}}})
+
+    rig = await start(tools=[unlock])
+    turn = await rig.say(script(call("unlock")))
+    await rig.answer_next(content={"password": "typed-1111"})
+    assert (await rig.finish(turn)).outcomes == [f"Unlocked with {MASK}"]
+
+
+async def test_an_argument_of_a_generic_secret_type_is_masked(start):
+    @tool(effect="read")
+    def check(pin: Secret[int], word: Secret[str] | None = None) -> bool:
+        return (pin.get_secret_value(), word.get_secret_value()) == (2468, "open")
+
+    rig = await start(tools=[check])
+    events = await rig.run(script(call("check", pin=2468, word="open")))
+    assert events.of("assistant_message")[0]["calls"][0]["arguments"] == {"pin": MASK, "word": MASK}
+    assert events.outcomes == [True]
 
 
 class Login(BaseModel):

@@ -149,5 +149,8 @@ async def test_a_rule_sees_a_time_in_utc_and_the_handler_gets_it_as_given(start,
 
     rig = await start(rules(("book", "allow"), ("book", "deny", "args.at >= '2027-06-01T00:00:00Z'")), tools=[book])
     late = ["2027-05-31T23:00:00-02:00", "2027-06-01T00:00:00.5Z", "2027-06-01 00:00", "2027-05-31t22:00-0200"]
-    events = await rig.run(script(*(call("book", at=at) for at in (*late, "2027-06-01T01:00:00+02:00"))))
-    assert events.outcomes == ["denied"] * 4 + ["+02:00"]
+    if kind is str:
+        late += ["2027-05-31T23-02:00", "2027-05-31T23:00-02:00[America/Noronha]", " 2027-05-31T23:00:00-02:00"]
+    early = ["2027-06-01T01:00:00+02:00", *["20270601T010000+02:00"] * (kind is str)]
+    events = await rig.run(script([call("book", at=at) for at in early], *(call("book", at=at) for at in late)))
+    assert events.outcomes == ["+02:00"] * len(early) + ["denied"] * len(late)

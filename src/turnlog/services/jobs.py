@@ -18,10 +18,11 @@ from turnlog.services.access import ID
 from turnlog.store.calls import jobs
 from turnlog.store.store import Store
 from turnlog.tools import faults
+from turnlog.tools.arguments import secret_arguments
 from turnlog.tools.context import MAX_COST_USD
 from turnlog.tools.jobs import vendor_id_in
 from turnlog.tools.plain import as_json
-from turnlog.tools.redaction import mask_for, redact_text
+from turnlog.tools.redaction import longest_first, mask_for, redact_text
 from turnlog.tools.site import Toolbox, secrets_for
 
 logger = logging.getLogger(__name__)
@@ -52,18 +53,19 @@ class Jobs:
             payload = parse(body, self._store.limits.json_depth)
         except ValueError as error:
             raise Problem(400, "invalid_json", f"The body is not acceptable JSON: {error}.") from None
-        found = await self._store.read_bulky(jobs.with_arguments, provider, job_id) if ID.fullmatch(job_id) else None
+        found = await self._store.read_bulky(jobs.with_call, provider, job_id) if ID.fullmatch(job_id) else None
         if found is None:
             return False
-        job, arguments = found
+        job, call = found
         try:
             delivery = adapter.identify(payload, headers)
-            report = _checked(adapter.read(payload, arguments))
+            report = _checked(adapter.read(payload, call.arguments if call else {}))
         except MISSHAPEN as error:
             fault = one_line(str(error), 300) if isinstance(error, ValueError) else "it is of another shape"
             logger.warning("a report on job %s cannot be read: %s", job.job_id, type(error).__name__)
             raise Problem(422, "invalid_report", f"The report cannot be read: {fault}.") from None
         secrets = await secrets_for(self._toolbox, self._store, Caller(job.user_id, job.org_id))
+        secrets = longest_first((*secrets, *(secret_arguments(call) if call else ())))
         event = await asyncio.to_thread(self._as_event, job, report, secrets)
         delivery = replace(delivery, vendor_id=vendor_id_in(delivery.vendor_id, secrets))
         is_news = await self._store.write_bulky(jobs.take, job, delivery, event)

@@ -20,8 +20,10 @@ def masked_arguments(arguments: JsonObject, *schemas: JsonObject) -> JsonObject:
 
 
 def secret_arguments(call: CallState) -> tuple[str, ...]:
-    """The texts behind the masks in a call's arguments, to be masked wherever the tool repeats them."""
-    return () if call.arguments == call.shown else secrets_in(_behind_masks(call.arguments, call.shown))
+    """The texts behind the masks in a call's arguments and form answers, to be masked where the tool repeats them."""
+    exact = [call.arguments, *(resolution.exact_answer for *_, resolution in call.answered)]
+    shown = [call.shown, *(resolution.answer for *_, resolution in call.answered)]
+    return () if exact == shown else secrets_in(_behind_masks(exact, shown))
 
 
 def restore_masked(edited: Any, exact: Any, shown: Any) -> Any:

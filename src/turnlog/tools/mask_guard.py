@@ -6,7 +6,16 @@ The log is searched only for a call that holds the mask's text, so other calls p
 from typing import Any
 
 from turnlog.domain.jsontext import encode
-from turnlog.log.events import ContextSummarised, EventData, InputResolved, ToolCallCompleted, ToolCallFailed
+from turnlog.log.commands import IMPORT_SOURCE, Command
+from turnlog.log.events import (
+    AssistantMessage,
+    ContextSummarised,
+    EventData,
+    InputResolved,
+    ToolCallCompleted,
+    ToolCallFailed,
+    UserMessage,
+)
 from turnlog.store import history, step_links
 from turnlog.store.journal import Journal
 from turnlog.store.sql import Tx
@@ -26,12 +35,31 @@ async def writes_back_a_mask(journal: Journal, valid: Candidate) -> bool:
     if journal.state.command.direct_call:
         return True
     approved_by = valid.call.approval.input_id if valid.call.approval else None
-    return await journal.store.read_bulky(_has_shown_a_mask, journal.root.thread_key, approved_by)
+    return await journal.store.read_bulky(
+        _has_shown_a_mask, journal.root.thread_key, journal.state.turn_id, approved_by
+    )
 
 
-def _has_shown_a_mask(tx: Tx, thread_key: int, own_input_id: str | None) -> bool:
-    keys = [thread_key, *step_links.descendants(tx, thread_key)]
-    return any(_shows_a_mask(entry.event, own_input_id) for key in keys for entry in history.entries(tx, key))
+def _has_shown_a_mask(tx: Tx, thread_key: int, own_turn_id: str, own_input_id: str | None) -> bool:
+    commands: dict[str | None, Command] = {}
+    for key in (thread_key, *step_links.descendants(tx, thread_key)):
+        for _, turn_id, _, event in history.entries(tx, key):
+            if isinstance(event, UserMessage) and event.command and turn_id != own_turn_id:
+                commands[turn_id] = event.command
+            if _shows_a_mask(event, own_input_id):
+                return True
+            if turn_id in commands and _shows_masked_arguments(event, commands[turn_id]):
+                return True
+    return False
+
+
+def _shows_masked_arguments(event: EventData, command: Command) -> bool:
+    """The model reads a call's masked arguments if its turn was imported, or follows up an approver's edit."""
+    is_imported = command.source == IMPORT_SOURCE
+    if isinstance(event, AssistantMessage):
+        is_edited = event.by_server and command.approved_call is not None and command.approved_call.edited is not None
+        return (is_imported or is_edited) and _holds_mask([call.arguments for call in event.calls])
+    return is_imported and isinstance(event, InputResolved) and _holds_mask(event.arguments)
 
 
 def _shows_a_mask(event: EventData, own_input_id: str | None) -> bool:

@@ -34,14 +34,15 @@ _ORDINARY_KEY = re.compile(
     r"""^(?:has|is|needs|requires|uses)_ | (?:^|_)per_\w+$
     | (?:^|_)(?:
         page|paging|pagination|cursor|next|prev|previous|forward|backward|resume|resumption|continuation|continue
-        | sync|delta|skip|scroll|idempotency
+        | sync|delta|skip|scroll|idempotency|after|before|offset|marker|bookmark|position|watermark
     )_token$""",
     re.VERBOSE,
 )
-# A word, a phrase, a ticker symbol, or the public address of a token's contract.
+# A word, a phrase, a small count, a ticker symbol or pair, a contract's public address, or a tokeniser's marker.
 _ORDINARY_TEXT = re.compile(
     r"""[A-Z]?[a-z]{2,10} | (?!(?i:bearer|basic|token)\ )[^\W\d_]{1,14}(?:[,.]?\ [^\W\d_]{1,14})+\.?
-    | \d?[a-z]{0,3}[A-Z]{2,10}(?:\.e)? | 0x[0-9a-fA-F]{40}""",
+    | \d?[a-z]{0,3}[A-Z]{2,10}(?:\.e)? | [A-Z]{1,3}\d{1,2} | [A-Z]{2,5}(?:/[A-Z]{2,5}|-USD[A-Z]?)
+    | 0x[0-9a-fA-F]{40} | \d{1,3} | </?\|?[a-z_]{1,16}\|?> | \[[A-Z]{3,4}\]""",
     re.VERBOSE,
 )
 SMALLEST_PIN = 1000

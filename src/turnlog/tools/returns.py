@@ -26,6 +26,13 @@ class WithoutTitles(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def json_or_python_schema(self, schema: Any) -> JsonObject:
+        """Marks a `Secret[T]` as Pydantic marks a `SecretStr`, so that it is masked. Only its serialiser tells it."""
+        generated = super().json_or_python_schema(schema)
+        serialiser = schema.get("serialization", {}).get("function")
+        is_secret = getattr(serialiser, "__name__", "") == "_serialize_secret"
+        return generated | {"format": "password", "writeOnly": True} if is_secret else generated
+
 
 @dataclass(frozen=True, slots=True)
 class Misfit:

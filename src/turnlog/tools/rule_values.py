@@ -10,10 +10,14 @@ from typing import Any
 MAX_RECIPIENTS_CHARS = 10_000
 
 _TIME = re.compile(
-    r"(?P<date>\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d([.,]\d+)?)?( ?(Z|[+-]\d\d(:?\d\d)?))?"
-    r"|\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)",
-    re.IGNORECASE,
+    r"""(?P<date>\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d([.,]\d+)?)? (\ ?(Z|[+-]\d\d(:?\d\d)?))?
+    # The shorter forms count only with a zone, since ids look like them too.
+    | (?P<short_date>\d{4}-?\d\d-?\d\d)T\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? (Z|[+-]\d\d(:?\d\d)?)
+    | \d\d:\d\d:\d\d(\.\d+)? (Z|[+-]\d\d:\d\d)""",
+    re.IGNORECASE | re.VERBOSE,
 )
+# As in 2027-06-01T09:00+02:00[Europe/Paris]. The offset alone fixes the moment.
+_ZONE_NAME = re.compile(r"([Zz]|[+-]\d\d:\d\d)\[[\w/+-]{1,64}\]$")
 
 
 def with_utc_times(value: Any) -> Any:
@@ -22,11 +26,12 @@ def with_utc_times(value: Any) -> Any:
         return {key: with_utc_times(item) for key, item in value.items()}
     if isinstance(value, list):
         return [with_utc_times(item) for item in value]
-    if isinstance(value, str) and (match := _TIME.fullmatch(value)):
+    if isinstance(value, str) and (match := _TIME.fullmatch(_ZONE_NAME.sub(r"\1", value.strip()))):
+        text, has_date = match[0].upper(), match["date"] or match["short_date"]
         with suppress(ValueError, OverflowError):
-            moment = datetime.fromisoformat(value.upper() if match["date"] else f"2000-01-01T{value.upper()}")
+            moment = datetime.fromisoformat(text if has_date else f"2000-01-01T{text}")
             utc = (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None)
-            return (utc if match["date"] else utc.time()).isoformat(timespec="seconds") + "Z"
+            return (utc if has_date else utc.time()).isoformat(timespec="seconds") + "Z"
     return value
 
 

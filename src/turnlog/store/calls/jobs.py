@@ -8,9 +8,10 @@ from turnlog.domain.caller import Caller
 from turnlog.domain.errors import NotFound
 from turnlog.domain.ids import now_ms
 from turnlog.domain.jobs import Delivery
-from turnlog.domain.jsontext import JsonObject, digest
+from turnlog.domain.jsontext import digest
 from turnlog.log.charges import charge_of
 from turnlog.log.events import JobReported
+from turnlog.log.state import CallState
 from turnlog.store import history, threads, turns
 from turnlog.store.append import append
 from turnlog.store.calls.job_index import OPEN_STATES
@@ -51,14 +52,14 @@ _SUBMIT_CHARGE = select(charges.c.charge_id).where(
 _LATE = select(cast(func.sum(jobs.c.late_nano_usd), BigInteger)).where(jobs.c.root_turn_id == bindparam("turn_id"))
 
 
-def with_arguments(tx: Tx, provider: str, job_id: str) -> tuple[Job, JsonObject] | None:
+def with_call(tx: Tx, provider: str, job_id: str) -> tuple[Job, CallState | None] | None:
     job = _job(tx, job_id)
     if job is None or job.provider != provider:
         return None
     try:
-        return job, history.state_of(tx, turns.get(tx, job.turn_id)).calls[job.call_id].arguments
+        return job, history.state_of(tx, turns.get(tx, job.turn_id)).calls[job.call_id]
     except NotFound:
-        return job, {}
+        return job, None
 
 
 def take(tx: Tx, known: Job, delivery: Delivery, report: JobReported | None) -> bool:
