@@ -9,6 +9,7 @@ from tests.privacy.test_erasing_copies import fork
 from tests.privacy.test_erasing_events import erase, erase_first
 from tests.support.rig import said
 from tests.support.world import World, rules
+from turnlog.store.privacy.step_ids import StepIds
 from turnlog.testing import ScriptedModel, call
 
 STEPS = [
@@ -71,3 +72,17 @@ async def test_an_item_is_erased_while_its_step_waits(start, model):
     await erase_items(rig)
     assert await rig.status(turn) == "cancelled"
     assert await places_with(rig, SECRET) == []
+
+
+async def test_erasing_a_map_reaches_its_steps_messages_and_the_ids_in_an_older_tombstone(start, model, monkeypatch):
+    rig = await start(rules(("mail", "allow")), tools=World().tools())
+    source, *others = [step["step_thread_id"] for step in (await rig.run("go")).of("step_started")]
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(StepIds, "renames_for", lambda self, erased: {})
+        await erase_first(rig, "step_expanded")
+    assert SECRET in str(await rig.log())
+
+    await erase_first(rig, "step_expanded")
+    for thread in ("t", *others):
+        assert SECRET not in str(await rig.log(thread))
+    assert SECRET in str(await rig.log(source))

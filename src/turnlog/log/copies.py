@@ -106,6 +106,10 @@ class Copies:
                 found |= new
         return found
 
+    def quoting(self, turn_ids: Iterable[str]) -> set[Spot]:
+        """The events that hold what these turns found."""
+        return {spot for turn_id in turn_ids for spot in self._holders["findings", turn_id]}
+
     def summaries_after(self, spot: Spot) -> list[Spot]:
         return self._holders[self._gives[spot][-1]]
 

@@ -104,6 +104,9 @@ def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]
     siblings = resent.siblings_of([named])
     sources, repeating = _same_message(tx, named, siblings)
     spots = copies.spread([named, *repeating])
+    if isinstance(expansion := history.event_at(tx, *named), StepExpanded):
+        # Each step's message quotes its item.
+        spots |= copies.spread(copies.quoting(expansion.sources))
     while more := resent.same_calls(spots) - spots:
         spots |= copies.spread(more)
 
@@ -124,10 +127,7 @@ def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]
     for spot, event in _events_at(tx, spots):
         if not event.erased and tombstone_of(event):
             plans[spot.thread_key].erased[spot.seq] = event
-    for call_id, renames in step_ids.renames_for(spots).items():
-        for spot, event in _events_at(tx, step_ids.mentions_of(call_id)):
-            if renamed(event, renames) != event:
-                plans[spot.thread_key].renamed[spot.seq] = plans[spot.thread_key].renames[call_id] = renames
+    _plan_renames(tx, plans, step_ids, spots)
     return {thread_key: plan for thread_key, plan in plans.items() if plan.erased or plan.trimmed or plan.renamed}
 
 
@@ -142,6 +142,13 @@ def _same_message(tx: Tx, named: Spot, siblings: set[Spot]) -> tuple[list[UserMe
 
 def _events_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, EventData]]:
     return ((spot, event) for spot in sorted(spots) if (event := history.event_at(tx, *spot)))
+
+
+def _plan_renames(tx: Tx, plans: dict[int, _Plan], step_ids: StepIds, spots: set[Spot]) -> None:
+    for call_id, renames in step_ids.renames_for(spots).items():
+        for spot, event in _events_at(tx, step_ids.mentions_of(call_id)):
+            if renamed(event, renames) != event:
+                plans[spot.thread_key].renamed[spot.seq] = plans[spot.thread_key].renames[call_id] = renames
 
 
 def _messages_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, UserMessage]]:
