@@ -1,5 +1,8 @@
 """Erasure reaches the copies that regenerates, edits, steps and forks make, whichever of them is named."""
 
+from dataclasses import replace
+from itertools import count
+
 import pytest
 
 from tests.privacy.support import SECRET, uploaded
@@ -162,3 +165,23 @@ async def test_a_regenerate_is_reached_after_an_interrupt_gave_it_another_parent
     await erase(rig, (await rig.finish(original))[0]["seq"])
     assert await texts(rig) == ["go", "[erased]", "[erased]", "stop", "[erased]"]
     await assert_gone(rig, model)
+
+
+@sqlite_only
+@pytest.mark.parametrize("named", [0, 1, 2], ids=["the original", "a regenerate", "its regenerate"])
+async def test_regenerates_are_reached_when_the_host_rewrites_their_text(start, model, named):
+    numbers = count()
+
+    def stamp(message):
+        return replace(message, text=f"#{next(numbers)} {message.text.rpartition(' ')[2]}")
+
+    rig = await start(on_admit=stamp)
+    versions = [await rig.run(SECRET)]
+    for _ in range(2):
+        versions.append(await redo(rig, versions[-1]))
+    await fork(rig, "t", "copy")
+    await redo(rig, versions[0], text="other")
+
+    await erase(rig, versions[named][0]["seq"])
+    assert await texts(rig) == [*["[erased]"] * 3, "#3 other"]
+    await assert_gone(rig, model, ["t", "copy"])

@@ -105,6 +105,8 @@ class Command(BaseModel, frozen=True):
     skip_approvals: bool = False
     #: It was admitted as an interrupt, so a later interrupt cancels it even before it starts.
     interrupts: bool = False
+    #: In a regenerate: when its original was admitted. Unlike a turn's id, that is the same in a fork.
+    original_ms: int | None = None
     #: A follow-up turn begins by making this call, without asking the model.
     approved_call: Approval | None = None
     #: The turn makes this call and no other, and no model is asked.

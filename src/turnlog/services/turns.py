@@ -117,7 +117,8 @@ class Turns:
             profile=profile,
             effort=effort,
         )
-        return await self.send(message, key, Replaced(turn_id, turn.opening, keeps_effort, erasures))
+        original_ms = row.created_ms if text is None else None
+        return await self.send(message, key, Replaced(turn_id, turn.opening, keeps_effort, erasures, original_ms))
 
     async def fork(self, caller: Caller, turn_id: str, thread_id: str) -> tuple[Thread, bool]:
         await self._find(caller, turn_id)

@@ -51,6 +51,8 @@ class Replaced(NamedTuple):
     keeps_effort: bool = True
     #: The thread's count of erasures before the turn was read, if the new message copies from it.
     erasures: int | None = None
+    #: When it was admitted, if the new message is its regenerate.
+    original_ms: int | None = None
 
 
 class Admitted(NamedTuple):
@@ -113,7 +115,7 @@ def admit(
         if active:
             _make_way(tx, thread, active, message, replaced)
         turn_id, is_new = new_id("turn"), True
-        opening = _opening(tx, thread, _beside(tx, message, replaced), said, selection)
+        opening = _opening(tx, thread, _beside(tx, message, replaced), said, selection, replaced)
         if active and message.on_busy == "interrupt":
             _open_ahead_of_queue(tx, thread, turn_id, opening)
         else:
@@ -218,7 +220,9 @@ def _steer(tx: Tx, active: TurnRow, message: Admission, said: UserMessage) -> Us
     return said.model_copy(update={"steer": True, "attachments": files})
 
 
-def _opening(tx: Tx, thread: ThreadRow, message: Admission, said: UserMessage, selection: Selection) -> UserMessage:
+def _opening(
+    tx: Tx, thread: ThreadRow, message: Admission, said: UserMessage, selection: Selection, replaced: Replaced | None
+) -> UserMessage:
     files = attachments.for_message(tx, message.caller, message.attachments, selection.model)
     parent_turn_id = _parent_of(tx, thread, message)
     command = Command(
@@ -229,6 +233,7 @@ def _opening(tx: Tx, thread: ThreadRow, message: Admission, said: UserMessage, s
         output_schema=message.output_schema,
         skip_approvals=message.skip_approvals,
         interrupts=message.on_busy == "interrupt",
+        original_ms=replaced.original_ms if replaced else None,
         notes=notes.since(tx, thread.thread_key, parent_turn_id),
     )
     # The head has no children.

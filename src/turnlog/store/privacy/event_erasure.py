@@ -102,7 +102,7 @@ def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]
                 noted.add(spot)
 
     siblings = resent.siblings_of([named])
-    sources, repeating = _same_message(tx, named, siblings)
+    sources, repeating = _same_message(tx, named, siblings, resent)
     spots = copies.spread([named, *repeating])
     if isinstance(expansion := history.event_at(tx, *named), StepExpanded):
         # Each step's message quotes its item.
@@ -131,13 +131,19 @@ def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]
     return {thread_key: plan for thread_key, plan in plans.items() if plan.erased or plan.trimmed or plan.renamed}
 
 
-def _same_message(tx: Tx, named: Spot, siblings: set[Spot]) -> tuple[list[UserMessage], list[Spot]]:
+def _same_message(tx: Tx, named: Spot, siblings: set[Spot], resent: Resent) -> tuple[list[UserMessage], set[Spot]]:
     """The named message with those that it was regenerated from, and the siblings that repeat any of these."""
     message = history.event_at(tx, *named)
     if not isinstance(message, UserMessage):
-        return [], []
-    sources = [message, *(other for _, other in _messages_at(tx, siblings) if is_made_from(message, other))]
-    return sources, [spot for spot, other in _messages_at(tx, siblings) if any(repeats(other, one) for one in sources)]
+        return [], set()
+    others, originals = dict(_messages_at(tx, siblings)), resent.originals_of(named, siblings)
+    sources = {named: message}
+    sources |= {spot: other for spot, other in others.items() if spot in originals or is_made_from(message, other)}
+    repeating = {spot for spot, other in others.items() if any(repeats(other, one) for one in sources.values())}
+    repeating |= sources.keys()
+    regenerates = resent.regenerates_of(repeating, siblings)
+    # The host may have given each of them another context.
+    return [*sources.values(), *(others[spot] for spot in regenerates)], repeating | regenerates
 
 
 def _events_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, EventData]]:

@@ -1,13 +1,15 @@
 """Finds the messages that repeat another's content: regenerates, edits, and the follow-ups of a call.
 
-No event names the one that it was copied from, and a fork renames turns. So turns are matched by what every copy keeps:
-a regenerate or an edit has the same parent as its original, and a parent is known by the time of its message.
+A fork renames turns, so they are matched by what every copy keeps: a regenerate or an edit has the same parent as its
+original, and a turn is known by the time of its message. A regenerate records that of its original, since the host may
+change its text. Edits, imports and older regenerates are matched by their text.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from turnlog.domain.ids import rfc3339
 from turnlog.domain.jsontext import digest
 from turnlog.log.copies import Spot
 from turnlog.log.events import AssistantMessage, EventData, InputRequested, TurnRequeued, UserMessage
@@ -22,6 +24,8 @@ class Resent:
         #: For each turn that a person can redo. An interrupt can give a queued turn a second parent.
         self._parents_of: dict[str | None, list[str | None]] = {}
         self._root_of: dict[Spot, str] = {}
+        #: For each regenerate: when its original was opened.
+        self._original_at: dict[Spot, str] = {}
         self._asked_in: dict[str | None, str | None] = {}
         self._replies: defaultdict[str, list[Spot]] = defaultdict(list)
         #: For each follow-up: a hash of its call, and the ids that its input has had.
@@ -47,6 +51,24 @@ class Resent:
         while more := [times for times in parents.values() if times & wanted and times - wanted]:
             wanted.update(*more)
         return {spot for spot, turn_id in self._turn_of.items() if not wanted.isdisjoint(parents.get(turn_id, ()))}
+
+    def originals_of(self, spot: Spot, siblings: set[Spot]) -> set[Spot]:
+        """The messages, steers too, that this one was regenerated from, at any distance."""
+        found, newest = set[Spot](), {spot}
+        while newest:
+            times = {self._original_at[one] for one in newest & self._original_at.keys()}
+            newest = {one for one in siblings - found if self._opened_at.get(self._turn_of[one]) in times}
+            found |= newest
+        return found
+
+    def regenerates_of(self, spots: set[Spot], siblings: set[Spot]) -> set[Spot]:
+        """The messages that were regenerated from these, at any distance."""
+        found, newest = set[Spot](), spots
+        while newest:
+            times = {self._opened_at.get(turn_id) for turn_id in self._turns_of(newest)}
+            newest = {one for one, time in self._original_at.items() if time in times} & (siblings - found)
+            found |= newest
+        return found
 
     def heirs_of(self, spots: set[Spot]) -> set[Spot]:
         """These messages, and all that may have inherited their context: siblings, steps, follow-ups, and so on."""
@@ -80,6 +102,8 @@ class Resent:
         self._turn_of[spot] = turn_id
         if command := message.command:
             self._opened_at[turn_id] = time
+            if command.original_ms is not None:
+                self._original_at[spot] = rfc3339(command.original_ms)
             if command.root:
                 self._root_of[spot] = command.root.turn_id
             elif not (command.direct_call or message.stage):
