@@ -81,21 +81,22 @@ async def test_a_mask_of_ours_is_not_written_back_in_a_later_turn_a_step_or_a_fo
 
 async def test_a_mask_in_an_imported_call_is_not_written_back(start, world, model):
     rig = await start(ALLOW_ALL, tools=world.tools())
-    await rig.run(script(call("mail", to="a", password="-hunter")))
+    # The password is too short to be masked in the result, so only the arguments show a mask.
+    await rig.run(script(call("mail", to="a", password="-h")))
     file = await rig.get("/v1/threads/t/export?format=jsonl")
     await rig.http("POST", "/v1/threads/copy/import", file.encode())
     events = await rig.run(script(call("mail", to="b", password=MASK)), "copy")
-    assert (events.outcomes, world.done) == (["invalid_input"], ["a-hunter"])
+    assert (events.outcomes, world.done) == (["invalid_input"], ["a-h"])
 
 
 async def test_a_mask_in_a_deferred_edit_is_not_written_back_in_a_fork(start, world):
     rig = await start(rules(("mail", "defer"), ("put", "allow")), tools=world.tools())
     await rig.run(script(call("mail", to="a")))
-    follow_up = (await rig.answer_next(content={"to": "a", "password": "-hunter"}))["follow_up_turn_id"]
+    follow_up = (await rig.answer_next(content={"to": "a", "password": "-h"}))["follow_up_turn_id"]
     await rig.finish(follow_up)
     await rig.http("POST", f"/v1/turns/{follow_up}/fork", {"thread_id": "fork"})
     events = await rig.run(script(call("put", value=f"password={MASK}")), "fork")
-    assert (events.outcomes, world.done) == (["invalid_input"], ["a-hunter"])
+    assert (events.outcomes, world.done) == (["invalid_input"], ["a-h"])
 
 
 async def test_the_same_text_from_a_user_or_a_document_can_be_written(start, world):

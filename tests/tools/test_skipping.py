@@ -101,6 +101,25 @@ async def test_a_delegate_counts_as_a_write(start, world):
     assert (events.outcomes[1], world.done) == ("skipped", [])
 
 
+@pytest.mark.parametrize(
+    ("made", "action", "error", "then"),
+    [
+        (PUT, "ask", None, "skipped"),
+        (PUT, "allow", OutcomeUnknown(), "skipped"),
+        (PUT, "allow", None, "did a"),
+        (call("look", bad=1), "allow", None, "did a"),
+    ],
+)
+async def test_a_send_does_not_follow_a_delegate_whose_write_did_not_succeed(start, world, made, action, error, then):
+    world.then = [error]
+    rig = await start(rules(("mail", "allow"), ("put", action)), tools=world.tools())
+    events = await rig.run(script([call("delegate", task=script(made, "That is all.")), MAIL]))
+    assert events.outcomes == ["That is all.", then]
+    assert (await rig.run(script([call("delegate", task=script("Done.")), call("mail", to="b")]))).outcomes[
+        1
+    ] == "did b"
+
+
 @pytest.mark.parametrize(("step", "then"), [({"status": 401}, "skipped"), ("Done.", "deferred")])
 async def test_a_call_is_deferred_only_after_the_delegate_before_it(start, world, step, then):
     rig = await start(rules(("mail", "defer")), tools=world.tools())

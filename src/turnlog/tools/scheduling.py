@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from turnlog.log.events import EventData, InputRequested, InputResolved, ToolCallFailed
 from turnlog.log.state import CallState
+from turnlog.store import history, step_links
+from turnlog.store.sql import Tx
 from turnlog.tools.judge import Judge
 from turnlog.tools.site import Site
 from turnlog.tools.verdicts import Ask, Run, Settle, Verdict, Wait, failed
@@ -54,9 +56,20 @@ class Scheduler:
         for call in (turn.calls[made.call_id] for made in turn.replies[-1].calls):
             if call.result is None and (move := await self._place(call)):
                 return move
-            if _has_failed(call) and (self._may_act(call) or call.tool not in self._site.catalogue.contracts):
+            has_failed = _has_failed(call) or (call.result and call.plan and await self._has_failed_in_a_step(call))
+            if has_failed and (self._may_act(call) or call.tool not in self._site.catalogue.contracts):
                 self._failures.append(call)
         return self._move
+
+    async def _has_failed_in_a_step(self, call: CallState) -> bool:
+        """A step that could not write or send still ends with an answer, if only to say so."""
+        turn = self._journal.state
+        if not any(self._effect(other) != "read" for other in turn.open_calls):
+            return False
+        where = self._journal.thread_key, turn.turn_id, call.call_id
+        tools = await self._journal.store.read_bulky(_tools_failed_in_steps, *where)
+        contracts = self._site.catalogue.contracts
+        return any(tool in contracts and contracts[tool].effect != "read" for tool in tools)
 
     async def _place(self, call: CallState) -> Move | None:
         """Add the call to the move. Returns a move if the calls after it cannot be placed yet."""
@@ -171,6 +184,18 @@ def _has_failed(call: CallState) -> bool:
         ends = (step.end for step in call.plan.steps.values() if step.end)
         return any(end.status not in ("completed", "partial") for end in ends)
     return isinstance(call.result, ToolCallFailed)
+
+
+def _tools_failed_in_steps(tx: Tx, thread_key: int, turn_id: str, call_id: str) -> set[str]:
+    """At any depth below this call to a plan or a delegate."""
+    keys = [
+        key
+        for key in step_links.descendants(tx, thread_key)
+        for link in step_links.way_up(tx, key)
+        if (link.parent_turn_id, link.call_id) == (turn_id, call_id)
+    ]
+    events = (entry.event for key in keys for entry in history.entries(tx, key))
+    return {event.tool for event in events if isinstance(event, ToolCallFailed)}
 
 
 def _is_up_to_a_person(call: CallState, verdict: Verdict) -> bool:
