@@ -1,5 +1,8 @@
 import json
 
+import pytest
+
+from tests.plans.support import plan, step
 from tests.support.rig import said
 from tests.support.world import ALLOW_ALL, World, rules
 from turnlog import Agent, tool
@@ -124,3 +127,26 @@ async def test_a_fork_is_not_named_after_a_message_that_was_edited_away(start):
     turn = (await redo(rig, await rig.say("a pasted secret"), text="clean")).body["turn_id"]
     await rig.finish(turn)
     assert (await fork(rig, turn)).body["title"] == "clean"
+
+
+async def test_of_two_edits_of_one_queued_message_only_the_last_runs(start, model):
+    world = World()
+    rig = await start(rules(("mail", "allow")), tools=world.tools())
+    await rig.say(script({"text": "busy", "hold": "first"}))
+    queued = await rig.say(script(call("mail", to="5000")))
+    for to in ("500", "50"):
+        edit = await rig.http("POST", f"/v1/turns/{queued}/redo", {"text": script(call("mail", to=to))})
+    model.release("first")
+    await rig.finish(edit.body["turn_id"])
+    assert world.done == ["50"]
+
+
+@pytest.mark.parametrize("in_step", [False, True])
+async def test_an_edit_withdraws_the_deferred_calls_of_what_it_replaces(start, in_step):
+    rig = await start(rules(("mail", "defer")), tools=World().tools())
+    await rig.run(script(call("mail", to="earlier")))
+    order = call("mail", to="5000")
+    wrong = await rig.run(plan(step("a", order)) if in_step else script(order))
+    edit = await rig.http("POST", f"/v1/turns/{wrong[0]['turn_id']}/redo", {"text": script(call("mail", to="50"))})
+    await rig.finish(edit.body["turn_id"])
+    assert [asked["arguments"]["to"] for asked in await rig.pending()] == ["earlier", "50"]

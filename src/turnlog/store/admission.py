@@ -18,6 +18,7 @@ from turnlog.log.events import TurnRequeued, UserMessage
 from turnlog.store import carried_keys, history, notes, tables, threads, turns
 from turnlog.store.append import append
 from turnlog.store.assets import profiles
+from turnlog.store.calls import decisions
 from turnlog.store.content import attachments
 from turnlog.store.rows import ThreadRow, TurnRow
 from turnlog.store.sql import Tx, matching
@@ -114,6 +115,8 @@ def admit(
             profiles.keep(tx, thread, selection.name)
         if active:
             _make_way(tx, thread, active, message, replaced)
+        if replaced:
+            decisions.withdraw_deferred(tx, thread, replaced.turn_id)
         turn_id, is_new = new_id("turn"), True
         opening = _opening(tx, thread, _beside(tx, message, replaced), said, selection, replaced)
         if active and message.on_busy == "interrupt":
@@ -161,7 +164,7 @@ def _make_way(tx: Tx, thread: ThreadRow, active: TurnRow, message: Admission, re
         for turn in (active, *(turn for turn in following if _command_of(tx, turn).interrupts)):
             turns.stop(tx, thread, turn, "interrupted")
     if replaced:
-        turns.stop_branch(tx, thread, replaced.turn_id, "replaced")
+        turns.stop_replaced(tx, thread, replaced.turn_id)
     _check_room(tx, turns.count_unfinished(tx, thread.thread_key) - 1, "queued turns in one thread")
 
 

@@ -99,16 +99,25 @@ def stop(tx: Tx, thread: ThreadRow, turn: TurnRow, reason: str) -> None:
     stop_steps(tx, thread.thread_key, turn.turn_id, reason)
 
 
-def stop_branch(tx: Tx, thread: ThreadRow, turn_id: str, reason: str) -> None:
-    """Stop a turn and its descendants, if they are unfinished."""
+def stop_replaced(tx: Tx, thread: ThreadRow, turn_id: str) -> None:
+    """Stop a turn and its descendants, if they are unfinished.
+
+    If it is over already, another edit may have replaced it, as from a second tab. So its later versions stop too.
+    """
+    replaced = get(tx, turn_id)
+    is_over = replaced.end_seq is not None or replaced.cancelling
     is_under: dict[str | None, bool] = {None: False, turn_id: True}
     for turn in unfinished(tx, thread.thread_key):
         path: list[str | None] = [turn.turn_id]
         while (last := path[-1]) and last not in is_under:
-            path.append(get(tx, last).parent_turn_id)
+            row = get(tx, last)
+            if is_over and row.parent_turn_id == replaced.parent_turn_id and row.first_seq > replaced.first_seq:
+                is_under[last] = True
+            else:
+                path.append(row.parent_turn_id)
         is_under |= dict.fromkeys(path, is_under[last])
         if is_under[turn.turn_id]:
-            stop(tx, thread, turn, reason)
+            stop(tx, thread, turn, "replaced")
 
 
 def stop_steps(tx: Tx, thread_key: int, turn_id: str, reason: str) -> None:

@@ -72,6 +72,16 @@ def run_after_all(tx: Tx, caller: Caller, input_id: str, model: ModelChoice | No
     return turns.get(tx, _follow_up(tx, thread, asked, edited, model, "Run the call to {} after all.")), True
 
 
+def withdraw_deferred(tx: Tx, thread: ThreadRow, replaced_turn_id: str) -> None:
+    """Withdraw the deferred calls of a turn that is replaced, and of its descendants, or both versions could run."""
+    for pending in inputs.pending_in(tx, thread.thread_key):
+        if pending.deferred and history.descends_from(tx, pending.shown_in_turn_id, replaced_turn_id):
+            own_thread, asked = (thread, pending) if pending.thread_key == thread.thread_key else _lock(tx, pending)
+            _resolve(tx, own_thread, asked, _expiry(asked).model_copy(update={"decision": "cancel"}))
+            if own_thread is not thread and (moved := threads.lock_by_key(tx, thread.thread_key)):
+                thread.tip = moved.tip  # a step's decision is echoed here
+
+
 def expire_held(tx: Tx, call_id: str | None = None) -> None:
     """The connection that held this call open is gone; or, with no call named, every one is."""
     for held_call_id, input_id in inputs.held(tx).items():

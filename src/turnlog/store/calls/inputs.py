@@ -19,6 +19,7 @@ from turnlog.store.tables import events, inputs, steps, threads
 
 OLDEST = (0, 0, 0)
 OVERDUE_AT_ONCE = 100
+MAX_PENDING = 10_000
 
 
 @dataclass(slots=True)
@@ -169,6 +170,13 @@ def _sources(tx: Tx, scope: Scope) -> list[tuple[ClauseElement, dict[str, Any]]]
     if scope.role:
         return [(_OF_USER, whose), (_FOR_ROLE, {"org_id": scope.org_id, "approver": scope.role})]
     return [(_OF_USER if scope.user_id else _IN_ORG, whose)]
+
+
+def pending_in(tx: Tx, thread_key: int) -> list[InputRow]:
+    """Of a thread and its steps."""
+    cursor = {f"after_{n}": number for n, number in enumerate(OLDEST)}
+    rows = tx.all(_OF_THREAD, **cursor, thread_key=thread_key, status="pending", limit=MAX_PENDING)
+    return [get(tx, input_id) for *_, input_id in rows]
 
 
 def overdue(tx: Tx) -> list[str]:
