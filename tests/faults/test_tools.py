@@ -53,7 +53,7 @@ LARGE = """
         if kind == "bytes":
             return os.urandom(1000) * (SIZE // 1000)
         if kind == "error":
-            raise ValueError("x" * SIZE)
+            raise RuntimeError("x" * SIZE)
         if kind == "range":
             return range(10**10)
         bomb = "x" * 100_000

@@ -67,7 +67,7 @@ async def test_secrets_in_arguments_stay_masked(rig, path, body_of, delta):
 
 async def test_denied_deferred_and_unknown_calls_are_errors(start, world):
     rig = await start(rules(("mail", "deny"), ("put", "defer")), tools=world.tools())
-    text = script([call("mail", to="jo"), call("put", value="x"), call("invented")], "Sorry.")
+    text = script(call("mail", to="jo"), call("put", value="x"), call("invented"), "Sorry.")
     chunks, events = await read(rig, CHAT, chat_body(text)), await read(rig, AG_UI, run_body(text))
 
     codes = ["deferred", "denied", "tool_unavailable"]

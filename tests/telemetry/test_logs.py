@@ -14,7 +14,7 @@ TOOLS = """
     @tool(effect="read")
     def parse(text: str) -> int:
         logging.getLogger("shop").warning("the SDK is loaded: %s", "opentelemetry.sdk" in sys.modules)
-        return int(text)
+        raise RuntimeError(text)
 """
 
 
@@ -27,7 +27,7 @@ async def test_a_servers_json_log_has_ids_and_no_content(spawn):
     lines = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
     own, fault, *_, end = [line for line in lines if line.get("turn_id") == events[0]["turn_id"]]
     assert (own["message"], own["thread_id"]) == ("the SDK is loaded: False", "t")
-    assert fault["exceptions"][0]["type"] == "ValueError"
+    assert fault["exceptions"][0]["type"] == "RuntimeError"
     assert fault["exceptions"][0]["frames"][-1].endswith("in parse")
     assert (end["level"], end["outcome"], end["reason"]) == ("info", "failed", "tool_failed")
     assert "CANARY" not in log

@@ -31,7 +31,7 @@ async def scrape(rig):
 async def test_metrics_count_what_was_committed(start, model):
     prices = {"input_usd_per_mtok": 1000, "output_usd_per_mtok": 0}
     rig = await start(tools=[search, *World().tools()], model=model.settings | prices)
-    first = {"calls": [call("search"), call("CANARY"), call("mail", to="CANARY")], "usage": [100, 7]}
+    first = {"calls": [call("search"), call("mail", to="CANARY"), call("CANARY")], "usage": [100, 7]}
     turn = await rig.say(script(first, {"text": "done", "usage": [150, 3]}), thread="CANARY")
     await rig.reaches(turn, "waiting")
     queued = await rig.say("later", thread="CANARY")

@@ -22,7 +22,7 @@ async def find(what: str, password: str = "") -> str:
     if what.endswith("missing"):
         raise NotFound(f"no {what}")
     if what.endswith("fault"):
-        raise KeyError(what)
+        raise RuntimeError(what)
     return f"found {what}"
 
 
@@ -41,8 +41,8 @@ async def test_a_turn_is_a_tree_of_spans_with_no_content(build, collector):
         call("find", what="CANARY"),
         call("find", what="CANARY missing"),
         call("find", CANARY=1),
-        call("put", value="CANARY"),
         call("mail", to="CANARY"),
+        call("put", value="CANARY"),
         call("CANARY_tool"),
     ]
     async with running(build(config, tools=[find, *World().tools()])) as rig:
@@ -57,7 +57,7 @@ async def test_a_turn_is_a_tree_of_spans_with_no_content(build, collector):
         ("execute_tool find", "invalid_input", "invalid_input"),
         ("execute_tool find", "not_found", "not_found"),
         ("execute_tool mail", "deferred", None),
-        ("execute_tool put", "denied", None),
+        ("execute_tool put", "skipped", None),
         ("invoke_agent default", "completed", None),
     ]
     assert {

@@ -138,3 +138,10 @@ async def test_a_send_waits_for_the_job_before_it(start, world, monkeypatch, rep
     assert world.done == []
     await post(await vendor.url(0), report)
     assert (await rig.finish(turn)).outcomes[1] == then
+
+
+@pytest.mark.parametrize(("copies", "then"), [(1000, "did A"), (3200, "skipped")])
+async def test_a_replay_for_other_arguments_is_no_success(start, world, copies, then):
+    rig = await start(ALLOW_ALL, tools=world.tools(identity=["to"]))
+    calls = [call("mail", to="a", copies=1000), call("mail", to="a", copies=copies), call("mail", to="b"), PUT]
+    assert (await rig.run(script(calls))).outcomes[2:] == ["did b", then]

@@ -18,7 +18,7 @@ from turnlog.log.events import (
 Ending = TurnEnd | ModelCall | CliStopped | CallResult
 
 # A person, a rule or a limit said no, or not yet: the server did as it was told.
-_DECISIONS = frozenset({"cancelled", "deferred", "rejected", "expired", "budget_exhausted", "loop_detected"})
+_DECISIONS = frozenset({"cancelled", "deferred", "rejected", "expired", "skipped", "budget_exhausted", "loop_detected"})
 
 
 class Outcome(NamedTuple):

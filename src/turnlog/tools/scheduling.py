@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from turnlog.log.events import EventData, InputRequested, InputResolved, ToolCallFailed
-from turnlog.log.state import CallState
+from turnlog.log.state import CallState, TurnState
 from turnlog.store import history, step_links
 from turnlog.store.sql import Tx
 from turnlog.tools.judge import Judge
@@ -48,6 +48,8 @@ class Scheduler:
         self._move = Move()
         self._blockers: list[_Blocker] = []
         self._failures: list[CallState] = []
+        #: Replays whose arguments had no effect. They hold up only the calls to other tools.
+        self._not_run_as_asked: list[CallState] = []
         #: Tools with a job under way. Further calls to the same tool do not wait for it.
         self._job_tools: set[str] = set()
 
@@ -59,6 +61,8 @@ class Scheduler:
             has_failed = _has_failed(call) or (call.result and call.plan and await self._has_failed_in_a_step(call))
             if has_failed and (self._may_act(call) or call.tool not in self._site.catalogue.contracts):
                 self._failures.append(call)
+            elif _was_replayed_for_other_arguments(call, turn):
+                self._not_run_as_asked.append(call)
         return self._move
 
     async def _has_failed_in_a_step(self, call: CallState) -> bool:
@@ -115,10 +119,11 @@ class Scheduler:
     def _failures_before(self, call: CallState) -> list[CallState]:
         """The earlier calls whose failure skips this one."""
         is_refused = call.resolution is not None and call.resolution.decision != "approve"
-        if not self._failures or call.started or is_refused or not self._may_act(call):
+        failures = [*self._failures, *(other for other in self._not_run_as_asked if other.tool != call.tool)]
+        if not failures or call.started or is_refused or not self._may_act(call):
             return []
         # Plans and delegates run side by side, so none depends on another.
-        return [failure for failure in self._failures if not (self._delegates(failure) and self._delegates(call))]
+        return [failure for failure in failures if not (self._delegates(failure) and self._delegates(call))]
 
     def _must_wait(self, call: CallState) -> bool:
         if not (self._blockers or self._job_tools) or not self._may_act(call):
@@ -196,6 +201,14 @@ def _tools_failed_in_steps(tx: Tx, thread_key: int, turn_id: str, call_id: str) 
     ]
     events = (entry.event for key in keys for entry in history.entries(tx, key))
     return {event.tool for event in events if isinstance(event, ToolCallFailed)}
+
+
+def _was_replayed_for_other_arguments(call: CallState, turn: TurnState) -> bool:
+    earlier = turn.calls.get(call.result.replay_of or "") if call.result else None
+    if earlier is None:
+        return False
+    # Only what both name is compared, since the other may have left a default out.
+    return any(str(value) != str(earlier.arguments.get(name, value)) for name, value in call.arguments.items())
 
 
 def _is_up_to_a_person(call: CallState, verdict: Verdict) -> bool:
