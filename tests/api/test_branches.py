@@ -6,6 +6,7 @@ from tests.plans.support import plan, step
 from tests.support.rig import said
 from tests.support.world import ALLOW_ALL, World, rules
 from turnlog import Agent, tool
+from turnlog.services.turns import Turns
 from turnlog.store import search
 from turnlog.testing import call, script
 
@@ -150,3 +151,17 @@ async def test_an_edit_withdraws_the_deferred_calls_of_what_it_replaces(start, i
     edit = await rig.http("POST", f"/v1/turns/{wrong[0]['turn_id']}/redo", {"text": script(call("mail", to="50"))})
     await rig.finish(edit.body["turn_id"])
     assert [asked["arguments"]["to"] for asked in await rig.pending()] == ["earlier", "50"]
+
+
+async def test_a_redo_is_a_404_if_its_thread_is_deleted_after_the_turn_was_found(start, monkeypatch):
+    rig, find = await start(), Turns._find
+    await rig.finish(turn := await rig.say("one"))
+
+    async def find_then_delete(*arguments):
+        row = await find(*arguments)
+        await rig.http("DELETE", "/v1/threads/t")
+        return row
+
+    monkeypatch.setattr(Turns, "_find", find_then_delete)
+    assert (await redo(rig, turn)).status == 404
+    assert (await rig.http("GET", "/v1/threads/t")).status == 404

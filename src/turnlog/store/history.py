@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
+from turnlog.domain.errors import NotFound
 from turnlog.domain.ids import parse_rfc3339
 from turnlog.domain.jsontext import JsonObject, decode
+from turnlog.log.base import BrokenLog
 from turnlog.log.codec import unpack
 from turnlog.log.events import EventData, InputRequested, InputResolved, ToolCallCompleted
 from turnlog.log.state import TurnState, fold
@@ -47,6 +49,7 @@ _RESULTS = (
     .order_by(events.c.seq.desc())
     .limit(100)
 )
+_IS_OPEN = select(~threads.c.closed).where(matching(threads, "thread_key"))
 _ERASURES = select(threads.c.erasures).where(matching(threads, "thread_key"))
 _LINK = select(*turns.c["parent_turn_id", "first_seq", "end_seq"]).where(matching(turns, "turn_id"))
 
@@ -104,7 +107,13 @@ def timed_events(tx: Tx, turn: TurnRow) -> list[tuple[int, EventData]]:
 
 
 def state_of(tx: Tx, turn: TurnRow, through: int | None = None) -> TurnState:
-    return _fold(tx, turn.thread_key, turn.turn_id, turn.first_seq, through or turn.end_seq)
+    try:
+        return _fold(tx, turn.thread_key, turn.turn_id, turn.first_seq, through or turn.end_seq)
+    except BrokenLog:
+        # The row may have been read before a deletion removed the events.
+        if not tx.value(_IS_OPEN, thread_key=turn.thread_key):
+            raise NotFound("turn", turn.turn_id) from None
+        raise
 
 
 def chain(tx: Tx, thread_key: int, last_turn_id: str | None) -> list[TurnState]:
