@@ -4,9 +4,9 @@
 PYTHON ?= $(shell for name in python3.11 python3; do $$name -c '' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
-BUNDLE := src/turnlog/api/static
+BUNDLE := src/turnlog/server/static
 WEB_MODULES := web/node_modules/.package-lock.json
-TEST_MODULES := $(patsubst %/package.json,%/node_modules/.package-lock.json,$(wildcard tests/*/package.json tests/toolkits/mcp/package.json))
+TEST_MODULES := $(patsubst %/package.json,%/node_modules/.package-lock.json,$(wildcard tests/features/*/package.json))
 
 # The tests start many processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -75,8 +75,8 @@ endif
 	cd $* && npm ci --silent --no-audit --no-fund
 
 # This lock has OpenCode's programs for Linux alone, and `npm ci` refuses one that lacks any platform's.
-tests/coding/node_modules/.package-lock.json: tests/coding/package.json tests/coding/package-lock.json
-	cd tests/coding && npm install --no-save --silent --no-audit --no-fund
+tests/features/coding_agents/node_modules/.package-lock.json: tests/features/coding_agents/package.json tests/features/coding_agents/package-lock.json
+	cd tests/features/coding_agents && npm install --no-save --silent --no-audit --no-fund
 
 install: $(INSTALLED)
 

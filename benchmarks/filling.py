@@ -6,16 +6,15 @@ The copies called no model, so the ledger has no charge for them, and `turnlog v
 from collections.abc import Sequence
 from pathlib import Path
 
-from turnlog.domain.ids import new_id
-from turnlog.domain.settings import Limits
-from turnlog.log.events import EventData, TurnStarted, UserMessage
-from turnlog.store import history, threads
-from turnlog.store.append import append
-from turnlog.store.assets import profiles
-from turnlog.store.content import prompts
-from turnlog.store.schema import Location
-from turnlog.store.sql import Tx
-from turnlog.store.store import open_store
+from turnlog.core.config.settings import Limits
+from turnlog.core.log.events import EventData, TurnStarted, UserMessage
+from turnlog.core.store import history, profiles, threads
+from turnlog.core.store.append import append
+from turnlog.core.store.content import prompts
+from turnlog.core.store.schema import Location
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import open_store
+from turnlog.util.ids import new_id
 
 TURNS_AT_ONCE = 1000
 

@@ -13,8 +13,8 @@ from benchmarks.measures import LATE_TURNS, first_answer_s, idle_cpu_percent, la
 from benchmarks.server import Failed, ms_since
 from benchmarks.tables import table
 from benchmarks.workloads import CHAT, TOOLS
-from turnlog.domain.ids import parse_rfc3339
 from turnlog.testing import call, script
+from turnlog.util.ids import parse_rfc3339
 
 ASKS = script(call("send_gated", to="a"), {"words": 1})
 AT_ONCE = 32

@@ -20,9 +20,9 @@ import psycopg
 from scripts.chaos import Chaos
 from scripts.cluster import Cluster, running, write_config
 from scripts.services import free_port
-from turnlog.log.events import END_TYPES
-from turnlog.net.sse import SseParser
+from turnlog.core.log.events import END_TYPES
 from turnlog.testing import ScriptedModel, call, script
+from turnlog.util.sse import SseParser
 
 SETTINGS = """
     [tools]

@@ -10,9 +10,8 @@ from pathlib import Path
 import pytest
 
 from tests.released.surface import released
-from turnlog.domain.config import parse_config
-from turnlog.domain.settings import Settings
-from turnlog.log.events import EVENT_TYPES
+from turnlog.app import FEATURES, read_config
+from turnlog.core.log.events import EVENT_TYPES
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path: path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -40,7 +39,7 @@ def test_a_python_example_runs(code, tmp_path):
 
 @pytest.mark.parametrize("toml", examples("toml"))
 def test_a_configuration_example_loads(toml):
-    assert parse_config(tomllib.loads(toml)).settings != Settings()
+    assert read_config(tomllib.loads(toml)).settings != FEATURES.settings_model()
 
 
 def anchors(page):
@@ -62,7 +61,7 @@ def test_links_lead_to_files_and_headings():
 
 
 def test_every_event_type_and_setting_is_described():
-    sections = [field.annotation for field in Settings.model_fields.values()]
+    sections = [field.annotation for field in FEATURES.settings_model.model_fields.values()]
     keys = [key for section in sections for key in getattr(section, "model_fields", ())]
     assert [name for name in (*EVENT_TYPES, *keys) if not re.search(rf"[`.\n]{name}\b", MANUAL)] == []
 

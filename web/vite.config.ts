@@ -3,7 +3,7 @@ import { defineConfig } from "vite";
 export default defineConfig({
   base: "./",
   build: {
-    outDir: "../src/turnlog/api/static",
+    outDir: "../src/turnlog/server/static",
     emptyOutDir: true,
     // The content security policy allows no font from a data: address.
     assetsInlineLimit: 0,

@@ -36,15 +36,14 @@ __all__ = [
 if TYPE_CHECKING:
     from turnlog.app import Turnlog
     from turnlog.client import Client
-    from turnlog.domain.agents import Admission, Agent, TurnInfo
-    from turnlog.domain.caller import Caller
-    from turnlog.domain.errors import ConfigError, Problem, Refused
-    from turnlog.domain.jobs import Delivery, JobProvider, JobReport
-    from turnlog.models.choice import NoModel
-    from turnlog.services.operator import Operator
-    from turnlog.tools.context import ToolContext
-    from turnlog.tools.declare import tool
-    from turnlog.tools.failures import (
+    from turnlog.core.agents import Admission, Agent, TurnInfo
+    from turnlog.core.errors import Problem, Refused
+    from turnlog.core.identity.caller import Caller
+    from turnlog.core.models.selection import NoModel
+    from turnlog.core.schemas.jobs import Delivery, JobProvider, JobReport
+    from turnlog.core.tools.context import ToolContext
+    from turnlog.core.tools.decorator import tool
+    from turnlog.core.tools.errors import (
         Conflict,
         CredentialExpired,
         CredentialRevoked,
@@ -56,37 +55,39 @@ if TYPE_CHECKING:
         ToolError,
         Unavailable,
     )
-    from turnlog.tools.questions import Question
+    from turnlog.core.tools.questions import Question
+    from turnlog.server.operator import Operator
+    from turnlog.util.errors import ConfigError
 else:
     # Loaded on first use, so that the client and the command line do not wait for the server's imports.
     _HOMES = {
-        "Admission": "domain.agents",
-        "Agent": "domain.agents",
-        "Caller": "domain.caller",
+        "Admission": "core.agents",
+        "Agent": "core.agents",
+        "Caller": "core.identity.caller",
         "Client": "client",
-        "ConfigError": "domain.errors",
-        "Delivery": "domain.jobs",
-        "JobProvider": "domain.jobs",
-        "JobReport": "domain.jobs",
-        "Operator": "services.operator",
-        "Problem": "domain.errors",
-        "Refused": "domain.errors",
-        "ToolContext": "tools.context",
-        "TurnInfo": "domain.agents",
+        "ConfigError": "util.errors",
+        "Conflict": "core.tools.errors",
+        "CredentialExpired": "core.tools.errors",
+        "CredentialRevoked": "core.tools.errors",
+        "Delivery": "core.schemas.jobs",
+        "Denied": "core.tools.errors",
+        "InvalidInput": "core.tools.errors",
+        "JobProvider": "core.schemas.jobs",
+        "JobReport": "core.schemas.jobs",
+        "NoModel": "core.models.selection",
+        "NotFound": "core.tools.errors",
+        "Operator": "server.operator",
+        "OutcomeUnknown": "core.tools.errors",
+        "Problem": "core.errors",
+        "Question": "core.tools.questions",
+        "Refused": "core.errors",
+        "Retryable": "core.tools.errors",
+        "ToolContext": "core.tools.context",
+        "ToolError": "core.tools.errors",
+        "TurnInfo": "core.agents",
         "Turnlog": "app",
-        "tool": "tools.declare",
-        "NoModel": "models.choice",
-        "OutcomeUnknown": "tools.failures",
-        "Question": "tools.questions",
-        "Conflict": "tools.failures",
-        "CredentialExpired": "tools.failures",
-        "CredentialRevoked": "tools.failures",
-        "Denied": "tools.failures",
-        "InvalidInput": "tools.failures",
-        "NotFound": "tools.failures",
-        "Retryable": "tools.failures",
-        "ToolError": "tools.failures",
-        "Unavailable": "tools.failures",
+        "Unavailable": "core.tools.errors",
+        "tool": "core.tools.decorator",
     }
 
     def __getattr__(name):

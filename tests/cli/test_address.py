@@ -1,6 +1,5 @@
-from turnlog.cli.address import published, running_at
-from turnlog.domain.datafolder import DataFolder
-from turnlog.store.databases.folderlock import lock_folder
+from turnlog.cli.server_address import published, running_at
+from turnlog.core.config.data_folder import DataFolder, lock_folder
 
 
 async def test_an_address_counts_only_while_its_publisher_holds_the_folder(tmp_path):

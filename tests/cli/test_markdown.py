@@ -1,6 +1,6 @@
 import pytest
 
-from turnlog.cli.markdown import settled_chars
+from turnlog.cli.conversation.screen import settled_chars
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-from turnlog.cli import memory
+from turnlog.cli import process
 
 MAPS = """\
 00400000-00a00000 rw-p 00000000 fe:00 7    /opt/a library.so
@@ -12,14 +12,14 @@ MAPS = """\
 
 
 def test_only_whole_huge_pages_of_the_heap_are_moved():
-    assert list(memory.heap_ranges(MAPS)) == [(0x1200000, 0x400000), (0x2000000, 0x400000)]
+    assert list(process.heap_ranges(MAPS)) == [(0x1200000, 0x400000), (0x2000000, 0x400000)]
 
 
 def test_a_system_that_has_no_huge_pages_or_forbids_them_is_not_asked(tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(memory, "HUGE_PAGE_SETTING", setting := tmp_path / "enabled")
-    monkeypatch.setattr(memory.ctypes, "CDLL", asked.append)
-    memory.move_to_huge_pages()
+    monkeypatch.setattr(process, "HUGE_PAGE_SETTING", setting := tmp_path / "enabled")
+    monkeypatch.setattr(process.ctypes, "CDLL", asked.append)
+    process.move_to_huge_pages()
     setting.write_text("always madvise [never]")
-    memory.move_to_huge_pages()
+    process.move_to_huge_pages()
     assert asked == []

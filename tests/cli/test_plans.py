@@ -2,7 +2,7 @@ import json
 import re
 
 from tests.cli.processes import ENTER, PROMPT, QUESTION
-from tests.plans.support import mapped, plan, step
+from tests.core.plans.support import mapped, plan, step
 from turnlog.testing import call, script
 
 

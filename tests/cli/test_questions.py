@@ -5,12 +5,12 @@ import json
 import pytest
 
 from tests.cli.processes import ENTER, PROMPT, Folder
-from turnlog.cli.forms import Field, Misfit
+from turnlog.cli.conversation.forms import Field, Misfit
 from turnlog.testing import call, script
 
 TOOLS = """
 from turnlog import ToolContext, tool
-from turnlog.tools.questions import Suspension
+from turnlog.core.tools.questions import Suspension
 
 FIELDS = {
     "name": {"type": "string", "title": "Name\\x1b]0;title\\x07", "description": "As on the ticket"},

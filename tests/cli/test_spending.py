@@ -2,7 +2,7 @@ import tomllib
 
 import pytest
 
-from turnlog.cli.money import cost_text
+from turnlog.cli.listing import cost_text
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from tests.client.relay import EMPTY_STREAM, NOTHING, UNAVAILABLE, WEB_PAGE, relay_to
 from turnlog.client import ApiError, Client, ClientError, Delta, Event, Unreachable
-from turnlog.domain.profiles import ProfileSettings
+from turnlog.core.config.models import ProfileSettings
 from turnlog.testing import script
 
 

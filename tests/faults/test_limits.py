@@ -14,9 +14,9 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
-from tests.models.wire import DONE, call_entry, chunk
-from tests.notifications.receiver import SECRET
-from tests.toolkits.skills.samples import zipped
+from tests.core.models.wire import DONE, call_entry, chunk
+from tests.features.notifications.receiver import SECRET
+from tests.features.skills.samples import zipped
 from turnlog.testing import call, script
 
 MIB = 2**20

@@ -7,9 +7,8 @@ import pytest
 from tests.support.rig import running, until
 from tests.support.world import ALLOW_ALL, World
 from turnlog import ConfigError
-from turnlog.engines import local
-from turnlog.store import journal
-from turnlog.store.databases import sqlite
+from turnlog.core.runner import local_engine
+from turnlog.core.store import sqlite, turn_writer
 from turnlog.testing import call, script
 
 
@@ -39,7 +38,7 @@ async def test_a_start_names_the_lock(build, tmp_path, monkeypatch):
 
 async def test_a_result_in_hand_outlasts_an_outage_of_any_length(start, tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "LOCK_WAIT_S", sqlite.LOCK_POLL_S)
-    monkeypatch.setattr(journal, "RETRY_PAUSES_S", (0,))
+    monkeypatch.setattr(turn_writer, "RETRY_PAUSES_S", (0,))
     world = World()
     world.then.append(sent := asyncio.Event())
     rig = await start(ALLOW_ALL, tools=world.tools())
@@ -73,7 +72,7 @@ async def test_a_postgres_that_only_reads_is_not_healthy(start, postgres):
 
 
 async def test_a_restart_of_postgres_costs_a_pause_and_not_the_reply_in_hand(start, postgres, model, monkeypatch):
-    monkeypatch.setattr(local, "SWEEP_S", 0.05)
+    monkeypatch.setattr(local_engine, "SWEEP_S", 0.05)
     rig = await start(database_url=postgres.new_database())
     turn = await rig.say(script({"text": "kept", "hold": "answer"}))
     await model.reached("answer")

@@ -3,8 +3,8 @@
 import json
 
 from tests.support.rig import until
+from turnlog.core.tools.functions import MAX_STRAGGLERS
 from turnlog.testing import call, script
-from turnlog.tools.stragglers import MAX_STRAGGLERS
 
 BLOCKING = """
     import asyncio, pathlib, threading, time

@@ -10,37 +10,36 @@ from itertools import islice, pairwise
 from pathlib import Path, PurePosixPath
 from types import SimpleNamespace
 
-from tests.models.talk import Draft, following
-from tests.models.wire import DONE, call_entry, chat_reply, chunk, frame
-from tests.toolkits.skills.samples import manifest, skill, tarred, zipped
-from turnlog.agent.coding.peer import Peer
-from turnlog.agent.coding.projector import Projector
-from turnlog.agent.plans import drafts
-from turnlog.domain import jsontext
-from turnlog.domain.caller import OWNER
-from turnlog.domain.config import load_config, parse_config
-from turnlog.domain.errors import ConfigError
-from turnlog.domain.jsontext import decode, encode
-from turnlog.domain.messages import Usage
-from turnlog.domain.model_settings import ModelChoice
-from turnlog.domain.settings import Limits
-from turnlog.domain.skills import InvalidSkill
-from turnlog.domain.timing import Cron, InvalidTiming, zone_named
-from turnlog.log import events
-from turnlog.log.codec import pack
-from turnlog.log.commands import Command
-from turnlog.log.state import fold
-from turnlog.models.compatible.body import BodyReader
-from turnlog.models.compatible.completion import Completion
-from turnlog.models.compatible.request import RequestEncoder
-from turnlog.models.failures import TryFailed
-from turnlog.store.content.artifacts import inflate
-from turnlog.toolkits.mcp.configured import read_servers
-from turnlog.toolkits.skills.archives import unpack
-from turnlog.toolkits.skills.discovery import Discovery
-from turnlog.toolkits.skills.parsing import parse_skill
-from turnlog.toolkits.skills.trees import ArchiveTree
-from turnlog.tools.boundary import as_text, bound
+from tests.core.models.talk import Draft, following
+from tests.core.models.wire import DONE, call_entry, chat_reply, chunk, frame
+from tests.features.skills.samples import manifest, skill, tarred, zipped
+from turnlog.adapters.openai_compatible.request import RequestEncoder
+from turnlog.adapters.openai_compatible.response import BodyReader, Completion
+from turnlog.app import read_config
+from turnlog.core.config.models import ModelChoice
+from turnlog.core.config.settings import Limits
+from turnlog.core.identity.caller import OWNER
+from turnlog.core.log import events
+from turnlog.core.log.codec import pack
+from turnlog.core.log.state import fold
+from turnlog.core.log.turn_config import TurnConfig
+from turnlog.core.models.errors import TryFailed
+from turnlog.core.models.messages import Usage
+from turnlog.core.plans import parsing
+from turnlog.core.store.content.artifacts import inflate
+from turnlog.core.tools.results import as_text, bound
+from turnlog.features.coding_agents.event_mapper import Projector
+from turnlog.features.coding_agents.json_rpc import Peer
+from turnlog.features.mcp_client.config_file import read_servers
+from turnlog.features.schedules.timing import Cron, InvalidTiming, zone_named
+from turnlog.features.skills.archives import unpack
+from turnlog.features.skills.discovery import Discovery
+from turnlog.features.skills.file_tree import ArchiveTree
+from turnlog.features.skills.parsing import parse_skill
+from turnlog.features.skills.schemas import InvalidSkill
+from turnlog.util import json_text as jsontext
+from turnlog.util.errors import ConfigError
+from turnlog.util.json_text import decode, encode
 
 SECRET = "s3cr3t-CANARY"
 TARGETS = {}
@@ -132,7 +131,7 @@ def _depth(value):
 )
 def turnlog_toml(data):
     with suppress(ConfigError):
-        load_config(as_file(data))
+        read_config(as_file(data))
 
 
 @target(
@@ -152,7 +151,7 @@ def turnlog_toml(data):
     },
 )
 def mcp_json(data):
-    found = read_servers(parse_config({"tools": {"mcp": str(as_file(data))}}), {"K": SECRET})
+    found = read_servers(read_config({"tools": {"mcp": str(as_file(data))}}), {"K": SECRET})
     assert SECRET.encode() not in encode(found.problems)
 
 
@@ -218,7 +217,7 @@ def acp_frames(data):
         lines = [as_bytes(message) for message in json.loads(data)]
     except (ValueError, TypeError, RecursionError):
         lines = data.split(b", {")
-    opening = events.UserMessage(text="hi", key=None, command=Command(caller=OWNER, model=ModelChoice(name="m")))
+    opening = events.UserMessage(text="hi", key=None, command=TurnConfig(caller=OWNER, model=ModelChoice(name="m")))
     state = fold("u", [opening, events.TurnStarted(model="m", instructions_hash="i", tools_hash="t")])
     projector, updates = Projector([SECRET], 0), []
     projector.write_to(
@@ -253,7 +252,7 @@ def plan_draft(data):
     with suppress(ValueError):
         forms.append(jsontext.parse(data))
     for given in forms:
-        draft = drafts.read(given)
+        draft = parsing.read(given)
         list(TopologicalSorter({name: step.depends_on for name, step in draft.steps.items()}).static_order())
         assert all(edge in draft.steps for step in draft.steps.values() for edge in step.depends_on)
         can_be_stored(draft.as_event("c"))

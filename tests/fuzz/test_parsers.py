@@ -10,14 +10,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tests.features.notifications.receiver import SECRET as SIGNING_SECRET
 from tests.fuzz.mutations import ODD_VALUES, altered, spliced
 from tests.fuzz.targets import SECRET, TARGETS, as_bytes
-from tests.notifications.receiver import SECRET as SIGNING_SECRET
 from turnlog import ConfigError, Turnlog, app
-from turnlog.domain.jsontext import encode
-from turnlog.store.content.artifacts import inflate
-from turnlog.tools.boundary import bound
-from turnlog.tools.redaction import secrets_in
+from turnlog.core.store.content.artifacts import inflate
+from turnlog.core.tools.redaction import secrets_in
+from turnlog.core.tools.results import bound
+from turnlog.util.json_text import encode
 
 URL = "http://127.0.0.1:9"
 MODEL = {"name": "m", "base_url": URL, "context_window": 9000, "max_output_tokens": 900, "input_usd_per_mtok": 1.0}

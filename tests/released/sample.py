@@ -12,15 +12,15 @@ from pathlib import Path
 from random import Random
 from urllib.parse import urlsplit
 
-from tests.jobs.vendor import SECRET, Vendor
-from tests.plans.support import plan, step
-from tests.privacy.support import new_user, uploaded
+from tests.core.jobs.vendor import SECRET, Vendor
+from tests.core.plans.support import plan, step
+from tests.features.privacy.support import new_user, uploaded
+from tests.features.skills.samples import install
 from tests.support.rig import running, until
 from tests.support.world import World, rules
-from tests.toolkits.skills.samples import install
 from turnlog import ToolContext, Turnlog, tool
-from turnlog.store import schema
-from turnlog.store.retention import cooling
+from turnlog.core.store import schema
+from turnlog.features.retention import cold_storage
 from turnlog.testing import ScriptedModel, call, script
 
 STORES = Path(__file__).with_name("stores")
@@ -78,8 +78,8 @@ class Sample:
         await ann.run(script(call("mail", to="later")), "acts")
         schedule = await must(ann, "POST", "schedules", {"text": "Report.", "cron": "0 0 29 2 *"})
         await ann.finish((await must(ann, "POST", f"schedules/{schedule['schedule_id']}/run"))["turn_id"])
-        spans, _ = await owner.store.read(cooling.due, 0, 2**62)
-        await owner.store.write(cooling.cool, spans)
+        spans, _ = await owner.store.read(cold_storage.due, 0, 2**62)
+        await owner.store.write(cold_storage.cool, spans)
         return ann
 
     async def leave_unfinished(self, ann):

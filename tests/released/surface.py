@@ -5,6 +5,7 @@ import inspect
 import re
 import typing
 import warnings
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 
@@ -13,9 +14,9 @@ from pydantic import BaseModel
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
 import turnlog
-from turnlog.cli.commands import app as commands
-from turnlog.domain.settings import Settings
-from turnlog.log.events import EVENT_TYPES
+from turnlog.app import FEATURES
+from turnlog.cli.main import app as commands
+from turnlog.core.log.events import EVENT_TYPES
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 MODULES = ("turnlog", "turnlog.client", "turnlog.testing")
@@ -55,7 +56,9 @@ def python_names():
         for name in module.__all__:
             yield from python_object(f"python {module.__name__}.{name}", getattr(module, name))
     # Its parts, such as `threads` and `inputs`, are reached through an instance.
-    for name, part in vars(turnlog.Client("http://127.0.0.1", "token")).items():
+    client = turnlog.Client("http://127.0.0.1", "token")
+    lazy = [name for name, value in vars(turnlog.Client).items() if isinstance(value, cached_property)]
+    for name, part in (vars(client) | {name: getattr(client, name) for name in lazy}).items():
         if not name.startswith("_"):
             yield f"python turnlog.client.Client.{name}"
             if type(part).__module__.startswith("turnlog"):
@@ -132,7 +135,7 @@ def fields(subject, schema, definitions, *, is_input, seen=()):
 
 
 def settings():
-    schema = Settings.model_json_schema()
+    schema = FEATURES.settings_model.model_json_schema()
     return fields("setting", schema, schema["$defs"], is_input=True)
 
 

@@ -10,12 +10,15 @@ from urllib.parse import quote
 import pytest
 from sqlalchemy import MetaData, Table, func, select
 
-from tests.jobs.vendor import completed, post
+from tests.core.jobs.vendor import completed, post
 from tests.released.sample import CONFIG, ENVIRON, GREETING, STORES, TOKEN, Sample, must
 from tests.support.rig import said
-from turnlog import maintenance
-from turnlog.domain.settings import Config
-from turnlog.store import schema, tables
+from turnlog.adapters.postgres.backend import store_location
+from turnlog.app import FEATURES
+from turnlog.core.config.settings import Config
+from turnlog.core.store import schema, tables
+from turnlog.features.backups import service
+from turnlog.server import maintenance
 from turnlog.testing import call, script
 
 
@@ -41,7 +44,7 @@ def database_url(either_database):
 def copy_as_it_was(path, url):
     """Into PostgreSQL at the store's own revision, so that the migrations since then meet its rows there too."""
     source = schema.Location(path)
-    with schema.connect(source) as old, schema.connect(schema.Location(path, url)) as new:
+    with schema.connect(source) as old, schema.connect(store_location(path, url)) as new:
         schema._upgrade(new, f"{schema.revision_of(source):04d}")
         (reflected := MetaData()).reflect(new)
         for table in reflected.sorted_tables:
@@ -107,7 +110,9 @@ async def test_it_reads_the_same_and_goes_on(kept, start, model, tmp_path, datab
 
 @pytest.mark.parametrize("either_database", [None])
 async def test_its_backup_restores_and_its_export_imports(kept, start, tmp_path):
-    await maintenance.restore(maintenance.site_of(Config(), tmp_path / "restored"), tmp_path / "backup.zip")
+    await service.restore(
+        maintenance.installation_of(Config(), tmp_path / "restored", FEATURES), tmp_path / "backup.zip"
+    )
     ann = await check_all_is_served(
         await start(CONFIG, tools=Sample().tools, token=TOKEN, data=tmp_path / "restored"), kept
     )
@@ -124,7 +129,9 @@ async def test_its_events_get_checksums_unless_they_are_already_unreadable(kept,
         db.execute("UPDATE turnlog_events SET body = substr(body, 1, 40) WHERE thread_key = 1 AND seq = 2")
     if database_url:
         copy_as_it_was(path, database_url)
-    site = maintenance.site_of(Config(), path.parent)._replace(location=schema.Location(path, database_url))
+    site = maintenance.installation_of(Config(), path.parent, FEATURES)._replace(
+        location=store_location(path, database_url)
+    )
     await maintenance.migrate(site)
     assert [breach.partition(": ")[2] for breach in await maintenance.verify(site)] == [
         "event 2 does not match its checksum"
@@ -143,9 +150,9 @@ async def test_erasure_reaches_its_fork(kept, start, tmp_path, database_url):
 
 
 async def test_its_keys_are_carried_over_when_it_is_replaced(kept, tmp_path):
-    site = maintenance.site_of(Config(), tmp_path / "empty")
+    site = maintenance.installation_of(Config(), tmp_path / "empty", FEATURES)
     await maintenance.migrate(site)
-    await maintenance.back_up(site, tmp_path / "empty.zip")
-    old = maintenance.site_of(Config(), tmp_path / "data")
-    carried = (await maintenance.restore(old, tmp_path / "empty.zip", replace=True)).carried
+    await service.back_up(site, tmp_path / "empty.zip")
+    old = maintenance.installation_of(Config(), tmp_path / "data", FEATURES)
+    carried = (await service.restore(old, tmp_path / "empty.zip", replace=True)).carried
     assert (carried.count > 0, carried.is_complete) == (True, True)

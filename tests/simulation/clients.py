@@ -9,10 +9,10 @@ from tests.simulation.cluster import Unanswered
 from tests.simulation.history import is_from_a_client
 from tests.simulation.tools import JOB_WAIT_S
 from tests.simulation.world import PADDING, Question
-from turnlog.domain.agents import Admission
-from turnlog.domain.caller import OWNER
-from turnlog.domain.errors import NotFound, Problem
-from turnlog.log.events import InputRequested, InputResolved, ToolCallFailed, TurnEnd
+from turnlog.core.agents import Admission
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identity.caller import OWNER
+from turnlog.core.log.events import InputRequested, InputResolved, ToolCallFailed, TurnEnd
 
 ON_BUSY = {"send": "queue", "steer": "steer", "interrupt": "interrupt", "send_unless_busy": "reject"}
 MOST_TRIES = 20

@@ -5,7 +5,7 @@ import itertools
 
 from tests.simulation.loop import PROCESS
 from tests.simulation.server import Server
-from turnlog.domain.errors import Problem
+from turnlog.core.errors import Problem
 
 REQUEST_TIMEOUT_S = 6
 MOST_SERVERS = 2

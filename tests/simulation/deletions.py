@@ -8,7 +8,7 @@ from tests.simulation.disk import the_disk
 from tests.simulation.history import is_from_a_client
 from tests.simulation.mix import HANDING_ON
 from tests.simulation.world import MESSAGE, SECRET
-from turnlog.log.events import AssistantMessage, ToolCallCompleted, UserMessage
+from turnlog.core.log.events import AssistantMessage, ToolCallCompleted, UserMessage
 
 #: These name a thread and outlive it, so they must hold none of its content.
 LEDGERS = ("jobs", "counts", "audit")

@@ -12,11 +12,10 @@ from sqlalchemy.dialects.sqlite import dialect
 
 from tests.simulation.loop import PROCESS
 from tests.simulation.world import Entry
-from turnlog.domain.errors import StoreUnavailable
-from turnlog.log.events import ThreadForked
-from turnlog.store import schema
-from turnlog.store.databases import sqlite
-from turnlog.store.sql import Compiler
+from turnlog.core.errors import StoreUnavailable
+from turnlog.core.log.events import ThreadForked
+from turnlog.core.store import schema, sqlite
+from turnlog.core.store.sql import Compiler
 
 # So that a loop of reads, which would never give way, runs into the bound on steps.
 READS_IN_A_ROW = 100
@@ -73,13 +72,13 @@ class Database(sqlite.SqliteDatabase):
         self._writer = self._reader = the_disk().connection
         self._compile = the_disk().compile
 
-    async def read(self, work, *, bulky=False):
+    async def read(self, work, *, in_thread=False):
         world = self._world
         if world.suffers("read_fails"):
             raise StoreUnavailable("a read failed")
         result = await super().read(work)
         self._reads += 1
-        if bulky or (world.mix.reads_wait and world.chance.random() < 0.5) or self._reads % READS_IN_A_ROW == 0:
+        if in_thread or (world.mix.reads_wait and world.chance.random() < 0.5) or self._reads % READS_IN_A_ROW == 0:
             await world.pause(world.mix.commit_s)
         return result
 

@@ -1,20 +1,19 @@
 """The guards whose removal the simulation must catch, and where each is in the source."""
 
 from tests.simulation.removal import Guard
-from turnlog.agent.conversation import Conversation
-from turnlog.agent.conversations import Conversations
-from turnlog.budget import meters
-from turnlog.budget.claims import Claim
-from turnlog.engines.local import LocalEngine
-from turnlog.log.copies import Copies
-from turnlog.log.state import TurnState
-from turnlog.store import admission, forks, running
-from turnlog.store.calls import claims, decisions, jobs
-from turnlog.store.privacy import event_erasure, relatives
-from turnlog.store.retention import deletion
-from turnlog.tools import invoker, permits, repeats
-from turnlog.tools.judge import Judge
-from turnlog.tools.scheduling import Scheduler
+from turnlog.core.budget import limits
+from turnlog.core.budget.reservation import Claim
+from turnlog.core.log.state import TurnState
+from turnlog.core.runner.conversation import Conversation
+from turnlog.core.runner.conversation_cache import ConversationCache
+from turnlog.core.runner.local_engine import LocalEngine
+from turnlog.core.store import admission, deletion, forks, turn_commits
+from turnlog.core.store.calls import claims, decisions, jobs
+from turnlog.core.tools import approvals, deduplication, invoker
+from turnlog.core.tools.authorizer import CallAuthorizer
+from turnlog.core.tools.scheduling import Scheduler
+from turnlog.features.privacy import event_erasure, related_threads
+from turnlog.features.privacy.copies import Copies
 
 TWICE, UNPERMITTED, LOST = "no effect twice", "no effect without its permission", "no lost message"
 LEDGER, ENDS = "the ledger is inside its limit", "every turn ends"
@@ -25,7 +24,7 @@ GUARDS = [
     Guard(
         "fence",
         (
-            running._fence,
+            turn_commits._fence,
             "tx.one(_FENCE, thread_key=thread_key, token=token)",
             "tx.one(_FENCE, thread_key=thread_key, token=2**62 - 1)",
         ),
@@ -41,13 +40,13 @@ GUARDS = [
     Guard("sweep", (LocalEngine._sweep, "self._run(thread.thread_key)", "pass"), ENDS),
     Guard(
         "conditional-commit",
-        (running.commit, "accepted = not news and ", "accepted = "),
+        (turn_commits.commit, "accepted = not news and ", "accepted = "),
         LOST,
         "steer one_thread slow_model",
     ),
     Guard(
         "repeated-commit-adds-nothing",
-        (running.commit, "raise Outdated", "news = []"),
+        (turn_commits.commit, "raise Outdated", "news = []"),
         "one result per call",
         "commit_seems_to_fail mostly_mail",
     ),
@@ -64,9 +63,9 @@ GUARDS = [
         "claim-before-handler",
         (
             invoker._make,
-            "if not await journal.commit(*decided, ",
-            "if [journal.stage(event) for event in decided if executions]: pass\n"
-            "    elif not await journal.commit(*decided, ",
+            "if not await writer.commit(*decided, ",
+            "if [writer.stage(event) for event in decided if executions]: pass\n"
+            "    elif not await writer.commit(*decided, ",
         ),
         TWICE,
         "mail handler_returned",
@@ -74,7 +73,7 @@ GUARDS = [
     Guard(
         "cancel-check-in-claim",
         (
-            running.commit,
+            turn_commits.commit,
             "accepted = not news and ",
             "accepted = all(isinstance(one, CancelRequested) for one in news) and ",
         ),
@@ -83,40 +82,40 @@ GUARDS = [
     ),
     Guard(
         "counts-in-claim",
-        (Judge._authorise, "verdict.only_if(still_right)", "verdict"),
+        (CallAuthorizer._authorise, "verdict.only_if(still_right)", "verdict"),
         UNPERMITTED,
         "mostly_text plan",
     ),
     Guard(
         "unknown-outcome-never-rerun",
-        (Judge._resume, " and call.started.idempotent and again.spec.idempotent", ""),
+        (CallAuthorizer._resume, " and call.started.idempotent and again.spec.idempotent", ""),
         TWICE,
         "mail handler_returned",
     ),
     Guard(
         "repeat-of-unknown-asks",
-        (permits._Case.without_approval, 'self._doubt is None and action == "allow"', 'action == "allow"'),
+        (approvals._Case.without_approval, 'self._doubt is None and action == "allow"', 'action == "allow"'),
         TWICE,
         "mostly_mail tool_loses_its_answer",
     ),
-    Guard("journal-replay", (repeats.replay, 'earlier.state not in ("done", "failed")', "True"), TWICE, "mail"),
+    Guard("journal-replay", (deduplication.replay, 'earlier.state not in ("done", "failed")', "True"), TWICE, "mail"),
     Guard(
         "steps-claim-in-turn",
-        (repeats.outwait_rivals, 'valid.spec.effect == "read"', "True"),
+        (deduplication.outwait_rivals, 'valid.spec.effect == "read"', "True"),
         TWICE,
         "mostly_mail plan",
     ),
     Guard(
         "first-decision-wins", (decisions.decide, 'asked.status != "pending"', "False"), "one decision per input", "pay"
     ),
-    Guard("rule-that-asks", (permits._Case.without_approval, ' and action == "allow"', ""), UNPERMITTED, "pay"),
+    Guard("rule-that-asks", (approvals._Case.without_approval, ' and action == "allow"', ""), UNPERMITTED, "pay"),
     Guard(
-        "limit-check", (meters.decide, "if tightest and units < least:", "if not (units := wanted):"), LEDGER, "budget"
+        "limit-check", (limits.decide, "if tightest and units < least:", "if not (units := wanted):"), LEDGER, "budget"
     ),
-    Guard("reservations-count", (meters.decide, "if meter.reserved and ", "if False and "), LEDGER, "budget plan"),
+    Guard("reservations-count", (limits.decide, "if meter.reserved and ", "if False and "), LEDGER, "budget plan"),
     Guard(
         "stale-reservation-dropped",
-        (Claim.drop_stale, "if not await self._journal.store.read(reservations.is_held_by, turn_id):", "if True:"),
+        (Claim.drop_stale, "if not await self._writer.store.read(reservations.is_held_by, turn_id):", "if True:"),
         ENDS,
         "shared_budget mostly_search often_claim_fails",
     ),
@@ -190,7 +189,7 @@ GUARDS = [
     ),
     Guard(
         "erasure-reaches-forks",
-        (relatives._family, "    return family", "    return {thread.thread_key}"),
+        (related_threads._family, "    return family", "    return {thread.thread_key}"),
         ERASED,
         "erase fork one_thread",
     ),
@@ -208,7 +207,7 @@ GUARDS = [
     ),
     Guard(
         "erasure-drops-cached-context",
-        (Conversations.before, " and self._erasures.get(kept, 0) == erasures", ""),
+        (ConversationCache.before, " and self._erasures.get(kept, 0) == erasures", ""),
         ERASED,
         "erase one_thread",
     ),

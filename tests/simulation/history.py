@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tests.simulation.world import MESSAGE
-from turnlog.log import events as ev
+from turnlog.core.log import events as ev
 
 
 def is_from_a_client(event):

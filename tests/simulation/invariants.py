@@ -9,10 +9,10 @@ from tests.simulation.mix import HANDING_ON
 from tests.simulation.server import TIGHT_USD
 from tests.simulation.tools import GATED, MOST_TEXTS, READS
 from tests.simulation.world import MESSAGE, SECRET
-from turnlog.domain.money import nano_usd
-from turnlog.log import events as ev
-from turnlog.log.step_events import PlanMade, StepCompleted, StepEvent, StepExpanded, StepStarted
-from turnlog.store import tables
+from turnlog.core.log import events as ev
+from turnlog.core.log.step_events import PlanMade, StepCompleted, StepEvent, StepExpanded, StepStarted
+from turnlog.core.store import tables
+from turnlog.util.units import nano_usd
 
 INVARIANTS = {}
 RUNNERS_OWN = (ev.TurnStarted, ev.AssistantMessage, ev.ToolCallStarted, ev.CallResult, ev.TurnCompleted)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import get_args
 
-from turnlog.tools.faults import Point
+from turnlog.core.tools.crash_points import Point
 
 POINTS = (*get_args(Point), "before_commit", "after_commit", "any_moment")
 STORE_FAULTS = ("commit_fails", "commit_seems_to_fail", "read_fails", "claim_fails")

@@ -6,11 +6,11 @@ import json
 from tests.simulation.loop import PROCESS
 from tests.simulation.mix import HANDING_ON
 from tests.simulation.world import MESSAGE, RUNNER, SECRET, Request
-from turnlog.agent import summaries
-from turnlog.agent.plans import checking
-from turnlog.domain.messages import ModelReply, ModelSaid, ProposedCall, UserSaid
-from turnlog.models import failures
-from turnlog.models.pricing import Metered
+from turnlog.core.models import errors
+from turnlog.core.models.messages import ModelReply, ModelSaid, ProposedCall, UserSaid
+from turnlog.core.models.pricing import Metered
+from turnlog.core.plans import verification
+from turnlog.core.runner import summaries
 
 MOST_ROUNDS = 3
 STALL_S = 2
@@ -29,13 +29,13 @@ class Model:
             world.requests.append(Request(thread_key, len(world.tape), set(SECRET.findall(sent))))
         await world.pause(world.mix.reply_s)
         if world.suffers("model_fails"):
-            raise failures.TryFailed(failures.SERVER_ERROR, refused=True)
+            raise errors.TryFailed(errors.SERVER_ERROR, refused=True)
         if world.suffers("model_refuses"):
-            raise failures.TryFailed(failures.BAD_KEY, refused=True)
+            raise errors.TryFailed(errors.BAD_KEY, refused=True)
         if world.suffers("model_stalls"):
             draft.add_text("Let me")
             await asyncio.sleep(STALL_S)
-            raise failures.TryFailed(failures.STALLED)
+            raise errors.TryFailed(errors.STALLED)
         if request.instructions.startswith(summaries.INSTRUCTIONS.partition("{")[0]):
             calls, text = (), " ".join(["Summary:", *dict.fromkeys(MESSAGE.findall(sent) + SECRET.findall(sent))])
         else:
@@ -49,7 +49,7 @@ class Model:
 
     def _answer(self, request):
         world = self._world
-        if request.instructions.startswith(checking.INSTRUCTIONS):
+        if request.instructions.startswith(verification.INSTRUCTIONS):
             return json.dumps({"passed": world.chance.random() < 0.6, "reason": "Look again."})
         text = f'Answer {world.new_secret()}: ["x", "y"]'
         said = " ".join(message.text for message in request.messages if isinstance(message, UserSaid))

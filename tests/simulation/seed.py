@@ -19,12 +19,12 @@ from tests.simulation.loop import Stuck
 from tests.simulation.model import Model
 from tests.simulation.trace import describe
 from tests.simulation.world import World
-from turnlog.domain.settings import Limits
-from turnlog.log.events import ContextSummarised, EventErased, ResultsShrunk, ThreadForked, TurnEnd, TurnRequeued
-from turnlog.models import reachable
-from turnlog.store import store, tables, verify
-from turnlog.store.sql import Tx
-from turnlog.tools import faults
+from turnlog.core.config.settings import Limits
+from turnlog.core.log.events import ContextSummarised, EventErased, ResultsShrunk, ThreadForked, TurnEnd, TurnRequeued
+from turnlog.core.models import model
+from turnlog.core.store import store, tables, verify
+from turnlog.core.store.sql import Tx
+from turnlog.core.tools import crash_points
 
 #: Noon, so that no seed meets a new day's budget.
 EPOCH_S = 1_800_014_400
@@ -114,9 +114,9 @@ def _in_place_of_the_machine(world, cluster):
         (time, "time_ns", lambda: EPOCH_S * 10**9 + int(loop.now * 1e9)),
         (os, "urandom", world.chance.randbytes),
         (random, "uniform", world.chance.uniform),
-        (faults, "reach", cluster.reach),
+        (crash_points, "reach", cluster.reach),
         (store, "SqliteDatabase", Database),
-        (reachable, "CompatibleAdapter", Model),
+        (model, "CompatibleAdapter", Model),
         (logger, "handlers", [_ErrorsAreBreaches(world)]),
         (logger, "propagate", False),
     ]

@@ -9,21 +9,16 @@ from tests.simulation import tools
 from tests.simulation.loop import Process
 from tests.simulation.world import RUNNER
 from turnlog import Turnlog
-from turnlog.agent.advance import advance
-from turnlog.agent.briefing import Briefer
-from turnlog.agent.coding.pool import Pool
-from turnlog.agent.conversations import Conversations
-from turnlog.agent.parts import Parts
-from turnlog.assembly.services import build_services
-from turnlog.assembly.toolbox import build_toolbox
-from turnlog.domain.caller import OWNER
-from turnlog.domain.chores import repeat
-from turnlog.domain.errors import StoreUnavailable
-from turnlog.engines.local import LocalEngine
-from turnlog.models.catalog import Models
-from turnlog.store.store import Store
-from turnlog.tools.invoker import Invoker
-from turnlog.tools.sources import Directory
+from turnlog.adapters.models import create_models
+from turnlog.core.errors import StoreUnavailable
+from turnlog.core.periodic import repeat
+from turnlog.core.runner.advance import advance
+from turnlog.core.runner.local_engine import LocalEngine
+from turnlog.core.runner.prompt_builder import PromptBuilder
+from turnlog.core.store.store import Store
+from turnlog.core.tools.resolver import ToolResolver
+from turnlog.server.runtime import build_runner_deps
+from turnlog.server.services import build_services
 
 #: A reply costs up to 0.1.
 TIGHT_USD = {"turn_usd": 0.4, "user_day_usd": 0.5}
@@ -48,8 +43,8 @@ def _setup_for(budget, is_narrow, compacts):
     # The folder is gone at once: nothing here is to use it.
     with TemporaryDirectory() as data:
         setup = Turnlog(config, data, tools=tools.ALL, job_providers={"vendor": tools.Vendor()}, token="t")._setup
-    setup = replace(setup, directory=Directory(setup.directory.declared, sources=[]))
-    return setup, Briefer(setup.agents, setup.directory, None, setup.config.settings.tools.max_shown)
+    setup = replace(setup, resolver=ToolResolver(setup.resolver.declared, sources=[]))
+    return setup, PromptBuilder(setup.agents, setup.resolver, None, setup.config.settings.tools.max_shown)
 
 
 class _TrustedSchemas:
@@ -69,24 +64,22 @@ class Server(Process):
 
     async def serve(self):
         world = self.world
-        setup, briefer = _setup_for(world.mix.budget, world.mix.is_narrow, world.mix.compacts)
-        setup, settings = replace(setup, models=Models(setup.config, {})), setup.config.settings
-        store = Store(setup.location, settings.limits)
-        invoker = Invoker(build_toolbox(setup, OWNER, "t"))
-        clis = Pool(store, setup.programs, setup.sandbox.workspaces, settings.cli)
-        parts = Parts(setup.models, invoker, briefer, Conversations(store), _TrustedSchemas(), settings.plans, clis)
+        setup, prompt_builder = _setup_for(world.mix.budget, world.mix.is_narrow, world.mix.compacts)
+        setup, settings = replace(setup, models=create_models(setup.config, {})), setup.config.settings
+        store = Store(setup.installation.location, settings.limits, setup.installation.extensions)
+        deps = replace(build_runner_deps(setup, store, "t", _TrustedSchemas()), prompt_builder=prompt_builder)
 
         async def advance_noting_the_token(thread_key, lease):
             self.tokens[thread_key] = lease.token
             world.newest_tokens[thread_key] = max(world.newest_tokens[thread_key], lease.token)
             RUNNER.set((thread_key, lease.token))
-            await advance(store, parts, thread_key, lease)
+            await advance(store, deps, thread_key, lease)
 
         try:
             await LocalEngine(store, advance_noting_the_token).start()
         except StoreUnavailable:
             self.cluster.kill(self)
             return
-        self.services = services = build_services(setup, store, parts, "simulated", "t", run_turns=True)
+        self.services = services = build_services(setup, store, deps, "simulated", "t", run_turns=True)
         chores = services.inputs.expire_overdue, services.deletion.finish_abandoned
         await asyncio.gather(*(repeat(chore, TIDY_EVERY_S) for chore in chores))

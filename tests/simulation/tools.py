@@ -5,10 +5,10 @@ import asyncio
 from tests.simulation.loop import PROCESS
 from tests.simulation.world import PADDING, Effect
 from turnlog import ToolContext, tool
-from turnlog.domain.jobs import Delivery, JobReport
-from turnlog.log.events import ToolCallStarted
-from turnlog.tools.context import inner
-from turnlog.tools.failures import OutcomeUnknown, Retryable
+from turnlog.core.log.events import ToolCallStarted
+from turnlog.core.schemas.jobs import Delivery, JobReport
+from turnlog.core.tools.context import inner
+from turnlog.core.tools.errors import OutcomeUnknown, Retryable
 
 TIMEOUT_S = 1
 JOB_WAIT_S = 2

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from tests.simulation.world import PADDING, Entry
-from turnlog.log.events import Call
+from turnlog.core.log.events import Call
 
 SHOWN = ("text", "steer", "calls", "call_id", "step_id", "input_id", "tool", "why", "decision", "status", "replayed")
 SHOWN += ("on", "error", "happened", "partial_reason", "parent_turn_id", "summary", "result", "seqs", "from_thread_id")

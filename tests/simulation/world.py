@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tests.simulation.loop import PROCESS, Loop
 from tests.simulation.mix import Mix
-from turnlog.log.events import EventData
+from turnlog.core.log.events import EventData
 
 #: Names a client's message. The model repeats it in each call's target and each step's goal.
 MESSAGE = re.compile(r"<m\d+>")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from turnlog.net.sse import SseParser
-from turnlog.store import verify
+from turnlog.core.store import verify
 from turnlog.testing import serve
+from turnlog.util.sse import SseParser
 
 ENDS = ("turn_completed", "turn_failed", "turn_cancelled")
 
@@ -75,7 +75,7 @@ class Rig:
 
     @property
     def store(self):
-        return self.agents.app.state.gate.services.store
+        return self.agents.app.state.authenticator.services.store
 
     @asynccontextmanager
     async def open(self, method, path, body=None, headers=None):

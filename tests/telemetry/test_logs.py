@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from turnlog.domain.activity import working_on
+from turnlog.core.log_context import working_on
 from turnlog.telemetry.logs import JsonFormatter, TextFormatter, add_turn_ids
 from turnlog.testing import call, script
 

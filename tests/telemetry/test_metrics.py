@@ -5,8 +5,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.world import World
 from turnlog import Caller, ToolContext, tool
-from turnlog.telemetry import projection, telemetry
+from turnlog.telemetry import feature, projection
 from turnlog.telemetry.metrics import MAX_LABEL_VALUES, OTHER, BoundedLabel
+from turnlog.telemetry.service import Telemetry
 from turnlog.telemetry.timeline import Timeline
 from turnlog.testing import call, script
 
@@ -75,7 +76,7 @@ async def test_metrics_need_their_own_right_and_are_of_one_server(start, tmp_pat
 @pytest.mark.parametrize("database_url", [None])
 async def test_a_faulty_watcher_reaches_neither_the_turn_nor_other_watchers(start):
     rig = await start()
-    rig.store.watchers.insert(0, lambda place, event: 1 / 0)
+    rig.store.after_commit.insert(0, lambda place, event: 1 / 0)
     assert (await rig.run(script("fine"))).answer == "fine"
     assert (await scrape(rig))["turns_total", "default", "completed", ""] == 1
 
@@ -97,7 +98,7 @@ async def test_a_scrape_that_stops_waiting_for_a_slow_read_loses_no_event(start,
     await rig.answer_next()
     await rig.finish(turn)
     with monkeypatch.context() as impatient:
-        impatient.setattr(telemetry, "CATCH_UP_TIMEOUT_S", 0.05)
+        impatient.setattr(feature, "CATCH_UP_TIMEOUT_S", 0.05)
         assert ("tool_calls_total", "completed", "mail") not in await scrape(rig)
     may_read.set()
     assert (await scrape(rig))["tool_calls_total", "completed", "mail"] == 1
@@ -110,7 +111,7 @@ async def test_a_turn_that_goes_quiet_leaves_memory_and_is_still_counted(start, 
         for_another_process_to_run.setattr(rig.store.waker, "_run", lambda _: None)
         turn = await rig.say("hi")
     await scrape(rig)
-    followed = rig.agents._setup.telemetry._projection._followed
+    followed = rig.agents._setup.context.services.get(Telemetry)._projection._followed
     assert list(followed) == [turn]
     monkeypatch.setattr(projection, "FOLLOW_QUIET_MS", -1)
     await scrape(rig)

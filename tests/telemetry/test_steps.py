@@ -1,6 +1,6 @@
 import pytest
 
-from tests.plans.support import plan, step, threads_of, verdict
+from tests.core.plans.support import plan, step, threads_of, verdict
 from tests.support.rig import running, until
 from tests.support.world import World
 from tests.telemetry.test_metrics import scrape

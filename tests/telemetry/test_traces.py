@@ -10,8 +10,8 @@ from scripts.services import free_port
 from tests.support.rig import running, until
 from tests.support.world import World, rules
 from turnlog import ToolContext, tool
+from turnlog.core.tools.errors import NotFound
 from turnlog.testing import call, script
-from turnlog.tools.failures import NotFound
 
 KEY = "sk-a-key-of-this-server"
 
@@ -186,7 +186,7 @@ async def test_a_refusing_collector_is_logged_once_and_used_again(build, collect
 
 @pytest.mark.parametrize("state", ["dead", "silent"])
 async def test_neither_a_turn_nor_the_stop_waits_for_a_collector(build, collector, monkeypatch, state):
-    monkeypatch.setattr("turnlog.telemetry.telemetry.FLUSH_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("turnlog.telemetry.feature.FLUSH_TIMEOUT_S", 0.1)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "3600")
     collector.answering.clear()
     if state == "dead":

@@ -5,7 +5,7 @@ import io
 import zipfile
 from pathlib import Path
 
-OLD_SERVER = Path(__file__).parents[1] / "toolkits/mcp/old_server.py"
+OLD_SERVER = Path(__file__).parents[1] / "features/mcp_client/old_server.py"
 
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
@@ -16,7 +16,7 @@ TOOLS = '''
     from pathlib import Path
 
     from turnlog import ToolContext, tool
-    from turnlog.tools.questions import Suspension
+    from turnlog.core.tools.questions import Suspension
 
     @tool(effect="read")
     async def lookup(key: str, times: int = 1) -> str:

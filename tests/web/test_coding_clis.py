@@ -3,7 +3,7 @@
 import pytest_asyncio
 from playwright.async_api import expect
 
-from tests.coding.support import Fake, asks, do, ended, tool_call
+from tests.features.coding_agents.support import Fake, asks, do, ended, tool_call
 from tests.support.rig import running
 from turnlog import Turnlog
 

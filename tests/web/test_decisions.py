@@ -10,7 +10,7 @@ import time
 import pytest
 from playwright.async_api import expect
 
-from tests.plans.support import plan, step
+from tests.core.plans.support import plan, step
 from tests.support.rig import until
 from tests.web.conftest import profile_in
 from tests.web.examples import TOOLS

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.async_api import expect
 
-from tests.plans.support import mapped, plan, step, verdict
+from tests.core.plans.support import mapped, plan, step, verdict
 from tests.web.conftest import profile_in
 from tests.web.examples import PIXEL, TOOLS
 from tests.web.support import PHONE, add_user, inspect, submit

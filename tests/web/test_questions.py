@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from tests.api.mcp.clients import call_once, linked_input, text_of
+from tests.features.mcp_server.clients import call_once, linked_input, text_of
 from tests.support.rig import until
 from tests.web.examples import FORM
 from tests.web.tab import Tab

@@ -2,7 +2,7 @@
 
 from playwright.async_api import expect
 
-from turnlog.store.backups.stopping import stop_unfinished
+from turnlog.features.backups.restore import stop_unfinished
 from turnlog.testing import call, script
 
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.async_api import expect
 
-from tests.jobs.vendor import SECRET, completed, post
+from tests.core.jobs.vendor import SECRET, completed, post
 from tests.web.conftest import profile_in
 from tests.web.support import PHONE, add_user, inspect, submit
 from tests.web.tab import Tab

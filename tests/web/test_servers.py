@@ -7,7 +7,7 @@ import pytest
 import pytest_asyncio
 from playwright.async_api import expect
 
-from tests.toolkits.mcp.remote import Remote
+from tests.features.mcp_client.remote import Remote
 from tests.web.examples import OLD_SERVER
 
 

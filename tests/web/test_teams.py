@@ -9,7 +9,7 @@ import pytest_asyncio
 from aiohttp import web
 from playwright.async_api import expect
 
-from tests.oidc.mock import Mock
+from tests.features.oidc.mock import Mock
 from tests.support.rig import running
 from tests.web.conftest import profile_in
 from tests.web.examples import TOOLS
@@ -67,7 +67,7 @@ async def download(tab, link):
     return await (await started.value).path()
 
 
-async def test_an_admin_takes_a_user_from_their_first_token_to_erasure(server, visit):
+async def test_an_admin_takes_a_user_from_their_first_token_to_erasure(server, request):
     tab = await visit(server, "#/organisations")
     field = tab.page.get_by_label
     await tab.press("Add organisation")
@@ -128,7 +128,7 @@ async def test_an_admin_takes_a_user_from_their_first_token_to_erasure(server, v
     assert [row["action"] for row in csv.DictReader(exported)] == changes
 
 
-async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(server, visit):
+async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(server, request):
     ann, vic = await add_user(server, ANN, "member"), await add_user(server, "Vic", "viewer")
     _, file = await ann.http("POST", "/v1/attachments?name=plan.txt", b"The plan.", {"Content-Type": "text/plain"})
     await ann.run("Look", attachments=[file["attachment_id"]])
@@ -188,7 +188,7 @@ async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(s
     await inspect(own)
 
 
-async def test_a_call_waits_for_a_role_whose_holder_cannot_open_its_chat(server, visit, sent):
+async def test_a_call_waits_for_a_role_whose_holder_cannot_open_its_chat(server, request, sent):
     ann, fay = await add_user(server, ANN, "member"), await add_user(server, "Fay", "finance")
     await ann.say(script(call("mail", to="bank"), "Paid."))
     (waiting,) = await ann.pending()

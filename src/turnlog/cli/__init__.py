@@ -3,9 +3,10 @@
 import gc
 import sys
 
-from turnlog.cli.commands import app
+from turnlog.cli.main import app
 from turnlog.cli.terminal import CommandFailed, Exit, tell
-from turnlog.domain.errors import ConfigError, Problem
+from turnlog.core.errors import Problem
+from turnlog.util.errors import ConfigError
 
 YOUNG_OBJECTS = 50_000
 

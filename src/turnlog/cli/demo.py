@@ -8,13 +8,13 @@ from datetime import datetime
 from pathlib import Path
 
 from turnlog.app import Turnlog
-from turnlog.domain.errors import ConfigError
-from turnlog.domain.jsontext import JsonObject
-from turnlog.domain.model_settings import DEMO_MODEL
-from turnlog.domain.settings import Config
+from turnlog.core.config.models import DEMO_MODEL
+from turnlog.core.config.settings import Config
+from turnlog.core.tools.decorator import tool
 from turnlog.testing import Reply, ScriptedModel, call
 from turnlog.testing.replies import text_of
-from turnlog.tools.declare import tool
+from turnlog.util.errors import ConfigError
+from turnlog.util.json_text import JsonObject
 
 WORD_GAP_MS = 20
 CONTEXT_WINDOW_TOKENS = 1_000_000

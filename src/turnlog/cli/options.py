@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from turnlog.domain.jsontext import JsonObject, parse
-from turnlog.domain.model_settings import ReasoningEffort
+from turnlog.core.config.models import ReasoningEffort
+from turnlog.util.json_text import JsonObject, parse
 
 HELP_OPTIONS = ("--help", "-h")
 
@@ -56,3 +56,7 @@ def json_object(text: str, option: str) -> JsonObject:
     if not isinstance(value, dict):
         raise BadParameter("""it must be a JSON object, such as '{"name": "value"}'.""", param_hint=option)
     return value
+
+
+#: The panels of `turnlog --help`.
+USE, MANAGE, SET_UP, MAINTAIN = "Use", "Manage", "Set up", "Maintain"

@@ -1,24 +1,41 @@
-"""What a server's and a worker's processes share: the port, the HTTP server, logging and signals."""
+"""What a server's and a worker's processes share: the port, the HTTP server, logging and signals.
+
+MERGED: The event loop of a server's or a worker's process, which it shares with tools that may block.
+
+MERGED: Settles a long-lived process's memory, once all that it needs has been loaded."""
 
 import asyncio
+import ctypes
 import errno
+import gc
 import logging
 import math
+import os
 import resource
 import signal
 import socket
-from collections.abc import Callable
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 import uvicorn
+import uvloop
 from starlette.types import ASGIApp
 
-from turnlog.api.gate import Gate
 from turnlog.app import Turnlog
-from turnlog.cli.stalls import Connection
+from turnlog.cli.http_protocol import Connection
 from turnlog.cli.terminal import CommandFailed, start_logging
+from turnlog.server.auth.authenticator import Authenticator
 from turnlog.telemetry.logs import formatter_for
+from turnlog.telemetry.settings import TelemetryConfig
+from turnlog.util.callbacks import SeparateThreads
+from turnlog.util.units import MIB
 
 BACKLOG = 4096
 # Longer than clients and proxies keep an idle connection, so that it is they who close it.
@@ -95,7 +112,7 @@ def http_server(app: ASGIApp, stalled_s: float) -> uvicorn.Server:
 
 def set_up_logging(agents: Turnlog) -> None:
     """Handlers that the user's own code has set up are kept, unless JSON is asked for."""
-    settings, root = agents.config.settings.telemetry, logging.getLogger()
+    settings, root = TelemetryConfig.of(agents.config).telemetry, logging.getLogger()
     if settings.log_format == "json":
         root.handlers.clear()
         logging.captureWarnings(True)
@@ -111,8 +128,8 @@ def set_up_logging(agents: Turnlog) -> None:
 
 
 def _secrets_of(agents: Turnlog) -> tuple[str, ...]:
-    gate: Gate = agents.app.state.gate
-    return gate.services.telemetry.secrets if gate.services else ()
+    authenticator: Authenticator = agents.app.state.authenticator
+    return authenticator.services.secrets if authenticator.services else ()
 
 
 def on_stop_signals(stop: Callable[[], None]) -> None:
@@ -124,3 +141,78 @@ def on_stop_signals(stop: Callable[[], None]) -> None:
     loop = asyncio.get_running_loop()
     loop.add_signal_handler(signal.SIGTERM, stop)
     loop.add_signal_handler(signal.SIGINT, interrupt)
+
+
+logger = logging.getLogger("turnlog")
+
+BEAT_S = 1.0
+BLOCKED_AFTER_BEATS = 3
+SHOWN_FRAMES = 3
+EXIT_WITHIN_S = 3.0
+
+
+def run(main: Coroutine[Any, Any, None]) -> None:
+    uvloop.run(_watched(main))
+
+
+async def _watched(main: Coroutine[Any, Any, None]) -> None:
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(SeparateThreads())
+    threading.Thread(target=_watch, args=(loop, threading.get_ident()), name="turnlog-watch", daemon=True).start()
+    await main
+    # The store is closed. Python would still wait for a tool's task that ignores its cancel, or for its thread.
+    last_resort = threading.Timer(EXIT_WITHIN_S, os._exit, [0])
+    last_resort.daemon = True
+    last_resort.start()
+
+
+def _watch(loop: asyncio.AbstractEventLoop, thread_id: int) -> None:
+    """Nothing can interrupt code that blocks the loop, but the log can say where it is."""
+    while True:
+        answered, beats = threading.Event(), 0
+        try:
+            loop.call_soon_threadsafe(answered.set)
+        except RuntimeError:
+            return
+        while not answered.wait(BEAT_S):
+            if (beats := beats + 1) == BLOCKED_AFTER_BEATS and loop.is_running():
+                frames = reversed(traceback.extract_stack(sys._current_frames()[thread_id], SHOWN_FRAMES))
+                logger.warning(
+                    "the event loop is blocked at %s. Nothing is served. Declare a tool that blocks with `def`",
+                    ", from ".join(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames),
+                )
+        time.sleep(BEAT_S)
+
+
+HUGE_PAGE_BYTES = 2 * MIB
+MADV_COLLAPSE = 25
+HUGE_PAGE_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+
+
+def settle() -> None:
+    # What exists by now lives as long as the process, so the collector need not look at it again.
+    gc.freeze()
+    threading.Thread(target=move_to_huge_pages, name="turnlog-memory", daemon=True).start()
+
+
+def move_to_huge_pages() -> None:
+    """A turn touches a little of many modules, and in a virtual machine each page that it touches is slow to find.
+
+    Only advice: Linux before 6.1 declines it, as does one that is short of memory.
+    """
+    with suppress(OSError):
+        if "[never]" in HUGE_PAGE_SETTING.read_text():
+            return
+        madvise = ctypes.CDLL(None).madvise
+        for start, size in heap_ranges(Path("/proc/self/maps").read_text(errors="replace")):
+            madvise(ctypes.c_size_t(start), ctypes.c_size_t(size), MADV_COLLAPSE)
+
+
+def heap_ranges(maps: str) -> Iterator[tuple[int, int]]:
+    """The start and size of the whole huge pages in each mapping that is private, writable and of no file."""
+    for line in maps.splitlines():
+        addresses, access, _, _, _, *name = line.split()
+        low, high = (int(address, 16) for address in addresses.split("-"))
+        start, end = low + -low % HUGE_PAGE_BYTES, high - high % HUGE_PAGE_BYTES
+        if access == "rw-p" and name in ([], ["[heap]"]) and start < end:
+            yield start, end - start

@@ -1,25 +1,35 @@
-"""Turns the options that describe a server into that server. An option is honoured or refused, never ignored."""
+"""Turns the options that describe a server into that server. An option is honoured or refused, never ignored.
 
+MERGED: Finds the Turnlog that `--app` names. A fault in the user's code is reported with its file and line."""
+
+import importlib
+import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from typer import BadParameter
 
+from turnlog.app import FEATURES, Turnlog, read_config
 from turnlog.cli.terminal import CommandFailed, tell
-from turnlog.domain.config import load_config
-from turnlog.domain.datafolder import DEFAULT_NAME, DataFolder
-from turnlog.domain.model_settings import DEFAULT_MODEL, DEMO_MODEL
-from turnlog.domain.profile_book import configured_default
-from turnlog.domain.settings import Config
+from turnlog.core.config.data_folder import DEFAULT_NAME, DataFolder
+from turnlog.core.config.loader import suggest
+from turnlog.core.config.models import DEFAULT_MODEL, DEMO_MODEL
+from turnlog.core.config.settings import Config
+from turnlog.core.models.profiles import configured_default
+from turnlog.core.models.registry import NoModel
+from turnlog.util.errors import ConfigError
 
 if TYPE_CHECKING:
-    from turnlog.app import Turnlog
-    from turnlog.maintenance import Site
+    from turnlog.server.maintenance import Installation
+    from turnlog.server.setup import Setup
 
+NO_MODEL = "none, as every agent is a coding CLI"
 CONFIG_NAME = "turnlog.toml"
 TOKEN_VARIABLE = "TURNLOG_TOKEN"
 
@@ -50,7 +60,7 @@ class Project:
         if self.app:
             return self.agents.config
         path = self.config_file or Path(CONFIG_NAME)
-        return load_config(path) if self.config_file or path.exists() else Config()
+        return read_config(path if self.config_file or path.exists() else None)
 
     @property
     def folder(self) -> DataFolder:
@@ -60,11 +70,11 @@ class Project:
         return DataFolder(self.data.expanduser() if self.data else self.config.resolve(DEFAULT_NAME))
 
     @property
-    def site(self) -> "Site":
+    def installation(self) -> "Installation":
         """For work on the store itself."""
-        from turnlog.maintenance import site_of
+        from turnlog.server.maintenance import installation_of
 
-        return self.agents._site if self.app else site_of(self.config, self.data)
+        return self.agents._installation if self.app else installation_of(self.config, self.data, FEATURES)
 
     @property
     def wanted_model(self) -> str | None:
@@ -73,9 +83,6 @@ class Project:
     @cached_property
     def agents(self) -> "Turnlog":
         """The server with its own model, not yet started. Raises ConfigError."""
-        from turnlog.app import Turnlog
-        from turnlog.cli.appspec import load_app
-
         if not self.app:
             profiles = self.config.settings.profiles
             used = {profile.model for profile in profiles.values()}
@@ -86,6 +93,11 @@ class Project:
         # It is built by its owner's code, which cannot know what this command is for.
         agents.run_turns &= self.run_turns
         return agents
+
+    @property
+    def setup(self) -> "Setup":
+        """The checked parts of `agents`."""
+        return self.agents._setup
 
     @contextmanager
     def server(self) -> Iterator["Turnlog"]:
@@ -99,7 +111,7 @@ class Project:
                 yield self.agents
 
     def _falls_back_to_demo(self) -> bool:
-        from turnlog.models.catalog import NoModel
+        from turnlog.core.models.registry import NoModel
 
         try:
             _ = self.agents
@@ -111,3 +123,54 @@ class Project:
             tell(f"No model is configured, so this is the demo, whose model is scripted.\n{HOW_TO_NAME_A_MODEL}\n")
             return True
         return False
+
+
+def needs_no_model(agents: Turnlog) -> bool:
+    from turnlog.core.models.selection import STAND_IN_MODEL
+
+    driven = FEATURES.driven_agents(agents.config)
+    return 0 < len(driven) == len(agents.config.settings.agents) and agents.model_name == STAND_IN_MODEL["name"]
+
+
+def load_app(spec: str) -> Turnlog:
+    where = f"--app {spec}"
+    source, _, name = spec.rpartition(":")
+    if not source or not name:
+        raise ConfigError(where, "must be module:object or file.py:object")
+    module = _import(source, where)
+    found = getattr(module, name, None)
+    if isinstance(found, Turnlog):
+        return found
+    fault = f"{name!r} is a {type(found).__name__}, not a Turnlog" if hasattr(module, name) else f"has no {name!r}"
+    servers = [key for key, value in vars(module).items() if isinstance(value, Turnlog)]
+    hint = suggest(name, servers) if servers else "It defines no Turnlog."
+    raise ConfigError(where, f"{fault}. {hint}")
+
+
+def _import(source: str, where: str) -> ModuleType:
+    path = Path(source).absolute() if source.endswith(".py") else None
+    if path and not path.is_file():
+        raise ConfigError(where, f"there is no file {source}")
+    sys.path.insert(0, str(path.parent if path else Path.cwd()))
+    try:
+        module = importlib.import_module(path.stem if path else source)
+    except NoModel as error:
+        key, message = error.problems[0]
+        if key != "model.name":  # it begins with the file that was read
+            raise
+        hint = 'A Turnlog reads that file only if it is given it: Turnlog("turnlog.toml", ...)'
+        raise ConfigError(where, f"{message}. {hint}") from None
+    except ConfigError:
+        raise
+    except Exception as error:
+        raise ConfigError(where, f"cannot be imported: {_describe(error)}") from None
+    if path and Path(module.__file__ or "") != path:
+        raise ConfigError(where, f"has the name of another module, {module.__name__!r}. Rename the file")
+    return module
+
+
+def _describe(error: Exception) -> str:
+    """The error, and the last line of a module's own code that led to it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{place}"

@@ -1,13 +1,18 @@
-"""Plain output and exit codes. Text that passes through here cannot act on the terminal."""
+"""Plain output and exit codes. Text that passes through here cannot act on the terminal.
+
+MERGED: A file that a command makes: readable by its owner alone, in no other's place, and gone if the command fails."""
 
 import json
 import logging
+import os
 import re
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from enum import IntEnum
+from pathlib import Path
+from typing import BinaryIO
 
 # Control characters but tab and newline, those that reorder what follows them, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -80,3 +85,18 @@ class _TellHandler(logging.Handler):
             tell(self.format(record))
         except Exception:
             self.handleError(record)
+
+
+@contextmanager
+def new_file(output: Path) -> Iterator[BinaryIO]:
+    try:
+        file = open(output, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
+    except OSError as error:
+        raise CommandFailed(f"{output} cannot be made: {error.strerror}. Name another file with --output.") from None
+    try:
+        with file:
+            yield file
+    except BaseException:
+        output.unlink()
+        raise
+    say(f"Wrote {output} ({output.stat().st_size:,} bytes).")

@@ -1,10 +1,16 @@
 """The Python client. It sends each message once, reads each event once, and imports none of the server."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from turnlog.client.approvals import Approve, Decide, Reject, Respond
 from turnlog.client.client import Answer, Client
-from turnlog.client.deciding import Approve, Decide, Reject, Respond
 from turnlog.client.errors import ApiError, ClientError, TurnFailed, Unreachable
 from turnlog.client.streams import Delta
-from turnlog.domain.governance import (
+from turnlog.core.config.models import ProfileSettings, StageSettings
+from turnlog.core.schemas.sharing import OwnedThread, OwnedThreadPage, Readers
+from turnlog.core.schemas.threads import Event, EventPage, ServerInfo, Thread, ThreadPage, Turn
+from turnlog.core.schemas.tools import (
     AuditEntry,
     AuditPage,
     Connection,
@@ -17,14 +23,8 @@ from turnlog.domain.governance import (
     ToolInfo,
     ToolList,
 )
-from turnlog.domain.people import NewToken, NewUser, Organisation, Role, Token, User, UserPage
-from turnlog.domain.privacy import EventErasure
-from turnlog.domain.profiles import ProfileSettings, StageSettings
-from turnlog.domain.resources import Event, EventPage, ServerInfo, Thread, ThreadPage, Turn
-from turnlog.domain.schedules import Firing, FiringPage, Schedule, SchedulePage
-from turnlog.domain.sharing import OwnedThread, OwnedThreadPage, Readers
-from turnlog.domain.skills import SkillDetail, SkillInfo, SkillList
-from turnlog.domain.spending import ProfileInfo, ProfileList, UsageReport, UsageRow
+from turnlog.core.schemas.usage import ProfileInfo, ProfileList, UsageReport, UsageRow
+from turnlog.core.schemas.users import NewToken, NewUser, Organisation, Role, Token, User, UserPage
 
 __all__ = [
     "Answer",
@@ -80,3 +80,25 @@ __all__ = [
     "User",
     "UserPage",
 ]
+
+if TYPE_CHECKING:
+    from turnlog.features.privacy.schemas import EventErasure
+    from turnlog.features.schedules.schemas import Firing, FiringPage, Schedule, SchedulePage
+    from turnlog.features.skills.schemas import SkillDetail, SkillInfo, SkillList
+else:
+    # Imported on first use, so that the client works without a feature's package.
+    _FEATURE_OF = {
+        "EventErasure": "privacy",
+        "Firing": "schedules",
+        "FiringPage": "schedules",
+        "Schedule": "schedules",
+        "SchedulePage": "schedules",
+        "SkillDetail": "skills",
+        "SkillInfo": "skills",
+        "SkillList": "skills",
+    }
+
+    def __getattr__(name):
+        if name not in _FEATURE_OF:
+            raise AttributeError(f"module 'turnlog.client' has no attribute {name!r}")
+        return getattr(import_module(f"turnlog.features.{_FEATURE_OF[name]}.schemas"), name)

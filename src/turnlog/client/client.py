@@ -4,32 +4,33 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass
 from datetime import date, datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self, TypedDict, Unpack
+from typing import TYPE_CHECKING, Literal, Self, TypedDict, Unpack
 
-from turnlog.client.connections import Connections
-from turnlog.client.deciding import Decide, Decider
-from turnlog.client.effects import Effects
+from turnlog.client.approvals import Decide, Decider
 from turnlog.client.errors import TurnFailed
-from turnlog.client.inputs import Inputs
-from turnlog.client.people import Organisations, Tokens, Users
-from turnlog.client.privacy import Privacy
+from turnlog.client.inputs import Effects, Inputs
 from turnlog.client.profiles import Profiles
-from turnlog.client.schedules import Schedules
 from turnlog.client.sharing import OfAnother, Shares
-from turnlog.client.skills import Skills
 from turnlog.client.streams import Delta, Stream
-from turnlog.client.thread_files import ThreadFiles
-from turnlog.client.tools import Tools
+from turnlog.client.tools import Connections, Tools
 from turnlog.client.transport import Transport, read_as, route
-from turnlog.domain.agents import OnBusy
-from turnlog.domain.governance import AuditPage
-from turnlog.domain.ids import new_id
-from turnlog.domain.jsontext import JsonObject, decode
-from turnlog.domain.model_settings import ReasoningEffort
-from turnlog.domain.resources import Event, EventPage, ServerInfo, Thread, ThreadPage, Turn
-from turnlog.domain.sharing import OwnedThreadPage
-from turnlog.domain.spending import Grouping, UsageReport
+from turnlog.client.users import Organisations, Tokens, Users
+from turnlog.core.agents import OnBusy
+from turnlog.core.config.models import ReasoningEffort
+from turnlog.core.schemas.sharing import OwnedThreadPage
+from turnlog.core.schemas.threads import Event, EventPage, ServerInfo, Thread, ThreadPage, Turn
+from turnlog.core.schemas.tools import AuditPage
+from turnlog.core.schemas.usage import Grouping, UsageReport
+from turnlog.util.ids import new_id
+from turnlog.util.json_text import JsonObject, decode
+
+if TYPE_CHECKING:
+    from turnlog.features.exports.client import ThreadFiles
+    from turnlog.features.privacy.client import Privacy
+    from turnlog.features.schedules.client import Schedules
+    from turnlog.features.skills.client import Skills
 
 
 class SendOptions(TypedDict, total=False):
@@ -71,18 +72,39 @@ class Client:
     def __init__(self, url: str, token: str, *, retry_s: float = 30, ca_file: str | Path | None = None) -> None:
         self._transport = Transport(url, token, retry_s=retry_s, ca_file=Path(ca_file) if ca_file else None)
         self.inputs = Inputs(self._transport)
-        self.thread_files = ThreadFiles(self._transport)
         self.effects = Effects(self._transport)
         self.tools = Tools(self._transport)
-        self.skills = Skills(self._transport)
         self.profiles = Profiles(self._transport)
         self.connections = Connections(self._transport)
-        self.schedules = Schedules(self._transport)
         self.shares = Shares(self._transport)
-        self.privacy = Privacy(self._transport)
         self.users = Users(self._transport)
         self.tokens = Tokens(self._transport)
         self.organisations = Organisations(self._transport)
+
+    # Imported on first use, so that the client works without a feature's package.
+    @cached_property
+    def schedules(self) -> "Schedules":
+        from turnlog.features.schedules.client import Schedules
+
+        return Schedules(self._transport)
+
+    @cached_property
+    def skills(self) -> "Skills":
+        from turnlog.features.skills.client import Skills
+
+        return Skills(self._transport)
+
+    @cached_property
+    def thread_files(self) -> "ThreadFiles":
+        from turnlog.features.exports.client import ThreadFiles
+
+        return ThreadFiles(self._transport)
+
+    @cached_property
+    def privacy(self) -> "Privacy":
+        from turnlog.features.privacy.client import Privacy
+
+        return Privacy(self._transport)
 
     async def __aenter__(self) -> Self:
         self._transport.open()
@@ -137,25 +159,27 @@ class Client:
         return Answer(await self.text_of(last_reply) if last_reply else "", turn)
 
     def stream_turn(
-        self, turn_id: str, *, after: int = 0, decide: Decide | None = None, **whose: Unpack[OfAnother]
+        self, turn_id: str, *, after: int = 0, decide: Decide | None = None, **owner_filter: Unpack[OfAnother]
     ) -> AsyncGenerator[Event | Delta]:
         """The turn's events past that `seq`, and its drafts as they are written, until its last event."""
-        if decide and any(whose.values()):
+        if decide and any(owner_filter.values()):
             raise ValueError("`decide` is for your own turns. Decide another's inputs with `client.inputs`.")
         if decide:
             return Decider(self, turn_id, decide).items(after)
-        return Stream(self._transport, route("turns", turn_id, "stream"), after, one_turn=True, query=whose).items()
+        return Stream(
+            self._transport, route("turns", turn_id, "stream"), after, one_turn=True, query=owner_filter
+        ).items()
 
     def stream_thread(
-        self, thread_id: str, *, after: int = 0, **whose: Unpack[OfAnother]
+        self, thread_id: str, *, after: int = 0, **owner_filter: Unpack[OfAnother]
     ) -> AsyncGenerator[Event | Delta]:
         """As `stream_turn`, for every turn of the thread and without end."""
         return Stream(
-            self._transport, route("threads", thread_id, "stream"), after, one_turn=False, query=whose
+            self._transport, route("threads", thread_id, "stream"), after, one_turn=False, query=owner_filter
         ).items()
 
-    async def turn(self, turn_id: str, **whose: Unpack[OfAnother]) -> Turn:
-        return read_as(Turn, await self._transport.request("GET", route("turns", turn_id), query=whose))
+    async def turn(self, turn_id: str, **owner_filter: Unpack[OfAnother]) -> Turn:
+        return read_as(Turn, await self._transport.request("GET", route("turns", turn_id), query=owner_filter))
 
     async def cancel(self, turn_id: str) -> Turn:
         """Stop the turn, keeping the text so far. A turn that has ended stays as it is."""
@@ -167,16 +191,16 @@ class Client:
         return read_as(ThreadPage, await self._transport.request("GET", route("threads"), query=query))
 
     async def threads_of(
-        self, *, limit: int | None = None, cursor: str | None = None, **whose: Unpack[OfAnother]
+        self, *, limit: int | None = None, cursor: str | None = None, **owner_filter: Unpack[OfAnother]
     ) -> OwnedThreadPage:
         """For the operator: as `threads`, for a whole `org` or one `owner`."""
-        if not any(whose.values()):
+        if not any(owner_filter.values()):
             raise ValueError("Name an org, an owner or both.")
-        query = {"limit": limit, "cursor": cursor, **whose}
+        query = {"limit": limit, "cursor": cursor, **owner_filter}
         return read_as(OwnedThreadPage, await self._transport.request("GET", route("threads"), query=query))
 
-    async def thread(self, thread_id: str, **whose: Unpack[OfAnother]) -> Thread:
-        return read_as(Thread, await self._transport.request("GET", route("threads", thread_id), query=whose))
+    async def thread(self, thread_id: str, **owner_filter: Unpack[OfAnother]) -> Thread:
+        return read_as(Thread, await self._transport.request("GET", route("threads", thread_id), query=owner_filter))
 
     async def update_thread(
         self, thread_id: str, *, title: str | None = None, metadata: JsonObject | None = None
@@ -195,23 +219,25 @@ class Client:
         after: int | None = None,
         before: int | None = None,
         limit: int | None = None,
-        **whose: Unpack[OfAnother],
+        **owner_filter: Unpack[OfAnother],
     ) -> EventPage:
         """A page of the log, ascending: from its start with `after=0`, the newest with no cursor."""
-        query = {"after": after, "before": before, "limit": limit, **whose}
+        query = {"after": after, "before": before, "limit": limit, **owner_filter}
         return read_as(
             EventPage, await self._transport.request("GET", route("threads", thread_id, "events"), query=query)
         )
 
-    async def artifact(self, thread_id: str, artifact_id: str, **whose: Unpack[OfAnother]) -> bytes:
+    async def artifact(self, thread_id: str, artifact_id: str, **owner_filter: Unpack[OfAnother]) -> bytes:
         """The whole content that an event or a result was cut from."""
-        return await self._transport.request("GET", route("threads", thread_id, "artifacts", artifact_id), query=whose)
+        return await self._transport.request(
+            "GET", route("threads", thread_id, "artifacts", artifact_id), query=owner_filter
+        )
 
-    async def text_of(self, message: Event, **whose: Unpack[OfAnother]) -> str:
+    async def text_of(self, message: Event, **owner_filter: Unpack[OfAnother]) -> str:
         """The whole text of a user's or an assistant's message, also when its event was cut to fit."""
         data = message.data
         if data.get("truncated"):
-            data = decode(await self.artifact(message.thread_id, data["artifact_id"], **whose))
+            data = decode(await self.artifact(message.thread_id, data["artifact_id"], **owner_filter))
         return str(data["text"])
 
     async def audit(

@@ -1,6 +1,6 @@
 """Every failure of the client is a ClientError, with a stable `code`. No error of aiohttp's gets out."""
 
-from turnlog.domain.resources import Turn
+from turnlog.core.schemas.threads import Turn
 
 
 class ClientError(Exception):

@@ -1,8 +1,8 @@
 """The organisation's model profiles. All but `list` are for admins."""
 
 from turnlog.client.transport import Transport, read_as, route
-from turnlog.domain.profiles import ProfileSettings
-from turnlog.domain.spending import ProfileInfo, ProfileList
+from turnlog.core.config.models import ProfileSettings
+from turnlog.core.schemas.usage import ProfileInfo, ProfileList
 
 
 class Profiles:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TypedDict
 
 from turnlog.client.transport import Transport, read_as, route
-from turnlog.domain.sharing import OwnedThreadPage, Readers
+from turnlog.core.schemas.sharing import OwnedThreadPage, Readers
 
 
 class OfAnother(TypedDict, total=False):

@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from turnlog.client.errors import ClientError, Unreachable
-from turnlog.client.retries import Retries
-from turnlog.client.transport import Fields, Transport, bad_response, read_as
-from turnlog.domain.resources import Event, Resource
-from turnlog.net.sse import Frame, SseParser
+from turnlog.client.transport import Fields, Retries, Transport, bad_response, read_as
+from turnlog.core.schemas.threads import Event, Resource
+from turnlog.util.sse import Frame, SseParser
 
 DELTA_TYPES = frozenset({"text_delta", "reasoning_delta"})
 TURN_ENDS = frozenset({"turn_completed", "turn_failed", "turn_cancelled"})

@@ -7,14 +7,14 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from turnlog.domain.activity import current_activity
-from turnlog.domain.ids import rfc3339
-from turnlog.domain.jsontext import JsonObject
-from turnlog.domain.sections.telemetry import TelemetrySettings
-from turnlog.log.events import TurnEnd
-from turnlog.telemetry.ids import trace_id
-from turnlog.telemetry.outcomes import reason_for
-from turnlog.tools.redaction import redact_text
+from turnlog.core.log.events import TurnEnd
+from turnlog.core.log_context import current_activity
+from turnlog.core.tools.redaction import redact_text
+from turnlog.telemetry.settings import TelemetrySettings
+from turnlog.telemetry.spans import trace_id
+from turnlog.telemetry.timeline import reason_for
+from turnlog.util.ids import rfc3339
+from turnlog.util.json_text import JsonObject
 
 logger = logging.getLogger("turnlog.turns")
 

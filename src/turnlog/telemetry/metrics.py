@@ -6,13 +6,13 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
 
-from turnlog.domain.messages import Usage
-from turnlog.domain.money import NANO_USD_PER_USD
-from turnlog.log.cli_events import CliStopped
-from turnlog.log.events import CallResult, ModelCall, TurnEnd, TurnLimited
-from turnlog.store.databases.room import Fill
-from turnlog.store.gauges import OpenWork
-from turnlog.telemetry.outcomes import outcome_of, reason_for
+from turnlog.core.log.cli_events import CliStopped
+from turnlog.core.log.events import CallResult, ModelCall, TurnEnd, TurnLimited
+from turnlog.core.models.messages import Usage
+from turnlog.core.store.quota import Fill
+from turnlog.telemetry.gauges import OpenWork
+from turnlog.telemetry.timeline import outcome_of, reason_for
+from turnlog.util.units import NANO_USD_PER_USD
 
 MAX_LABEL_VALUES = 100
 MAX_LABEL_CHARS = 128

@@ -18,8 +18,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from turnlog.telemetry.ids import span_id, trace_id
-from turnlog.telemetry.spans import Attributes, Span
+from turnlog.telemetry.spans import Attributes, Span, span_id, trace_id
 
 logger = logging.getLogger(__name__)
 

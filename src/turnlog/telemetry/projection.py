@@ -1,7 +1,8 @@
 """Makes committed events into metrics, spans and a line of the log, behind a bounded queue.
 
 Running turns are followed in memory. One that was not, because it waited or ran in another process, is read again.
-"""
+
+MERGED: The stored instructions and catalogues that telemetry has to look at. The latest few are kept."""
 
 import asyncio
 import logging
@@ -9,13 +10,11 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import takewhile
+from typing import Any
 
-from turnlog.domain.activity import working_on
-from turnlog.domain.errors import NotFound, StoreUnavailable
-from turnlog.domain.ids import now_ms
-from turnlog.domain.sections.telemetry import TelemetrySettings
-from turnlog.log.cli_events import CliStopped
-from turnlog.log.events import (
+from turnlog.core.errors import NotFound, StoreUnavailable
+from turnlog.core.log.cli_events import CliStopped
+from turnlog.core.log.events import (
     CallResult,
     EventData,
     JobReported,
@@ -27,16 +26,18 @@ from turnlog.log.events import (
     TurnWaiting,
     UserMessage,
 )
-from turnlog.store.rows import Place
-from turnlog.store.store import Store
-from turnlog.telemetry.capture import Capture
+from turnlog.core.log_context import working_on
+from turnlog.core.store.content import prompts
+from turnlog.core.store.rows import EventPosition
+from turnlog.core.store.store import Store
+from turnlog.core.tools.catalog import ToolCatalog
+from turnlog.telemetry.content_capture import Capture
 from turnlog.telemetry.logs import log_turn_end
 from turnlog.telemetry.metrics import Metrics
-from turnlog.telemetry.outcomes import Ending, as_ending, is_summary
-from turnlog.telemetry.prompts import Prompts
+from turnlog.telemetry.settings import TelemetrySettings
 from turnlog.telemetry.spans import Attributes, Span, model_span, prompt_span, tool_span, turn_span
-from turnlog.telemetry.timeline import Moment, Timeline
-from turnlog.tools.catalogue import Catalogue
+from turnlog.telemetry.timeline import Ending, Moment, Timeline, as_ending, is_summary
+from turnlog.util.ids import now_ms
 
 logger = logging.getLogger(__name__)
 
@@ -60,13 +61,13 @@ class Projection:
     ) -> None:
         self._store, self._metrics, self._settings, self._send = store, metrics, settings, send
         self._capture, self._prompts = Capture(settings.capture_bytes, secrets), Prompts(store)
-        self._queue: deque[tuple[Place, EventData]] = deque()
+        self._queue: deque[tuple[EventPosition, EventData]] = deque()
         self._has_news, self._is_awaited, self._next_batch_done = asyncio.Event(), asyncio.Event(), asyncio.Event()
         #: By their ids. The one that has been quiet for longest comes first.
         self._followed: dict[str, Timeline] = {}
         self._faults_logged: set[type[Exception]] = set()
 
-    def hear(self, place: Place, event: EventData) -> None:
+    def hear(self, place: EventPosition, event: EventData) -> None:
         # Counted here, since a late report is of no turn, and so is not queued.
         if isinstance(event, JobReported) and event.cost_nano_usd is not None:
             self._metrics.count_tool_cost(event.tool, event.cost_nano_usd)
@@ -103,7 +104,7 @@ class Projection:
         for turn in list(takewhile(lambda turn: turn.place.time_ms < quiet_since_ms, self._followed.values())):
             del self._followed[turn.turn_id]
 
-    async def _try_to_project(self, place: Place, event: EventData) -> None:
+    async def _try_to_project(self, place: EventPosition, event: EventData) -> None:
         try:
             await self._project(place, event)
         except (NotFound, StoreUnavailable):
@@ -114,7 +115,7 @@ class Projection:
                 self._faults_logged.add(type(error))
                 logger.exception("telemetry left out a %s event", event.type)
 
-    async def _project(self, place: Place, event: EventData) -> None:
+    async def _project(self, place: EventPosition, event: EventData) -> None:
         assert place.turn_id
         if isinstance(event, TurnLimited):
             self._metrics.count_limit(event)
@@ -130,7 +131,7 @@ class Projection:
         if turn and ending:
             await self._record(turn, ending, place.time_ms)
 
-    def _follow(self, place: Place, event: EventData) -> Timeline | None:
+    def _follow(self, place: EventPosition, event: EventData) -> Timeline | None:
         """The turn with this event in it, if that takes no read."""
         if isinstance(event, UserMessage) and not event.steer:
             return Timeline(place, Moment(place.time_ms, event))
@@ -184,5 +185,23 @@ class Projection:
         instructions, contracts = [await self._prompts.get(prompt_hash) for prompt_hash in hashes]
         return {
             "gen_ai.system_instructions": self._capture.instructions(instructions) if instructions else None,
-            "gen_ai.tool.definitions": self._capture.tool_definitions(Catalogue.restore(contracts or [])),
+            "gen_ai.tool.definitions": self._capture.tool_definitions(ToolCatalog.restore(contracts or [])),
         }
+
+
+MAX_KEPT = 32
+
+
+class Prompts:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: dict[str, Any] = {}
+
+    async def get(self, prompt_hash: str) -> Any:
+        """None if it went with its thread."""
+        if prompt_hash not in self._kept:
+            if len(self._kept) >= MAX_KEPT:
+                del self._kept[next(iter(self._kept))]
+            with suppress(LookupError):
+                self._kept[prompt_hash] = await self._store.read(prompts.get, prompt_hash)
+        return self._kept.get(prompt_hash)

@@ -1,18 +1,20 @@
-"""What a span says, by OpenTelemetry's GenAI conventions. Nothing here is content: that is `capture.py`."""
+"""What a span says, by OpenTelemetry's GenAI conventions. Nothing here is content: that is `capture.py`.
+
+MERGED: Trace and span ids, derived from the log's own. Every process arrives at the same, with nothing stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import Any
 
-from turnlog.domain.messages import Usage
-from turnlog.domain.model_settings import ModelChoice
-from turnlog.domain.money import usd
-from turnlog.log.cli_events import CliPrompted, CliStopped
-from turnlog.log.commands import Command
-from turnlog.log.events import AssistantMessage, CallResult, ModelCall, ToolCallCompleted, ToolCallFailed, TurnEnd
-from turnlog.models.providers import prefix_of
-from turnlog.telemetry.outcomes import Ending, is_summary, outcome_of, reason_for
-from turnlog.telemetry.timeline import Moment, Timeline
+from turnlog.core.config.models import ModelChoice
+from turnlog.core.log.cli_events import CliPrompted, CliStopped
+from turnlog.core.log.events import AssistantMessage, CallResult, ModelCall, ToolCallCompleted, ToolCallFailed, TurnEnd
+from turnlog.core.log.turn_config import TurnConfig
+from turnlog.core.models.messages import Usage
+from turnlog.core.models.providers import prefix_of
+from turnlog.telemetry.timeline import Ending, Moment, Timeline, is_summary, outcome_of, reason_for
+from turnlog.util.units import usd
 
 #: One whose value is None is left out.
 Attributes = dict[str, Any]
@@ -141,7 +143,7 @@ def finish_reason(reply: AssistantMessage) -> str:
     return "tool_call" if reply.calls and reply.finish == "stop" else reply.finish
 
 
-def _started_by(command: Command) -> str | None:
+def _started_by(command: TurnConfig) -> str | None:
     if command.step:
         return command.step.call_id
     return command.root.turn_id if command.root else None
@@ -181,3 +183,12 @@ def _span_events(moments: Sequence[Moment]) -> list[tuple[str, int, Attributes]]
         (event.type, time_ms, {f"turnlog.{name}": vars(event).get(name) for name in _EVENT_FIELDS})
         for time_ms, event in moments[-MAX_SPAN_EVENTS:]
     ]
+
+
+def trace_id(root_turn_id: str) -> int:
+    return int.from_bytes(sha256(root_turn_id.encode()).digest()[:16])
+
+
+def span_id(own_id: str) -> int:
+    """For the id of a turn, a message or a call."""
+    return int.from_bytes(sha256(own_id.encode()).digest()[-8:])

@@ -1,35 +1,43 @@
-"""A turn's state, with the times that the fold leaves out."""
+"""A turn's state, with the times that the fold leaves out.
+
+MERGED: How a turn, a model call or a tool call ended, as a code of ours. It is never anybody's text."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
-from turnlog.domain.model_settings import ModelChoice
-from turnlog.log.cli_events import CliPrompted, CliTook
-from turnlog.log.events import (
+from turnlog.core.config.models import ModelChoice
+from turnlog.core.log.cli_events import CliPrompted, CliStopped, CliTook
+from turnlog.core.log.events import (
     AssistantMessage,
+    CallResult,
     CancelRequested,
+    ContextSummarised,
     EventData,
     InputRequested,
     InputResolved,
     ModelCall,
+    ModelCallFailed,
     ResultsShrunk,
     SkillUse,
     ToolCallCompleted,
+    ToolCallFailed,
     ToolCallResumed,
     ToolCallStarted,
     ToolCallWaiting,
+    TurnEnd,
+    TurnFailed,
     TurnLimited,
     TurnPaused,
     TurnResumed,
     TurnStarted,
     TurnWaiting,
 )
-from turnlog.log.state import TurnState, fold
-from turnlog.store import history, turns
-from turnlog.store.rows import Place
-from turnlog.store.sql import Tx
+from turnlog.core.log.state import TurnState, fold
+from turnlog.core.store import history, turns
+from turnlog.core.store.rows import EventPosition
+from turnlog.core.store.sql import Tx
 
 _OF_A_CALL = (InputRequested, InputResolved, ToolCallStarted, ToolCallWaiting, ToolCallResumed)
 _OF_THE_TURN = (TurnStarted, TurnWaiting, TurnPaused, TurnResumed, TurnLimited, ResultsShrunk, CancelRequested)
@@ -41,7 +49,7 @@ class Moment(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, place: Place, opening: Moment) -> None:
+    def __init__(self, place: EventPosition, opening: Moment) -> None:
         assert place.turn_id
         self.thread_id = place.thread.thread_id
         self._state = fold(place.turn_id, [opening.event])
@@ -59,7 +67,7 @@ class Timeline:
         self.skills: list[SkillUse] = []
 
     @classmethod
-    def read(cls, tx: Tx, place: Place) -> Self:
+    def read(cls, tx: Tx, place: EventPosition) -> Self:
         """The turn as it stood once the event at that place was in it."""
         assert place.turn_id
         opening, *rest = history.timed_events(tx, replace(turns.get(tx, place.turn_id), end_seq=place.seq))
@@ -133,3 +141,49 @@ class Timeline:
         if not isinstance(reply, AssistantMessage):
             return started.instructions_hash, started.tools_hash
         return reply.instructions_hash or started.instructions_hash, reply.tools_hash or started.tools_hash
+
+
+Ending = TurnEnd | ModelCall | CliStopped | CallResult
+
+# A person, a rule or a limit said no, or not yet: the server did as it was told.
+_DECISIONS = frozenset({"cancelled", "deferred", "rejected", "expired", "skipped", "budget_exhausted", "loop_detected"})
+
+
+class Outcome(NamedTuple):
+    name: str
+    error_type: str | None = None
+
+
+def as_ending(event: EventData) -> Ending | None:
+    if isinstance(event, ModelCall) and (event.by_server or event.by_cli):
+        return None
+    return event if isinstance(event, Ending) else None
+
+
+def outcome_of(ending: Ending) -> Outcome:
+    match ending:
+        case TurnFailed(error=error):
+            return Outcome(ending.status, error.code)
+        case TurnEnd():
+            return Outcome(ending.status)
+        case ToolCallFailed(rule=str(), error=error):
+            return Outcome(error.code)
+        case ToolCallFailed(error=error) | ModelCallFailed(error=error):
+            return Outcome(error.code, None if error.code in _DECISIONS else error.code)
+        case CliStopped(reason="lost"):
+            return Outcome("lost", "lost")
+        case AssistantMessage(interrupted=True) | CliStopped(reason="cancelled"):
+            return Outcome("interrupted")
+        case CallResult(replayed=True):
+            return Outcome("replayed")
+        case _:
+            return Outcome("completed")
+
+
+def reason_for(end: TurnEnd) -> str | None:
+    """Why a turn gave less than a whole answer."""
+    return end.error.code if isinstance(end, TurnFailed) else getattr(end, "partial_reason", None)
+
+
+def is_summary(call: ModelCall) -> bool:
+    return isinstance(call, ContextSummarised) or (isinstance(call, ModelCallFailed) and call.for_summary)

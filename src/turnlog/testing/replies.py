@@ -4,8 +4,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, Literal, TypedDict, cast
 
-from turnlog.domain.config import suggest
-from turnlog.domain.jsontext import JsonObject
+from turnlog.core.config.loader import suggest
+from turnlog.util.json_text import JsonObject
 
 SCRIPT_MARK = "@script"
 

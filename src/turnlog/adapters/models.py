@@ -1,0 +1,20 @@
+"""Chooses the adapter through which a model is reached."""
+
+from collections.abc import Mapping
+
+from turnlog.adapters.openai_compatible.adapter import CompatibleAdapter
+from turnlog.adapters.pydantic_ai.lazy import DeferredAdapter
+from turnlog.core.config.models import ModelChoice
+from turnlog.core.config.settings import Config
+from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.model import Adapter
+from turnlog.core.models.pricing import Pricing
+from turnlog.core.models.registry import Models
+
+
+def create_models(config: Config, environ: Mapping[str, str], *, offline: bool = False) -> Models:
+    return Models(config, environ, _create_adapter, offline=offline)
+
+
+def _create_adapter(choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> Adapter:
+    return (CompatibleAdapter if choice.compatible else DeferredAdapter)(choice, endpoint, pricing)

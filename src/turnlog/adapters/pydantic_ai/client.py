@@ -1,0 +1,132 @@
+"""Sets pydantic-ai up for one model: our key, our transport, no retries, no instrumentation and no added prompt.
+
+MERGED: The settings that pydantic-ai is given for one request: ceiling, effort, temperature, caching and tool choice."""
+
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from copy import deepcopy
+from typing import Any, cast
+
+import httpx2
+from pydantic_ai import direct, models
+from pydantic_ai.profiles import ModelProfile
+from pydantic_ai.providers import infer_provider_class
+from pydantic_ai.settings import ModelSettings
+
+from turnlog.adapters.pydantic_ai.conversion import to_messages, to_parameters
+from turnlog.adapters.pydantic_ai.transport import ExtraBodyTransport
+from turnlog.core.config.models import ModelChoice, ReasoningEffort
+from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.messages import ModelRequest
+from turnlog.core.models.metadata import ceiling_of, set_ceiling, without_ceilings
+from turnlog.core.models.providers import effort_for, prefix_of
+
+
+class ProviderClient:
+    def __init__(self, choice: ModelChoice, endpoint: Endpoint, transport: httpx2.AsyncBaseTransport) -> None:
+        prefix = prefix_of(choice.name)
+        self._choice = choice
+        self._headers = endpoint.headers
+        if prefix == "google" and choice.extra_body:
+            # pydantic-ai would drop it for Google.
+            transport = ExtraBodyTransport(transport, without_ceilings(choice.extra_body))
+        # The transport times silence. Google would make a timeout set here a deadline for the whole reply.
+        self._http = httpx2.AsyncClient(transport=transport, timeout=None, trust_env=False)
+        provider_class: Any = infer_provider_class(prefix)
+        # Only a rehearsal has no key, and an SDK that is given none looks for one.
+        provider = provider_class(api_key=endpoint.key or "unused", base_url=endpoint.url, http_client=self._http)
+        self._model = models.infer_model(choice.name, lambda _: provider)
+
+    def stream(self, request: ModelRequest) -> AbstractAsyncContextManager[models.StreamedResponse]:
+        return direct.model_request_stream(
+            self._model,
+            to_messages(request),
+            model_settings=settings_for(request, self._choice, self._model.profile, self._headers),
+            model_request_parameters=to_parameters(request),
+            instrument=False,
+        )
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+
+# Claude's budget for thinking is at least this and less than the ceiling. As much again is kept for the answer.
+MIN_THINKING_BUDGET = 1024
+_ROOM_TO_THINK = 2 * MIN_THINKING_BUDGET
+
+_Settings = dict[str, Any]
+
+
+def settings_for(
+    request: ModelRequest, choice: ModelChoice, profile: ModelProfile, headers: Mapping[str, str]
+) -> ModelSettings:
+    prefix, _, model = choice.name.partition(":")
+    extra_body = deepcopy(without_ceilings(choice.extra_body))
+    settings: _Settings = {
+        "max_retries": 0,
+        "framing_announcement": "never",
+        "temperature": choice.temperature,
+        "max_tokens": request.max_output_tokens or set_ceiling(choice),
+        "extra_body": extra_body,
+        "extra_headers": dict(headers),
+    }
+    if effort := effort_for(choice):
+        _set_effort(settings, effort, prefix, profile)
+    if request.forbids_calls and request.tools:
+        settings["tool_choice"] = "none"
+        extra_body.pop("tool_choice", None)
+    match prefix:
+        case "anthropic":
+            # Anthropic requires a ceiling.
+            settings |= {"max_tokens": settings["max_tokens"] or ceiling_of(choice), "thinking_summary": True}
+            settings |= _cache_markers(prefix)
+            _fit_thinking(settings, profile)
+        case "openrouter" if model.removeprefix("~").startswith("anthropic/"):
+            settings |= _cache_markers(prefix)
+            _fit_thinking(settings, profile)
+        case "google":
+            # Its transport adds the extra body.
+            settings |= {"thinking_summary": True, "extra_body": None}
+        case "openai":
+            # Summaries are not asked for: OpenAI refuses them to an organisation that it has not verified.
+            settings |= {"openai_store": False}
+            if isinstance(reasoning := extra_body.get("reasoning"), dict) and reasoning.keys() == {"summary"}:
+                # Left in the extra body, it would replace the table that holds the effort.
+                settings["openai_reasoning_summary"] = extra_body.pop("reasoning")["summary"]
+    return cast(ModelSettings, {key: value for key, value in settings.items() if value not in (None, {})})
+
+
+def _cache_markers(prefix: str) -> _Settings:
+    """They go on blocks, which every gateway to Claude takes. Some refuse a marker for the request as a whole."""
+    return {f"{prefix}_cache_{part}": True for part in ("tool_definitions", "instructions", "messages")}
+
+
+def _set_effort(settings: _Settings, effort: ReasoningEffort, prefix: str, profile: ModelProfile) -> None:
+    is_known = profile.get("supports_thinking") or profile.get("thinking_always_enabled")
+    # DeepSeek has no level that turns thinking off, and Z.AI has only this switch for a model that is not known.
+    if (prefix == "deepseek" and effort == "none") or (prefix == "zai" and not is_known):
+        settings["extra_body"].setdefault("thinking", {"type": "disabled" if effort == "none" else "enabled"})
+    elif is_known or prefix in ("anthropic", "google"):
+        # pydantic-ai knows the model's own form and levels, and whether it then refuses a temperature.
+        settings["thinking"] = False if effort == "none" else effort
+    else:
+        # It would drop `thinking` in silence.
+        settings["openai_reasoning_effort"] = effort
+        if prefix in ("openai", "openai-chat") and effort != "none":
+            settings["temperature"] = None
+
+
+def _fit_thinking(settings: _Settings, profile: Mapping[str, Any]) -> None:
+    """Claude refuses a budget that does not fit under the ceiling, which may have been lowered to save money."""
+    ceiling: int | None = settings["max_tokens"]
+    if ceiling is None:
+        return
+    has_room = ceiling >= _ROOM_TO_THINK
+    thinking = settings["extra_body"].get("thinking")
+    if isinstance(thinking, dict) and isinstance(budget := thinking.get("budget_tokens"), int):
+        thinking["budget_tokens"] = min(budget, ceiling - MIN_THINKING_BUDGET)
+        if not has_room:
+            del settings["extra_body"]["thinking"]
+    # Where there is room, pydantic-ai and OpenRouter fit the budget that they derive from the effort.
+    if not has_room and settings.get("thinking") and not profile.get("anthropic_supports_adaptive_thinking"):
+        settings["thinking"] = False

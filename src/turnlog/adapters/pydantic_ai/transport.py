@@ -1,0 +1,112 @@
+"""Carries the SDKs' requests by the same rules as our own: proxy, CA file, stall timeout and size limit."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx2
+from pydantic.alias_generators import to_snake
+
+from turnlog.core.models import errors
+from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.errors import MAX_REPLY_BYTES, TryFailed
+from turnlog.util.json_text import JsonObject, decode, encode
+from turnlog.util.network import CONNECT_TIMEOUT_S, proxy_for, ssl_context
+
+
+@dataclass(slots=True)
+class Exchange:
+    """What one try did on the wire. Once it is `accepted`, the provider has begun to work."""
+
+    accepted: bool = False
+    closing: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+
+class RoutedTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._environ = endpoint.environ
+        self._trust = ssl_context(endpoint.ca_file)
+        self._timeout = httpx2.Timeout(endpoint.stall_timeout_s, connect=CONNECT_TIMEOUT_S).as_dict()
+        # The first pool is made here, off the event loop, because it imports the HTTP stack.
+        self._pools_by_proxy: dict[str | None, httpx2.AsyncHTTPTransport] = {None: self._pool(None)}
+        self._exchange: ContextVar[Exchange] = ContextVar("exchange")
+
+    @asynccontextmanager
+    async def one_try(self, exchange: Exchange) -> AsyncIterator[None]:
+        """Closes each response that is opened inside. Google's SDK leaves one open when it is cancelled."""
+        async with exchange.closing as closing:
+            closing.callback(self._exchange.reset, self._exchange.set(exchange))
+            yield
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        proxy = proxy_for(str(request.url), self._environ)
+        if proxy not in self._pools_by_proxy:
+            self._pools_by_proxy[proxy] = self._pool(proxy)
+        request.extensions["timeout"] = self._timeout
+        # The size limit counts bytes before they are decompressed.
+        request.headers["accept-encoding"] = "identity"
+        response = await self._pools_by_proxy[proxy].handle_async_request(request)
+        exchange = self._exchange.get()
+        exchange.closing.push_async_callback(response.aclose)
+        exchange.accepted |= response.is_success
+        if response.is_redirect:
+            raise errors.refusal(response.status_code, "", response.headers)
+        assert isinstance(response.stream, httpx2.AsyncByteStream)
+        response.stream = _BoundedStream(response.stream)
+        return response
+
+    async def aclose(self) -> None:
+        for pool in self._pools_by_proxy.values():
+            await pool.aclose()
+
+    def _pool(self, proxy: str | None) -> httpx2.AsyncHTTPTransport:
+        via = httpx2.Proxy(proxy, ssl_context=self._trust if proxy.startswith("https:") else None) if proxy else None
+        return httpx2.AsyncHTTPTransport(verify=self._trust, proxy=via, limits=httpx2.Limits(max_connections=None))
+
+
+class ExtraBodyTransport(httpx2.AsyncBaseTransport):
+    """Merges fields into each request's JSON body, table by table."""
+
+    def __init__(self, inner: httpx2.AsyncBaseTransport, extra_body: JsonObject) -> None:
+        self._inner = inner
+        self._extra_body = extra_body
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        body = encode(_merged(decode(await request.aread()), self._extra_body))
+        headers = request.headers.copy()
+        headers["content-length"] = str(len(body))
+        return await self._inner.handle_async_request(
+            httpx2.Request(request.method, request.url, headers=headers, content=body, extensions=request.extensions)
+        )
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+class _BoundedStream(httpx2.AsyncByteStream):
+    def __init__(self, inner: httpx2.AsyncByteStream) -> None:
+        self._inner = inner
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size_bytes = 0
+        async for data in self._inner:
+            size_bytes += len(data)
+            if size_bytes > MAX_REPLY_BYTES:
+                raise TryFailed(errors.TOO_LARGE)
+            yield data
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+def _merged(ours: Any, extra: Any) -> Any:
+    if not (isinstance(ours, dict) and isinstance(extra, dict)):
+        return extra
+    # Google reads `include_thoughts` and `includeThoughts` as one field, and its SDK writes in both styles.
+    spelled = {to_snake(key): key for key in ours}
+    merged = dict(ours)
+    for key, value in extra.items():
+        merged[key] = _merged(merged.pop(spelled.get(to_snake(key), key), None), value)
+    return merged

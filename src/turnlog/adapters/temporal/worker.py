@@ -1,0 +1,137 @@
+"""A worker's runs of `advance`, one for each thread that Temporal has handed it.
+
+A run outlives its activity. When Temporal gives an attempt up, as after an outage of its own, that is no cancel:
+the run goes on until another takes the thread over, which the fence settles.
+"""
+
+import asyncio
+import contextvars
+import logging
+from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple
+
+from temporalio import activity
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+
+from turnlog.adapters.temporal.workflow import ACTIVITY
+from turnlog.core.engine import Advance, Lease
+from turnlog.core.errors import NotFound, StoreUnavailable
+from turnlog.core.log.codec import NewerData
+from turnlog.core.store import turn_commits
+from turnlog.core.store.calls import decisions
+from turnlog.core.store.store import Store
+from turnlog.util.ids import now_ms
+
+logger = logging.getLogger(__name__)
+
+LOOK_AGAIN_S = 1.0
+
+
+class _Setback(NamedTuple):
+    """All that Temporal is told of a failure. An error's own words may hold content."""
+
+    code: str
+    retry_in_s: float
+
+
+STOPPING = _Setback("worker_stopping", 0.1)
+STORE_AWAY = _Setback("store_unavailable", 1)
+TOO_NEW = _Setback("newer_data", 5)
+BROKEN = _Setback("internal_error", 60)
+
+
+class _Run(NamedTuple):
+    lease: Lease
+    task: asyncio.Task[_Setback | None]
+
+
+class Runs:
+    def __init__(self, store: Store, advance: Advance, heartbeat_s: float) -> None:
+        self._store, self._advance, self._heartbeat_s = store, advance, heartbeat_s
+        self._runs: dict[int, _Run] = {}
+        self._is_stopping = False
+        self._context = contextvars.copy_context()
+
+    @activity.defn(name=ACTIVITY)
+    async def advance(self, thread_key: int) -> None:
+        beating = asyncio.create_task(self._beat())
+        try:
+            setback = await self._attempt(thread_key, activity.info())
+        except StoreUnavailable:
+            setback = STORE_AWAY
+        finally:
+            beating.cancel()
+        if setback:
+            delay = timedelta(seconds=setback.retry_in_s)
+            raise ApplicationError(setback.code, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN)
+
+    async def stop(self, drain_s: float) -> None:
+        """Give the runs a moment to end, and leave the rest to other workers."""
+        self._is_stopping, runs = True, list(self._runs.values())
+        for run in runs:
+            run.lease.draining = True
+        if not runs:
+            return
+        await asyncio.wait([run.task for run in runs], timeout=drain_s)
+        tokens = [run.lease.token for run in runs if run.task.cancel()]
+        await asyncio.wait([run.task for run in runs])
+        with suppress(StoreUnavailable):
+            await self._store.write(turn_commits.reset_crash_counts, *tokens)
+
+    async def _beat(self) -> None:
+        """From a timer, so that a slow tool or model is never taken for a dead worker."""
+        while True:
+            await asyncio.sleep(self._heartbeat_s)
+            activity.heartbeat()
+
+    async def _attempt(self, thread_key: int, info: activity.Info) -> _Setback | None:
+        while earlier := self._runs.get(thread_key):
+            hold = await self._store.read(turn_commits.hold_on, thread_key)
+            if hold is None or hold.fence > earlier.lease.token:
+                earlier.task.cancel()
+            await asyncio.wait([earlier.task])
+        if self._is_stopping:
+            return STOPPING
+        # Temporal's clock orders the attempts, so one that a frozen worker starts late is still the older.
+        token = round(info.started_time.timestamp() * 1_000_000)
+        lease = Lease(token, since_ms=0 if info.attempt == 1 else now_ms())
+        task = asyncio.create_task(self._run(thread_key, lease), context=self._context.copy())
+        self._runs[thread_key] = _Run(lease, task)
+        task.add_done_callback(lambda _: self._runs.pop(thread_key))
+        await asyncio.wait([task])
+        return STOPPING if task.cancelled() or lease.draining else task.result()
+
+    async def _run(self, thread_key: int, lease: Lease) -> _Setback | None:
+        try:
+            await self._advance(thread_key, lease)
+            while await self._outwait_held_call(thread_key, lease):
+                await self._advance(thread_key, lease)
+        except StoreUnavailable as error:
+            logger.warning("thread %d is paused until the store is back: %s", thread_key, error.cause)
+            return STORE_AWAY
+        except NewerData as error:
+            logger.warning("thread %d is left for a newer worker: %s", thread_key, error)
+            return TOO_NEW
+        except Exception:
+            logger.exception("thread %d cannot be run, and is left as it is", thread_key)
+            return BROKEN
+        return None
+
+    async def _outwait_held_call(self, thread_key: int, lease: Lease) -> bool:
+        """A call that is open on a connection of ours can go on only here. True if it is time for that."""
+        with self._store.feed.channel(thread_key) as channel:
+            while not lease.draining:
+                tip, hold = channel.tip, await self._store.read(turn_commits.hold_on, thread_key)
+                if hold is None or hold.fence > lease.token:
+                    break
+                if hold.held_input_id is None:
+                    return hold.fence == lease.token and hold.status == "running"
+                if hold.fence < lease.token:
+                    # The worker that held it is gone.
+                    with suppress(NotFound):
+                        await self._store.write(decisions.expire, hold.held_input_id)
+                    break
+                if channel.tip == tip:
+                    await channel.changed(LOOK_AGAIN_S)
+        return False

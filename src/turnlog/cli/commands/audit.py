@@ -1,0 +1,73 @@
+"""`turnlog audit`."""
+
+import sys
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
+
+from typer import BadParameter, Option
+
+from turnlog.cli.commands.organisations import InOrg
+from turnlog.cli.listing import PAGE_ITEMS, say_all_json, say_table, tell_of_more
+from turnlog.cli.options import AsJson, Limit
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import as_pairs, local_time
+from turnlog.core.schemas.tools import AuditEntry
+
+if TYPE_CHECKING:
+    from turnlog.client import Client
+    from turnlog.client.client import AuditFilter
+
+ONLY_IN_JSON = frozenset({"thread_key", "turn_id", "call_id"})
+TIME_FORMATS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"]
+
+Format = Literal["csv", "jsonl"]
+
+
+@with_server
+def audit(
+    server: Server,
+    action: Annotated[str | None, Option(metavar="PREFIX", help="Such as approval, or user.offboarded.")] = None,
+    user: Annotated[str | None, Option(metavar="USER_ID", help="What this user did.")] = None,
+    since: Annotated[
+        datetime | None, Option(formats=TIME_FORMATS, metavar="TIME", help="YYYY-MM-DD or YYYY-MM-DDTHH:MM, in UTC.")
+    ] = None,
+    until: Annotated[datetime | None, Option(formats=TIME_FORMATS, metavar="TIME", help="Before this time.")] = None,
+    export: Annotated[Format | None, Option(help="Print all that match, oldest first, in this format.")] = None,
+    org: InOrg = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List who signed in, and who allowed, refused or changed what, newest first."""
+    if export and as_json:
+        raise BadParameter("leave out either it or --json.", param_hint="--export")
+    wanted: AuditFilter = {"action": action, "user_id": user, "since": since, "until": until, "org_id": org}
+    if export:
+        output = sys.stdout.buffer
+        server.call(lambda client: _export(client, export, wanted, output))
+        return
+    entries, has_more = server.call(lambda client: _newest(client, wanted, limit))
+    if as_json:
+        say_all_json(entries)
+    else:
+        say_table([_row(entry) for entry in entries], "The audit has no such entries.")
+    if has_more:
+        tell_of_more("newest", limit)
+
+
+def _row(entry: AuditEntry) -> list[str]:
+    detail = {name: value for name, value in entry.detail.items() if name not in ONLY_IN_JSON and value is not None}
+    return [local_time(entry.time), entry.user_id, entry.action, as_pairs(detail)]
+
+
+async def _export(client: "Client", form: Format, wanted: "AuditFilter", output: BinaryIO) -> None:
+    async for piece in client.export_audit(form, **wanted):
+        output.write(piece)
+
+
+async def _newest(client: "Client", wanted: "AuditFilter", limit: int) -> tuple[list[AuditEntry], bool]:
+    page = await client.audit(limit=min(limit, PAGE_ITEMS), **wanted)
+    entries = list(page.entries)
+    while page.has_more and len(entries) < limit:
+        page = await client.audit(before=entries[-1].entry_id, limit=min(limit - len(entries), PAGE_ITEMS), **wanted)
+        entries += page.entries
+    return entries, page.has_more

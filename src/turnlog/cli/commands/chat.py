@@ -1,0 +1,127 @@
+"""`turnlog chat`. A turn that fails or is stopped leaves the chat open, and the thread can be picked up later."""
+
+import asyncio
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+
+from turnlog.cli.conversation.follow import ThreadChoice, catch_ctrl_c, follow
+from turnlog.cli.conversation.message_input import piped_messages, typed_messages, unechoed
+from turnlog.cli.conversation.pending_inputs import LeftWaiting, announce_all, leave_waiting
+from turnlog.cli.conversation.screen import Screen
+from turnlog.cli.conversation.transcript import PROMPT, Transcript
+from turnlog.cli.terminal import CommandFailed, Exit
+from turnlog.client import ApiError, Client, ClientError, Decide, Event, Thread
+from turnlog.client.client import SendOptions
+from turnlog.client.streams import TURN_ENDS
+from turnlog.core.agents import DEFAULT_AGENT
+from turnlog.core.config.loader import suggest
+
+RECENT_EVENTS = 60
+FAREWELLS = frozenset({"/exit", "/quit"})
+
+
+async def chat(client: Client, choice: ThreadChoice, options: SendOptions) -> Exit:
+    return await _Chat(client, await choice.resolve(client), options).run()
+
+
+class _Chat:
+    def __init__(self, client: Client, thread_id: str | None, options: SendOptions) -> None:
+        self._client, self._thread_id, self._options = client, thread_id, options
+        self._screen = Screen(sys.stdout)
+        self._transcript = Transcript(client, self._screen)
+        self._at_keyboard = sys.stdin.isatty() and sys.stdout.isatty()
+
+    async def run(self) -> Exit:
+        thread = await self._old_thread()
+        await self._greet(thread)
+        try:
+            await self._converse(thread)
+        except LeftWaiting as left:
+            await announce_all(self._client, self._screen, left.turn_id)
+            return Exit.TURN_WAITING
+        if self._thread_id:
+            self._screen.line(f"To go on later, add --thread {self._thread_id}", "dim")
+        return Exit.OK
+
+    async def _converse(self, thread: Thread | None) -> None:
+        if thread:
+            await self._catch_up(thread)
+        async for text in typed_messages() if self._at_keyboard else piped_messages():
+            if text.strip() in FAREWELLS:
+                break
+            if text.strip():
+                self._screen.line("" if self._at_keyboard else f"{PROMPT}{text}\n", "bold")
+                await self._take_turn(text)
+
+    async def _greet(self, thread: Thread | None) -> None:
+        model = await self._model_of(self._options.get("profile") or (thread.profile if thread else None), thread)
+        keys = " Ctrl-C stops a turn, and Ctrl-D leaves." if self._at_keyboard else ""
+        self._screen.line(f"Chatting with {model}.{keys}\n", "dim")
+
+    async def _model_of(self, profile: str | None, thread: Thread | None) -> str:
+        server, agent = await self._client.server_info(), self._options.get("agent") or DEFAULT_AGENT
+        if any(listed.cli and listed.name == agent for listed in server.agents):
+            return f"the coding CLI of the agent {agent}"
+        profiles = (await self._client.profiles.list()).profiles if profile or thread else []
+        if profile is None:
+            # The server names the default profile's model, which a thread that began without a profile does not use.
+            return "this thread's model" if any(listed.default for listed in profiles) else server.model
+        models = {listed.name: listed.model for listed in profiles}
+        if profile not in models:
+            raise CommandFailed(f"There is no profile {profile!r}. {suggest(profile, models)}")
+        return f"{models[profile]} ({profile})"
+
+    async def _old_thread(self) -> Thread | None:
+        try:
+            return await self._client.thread(self._thread_id) if self._thread_id else None
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def _catch_up(self, thread: Thread) -> None:
+        page = await self._client.events(thread.thread_id, limit=RECENT_EVENTS)
+        if page.has_more:
+            self._screen.line(f"For what came earlier: turnlog threads show {thread.thread_id}\n", "dim")
+        for event in page.events:
+            await self._transcript.show(event)
+        for turn_id in _unfinished_turns(thread, page.events):
+            with self._watching() as stop:
+                await follow(self._client, turn_id, stop, self._transcript.show, self._decider(stop), after=page.tip)
+
+    async def _take_turn(self, text: str) -> None:
+        try:
+            with self._watching() as stop:
+                turn = await self._client.send(text, thread_id=self._thread_id, **self._options)
+                self._thread_id = turn.thread_id
+                await follow(self._client, turn.turn_id, stop, self._transcript.show, self._decider(stop))
+        except ClientError as error:
+            if not self._at_keyboard:
+                raise  # nobody is there to send it again, and the lines after it may build on it
+            self._screen.discard_draft()
+            self._screen.line(f"{error.message}\n", "red")
+
+    def _decider(self, stop: asyncio.Event) -> Decide:
+        if not self._at_keyboard:
+            return leave_waiting  # a piped line was written before the question, so it cannot be its answer
+        from turnlog.cli.conversation.input_prompt import Asker
+
+        return Asker(self._client, self._screen, stop).decide
+
+    @contextmanager
+    def _watching(self) -> Iterator[asyncio.Event]:
+        """Sets the terminal up for a turn. Yields the event that Ctrl-C sets."""
+        with catch_ctrl_c() as stop, unechoed() if self._at_keyboard else nullcontext(), self._screen.live():
+            yield stop
+
+
+def _unfinished_turns(thread: Thread, recent: list[Event]) -> list[str]:
+    """The running turn, and then those queued behind it."""
+    ended = {event.turn_id for event in recent if event.type in TURN_ENDS}
+    queue: dict[str | None, None] = {}
+    for event in recent:
+        if event.type == "turn_requeued":
+            queue.pop(event.turn_id, None)
+        queue[event.turn_id] = None
+    return [turn_id for turn_id in dict.fromkeys([thread.active_turn_id, *queue]) if turn_id and turn_id not in ended]

@@ -1,0 +1,75 @@
+"""`turnlog check` builds the server without starting it, and reports every problem that it finds."""
+
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+
+from turnlog.adapters.models import create_models
+from turnlog.app import FEATURES
+from turnlog.cli.project import NO_MODEL, Project, needs_no_model
+from turnlog.cli.terminal import Exit, count, say, say_json
+from turnlog.core.config.loader import with_model
+from turnlog.core.feature import CheckReport
+from turnlog.core.models.selection import with_stand_in_model
+from turnlog.util.errors import ConfigError
+
+
+def check(project: Project, as_json: bool) -> Exit:
+    problems = find_problems(project)
+    # A project that runs no turns needs no model, so its features are checked also when that is at fault.
+    report = _report_of(replace(project, run_turns=False) if problems else project)
+    problems += report.problems
+    if as_json:
+        listed = [{"where": where, "message": message} for where, message in problems]
+        say_json({"mcp_servers": [], "skills": [], **report.details, "problems": listed, "warnings": report.warnings})
+    elif problems:
+        for where, message in problems:
+            say(f"{where}: {message}")
+        say(f"\n{count(len(problems), 'problem')}.")
+    else:
+        for warning in report.warnings:
+            say(f"warning: {warning}")
+        say(f"No problems. {summary(project)}")
+    return Exit.ERROR if problems else Exit.OK
+
+
+def find_problems(project: Project) -> list[tuple[str, str]]:
+    try:
+        # A tool's file may print as it loads.
+        with redirect_stdout(sys.stderr):
+            _ = project.agents
+    except ConfigError as error:
+        # Building stops at the first part that fails, and the model is the last.
+        return list(dict.fromkeys(error.problems + _model_problems(project)))
+    return []
+
+
+def _report_of(project: Project) -> CheckReport:
+    try:
+        with redirect_stdout(sys.stderr):
+            setup = project.setup
+    except ConfigError:
+        return CheckReport()
+    report = CheckReport(warnings=setup.warnings)
+    for feature in setup.features:
+        feature.check(report, setup.resolver.declared.specs)
+    return report
+
+
+def _model_problems(project: Project) -> list[tuple[str, str]]:
+    try:
+        if not project.app:
+            config = with_model(project.config, project.model)
+            create_models(with_stand_in_model(config, os.environ, FEATURES.driven_agents(config)), os.environ)
+    except ConfigError as error:
+        return error.problems
+    return []
+
+
+def summary(project: Project) -> str:
+    agents = project.agents
+    names = list(dict.fromkeys(choice.name for choice in agents.models.configured().values()))
+    models = f"{'Model' if len(names) == 1 else 'Models'}: {NO_MODEL if needs_no_model(agents) else ', '.join(names)}"
+    models += f". Coding CLIs: {', '.join(clis)}" if (clis := project.setup.driven_agents) else ""
+    return " ".join([f"{models}. Tools: {', '.join(agents.tool_names) or 'none'}.", *_report_of(project).summary])

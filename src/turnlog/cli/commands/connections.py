@@ -1,0 +1,111 @@
+"""`turnlog connections`. A credential is never an argument, where a shell's history would keep it, and never shown."""
+
+import sys
+from typing import Annotated
+
+from typer import Argument, Option, confirm, prompt
+
+from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.options import AsJson, Yes
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import CommandFailed, count, local_time, say
+from turnlog.core.schemas.tools import Connection, ConnectionOwner
+from turnlog.util.json_text import JsonObject, parse
+
+ConnectionId = Annotated[str, Argument(metavar="CONNECTION_ID", help="As `turnlog connections` lists it.")]
+IsObject = Annotated[bool, Option("--object", help="The credential is a JSON object, not a text.")]
+
+commands = listing_group("connections", "Manage the credentials that tools use.")
+
+
+@commands.command("list")
+@with_server
+def list_connections(server: Server, as_json: AsJson = False) -> None:
+    """List your connections and the organisation's. `turnlog connections` alone does the same."""
+    connections = server.call(lambda client: client.connections.list())
+    if as_json:
+        say_all_json(connections)
+    else:
+        rows = [_row(connection) for connection in connections]
+        say_table(rows, "There are no connections. Add one with: turnlog connections add PROVIDER")
+
+
+@commands.command()
+@with_server
+def add(
+    server: Server,
+    provider: Annotated[str, Argument(metavar="PROVIDER", help="As a tool's `connection` names it.")],
+    label: Annotated[str | None, Option(metavar="TEXT", help="Tells it from others of that provider.")] = None,
+    org: Annotated[bool, Option("--org", help="For everyone in the organisation.")] = False,
+    is_object: IsObject = False,
+) -> None:
+    """Store a credential, from a hidden prompt or standard input."""
+    credential = _read_credential(is_object)
+    owner: ConnectionOwner = "org" if org else "user"
+    added = server.call(lambda client: client.connections.add(provider, credential, label=label, owner=owner))
+    say(f"Added {added.connection_id}, for {provider}.")
+
+
+@commands.command()
+@with_server
+def renew(server: Server, connection_id: ConnectionId, is_object: IsObject = False) -> None:
+    """Replace a credential, from a hidden prompt or standard input."""
+    credential = _read_credential(is_object)
+    server.call(lambda client: client.connections.renew(connection_id, credential))
+    say(f"Renewed {connection_id}.")
+
+
+@commands.command()
+@with_server
+def revoke(server: Server, connection_id: ConnectionId) -> None:
+    """Destroy a credential, and keep its connection so that calls can say why they fail."""
+    revoked = server.call(lambda client: client.connections.revoke(connection_id))
+    say(f"Revoked {connection_id}. The credential is gone from here, and {revoked.provider} has not been told.")
+
+
+@commands.command()
+@with_server
+def remove(server: Server, connection_id: ConnectionId, yes: Yes = False) -> None:
+    """Remove a connection and its credential, for good."""
+    if not yes:
+        confirm(f"Remove {connection_id} for good?", abort=True, err=True)
+    server.call(lambda client: client.connections.remove(connection_id))
+    say(f"Removed {connection_id}.")
+
+
+@commands.command()
+@with_server
+def rotate_key(server: Server) -> None:
+    """Encrypt every credential again under a new key."""
+    rotation = server.call(lambda client: client.connections.rotate_key())
+    say(f"Encrypted {count(rotation.resealed, 'credential')} under the newest key.")
+    if rotation.unreadable:
+        raise CommandFailed(f"No key opens {count(rotation.unreadable, 'credential')}. Renew or remove each.")
+
+
+def _row(connection: Connection) -> list[str]:
+    changed = local_time(connection.updated_at)
+    return [
+        connection.connection_id,
+        connection.provider,
+        connection.owner,
+        connection.state,
+        changed,
+        connection.label,
+    ]
+
+
+def _read_credential(is_object: bool) -> str | JsonObject:
+    """No error quotes what was read."""
+    try:
+        text: str = prompt("Credential", hide_input=True, err=True) if sys.stdin.isatty() else _piped_text()
+        credential = parse(text) if is_object else text
+    except ValueError:
+        credential = None
+    if credential and isinstance(credential, dict if is_object else str):
+        return credential
+    raise CommandFailed(f"The credential must be {'a JSON object' if is_object else 'UTF-8 text'}, and not empty.")
+
+
+def _piped_text() -> str:
+    return sys.stdin.buffer.read().decode().rstrip("\r\n")

@@ -1,0 +1,77 @@
+"""`turnlog doctor` tries each thing that the server depends on. One failure does not hide the next."""
+
+import asyncio
+from typing import Literal
+
+from turnlog.app import Turnlog
+from turnlog.cli.commands.check import find_problems, summary
+from turnlog.cli.project import Project, needs_no_model
+from turnlog.cli.terminal import Exit, say
+from turnlog.core.config.models import DEFAULT_MODEL
+from turnlog.core.errors import Problem, TurnFailure
+from turnlog.core.models.registry import Models
+from turnlog.server.maintenance import probe_store
+from turnlog.util.errors import ConfigError
+
+
+def doctor(project: Project) -> Exit:
+    return Exit.OK if asyncio.run(_examine(project)) else Exit.ERROR
+
+
+async def _examine(project: Project) -> bool:
+    problems = find_problems(project)
+    for where, message in problems:
+        _report("FAIL", "config", f"{where}: {message}")
+    if not problems:
+        for warning in project.agents.warnings:
+            _report("warn", "config", warning)
+        _report("ok", "config", summary(project))
+    store_works = await _examine_store(project)
+    if problems:
+        _report("skip", "model", "Mend the configuration first.")
+        return False
+    findings = [finding for feature in project.setup.features for finding in await feature.doctor()]
+    for finding in findings:
+        _report(*finding)
+    features_work = all(finding.verdict != "FAIL" for finding in findings)
+    return await _examine_models(project.agents) and store_works and features_work
+
+
+async def _examine_store(project: Project) -> bool:
+    try:
+        config, folder = project.config, project.folder
+    except ConfigError:
+        _report("skip", "store", "Mend the configuration first.")
+        return False
+    try:
+        _report("ok", "store", await probe_store(config, folder.path))
+    except (ConfigError, Problem) as error:
+        _report("FAIL", "store", str(error))
+        return False
+    return True
+
+
+async def _examine_models(agents: Turnlog) -> bool:
+    if needs_no_model(agents):
+        _report("skip", "model", "Each coding CLI brings its own.")
+        return True
+    try:
+        for warning in await agents.models.warnings():
+            _report("warn", "model", warning)
+        return all([await _probe(agents.models, reference) for reference in agents.models.configured()])
+    finally:
+        await agents.models.aclose()
+
+
+async def _probe(models: Models, reference: str) -> bool:
+    which = "" if reference == DEFAULT_MODEL else f"{reference}: "
+    try:
+        _report("ok", "model", which + await models.probe(reference))
+    except TurnFailure as failure:
+        _report("FAIL", "model", which + failure.message)
+        return False
+    return True
+
+
+def _report(verdict: Literal["ok", "warn", "skip", "FAIL"], subject: str, finding: str) -> None:
+    say(f"{verdict:4}  {subject:6}  {finding}")

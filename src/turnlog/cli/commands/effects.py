@@ -1,0 +1,59 @@
+"""`turnlog effects`. An outcome is recorded only as its user spells it out: there is no default."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option, Typer
+
+from turnlog.cli.listing import say_all_json, say_table
+from turnlog.cli.options import AsJson, ThreadId
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import say, tell
+from turnlog.core.schemas.tools import EffectInfo
+
+if TYPE_CHECKING:
+    from turnlog.client import Client
+
+commands = Typer(
+    name="effects", help="List a thread's writes and sends, and record an unknown outcome.", no_args_is_help=True
+)
+
+
+@commands.command("list")
+@with_server
+def list_effects(server: Server, thread_id: ThreadId, as_json: AsJson = False) -> None:
+    """List the writes and sends that were started in a thread, and what became of each."""
+    effects = server.call(lambda client: _all(client, thread_id))
+    if as_json:
+        say_all_json(effects)
+        return
+    say_table([_row(effect) for effect in effects], "No write or send was started in this thread.")
+    if any(effect.state == "unknown" for effect in effects):
+        tell(f"Find out what became of an unknown one, then: turnlog effects record {thread_id} CALL_ID done|not_done")
+
+
+@commands.command()
+@with_server
+def record(
+    server: Server,
+    thread_id: ThreadId,
+    call_id: Annotated[str, Argument(metavar="CALL_ID", help="As `turnlog effects list` shows it.")],
+    outcome: Annotated[Literal["done", "not_done"], Argument(metavar="done|not_done", help="If it took effect.")],
+    note: Annotated[str | None, Option(metavar="TEXT", help="What you found. The model is told.")] = None,
+) -> None:
+    """Record what became of a call whose outcome is unknown."""
+    happened = outcome == "done"
+    effect = server.call(lambda client: client.effects.record(thread_id, call_id, happened=happened, note=note))
+    say(f"Recorded that the call to {effect.tool} {'did' if happened else 'did not'} take effect.")
+
+
+def _row(effect: EffectInfo) -> list[str]:
+    return [effect.call_id, effect.tool, effect.state + ("  (recorded by a person)" if effect.recorded else "")]
+
+
+async def _all(client: "Client", thread_id: str) -> list[EffectInfo]:
+    page = await client.effects.list(thread_id)
+    effects = list(page.effects)
+    while page.has_more:
+        page = await client.effects.list(thread_id, after=effects[-1].seq)
+        effects += page.effects
+    return effects

@@ -1,0 +1,161 @@
+"""`turnlog inputs`. A decision that no running server will act on is reported as only stored."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Option
+
+from turnlog.cli.commands.organisations import InOrg
+from turnlog.cli.conversation import input_text
+from turnlog.cli.conversation.forms import Misfit, fields_of
+from turnlog.cli.listing import PAGE_ITEMS, listing_group, say_all_json, tell_of_more
+from turnlog.cli.options import AsJson, Limit, OfOwner, json_object
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import local_time, say, tell
+from turnlog.core.schemas.tools import Input, InputStatus
+from turnlog.util.json_text import JsonObject
+
+if TYPE_CHECKING:
+    from turnlog.client import Client
+    from turnlog.client.sharing import OfAnother
+
+InputId = Annotated[str, Argument(metavar="INPUT_ID", help="As `turnlog inputs` lists it.")]
+
+commands = listing_group("inputs", "List, approve, answer and reject the calls that wait for a person.")
+
+
+@commands.command("list")
+@with_server
+def list_inputs(
+    server: Server,
+    status: Annotated[InputStatus, Option(help="Which inputs to list.")] = "pending",
+    thread: Annotated[str | None, Option("--thread", "-t", metavar="ID", help="Only this thread's.")] = None,
+    owner: OfOwner = None,
+    org: InOrg = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List inputs, oldest first. `turnlog inputs` alone does the same."""
+    inputs, has_more = server.call(lambda client: _oldest(client, status, thread, limit, {"owner": owner, "org": org}))
+    if as_json:
+        say_all_json(inputs)
+    elif inputs:
+        say("\n\n".join(_entry(asked, with_asker=bool(owner or org)) for asked in inputs))
+    else:
+        tell(f"There are no {status} inputs.")
+    if has_more:
+        tell_of_more("oldest", limit)
+
+
+@commands.command()
+@with_server
+def approve(
+    server: Server,
+    input_id: InputId,
+    arguments: Annotated[str | None, Option(metavar="JSON", help="Run with these in place of all its own.")] = None,
+    always: Annotated[bool, Option("--always", help="Allow the tool for the rest of the thread.")] = False,
+    org: InOrg = None,
+) -> None:
+    """Let a call run."""
+    edited = None if arguments is None else json_object(arguments, "--arguments")
+    asked = server.call(lambda client: client.inputs.approve(input_id, arguments=edited, remember=always, org=org))
+    say("The turn goes on." if asked.kind == "restored" else f"Approved the call to {asked.tool}.")
+    if not (asked.approver or org):
+        _tell_what_follows(server, asked.thread_id)
+
+
+@commands.command()
+@with_server
+def answer(
+    server: Server,
+    input_id: InputId,
+    pairs: Annotated[list[str] | None, Argument(metavar="[FIELD=VALUE]...", help="None for a URL.")] = None,
+    org: InOrg = None,
+) -> None:
+    """Fill in a tool's form, or say that you have visited its page. Never give a secret."""
+    asked = server.call(lambda client: _answer(client, input_id, pairs or [], org))
+    say(f"Answered the question of {asked.tool}.")
+    if not org:
+        _tell_what_follows(server, asked.thread_id)
+
+
+@commands.command()
+@with_server
+def reject(
+    server: Server,
+    input_id: InputId,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="Why. The model is told.")] = None,
+    org: InOrg = None,
+) -> None:
+    """Turn a call down, or decline its question."""
+    asked = server.call(lambda client: client.inputs.reject(input_id, reason, org=org))
+    say("Stopped the turn." if asked.kind == "restored" else f"Rejected the call to {asked.tool}.")
+    if not (asked.deferred or asked.approver or org):
+        _tell_what_follows(server, asked.thread_id)
+
+
+@commands.command()
+@with_server
+def run(server: Server, input_id: InputId) -> None:
+    """Run a rejected or expired call after all, in a new turn."""
+    turn = server.call(lambda client: client.inputs.run(input_id))
+    say(f"The call has its own turn, {turn.turn_id}, which is {turn.status}.")
+    _tell_what_follows(server, turn.thread_id)
+
+
+def _tell_what_follows(server: Server, thread_id: str) -> None:
+    if server.is_running:
+        tell(f"To follow the thread: turnlog chat --thread {thread_id}")
+    else:
+        tell("No server is running, so this is stored, and acted on at the next start.")
+        tell(f"To start one: turnlog serve, or turnlog chat --thread {thread_id}")
+
+
+def _entry(asked: Input, *, with_asker: bool) -> str:
+    if asked.kind == "restored":
+        place = f"thread {asked.thread_id}{_who_line(asked, with_asker)}"
+        return f"{asked.input_id}  A restored turn in {place}\n{input_text.describe_restored(asked)}"
+    expiry = f", expires {local_time(asked.expires_at)}" if asked.status == "pending" else ""
+    place = f"  Thread {asked.thread_id}, {'deferred' if asked.deferred else 'asked'} {local_time(asked.created_at)}"
+    words = input_text.describe_approval(asked) if asked.kind == "approval" else input_text.describe_question(asked)
+    return f"{asked.input_id}  {input_text.caller_of(asked)}\n{words}\n{place}{expiry}{_who_line(asked, with_asker)}"
+
+
+def _who_line(asked: Input, with_asker: bool) -> str:
+    name = "" if asked.asked_by_name == asked.asked_by else f" ({asked.asked_by_name})"
+    asker = f"\n  Asked by {asked.asked_by}{name}"
+    if asked.approver is None:
+        return f"{asker}." if with_asker else ""
+    note = "" if asked.can_approve else " You cannot approve it."
+    return f"{asker}, for approval by the role {asked.approver}.{note}"
+
+
+async def _answer(client: "Client", input_id: str, pairs: list[str], org: str | None) -> Input:
+    asked = await client.inputs.get(input_id, org=org)
+    return await client.inputs.answer(input_id, {} if asked.kind == "approval" else _content(asked, pairs), org=org)
+
+
+def _content(asked: Input, pairs: list[str]) -> JsonObject:
+    fields = {field.name: field for field in fields_of(asked.form)}
+    content: JsonObject = {}
+    for name, equals, typed in (pair.partition("=") for pair in pairs):
+        if not equals or name not in fields:
+            raise BadParameter(f"give FIELD=VALUE, for the fields {list(fields)}.", param_hint=repr(name))
+        try:
+            content[name] = fields[name].value_of(typed)
+        except Misfit as misfit:
+            raise BadParameter(str(misfit), param_hint=repr(name)) from None
+    return content
+
+
+async def _oldest(
+    client: "Client", status: InputStatus, thread_id: str | None, limit: int, owner_filter: "OfAnother"
+) -> tuple[list[Input], bool]:
+    inputs: list[Input] = []
+    cursor = None
+    while True:
+        wanted = min(limit - len(inputs), PAGE_ITEMS)
+        page = await client.inputs.list(status=status, thread_id=thread_id, limit=wanted, cursor=cursor, **owner_filter)
+        inputs += page.inputs
+        if not page.has_more or len(inputs) == limit:
+            return inputs, page.has_more
+        cursor = page.next_cursor

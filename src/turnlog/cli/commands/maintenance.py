@@ -1,0 +1,24 @@
+"""`turnlog migrate`, `verify` and `inspect`. They work on the store itself, and need no model and no server."""
+
+import asyncio
+
+from turnlog.cli.project import Project
+from turnlog.cli.terminal import Exit, say, say_json, tell
+from turnlog.server import maintenance
+
+
+def migrate(project: Project) -> None:
+    say(asyncio.run(maintenance.migrate(project.installation)))
+
+
+def verify(project: Project) -> Exit:
+    breaches = asyncio.run(maintenance.verify(project.installation))
+    say("\n".join(breaches) or "Every invariant holds.")
+    return Exit.ERROR if breaches else Exit.OK
+
+
+def inspect(project: Project, turn_id: str) -> None:
+    requests = asyncio.run(maintenance.inspect_turn(project.installation, turn_id))
+    say_json(requests)
+    if not requests:
+        tell("No reply of this turn came from a request of ours. A coding CLI makes its own, which we never see.")

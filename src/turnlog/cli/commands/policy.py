@@ -1,0 +1,72 @@
+"""`turnlog policy explain` shows every rule that was tried, and the decision. It runs and stores nothing."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Argument, BadParameter, Option, Typer
+
+from turnlog.cli.options import AsJson, ToolName, json_object
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import as_pairs, say, say_json
+from turnlog.core.schemas.tools import Explanation, RuleOutcome
+from turnlog.util.json_text import JsonObject, parse
+
+VERDICTS = {True: "matches", False: "does not match", None: "cannot be evaluated, which denies"}
+
+commands = Typer(name="policy", help="See how the rules decide.", no_args_is_help=True)
+
+
+@commands.command()
+@with_server
+def explain(
+    server: Server,
+    tool: ToolName,
+    arguments: Annotated[str, Argument(metavar="ARGUMENTS_JSON", help="The call's arguments.")] = "{}",
+    user: Annotated[str | None, Option(metavar="ID", help="A member to imagine as the caller. Default: you.")] = None,
+    source: Annotated[str | None, Option(metavar="NAME", help="Where the turn came from. Default: chat.")] = None,
+    agent: Annotated[str | None, Option(metavar="NAME", help="The agent that calls.")] = None,
+    fact: Annotated[
+        list[str] | None, Option(metavar="NAME=JSON", help="Suppose this fact. The others are resolved for real.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show how a call in a new thread would be decided, without making it."""
+    given, facts = json_object(arguments, "ARGUMENTS_JSON"), _facts_in(fact or [])
+    explained = server.call(
+        lambda client: client.tools.explain(tool, given, user_id=user, source=source, agent=agent, facts=facts)
+    )
+    if as_json:
+        say_json(explained.model_dump())
+    else:
+        say("\n".join(_report(tool, explained)))
+
+
+def _facts_in(options: list[str]) -> JsonObject:
+    facts = {}
+    for option in options:
+        name, _, value = option.partition("=")
+        try:
+            facts[name] = parse(value)
+        except ValueError:
+            message = f"""{option!r} is not NAME=JSON, as known=true and 'tier="gold"' are."""
+            raise BadParameter(message, param_hint="--fact") from None
+    return facts
+
+
+def _report(tool: str, explained: Explanation) -> Iterator[str]:
+    yield f"Call: {tool}({as_pairs(explained.arguments)})"
+    if explained.facts:
+        yield f"Facts: {as_pairs(explained.facts)}"
+    for outcome in explained.rules:
+        yield from _trial(outcome)
+    ruled = any(outcome.matched is not False for outcome in explained.rules)
+    yield f"\nDecision: {explained.action}, " + (f"by the rule {explained.rule}." if ruled else "as no rule matches.")
+    if not explained.enabled:
+        yield f"But the tool is disabled, so the call would fail. To change that: turnlog tools enable {tool}"
+
+
+def _trial(outcome: RuleOutcome) -> Iterator[str]:
+    rule = outcome.rule
+    yield f"\n{rule.name} ({rule.action}) {VERDICTS[outcome.matched]}"
+    details = {"when": rule.when, "counts": as_pairs(outcome.counts), "error": outcome.error, "reason": rule.reason}
+    yield from (f"  {label:6}  {text}" for label, text in details.items() if text)

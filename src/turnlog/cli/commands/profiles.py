@@ -1,0 +1,115 @@
+"""`turnlog profiles`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from pydantic import ValidationError
+from typer import Argument, BadParameter, Option, confirm
+
+from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.options import AsJson, Yes
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import CommandFailed, say, tell
+from turnlog.core.config.models import ProfileSettings
+from turnlog.core.schemas.usage import ProfileInfo
+from turnlog.util.json_text import one_line
+
+if TYPE_CHECKING:
+    from turnlog.client import Client
+
+DESCRIPTION_CHARS = 60
+
+ProfileName = Annotated[str, Argument(metavar="NAME", help="As `turnlog profiles` lists it.")]
+
+commands = listing_group("profiles", "Manage the models and efforts that users pick from.")
+
+
+@commands.command("list")
+@with_server
+def list_profiles(server: Server, as_json: AsJson = False) -> None:
+    """List the profiles. `turnlog profiles` alone does the same."""
+    profiles = server.call(lambda client: client.profiles.list()).profiles
+    if as_json:
+        say_all_json(profiles)
+    else:
+        if_empty = "There are no profiles, so turns use [model]. Add one with: turnlog profiles set NAME --model MODEL"
+        say_table([_row(profile) for profile in profiles], if_empty)
+
+
+@commands.command("set")
+@with_server
+def set_profile(
+    server: Server,
+    name: ProfileName,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="default, a configured model's key, or provider:name.")
+    ] = None,
+    economy: Annotated[str | None, Option(metavar="MODEL", help="For a turn that is short of money.")] = None,
+    turn_usd: Annotated[str | None, Option(metavar="DOLLARS", help="The most that one turn may cost.")] = None,
+    effort: Annotated[str | None, Option(metavar="LEVEL", help="The effort of a turn that picks none.")] = None,
+    efforts: Annotated[str | None, Option(metavar="LEVEL,...", help="The efforts that users may pick.")] = None,
+    stage: Annotated[
+        list[str] | None, Option(metavar="STAGE.KEY=VALUE", help="Such as summary.model=small. May be repeated.")
+    ] = None,
+    description: Annotated[str | None, Option(metavar="TEXT", help="Shown to those who pick.")] = None,
+    default: Annotated[bool | None, Option("--default/--no-default", help="Whether new threads get it.")] = None,
+) -> None:
+    """Make a profile, or change what is given of it. An empty value removes a setting."""
+    given = {"model": model, "economy": economy, "turn_usd": turn_usd, "effort": effort, "description": description}
+    changes: dict[str, Any] = given | {"default": default, "efforts": efforts and efforts.replace(",", " ").split()}
+    overrides = [_override(text) for text in stage or ()]
+
+    async def put(client: "Client") -> ProfileInfo:
+        present = {profile.name: profile.settings for profile in (await client.profiles.list()).profiles}
+        return await client.profiles.put(name, _changed(present.get(name) or ProfileSettings(), changes, overrides))
+
+    stored = server.call(put)
+    say(f"Stored {name}, with the model {stored.model}.{' It is the default.' if stored.default else ''}")
+
+
+@commands.command()
+@with_server
+def delete(server: Server, name: ProfileName, yes: Yes = False) -> None:
+    """Delete a profile. Its threads take no more messages, unless it is made again."""
+    if not yes:
+        confirm(f"Delete the profile {name}? Its threads will take no more messages.", abort=True, err=True)
+    server.call(lambda client: client.profiles.delete(name))
+    say(f"Deleted {name}.")
+
+
+@commands.command()
+@with_server
+def export(server: Server) -> None:
+    """Print all the profiles as the tables of a turnlog.toml."""
+    if text := server.call(lambda client: client.profiles.export()):
+        say(text.removesuffix("\n"))
+    else:
+        tell("There are no profiles.")
+
+
+def _row(profile: ProfileInfo) -> list[str]:
+    offered = profile.efforts or filter(None, [profile.effort])
+    efforts = " ".join(f"[{effort}]" if effort == profile.effort else effort for effort in offered)
+    name = f"{profile.name} (default)" if profile.default else profile.name
+    return [name, profile.source, profile.model, efforts, one_line(profile.description, DESCRIPTION_CHARS)]
+
+
+def _override(text: str) -> tuple[str, str, str]:
+    path, equals, value = text.partition("=")
+    stage, dot, key = path.partition(".")
+    if not (dot and equals):
+        raise BadParameter("write it as summary.model=MODEL, or summary.effort=LEVEL.", param_hint="--stage")
+    return stage, key, value
+
+
+def _changed(
+    settings: ProfileSettings, changes: dict[str, Any], overrides: list[tuple[str, str, str]]
+) -> ProfileSettings:
+    table = settings.model_dump() | {key: value for key, value in changes.items() if value is not None}
+    for stage, key, value in overrides:
+        table["stages"].setdefault(stage, {})[key] = value or None
+    table["stages"] = {stage: own for stage, own in table["stages"].items() if any(own.values())}
+    try:
+        return ProfileSettings.model_validate({key: value for key, value in table.items() if value != ""}, strict=False)
+    except ValidationError as error:
+        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
+        raise CommandFailed("; ".join(faults)) from None

@@ -1,0 +1,98 @@
+"""`turnlog run`. A pipe gets the answer and nothing else, and the exit code tells how the turn ended."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import partial
+
+from typer import BadParameter
+
+from turnlog.cli.connect import with_client
+from turnlog.cli.conversation.follow import ThreadChoice, catch_ctrl_c, follow
+from turnlog.cli.conversation.pending_inputs import LeftWaiting, announce, announce_all, leave_waiting
+from turnlog.cli.conversation.screen import Screen
+from turnlog.cli.conversation.transcript import Transcript
+from turnlog.cli.project import Project
+from turnlog.cli.terminal import Exit, say, say_json
+from turnlog.client import Client, Delta, Event, Input, Turn, TurnFailed
+from turnlog.client.client import SendOptions
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    text: str
+    thread: ThreadChoice
+    key: str | None
+    options: SendOptions
+    wait: bool
+
+
+@dataclass(frozen=True, slots=True)
+class _Outcome:
+    turn: Turn
+    answer: str | None
+    interrupted: bool = False
+    #: What the turn was left waiting for, if it was.
+    inputs: Sequence[Input] | None = None
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.inputs is not None:
+            return Exit.TURN_WAITING
+        if self.turn.status == "cancelled":
+            return Exit.INTERRUPTED if self.interrupted else Exit.TURN_CANCELLED
+        if self.turn.status == "failed":
+            return Exit.TURN_FAILED
+        return Exit.PARTIAL_ANSWER if self.turn.partial_reason else Exit.OK
+
+
+def read_message(argument: str) -> str:
+    if argument != "-":
+        return argument
+    if sys.stdin.isatty():
+        raise BadParameter("give one, or pipe it in.", param_hint="MESSAGE")
+    return sys.stdin.buffer.read().decode(errors="replace").rstrip("\r\n")
+
+
+def run(project: Project, url: str | None, question: Question, as_json: bool) -> Exit:
+    for_a_reader = sys.stdout.isatty() and not as_json
+    screen = Screen(sys.stdout if for_a_reader else sys.stderr)
+    # A tool that runs in this process may print.
+    with redirect_stdout(sys.stderr):
+        ask = partial(_ask, question=question, screen=screen, show_answer=for_a_reader)
+        outcome = with_client(project, url, ask, share=question.wait)
+    if as_json:
+        inputs = [asked.model_dump() for asked in outcome.inputs or ()]
+        say_json({"answer": outcome.answer, "inputs": inputs, **outcome.turn.model_dump()})
+    elif outcome.answer is not None and not for_a_reader:
+        say(outcome.answer)
+    return outcome.exit_code
+
+
+async def _ask(client: Client, question: Question, screen: Screen, *, show_answer: bool) -> _Outcome:
+    transcript = Transcript(client, screen)
+
+    async def show(item: Event | Delta) -> None:
+        if show_answer or _is_progress(item):
+            await transcript.show(item)
+
+    decide = partial(announce, screen) if question.wait else leave_waiting
+    thread_id = await question.thread.resolve(client)
+    try:
+        with catch_ctrl_c() as stop, screen.live():
+            turn = await client.send(question.text, thread_id=thread_id, key=question.key, **question.options)
+            await follow(client, turn.turn_id, stop, show, decide)
+        answer = await client.answer(turn.turn_id)
+    except LeftWaiting as left:
+        if left.turn_id != turn.turn_id:
+            screen.line("The message is queued behind an earlier turn.", "yellow")
+        inputs = await announce_all(client, screen, left.turn_id)
+        return _Outcome(await client.turn(turn.turn_id), None, inputs=inputs)
+    except TurnFailed as failure:
+        return _Outcome(failure.turn, None, stop.is_set())
+    return _Outcome(answer.turn, answer.text)
+
+
+def _is_progress(item: Event | Delta) -> bool:
+    return isinstance(item, Event) and (item.type != "assistant_message" or bool(item.data["calls"]))

@@ -1,0 +1,187 @@
+"""`turnlog threads`."""
+
+import json
+import sys
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, TextIO
+
+from typer import Argument, BadParameter, Option, confirm
+
+from turnlog.cli.commands.organisations import InOrg
+from turnlog.cli.listing import PAGE_ITEMS, listing_group, say_all_json, say_table, tell_of_more
+from turnlog.cli.options import AsJson, Limit, OfOwner, ThreadId, Yes
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import local_time, say, tell
+from turnlog.core.schemas.sharing import OwnedThread
+
+if TYPE_CHECKING:
+    from turnlog.client import Client, Event, OwnedThreadPage, Readers, Thread, ThreadPage
+    from turnlog.client.sharing import OfAnother
+
+    Pages = Callable[..., Awaitable[ThreadPage | OwnedThreadPage]]
+
+PAGE_EVENTS = 500
+
+UserIds = Annotated[
+    list[str] | None, Argument(metavar="[USER_ID]...", help="As `turnlog threads colleagues` lists them.")
+]
+Everyone = Annotated[bool, Option("--organisation", help="Your organisation as a whole.")]
+
+commands = listing_group("threads", "List, show, share, rename, export, import and delete threads.")
+
+
+@commands.command("list")
+@with_server
+def list_threads(
+    server: Server,
+    shared: Annotated[bool, Option("--shared", help="Those that others share with you.")] = False,
+    owner: OfOwner = None,
+    org: InOrg = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List threads, newest first. `turnlog threads` alone does the same."""
+    if shared and (owner or org):
+        raise BadParameter("it takes no --owner or --org.", param_hint="--shared")
+
+    def pages_of(client: "Client") -> "Pages":
+        if owner or org:
+            return partial(client.threads_of, owner=owner, org=org)
+        return client.shares.list if shared else client.threads
+
+    threads, has_more = server.call(lambda client: _newest(pages_of(client), limit))
+    if as_json:
+        say_all_json(threads)
+    elif shared or owner or org:
+        say_table([_row(thread) for thread in threads], "There are no such threads.")
+    else:
+        say_table([_row(thread) for thread in threads], "There are no threads yet. Start one with: turnlog chat")
+    if has_more:
+        tell_of_more("newest", limit)
+
+
+@commands.command()
+@with_server
+def show(
+    server: Server,
+    thread_id: ThreadId,
+    owner: OfOwner = None,
+    org: InOrg = None,
+    as_json: Annotated[bool, Option("--json", help="Print its events, one JSON object a line.")] = False,
+) -> None:
+    """Print a whole thread."""
+    owner_filter: OfAnother = {"owner": owner, "org": org}
+    if as_json:
+        for event in server.call(lambda client: _whole_log(client, thread_id, owner_filter)):
+            say(json.dumps(event.model_dump()))
+    else:
+        output = sys.stdout
+        server.call(lambda client: _retell(client, thread_id, owner_filter, output))
+
+
+@commands.command()
+@with_server
+def share(server: Server, thread_id: ThreadId, user_ids: UserIds = None, organisation: Everyone = False) -> None:
+    """Let others read a thread, with all that is written in it later. With nobody named, say who can."""
+
+    async def add(client: "Client") -> "Readers":
+        now = await client.shares.readers(thread_id)
+        if not (user_ids or organisation):
+            return now
+        wanted = {*now.user_ids, *(user_ids or ())}
+        return await client.shares.replace(thread_id, wanted, organisation=now.organisation or organisation)
+
+    _say_readers(thread_id, server.call(add))
+    if user_ids or organisation:
+        tell("They find it with: turnlog threads --shared")
+
+
+@commands.command()
+@with_server
+def colleagues(server: Server) -> None:
+    """List the users whom you can share a thread with."""
+
+    async def rows(client: "Client") -> list[list[str]]:
+        pages = [await client.users.colleagues()]
+        while pages[-1].has_more:
+            pages.append(await client.users.colleagues(cursor=pages[-1].next_cursor))
+        return [[user.user_id, user.name] for page in pages for user in page.colleagues]
+
+    say_table(server.call(rows), "Your organisation has no other users.")
+
+
+@commands.command()
+@with_server
+def unshare(server: Server, thread_id: ThreadId, user_ids: UserIds = None, organisation: Everyone = False) -> None:
+    """Stop sharing a thread with those named. With nobody named, stop sharing it at all."""
+
+    async def remove(client: "Client") -> "Readers":
+        if not (user_ids or organisation):
+            return await client.shares.replace(thread_id)
+        now = await client.shares.readers(thread_id)
+        left = set(now.user_ids) - set(user_ids or ())
+        return await client.shares.replace(thread_id, left, organisation=now.organisation and not organisation)
+
+    _say_readers(thread_id, server.call(remove))
+
+
+@commands.command()
+@with_server
+def rename(
+    server: Server, thread_id: ThreadId, title: Annotated[str, Argument(metavar="TITLE", help="The new title.")]
+) -> None:
+    """Change a thread's title."""
+    thread = server.call(lambda client: client.update_thread(thread_id, title=title))
+    say(f'Renamed {thread_id} to "{thread.title}".')
+
+
+@commands.command()
+@with_server
+def delete(server: Server, thread_id: ThreadId, yes: Yes = False) -> None:
+    """Delete a thread and all that it holds, for good."""
+    if not yes:
+        confirm(f"Delete {thread_id} for good?", abort=True, err=True)
+    server.call(lambda client: client.delete_thread(thread_id))
+    say(f"Deleted {thread_id}.")
+
+
+def _say_readers(thread_id: str, readers: "Readers") -> None:
+    names = [*(["your whole organisation"] if readers.organisation else []), *readers.user_ids]
+    say(f"{thread_id} is shared with {', '.join(names) or 'nobody'}.")
+
+
+def _row(thread: "Thread") -> list[str]:
+    unfinished = "  (unfinished)" if thread.active_turn_id else ""
+    owner = [thread.owner, thread.owner_name] if isinstance(thread, OwnedThread) else []
+    return [thread.thread_id, *owner, local_time(thread.updated_at), thread.title + unfinished]
+
+
+async def _newest(pages: "Pages", limit: int) -> tuple[list["Thread"], bool]:
+    page = await pages(limit=min(limit, PAGE_ITEMS))
+    threads: list[Thread] = [*page.threads]
+    while page.has_more and len(threads) < limit:
+        page = await pages(limit=min(limit - len(threads), PAGE_ITEMS), cursor=page.next_cursor)
+        threads += page.threads
+    return threads, page.has_more
+
+
+async def _retell(client: "Client", thread_id: str, owner_filter: "OfAnother", output: TextIO) -> None:
+    from turnlog.cli.conversation.screen import Screen
+    from turnlog.cli.conversation.transcript import Transcript
+
+    screen = Screen(output)
+    transcript = Transcript(client, screen, **owner_filter)
+    for event in await _whole_log(client, thread_id, owner_filter):
+        if event.type == "user_message":
+            screen.line(f"{local_time(event.time)}  {event.turn_id}", "dim")
+        await transcript.show(event)
+
+
+async def _whole_log(client: "Client", thread_id: str, owner_filter: "OfAnother") -> list["Event"]:
+    page = await client.events(thread_id, after=0, limit=PAGE_EVENTS, **owner_filter)
+    events = list(page.events)
+    while page.has_more:
+        page = await client.events(thread_id, after=events[-1].seq, limit=PAGE_EVENTS, **owner_filter)
+        events += page.events
+    return events

@@ -1,0 +1,46 @@
+"""`turnlog tools`. A switch holds at once, also for calls that wait, and across restarts."""
+
+from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.options import AsJson, ToolName
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import say, tell
+from turnlog.core.schemas.tools import ToolInfo
+from turnlog.util.json_text import one_line
+
+MAX_SUMMARY_CHARS = 80
+
+commands = listing_group("tools", "List tools, and switch them off or on.")
+
+
+@commands.command("list")
+@with_server
+def list_tools(server: Server, as_json: AsJson = False) -> None:
+    """List the server's tools. `turnlog tools` alone does the same."""
+    listed = server.call(lambda client: client.tools.list())
+    if as_json:
+        say_all_json(listed.tools)
+    else:
+        say_table([_row(tool) for tool in listed.tools], "There are no tools. `turnlog init` writes a first one.")
+    for problem in listed.problems:
+        tell(f"warning: {problem.where}: {problem.message}")
+
+
+@commands.command()
+@with_server
+def enable(server: Server, name: ToolName) -> None:
+    """Switch a tool on again."""
+    server.call(lambda client: client.tools.switch(name, enabled=True))
+    say(f"{name} is enabled.")
+
+
+@commands.command()
+@with_server
+def disable(server: Server, name: ToolName) -> None:
+    """Switch a tool off for the whole organisation, at once."""
+    server.call(lambda client: client.tools.switch(name, enabled=False))
+    say(f"{name} is disabled, also for calls that wait.")
+
+
+def _row(tool: ToolInfo) -> list[str]:
+    summary = one_line(tool.description.partition("\n")[0], MAX_SUMMARY_CHARS)
+    return [tool.name, tool.effect, "enabled" if tool.enabled else "disabled", summary]

@@ -1,0 +1,77 @@
+"""`turnlog usage`."""
+
+import csv
+import io
+from datetime import datetime
+from typing import Annotated
+
+from typer import BadParameter, Option
+
+from turnlog.cli.listing import cost_text, dollars, say_table
+from turnlog.cli.options import AsJson
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import count, say, say_json, tell
+from turnlog.core.schemas.usage import Grouping, UsageReport, UsageRow
+from turnlog.server.audit_log import inert
+
+DAY_FORMATS = ["%Y-%m-%d"]
+HEADINGS = ("calls", "input", "cached", "output", "reasoning", "cost")
+
+
+@with_server
+def usage(
+    server: Server,
+    by: Annotated[Grouping, Option(help="What a row is.")] = "day",
+    since: Annotated[
+        datetime | None,
+        Option(formats=DAY_FORMATS, metavar="YYYY-MM-DD", help="The first day. Default: 30 days in all."),
+    ] = None,
+    until: Annotated[
+        datetime | None, Option(formats=DAY_FORMATS, metavar="YYYY-MM-DD", help="The last day. Default: today, in UTC.")
+    ] = None,
+    user: Annotated[str | None, Option(metavar="ID", help="This user's alone.")] = None,
+    as_csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Show what was spent, by day, user, model or tool."""
+    if as_csv and as_json:
+        raise BadParameter("leave out either it or --json.", param_hint="--csv")
+    first, last = since and since.date(), until and until.date()
+    report = server.call(lambda client: client.usage(by=by, since=first, until=last, user_id=user))
+    if as_json:
+        say_json(report.model_dump())
+    elif as_csv:
+        say(csv_of(report))
+    else:
+        _say_report(report)
+
+
+def csv_of(report: UsageReport) -> str:
+    """A cost that is not known is an empty cell. There is no row of totals, which would count twice in a sum."""
+    text = io.StringIO()
+    writer = csv.DictWriter(text, UsageRow.model_fields, lineterminator="\n")
+    writer.writerow({name: name for name in UsageRow.model_fields} | {"key": report.by})
+    for row in report.rows:
+        cost = "" if row.cost_usd is None else f"{row.cost_usd:.9f}"
+        writer.writerow(row.model_dump() | {"key": inert(row.key), "cost_usd": cost})
+    return text.getvalue().removesuffix("\n")
+
+
+def _say_report(report: UsageReport) -> None:
+    span, total = f"from {report.since} to {report.until} (UTC)", report.total
+    rows = [[report.by, *HEADINGS], *map(_cells, [*report.rows, total])] if report.rows else []
+    say_table(rows, f"Nothing was recorded {span}.", right_aligned=range(1, len(HEADINGS)))
+    if report.rows:
+        tell(f"\nTokens and cost {span}.")
+    if total.estimated_calls:
+        tell(f"~ marks an estimate, for {count(total.estimated_calls, 'call')} that reported no usage.")
+    if total.unpriced_calls:
+        tell(f"{count(total.unpriced_calls, 'call')} had no price.")
+    for day in report.today:
+        tell(f"Today: {dollars(day.spent_usd)} of {dollars(day.limit_usd)} ({day.limit}).")
+
+
+def _cells(row: UsageRow) -> list[str]:
+    counts = (row.calls, row.input_tokens, row.cached_tokens, row.output_tokens, row.reasoning_tokens)
+    cost = cost_text(row.cost_usd, estimated=row.estimated_calls > 0, incomplete=row.unpriced_calls > 0)
+    return [row.key, *(f"{number:,}" for number in counts), cost]

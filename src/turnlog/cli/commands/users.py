@@ -1,0 +1,106 @@
+"""`turnlog users`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, BadParameter, Option, confirm
+
+from turnlog.cli.commands.organisations import InOrg
+from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.options import AsJson, Yes
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import say, say_json, tell
+from turnlog.core.schemas.users import User
+
+if TYPE_CHECKING:
+    from turnlog.client import Client
+
+UserId = Annotated[str, Argument(metavar="USER_ID", help="As `turnlog users` lists it.")]
+ROLE = Option("--role", metavar="ROLE", help="As `turnlog users roles` lists it.")
+
+commands = listing_group("users", "Add users, change their roles, and offboard them.")
+
+
+@commands.command("list")
+@with_server
+def list_users(server: Server, org: InOrg = None, as_json: AsJson = False) -> None:
+    """List the organisation's users. `turnlog users` alone does the same."""
+    users = server.call(lambda client: _everyone(client, org))
+    if as_json:
+        say_all_json(users)
+    else:
+        rows = [[user.user_id, user.role, "active" if user.active else "offboarded", user.name] for user in users]
+        say_table(rows, "There are no users. Add one with: turnlog users add NAME")
+
+
+@commands.command()
+@with_server
+def add(
+    server: Server,
+    name: Annotated[str, Argument(metavar="NAME")],
+    role: Annotated[str, ROLE] = "member",
+    org: InOrg = None,
+    as_json: AsJson = False,
+) -> None:
+    """Add a user, and print their first token."""
+    user = server.call(lambda client: client.users.add(name, role, org_id=org))
+    if as_json:
+        say_json(user.model_dump())
+    else:
+        tell(f"Added {user.user_id}, with the role {user.role}. Their token is not shown again:")
+        say(user.token)
+
+
+@commands.command("set")
+@with_server
+def change(
+    server: Server,
+    user_id: UserId,
+    role: Annotated[str | None, ROLE] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="What they are called.")] = None,
+    org: InOrg = None,
+) -> None:
+    """Change a user's role or name. A new role holds at once, also for their running turns."""
+    if role is None and name is None:
+        raise BadParameter("give --role, --name or both.")
+    user = server.call(lambda client: client.users.change(user_id, name=name, role=role, org_id=org))
+    say(f"{user.name} has the role {user.role}.")
+
+
+@commands.command()
+@with_server
+def offboard(server: Server, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
+    """Shut a user out: remove their tokens and sessions, and stop their turns. Their threads stay."""
+    if not yes:
+        confirm(f"Offboard {user_id}, and stop all their turns?", abort=True, err=True)
+    user = server.call(lambda client: client.users.change(user_id, active=False, org_id=org))
+    say(f"Offboarded {user.name}.")
+
+
+@commands.command()
+@with_server
+def reinstate(server: Server, user_id: UserId, org: InOrg = None) -> None:
+    """Let an offboarded user in again. Their old tokens stay dead."""
+    user = server.call(lambda client: client.users.change(user_id, active=True, org_id=org))
+    say(f"Reinstated {user.name}.")
+    if user.origin == "local":
+        tell(f"Give them a token with: turnlog tokens create NAME --user {user_id}{f' --org {org}' if org else ''}")
+
+
+@commands.command()
+@with_server
+def roles(server: Server, as_json: AsJson = False) -> None:
+    """List the roles and their rights."""
+    known = server.call(lambda client: client.users.roles()).roles
+    if as_json:
+        say_all_json(known)
+    else:
+        say_table([[role.name, " ".join(role.rights) or "(only reads)"] for role in known], "There are no roles.")
+
+
+async def _everyone(client: "Client", org: str | None) -> list[User]:
+    page = await client.users.list(org_id=org)
+    users = list(page.users)
+    while page.has_more:
+        page = await client.users.list(org_id=org, cursor=page.next_cursor)
+        users += page.users
+    return users

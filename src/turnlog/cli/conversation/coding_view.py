@@ -1,0 +1,61 @@
+"""Puts a coding CLI's process, its list of things to do and its calls into words."""
+
+from typing import TYPE_CHECKING
+
+from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.util.json_text import JsonObject, one_line
+
+# Every command imports this module, and most need neither.
+if TYPE_CHECKING:
+    from turnlog.cli.conversation.screen import Screen
+    from turnlog.client import Event
+
+MAX_ENTRY_CHARS = 160
+
+REPLACED = {
+    "gone": "the last was closed, or is on another worker",
+    "died": "the last had ended",
+    "changed": "the agent's settings have changed",
+    "moved_on": "this turn is on another branch, or follows another agent's",
+    "erased": "something in this thread was erased",
+}
+MARKS = {"completed": "[x]", "in_progress": "[>]"}
+
+
+def is_of_cli(tool: str) -> bool:
+    return tool.startswith(CLI_TOOLS)
+
+
+def show(screen: "Screen", event: "Event") -> None:
+    if event.type == "cli_planned":
+        for entry in event.data.get("entries", ()):
+            screen.line(f"  {MARKS.get(entry['status'], '[ ]')} {one_line(entry['content'], MAX_ENTRY_CHARS)}", "dim")
+        screen.line()
+    elif (process := event.data["process"]) != "reused":
+        why = f" again, as {REPLACED[process]}" if process in REPLACED else ""
+        screen.line(f"Started {one_line(event.data.get('version') or 'the CLI', MAX_ENTRY_CHARS)}{why}.\n", "dim")
+
+
+def split_diffs(tool: str, fields: JsonObject) -> tuple[list[tuple[str, str]], JsonObject]:
+    """Each path with its diff, and the other fields. What does not read as diffs stays among those."""
+    diffs = fields.get("diffs")
+    if not (is_of_cli(tool) and isinstance(diffs, list) and all(map(_is_diff, diffs))):
+        return [], fields
+    return [(one["path"], one["diff"]) for one in diffs], {name: fields[name] for name in fields if name != "diffs"}
+
+
+def gist_of(tool: str, result: object) -> str | None:
+    """Calls overlap, so this begins with the title. None for what is no CLI's result."""
+    if not (is_of_cli(tool) and isinstance(result, dict)):
+        return None
+    diffs, rest = split_diffs(tool, result)
+    changes = [f"{path} +{_count(diff, '+')} -{_count(diff, '-')}" for path, diff in diffs]
+    return " · ".join(str(part) for part in (rest.get("title"), *changes, rest.get("output")) if part)
+
+
+def _is_diff(value: object) -> bool:
+    return isinstance(value, dict) and {name: type(part) for name, part in value.items()} == {"path": str, "diff": str}
+
+
+def _count(diff: str, sign: str) -> int:
+    return sum(line.startswith(sign) for line in diff.split("\n"))

@@ -1,0 +1,87 @@
+"""Follows a turn to its end. The first Ctrl-C stops the turn; a second one leaves the command.
+
+MERGED: The thread that `chat` and `run` speak in."""
+
+import asyncio
+import signal
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
+from dataclasses import dataclass
+
+from typer import BadParameter
+
+from turnlog.cli.terminal import CommandFailed
+from turnlog.client import Client, ClientError, Decide, Delta, Event
+from turnlog.client.approvals import first_of
+
+Show = Callable[[Event | Delta], Awaitable[None]]
+
+
+@contextmanager
+def catch_ctrl_c() -> Iterator[asyncio.Event]:
+    """Enter it before sending, so that an early Ctrl-C still stops the turn that it was meant for."""
+    pressed, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def on_interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, usual)
+        loop.call_soon_threadsafe(pressed.set)
+
+    usual = signal.signal(signal.SIGINT, on_interrupt)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+async def follow(
+    client: Client, turn_id: str, stop: asyncio.Event, show: Show, decide: Decide, *, after: int = 0
+) -> None:
+    """Show the turn's events past `after`, but not the message that opened it: its sender has just seen that."""
+
+    async def watch() -> None:
+        async with aclosing(client.stream_turn(turn_id, after=after, decide=decide)) as items:
+            async for item in items:
+                if not (isinstance(item, Event) and item.type == "user_message" and not item.data.get("steer")):
+                    await show(item)
+
+    await first_of(watch(), _cancel_when_told(client, turn_id, stop), _attend_turns_ahead(client, turn_id, decide))
+
+
+async def _cancel_when_told(client: Client, turn_id: str, stop: asyncio.Event) -> None:
+    await stop.wait()
+    with suppress(ClientError):  # the stream meets the same outage, and reports it
+        await client.cancel(turn_id)
+    await _for_ever()
+
+
+async def _attend_turns_ahead(client: Client, turn_id: str, decide: Decide) -> None:
+    """A turn that is queued behind a waiting one would otherwise hang in silence."""
+    while (turn := await client.turn(turn_id)).status == "queued":
+        ahead = (await client.thread(turn.thread_id)).active_turn_id
+        if ahead is None or ahead == turn_id:
+            break
+        async for _ in client.stream_turn(ahead, decide=decide):
+            pass
+    await _for_ever()
+
+
+async def _for_ever() -> None:
+    await asyncio.Event().wait()
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadChoice:
+    thread_id: str | None
+    latest: bool
+
+    def __post_init__(self) -> None:
+        if self.thread_id and self.latest:
+            raise BadParameter("it picks the thread, so leave out --thread.", param_hint="--continue")
+
+    async def resolve(self, client: Client) -> str | None:
+        """The thread's id, or None for a new thread."""
+        if not self.latest:
+            return self.thread_id
+        if threads := (await client.threads(limit=1)).threads:
+            return threads[0].thread_id
+        raise CommandFailed("There is no thread to continue yet. Leave out --continue to start one.")

@@ -1,0 +1,106 @@
+"""A flat form's fields in words, and typed text as their values. The server has the last word on what fits."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from turnlog.cli.terminal import as_json_text
+from turnlog.util.json_text import JsonObject, one_line
+
+MAX_LABEL_CHARS = 200
+
+YES_NO = {"y": True, "yes": True, "n": False, "no": False}
+KINDS = {"boolean": "yes or no", "integer": "a whole number", "number": "a number"}
+
+
+class Misfit(Exception):
+    """Says what to type instead."""
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    name: str
+    schema: JsonObject
+    is_required: bool
+
+    @property
+    def title(self) -> str:
+        return _label(self.schema.get("title") or self.name)
+
+    @property
+    def description(self) -> str:
+        return _label(self.schema.get("description") or "")
+
+    @property
+    def choices(self) -> list[tuple[Any, str]]:
+        """Each value with its title, however the schema spells them."""
+        schema = self.schema.get("items", {}) if self._takes_several else self.schema
+        if options := schema.get("oneOf") or schema.get("anyOf"):
+            return [(option.get("const"), _label(option.get("title") or option.get("const"))) for option in options]
+        values = schema.get("enum", [])
+        titles = dict(enumerate(schema.get("enumNames", [])))
+        return [(value, _label(titles.get(index, value))) for index, value in enumerate(values)]
+
+    @property
+    def hint(self) -> str:
+        if "default" in self.schema:
+            return f"{self._kind}; default {_label(as_json_text(self.schema['default']))}"
+        return self._kind if self.is_required else f"{self._kind}; optional"
+
+    def value_of(self, typed: str) -> Any:
+        """None leaves the field out, or to its default."""
+        if not typed.strip():
+            if self.is_required and "default" not in self.schema:
+                raise Misfit("This needs an answer.")
+            return None
+        if self._takes_several:
+            return list(dict.fromkeys(self._item(part.strip()) for part in typed.split(",") if part.strip()))
+        if self.choices:
+            return self._item(typed.strip())
+        with suppress(KeyError, ValueError):
+            return _converted(typed, self.schema.get("type"))
+        raise Misfit(f"Type {self._kind}.")
+
+    @property
+    def _takes_several(self) -> bool:
+        return self.schema.get("type") == "array"
+
+    @property
+    def _kind(self) -> str:
+        if self._takes_several:
+            return "several, with commas between"
+        if self.choices:
+            return "one choice"
+        return KINDS.get(str(self.schema.get("type"))) or _label(self.schema.get("format", "text"))
+
+    def _item(self, typed: str) -> Any:
+        """A choice's own words come before its number, since they may be a number too."""
+        if not (choices := self.choices):
+            return typed
+        by_number = {str(number): value for number, (value, _) in enumerate(choices, 1)}
+        spellings = by_number | {str(value): value for value, _ in choices} | {title: value for value, title in choices}
+        if typed not in spellings:
+            raise Misfit(f"Type a choice, or its number from 1 to {len(choices)}.")
+        return spellings[typed]
+
+
+def fields_of(form: JsonObject | None) -> list[Field]:
+    properties, required = (form or {}).get("properties", {}), (form or {}).get("required", [])
+    return [Field(name, schema, name in required) for name, schema in properties.items()]
+
+
+def _converted(typed: str, kind: object) -> Any:
+    if kind == "boolean":
+        return YES_NO[typed.strip().lower()]
+    if kind not in ("integer", "number"):
+        return typed
+    with suppress(ValueError):
+        return int(typed)
+    if kind == "integer" or not math.isfinite(number := float(typed)):
+        raise ValueError(typed)
+    return number
+
+
+def _label(text: object) -> str:
+    return one_line(str(text), MAX_LABEL_CHARS)

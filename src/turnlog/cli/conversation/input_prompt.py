@@ -1,0 +1,166 @@
+"""Asks at the keyboard whether a call may run, or what a tool wants to know. Only what is typed after counts."""
+
+import asyncio
+import sys
+import termios
+from contextlib import suppress
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.input.typeahead import clear_typeahead
+from prompt_toolkit.patch_stdout import patch_stdout
+from prompt_toolkit.validation import Validator
+
+from turnlog.cli.conversation import input_text
+from turnlog.cli.conversation.coding_view import is_of_cli
+from turnlog.cli.conversation.forms import Field, Misfit, fields_of
+from turnlog.cli.conversation.message_input import line_breaking_keys
+from turnlog.cli.conversation.pending_inputs import LeftWaiting, announce
+from turnlog.cli.conversation.screen import Screen
+from turnlog.cli.terminal import as_json_text, harmless
+from turnlog.client import ApiError, Client, Input
+from turnlog.util.json_text import JsonObject, parse
+
+CHOICES = {"yes": "[y]es", "no": "[n]o", "edit": "[e]dit", "always": "[a]lways in this thread"}
+FORM_CHOICES = {"answer": "[a]nswer", "decline": "[d]ecline"}
+RESTORED_CHOICES = {"go": "[g]o on", "stop": "[s]top it"}
+URL_CHOICES = {"continue": "[c]ontinue, once you have been there", "decline": "[d]ecline"}
+
+
+class Asker:
+    """Serves one turn. It sends each decision itself, so that it can ask again if the server refuses an edit."""
+
+    def __init__(self, client: Client, screen: Screen, stop: asyncio.Event) -> None:
+        self._client, self._screen, self._stop = client, screen, stop
+        self._allowed_tools: set[str] = set()
+
+    async def decide(self, asked: Input) -> None:
+        if self._stop.is_set():
+            return
+        if not asked.can_approve:
+            announce(self._screen, asked)
+            return
+        try:
+            with self._screen.paused():
+                ways = {"approval": self._settle, "restored": self._resume_or_stop}
+                await ways.get(asked.kind, self._answer)(asked)
+        except KeyboardInterrupt:
+            self._stop.set()
+            await self._client.cancel(asked.turn_id)
+        except EOFError:
+            raise LeftWaiting(asked) from None
+        except ApiError as error:
+            if error.code != "input_settled":
+                raise
+            self._screen.line(error.message, "yellow")
+
+    async def _settle(self, asked: Input) -> None:
+        if asked.tool in self._allowed_tools and _can_be_remembered(asked):
+            # It had asked before its tool was allowed, so the server still wants a decision.
+            await self._client.inputs.approve(asked.input_id)
+            return
+        shown = asked
+        while (choice := await self._choice(shown)) != "no":
+            if choice == "edit":
+                shown = asked.model_copy(update={"arguments": await self._edited(shown.arguments), "preview": None})
+            elif await self._approve(shown, is_edited=shown is not asked, remember=choice == "always"):
+                return
+        await self._client.inputs.reject(asked.input_id, (await self._read("Why not? (optional) ")).strip())
+
+    async def _resume_or_stop(self, asked: Input) -> None:
+        self._screen.line(f"\n{asked.message}", "bold yellow")
+        goes_on = await self._pick(RESTORED_CHOICES) == "go"
+        await (self._client.inputs.approve if goes_on else self._client.inputs.reject)(asked.input_id)
+
+    async def _choice(self, asked: Input) -> str:
+        self._screen.line(f"\nMay {input_text.caller_of(asked)} run?", "bold yellow")
+        self._screen.line(input_text.describe_approval(asked))
+        is_offered = {"always": _can_be_remembered(asked), "edit": not is_of_cli(asked.tool)}
+        return await self._pick({word: CHOICES[word] for word in CHOICES if is_offered.get(word, True)})
+
+    async def _pick(self, choices: dict[str, str]) -> str:
+        meanings = {spelling: word for word in choices for spelling in (word, word[0])}
+        question = ", ".join(choices.values()) + "? "
+        while (answer := (await self._read(question)).strip().lower()) not in meanings:
+            self._screen.line("Type one of the letters, then Enter. Ctrl-C stops the turn.", "dim")
+        return meanings[answer]
+
+    async def _approve(self, asked: Input, *, is_edited: bool, remember: bool) -> bool:
+        """False if the server will not take the arguments."""
+        # Noted first: once the input is settled, this task may be cancelled at any moment.
+        if remember:
+            self._allowed_tools.add(asked.tool)
+        try:
+            arguments = asked.arguments if is_edited else None
+            await self._client.inputs.approve(asked.input_id, arguments=arguments, remember=remember)
+        except ApiError as error:
+            self._allowed_tools.discard(asked.tool)
+            if error.status not in (413, 422):
+                raise
+            self._screen.line(error.message, "red")
+            return False
+        return True
+
+    async def _answer(self, asked: Input) -> None:
+        self._screen.line(f"\n{input_text.caller_of(asked)} asks:", "bold yellow")
+        self._screen.line(input_text.introduce(asked))
+        while await self._pick(URL_CHOICES if asked.kind == "url" else FORM_CHOICES) != "decline":
+            content = {field.name: await self._filled_in(field) for field in fields_of(asked.form)}
+            try:
+                await self._client.inputs.answer(asked.input_id, content)
+                return
+            except ApiError as error:
+                if error.status not in (413, 422):
+                    raise
+                self._screen.line(error.message, "red")
+        await self._client.inputs.reject(asked.input_id)
+
+    async def _filled_in(self, field: Field) -> object:
+        if field.description:
+            self._screen.line(f"  │ {field.description}", "dim")
+        for number, (_, title) in enumerate(field.choices, 1):
+            self._screen.line(f"    {number}. {title}")
+        while True:
+            try:
+                return field.value_of(await self._read(f"  {field.title} ({field.hint}): "))
+            except Misfit as misfit:
+                self._screen.line(f"  {misfit}", "red")
+
+    async def _edited(self, arguments: JsonObject) -> JsonObject:
+        self._screen.line("Enter keeps or accepts a value, and Alt-Enter starts a new line.", "dim")
+        return {name: await self._edited_value(name, value) for name, value in arguments.items()}
+
+    async def _edited_value(self, name: str, value: object) -> object:
+        label = f"  {input_text.label_of(name)}"
+        if isinstance(value, str):
+            return await self._read(f"{label}: ", value)
+        validator = Validator.from_callable(_is_json, "That is not JSON.")
+        return parse(await self._read(f"{label} (JSON): ", as_json_text(value), validator))
+
+    async def _read(self, question: str, default: str = "", validator: Validator | None = None) -> str:
+        prompt: PromptSession[str] = PromptSession(
+            [("bold", harmless(question))],
+            key_bindings=line_breaking_keys(),
+            prompt_continuation="    ",
+            validator=validator,
+            validate_while_typing=False,
+        )
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        clear_typeahead(prompt.input)
+        try:
+            with patch_stdout():
+                return await prompt.prompt_async(default=default, handle_sigint=False)
+        except asyncio.CancelledError:
+            self._screen.line("That was settled elsewhere meanwhile.", "yellow")
+            raise
+
+
+def _can_be_remembered(asked: Input) -> bool:
+    """Allowing a tool covers neither a call that may happen twice, nor one that needs an approver."""
+    return asked.why == "policy" and asked.approver is None
+
+
+def _is_json(text: str) -> bool:
+    with suppress(ValueError):
+        parse(text)
+        return True
+    return False

@@ -1,0 +1,81 @@
+"""The messages of a chat: typed at a prompt, or piped in one a line. Waiting for one never blocks the event loop."""
+
+import asyncio
+import sys
+import termios
+import threading
+import tty
+from collections.abc import AsyncIterator, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from io import FileIO
+from typing import TYPE_CHECKING
+
+from turnlog.cli.conversation.transcript import PROMPT
+from turnlog.cli.terminal import CommandFailed
+
+if TYPE_CHECKING:
+    from prompt_toolkit.key_binding import KeyBindings
+
+
+async def typed_messages() -> AsyncIterator[str]:
+    """Ends on Ctrl-D. Ctrl-C drops the line, Alt-Enter breaks it, and a paste is one message."""
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.patch_stdout import patch_stdout
+
+    keys = line_breaking_keys()
+    session: PromptSession[str] = PromptSession([("bold", PROMPT)], key_bindings=keys, prompt_continuation="  ")
+    while True:
+        try:
+            with patch_stdout():
+                message = await session.prompt_async(handle_sigint=False)
+        except KeyboardInterrupt:
+            if not session.default_buffer.text:
+                print("Ctrl-D leaves the chat.")
+        except EOFError:
+            return
+        else:
+            yield message
+
+
+def line_breaking_keys() -> "KeyBindings":
+    from prompt_toolkit.key_binding import KeyBindings
+
+    keys = KeyBindings()
+    keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
+    return keys
+
+
+@contextmanager
+def unechoed() -> Iterator[None]:
+    """Keys pressed during a turn wait for the next prompt, and do not land in the middle of the answer."""
+    usual = termios.tcgetattr(sys.stdin)
+    quiet = usual.copy()
+    quiet[tty.LFLAG] &= ~termios.ECHO
+    termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
+    try:
+        yield
+    finally:
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, usual)
+
+
+async def piped_messages() -> AsyncIterator[str]:
+    # Unbuffered, since a thread that is blocked inside sys.stdin's buffer would abort the interpreter's exit.
+    pipe = FileIO(sys.stdin.fileno(), closefd=False)
+    while line := await asyncio.wrap_future(_read_line(pipe)):
+        yield line.decode(errors="replace").rstrip("\r\n")
+
+
+def _read_line(pipe: FileIO) -> Future[bytes]:
+    """On a daemon thread: the loop's own executor would make Ctrl-C wait for the next line."""
+    line: Future[bytes] = Future()
+    line.set_running_or_notify_cancel()
+
+    def read() -> None:
+        try:
+            line.set_result(pipe.readline())
+        except OSError as error:
+            line.set_exception(CommandFailed(f"Standard input cannot be read: {error.strerror}."))
+
+    threading.Thread(target=read, daemon=True).start()
+    return line

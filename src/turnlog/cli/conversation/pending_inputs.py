@@ -1,0 +1,52 @@
+"""For a turn that waits where nobody can be asked: says what waits and how to decide it, and decides nothing."""
+
+from turnlog.cli.conversation import input_text
+from turnlog.cli.conversation.coding_view import is_of_cli
+from turnlog.cli.conversation.screen import Screen
+from turnlog.client import Client, Input
+
+ENDS_WITH_ITS_SERVER = (
+    "A coding CLI's request lasts only as long as its server. With no `turnlog serve` running, it is lost as this "
+    "command ends: use `run --wait`, or chat at a keyboard."
+)
+
+
+class LeftWaiting(Exception):
+    """Ends the following of a turn, which stays waiting in the store."""
+
+    def __init__(self, asked: Input) -> None:
+        super().__init__(asked.input_id)
+        self.turn_id = asked.turn_id
+
+
+def leave_waiting(asked: Input) -> None:
+    raise LeftWaiting(asked)
+
+
+def announce(screen: Screen, asked: Input) -> None:
+    if asked.kind == "restored":
+        screen.line(f"\n{input_text.describe_restored(asked)}\n", "yellow")
+        return
+    if asked.kind == "approval":
+        screen.line(f"\n{input_text.caller_of(asked)} waits for approval.", "bold yellow")
+        screen.line(input_text.describe_approval(asked))
+        if asked.approver and not asked.can_approve:
+            screen.line(f"  {input_text.who_must_approve(asked)}")
+        else:
+            screen.line(f"  To approve: turnlog inputs approve {asked.input_id}")
+    else:
+        screen.line(f"\n{input_text.caller_of(asked)} waits for an answer.", "bold yellow")
+        screen.line(input_text.describe_question(asked))
+        screen.line(f"  To answer:  {input_text.how_to_answer(asked)}")
+    screen.line(f"  To reject:  turnlog inputs reject {asked.input_id}\n")
+
+
+async def announce_all(client: Client, screen: Screen, turn_id: str) -> list[Input]:
+    turn = await client.turn(turn_id)
+    inputs = list(await client.inputs.holding_up(turn))
+    for asked in inputs:
+        announce(screen, asked)
+    if any(is_of_cli(asked.tool) for asked in inputs):
+        screen.line(ENDS_WITH_ITS_SERVER, "yellow")
+    screen.line(f"The turn stays waiting. To decide and go on in a terminal: turnlog chat --thread {turn.thread_id}")
+    return inputs

@@ -1,0 +1,71 @@
+"""Tells how a plan's steps are doing, a line for each move. Its repairs and its failures' reasons are told in full."""
+
+from turnlog.cli.conversation.screen import Screen
+from turnlog.cli.listing import cost_of
+from turnlog.client import Event
+from turnlog.core.schemas.threads import TurnUsage
+from turnlog.util.json_text import JsonObject, one_line
+
+MAX_NAME_CHARS = 100
+MAX_REASON_CHARS = 2000
+
+ENDS = {"completed": ("✓", "green"), "partial": ("~", "yellow"), "failed": ("✗", "red")}
+NOT_RUN_TO_ITS_END = ("-", "yellow")
+
+
+class Steps:
+    def __init__(self, screen: Screen) -> None:
+        self._screen = screen
+
+    def show(self, event: Event) -> None:
+        data, step = event.data, _name(event.data.get("step_id", ""))
+        match event.type:
+            case "plan_made":
+                self._outline(data["steps"])
+                for note in data.get("notes", ()):
+                    self._screen.line(f"  ! {_reason(note)}", "yellow")
+            case "step_expanded":
+                self._expanded(step, data)
+            case "step_started":
+                self._screen.line(f"  ▸ {step}: started, in the thread {data['step_thread_id']}", "dim")
+            case "step_continued" if data["stage"] == "check":
+                self._screen.line(f"  ▸ {step}: its answer is being checked", "dim")
+            case "step_continued":
+                why = _reason(data.get("rejection", ""))
+                self._screen.line(f"  ↻ {step}: attempt {data['attempt']}, after the rejection: {why}", "yellow")
+            case "step_completed":
+                self._ended(step, data)
+
+    def _outline(self, steps: list[JsonObject]) -> None:
+        for step in steps:
+            source = step.get("map_over")
+            others = ", ".join(_name(needed) for needed in step.get("depends_on", ()) if needed != source)
+            ties = [source and f"for each item of {_name(source)}", others and f"after {others}"]
+            when = "".join(f" ({tie})" for tie in ties if tie)
+            self._screen.line(f"  · {_name(step['step_id'])}{when}: {_name(step['title'])}")
+
+    def _expanded(self, step: str, data: JsonObject) -> None:
+        if not data["steps"]:
+            self._screen.line(f"  ! {step}: no items were found, so it runs as written", "yellow")
+            return
+        self._screen.line(f"  ▸ {step}: one step for each of {len(data['steps'])} found", "dim")
+        if count := data.get("dropped_count"):
+            named = [_name(item) for item in data.get("dropped", ())]
+            items = ", ".join(named + ["…"] * (count > len(named)))
+            self._screen.line(f"  ! {step}: {count:,} left out: {items}", "yellow")
+
+    def _ended(self, step: str, data: JsonObject) -> None:
+        mark, style = ENDS.get(data["status"], NOT_RUN_TO_ITS_END)
+        checked = " and checked" if data.get("verified") else ""
+        usage = data.get("attempts") and data.get("usage")
+        cost = f"; cost {cost_of(TurnUsage.model_validate(usage))}" if usage else ""
+        why = f". {_reason(data['reason'])}" if data.get("reason") else ""
+        self._screen.line(f"  {mark} {step}: {data['status']}{checked}{cost}{why}", style)
+
+
+def _name(text: str) -> str:
+    return one_line(text, MAX_NAME_CHARS)
+
+
+def _reason(text: str) -> str:
+    return one_line(text, MAX_REASON_CHARS)

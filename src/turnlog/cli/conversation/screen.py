@@ -1,0 +1,153 @@
+"""Where a conversation is written: finished text scrolls by, and on a terminal the draft grows below it.
+
+MERGED: Renders a model's Markdown, whole or as it is written. All of its text shows, and none acts on the terminal."""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TextIO
+
+from markdown_it import MarkdownIt
+from rich.cells import cell_len
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.markdown import Markdown
+from rich.segment import Segment, SegmentLines
+from rich.spinner import Spinner
+from rich.text import Text
+
+from turnlog.cli.terminal import harmless
+from turnlog.util.json_text import one_line
+
+FRAME_S = 0.06
+MAX_THOUGHT_CHARS = 200
+MAX_REDRAWN_LINES = 200
+
+
+class Screen:
+    def __init__(self, file: TextIO) -> None:
+        self._console = Console(file=file, markup=False, emoji=False, highlight=False)
+        self._is_terminal = file.isatty() and not self._console.is_dumb_terminal
+        self._spinner = Spinner("dots", style="dim")
+        self._thought = ""
+        # A draft's whole blocks are printed for good. Only its open block is redrawn, so any length fits.
+        self._printed = ""
+        self._open_block = ""
+        # Rich's own refreshing thread would race with printing, and leave pieces of a frame behind.
+        self._live = Live(console=self._console, get_renderable=self._frame, auto_refresh=False, transient=True)
+
+    @contextmanager
+    def live(self) -> Iterator[None]:
+        """Show the draft as it grows, or a spinner while there is none."""
+        if not self._is_terminal:
+            yield  # a draft may be discarded, and what was piped cannot be taken back
+            return
+        with self._live:
+            animation = asyncio.create_task(self._animate())
+            try:
+                yield
+            finally:
+                animation.cancel()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the terminal to a prompt."""
+        was_live = self._live.is_started
+        self._live.stop()
+        try:
+            yield
+        finally:
+            if was_live:
+                self._live.start()
+
+    def line(self, text: str = "", style: str = "") -> None:
+        self._console.print(Text(harmless(text), style), soft_wrap=True)
+
+    def think(self, piece: str) -> None:
+        self._thought = (self._thought + piece)[-MAX_THOUGHT_CHARS:]
+
+    def draft(self, piece: str) -> None:
+        self._open_block += piece
+
+    def discard_draft(self) -> None:
+        was_printed = bool(self._printed)
+        self._printed = self._open_block = self._thought = ""
+        self._redraw()
+        if was_printed:
+            self.line("The text above was a draft that the model did not finish.\n", "yellow")
+
+    def message(self, text: str) -> None:
+        """Replace the draft with the whole message."""
+        if text.startswith(self._printed):
+            text, self._printed = text.removeprefix(self._printed), ""
+        self.discard_draft()
+        self._print_blocks(text)
+
+    async def _animate(self) -> None:
+        while True:
+            settled = settled_chars(self._open_block)
+            blocks, self._open_block = self._open_block[:settled], self._open_block[settled:]
+            self._printed += blocks
+            self._redraw()
+            self._print_blocks(blocks)
+            await asyncio.sleep(FRAME_S)
+
+    def _redraw(self) -> None:
+        if self._live.is_started:
+            self._live.refresh()
+
+    def _print_blocks(self, text: str) -> None:
+        if not text.strip():
+            return
+        if self._is_terminal:
+            self._console.print(SegmentLines([*self._rendered(text), []], new_lines=True))
+        else:
+            self._console.file.write(harmless(text).rstrip("\n") + "\n\n")  # Rich would turn tabs into spaces
+            self._console.file.flush()
+
+    def _frame(self) -> RenderableType:
+        if not self._open_block.strip():
+            thought = one_line(self._thought, MAX_THOUGHT_CHARS)[4 - self._console.width :]
+            self._spinner.update(text=Text(thought or " ", "dim italic"))
+            return self._spinner
+        # Only the end is seen, but the first two lines say what it is: a fence, or a table's head.
+        lines = self._open_block.split("\n")
+        shortened = "\n".join(lines[:2] + lines[2:][-MAX_REDRAWN_LINES:])
+        return SegmentLines(self._rendered(shortened)[2 - self._console.height :], new_lines=True)
+
+    def _rendered(self, text: str) -> list[list[Segment]]:
+        """Without the blank lines that Rich puts around some blocks, so that one always lies between two."""
+        lines = [_unpadded(line) for line in self._console.render_lines(render(text), pad=False)]
+        filled = [number for number, line in enumerate(lines) if line]
+        return lines[filled[0] : filled[-1] + 1] if filled else []
+
+
+def _unpadded(line: list[Segment]) -> list[Segment]:
+    """Rich fills a line with spaces, which would be copied with it, and wrap when the window narrows."""
+    cells = cell_len("".join(segment.text for segment in line).rstrip(" "))
+    return Segment.adjust_line_length(line, cells) if cells else []
+
+
+class _Parser(MarkdownIt):
+    def __init__(self) -> None:
+        # With HTML on, Rich would drop whatever looks like a tag, such as the `<int>` of `List<int>`.
+        super().__init__("commonmark", {"html": False})
+        self.enable(["table", "strikethrough"])
+
+
+def render(text: str) -> Markdown:
+    # A link's target is printed, so that its label cannot hide it.
+    markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
+    markdown.parsed = _Parser().parse(harmless(text))
+    for token in markdown.parsed:
+        for child in token.children or ():
+            child.content = harmless(child.content)  # an entity such as &#x202e; is decoded by now
+    return markdown
+
+
+def settled_chars(draft: str) -> int:
+    """How much of a draft is whole blocks, which look the same whatever follows them."""
+    lines = draft.split("\n")[:-1]
+    tokens = _Parser().parse(harmless("\n".join(lines)))
+    starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
+    return sum(len(line) + 1 for line in lines[: starts[-1]]) if starts else 0

@@ -1,0 +1,134 @@
+"""Tells a thread's events as a conversation: messages, calls with their results, and how each turn ended."""
+
+from contextlib import suppress
+from typing import Unpack
+
+from turnlog.cli.conversation import coding_view
+from turnlog.cli.conversation.call_view import Calls
+from turnlog.cli.conversation.plan_view import Steps
+from turnlog.cli.conversation.screen import Screen
+from turnlog.cli.listing import cost_of
+from turnlog.cli.terminal import local_time
+from turnlog.client import Client, Delta, Event
+from turnlog.client.sharing import OfAnother
+from turnlog.core.log import omissions
+from turnlog.core.log.events import ContentOmitted
+from turnlog.core.schemas.threads import TurnUsage
+from turnlog.util.json_text import JsonObject, one_line
+
+PROMPT = "> "
+QUOTED_CHARS = 40
+
+
+class Transcript:
+    def __init__(self, client: Client, screen: Screen, **owner_filter: Unpack[OfAnother]) -> None:
+        self._client, self.screen, self._whose = client, screen, owner_filter
+        self._draft_id: str | None = None
+        self._calls = Calls(screen, None if any(owner_filter.values()) else client)
+        self._steps = Steps(screen)
+        self._gives_up_at: str | None = None
+        self._limit_told: str | None = None
+        #: For each turn whose opening was shown, the files of its messages in order, and those of each call's result.
+        self._message_files: dict[str | None, list[list[JsonObject]]] = {}
+        self._result_files: dict[str | None, list[JsonObject]] = {}
+        self._queued: dict[str | None, str] = {}
+
+    async def show(self, item: Event | Delta) -> None:
+        if isinstance(item, Delta):
+            self._delta(item)
+            return
+        self._remember(item)
+        match item.type:
+            case "user_message":
+                self.screen.line(f"{PROMPT}{await self._client.text_of(item, **self._whose)}\n", "bold")
+            case "assistant_message":
+                self._reply(await self._client.text_of(item, **self._whose), item.data)
+            case "turn_completed" | "turn_failed" | "turn_cancelled":
+                self._end(item)
+                self._cost(TurnUsage.model_validate(item.data["usage"]))
+            case "model_call_failed":
+                self.screen.discard_draft()
+            case "turn_paused":
+                self._pause(item.data["gives_up_at"])
+            case "context_summarised":
+                self.screen.line("Earlier messages were summarised, to fit the model's context.\n", "dim")
+            case "content_omitted":
+                self._omission(item)
+            case "turn_requeued":
+                self.screen.line(f"{self._name_of(item)} now waits behind the interrupt.\n", "dim")
+            case "thread_imported":
+                self.screen.line("All above was imported from a file.\n", "dim")
+            case "turn_limited":
+                self._limit_told = item.data["message"]
+                self.screen.line(f"{self._limit_told}\n", "yellow")
+            case "cli_prompted" | "cli_planned":
+                coding_view.show(self.screen, item)
+            case "plan_made" | "step_expanded" | "step_started" | "step_continued" | "step_completed":
+                self._steps.show(item)
+            case _:
+                await self._calls.show(item)
+
+    def _remember(self, event: Event) -> None:
+        files = event.data.get("attachments", [])
+        if event.type == "user_message" and not event.data.get("steer"):
+            self._message_files[event.turn_id] = [files]
+            self._queued[event.turn_id] = one_line(event.data["text"], QUOTED_CHARS)
+        elif event.type == "user_message" and event.turn_id in self._message_files:
+            self._message_files[event.turn_id].append(files)
+        elif event.type == "tool_call_completed" and files:
+            self._result_files[event.data["call_id"]] = files
+        elif event.type == "turn_started":
+            self._queued.pop(event.turn_id, None)
+
+    def _name_of(self, event: Event) -> str:
+        return f'The message "{self._queued[event.turn_id]}"' if event.turn_id in self._queued else "The message"
+
+    def _omission(self, event: Event) -> None:
+        omitted = ContentOmitted.model_validate(event.data)
+        part, name = omitted.part, None
+        with suppress(LookupError):
+            files = self._result_files[part.call_id] if part.call_id else self._message_files[part.turn_id][part.index]
+            name = None if part.attachment is None else files[part.attachment]["name"]
+        self.screen.line(f"{omissions.describe(omitted, event.turn_id, name)}\n", "yellow")
+
+    def _delta(self, delta: Delta) -> None:
+        if delta.message_id != self._draft_id:
+            self.screen.discard_draft()
+            self._draft_id = delta.message_id
+        if delta.type == "text_delta":
+            self.screen.draft(delta.text)
+        else:
+            self.screen.think(delta.text)
+
+    def _reply(self, text: str, data: JsonObject) -> None:
+        self.screen.message(text)
+        if data.get("correction"):
+            self.screen.line("That would not do as an answer, so the model is asked again.\n", "yellow")
+        for call in data["calls"]:
+            self._calls.made(call)
+
+    def _end(self, event: Event) -> None:
+        self.screen.discard_draft()
+        if event.type == "turn_failed":
+            self.screen.line("The turn failed ({code}): {message}\n".format_map(event.data["error"]), "red")
+        elif event.type == "turn_cancelled" and event.turn_id in self._queued:
+            self.screen.line(f"{self._name_of(event)} was cancelled before the model saw it.\n", "yellow")
+        elif event.type == "turn_cancelled":
+            self.screen.line("Stopped.\n", "yellow")
+        elif (reason := event.data.get("partial_reason")) == "output_limit":
+            self.screen.line('The answer was cut at the model\'s output limit. Send "continue" for more.\n', "yellow")
+        elif reason:
+            detail = event.data.get("partial_detail")
+            news = f" {detail}" if detail and detail != self._limit_told else ""
+            self.screen.line(f"The answer is partial ({reason}).{news}\n", "yellow")
+
+    def _pause(self, gives_up_at: str) -> None:
+        """One line for an outage, however often the model is tried in it."""
+        if gives_up_at != self._gives_up_at:
+            self._gives_up_at = gives_up_at
+            self.screen.line(f"The model is down. The turn waits for it until {local_time(gives_up_at)}.\n", "yellow")
+
+    def _cost(self, usage: TurnUsage) -> None:
+        if usage.input_tokens or usage.output_tokens or usage.cost_usd:
+            cost = cost_of(usage)
+            self.screen.line(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out; cost {cost}\n", "dim")

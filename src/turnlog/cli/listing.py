@@ -1,0 +1,65 @@
+"""What the commands that list have in common. Standard output gets the list alone.
+
+MERGED: A cost in words. What is unknown never reads as nothing, nor an estimate as a fact."""
+
+from collections.abc import Container, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+from typer import Typer
+from typer.core import TyperGroup
+
+from turnlog.cli.options import HELP_OPTIONS
+from turnlog.cli.terminal import say, say_json, tell
+from turnlog.core.schemas.threads import TurnUsage
+from turnlog.util.units import in_dollars, nano_usd
+
+PAGE_ITEMS = 100
+
+
+class _ListsByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        names_no_command = not args or (args[0].startswith("-") and args[0] not in HELP_OPTIONS)
+        return super().parse_args(ctx, ["list", *args] if names_no_command else args)
+
+
+def listing_group(name: str, description: str) -> Typer:
+    """A group of commands that runs its `list` when none is named."""
+    return Typer(name=name, help=description, cls=_ListsByDefault)
+
+
+def say_all_json(items: Sequence[BaseModel]) -> None:
+    say_json([item.model_dump() for item in items])
+
+
+def say_table(rows: Sequence[Sequence[str]], if_empty: str, right_aligned: Container[int] = ()) -> None:
+    if not rows:
+        tell(if_empty)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.rjust(widths[n]) if n in right_aligned else cell.ljust(widths[n]) for n, cell in enumerate(row))
+        say("  ".join(cells).rstrip())
+
+
+def tell_of_more(which: str, limit: int) -> None:
+    tell(f"These are the {which} {limit}. For more, add --limit {limit * 10}")
+
+
+SMALLEST_SHOWN_USD = 0.0001
+
+
+def dollars(usd: float) -> str:
+    if 0 < usd < SMALLEST_SHOWN_USD:
+        return f"<{dollars(SMALLEST_SHOWN_USD)}"
+    return in_dollars(nano_usd(round(usd, 4)))
+
+
+def cost_text(usd: float | None, *, estimated: bool, incomplete: bool) -> str:
+    """It is `incomplete` if some of it had no price."""
+    if usd is None:
+        return "unknown"
+    return f"{'~' if estimated else ''}{dollars(usd)}{' + unknown' if incomplete else ''}"
+
+
+def cost_of(usage: TurnUsage) -> str:
+    return cost_text(usage.cost_usd, estimated=usage.estimated, incomplete=usage.unpriced_tokens > 0)

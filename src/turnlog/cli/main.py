@@ -1,0 +1,239 @@
+"""The commands and their options. Each imports its own work, so that none waits for another's libraries.
+
+MERGED: The options of `turnlog worker`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, BadParameter, Option
+
+from turnlog.app import FEATURES
+from turnlog.cli.commands import (
+    audit,
+    connections,
+    effects,
+    inputs,
+    organisations,
+    policy,
+    profiles,
+    threads,
+    tokens,
+    tools,
+    usage,
+    users,
+)
+from turnlog.cli.options import (
+    HELP_OPTIONS,
+    MAINTAIN,
+    MANAGE,
+    SET_UP,
+    USE,
+    AgentName,
+    AppSpec,
+    AsJson,
+    ConfigFile,
+    DataDir,
+    Demo,
+    Effort,
+    InLatestThread,
+    InThread,
+    ModelName,
+    ProfileName,
+    ServerUrl,
+)
+from turnlog.cli.project import Project
+from turnlog.cli.terminal import say
+
+if TYPE_CHECKING:
+    from turnlog.client.client import SendOptions
+
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": HELP_OPTIONS},
+)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        say(f"turnlog {version('turnlog')}")
+        raise typer.Exit
+
+
+@app.callback()
+def turnlog(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """A durable server for chat agents. To try it with no key: turnlog chat --demo"""
+
+
+@app.command(rich_help_panel=USE)
+def serve(
+    config: ConfigFile = None,
+    data: DataDir = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, metavar="NUMBER", help="The port. 0 picks a free one.")] = 8700,
+    model: ModelName = None,
+    demo: Demo = False,
+    or_demo: Annotated[bool, Option("--or-demo", help="Start the demo if no model is configured.")] = False,
+    app: AppSpec = None,
+    reload: Annotated[bool, Option("--reload", help="Restart when a Python or TOML file changes.")] = False,
+) -> None:
+    """Run the server."""
+    project = Project(config, data, model, demo, app, or_demo=or_demo)
+    if reload:
+        from turnlog.cli.reload import serve_and_reload
+
+        serve_and_reload(project)
+    else:
+        from turnlog.cli.commands.serve import serve
+
+        serve(project, host, port)
+
+
+@app.command(rich_help_panel=USE)
+def worker(
+    config: ConfigFile = None,
+    data: DataDir = None,
+    app: AppSpec = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The address for --port.")] = "127.0.0.1",
+    port: Annotated[
+        int | None, Option(min=1, max=65535, metavar="NUMBER", help="Serve /healthz and /metrics on this port.")
+    ] = None,
+) -> None:
+    """Run a cluster's turns. Needs TURNLOG_DATABASE_URL and TURNLOG_TEMPORAL_ADDRESS."""
+    from turnlog.cli.commands.serve import work
+
+    work(Project(config, data, app=app), host, port)
+
+
+@app.command(rich_help_panel=USE)
+def chat(
+    thread: InThread = None,
+    latest: InLatestThread = False,
+    agent: AgentName = None,
+    profile: ProfileName = None,
+    effort: Effort = None,
+    url: ServerUrl = None,
+    config: ConfigFile = None,
+    data: DataDir = None,
+    model: ModelName = None,
+    demo: Demo = False,
+    app: AppSpec = None,
+) -> None:
+    """Chat in the terminal. Ctrl-C stops a turn, and Ctrl-D leaves."""
+    from turnlog.cli.commands.chat import chat
+    from turnlog.cli.connect import with_client
+    from turnlog.cli.conversation.follow import ThreadChoice
+
+    project, choice = Project(config, data, model, demo, app), ThreadChoice(thread, latest)
+    options: SendOptions = {"agent": agent, "profile": profile, "effort": effort}
+    raise typer.Exit(with_client(project, url, lambda client: chat(client, choice, options), share=True))
+
+
+@app.command(rich_help_panel=USE)
+def run(
+    message: Annotated[str, Argument(metavar="MESSAGE", help="Default: standard input.", show_default=False)] = "-",
+    as_json: AsJson = False,
+    thread: InThread = None,
+    latest: InLatestThread = False,
+    agent: AgentName = None,
+    profile: ProfileName = None,
+    effort: Effort = None,
+    key: Annotated[
+        str | None, Option("--key", metavar="KEY", help="With --thread: a repeat gives the first run's answer.")
+    ] = None,
+    wait: Annotated[bool, Option("--wait", help="If a call needs approval, wait until someone decides.")] = False,
+    skip_approvals: Annotated[
+        bool, Option("--skip-approvals", help="Run calls that would ask. It needs that right, and never beats a deny.")
+    ] = False,
+    url: ServerUrl = None,
+    config: ConfigFile = None,
+    data: DataDir = None,
+    model: ModelName = None,
+    demo: Demo = False,
+    app: AppSpec = None,
+) -> None:
+    """Send one message and print its answer.
+
+    Exits with 0 for a whole answer, 3 if the turn failed, 4 if the answer is partial, 5 if it was cancelled,
+    and 6 if it waits for approval.
+    """
+    from turnlog.cli.commands.run import Question, read_message, run
+    from turnlog.cli.conversation.follow import ThreadChoice
+
+    if key and not thread:
+        raise BadParameter("a key holds within one thread, so it needs --thread.", param_hint="--key")
+    project, choice = Project(config, data, model, demo, app), ThreadChoice(thread, latest)
+    options: SendOptions = {"agent": agent, "profile": profile, "effort": effort, "skip_approvals": skip_approvals}
+    question = Question(read_message(message), choice, key, options, wait)
+    raise typer.Exit(run(project, url, question, as_json))
+
+
+app.command(rich_help_panel=MANAGE)(audit.audit)
+app.command(rich_help_panel=MANAGE)(usage.usage)
+for group in (threads, inputs, effects, tools, profiles, policy, connections, users, tokens, organisations):
+    app.add_typer(group.commands, rich_help_panel=MANAGE)
+
+
+@app.command(rich_help_panel=SET_UP)
+def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write them.")] = Path()) -> None:
+    """Write a turnlog.toml and a tools.py to start from. Overwrites nothing."""
+    from turnlog.cli.commands.init import init
+
+    init(folder)
+
+
+@app.command(rich_help_panel=SET_UP)
+def check(config: ConfigFile = None, model: ModelName = None, app: AppSpec = None, as_json: AsJson = False) -> None:
+    """Report every problem in the configuration. Starts and contacts nothing."""
+    from turnlog.cli.commands.check import check
+
+    raise typer.Exit(check(Project(config, model=model, app=app), as_json))
+
+
+@app.command(rich_help_panel=SET_UP)
+def doctor(config: ConfigFile = None, data: DataDir = None, model: ModelName = None, app: AppSpec = None) -> None:
+    """Contact the store and the model, and say what is wrong."""
+    from turnlog.cli.commands.doctor import doctor
+
+    raise typer.Exit(doctor(Project(config, data, model, app=app)))
+
+
+@app.command(rich_help_panel=MAINTAIN)
+def migrate(config: ConfigFile = None, data: DataDir = None, app: AppSpec = None) -> None:
+    """Bring the database up to this release."""
+    from turnlog.cli.commands.maintenance import migrate
+
+    migrate(Project(config, data, app=app, run_turns=False))
+
+
+@app.command(rich_help_panel=MAINTAIN)
+def verify(config: ConfigFile = None, data: DataDir = None, app: AppSpec = None) -> None:
+    """Check every stored invariant, also beside a running server."""
+    from turnlog.cli.commands.maintenance import verify
+
+    raise typer.Exit(verify(Project(config, data, app=app, run_turns=False)))
+
+
+@app.command(rich_help_panel=MAINTAIN)
+def inspect(
+    turn_id: Annotated[str, Argument(metavar="TURN_ID", help="As `run --json` and `threads show` print it.")],
+    config: ConfigFile = None,
+    data: DataDir = None,
+    app: AppSpec = None,
+) -> None:
+    """Print the exact request behind each of a turn's replies, as JSON."""
+    from turnlog.cli.commands.maintenance import inspect
+
+    inspect(Project(config, data, app=app, run_turns=False), turn_id)
+
+
+FEATURES.register_commands(app)

@@ -1,0 +1,55 @@
+"""Gives each of these commands the same options for finding its server, which needs no model."""
+
+import inspect
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from turnlog.cli.options import AppSpec, ConfigFile, DataDir, ServerUrl
+from turnlog.cli.project import Project
+from turnlog.cli.server_address import running_at
+
+if TYPE_CHECKING:
+    from turnlog.client import Client
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Server:
+    project: Project
+    url: str | None
+
+    @property
+    def is_running(self) -> bool:
+        """If not, `call` starts one that runs no turn."""
+        return bool(self.url or running_at(self.project.folder))
+
+    def call(self, work: Callable[["Client"], Awaitable[T]]) -> T:
+        from turnlog.cli.connect import with_client
+
+        # A tool's file that is loaded in this process may print.
+        with redirect_stdout(sys.stderr):
+            return with_client(self.project, self.url, work)
+
+
+def with_server(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace the command's first parameter, a Server, with the options that describe one."""
+
+    @wraps(command)
+    def with_options(**options: Any) -> None:
+        command(_server(**{name: options.pop(name) for name in shared}), **options)
+
+    shared = inspect.signature(_server).parameters
+    _, *own = inspect.signature(command).parameters.values()
+    parameters = [*own, *shared.values()]
+    with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_options
+
+
+def _server(*, url: ServerUrl = None, config: ConfigFile = None, data: DataDir = None, app: AppSpec = None) -> Server:
+    return Server(Project(config, data, app=app, run_turns=False), url)

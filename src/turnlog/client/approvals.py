@@ -1,0 +1,128 @@
+"""Puts a waiting turn's inputs to a callback: each one once, one at a time, and only while it is pending.
+
+MERGED: Waits for the first of several things. None of the others outlives the wait."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from turnlog.client.errors import ApiError, Unreachable
+from turnlog.client.streams import Delta
+from turnlog.client.transport import MAX_PAUSE_S
+from turnlog.core.schemas.threads import Event
+from turnlog.core.schemas.tools import Input
+from turnlog.util.json_text import JsonObject
+
+if TYPE_CHECKING:
+    from turnlog.client.client import Client
+
+
+@dataclass(frozen=True, slots=True)
+class Approve:
+    """`arguments` replace all of the call's own. `remember` allows the tool for the rest of the thread."""
+
+    arguments: JsonObject | None = None
+    remember: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Respond:
+    """For an input of kind `form`, its fields. For one of kind `url`, nothing: the page has been visited."""
+
+    content: JsonObject | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reject:
+    reason: str | None = None
+
+
+#: None leaves the input to someone else.
+Verdict = Approve | Respond | Reject | None
+#: Sync or async. An async one is cancelled if its input is settled elsewhere meanwhile.
+Decide = Callable[[Input], Verdict | Awaitable[Verdict]]
+
+
+class Decider:
+    def __init__(self, client: "Client", turn_id: str, decide: Decide) -> None:
+        self._client, self._turn_id, self._decide = client, turn_id, decide
+        self._offered: set[str] = set()
+
+    async def items(self, after: int) -> AsyncGenerator[Event | Delta]:
+        """The turn's stream, which pauses while the callback decides."""
+        if after:  # the turn may have come to wait before that
+            await self._offer_pending(after)
+        async with aclosing(self._client.stream_turn(self._turn_id, after=after)) as items:
+            async for item in items:
+                yield item
+                if (
+                    isinstance(item, Event)
+                    and item.type in ("turn_waiting", "turn_restored")
+                    and not item.data.get("on")
+                ):
+                    await self._offer_pending(item.seq)
+
+    async def _offer_pending(self, seq: int) -> None:
+        while asked := await self._next_pending():
+            self._offered.add(asked.input_id)
+            verdict = await first_of(self._verdict_on(asked), self._until_settled(asked, seq))
+            try:
+                await self._submit(asked, verdict)
+            except ApiError as error:
+                if error.code != "input_settled":
+                    raise
+
+    async def _next_pending(self) -> Input | None:
+        pending = await self._client.inputs.holding_up(await self._client.turn(self._turn_id))
+        # Whether a restored turn goes on at all is the first question.
+        pending = sorted(pending, key=lambda asked: asked.kind != "restored")
+        return next((asked for asked in pending if asked.input_id not in self._offered), None)
+
+    async def _verdict_on(self, asked: Input) -> Verdict:
+        verdict = self._decide(asked)
+        return await verdict if inspect.isawaitable(verdict) else verdict
+
+    async def _until_settled(self, asked: Input, seq: int) -> None:
+        while True:
+            # However long an outage is, it is no reason to take a question from someone who is still thinking.
+            with suppress(Unreachable):
+                async with aclosing(self._client.stream_turn(self._turn_id, after=seq)) as items:
+                    async for item in items:
+                        if _settles(item, asked):
+                            break
+                return
+            await asyncio.sleep(MAX_PAUSE_S)
+
+    async def _submit(self, asked: Input, verdict: Verdict) -> None:
+        if asked.kind == "restored" and isinstance(verdict, (Approve, Respond)):
+            return  # a callback that approves everything has not checked what happened since the backup
+        if isinstance(verdict, Approve):
+            await self._client.inputs.approve(asked.input_id, arguments=verdict.arguments, remember=verdict.remember)
+        elif isinstance(verdict, Respond):
+            await self._client.inputs.answer(asked.input_id, verdict.content)
+        elif isinstance(verdict, Reject):
+            await self._client.inputs.reject(asked.input_id, verdict.reason)
+        elif verdict is not None:
+            raise TypeError(f"`decide` must return Approve(), Respond(), Reject() or None, not {verdict!r}.")
+
+
+def _settles(item: Event | Delta, asked: Input) -> bool:
+    return isinstance(item, Event) and item.type == "input_resolved" and item.data["input_id"] == asked.input_id
+
+
+T = TypeVar("T")
+
+
+async def first_of(*rivals: Coroutine[Any, Any, T]) -> T:
+    """The result or the exception of the first to end. A tie goes to the one named first."""
+    tasks = [asyncio.create_task(rival) for rival in rivals]
+    try:
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return next(task for task in tasks if task in ended).result()

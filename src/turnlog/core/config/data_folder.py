@@ -1,0 +1,113 @@
+"""The data folder: the SQLite store, the owner's token, and the address of the server that runs there.
+
+MERGED: One server to a SQLite store. The kernel drops the lock with its process, so a kill leaves nothing to clean up."""
+
+import asyncio
+import fcntl
+import os
+import secrets
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from turnlog.util.errors import ConfigError
+from turnlog.util.text_files import read_text
+
+DEFAULT_NAME = ".turnlog"
+
+
+@dataclass(frozen=True, slots=True)
+class DataFolder:
+    path: Path
+
+    @property
+    def database(self) -> Path:
+        return self.path / "turnlog.db"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "lock"
+
+    @property
+    def address(self) -> Path:
+        """Where `turnlog serve` leaves its URL for the other commands."""
+        return self.path / "address"
+
+    def create(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(str(self.path), f"cannot be used as the data folder: {error.strerror}") from None
+
+    def read_secret(self, name: str) -> str | None:
+        path = self.path / name
+        if not path.exists():
+            return None
+        if secret := read_text(path).strip():
+            return secret
+        raise ConfigError(str(path), "is empty. Restore it, or delete it to have a new one made")
+
+    def ensure_secret(self, name: str) -> str:
+        """The secret in that file, made on first use and readable by its owner alone."""
+        while (secret := self.read_secret(name)) is None:
+            self.create()
+            try:
+                self._publish(name, secrets.token_urlsafe(32))
+            except OSError as error:
+                raise ConfigError(str(self.path / name), f"cannot be written: {error.strerror}") from None
+        return secret
+
+    def replace_secret(self, name: str, secret: str) -> None:
+        """All or nothing, and on disk before it returns."""
+        with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
+            _write_out(file, secret)
+        Path(file.name).replace(self.path / name)
+        self._sync()
+
+    def _publish(self, name: str, secret: str) -> None:
+        # Linked into place once whole, so that neither a crash nor a second process leaves half a secret.
+        with tempfile.NamedTemporaryFile("w", dir=self.path) as file, suppress(FileExistsError):
+            _write_out(file, secret)
+            os.link(file.name, self.path / name)
+        self._sync()
+
+    def _sync(self) -> None:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _write_out(file: IO[str], secret: str) -> None:
+    file.write(secret + "\n")
+    file.flush()
+    os.fsync(file.fileno())
+
+
+# A command that looks for a running server holds the lock for an instant.
+TRIES = 10
+PAUSE_S = 0.05
+
+
+@asynccontextmanager
+async def lock_folder(folder: DataFolder, *, shared: bool = False) -> AsyncIterator[None]:
+    folder.create()
+    try:
+        file = folder.lock.open("a")
+    except OSError as error:
+        raise ConfigError(str(folder.path), f"cannot be used as the data folder: {error.strerror}") from None
+    with file:
+        for _ in range(TRIES):
+            try:
+                fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                await asyncio.sleep(PAUSE_S)
+        else:
+            message = "another turnlog server is using this data folder. Stop it, or choose another with --data"
+            raise ConfigError(str(folder.path), message)
+        yield

@@ -1,0 +1,101 @@
+"""Loads `turnlog.toml`. Every fault is reported with its file, key and cause."""
+
+import re
+import tomllib
+import unicodedata
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from types import NoneType
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from turnlog.core.config.settings import Config, Settings
+from turnlog.util.errors import ConfigError
+from turnlog.util.text_files import read_text
+
+_IN_TOML_WORDS = {
+    "missing": "is required",
+    "model_type": "must be a table",
+    "dict_type": "must be a table",
+    "list_type": "must be a list",
+    "string_type": "must be text, in quotes",
+    "int_type": "must be a whole number",
+    "float_type": "must be a number",
+    "bool_type": "must be true or false",
+    "string_too_short": "must not be empty",
+}
+
+
+def load_config(path: Path, model: type[Settings]) -> Config:
+    try:
+        table = tomllib.loads(text := read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(str(path), f"is not valid TOML: {error}{_invisible_cause(text, str(error))}") from None
+    except ValueError:
+        raise ConfigError(str(path), "holds a number that is too long") from None
+    except RecursionError:
+        raise ConfigError(str(path), "is nested too deeply") from None
+    return parse_config(table, model, path)
+
+
+def parse_config(table: dict[str, Any], model: type[Settings], path: Path | None = None) -> Config:
+    try:
+        return Config(settings=model.model_validate(table), path=path)
+    except ValidationError as error:
+        where = Config(path=path).where
+        first, *rest = [(where(_dotted(fault["loc"])), _explain(fault, model)) for fault in error.errors()]
+        raise ConfigError(*first, *rest) from None
+
+
+def with_model(config: Config, model: str | Mapping[str, Any] | None) -> Config:
+    """A name replaces the model's name, and a table replaces all of `[model]`."""
+    if model is None:
+        return config
+    current = config.settings.model.model_dump(exclude_unset=True)
+    table = current | {"name": model} if isinstance(model, str) else dict(model)
+    settings = config.settings.model_copy(update={"model": parse_config({"model": table}, Settings).settings.model})
+    return Config(settings=settings, path=config.path)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known word, or all of them if none is near."""
+    choices = sorted(known)
+    if nearest := get_close_matches(name.lower(), choices, n=1, cutoff=0.5):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"Known: {', '.join(choices[:30])}." if choices else "There are none."
+
+
+def _invisible_cause(text: str, error: str) -> str:
+    """Text that was copied from a page may hold characters that look right and are not."""
+    place = re.search(r"line (\d+), column (\d+)", error)
+    char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    return "" if char.isascii() else f". The character there is a {unicodedata.name(char, 'stray one').lower()}"
+
+
+def _dotted(location: tuple[int | str, ...]) -> str:
+    return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+
+
+def _explain(fault: ErrorDetails, model: type[Settings]) -> str:
+    *parents, key = fault["loc"]
+    if fault["type"] == "extra_forbidden":
+        return f"unknown key. {suggest(str(key), _section_at(parents, model).model_fields)}"
+    if fault["type"] == "list_type" and isinstance(fault["input"], dict):
+        return f"must be a list of tables: write [[{_dotted(fault['loc'])}]]"
+    if fault["type"] in _IN_TOML_WORDS:
+        return _IN_TOML_WORDS[fault["type"]]
+    return fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
+
+
+def _section_at(location: list[int | str], model: type[Settings]) -> type[BaseModel]:
+    kind: Any = model
+    for part in location:
+        # What is not a section is a list or a table of them.
+        kind = get_args(kind)[-1] if get_args(kind) else kind.model_fields[part].annotation
+        if NoneType in get_args(kind):
+            kind = get_args(kind)[0]
+    section: type[BaseModel] = kind
+    return section

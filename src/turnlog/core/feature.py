@@ -1,0 +1,228 @@
+"""The extension points through which a feature joins the server.
+
+A feature is a package that `app.py` lists. It may have three modules, and each is imported only when it is needed:
+
+- `settings` has a subclass of `FeatureSettings`, whose fields become sections of `turnlog.toml`.
+- `commands` has a function `register(app)`, which adds commands to the command line.
+- `feature` has a subclass of `Feature`, which overrides the hooks that it needs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+from turnlog.core.config.settings import Config, FeatureSettings, Settings, with_sections
+from turnlog.core.errors import Problem
+
+if TYPE_CHECKING:
+    from fastapi import APIRouter
+    from typer import Typer
+
+    from turnlog.core.agents import Agent
+    from turnlog.core.config.data_folder import DataFolder
+    from turnlog.core.identity.caller import Access
+    from turnlog.core.identity.roles import Roles
+    from turnlog.core.models.profiles import ProfileRegistry
+    from turnlog.core.runner.deps import RunnerDeps, TurnDriver
+    from turnlog.core.schemas.jobs import JobProvider
+    from turnlog.core.store.extension import StoreExtension
+    from turnlog.core.store.schema import Location
+    from turnlog.core.store.store import Store
+    from turnlog.core.store.turn_writer import TurnWriter
+    from turnlog.core.threads.deletion import Deletion
+    from turnlog.core.threads.turns import Turns
+    from turnlog.core.tools.call_context import ToolRuntime
+    from turnlog.core.tools.resolver import ToolSource
+    from turnlog.core.tools.spec import ToolSpec
+    from turnlog.util.json_schema_process import SchemaChecker
+
+T = TypeVar("T")
+
+
+class ServiceRegistry:
+    """One server's shared objects, by class. It holds each feature, and what their lifespans provide."""
+
+    def __init__(self) -> None:
+        self._services: dict[type[Any], Any] = {}
+
+    def add(self, *services: object) -> None:
+        self._services |= {type(service): service for service in services}
+
+    def get(self, kind: type[T]) -> T:
+        service: T = self._services[kind]
+        return service
+
+
+@dataclass(slots=True, kw_only=True)
+class FeatureContext:
+    """What a feature is built with."""
+
+    config: Config
+    folder: DataFolder
+    location: Location
+    environ: Mapping[str, str]
+    roles: Roles
+    #: The server will run no turns, so it may lack keys and secrets.
+    offline: bool
+    #: Temporal hands the turns to workers.
+    is_cluster: bool
+    services: ServiceRegistry = field(default_factory=ServiceRegistry)
+    #: Those of the features that were built before this one.
+    tool_sources: list[ToolSource] = field(default_factory=list)
+    running_store: Store | None = None
+
+    def store(self) -> Store:
+        if self.running_store is None:
+            raise not_running()
+        return self.running_store
+
+
+class PeriodicTask(NamedTuple):
+    work: Callable[[], Awaitable[object]]
+    every_s: float
+    first_after_s: float = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Runtime:
+    """The parts of a starting server that a feature's lifespan may use."""
+
+    store: Store
+    tool_runtime: ToolRuntime
+    schemas: SchemaChecker
+    turns: Turns
+    deletion: Deletion
+    agents: Mapping[str, Agent]
+    profiles: ProfileRegistry
+    #: False for the temporary server of a managing command.
+    runs_turns: bool
+    is_worker: bool
+    #: Add to these. They start once turns can run, and stop before the lifespans end.
+    periodic_tasks: list[PeriodicTask] = field(default_factory=list)
+
+
+class Finding(NamedTuple):
+    """One line of `turnlog doctor`."""
+
+    verdict: Literal["ok", "warn", "skip", "FAIL"]
+    subject: str
+    text: str
+
+
+@dataclass(slots=True)
+class CheckReport:
+    """What `turnlog check` prints. Each feature adds to it."""
+
+    #: Pairs of a place and a message.
+    problems: list[tuple[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    #: Sentences about what is configured.
+    summary: list[str] = field(default_factory=list)
+    #: Further members of the JSON form.
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Feature:
+    """A feature of one server. Building it checks its settings, raising ConfigError, and starts nothing."""
+
+    def __init__(self, context: FeatureContext) -> None:
+        self.context = context
+
+    def tools(self) -> Iterable[ToolSpec]:
+        """Built-in tools, which are the same for every caller."""
+        return ()
+
+    def tool_sources(self) -> Iterable[ToolSource]:
+        """Sources of tools that change while the server runs, or differ by caller."""
+        return ()
+
+    def job_providers(self) -> Mapping[str, JobProvider]:
+        """The providers whose reports its tools wait for, by name."""
+        return {}
+
+    def routers(self) -> Iterable[APIRouter]:
+        """HTTP routes. They reach the feature's objects through the service registry."""
+        return ()
+
+    async def authenticate(self, token: str) -> Access | None:
+        """The access that a bearer token gives, if the server itself does not know the token."""
+        return None
+
+    def secrets(self) -> Iterable[str]:
+        """Texts to mask in results, spans and log lines."""
+        return ()
+
+    @asynccontextmanager
+    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
+        """Entered before the first turn, and left after the last.
+
+        Here a feature provides its services, adds periodic tasks, and subscribes to `runtime.store.after_commit`.
+        """
+        yield
+
+    @classmethod
+    def store_extension(cls, config: Config, folder: DataFolder) -> StoreExtension | None:
+        """Its tables, and its part in transactions, erasure, export and `verify`. Commands use it with no server."""
+        return None
+
+    @classmethod
+    def driven_agents(cls, config: Config) -> Mapping[str, str]:
+        """The agents whose turns `turn_driver` runs in place of the model loop, each with a label for its model."""
+        return {}
+
+    def turn_driver(self, deps: RunnerDeps, writer: TurnWriter) -> TurnDriver | None:
+        """The driver for one turn of one of `driven_agents`."""
+        return None
+
+    def check(self, report: CheckReport, tool_names: Iterable[str]) -> None:
+        """Add to the report of `turnlog check`, contacting nothing."""
+
+    async def doctor(self) -> Iterable[Finding]:
+        """Try what the feature depends on, for `turnlog doctor`."""
+        return ()
+
+
+class FeatureSet:
+    """The features of the product, by the names of their packages."""
+
+    def __init__(self, *packages: str) -> None:
+        self.packages = packages
+
+    @cached_property
+    def settings_model(self) -> type[Settings]:
+        return with_sections(_subclass_in(module, FeatureSettings) for module in self._modules("settings"))
+
+    @cached_property
+    def classes(self) -> list[type[Feature]]:
+        return [_subclass_in(module, Feature) for module in self._modules("feature")]
+
+    def register_commands(self, app: Typer) -> None:
+        for module in self._modules("commands"):
+            module.register(app)
+
+    def store_extensions(self, config: Config, folder: DataFolder) -> tuple[StoreExtension, ...]:
+        return tuple(filter(None, (feature.store_extension(config, folder) for feature in self.classes)))
+
+    def driven_agents(self, config: Config) -> dict[str, str]:
+        return {name: label for feature in self.classes for name, label in feature.driven_agents(config).items()}
+
+    def _modules(self, name: str) -> Iterator[ModuleType]:
+        return (import_module(f"{package}.{name}") for package in self.packages if find_spec(f"{package}.{name}"))
+
+
+def not_running() -> Problem:
+    detail = "turnlog is not running. If it is mounted, give its `lifespan` to the host application."
+    return Problem(503, "not_running", detail)
+
+
+def _subclass_in(module: ModuleType, base: type[T]) -> type[T]:
+    own = (value for value in vars(module).values() if isinstance(value, type) and value.__module__ == module.__name__)
+    (found,) = (kind for kind in own if issubclass(kind, base))
+    return found

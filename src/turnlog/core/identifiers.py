@@ -1,0 +1,20 @@
+"""Rights, and the form of names that come from a caller."""
+
+import re
+
+from turnlog.core.errors import NotFound, Problem
+
+ID = re.compile(r"(?!\.)[A-Za-z0-9._:-]{1,128}")
+
+
+def require_valid_id(kind: str, name: str) -> str:
+    """The name, if anything could be called so. What cannot never reaches the database, which may refuse it."""
+    if not ID.fullmatch(name):
+        raise NotFound(kind, name)
+    return name
+
+
+def parse_cursor(cursor: str, count: int) -> tuple[int, ...]:
+    if not re.fullmatch("-".join(["[0-9]{1,18}"] * count), cursor):
+        raise Problem(422, "invalid_request", "The cursor must be the next_cursor of an earlier page.")
+    return tuple(map(int, cursor.split("-")))

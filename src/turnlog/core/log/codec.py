@@ -1,0 +1,99 @@
+"""An event's stored form: the bytes that are served, the private part, and what did not fit."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from turnlog.core.log.events import EVENT_TYPES, EventData
+from turnlog.util.ids import new_id, rfc3339
+from turnlog.util.json_text import JsonObject, decode, encode
+from turnlog.util.truncation import cut, share_out, size_of
+
+VERSION = 1
+
+
+class NewerData(Exception):
+    """The log holds something that only a later release can read. Its thread is left alone."""
+
+
+class Served(NamedTuple):
+    """An event as every reader gets it."""
+
+    seq: int
+    turn_id: str | None
+    type: str
+    body: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    """The whole `data` of an event that was cut, as JSON."""
+
+    artifact_id: str
+    content: bytes
+
+
+class Packed(NamedTuple):
+    served: Served
+    private: bytes | None
+    overflow: Artifact | None
+
+
+def pack(data: EventData, *, thread_id: str, turn_id: str | None, seq: int, time_ms: int, max_bytes: int) -> Packed:
+    envelope = {
+        "v": VERSION,
+        "id": new_id("evt"),
+        "thread_id": thread_id,
+        "turn_id": turn_id,
+        "seq": seq,
+        "type": data.type,
+        "time": rfc3339(time_ms),
+    }
+    return _pack_into(envelope, data, max_bytes)
+
+
+def repack(body: bytes, data: EventData, max_bytes: int) -> Packed:
+    """Other data under a stored event's id, place and time."""
+    envelope = decode(body)
+    del envelope["data"]
+    return _pack_into(envelope, data, max_bytes)
+
+
+def private_part(data: EventData) -> bytes | None:
+    private = data.__pydantic_serializer__.to_json(data, include=data.private, exclude_defaults=True)
+    return None if private == b"{}" else private
+
+
+def unpack(body: bytes, private: bytes | None, overflow: bytes | None) -> EventData | None:
+    """The event as it was before `pack`; None for a type that a later release added."""
+    envelope = decode(body)
+    if envelope["v"] > VERSION:
+        raise NewerData(f"event {envelope['seq']} of thread {envelope['thread_id']!r} has version {envelope['v']}")
+    kind = EVENT_TYPES.get(envelope["type"])
+    if kind is None:
+        return None
+    fields = decode(overflow) if overflow else envelope["data"]
+    return kind.model_validate(fields | decode(private) if private else fields)
+
+
+def _pack_into(envelope: JsonObject, data: EventData, max_bytes: int) -> Packed:
+    whole = data.__pydantic_serializer__.to_json(data, exclude=data.private, exclude_defaults=True)
+    body, overflow = b'%b,"data":%b}' % (encode(envelope)[:-1], whole), None
+    if len(body) > max_bytes:
+        overflow, public = Artifact(new_id("art"), whole), decode(whole)
+        envelope["data"] = public
+        # A result that was already cut for the model points to a fuller artifact than this one.
+        public.setdefault("artifact_id", overflow.artifact_id)
+        public["truncated"] = True
+        _cut_content(public, data.content, excess=size_of(envelope) - max_bytes)
+        body = encode(envelope)
+    return Packed(Served(envelope["seq"], envelope["turn_id"], data.type, body), private_part(data), overflow)
+
+
+def _cut_content(public: JsonObject, names: tuple[str, ...], excess: int) -> None:
+    slots = [(public, name) for name in names if name in public]
+    slots += [(call, "arguments") for call in public.get("calls", ())]
+    sizes = [size_of(holder[name]) for holder, name in slots]
+    # No value shrinks below four bytes, so each is granted those apart from its share.
+    shares = share_out(sizes, sum(sizes) - excess - 4 * len(slots))
+    for (holder, name), share in zip(slots, shares, strict=True):
+        holder[name] = cut(holder[name], share + 4)

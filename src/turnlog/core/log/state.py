@@ -1,0 +1,416 @@
+"""The fold: all that is known of a turn, from its events alone.
+
+Others write to a running turn too, with steers, cancels and decisions. Applying one of theirs before or after
+the runner's own gives the same state, which lets the runner fold its events before they are stored.
+
+MERGED: Which events cost something. A turn's usage and the ledger are both sums of these."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from turnlog.core.errors import Problem
+from turnlog.core.log.base import BrokenLog
+from turnlog.core.log.cli_events import CliPrompted, CliStopped, CliTook
+from turnlog.core.log.events import (
+    AssistantMessage,
+    CallDetail,
+    CallResult,
+    CancelRequested,
+    ContentOmitted,
+    ContextSummarised,
+    EventData,
+    InputRequested,
+    InputResolved,
+    JobReported,
+    ModelCall,
+    ModelCallFailed,
+    ResultsShrunk,
+    ToolCallFailed,
+    ToolCallResumed,
+    ToolCallStarted,
+    ToolCallWaiting,
+    TurnEnd,
+    TurnLimited,
+    TurnPaused,
+    TurnRequeued,
+    TurnRestored,
+    TurnResumed,
+    TurnStarted,
+    TurnWaiting,
+    UserMessage,
+)
+from turnlog.core.log.plan_state import PlanState
+from turnlog.core.log.step_events import PlanMade, StepCompleted, StepEvent
+from turnlog.core.log.turn_config import Approval, TurnConfig
+from turnlog.core.models.messages import Usage
+from turnlog.core.schemas.threads import TurnStatus
+from turnlog.core.schemas.tools import EffectState
+from turnlog.util.json_text import JsonObject
+
+NOTHING_HAPPENED = frozenset({"cancelled", "retryable_upstream", "connection_expired", "connection_revoked"})
+
+
+@dataclass(slots=True)
+class CallState:
+    """The model's arguments are `proposed`. It runs with `arguments`, which may be edited, and `shown` masks those."""
+
+    call_id: str
+    tool: str
+    shown: JsonObject
+    proposed: JsonObject
+    arguments: JsonObject
+    detail: CallDetail
+    started: ToolCallStarted | None = None
+    result: CallResult | None = None
+    #: The call's latest input, and what became of it.
+    request: InputRequested | None = None
+    resolution: InputResolved | None = None
+    approval: Approval | None = None
+    #: Set from when its handler asked something until it is resumed.
+    waiting: ToolCallWaiting | None = None
+    answered: list[tuple[ToolCallWaiting, InputRequested, InputResolved]] = field(default_factory=list)
+    plan: PlanState | None = None
+    report: JobReported | None = None
+
+    @property
+    def job_id(self) -> str | None:
+        return self.started.job_id if self.started else None
+
+    @property
+    def may_have_acted(self) -> bool:
+        """For an open call: it is a write or send whose handler runs, or ran when its process died."""
+        return self.started is not None and self.started.effect != "read" and (not self.waiting or self.waiting.held)
+
+    @property
+    def is_asking(self) -> bool:
+        return self.request is not None and not self.request.deferred and self.resolution is None
+
+
+@dataclass(slots=True)
+class TurnState:
+    turn_id: str
+    #: With the turn's present place in its branch, which an interrupt may have changed.
+    opening: UserMessage
+    command: TurnConfig
+    started: TurnStarted | None = None
+    steers: list[UserMessage] = field(default_factory=list)
+    replies: list[AssistantMessage] = field(default_factory=list)
+    calls: dict[str, CallState] = field(default_factory=dict)
+    #: The next two stand with the index of the reply that follows them.
+    notices: list[tuple[int, TurnLimited]] = field(default_factory=list)
+    compactions: list[tuple[int, ResultsShrunk | ContextSummarised]] = field(default_factory=list)
+    omissions: list[ContentOmitted] = field(default_factory=list)
+    requeued: bool = False
+    #: Since the last reply, and for the tries also since the last pause.
+    failed_tries: list[ModelCallFailed] = field(default_factory=list)
+    pauses: list[TurnPaused] = field(default_factory=list)
+    #: The inputs that its steps wait for, by id.
+    echoes: dict[str, InputRequested] = field(default_factory=dict)
+    #: The last decision on each of its steps' calls, by the call's id.
+    echoed_decisions: dict[str, InputResolved] = field(default_factory=dict)
+    #: Of a coding CLI: its prompts, the last that it showed it had taken, and their ends.
+    prompts: list[CliPrompted] = field(default_factory=list)
+    taken: CliTook | None = None
+    prompt_ends: list[CliStopped] = field(default_factory=list)
+    waiting: bool = False
+    #: When its last wait was to end by itself.
+    wake_at: str | None = None
+    #: Set from a restore until a person has decided whether it goes on.
+    restored: TurnRestored | None = None
+    cancel: CancelRequested | None = None
+    fault: ToolCallFailed | None = None
+    usage: Usage = field(default_factory=Usage)
+    end: TurnEnd | None = None
+    _open_calls: dict[str, CallState] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._open_calls = {call_id: call for call_id, call in self.calls.items() if call.result is None}
+
+    @property
+    def status(self) -> TurnStatus:
+        if self.end:
+            return self.end.status
+        if self.waiting or (self.restored and self.started):
+            return "waiting"
+        return "running" if self.started else "queued"
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """It was cancelled in the queue, so no model may be sent its messages."""
+        return self.started is None and self.status == "cancelled"
+
+    @property
+    def open_calls(self) -> list[CallState]:
+        """The calls that have no result, in order. Only a coding CLI replies again while it has any."""
+        return list(self._open_calls.values())
+
+    @property
+    def is_cli(self) -> bool:
+        return self.started is not None and self.started.cli
+
+    @property
+    def open_prompt(self) -> CliPrompted | None:
+        return self.prompts[-1] if len(self.prompts) > len(self.prompt_ends) else None
+
+    @property
+    def open_plans(self) -> list[tuple[CallState, PlanState]]:
+        return [(call, call.plan) for call in self.open_calls if call.plan]
+
+    @property
+    def pending_inputs(self) -> list[InputRequested]:
+        """All that holds it up, in its steps too."""
+        return [*(call.request for call in self.open_calls if call.request and call.is_asking), *self.echoes.values()]
+
+    @property
+    def answer(self) -> AssistantMessage | None:
+        """The last reply, if it leaves nothing to do."""
+        if not self.replies:
+            return None
+        reply = self.replies[-1]
+        unfinished = reply.calls or reply.correction or reply.interrupted or reply.steers_seen < len(self.steers)
+        return None if unfinished else reply
+
+    @property
+    def stop(self) -> TurnLimited | None:
+        """Why the turn may call no more tools, if that is so."""
+        return next((notice for _, notice in self.notices if notice.must == "answer"), None) if self.notices else None
+
+    @property
+    def summaries(self) -> list[ContextSummarised]:
+        """One that was erased stands for nothing, so the model gets the originals again."""
+        return [event for _, event in self.compactions if isinstance(event, ContextSummarised) and not event.erased]
+
+    def apply(self, event: EventData) -> None:
+        self._require(self.end is None, f"{event.type} comes after the end")
+        if charge := charge_of(event):
+            self.usage += charge.usage
+        match event:
+            case UserMessage():
+                self._require(event.steer, "it is opened twice")
+                self.steers.append(event)
+            case TurnStarted() | TurnRequeued():
+                self._start_or_requeue(event)
+            case AssistantMessage():
+                self._add_reply(event)
+            case CliPrompted() | CliTook() | CliStopped():
+                self._follow_cli(event)
+            case (
+                ModelCallFailed()
+                | ResultsShrunk()
+                | ContextSummarised()
+                | ContentOmitted()
+                | TurnLimited()
+                | TurnPaused()
+            ):
+                self._prepare_reply(event)
+            case InputRequested(step_id=str()) | InputResolved(step_id=str()) | StepEvent():
+                self._follow_steps(event)
+            case ToolCallStarted() | CallResult() | InputRequested():
+                self._move_call(self._open_call(event.call_id), event)
+            case ToolCallWaiting() | ToolCallResumed():
+                self._park_or_resume(self._open_call(event.call_id), event)
+            case InputResolved():
+                self._resolve(event)
+            case TurnWaiting() | TurnResumed() | JobReported() | TurnRestored():
+                self._wait_or_wake(event)
+            case CancelRequested():
+                self.cancel, self.waiting = event, False
+            case TurnEnd():
+                self._require(not self.open_calls, "it ends while a call has no result")
+                self._require(not any(call.is_asking for call in self.calls.values()), "it ends with an input pending")
+                self._require(self.restored is None, "it ends while it waits after a restore")
+                self._require(self.cancel is None or event.status == "cancelled", "its end ignores a cancel")
+                self.end = event
+
+    def _start_or_requeue(self, event: TurnStarted | TurnRequeued) -> None:
+        self._require(self.started is None, "it starts twice, or is requeued after its start")
+        if isinstance(event, TurnStarted):
+            self.started = event
+            return
+        self.requeued = True
+        if event.parent_turn_id:
+            self.opening = self.opening.model_copy(update={"parent_turn_id": event.parent_turn_id, "sibling_index": 0})
+
+    def _add_reply(self, reply: AssistantMessage) -> None:
+        self._require(reply.by_cli or not self.open_calls, "a reply comes while a call has no result")
+        self.replies.append(reply)
+        self.failed_tries, self.pauses = [], []
+        for call in reply.calls:
+            detail = reply.details.get(call.call_id) or CallDetail()
+            arguments = call.arguments if detail.arguments is None else detail.arguments
+            state = self.calls[call.call_id] = self._open_calls[call.call_id] = CallState(
+                call.call_id, call.tool, call.arguments, arguments, arguments, detail
+            )
+            if reply.by_server:
+                state.approval = self.command.approved_call
+
+    def _prepare_reply(
+        self, event: ModelCallFailed | ResultsShrunk | ContextSummarised | ContentOmitted | TurnLimited | TurnPaused
+    ) -> None:
+        match event:
+            case ModelCallFailed():
+                self.failed_tries.append(event)
+            case ContentOmitted():
+                self.omissions.append(event)
+                if event.reason == "refused":
+                    self.failed_tries = [one for one in self.failed_tries if one.error.code != "model_rejected"]
+            case TurnLimited():
+                self.notices.append((len(self.replies), event))
+            case TurnPaused():
+                self.pauses.append(event)
+                self.failed_tries, self.waiting, self.wake_at = [], True, event.until
+            case _:
+                self.compactions.append((len(self.replies), event))
+        if isinstance(event, ContextSummarised):
+            self.failed_tries = [failed for failed in self.failed_tries if not failed.for_summary]
+
+    def _follow_cli(self, event: CliPrompted | CliTook | CliStopped) -> None:
+        self._require(isinstance(event, CliPrompted) == (self.open_prompt is None), f"{event.type} is out of order")
+        if isinstance(event, CliPrompted):
+            self.prompts.append(event)
+        elif isinstance(event, CliTook):
+            self.taken = event
+        else:
+            self.prompt_ends.append(event)
+
+    def _wait_or_wake(self, event: TurnWaiting | TurnResumed | JobReported | TurnRestored) -> None:
+        self.waiting = isinstance(event, TurnWaiting)
+        if isinstance(event, TurnWaiting):
+            self.wake_at = event.until
+        elif isinstance(event, TurnRestored):
+            self._require(self.restored is None, "it is restored twice with no decision between")
+            self.restored = event
+        elif isinstance(event, JobReported):
+            call = self.calls.get(event.call_id)
+            self._require(call is not None and call.report is None, f"job {event.job_id} reports twice, or to no call")
+            assert call
+            call.report = event
+
+    def _follow_steps(self, event: InputRequested | InputResolved | StepEvent) -> None:
+        if isinstance(event, InputResolved):
+            self.echoes.pop(event.input_id, None)
+            self.echoed_decisions[event.call_id] = event
+        elif isinstance(event, InputRequested):
+            self.echoes |= {} if event.deferred else {event.input_id: event}
+        elif (call := self._open_call(event.call_id)).plan:
+            call.plan.apply(event)
+        else:
+            self._require(isinstance(event, PlanMade) and call.waiting is not None, f"{event.type} has no plan")
+            assert isinstance(event, PlanMade)
+            call.plan = PlanState(event)
+
+    def _move_call(self, call: CallState, event: ToolCallStarted | CallResult | InputRequested) -> None:
+        if isinstance(event, CallResult):
+            self._require(not (call.plan and call.plan.unfinished), f"call {call.call_id} ends before its steps")
+            call.result = event
+            del self._open_calls[call.call_id]
+            if isinstance(event, ToolCallFailed) and event.fault:
+                self.fault = self.fault or event
+            return
+        is_question = isinstance(event, InputRequested) and call.waiting is not None
+        self._require(call.started is None or is_question, f"call {call.call_id} starts or asks after it has started")
+        self._require(not call.is_asking, f"call {call.call_id} goes on while its input is pending")
+        if isinstance(event, ToolCallStarted):
+            call.started = event
+        else:
+            call.request, call.resolution = event, None
+            call.approval = call.approval if is_question else None
+
+    def _park_or_resume(self, call: CallState, event: ToolCallWaiting | ToolCallResumed) -> None:
+        parks = isinstance(event, ToolCallWaiting)
+        in_order = call.started is not None and parks == (call.waiting is None) and not call.is_asking
+        self._require(in_order, f"call {call.call_id} waits or resumes out of order")
+        call.waiting = event if isinstance(event, ToolCallWaiting) else None
+
+    def _resolve(self, event: InputResolved) -> None:
+        if self.restored and self.restored.input_id == event.input_id:
+            self.restored = None
+            return
+        call = self.calls.get(event.call_id)
+        self._require(call is not None and call.is_asking, f"input {event.input_id} is not pending")
+        assert call and call.request
+        call.resolution, self.waiting = event, False
+        if call.waiting:
+            call.answered.append((call.waiting, call.request, event))
+        elif event.decision == "approve":
+            call.approval = _approval(call, event.edited)
+            if event.edited is not None:
+                call.arguments, call.shown = event.edited, event.arguments or {}
+
+    def _open_call(self, call_id: str) -> CallState:
+        self._require(call_id in self._open_calls, f"call {call_id} is not open")
+        return self.calls[call_id]
+
+    def _require(self, holds: bool, otherwise: str) -> None:
+        if not holds:
+            raise BrokenLog(f"turn {self.turn_id}: {otherwise}")
+
+
+def approval_of(call: CallState, edited: JsonObject | None) -> Approval:
+    """For a new turn that is to make the call."""
+    if call.request and call.request.erased:
+        raise Problem(409, "call_erased", "This call's arguments were erased, so it cannot be run. Ask for it anew.")
+    return _approval(call, edited)
+
+
+def _approval(call: CallState, edited: JsonObject | None) -> Approval:
+    request = call.request
+    assert request
+    return Approval(
+        input_id=request.input_id,
+        tool=call.tool,
+        why=request.why,
+        terms=request.terms,
+        arguments=call.arguments,
+        edited=edited,
+    )
+
+
+def effect_state(result: CallResult | None) -> EffectState:
+    """What a started write or send did to the world, going by its result."""
+    if not isinstance(result, ToolCallFailed):
+        return "done" if result else "started"
+    if result.job_id:
+        return "done"
+    if result.error.code in NOTHING_HAPPENED:
+        return "not_done"
+    if result.error.code == "outcome_unknown":
+        return "unknown"
+    return "done" if result.error.code == "invalid_output" else "failed"
+
+
+def fold(turn_id: str, events: Iterable[EventData]) -> TurnState:
+    remaining = iter(events)
+    opening = next(remaining, None)
+    if not isinstance(opening, UserMessage) or opening.command is None:
+        raise BrokenLog(f"turn {turn_id}: it does not open with a user's message")
+    state = TurnState(turn_id, opening, opening.command)
+    for event in remaining:
+        state.apply(event)
+    return state
+
+
+class Charge(NamedTuple):
+    #: Made before the call and stored with its event, so that nothing can be charged twice.
+    charge_id: str
+    usage: Usage
+    #: The ledger has a step's charges from the step's own events.
+    in_ledger: bool = True
+
+
+def charge_of(event: EventData) -> Charge | None:
+    match event:
+        case ModelCall() if not (event.by_server or event.by_cli):
+            return Charge(event.message_id, event.usage)
+        case CliStopped():
+            return Charge(event.prompt_id, event.usage)
+        case CallResult() if event.cost_nano_usd is not None or event.cost_estimated:
+            return Charge(event.call_id, Usage(cost_nano_usd=event.cost_nano_usd, estimated=event.cost_estimated))
+        case ToolCallWaiting() if event.cost_nano_usd is not None:
+            return Charge(f"{event.call_id}:{event.until}", Usage(cost_nano_usd=event.cost_nano_usd))
+        case JobReported() if event.cost_nano_usd is not None:
+            return Charge(event.job_id, Usage(cost_nano_usd=event.cost_nano_usd, estimated=event.cost_estimated))
+        case StepCompleted() if event.attempts:
+            return Charge(f"{event.call_id}:{event.step_id}", event.spent, in_ledger=False)
+    return None

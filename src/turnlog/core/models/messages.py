@@ -1,0 +1,187 @@
+"""What is said to a model and what it says back, in no provider's format."""
+
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import Literal, Protocol
+
+from turnlog.core.identity.caller import Caller
+from turnlog.util.files import File
+from turnlog.util.json_text import JsonObject, encode
+
+Finish = Literal["stop", "length", "content_filter"]
+
+
+@dataclass(slots=True, kw_only=True)
+class _Encodable:
+    # An adapter may keep the message's wire form here: a history is sent many times, always to one model.
+    encoded: bytes | None = field(default=None, compare=False, repr=False)
+
+
+@dataclass(slots=True)
+class UserSaid(_Encodable):
+    """`files` are images and PDFs that this model takes."""
+
+    text: str
+    files: tuple[File, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class CallMade:
+    """`wire_id` is non-empty and unique in its request. `name` is the one that the model knows."""
+
+    wire_id: str
+    name: str
+    arguments: JsonObject
+    #: What it ran with, less its secrets. Only these may go into a summary, which other people read.
+    shown: JsonObject = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class ModelSaid(_Encodable):
+    """Has text or calls. `replay` is the reply's own, and is present only for the model that gave it."""
+
+    text: str
+    calls: tuple[CallMade, ...] = ()
+    reasoning: str = ""
+    replay: JsonObject | None = None
+
+
+@dataclass(slots=True)
+class ToolSaid(_Encodable):
+    wire_id: str
+    name: str
+    text: str
+    failed: bool = False
+
+
+Message = UserSaid | ModelSaid | ToolSaid
+
+
+@dataclass(frozen=True)
+class ToolDefinition:
+    name: str
+    description: str
+    input_schema: JsonObject
+
+    @cached_property
+    def size_bytes(self) -> int:
+        return len(encode([self.name, self.description, self.input_schema]))
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    """Each call in `messages` is followed by its result. User messages may follow each other, or a result."""
+
+    instructions: str
+    tools: Sequence[ToolDefinition]
+    messages: Sequence[Message]
+    max_output_tokens: int | None = None
+    #: The tools stay in the request, and the model may call none.
+    forbids_calls: bool = False
+
+    def with_ceiling(self, tokens: int) -> "ModelRequest":
+        return ModelRequest(self.instructions, self.tools, self.messages, tokens, self.forbids_calls)
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Cached tokens are part of the input, and reasoning tokens of the output. No price means no cost, not zero."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost_nano_usd: int | None = None
+    #: The tokens that have no price, and so are not in the cost.
+    unpriced_tokens: int = 0
+    #: Some of it is our estimate, since nobody said what was used.
+    estimated: bool = False
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost_nano_usd, other.cost_nano_usd) if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            self.reasoning_tokens + other.reasoning_tokens,
+            sum(costs) if costs else None,
+            self.unpriced_tokens + other.unpriced_tokens,
+            self.estimated or other.estimated,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ProposedCall:
+    """A call as the provider sent it: the id may be empty or repeated, and the arguments any text."""
+
+    provider_id: str
+    name: str
+    arguments: str
+
+
+@dataclass(frozen=True, slots=True)
+class ModelReply:
+    """A whole reply, with no lone surrogate in it.
+
+    `replay` is what the adapter needs, beyond the other fields, to send this reply back as its provider
+    requires: signed thinking, for one. It is stored and never served.
+    """
+
+    text: str = ""
+    reasoning: str = ""
+    calls: tuple[ProposedCall, ...] = ()
+    finish: Finish = "stop"
+    usage: Usage = Usage()
+    replay: JsonObject | None = None
+
+
+class DraftListener(Protocol):
+    """Hears a reply as it is written. The pieces join into the reply's own text."""
+
+    def add_text(self, text: str) -> None: ...
+
+    def add_reasoning(self, text: str) -> None: ...
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ModelFacts:
+    """From the settings, else from what is known of the model, else assumed."""
+
+    context_window: int
+    output_ceiling: int
+    max_attempts: int
+    outage_wait_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    """The most that a request's input can cost, and what each token of output costs after that input."""
+
+    input_nano_usd: int
+    nano_usd_per_output_token: Fraction
+
+
+class Model(Protocol):
+    async def facts(self) -> ModelFacts: ...
+
+    async def quote(self, input_tokens: int) -> Quote | None:
+        """None if the model has no price."""
+
+    async def estimate(self, input_tokens: int, output_tokens: int) -> Usage:
+        """The usage, with its price, of a call that reported none."""
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether `slot` would wait."""
+
+    def slot(self, caller: Caller) -> AbstractAsyncContextManager[None]:
+        """One of the model's `max_concurrent` places. Users who wait for one take turns."""
+
+    async def try_once(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
+        """Raises ModelFailure. A cancelled task closes the connection."""
+
+    async def describe(self, request: ModelRequest) -> JsonObject:
+        """The body that `try_once` would send for this request. Contacts nothing and needs no key."""

@@ -1,0 +1,112 @@
+"""The models of one server. Building the catalog checks the settings; it contacts nothing and loads no SDK."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Mapping
+from contextlib import suppress
+
+from turnlog.core.config.models import DEFAULT_MODEL, DEMO_MODEL, ModelChoice, ReasoningEffort
+from turnlog.core.config.settings import Config
+from turnlog.core.errors import TurnFailure
+from turnlog.core.models.concurrency import Slots
+from turnlog.core.models.endpoints import Endpoints
+from turnlog.core.models.messages import Model, ModelRequest, UserSaid
+from turnlog.core.models.model import AdapterFactory, ReachableModel
+from turnlog.core.models.selection import Chooser, NoModel, read_tables
+from turnlog.core.models.streaming import Unheard
+from turnlog.util.json_text import one_line
+
+__all__ = ["Models", "NoModel"]
+
+PROBE_TIMEOUT_S = 60
+
+
+class Models:
+    """Raises ConfigError for bad settings. With `offline`, no key, variable or model is needed: for `describe` only."""
+
+    def __init__(
+        self, config: Config, environ: Mapping[str, str], create_adapter: AdapterFactory, *, offline: bool = False
+    ) -> None:
+        self._config, self._create_adapter = config, create_adapter
+        self._tables = read_tables(config, environ)
+        self._endpoints = Endpoints(config, environ, self._tables, offline=offline)
+        if not (DEFAULT_MODEL in self._tables or config.settings.profiles or offline):
+            raise NoModel(config)
+        self._chooser = Chooser(config, self._tables, environ, offline=offline)
+        self._default = self.choice(DEFAULT_MODEL) if DEFAULT_MODEL in self._tables else None
+        self._slots = {table.path: Slots(table.settings.max_concurrent) for table in self._tables.values()}
+        self._opened: dict[Hashable, ReachableModel] = {}
+
+    @property
+    def default(self) -> ModelChoice:
+        """The model of `[model]`. Raises NoModel, since a server that has profiles may be without one."""
+        if self._default is None:
+            raise NoModel(self._config)
+        return self._default
+
+    @property
+    def references(self) -> list[str]:
+        """`default` if there is such a model, and the keys of `[models]`."""
+        return list(self._tables)
+
+    def choice(self, reference: str, effort: ReasoningEffort | None = None) -> ModelChoice:
+        """For one of `references`, or a `provider:model`. An effort replaces the model's own. Raises ValueError."""
+        return self._chooser.choose(reference, effort)
+
+    def get(self, choice: ModelChoice) -> Model:
+        """The choice shapes the request, and the present settings say where it goes. Raises TurnFailure."""
+        return self._open(choice)
+
+    def configured(self) -> dict[str, ModelChoice]:
+        """Every model that the settings name, in a table, as a fallback or in a profile, by its reference."""
+        named = [*self._tables, *(table.settings.fallback for table in self._tables.values())]
+        for profile in self._config.settings.profiles.values():
+            named += [profile.model, profile.economy, *(stage.model for stage in profile.stages.values())]
+        choices = {}
+        for reference in filter(None, named):
+            # A bad reference is its profile's fault, and is reported there.
+            with suppress(ValueError):
+                choices[reference] = self.choice(reference)
+        return choices
+
+    async def warnings(self) -> list[str]:
+        """What an operator should know about the models. Also loads, in a thread, what their first turns need."""
+        found = []
+        for choice in self.configured().values():
+            try:
+                await (model := self._open(choice)).prepare()
+            except TurnFailure as failure:
+                found.append(failure.message)
+            else:
+                found += [] if choice.name == DEMO_MODEL else await model.warnings()
+        return found
+
+    async def probe(self, reference: str = DEFAULT_MODEL) -> str:
+        """Ask a model one tiny question, once. Returns a line for a person, or raises TurnFailure."""
+        model = self._open(self.choice(reference))
+        await model.prepare()
+        question = [UserSaid("Reply with the single word: ok")]
+        request = ModelRequest("", (), question, max_output_tokens=(await model.facts()).output_ceiling)
+        started = time.monotonic()
+        try:
+            async with asyncio.timeout(PROBE_TIMEOUT_S):
+                reply = await model.try_once(request, Unheard())
+        except TimeoutError:
+            message = (
+                f"The model {model.label} did not finish a one-word answer in {PROBE_TIMEOUT_S} s. Check its server."
+            )
+            raise TurnFailure("model_unavailable", message) from None
+        return f"{model.label} answered {one_line(reply.text, 40)!r} in {time.monotonic() - started:.1f} s"
+
+    async def aclose(self) -> None:
+        while self._opened:
+            _, model = self._opened.popitem()
+            await model.aclose()
+
+    def _open(self, choice: ModelChoice) -> ReachableModel:
+        key = choice.key
+        if key not in self._opened:
+            table, endpoint = self._endpoints.find(choice)
+            slots = self._slots.get(table.path) or Slots(None)
+            self._opened[key] = ReachableModel(choice, table, endpoint, slots, self._create_adapter)
+        return self._opened[key]

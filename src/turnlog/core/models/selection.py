@@ -1,0 +1,201 @@
+"""Turns a reference to a model into the snapshot that a turn keeps, or says why it cannot.
+
+MERGED: The tables that configure models: `[model]` and each `[models.KEY]`. Refuses one that contradicts itself."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from turnlog.core.agents import DEFAULT_AGENT
+from turnlog.core.config.loader import suggest, with_model
+from turnlog.core.config.models import DEFAULT_MODEL, ModelChoice, ModelSettings, ReasoningEffort
+from turnlog.core.config.settings import Config
+from turnlog.core.models.providers import PROVIDERS, prefix_of
+from turnlog.util.errors import ConfigError
+from turnlog.util.json_text import decode, encode
+
+_TAKE_FILES = ("anthropic", "google", "openai", "openai-chat")
+
+
+class NoModel(ConfigError):
+    """Nothing is wrong with the settings, but they name no model for new turns and no provider's key is set."""
+
+    def __init__(self, config: Config) -> None:
+        unused = ". The tables in [models] are used only where a profile or a fallback names them"
+        super().__init__(
+            config.where("model.name"),
+            "no model is named. Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GOOGLE_API_KEY; or, under [model] in "
+            "turnlog.toml, set name and the base_url of an OpenAI-compatible server"
+            + (unused if config.settings.models else ""),
+        )
+
+
+_WRITTEN_BY_US = ("messages", "input", "contents", "tools")
+
+
+@dataclass(frozen=True, slots=True)
+class ModelTable:
+    """`path` is what a message calls the table."""
+
+    path: str
+    name: str
+    settings: ModelSettings
+
+    @property
+    def compatible(self) -> bool:
+        return self.settings.base_url is not None
+
+
+def bare_table(name: str) -> ModelTable:
+    """For a `provider:model` that has no table. Its path is that of the table which it could be given."""
+    return ModelTable("models.<key>", name, ModelSettings())
+
+
+def read_tables(config: Config, environ: Mapping[str, str]) -> dict[str, ModelTable]:
+    """By reference. There is no default one if `[model]` has no name and no provider's key is set."""
+    tables = {}
+    _check_settings(config, "model", config.settings.model)
+    if name := config.settings.model.name or _name_from_keys(environ):
+        tables[DEFAULT_MODEL] = ModelTable("model", name, config.settings.model)
+    for key, settings in config.settings.models.items():
+        path = f"models.{key}"
+        if key == DEFAULT_MODEL:
+            raise ConfigError(config.where(path), f"{key!r} stands for [model]. Choose another key")
+        if ":" in key or not key:
+            raise ConfigError(config.where(path), 'a key cannot be empty or hold a colon, as "provider:model" does')
+        if settings.name is None:
+            raise ConfigError(config.where(f"{path}.name"), "is required")
+        _check_settings(config, path, settings)
+        tables[key] = ModelTable(path, settings.name, settings)
+    return tables
+
+
+def _name_from_keys(environ: Mapping[str, str]) -> str | None:
+    for prefix, provider in PROVIDERS.items():
+        if provider.default_model and provider.key_variable_in(environ):
+            return f"{prefix}:{provider.default_model}"
+    return None
+
+
+def _check_settings(config: Config, path: str, settings: ModelSettings) -> None:
+    if settings.base_url and settings.provider_url:
+        raise ConfigError(
+            config.where(f"{path}.provider_url"),
+            "cannot be set together with base_url. Keep base_url for an OpenAI-compatible server, "
+            "or provider_url for a gateway that speaks the provider's own protocol",
+        )
+    for field in _WRITTEN_BY_US:
+        if field in settings.extra_body:
+            raise ConfigError(config.where(f"{path}.extra_body.{field}"), "is written by turnlog. Remove it")
+    if settings.name is None:
+        # Guessing a provider here could send a key to the wrong party.
+        for key in ("base_url", "provider_url", "api_key_env"):
+            if getattr(settings, key):
+                raise ConfigError(config.where(f"{path}.name"), f"is required when {key} is set")
+    elif not settings.base_url:
+        _check_provider(settings.name, config.where(f"{path}.name"))
+
+
+def _check_provider(name: str, where: str) -> None:
+    prefix = prefix_of(name)
+    otherwise = "For an OpenAI-compatible server, set base_url"
+    if not prefix:
+        raise ConfigError(
+            where, f'{name!r} is not of the form "provider:model", as "openai:gpt-6.2-sol" is. {otherwise}'
+        )
+    if prefix not in PROVIDERS:
+        raise ConfigError(where, f"unknown provider {prefix!r}. {suggest(prefix, PROVIDERS)} {otherwise}")
+
+
+class Chooser:
+    """Raises ConfigError for a bad `fallback`. With `offline`, a missing key is no fault."""
+
+    def __init__(self, config: Config, tables: Mapping[str, ModelTable], environ: Mapping[str, str], *, offline: bool):
+        self._tables = tables
+        self._environ = environ
+        self._offline = offline
+        for reference, table in tables.items():
+            where = config.where(f"{table.path}.fallback")
+            if table.settings.fallback == reference:
+                raise ConfigError(where, "names this same model. Name another, or remove it")
+            try:
+                self.choose(reference)
+            except ValueError as error:
+                raise ConfigError(where, str(error)) from None
+
+    def choose(self, reference: str, effort: ReasoningEffort | None = None) -> ModelChoice:
+        """Raises ValueError."""
+        table = self._table(reference)
+        fallback = table.settings.fallback
+        # Offline, the key that would have picked the default model may be absent.
+        if fallback is None or (self._offline and fallback == DEFAULT_MODEL and fallback not in self._tables):
+            return _snapshot(reference, table, effort)
+        return _snapshot(reference, table, effort, _snapshot(fallback, self._table(fallback), effort))
+
+    def _table(self, reference: str) -> ModelTable:
+        if reference in self._tables:
+            return self._tables[reference]
+        if reference == DEFAULT_MODEL:
+            raise ValueError(f"There is no default model. Name one in [model], or use another. {self._known()}")
+        if not (prefix := prefix_of(reference)):
+            raise ValueError(
+                f'There is no model {reference!r}: it is neither a key of [models] nor of the form "provider:model". '
+                + suggest(reference, self._tables)
+            )
+        if prefix not in PROVIDERS:
+            raise ValueError(f"There is no provider {prefix!r}. {suggest(prefix, PROVIDERS)}")
+        provider = PROVIDERS[prefix]
+        if not (self._offline or provider.key_variable_in(self._environ)):
+            raise ValueError(
+                f"{reference} needs a key. Set {' or '.join(provider.key_variables)}, "
+                "or give it a table in [models] with api_key_env."
+            )
+        return bare_table(reference)
+
+    def _known(self) -> str:
+        return f"Known: {', '.join(self._tables) or 'none'}."
+
+
+def _snapshot(
+    reference: str, table: ModelTable, effort: ReasoningEffort | None, fallback: ModelChoice | None = None
+) -> ModelChoice:
+    settings, bare = table.settings, bool(prefix_of(reference))
+    return ModelChoice(
+        name=table.name,
+        alias=None if bare or reference == DEFAULT_MODEL else reference,
+        bare=bare,
+        compatible=table.compatible,
+        temperature=settings.temperature,
+        effort=effort or settings.effort,
+        max_output_tokens=settings.max_output_tokens,
+        # TOML has dates and JSON has none: the choice must equal its stored copy.
+        extra_body=decode(encode(settings.extra_body)),
+        attachments=tuple(_attachment_kinds(table)),
+        fallback=fallback,
+    )
+
+
+def _attachment_kinds(table: ModelTable) -> list[Literal["image", "pdf"]]:
+    if table.settings.attachments is not None:
+        return table.settings.attachments
+    # Of any other model nothing is known, and some servers drop a file in silence.
+    return ["image", "pdf"] if not table.compatible and prefix_of(table.name) in _TAKE_FILES else []
+
+
+STAND_IN_MODEL = {
+    "name": "none",
+    "base_url": "http://127.0.0.1:9",
+    "context_window": 1_000_000,
+    "attachments": ["image"],
+    "input_usd_per_mtok": 0,
+    "output_usd_per_mtok": 0,
+}
+
+
+def with_stand_in_model(config: Config, environ: Mapping[str, str], driven_agents: Collection[str]) -> Config:
+    """A server whose agents are all CLIs needs no model, but each turn is admitted with one. This is never asked."""
+    agents = config.settings.agents
+    all_are_clis = DEFAULT_AGENT in agents and all(name in driven_agents for name in agents)
+    if all_are_clis and not config.settings.profiles and DEFAULT_MODEL not in read_tables(config, environ):
+        return with_model(config, STAND_IN_MODEL)
+    return config

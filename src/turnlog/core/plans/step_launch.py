@@ -1,0 +1,120 @@
+"""Works out what each of a step's turns is admitted with: its message, model, tools and share."""
+
+from collections.abc import Sequence
+
+from turnlog.core.budget import step_shares
+from turnlog.core.log.events import UserMessage
+from turnlog.core.log.plan_state import StepState
+from turnlog.core.log.state import TurnState
+from turnlog.core.log.step_events import DELEGATE, PLAN, StepContinued, StepStarted
+from turnlog.core.log.turn_config import Assignment, Share, StepStage, TurnConfig
+from turnlog.core.plans import step_outcome, step_prompts, verification
+from turnlog.core.plans.scheduler import Schedule
+from turnlog.core.plans.tools import depth_of
+from turnlog.core.runner.deps import RunnerDeps
+from turnlog.core.runner.prompt_builder import TurnPrompt, without_schema
+from turnlog.core.store import history
+from turnlog.core.store.steps import Launch
+from turnlog.core.store.turn_writer import TurnWriter
+from turnlog.core.tools.builtin import ASK_TOOL
+from turnlog.core.tools.catalog import ToolCatalog
+
+
+class Launcher:
+    def __init__(self, deps: RunnerDeps, writer: TurnWriter, turn_prompt: TurnPrompt) -> None:
+        self._deps, self._writer, self._turn, self._turn_prompt = deps, writer, writer.state, turn_prompt
+        self._briefings: dict[StepStage, TurnPrompt] = {
+            "verifier": TurnPrompt(verification.INSTRUCTIONS, ToolCatalog([]))
+        }
+
+    async def launches(self, schedules: Sequence[Schedule]) -> list[Launch]:
+        due = [
+            (one, event) for one in schedules for event in one.events if isinstance(event, (StepStarted, StepContinued))
+        ]
+        if not due:
+            return []
+        writer, width = self._writer, sum(len(schedule.plan.running) for schedule in schedules)
+        left = await self._deps.invoker.tool_runtime.budget.left_for_steps(writer)
+        where = writer.thread_key, self._turn.opening.parent_turn_id
+        conversation = [*await writer.store.read(history.last_turns, *where, step_prompts.EXCERPT_TURNS), self._turn]
+        launches = []
+        for schedule, event in due:
+            step = schedule.plan.steps[event.step_id]
+            share = step_shares.divide(left, self._turn, schedule.plan.depth_from(step), width)
+            launches.append(await self._launch(schedule, step, event, share, conversation))
+        return launches
+
+    async def _launch(
+        self,
+        schedule: Schedule,
+        step: StepState,
+        event: StepStarted | StepContinued,
+        share: Share,
+        conversation: Sequence[TurnState],
+    ) -> Launch:
+        stage: StepStage = "delegate" if self._turn.calls[event.call_id].tool == DELEGATE else "step"
+        follows = None
+        if isinstance(event, StepStarted):
+            quoted = () if stage == "delegate" else conversation
+            text = step_prompts.first(schedule.plan, step, quoted)
+            sources = [*(turn.turn_id for turn in quoted), *schedule.plan.sources_for(step)]
+        else:
+            turns = schedule.news[step.step_id].turns
+            attempts, sources = step_outcome.attempts_in(turns), [turn.turn_id for turn in turns]
+            if event.stage == "retry":
+                text, follows = step_prompts.again(step, event.rejection or ""), attempts[-1].turn_id
+            else:
+                stage = "verifier"
+                text = verification.case_for(
+                    step_prompts.criteria_of(step) or "", attempts, step_outcome.answer_of(turns)
+                )
+        prompts = (await self._briefing_for(stage)).prompts
+        assignment = Assignment(
+            stage=stage,
+            depth=depth_of(self._turn) + 1,
+            instructions_hash=prompts[0].hash,
+            tools_hash=prompts[1].hash,
+            share=share,
+            deadline_s=self._deps.plans.step_s,
+            sources=tuple(sources),
+            call_id=event.call_id,
+        )
+        assert step.started
+        return Launch(
+            step_id=step.step_id,
+            thread_id=step.started.step_thread_id,
+            turn_id=event.step_turn_id,
+            opening=self._opening(text, assignment, follows),
+            prompts=prompts,
+        )
+
+    def _opening(self, text: str, assignment: Assignment, follows: str | None) -> UserMessage:
+        parent, stage = self._turn.command, assignment.stage
+        command = TurnConfig(
+            caller=parent.caller,
+            model=parent.profile.stages.get(stage, parent.model) if parent.profile else parent.model,
+            profile=parent.profile,
+            context=parent.context,
+            output_schema=verification.VERDICT_SCHEMA if stage == "verifier" else None,
+            source=parent.source,
+            schedule_id=parent.schedule_id,
+            never_asks=parent.never_asks,
+            skip_approvals=parent.skip_approvals and stage == "step",
+            root=self._writer.root,
+            step=assignment,
+        )
+        picked = self._turn.opening.model_dump(include={"agent", "profile", "effort"})
+        return UserMessage(text=text, key=None, stage=stage, parent_turn_id=follows, command=command, **picked)
+
+    async def _briefing_for(self, stage: StepStage) -> TurnPrompt:
+        """Never a tool that the parent lacks."""
+        if stage not in self._briefings:
+            contracts, tool_runtime = self._turn_prompt.catalog.contracts, self._deps.invoker.tool_runtime
+            withheld = {PLAN} if depth_of(self._turn) + 1 < self._deps.plans.max_depth else {PLAN, DELEGATE}
+            if stage == "delegate":
+                specs = (await tool_runtime.resolver.of(self._turn.command.caller)).specs
+                unasked = {name for name, spec in specs.items() if tool_runtime.policy.may_allow(spec)}
+                withheld |= {ASK_TOOL, *contracts.keys() - unasked}
+            catalog = ToolCatalog([contract for name, contract in contracts.items() if name not in withheld])
+            self._briefings[stage] = TurnPrompt(without_schema(self._turn_prompt.instructions), catalog)
+        return self._briefings[stage]

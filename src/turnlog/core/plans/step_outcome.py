@@ -1,0 +1,121 @@
+"""What follows the end of a step's turn: its check, another attempt, or the step's own end."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from turnlog.core.log.events import (
+    CallResult,
+    ToolCallCompleted,
+    ToolCallFailed,
+    TurnCancelled,
+    TurnCompleted,
+    TurnFailed,
+)
+from turnlog.core.log.plan_state import StepState
+from turnlog.core.log.state import TurnState
+from turnlog.core.log.step_events import REJECTED, StepStatus
+from turnlog.core.plans import verification
+from turnlog.core.schemas.threads import Attachment
+from turnlog.core.tools.results import text_for_model
+from turnlog.util.json_text import fenced
+from turnlog.util.truncation import cut_middle, share_out
+
+ANSWER_CHARS = 8000
+#: For the fence around a finding, and the gaps.
+FRAME_CHARS = 20
+
+STOPPED = "It was stopped."
+NO_ANSWER = "The step gave no answer. This is what its calls returned:"
+EARLIER_ANSWER = "An earlier answer, which was rejected:"
+
+_CUT_SHORT = {
+    "output_limit": "Its answer reached the model's output limit.",
+    "content_filter": "Its answer was cut off by the provider's filter.",
+    "no_answer": "Its model gave no answer.",
+}
+
+
+class Check:
+    pass
+
+
+class Retry(NamedTuple):
+    rejection: str
+
+
+class End(NamedTuple):
+    status: StepStatus
+    reason: str | None = None
+    verified: bool | None = None
+
+
+def attempts_in(turns: Sequence[TurnState]) -> list[TurnState]:
+    return [turn for turn in turns if turn.command.step and turn.command.step.stage != "verifier"]
+
+
+def what_follows(step: StepState, turns: Sequence[TurnState], *, may_go_on: bool) -> Check | Retry | End:
+    """`turns` are those of the step's thread, and the last has ended."""
+    end = attempts_in(turns)[-1].end
+    if isinstance(end, TurnFailed):
+        return End("failed", end.error.message)
+    if isinstance(end, TurnCancelled):
+        return End("cancelled", STOPPED)
+    assert isinstance(end, TurnCompleted)
+    shortfall = end.partial_reason and (end.partial_detail or _CUT_SHORT.get(end.partial_reason, end.partial_reason))
+    status: StepStatus = "partial" if shortfall else "completed"
+    if not step.task.criteria:
+        return End(status, shortfall)
+    if not step.is_being_checked and may_go_on and end.partial_reason != "budget_exhausted":
+        return Check()
+    verdict = verification.verdict_in(turns[-1]) if step.is_being_checked else None
+    if verdict is None:
+        return End("partial", f"{shortfall or ''} Its answer could not be checked.".strip(), verified=False)
+    if verdict.passed:
+        return End(status, shortfall, verified=True)
+    is_stuck = any(verification.is_same_rejection(verdict.reason, earlier) for earlier in step.rejections)
+    if may_go_on and not is_stuck and step.attempt < verification.MAX_ATTEMPTS:
+        return Retry(verdict.reason)
+    return End("failed", REJECTED + verdict.reason, verified=False)
+
+
+def answer_of(turns: Sequence[TurnState]) -> str:
+    """The best that the step has to show, however it ended."""
+    *earlier, last = attempts = attempts_in(turns)
+    if answer := _own_answer(last):
+        return answer
+    rejected = [f"{EARLIER_ANSWER}\n{answer}" for turn in earlier if (answer := _own_answer(turn))]
+    said = [reply.text for reply in last.replies if reply.text.strip() and not reply.by_server]
+    words = cut_middle("\n\n".join([*rejected[-1:], *said[-1:]]), ANSWER_CHARS // 2)
+    return "\n\n".join(filter(None, [*_findings(attempts, ANSWER_CHARS - len(words)), words]))
+
+
+def files_of(turns: Sequence[TurnState]) -> tuple[Attachment, ...]:
+    """The newest of each name."""
+    results = (result for turn in turns for result in _results_in(turn) if isinstance(result, ToolCallCompleted))
+    return tuple({file.name: file for result in results for file in result.attachments}.values())
+
+
+def saw_outside_content(turns: Sequence[TurnState]) -> bool:
+    return any(result.untrusted for turn in turns for result in _results_in(turn))
+
+
+def _own_answer(turn: TurnState) -> str:
+    return turn.answer.text if turn.answer and not turn.answer.by_server else ""
+
+
+def _findings(attempts: Sequence[TurnState], max_chars: int) -> list[str]:
+    """Every distinct result gets a share, since the parent's model cannot read the step's thread."""
+    found = dict.fromkeys(
+        (result.tool, text_for_model(result))
+        for turn in attempts
+        for result in _results_in(turn)
+        if not (isinstance(result, ToolCallFailed) and result.error.code == "budget_exhausted")
+    )
+    room = max_chars - len(NO_ANSWER) - sum(len(tool) + FRAME_CHARS for tool, _ in found)
+    shares = share_out([len(text) for _, text in found], room)
+    parts = [f"{tool}:\n{fenced(cut_middle(text, share))}" for (tool, text), share in zip(found, shares, strict=True)]
+    return [NO_ANSWER, *parts] if parts else []
+
+
+def _results_in(turn: TurnState) -> list[CallResult]:
+    return [call.result for call in turn.calls.values() if call.result]

@@ -1,0 +1,60 @@
+"""The one function that moves a thread forward. It may be called at any time, and any number of times."""
+
+import logging
+
+from turnlog.core.engine import Lease
+from turnlog.core.errors import Damaged, StoreUnavailable
+from turnlog.core.log.codec import NewerData
+from turnlog.core.log_context import working_on
+from turnlog.core.runner.deps import RunnerDeps
+from turnlog.core.runner.loop import TurnLoop
+from turnlog.core.store.store import Store
+from turnlog.core.store.turn_commits import Fenced, Outdated, end_damaged, hold_on
+from turnlog.core.store.turn_writer import TurnWriter, open_turn_writer
+
+logger = logging.getLogger(__name__)
+
+
+async def advance(store: Store, deps: RunnerDeps, thread_key: int, lease: Lease) -> None:
+    """Run the thread's turns in order, until it is idle, waits, or belongs to someone else."""
+    broken_turn_id = None
+    try:
+        while not lease.draining:
+            turn_id = None
+            try:
+                async with open_turn_writer(store, thread_key, lease) as writer:
+                    if writer is None:
+                        return
+                    turn_id = writer.state.turn_id
+                    with working_on(writer.thread_id, turn_id, writer.root.turn_id):
+                        broken_turn_id = await _run(deps, writer, broken_turn_id)
+            except Damaged as damage:
+                if not await store.write(end_damaged, thread_key, lease, turn_id, damage):
+                    return
+    except Fenced:
+        logger.info("thread %d was taken over or deleted", thread_key)
+
+
+async def _run(deps: RunnerDeps, writer: TurnWriter, broken_turn_id: str | None) -> str | None:
+    """Returns the turn's id if it met an unexpected error."""
+    loop, turn_id = TurnLoop(deps, writer), writer.state.turn_id
+    try:
+        if turn_id == broken_turn_id:
+            await loop.fail("internal_error", "The server met an unexpected error. See its log, and try again.")
+        else:
+            await loop.run()
+    except Outdated:
+        return None  # it is read again
+    except (StoreUnavailable, Fenced, NewerData, Damaged):
+        raise
+    except Exception:
+        # A runner that thaws after its thread was deleted finds things missing, which is no error.
+        hold = await writer.store.read(hold_on, writer.thread_key)
+        if hold is None or hold.fence > writer.lease.token:
+            raise Fenced from None
+        if turn_id == broken_turn_id:
+            raise
+        # The state in hand may be ahead of the log now, so the turn is read again before it is failed.
+        logger.exception("turn %s failed", turn_id)
+        return turn_id
+    return None

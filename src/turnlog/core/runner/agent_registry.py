@@ -1,0 +1,43 @@
+"""The server's agents, from the configuration and from Python, checked at start."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from turnlog.core.agents import DEFAULT_AGENT, Agent
+from turnlog.core.config.loader import suggest
+from turnlog.core.config.settings import Config
+from turnlog.core.tools.resolver import LISTED_LATER
+from turnlog.util.errors import ConfigError
+
+NAME = re.compile(r"[\w.-]{1,64}")
+
+
+def build_agents(config: Config, given: Iterable[Agent], tool_names: Collection[str]) -> dict[str, Agent]:
+    declared = [
+        (config.where(f"agents.{name}"), Agent(name, settings.instructions, settings.tools, settings.description))
+        for name, settings in config.settings.agents.items()
+    ]
+    declared += [(f"agent {agent.name}", agent) for agent in given]
+    roster: dict[str, Agent] = {}
+    problems = []
+    for where, agent in declared:
+        if agent.name in roster:
+            problems.append((where, "another agent has the same name"))
+        problems += [(where, fault) for fault in _faults_of(agent, tool_names)]
+        roster[agent.name] = agent
+    if problems:
+        raise ConfigError(*problems[0], *problems[1:])
+    return {DEFAULT_AGENT: Agent()} | roster
+
+
+def _faults_of(agent: Agent, tool_names: Collection[str]) -> Iterator[str]:
+    if not NAME.fullmatch(agent.name):
+        yield "a name is 1 to 64 letters, digits, _ . and -"
+    if callable(agent.tools):
+        return
+    if isinstance(agent.tools, str) or not all(isinstance(name, str) for name in agent.tools):
+        yield "tools must be a list of names"
+        return
+    for name in agent.tools:
+        if name not in tool_names and not set(name) & set("*?[") and not name.startswith(LISTED_LATER):
+            yield f"there is no tool {name!r}. {suggest(name, tool_names)}"

@@ -1,0 +1,107 @@
+"""Builds a turn's conversation from the store, from its branch's last summary on, and keeps recent ones."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from weakref import WeakKeyDictionary
+
+from turnlog.core.config.models import ModelChoice
+from turnlog.core.log.events import ContextPart, ResultsShrunk
+from turnlog.core.log.state import TurnState
+from turnlog.core.runner.conversation import CONTEXT_VERSION, Conversation
+from turnlog.core.runner.refusals import Search
+from turnlog.core.store import history
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.util.units import MIB
+
+CACHE_BYTES = 32 * MIB
+
+REFUSED_SUMMARY = "[The summary is left out, because the model's provider refuses it.]"
+
+
+def conversation_before(
+    tx: Tx,
+    thread_key: int,
+    turn: TurnState,
+    model: ModelChoice,
+    parts_sent: int | None = None,
+    version: int = CONTEXT_VERSION,
+) -> Conversation:
+    """With `parts_sent`, it is that of a test request in the search for what the provider refuses."""
+    earlier = history.chain(tx, thread_key, turn.opening.parent_turn_id)
+    compactions = [event for state in (*earlier, turn) for _, event in state.compactions]
+    omitted = _omitted((*earlier, turn), model)
+    if parts_sent is not None:
+        omitted |= dict.fromkeys(Search.of((*earlier, turn), model, omitted).parts[parts_sent:], "refused")
+    summary = None
+    if holder := next((state for state in reversed((*earlier, turn)) if state.summaries), None):
+        summary = holder.summaries[-1]
+        if ContextPart(turn_id=holder.turn_id, kind="summary", index=len(holder.summaries) - 1) in omitted:
+            summary = summary.model_copy(update={"summary": REFUSED_SUMMARY})
+    shrunk = next((event for event in reversed(compactions) if isinstance(event, ResultsShrunk)), None)
+    turn_ids = [state.turn_id for state in (*earlier, turn)]
+    # A mark in a turn that was not loaded lies before all that were.
+    shrunk_until = turn_ids.index(shrunk.before.turn_id) if shrunk and shrunk.before.turn_id in turn_ids else 0
+    conversation = Conversation(
+        model, summary, shrunk, frozenset(turn_ids[:shrunk_until]), omitted=omitted, version=version
+    )
+    for state in earlier[turn_ids.index(summary.before.turn_id) if summary else 0 :]:
+        conversation.load_files(tx, state)
+        conversation.add_ended(state)
+    conversation.load_files(tx, turn)
+    return conversation
+
+
+def new_search(tx: Tx, thread_key: int, turn: TurnState, model: ModelChoice) -> Search:
+    turns = (*history.chain(tx, thread_key, turn.opening.parent_turn_id), turn)
+    return Search.of(turns, model, _omitted(turns, model))
+
+
+def rewrites_in(turn: TurnState) -> int:
+    """How often the turn has changed what stands earlier in its conversation, which must then be built again."""
+    return len(turn.compactions) + len(turn.omissions)
+
+
+def _omitted(turns: Sequence[TurnState], model: ModelChoice) -> dict[ContextPart, str]:
+    return {one.part: one.reason for turn in turns for one in turn.omissions if one.model in (None, model.name)}
+
+
+class ConversationCache:
+    """So that a turn costs the same however many came before it."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: OrderedDict[int, Conversation] = OrderedDict()
+        self._size_bytes = 0
+        # Its thread's count of erasures as each was built. Any process may erase, so only the store can tell of it.
+        self._erasures: WeakKeyDictionary[Conversation, int] = WeakKeyDictionary()
+        if store.relay:
+            store.relay.on_deleted = self.forget
+
+    async def before(self, thread_key: int, turn: TurnState, model: ModelChoice) -> Conversation:
+        """All that leads up to a turn. It is the caller's own, until `keep` takes it back."""
+        kept, parent_turn_id = self.forget(thread_key), turn.opening.parent_turn_id
+        if parent_turn_id is None and not rewrites_in(turn):
+            return Conversation(model)
+        erasures = await self._store.read(history.erasures, thread_key)
+        leads_here = kept and not rewrites_in(turn) and (kept.last_turn_id, kept.model) == (parent_turn_id, model)
+        if kept and leads_here and self._erasures.get(kept, 0) == erasures:
+            return kept
+        built = await self._store.read_in_thread(conversation_before, thread_key, turn, model)
+        self._erasures[built] = erasures
+        return built
+
+    def keep(self, thread_key: int, conversation: Conversation, ended: TurnState) -> None:
+        # Any other end is rare, and may leave calls or omissions that the conversation has not taken in.
+        if ended.status != "completed" or conversation.files_missing(ended):
+            return
+        conversation.add_ended(ended)
+        self._kept[thread_key] = conversation
+        self._size_bytes += conversation.size_bytes
+        while self._size_bytes > CACHE_BYTES:
+            self.forget(next(iter(self._kept)))
+
+    def forget(self, thread_key: int) -> Conversation | None:
+        kept = self._kept.pop(thread_key, None)
+        self._size_bytes -= kept.size_bytes if kept else 0
+        return kept

@@ -1,0 +1,42 @@
+"""What every turn is run with."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Protocol
+
+from turnlog.core.config.settings import PlanSettings
+from turnlog.core.models.registry import Models
+from turnlog.core.runner.conversation_cache import ConversationCache
+from turnlog.core.runner.prompt_builder import PromptBuilder, TurnPrompt
+from turnlog.core.store.turn_writer import TurnWriter
+from turnlog.core.tools.invoker import Invoker
+from turnlog.util.json_schema_process import SchemaChecker
+
+
+@dataclass(frozen=True, slots=True)
+class RunnerDeps:
+    models: Models
+    invoker: Invoker
+    prompt_builder: PromptBuilder
+    conversations: ConversationCache
+    schemas: SchemaChecker
+    plans: PlanSettings
+    #: The agents that a feature runs in place of the model loop, each with a label for its model.
+    driven_agents: Mapping[str, str]
+    create_driver: Callable[["RunnerDeps", TurnWriter], "TurnDriver"]
+
+
+class TurnDriver(Protocol):
+    """Runs one turn on another program. The turn loop starts and ends the turn, and the driver does the rest."""
+
+    async def prompt(self, turn_prompt: TurnPrompt) -> None:
+        """Send the turn's newest messages, and record that as an open prompt."""
+
+    async def follow(self, turn_prompt: TurnPrompt) -> None:
+        """Record what the program does, until the open prompt has ended or waits for a person."""
+
+    async def give_up(self, why: str) -> None:
+        """End the open prompt, of which nothing more will be heard."""
+
+    def release(self) -> None:
+        """The runner is leaving the turn."""

@@ -1,0 +1,137 @@
+"""Which model gets the next try, and what follows a try that failed. All of it is read from the turn's log."""
+
+import random
+from dataclasses import dataclass
+
+from turnlog.core.config.models import ModelChoice
+from turnlog.core.errors import TurnFailure
+from turnlog.core.log.events import ModelCallFailed, TurnPaused
+from turnlog.core.log.state import TurnState
+from turnlog.core.log.turn_config import TurnConfig
+from turnlog.core.models.messages import Model, ModelFacts
+from turnlog.core.models.registry import Models
+from turnlog.util.ids import now_ms, parse_rfc3339, rfc3339
+
+FIRST_BACKOFF_S = 0.25
+MAX_BACKOFF_S = 8
+MAX_RETRY_AFTER_S = 60
+FIRST_PAUSE_S = 5
+MAX_PAUSE_S = 60
+
+TOO_LONG = "context_too_long"
+REJECTED = "model_rejected"
+OUTAGES = frozenset({"model_unavailable", "model_rate_limited"})
+# These say nothing of the model's health.
+NOT_THE_MODELS_FAULT = frozenset({TOO_LONG, "interrupted", "cancelled"})
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Route:
+    choice: ModelChoice
+    model: Model
+    facts: ModelFacts
+    for_summary: bool
+    economy: bool
+    fallback: bool
+    #: The failed tries at it, and apart from those the ones that it found too long.
+    failures: list[ModelCallFailed]
+    refusals: list[ModelCallFailed]
+
+    @property
+    def is_rejected(self) -> bool:
+        return bool(self.failures) and self.failures[-1].error.code == REJECTED
+
+    @property
+    def backoff_s(self) -> float:
+        if not self.failures:
+            return 0
+        backoff_s = min(FIRST_BACKOFF_S * 2 ** min(len(self.failures) - 1, 10), MAX_BACKOFF_S)
+        return max(self.failures[-1].retry_after_s or 0, backoff_s * random.uniform(0.75, 1.25))
+
+
+def choice_for(command: TurnConfig, *, for_summary: bool, economy: bool, fallback: bool) -> ModelChoice:
+    choice, profile = command.model, command.profile
+    if profile and economy:
+        choice = profile.economy or choice
+    elif profile and for_summary and (stage := profile.stages.get("summary")):
+        # Or a broken summary model would stop every long thread.
+        return (stage.fallback or choice) if fallback else stage
+    return (choice.fallback or choice) if fallback else choice
+
+
+def has_economy(command: TurnConfig) -> bool:
+    return command.profile is not None and command.profile.economy is not None
+
+
+async def next_route(
+    turn: TurnState, models: Models, *, for_summary: bool = False, may_economise: bool = True
+) -> Route | TurnPaused:
+    """Raises TurnFailure once there is nothing left to try or to wait for, but for a reply that `is_rejected`."""
+    economy = (
+        may_economise
+        and has_economy(turn.command)
+        and any(notice.reason == "budget_exhausted" for _, notice in turn.notices)
+    )
+    route = first = await _route(turn, models, for_summary, economy, fallback=False)
+    last = turn.replies[-1] if turn.replies and not (for_summary or turn.pauses) else None
+    # Once the fallback has answered it keeps the turn, or each reply would wait out the same outage.
+    stays = last is not None and last.fallback and last.economy == economy
+    has_failed = _is_spent(first, turn) and (for_summary or first.failures[-1].error.code in OUTAGES)
+    spare = choice_for(turn.command, for_summary=for_summary, economy=economy, fallback=True)
+    if (stays or has_failed) and spare != first.choice:
+        route = await _route(turn, models, for_summary, economy, fallback=True)
+    if not _is_spent(route, turn):
+        return route
+    passing = [tried.failures[-1] for tried in (first, route) if tried.failures and tried.failures[-1].retry]
+    if passing and (pause := _pause(turn, first.facts.outage_wait_s, passing[0].retry_after_s or 0)):
+        return pause
+    if route.is_rejected and not for_summary:
+        return route
+    raise failure_of(route, turn)
+
+
+async def _route(turn: TurnState, models: Models, for_summary: bool, economy: bool, *, fallback: bool) -> Route:
+    choice = choice_for(turn.command, for_summary=for_summary, economy=economy, fallback=fallback)
+    model, which = models.get(choice), (for_summary, economy, fallback)
+    tries = [failed for failed in turn.failed_tries if (failed.for_summary, failed.economy, failed.fallback) == which]
+    tries = [failed for failed in tries if not (failed.probe and failed.error.code in (REJECTED, TOO_LONG))]
+    return Route(
+        choice=choice,
+        model=model,
+        facts=await model.facts(),
+        for_summary=for_summary,
+        economy=economy,
+        fallback=fallback,
+        failures=[failed for failed in tries if failed.error.code not in NOT_THE_MODELS_FAULT],
+        refusals=[failed for failed in tries if failed.error.code == TOO_LONG],
+    )
+
+
+def _is_spent(route: Route, turn: TurnState) -> bool:
+    if not route.failures:
+        return False
+    last, attempts = route.failures[-1], 1 if turn.pauses else route.facts.max_attempts
+    return not last.retry or len(route.failures) >= attempts or (last.retry_after_s or 0) > MAX_RETRY_AFTER_S
+
+
+def _pause(turn: TurnState, outage_wait_s: float, asked_s: float) -> TurnPaused | None:
+    now = now_ms()
+    gives_up_ms = parse_rfc3339(turn.pauses[0].gives_up_at) if turn.pauses else now + round(outage_wait_s * 1000)
+    if now + asked_s * 1000 >= gives_up_ms:
+        return None
+    # Spread out, so that a model which comes back is not met by every turn at once.
+    pause_s = min(FIRST_PAUSE_S * 2 ** min(len(turn.pauses), 10), MAX_PAUSE_S) * random.uniform(0.75, 1)
+    until_ms = min(now + round(max(pause_s, asked_s) * 1000), gives_up_ms)
+    return TurnPaused(until=rfc3339(until_ms), gives_up_at=rfc3339(gives_up_ms))
+
+
+def failure_of(route: Route, turn: TurnState) -> TurnFailure:
+    last = route.failures[-1]
+    sentences = [last.error.message]
+    if turn.pauses:
+        sentences.append("The turn waited for it as long as outage_wait_s allows.")
+    elif len(route.failures) > 1:
+        sentences.append(f"It was tried {len(route.failures)} times.")
+    if last.retry and (last.retry_after_s or 0) > MAX_RETRY_AFTER_S:
+        sentences.append(f"It asks for a wait of {last.retry_after_s:.6g} s, which is too long to hold a turn.")
+    return TurnFailure(last.error.code, " ".join(sentences))

@@ -1,0 +1,207 @@
+"""One turn: look at the state, do the next thing, and repeat. A first run and a recovery are this same path."""
+
+from typing import Any
+
+from turnlog.core.budget import step_shares
+from turnlog.core.errors import TurnFailure
+from turnlog.core.log.events import AssistantMessage, TurnCancelled, TurnCompleted, TurnFailed, TurnStarted, TurnWaiting
+from turnlog.core.models.messages import ProposedCall
+from turnlog.core.plans.executor import PlanExecutor
+from turnlog.core.runner import answers
+from turnlog.core.runner.answers import loop_in
+from turnlog.core.runner.deps import RunnerDeps, TurnDriver
+from turnlog.core.runner.model_step import ModelStep
+from turnlog.core.runner.prompt_builder import TurnPrompt, stored_turn_prompt
+from turnlog.core.runner.tool_calls import given_call, record_calls
+from turnlog.core.schemas.threads import ErrorInfo, TurnUsage
+from turnlog.core.store.calls import disabled_tools
+from turnlog.core.store.turn_writer import Interrupted, TurnWriter
+from turnlog.util.ids import new_id
+
+MAX_DEATHS = 5
+
+PARTIAL_REASONS = {"length": "output_limit", "content_filter": "content_filter"}
+
+
+class TurnLoop:
+    def __init__(self, deps: RunnerDeps, writer: TurnWriter) -> None:
+        self._deps, self._writer, self._turn = deps, writer, writer.state
+        self._limits = writer.store.limits
+        self._turn_prompt: TurnPrompt | None = None
+        self._model_step = ModelStep(deps, writer)
+        self._plan_executor = PlanExecutor(deps, writer)
+        self._driver: TurnDriver | None = None
+        self._left = False
+
+    async def run(self) -> None:
+        """Until the turn ends, waits, or is left for the next process."""
+        try:
+            while not (self._turn.end or self._turn.waiting or self._left):
+                await self._step()
+        except TurnFailure as failure:
+            await self.fail(failure.code, failure.message)
+        finally:
+            if self._driver:
+                self._driver.release()
+        self._model_step.hand_back()
+
+    @property
+    def _cli(self) -> TurnDriver:
+        self._driver = self._driver or self._deps.create_driver(self._deps, self._writer)
+        return self._driver
+
+    async def _step(self) -> None:
+        turn = self._turn
+        if turn.open_prompt:
+            await self._cli.follow(await self._brief())
+        elif turn.cancel:
+            await self._end_cancelled()
+        elif self._writer.cancelled:
+            await self._writer.commit()
+        elif turn.answer:
+            await self._end_completed(turn.answer)
+        elif failure := self._reason_to_fail():
+            raise failure
+        elif not turn.started:
+            await self._start()
+        elif turn.is_cli:
+            await self._prompt_cli()
+        else:
+            await self._work()
+
+    async def _prompt_cli(self) -> None:
+        # A prompt that a stop cuts off cannot be sent again, so a process that is stopping leaves it to the next.
+        if self._writer.lease.draining:
+            self._left = await self._writer.flush()
+        else:
+            await self._cli.prompt(await self._brief())
+
+    async def _work(self) -> None:
+        turn = self._turn
+        if turn.open_calls:
+            await self._move_calls(await self._brief())
+        elif not turn.replies and (given := given_call(turn.command)):
+            await self._make_given_call(given)
+        elif turn.command.direct_call:
+            self._stage_reply(new_id("msg"), text=answers.from_findings(turn, "The call has ended."), by_server=True)
+        elif why := self._reason_not_to_ask():
+            self._answer_in_place(why)
+        elif not turn.stop and (notice := loop_in(turn) or step_shares.notice_for(turn)):
+            self._writer.stage(notice)
+        else:
+            await self._model_step.step(await self._brief())
+
+    async def _move_calls(self, turn_prompt: TurnPrompt) -> None:
+        if not (self._turn.open_plans and await self._plan_executor.run(turn_prompt)):
+            self._left = not await self._deps.invoker.step(self._writer, turn_prompt.catalog)
+
+    def _reason_not_to_ask(self) -> str | None:
+        turn, most = self._turn, self._limits.replies_per_turn
+        if turn.stop and (self._model_step.is_out_of_money or answers.has_had_its_last_word(turn)):
+            return turn.stop.message
+        if answers.is_out_of_asks(turn):
+            return answers.why_none(turn)
+        if len(turn.replies) >= most and turn.replies[-1].steers_seen == len(turn.steers):
+            return f"The turn reached its limit of {most} replies."
+        return None
+
+    def _reason_to_fail(self) -> TurnFailure | None:
+        if self._writer.attempts > MAX_DEATHS:
+            message = f"The server died {MAX_DEATHS} times at the same point of this turn, which may be the cause."
+            return TurnFailure("too_many_crashes", f"{message} See its log before you send the message again.")
+        if fault := self._turn.fault:
+            return TurnFailure(
+                "tool_failed", f"The tool {fault.tool} met a fault ({fault.error.code}). See the server's log."
+            )
+        if self._writer.remaining_s <= 0 and (step := self._turn.command.step):
+            return TurnFailure(
+                "deadline_exceeded", f"It worked for more than {step.deadline_s:g} seconds (plans.step_s)."
+            )
+        if self._writer.remaining_s <= 0:
+            message = f"The turn worked for more than {self._limits.turn_s:g} seconds (limits.turn_s)."
+            return TurnFailure("deadline_exceeded", f"{message} Ask for less at a time, or raise the limit.")
+        return None
+
+    async def _start(self) -> None:
+        writer = self._writer
+        try:
+            self._turn_prompt = self._turn_prompt or await self._first_briefing()
+        except Interrupted:
+            return
+        instructions, tools = self._turn_prompt.prompts
+        writer.attach(instructions)
+        writer.attach(tools)
+        driven, agent = self._deps.driven_agents, self._turn.opening.agent or ""
+        asks = given_call(self._turn.command) is None
+        cli = asks and agent in driven and self._turn.command.step is None
+        model = driven[agent] if cli else self._turn.command.model.name
+        # The start shares a commit with the first call's reservation.
+        writer.propose(TurnStarted(model=model, instructions_hash=instructions.hash, tools_hash=tools.hash, cli=cli))
+        if asks and not cli:
+            await self._model_step.step(self._turn_prompt)
+        if not self._turn.started:
+            await writer.flush()
+
+    async def _first_briefing(self) -> TurnPrompt:
+        writer, command = self._writer, self._turn.command
+        if command.step:
+            return await writer.store.read(stored_turn_prompt, command.step.instructions_hash, command.step.tools_hash)
+        disabled = await writer.store.read(disabled_tools.disabled, command.caller.org_id)
+        turn_prompt = self._deps.prompt_builder.brief(self._turn, writer.thread_id, disabled)
+        return await writer.until_cancelled(turn_prompt, writer.remaining_s)
+
+    async def _brief(self) -> TurnPrompt:
+        if self._turn_prompt is None:
+            assert self._turn.started
+            hashes = self._turn.started.instructions_hash, self._turn.started.tools_hash
+            self._turn_prompt = await self._writer.store.read(stored_turn_prompt, *hashes)
+        return self._turn_prompt
+
+    async def _make_given_call(self, call: ProposedCall) -> None:
+        catalog = (await self._brief()).catalog
+        calls, details = record_calls((call,), catalog, self._deps.invoker.declared, self._limits.json_depth)
+        self._stage_reply(new_id("msg"), text="", calls=calls, details=details, by_server=True, steers_seen=0)
+
+    def _answer_in_place(self, why: str) -> None:
+        is_out_of_money = self._turn.stop is not None and self._turn.stop.reason == "budget_exhausted"
+        if self._turn.command.output_schema is not None and not is_out_of_money:
+            told = self._turn.replies[-1].correction
+            raise TurnFailure("invalid_output", f"{why} It was last told: {told}" if told else why)
+        self._stage_reply(new_id("msg"), text=answers.from_findings(self._turn, why), by_server=True)
+
+    def _stage_reply(self, message_id: str, **fields: Any) -> None:
+        fields = {"calls": (), "steers_seen": len(self._turn.steers), **fields}
+        self._writer.stage(AssistantMessage(message_id=message_id, **fields))
+
+    async def _end_completed(self, answer: AssistantMessage) -> None:
+        in_models_place = answer.by_server and not self._turn.command.direct_call
+        reason = "no_answer" if in_models_place else PARTIAL_REASONS.get(answer.finish)
+        stop, usage = self._turn.stop, TurnUsage.of(self._turn.usage)
+        detail = stop.message if stop else None
+        await self._writer.commit(
+            TurnCompleted(usage=usage, partial_reason=stop.reason if stop else reason, partial_detail=detail)
+        )
+
+    async def _end_cancelled(self) -> None:
+        assert self._turn.cancel
+        if self._turn.open_plans:
+            # A step's write in flight is recorded before the turn ends, as the turn's own would be.
+            if not await self._plan_executor.wind_up():
+                await self._writer.commit(TurnWaiting(on="steps"))
+            return
+        withdrawals = self._deps.invoker.abandon(self._writer, "The turn was stopped.")
+        usage = TurnUsage.of(self._turn.usage)
+        await self._writer.commit(*withdrawals, TurnCancelled(usage=usage, partial_reason=self._turn.cancel.reason))
+
+    async def fail(self, code: str, message: str) -> None:
+        error = ErrorInfo(code=code, message=message)
+        while not self._turn.end:
+            if self._turn.open_plans:
+                await self._plan_executor.abandon()
+            elif self._turn.open_prompt:
+                await self._cli.give_up("The turn failed while this call was open.")
+            elif self._turn.cancel:
+                await self._end_cancelled()
+            else:
+                withdrawals = self._deps.invoker.abandon(self._writer, "The turn failed.")
+                await self._writer.commit(*withdrawals, TurnFailed(usage=TurnUsage.of(self._turn.usage), error=error))

@@ -1,0 +1,144 @@
+"""One try at a model: it gets a place and its money, is made, and leaves an event that settles what it cost."""
+
+import asyncio
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from turnlog.core.budget import limits, step_shares
+from turnlog.core.budget.budget import Budget, Gate
+from turnlog.core.budget.limits import Granted, Limit, Need, RunningLow, Short
+from turnlog.core.errors import ModelFailure
+from turnlog.core.log.events import ModelCallFailed
+from turnlog.core.models.messages import ModelReply, ModelRequest, Usage
+from turnlog.core.runner import tokens
+from turnlog.core.runner.conversation import CONTEXT_VERSION
+from turnlog.core.runner.fallback import Route, has_economy
+from turnlog.core.schemas.threads import ErrorInfo
+from turnlog.core.store.budget.reservations import Reservation
+from turnlog.core.store.feed import DraftWriter
+from turnlog.core.store.turn_writer import Interrupted, TurnWriter
+from turnlog.util.ids import new_id
+
+STOPPED = ErrorInfo(code="cancelled", message="The turn was stopped while the model was being asked.")
+
+
+@dataclass(frozen=True, slots=True)
+class ModelResponse:
+    """Whoever gets this must stage a ModelCall event with these `fields`."""
+
+    reply: ModelReply
+    fields: dict[str, Any]
+    #: It is only what had been written when the turn was stopped.
+    interrupted: bool = False
+    lowered_by: Limit | None = None
+
+
+class OutOfMoney:
+    """Not even what was kept for the answer is enough."""
+
+
+class Tries:
+    def __init__(self, writer: TurnWriter, budget: Budget) -> None:
+        self._writer, self._turn, self._budget = writer, writer.state, budget
+
+    async def make(
+        self, route: Route, request: ModelRequest, request_tokens: int, least: int = 0, *, probe: bool = False
+    ) -> ModelResponse | OutOfMoney | None:
+        """None if the turn's state has changed instead, as by a failure or a notice."""
+        writer, model, wanted = self._writer, route.model, request.max_output_tokens or route.facts.output_ceiling
+        if route.failures and not probe and not await self._back_off(route.backoff_s):
+            return None
+        about = Reservation(
+            charge_id=new_id("msg"),
+            kind="model",
+            name=route.choice.name,
+            purpose="summary" if route.for_summary else "reply",
+            input_tokens=request_tokens,
+        )
+        quote, least = await model.quote(request_tokens), min(wanted, least + tokens.least_for_reply(route))
+        need = Need(
+            about=about,
+            quote=quote,
+            wanted=max(least, step_shares.ceiling_for(self._turn, quote, wanted)),
+            least=least,
+            # What is kept is for the turn that a step works for.
+            is_answer=self._turn.stop is not None and self._turn.command.step is None,
+            warns=not self._turn.notices,
+        )
+        authenticator = Gate(lambda: model.is_busy, lambda: model.slot(self._turn.command.caller))
+        async with self._budget.reserve(writer, need, authenticator) as outcome:
+            if isinstance(outcome, Granted):
+                return await self._ask(
+                    route, request.with_ceiling(outcome.units), about, outcome.lowered_by, probe=probe
+                )
+        return self._note_shortage(outcome) if outcome else None
+
+    async def _back_off(self, seconds: float) -> bool:
+        if not await self._writer.flush():
+            return False
+        try:
+            await self._writer.until_cancelled(asyncio.sleep(seconds), self._writer.remaining_s)
+        except Interrupted:
+            return False
+        return True
+
+    def _note_shortage(self, shortage: Short | RunningLow) -> OutOfMoney | None:
+        if self._turn.stop:
+            return OutOfMoney()
+        # What the main model cannot do with the money, the economy model may.
+        may_go_on = isinstance(shortage, RunningLow) or (has_economy(self._turn.command) and not self._turn.notices)
+        self._writer.stage((limits.running_low if may_go_on else limits.exhausted)(shortage.limit))
+        return None
+
+    async def _ask(
+        self, route: Route, request: ModelRequest, about: Reservation, lowered_by: Limit | None, *, probe: bool
+    ) -> ModelResponse | None:
+        writer, began_at = self._writer, time.monotonic()
+        is_reply = not (route.for_summary or probe)
+        draft_writer = writer.draft(about.charge_id) if is_reply else DraftWriter.unseen()
+        failure: ModelFailure | None = None
+        try:
+            reply = await writer.until_cancelled(route.model.try_once(request, draft_writer), writer.remaining_s)
+            is_whole = True
+        except (Interrupted, ModelFailure) as error:
+            failure, is_whole = error if isinstance(error, ModelFailure) else None, False
+            reply = ModelReply(draft_writer.draft.joined("text_delta"), draft_writer.draft.joined("reasoning_delta"))
+        fields: dict[str, Any] = {
+            "message_id": about.charge_id,
+            "model": None if route.choice.name == self._turn.command.model.name else route.choice.name,
+            "economy": route.economy,
+            "fallback": route.fallback,
+            "usage": await _usage_of(route, reply, about, was_refused=failure is not None and failure.refused),
+            "duration_ms": int((time.monotonic() - began_at) * 1000),
+            "max_output_tokens": request.max_output_tokens,
+            "context_version": CONTEXT_VERSION,
+        }
+        if is_whole or (failure is None and is_reply and (reply.text or reply.reasoning)):
+            return ModelResponse(reply, fields, interrupted=not is_whole, lowered_by=lowered_by)
+        draft_writer.discard()
+        writer.stage(
+            ModelCallFailed(
+                error=ErrorInfo(code=failure.code, message=failure.message) if failure else STOPPED,
+                for_summary=route.for_summary,
+                probe=probe,
+                retry=failure is not None and failure.retry,
+                retry_after_s=failure.retry_after_s if failure else None,
+                request_tokens=about.input_tokens,
+                **fields,
+            )
+        )
+        return None
+
+
+async def _usage_of(route: Route, reply: ModelReply, about: Reservation, *, was_refused: bool) -> Usage:
+    usage = reply.usage
+    if was_refused:
+        return Usage(cost_nano_usd=0 if await route.model.quote(0) else None)
+    if usage.input_tokens or usage.output_tokens:
+        return usage
+    written = tokens.in_text(reply.text + reply.reasoning + "".join(call.arguments for call in reply.calls))
+    estimate = await route.model.estimate(about.input_tokens, written)
+    if usage.cost_nano_usd is not None:
+        estimate = replace(estimate, cost_nano_usd=usage.cost_nano_usd, unpriced_tokens=0)
+    return replace(estimate, estimated=True)

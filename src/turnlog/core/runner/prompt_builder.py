@@ -1,0 +1,102 @@
+"""A turn's instructions and tools: worked out once as it starts, and read back from the store after that."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+from turnlog.core.agents import Agent, TurnInfo
+from turnlog.core.errors import TurnFailure
+from turnlog.core.log.state import TurnState
+from turnlog.core.models.messages import ModelRequest
+from turnlog.core.runner import tokens
+from turnlog.core.runner.conversation import Conversation
+from turnlog.core.store.content import prompts
+from turnlog.core.store.content.prompts import Prompt
+from turnlog.core.store.sql import Tx
+from turnlog.core.tools.catalog import ToolCatalog
+from turnlog.core.tools.resolver import ToolResolver, ToolSet
+from turnlog.util.callbacks import call_host
+from turnlog.util.json_text import clean_text, decode, encode
+
+logger = logging.getLogger(__name__)
+
+CATALOGUES_KEPT = 64
+
+NOBODY_IS_THERE = (
+    "A schedule started this work, and nobody is there to read or answer as you go. Do not ask for confirmation or "
+    "for details: choose sensibly, and say what you assumed. If a call is refused or expires, do not try it again or "
+    "look for a way round. End with a report of what was done, and of what is left for a person."
+)
+ANSWER_AS_JSON = "Your final answer must be one JSON value and nothing else, valid against this JSON Schema:\n"
+
+
+@dataclass(frozen=True)
+class TurnPrompt:
+    instructions: str
+    catalog: ToolCatalog
+
+    @cached_property
+    def prompts(self) -> tuple[Prompt, Prompt]:
+        return Prompt.of(self.instructions), self.catalog.prompt
+
+    def request(self, conversation: Conversation, turn: TurnState) -> tuple[ModelRequest, int]:
+        """For the turn's next reply, with an estimate of its tokens."""
+        last_said = conversation.catch_up(turn)
+        tools = self.catalog.definitions(conversation.disclosed)
+        estimate = conversation.tokens + tokens.in_text(self.instructions) + tokens.in_tools(tools)
+        messages = [*conversation.messages, *last_said] if last_said else conversation.messages
+        request = ModelRequest(self.instructions, tools, messages, forbids_calls=turn.stop is not None)
+        return request, estimate + sum(map(tokens.in_message, last_said))
+
+
+def without_schema(instructions: str) -> str:
+    return instructions.partition(ANSWER_AS_JSON)[0].rstrip() if ANSWER_AS_JSON in instructions else instructions
+
+
+def stored_turn_prompt(tx: Tx, instructions_hash: str, tools_hash: str) -> TurnPrompt:
+    return TurnPrompt(prompts.get(tx, instructions_hash), ToolCatalog.restore(prompts.get(tx, tools_hash)))
+
+
+class PromptBuilder:
+    def __init__(self, agents: Mapping[str, Agent], resolver: ToolResolver, deps: Any, max_shown: int) -> None:
+        self._agents, self._resolver, self._deps, self._max_shown = agents, resolver, deps, max_shown
+        self._catalog = lru_cache(CATALOGUES_KEPT)(self._choose)
+
+    async def brief(self, turn: TurnState, thread_id: str, disabled: frozenset[str]) -> TurnPrompt:
+        if direct := turn.command.direct_call:
+            return TurnPrompt("", self._catalog(await self._resolver.of(turn.command.caller), (direct.tool,), disabled))
+        agent = self._agents.get(turn.opening.agent or "")
+        if agent is None:
+            message = f"The agent {turn.opening.agent!r} is no longer configured. Send the message to another."
+            raise TurnFailure("agent_unavailable", message)
+        try:
+            instructions, patterns = await self._resolve(agent, turn, thread_id)
+        except Exception as error:
+            logger.exception("agent %s could not prepare turn %s", agent.name, turn.turn_id)
+            message = f"The agent {agent.name!r} raised {type(error).__name__} as the turn began. See the server's log."
+            raise TurnFailure("agent_failed", message) from error
+        if turn.command.schedule_id:
+            instructions = f"{instructions}\n\n{NOBODY_IS_THERE}".lstrip()
+        if (schema := turn.command.output_schema) is not None:
+            instructions = f"{instructions}\n\n{ANSWER_AS_JSON}{encode(schema).decode()}".lstrip()
+        approved = turn.command.approved_call
+        tools = await self._resolver.of(turn.command.caller, approved.tool if approved else None)
+        return TurnPrompt(instructions, self._catalog(tools, tuple(patterns), disabled))
+
+    async def _resolve(self, agent: Agent, turn: TurnState, thread_id: str) -> tuple[str, Sequence[str]]:
+        # The host gets a copy of the context, since the command must not change.
+        info = TurnInfo(turn.command.caller, thread_id, decode(encode(turn.command.context)), self._deps)
+        instructions = await call_host(agent.instructions, info) if callable(agent.instructions) else agent.instructions
+        patterns = await call_host(agent.tools, info) if callable(agent.tools) else agent.tools
+        if not isinstance(instructions, str):
+            raise TypeError(f"instructions must be text, not {type(instructions).__name__}")
+        names = list(patterns)
+        if isinstance(patterns, str) or not all(isinstance(name, str) for name in names):
+            raise TypeError("tools must be a list of names")
+        return clean_text(instructions), names
+
+    def _choose(self, tools: ToolSet, patterns: tuple[str, ...], disabled: frozenset[str]) -> ToolCatalog:
+        enabled = (spec for spec in tools.specs.values() if spec.name not in disabled)
+        return ToolCatalog.choose(enabled, patterns, self._max_shown)

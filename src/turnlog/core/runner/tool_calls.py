@@ -1,0 +1,63 @@
+"""Makes a model's reply into the event that records it. Call ids are ours from here on."""
+
+from collections.abc import Collection
+from typing import Any
+
+from turnlog.core.log.events import Call, CallDetail
+from turnlog.core.log.turn_config import TurnConfig
+from turnlog.core.models.messages import ProposedCall
+from turnlog.core.tools.argument_masking import masked_arguments
+from turnlog.core.tools.catalog import ToolCatalog
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.util.ids import new_id
+from turnlog.util.json_text import JsonObject, encode, one_line, parse
+
+MAX_NAME_CHARS = 64
+MAX_PROVIDER_ID_CHARS = 1024
+
+
+def record_calls(
+    proposed: tuple[ProposedCall, ...], catalog: ToolCatalog, declared: Collection[ToolSpec], max_depth: int
+) -> tuple[tuple[Call, ...], dict[str, CallDetail]]:
+    """The calls as they are served, and what differs from that for each."""
+    calls, details = [], {}
+    for call in proposed:
+        contract = catalog.contracts.get(catalog.real_name(call.name))
+        tool = contract.name if contract else one_line(call.name, MAX_NAME_CHARS) or "unnamed"
+        # Even a name that the model made up must be one that its provider takes back.
+        name = contract.model_name if contract else "".join(c if c.isascii() and c.isalnum() else "_" for c in tool)
+        arguments, unreadable = _read_arguments(call.arguments, max_depth)
+        schemas = [contract.input_schema] if contract else _all_schemas(catalog, declared)
+        shown = Call(call_id=new_id("call"), tool=tool, arguments=masked_arguments(arguments, *schemas))
+        calls.append(shown)
+        details[shown.call_id] = CallDetail(
+            provider_id=call.provider_id if len(call.provider_id) <= MAX_PROVIDER_ID_CHARS else "",
+            name=None if name == tool else name,
+            arguments=None if arguments == shown.arguments else arguments,
+            unreadable=unreadable,
+        )
+    return tuple(calls), details
+
+
+def _all_schemas(catalog: ToolCatalog, declared: Collection[ToolSpec]) -> list[JsonObject]:
+    """For a name that is not offered. It may be misspelt, or that of a tool which is switched off."""
+    return [contract.input_schema for contract in catalog.contracts.values()] + [one.input_schema for one in declared]
+
+
+def _read_arguments(text: str, max_depth: int) -> tuple[JsonObject, str | None]:
+    try:
+        value: Any = parse(text, max_depth) if text.strip() else None
+    except ValueError as error:
+        return {}, f"The arguments are not valid JSON, and may have been cut off: {error}."
+    if value is None or isinstance(value, dict):
+        return value or {}, None
+    return {}, "The arguments must be a JSON object."
+
+
+def given_call(command: TurnConfig) -> ProposedCall | None:
+    """The call that a turn was admitted to make, as if the model had made it now."""
+    if approval := command.approved_call:
+        arguments = approval.arguments if approval.edited is None else approval.edited
+        return ProposedCall("", approval.tool, encode(arguments).decode())
+    direct = command.direct_call
+    return ProposedCall("", direct.tool, encode(direct.arguments).decode()) if direct else None

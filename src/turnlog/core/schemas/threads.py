@@ -1,0 +1,138 @@
+"""What the HTTP interface serves about threads and turns, and what the client reads."""
+
+from operator import not_
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from turnlog.core.models.messages import Usage
+from turnlog.util.files import FileKind
+from turnlog.util.json_text import JsonObject
+from turnlog.util.units import usd
+
+TurnStatus = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+Rating = Literal["up", "down"]
+ThreadClass = Literal["chat", "execution"]
+
+ENDED: frozenset[TurnStatus] = frozenset({"completed", "failed", "cancelled"})
+
+
+class Resource(BaseModel, frozen=True):
+    """Fields that a later release adds are ignored."""
+
+
+class ErrorInfo(Resource, frozen=True):
+    code: str
+    message: str
+
+
+class TurnUsage(Resource, frozen=True):
+    """The fields after `cost_usd` are left out while they are zero."""
+
+    input_tokens: int
+    output_tokens: int
+    cost_usd: float | None
+    cached_tokens: int = Field(default=0, exclude_if=not_)
+    reasoning_tokens: int = Field(default=0, exclude_if=not_)
+    unpriced_tokens: int = Field(default=0, exclude_if=not_)
+    estimated: bool = Field(default=False, exclude_if=not_)
+
+    @classmethod
+    def of(cls, usage: Usage) -> "TurnUsage":
+        return cls(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cost_usd=usd(usage.cost_nano_usd),
+            cached_tokens=usage.cached_tokens,
+            reasoning_tokens=usage.reasoning_tokens,
+            unpriced_tokens=usage.unpriced_tokens,
+            estimated=usage.estimated,
+        )
+
+
+class Turn(Resource, frozen=True):
+    turn_id: str
+    thread_id: str
+    parent_turn_id: str | None
+    status: TurnStatus
+    partial_reason: str | None
+    error: ErrorInfo | None
+    usage: TurnUsage
+    agent: str
+    model: str
+    created_at: str
+
+
+class Thread(Resource, frozen=True):
+    thread_id: str
+    thread_class: ThreadClass = "chat"
+    profile: str | None = None
+    title: str
+    metadata: JsonObject
+    active_turn_id: str | None
+    tip: int
+    created_at: str
+    updated_at: str
+    #: In a search: the words around the newest match.
+    snippet: str | None = None
+
+
+class ThreadPage(Resource, frozen=True):
+    threads: list[Thread]
+    has_more: bool
+    next_cursor: str | None
+
+
+class Event(Resource, frozen=True):
+    v: int
+    id: str
+    thread_id: str
+    turn_id: str | None
+    seq: int
+    type: str
+    time: str
+    data: JsonObject
+
+
+class EventPage(Resource, frozen=True):
+    events: list[Event]
+    has_more: bool
+    tip: int
+
+
+class Attachment(Resource, frozen=True):
+    attachment_id: str
+    name: str
+    media_type: str
+    kind: FileKind
+    size: int
+
+
+class UserInfo(Resource, frozen=True):
+    user_id: str
+    org_id: str = "default"
+    name: str = ""
+    role: str = "member"
+    rights: list[str]
+
+
+class SizeLimits(Resource, frozen=True):
+    message_bytes: int
+    attachment_bytes: int
+
+
+class AgentInfo(Resource, frozen=True):
+    name: str
+    description: str
+    #: A coding CLI runs it, with a model of its own.
+    cli: bool = False
+
+
+class ServerInfo(Resource, frozen=True):
+    version: str
+    model: str = ""
+    demo: bool = False
+    agents: list[AgentInfo]
+    attachment_kinds: list[FileKind] = ["text"]
+    limits: SizeLimits
+    user: UserInfo | None = None

@@ -1,0 +1,196 @@
+"""What the HTTP interface serves about tools, approvals, effects and connections."""
+
+from typing import Literal
+
+from turnlog.core.config.settings import Action
+from turnlog.core.schemas.threads import Resource, ThreadClass
+from turnlog.util.json_text import JsonObject
+
+Effect = Literal["read", "write", "send"]
+
+#: `restored` is about a whole turn, which a backup found unfinished. It has no call, and expires `NEVER`.
+InputKind = Literal["approval", "form", "url", "restored"]
+NEVER = "9999-01-01T00:00:00.000Z"
+MAX_REMARK_CHARS = 4000
+
+InputStatus = Literal["pending", "approved", "rejected", "expired", "cancelled"]
+Decision = Literal["approve", "reject", "expire", "cancel"]
+#: Why a person is asked. The first is a rule or the default; the next three are about what the same call has done.
+AskReason = Literal["policy", "outcome_unknown", "left_behind", "repeat", "target_changed", "question"]
+
+#: `failed` is a failure that the tool reported. `not_done` means that certainly nothing happened.
+EffectState = Literal["started", "done", "failed", "not_done", "unknown"]
+
+ConnectionState = Literal["connected", "needs_sign_in", "revoked"]
+ConnectionOwner = Literal["user", "org"]
+
+STATUS_AFTER: dict[Decision, InputStatus] = {
+    "approve": "approved",
+    "reject": "rejected",
+    "expire": "expired",
+    "cancel": "cancelled",
+}
+
+
+class ToolInfo(Resource, frozen=True):
+    name: str
+    description: str
+    effect: Effect
+    input_schema: JsonObject
+    output_schema: JsonObject | None
+    idempotent: bool
+    repeatable: bool
+    connection: str | None
+    version: str | None
+    enabled: bool
+
+
+class SetupProblem(Resource, frozen=True):
+    where: str
+    message: str
+
+
+class ToolList(Resource, frozen=True):
+    tools: list[ToolInfo]
+    problems: list[SetupProblem]
+
+
+class RuleInfo(Resource, frozen=True):
+    name: str
+    tool: str
+    when: str | None
+    action: Action
+    reason: str | None
+    approver: str | None = None
+    self_approval: bool = True
+
+
+class RuleList(Resource, frozen=True):
+    rules: list[RuleInfo]
+
+
+class RuleOutcome(Resource, frozen=True):
+    """`matched` is null for a rule that could not be evaluated, which denies."""
+
+    rule: RuleInfo
+    matched: bool | None
+    error: str | None = None
+    counts: dict[str, int]
+
+
+class Explanation(Resource, frozen=True):
+    action: Action
+    rule: str
+    enabled: bool
+    arguments: JsonObject
+    facts: JsonObject
+    rules: list[RuleOutcome]
+
+
+class Resolution(Resource, frozen=True):
+    """Who settled an input, and with what. `by` is null for an expiry or a withdrawal. Secrets are masked."""
+
+    by: str | None = None
+    by_name: str | None = None
+    reason: str | None = None
+    remember: bool = False
+    #: The edited arguments, or the filled-in form.
+    arguments: JsonObject | None = None
+    answer: JsonObject | None = None
+
+
+class Input(Resource, frozen=True):
+    """`arguments` has its secrets masked. If it is cut there is an `artifact_id`, and the input's own route has all."""
+
+    input_id: str
+    kind: InputKind
+    status: InputStatus
+    thread_id: str
+    turn_id: str
+    #: If a step asks, this is its own thread, and the two above are those that it works for.
+    step_thread_id: str | None = None
+    step_id: str | None = None
+    call_id: str
+    tool: str
+    arguments: JsonObject
+    artifact_id: str | None = None
+    preview: str | None
+    why: AskReason
+    rule: str
+    #: The rule's own words.
+    reason: str | None = None
+    #: For a form or a URL: what the tool says, and the form's flat JSON Schema or the page to visit.
+    message: str | None = None
+    form: JsonObject | None = None
+    url: str | None = None
+    deferred: bool = False
+    #: Null while it is pending, and in a list.
+    resolution: Resolution | None = None
+    follow_up_turn_id: str | None
+    created_at: str
+    expires_at: str
+    #: The user whose turn asks.
+    asked_by: str = ""
+    asked_by_name: str = ""
+    thread_class: ThreadClass = "chat"
+    #: The role that must approve, and whether the user who asks may, if they have it.
+    approver: str | None = None
+    self_approval: bool = True
+    #: What the caller may do.
+    can_approve: bool = True
+    can_open_thread: bool = True
+    #: The fields that the caller's rights keep from them.
+    withheld: tuple[str, ...] = ()
+
+
+class InputPage(Resource, frozen=True):
+    inputs: list[Input]
+    has_more: bool
+    next_cursor: str | None
+
+
+class EffectInfo(Resource, frozen=True):
+    """A write or a send that was started. `recorded` means that a person supplied its state."""
+
+    call_id: str
+    turn_id: str
+    seq: int
+    tool: str
+    state: EffectState
+    recorded: bool
+
+
+class EffectPage(Resource, frozen=True):
+    effects: list[EffectInfo]
+    has_more: bool
+
+
+class Connection(Resource, frozen=True):
+    connection_id: str
+    provider: str
+    label: str
+    owner: ConnectionOwner
+    state: ConnectionState
+    updated_at: str
+
+
+class ConnectionList(Resource, frozen=True):
+    connections: list[Connection]
+
+
+class Rotation(Resource, frozen=True):
+    resealed: int
+    unreadable: int
+
+
+class AuditEntry(Resource, frozen=True):
+    entry_id: int
+    time: str
+    user_id: str
+    action: str
+    detail: JsonObject
+
+
+class AuditPage(Resource, frozen=True):
+    entries: list[AuditEntry]
+    has_more: bool

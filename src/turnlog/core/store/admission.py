@@ -1,0 +1,245 @@
+"""Admitting a message: one transaction, under the thread's lock, that makes at most one turn for each key."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from sqlalchemy import false, insert, select
+
+from turnlog.core.agents import NO_PARENT, Admission
+from turnlog.core.errors import NotFound, Problem, StoreUnavailable
+from turnlog.core.identity.caller import Caller
+from turnlog.core.identity.rights import agent_right, allows
+from turnlog.core.log.events import TurnRequeued, UserMessage
+from turnlog.core.log.turn_config import TurnConfig
+from turnlog.core.models.profiles import ProfileRegistry, Selection
+from turnlog.core.schemas.threads import Attachment
+from turnlog.core.store import carried_keys, history, notes, profiles, tables, threads, turns
+from turnlog.core.store.append import append
+from turnlog.core.store.calls import decisions
+from turnlog.core.store.content import attachments
+from turnlog.core.store.identity import message_rate, users
+from turnlog.core.store.rows import ThreadRow, TurnRow
+from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.tables import admissions
+from turnlog.util.ids import new_id
+from turnlog.util.json_text import one_line
+
+TITLE_CHARS = 80
+
+_REMEMBER = insert(admissions).inline()
+_RECALL = (
+    select(admissions.c.request_hash, admissions.c.turn_id)
+    .join_from(admissions, tables.threads, admissions.c.thread_key == tables.threads.c.thread_key)
+    .where(matching(tables.threads, "org_id", "user_id", "thread_id"), tables.threads.c.closed == false())
+    .where(matching(admissions, "key"))
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Key:
+    """An idempotency key, and a hash of the request that it came with."""
+
+    value: str
+    request_hash: str
+
+
+class Replaced(NamedTuple):
+    """The turn that an edit or a regenerate replaces, as it was read before the admission."""
+
+    turn_id: str
+    opening: UserMessage
+    keeps_effort: bool = True
+    #: The thread's count of erasures before the turn was read, if the new message copies from it.
+    erasures: int | None = None
+    #: When it was admitted, if the new message is its regenerate.
+    original_ms: int | None = None
+
+
+class Admitted(NamedTuple):
+    turn: TurnRow
+    is_new: bool
+
+
+def recall(tx: Tx, caller: Caller, thread_id: str, key: Key) -> Admitted | None:
+    """The turn that this key was given before, if any."""
+    row = tx.one(_RECALL, **threads.owned_by(caller), thread_id=thread_id, key=key.value)
+    if row is None:
+        carried_keys.refuse(tx, caller, thread_id, key.value)
+        return None
+    request_hash, turn_id = row
+    if request_hash != key.request_hash:
+        raise Problem(422, "idempotency_key_reused", "This key was sent with another body. Use a new key.")
+    return Admitted(turns.get(tx, turn_id), is_new=False)
+
+
+def admit(
+    tx: Tx,
+    message: Admission,
+    key: Key | None,
+    book: ProfileRegistry,
+    replaced: Replaced | None = None,
+    *,
+    per_minute: int | None = None,
+) -> Admitted:
+    users.hold_active(tx, message.caller)
+    thread = _lock_or_create(tx, message)
+    if key and (earlier := recall(tx, message.caller, message.thread_id, key)):
+        return earlier
+    if replaced and replaced.erasures is not None and replaced.erasures != history.erasures(tx, thread.thread_key):
+        raise Problem(503, "erased_meanwhile", "Content of this thread was erased just now. Repeat the request.")
+    message_rate.spend_message(tx, message.caller, per_minute)
+    active = turns.active(tx, thread.thread_key) if thread.tip else None
+    kept, stored = profiles.for_thread(tx, thread)
+    if kept and message.profile not in (None, kept):
+        raise Problem(409, "profile_locked", f"This thread keeps the profile {kept!r}. Start a new one for another.")
+    said = UserMessage(text=message.text, key=key.value if key else None)
+
+    # A turn that is being cancelled would never answer a steer, so that becomes a turn of its own.
+    if active and message.on_busy == "steer" and not active.cancelling:
+        _require_agent(message.caller, active.agent)
+        _check_room(tx, active.steers, "steering messages in one turn")
+        turn_id, is_new = active.turn_id, False
+        append(tx, thread, turn_id, [_steer(tx, active, message, said)])
+    else:
+        _require_agent(message.caller, message.agent)
+        if kept and kept not in stored and kept not in book.configured:
+            detail = f"This thread's profile, {kept!r}, was removed. Start a new thread, or have an admin restore it."
+            raise Problem(409, "profile_removed", detail)
+        earlier_effort = replaced.opening.effort if replaced and replaced.keeps_effort else None
+        is_new_thread = not kept and profiles.takes_default(tx, thread, book, stored)
+        selection = book.select(
+            stored, kept or message.profile, message.effort, earlier_effort, is_new_thread=is_new_thread
+        )
+        if not kept:
+            profiles.keep(tx, thread, selection.name)
+        if active:
+            _make_way(tx, thread, active, message, replaced)
+        if replaced:
+            decisions.withdraw_deferred(tx, thread, replaced.turn_id)
+        turn_id, is_new = new_id("turn"), True
+        opening = _opening(tx, thread, _beside(tx, message, replaced), said, selection, replaced)
+        if active and message.on_busy == "interrupt":
+            _open_ahead_of_queue(tx, thread, turn_id, opening)
+        else:
+            append(tx, thread, turn_id, [opening])
+
+    if key:
+        tx.run(_REMEMBER, thread_key=thread.thread_key, key=key.value, request_hash=key.request_hash, turn_id=turn_id)
+    tx.wakeups.append(thread.thread_key)
+    return Admitted(turns.get(tx, turn_id), is_new)
+
+
+def title_from(text: str, files: tuple[Attachment, ...]) -> str:
+    return one_line(text.lstrip() or (files[0].name if files else ""), TITLE_CHARS)
+
+
+def _lock_or_create(tx: Tx, message: Admission) -> ThreadRow:
+    thread = threads.lock(tx, message.caller, message.thread_id)
+    if thread is None:
+        files = tuple(attachments.find(tx, message.caller, file) for file in message.attachments[:1])
+        threads.create(tx, message.caller, message.thread_id, title_from(message.text, files))
+        thread = threads.lock(tx, message.caller, message.thread_id)
+    if thread is None:
+        raise StoreUnavailable("the thread was deleted at this very moment")
+    if thread.closed:
+        raise Problem(409, "thread_deleting", "This thread is being deleted. Repeat the DELETE, or use another id.")
+    if thread.thread_class != "chat":
+        raise Problem(403, "execution_thread", "This thread records unattended work, and takes no messages.")
+    return thread
+
+
+def _require_agent(caller: Caller, agent: str) -> None:
+    """Only here is it known which agent hears a message: a steer goes to that of the active turn."""
+    if not allows(caller.rights, right := agent_right(agent)):
+        raise Problem(403, "forbidden", f"This needs the right {right!r}, which you do not have.")
+
+
+def _make_way(tx: Tx, thread: ThreadRow, active: TurnRow, message: Admission, replaced: Replaced | None) -> None:
+    if message.on_busy == "reject":
+        raise Problem(409, "thread_busy", f"Turn {active.turn_id} has not ended. Wait for it, or cancel it.")
+    if message.on_busy == "interrupt":
+        # An earlier interrupt may still wait for the active turn to end. Left alone, it would run after this one.
+        _, *following = turns.unfinished(tx, thread.thread_key, limit=2)
+        for turn in (active, *(turn for turn in following if _command_of(tx, turn).interrupts)):
+            turns.stop(tx, thread, turn, "interrupted")
+    if replaced:
+        turns.stop_replaced(tx, thread, replaced.turn_id)
+    _check_room(tx, turns.count_unfinished(tx, thread.thread_key) - 1, "queued turns in one thread")
+
+
+def _open_ahead_of_queue(tx: Tx, thread: ThreadRow, turn_id: str, opening: UserMessage) -> None:
+    """The new turn goes into its branch above any queued turns, so that the branch has the order in which they run."""
+    queued = [turn for turn in turns.unfinished(tx, thread.thread_key) if turn.status == "queued"]
+    displaced, above = None, opening.parent_turn_id
+    while queued and above and (turn := turns.get(tx, above)).status in ("queued", "cancelled"):
+        displaced, above = turn if turn.status == "queued" else displaced, turn.parent_turn_id
+    if displaced:
+        assert opening.command
+        parent_turn_id, index = displaced.parent_turn_id, history.state_of(tx, displaced).opening.sibling_index
+        command = opening.command.model_copy(update={"notes": notes.since(tx, thread.thread_key, parent_turn_id)})
+        place = {"parent_turn_id": parent_turn_id, "sibling_index": index, "command": command}
+        opening = opening.model_copy(update=place)
+    append(tx, thread, turn_id, [opening])
+    for turn in queued:
+        is_displaced = displaced is not None and turn.turn_id == displaced.turn_id
+        append(tx, thread, turn.turn_id, [TurnRequeued(parent_turn_id=turn_id if is_displaced else None)])
+
+
+def _beside(tx: Tx, message: Admission, replaced: Replaced | None) -> Admission:
+    """An interrupt may have given the replaced turn another parent since it was read."""
+    if replaced is None or message.parent_turn_id != (replaced.opening.parent_turn_id or NO_PARENT):
+        return message
+    return replace(message, parent_turn_id=turns.get(tx, replaced.turn_id).parent_turn_id or NO_PARENT)
+
+
+def _command_of(tx: Tx, turn: TurnRow) -> TurnConfig:
+    opening = history.event_at(tx, turn.thread_key, turn.first_seq)
+    assert isinstance(opening, UserMessage)
+    assert opening.command
+    return opening.command
+
+
+def _check_room(tx: Tx, count: int, what: str) -> None:
+    if count >= tx.limits.queued_turns:
+        detail = f"The limit of {tx.limits.queued_turns} {what} is reached (limits.queued_turns). Try again later."
+        raise Problem(429, "queue_full", detail)
+
+
+def _parent_of(tx: Tx, thread: ThreadRow, message: Admission) -> str | None:
+    if message.parent_turn_id is None:
+        return thread.head_turn_id
+    if message.parent_turn_id == NO_PARENT:
+        return None
+    if turns.get(tx, message.parent_turn_id).thread_key != thread.thread_key:
+        raise NotFound("turn", message.parent_turn_id)
+    return message.parent_turn_id
+
+
+def _steer(tx: Tx, active: TurnRow, message: Admission, said: UserMessage) -> UserMessage:
+    files: tuple[Attachment, ...] = ()
+    if message.attachments:
+        files = attachments.for_message(tx, message.caller, message.attachments, _command_of(tx, active).model)
+    return said.model_copy(update={"steer": True, "attachments": files})
+
+
+def _opening(
+    tx: Tx, thread: ThreadRow, message: Admission, said: UserMessage, selection: Selection, replaced: Replaced | None
+) -> UserMessage:
+    files = attachments.for_message(tx, message.caller, message.attachments, selection.model)
+    parent_turn_id = _parent_of(tx, thread, message)
+    command = TurnConfig(
+        caller=message.caller,
+        model=selection.model,
+        profile=selection.profile,
+        context=message.context,
+        output_schema=message.output_schema,
+        skip_approvals=message.skip_approvals,
+        interrupts=message.on_busy == "interrupt",
+        original_ms=replaced.original_ms if replaced else None,
+        notes=notes.since(tx, thread.thread_key, parent_turn_id),
+    )
+    # The head has no children.
+    siblings = 0 if parent_turn_id == thread.head_turn_id else turns.count_children(tx, thread, parent_turn_id)
+    place = {"parent_turn_id": parent_turn_id, "sibling_index": siblings}
+    picked = {"agent": message.agent, "profile": selection.name, "effort": selection.effort}
+    return said.model_copy(update={"attachments": files, "command": command, **picked, **place})

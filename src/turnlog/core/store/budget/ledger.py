@@ -1,0 +1,96 @@
+"""The ledger of money. A row is written with the event that tells of its call, in place of the call's reservation."""
+
+from sqlalchemy import delete, select
+
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.cli_events import CliStopped
+from turnlog.core.log.events import (
+    CallResult,
+    EventData,
+    ModelCall,
+    ModelCallFailed,
+    ToolCallFailed,
+    ToolCallWaiting,
+    TurnCompleted,
+    TurnEnd,
+    TurnWaiting,
+)
+from turnlog.core.log.state import Charge, charge_of
+from turnlog.core.store.budget.reservations import day_of, release
+from turnlog.core.store.rows import EventPosition, ThreadRow
+from turnlog.core.store.sql import Tx, matching, upsert
+from turnlog.core.store.tables import charges, daily_spend, reservations, turns
+
+_DROP = delete(reservations).where(matching(reservations, "turn_id", "charge_id"))
+_TAKE = _DROP.returning(*reservations.c["root_turn_id", "name", "purpose"])
+_ROOT = select(turns.c.root_turn_id).where(matching(turns, "turn_id"))
+_INSERT = upsert(charges).on_conflict_do_nothing()
+_ADD = upsert(daily_spend)
+_ADD = _ADD.on_conflict_do_update(
+    index_elements=["org_id", "day", "user_id"],
+    set_={"cost_nano_usd": daily_spend.c.cost_nano_usd + _ADD.excluded.cost_nano_usd},
+)
+
+
+def note(tx: Tx, at: EventPosition, event: EventData) -> None:
+    if at.is_copy or at.turn_id is None:
+        return
+    if isinstance(event, ModelCall):
+        for root_turn_id, model, purpose in tx.all(_TAKE, turn_id=at.turn_id, charge_id=event.message_id):
+            _charge(tx, at, event, "model", model, purpose, root_turn_id)
+    elif isinstance(event, (CallResult, ToolCallWaiting)):
+        tx.run(_DROP, turn_id=at.turn_id, charge_id=event.call_id)
+        _charge(tx, at, event, "tool", event.tool, None)
+    elif isinstance(event, CliStopped):
+        _charge(tx, at, event, "model", event.model, "reply")
+    elif isinstance(event, TurnWaiting) or (isinstance(event, TurnEnd) and _is_cut_short(event)):
+        release(tx, at.turn_id)
+
+
+def _is_cut_short(end: TurnEnd) -> bool:
+    """Such a turn may hold money for a try that it never made, after a commit that only seemed to fail."""
+    return not isinstance(end, TurnCompleted) or end.partial_reason is not None
+
+
+def _charge(
+    tx: Tx,
+    at: EventPosition,
+    event: EventData,
+    kind: str,
+    name: str,
+    purpose: str | None,
+    root_turn_id: str | None = None,
+) -> None:
+    if charge := charge_of(event):
+        root = root_turn_id or tx.value(_ROOT, turn_id=at.turn_id) or at.turn_id or ""
+        record(tx, at.thread, at.time_ms, root, charge, kind=kind, name=name, purpose=purpose, outcome=_outcome(event))
+
+
+def _outcome(event: EventData) -> str:
+    if isinstance(event, CliStopped) and event.reason == "lost":
+        return event.reason
+    if isinstance(event, (ModelCallFailed, ToolCallFailed)):
+        return event.error.code
+    return "cancelled" if getattr(event, "interrupted", False) else "ok"
+
+
+def record(
+    tx: Tx, payer: Caller | ThreadRow, time_ms: int, root_turn_id: str, charge: Charge, **about: str | None
+) -> None:
+    usage, owner = charge.usage, {"org_id": payer.org_id, "user_id": payer.user_id}
+    is_new = tx.run(
+        _INSERT,
+        root_turn_id=root_turn_id,
+        charge_id=charge.charge_id,
+        time_ms=time_ms,
+        input_tokens=usage.input_tokens,
+        cached_tokens=usage.cached_tokens,
+        output_tokens=usage.output_tokens,
+        reasoning_tokens=usage.reasoning_tokens,
+        cost_nano_usd=usage.cost_nano_usd,
+        estimated=usage.estimated,
+        **owner,
+        **about,
+    )
+    if is_new and usage.cost_nano_usd:
+        tx.run(_ADD, **owner, day=day_of(time_ms), cost_nano_usd=usage.cost_nano_usd)

@@ -1,0 +1,227 @@
+"""What a thread's writes and sends have done, across its turns."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, func, select, union_all
+
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.events import OutcomeRecorded, UserMessage
+from turnlog.core.log.turn_config import ANY_IDENTITY, MCP_PREFIX, Root, TurnConfig
+from turnlog.core.schemas.tools import Effect, EffectInfo, EffectPage, EffectState
+from turnlog.core.store import history, threads
+from turnlog.core.store.append import append
+from turnlog.core.store.sql import Row, Tx, matching, word
+from turnlog.core.store.tables import claims
+from turnlog.core.store.tables import threads as thread_rows
+
+# A failure that another program reports does not show that the call did nothing.
+_EXTERNAL_TOOLS = ("mcp.", CLI_TOOLS)
+
+_SELECT = select(*claims.c["call_id", "turn_id", "seq", "tool", "state", "recorded_seq"])
+_GET = _SELECT.where(matching(claims, "thread_key", "call_id"))
+_IN_SCOPE = (
+    select(*claims.c["thread_key", "root_turn_id", "state", "key", "result_seq", "recorded_seq", "ordinal", "call_id"])
+    .where(matching(claims, "root_thread_key"))
+    .order_by(claims.c.ordinal.desc())
+    .limit(1)
+)
+_SAME = _IN_SCOPE.where(matching(claims, "identity"))
+# One that is under way in another thread is as much in doubt as one whose process died.
+_UNKNOWN = _SAME.where(
+    (claims.c.state == "unknown") | ((claims.c.state == "started") & ~matching(claims, "thread_key"))
+)
+_LAST_DONE = _SAME.where(claims.c.state == "done")
+_LAST_DONE_OR_FAILED = _SAME.where(claims.c.state.in_([word("done"), word("failed")]))
+_OF_TOOL = select(*claims.c["call_id", "identity", "state", "root_turn_id"]).where(matching(claims, "tool"))
+_UNKNOWN_OF_TOOL = _OF_TOOL.where(claims.c.state == word("unknown"))
+_UNKNOWN_IN_THREAD = _UNKNOWN_OF_TOOL.where(matching(claims, "root_thread_key"))
+_DOUBTFUL = union_all(
+    _UNKNOWN_IN_THREAD,
+    _OF_TOOL.where(matching(claims, "root_thread_key"), claims.c.identity == word(ANY_IDENTITY)),
+)
+_UNKNOWN_IN_OTHER_RUNS = (
+    _UNKNOWN_OF_TOOL.add_columns(claims.c.root_thread_key)
+    .join(thread_rows, thread_rows.c.thread_key == claims.c.root_thread_key)
+    .where(matching(thread_rows, "org_id", "user_id"), thread_rows.c.thread_class == word("execution"))
+    .where(matching(claims, "identity"), ~matching(claims, "root_thread_key"))
+)
+_ROOT_THREAD = select(*thread_rows.c["org_id", "user_id", "thread_id"]).where(matching(thread_rows, "thread_key"))
+_UNKNOWN_IN_THREADS_LIKE = (
+    _UNKNOWN_OF_TOOL.join(thread_rows, thread_rows.c.thread_key == claims.c.root_thread_key)
+    .where(matching(thread_rows, "org_id", "user_id"), ~matching(claims, "root_thread_key"))
+    .where(thread_rows.c.thread_id.like(bindparam("pattern")))
+)
+_RAN_UNDER_ROOT = matching(claims, "root_turn_id") & (claims.c.state != "not_done")
+_ANY_CONNECTION = _SAME.where(_RAN_UNDER_ROOT)
+_THIS_CONNECTION = _ANY_CONNECTION.where(matching(claims, "connection_id"))
+_IN_EARLIER_ATTEMPT = _ANY_CONNECTION.where(
+    matching(claims, "thread_key"),
+    ~matching(claims, "turn_id"),
+    func.coalesce(claims.c.connection_id, "") == bindparam("connection_id"),
+)
+_LATER_WRITE = _IN_SCOPE.where(_RAN_UNDER_ROOT, claims.c.effect == "write", claims.c.ordinal > bindparam("ordinal"))
+_LATER_WRITE_IN_TURN = _LATER_WRITE.where(matching(claims, "turn_id"))
+_AFTER = _SELECT.where(matching(claims, "thread_key"), claims.c.seq > bindparam("after")).order_by(claims.c.seq)
+_IDENTITIES = select(*claims.c["seq", "call_id", "identity"]).where(matching(claims, "thread_key"))
+_SEQS = _AFTER.with_only_columns(claims.c.seq).distinct().limit(bindparam("limit"))
+_PAGE = _AFTER.where(claims.c.seq <= bindparam("through"))
+
+
+@dataclass(frozen=True, slots=True)
+class Precedent:
+    """The earlier calls that a call may repeat."""
+
+    #: The ordinals of the same call's last claims in those states, or 0.
+    last_unknown: int = 0
+    last_done: int = 0
+    done_under_this_root: bool = False
+    left_behind: bool = False
+    #: The identity of each call of unknown outcome that it may repeat, by that call's id.
+    unknown_calls: dict[str, str] = field(default_factory=dict)
+
+
+class Claim(NamedTuple):
+    thread_key: int
+    root_turn_id: str
+    state: EffectState
+    key: str
+    result_seq: int | None
+    recorded_seq: int | None
+    ordinal: int
+    call_id: str
+
+
+class Latest(NamedTuple):
+    """The last claim of one call, and the ids of its tool's calls of unknown outcome. A verdict depends on both."""
+
+    newest: Claim | None
+    unknown: frozenset[str]
+
+    def is_under_way_beside(self, thread_key: int) -> bool:
+        return self.newest is not None and self.newest.state == "started" and self.newest.thread_key != thread_key
+
+
+def may_have_acted(tool: str, state: EffectState) -> bool:
+    """For a call with a known outcome."""
+    return state == "done" or (state == "failed" and tool.startswith(_EXTERNAL_TOOLS))
+
+
+def precedent(
+    tx: Tx, thread_key: int, root: Root, tool: str, identity: str, *, is_exact: bool, command: TurnConfig
+) -> Precedent:
+    """Unless the identity `is_exact`, any call to the tool may be a reworded retry of one of unknown outcome."""
+    scope = {"root_thread_key": root.thread_key, "tool": tool, "identity": identity}
+    unknown = tx.one(_UNKNOWN, **scope, thread_key=thread_key)
+    row = tx.one(_LAST_DONE_OR_FAILED if may_have_acted(tool, "failed") else _LAST_DONE, **scope)
+    done = Claim(*row) if row else None
+    doubtful = tx.all(_DOUBTFUL, **scope)
+    if command.schedule_id:
+        runs = tx.all(_UNKNOWN_IN_OTHER_RUNS, **scope, **threads.owned_by(command.caller))
+        doubtful += [row[:-1] for row in runs if _schedule_of(tx, row[-1]) == command.schedule_id]
+    elif command.source == "mcp":
+        doubtful += _unknown_in_same_request(tx, root, tool)
+    acted_in = {turn_id for *_, state, turn_id in doubtful if may_have_acted(tool, state)}
+    if done:
+        acted_in = {done.root_turn_id}
+    return Precedent(
+        last_unknown=Claim(*unknown).ordinal if unknown else 0,
+        last_done=done.ordinal if done else 0,
+        done_under_this_root=done is not None and done.root_turn_id == root.turn_id,
+        left_behind=not all(history.descends_from(tx, root.turn_id, turn_id) for turn_id in acted_in),
+        unknown_calls={
+            call_id: its_identity
+            for call_id, its_identity, state, _ in doubtful
+            if state == "unknown" and (not is_exact or its_identity in (identity, ANY_IDENTITY))
+        },
+    )
+
+
+def _schedule_of(tx: Tx, thread_key: int) -> str | None:
+    opening = history.event_at(tx, thread_key, 1)
+    return opening.command.schedule_id if isinstance(opening, UserMessage) and opening.command else None
+
+
+def _unknown_in_same_request(tx: Tx, root: Root, tool: str) -> list[Row]:
+    """Each repeat of a message to an agent over MCP gets a new thread, whose id is the first one's and a turn's id."""
+    ((org_id, user_id, thread_id),) = tx.all(_ROOT_THREAD, thread_key=root.thread_key)
+    if not thread_id.startswith(MCP_PREFIX):
+        return []
+    ids = {"org_id": org_id, "user_id": user_id, "pattern": thread_id.partition("-turn_")[0] + "%"}
+    return tx.all(_UNKNOWN_IN_THREADS_LIKE, **ids, root_thread_key=root.thread_key, tool=tool)
+
+
+def latest(tx: Tx, root: Root, tool: str, identity: str) -> Latest:
+    row = tx.one(_SAME, root_thread_key=root.thread_key, identity=identity)
+    unknown = tx.all(_UNKNOWN_IN_THREAD, root_thread_key=root.thread_key, tool=tool)
+    return Latest(Claim(*row) if row else None, frozenset(call_id for call_id, *_ in unknown))
+
+
+def is_still_latest(tx: Tx, root: Root, tool: str, identity: str, seen: Latest) -> bool:
+    """Steps claim in threads of their own, so only this lock keeps two of them from both being the first."""
+    tx.lock("claims", str(root.thread_key))
+    return latest(tx, root, tool, identity) == seen
+
+
+def in_earlier_attempt(
+    tx: Tx, root: Root, thread_key: int, turn_id: str, identity: str, connection_id: str | None
+) -> Claim | None:
+    """For a retry, which replays what its step has done, whatever was written since."""
+    scope = {"root_thread_key": root.thread_key, "root_turn_id": root.turn_id, "thread_key": thread_key}
+    row = tx.one(_IN_EARLIER_ATTEMPT, **scope, turn_id=turn_id, identity=identity, connection_id=connection_id or "")
+    return Claim(*row) if row else None
+
+
+def earlier_run(
+    tx: Tx, root: Root, effect: Effect, identity: str, connection_id: str | None, attempt_id: str | None
+) -> Claim | None:
+    """The run that such a call would repeat. Set A, set B, set A is no repeat; send A, send B, send A is.
+
+    For a step, B counts only if it was set in the same attempt, the turn `attempt_id`.
+    """
+    scope = {"root_thread_key": root.thread_key, "root_turn_id": root.turn_id}
+    statement = _THIS_CONNECTION if connection_id else _ANY_CONNECTION
+    row = tx.one(statement, **scope, identity=identity, connection_id=connection_id)
+    later = _LATER_WRITE_IN_TURN if attempt_id else _LATER_WRITE
+    if row is None or (effect == "write" and tx.one(later, **scope, turn_id=attempt_id, ordinal=Claim(*row).ordinal)):
+        return None
+    return Claim(*row)
+
+
+def identities_by_seq(tx: Tx, thread_key: int) -> dict[int, dict[str, str]]:
+    """For each event that records writes or sends: their identities, by the call's id."""
+    found: dict[int, dict[str, str]] = {}
+    for seq, call_id, identity in tx.all(_IDENTITIES, thread_key=thread_key):
+        found.setdefault(seq, {})[call_id] = identity
+    return found
+
+
+def page(tx: Tx, thread_key: int, after: int, limit: int) -> EffectPage:
+    """A page runs over its limit rather than part the claims of one `seq`, as those that a fork left behind."""
+    seqs = tx.all(_SEQS, thread_key=thread_key, after=after, limit=limit + 1)
+    rows = tx.all(_PAGE, thread_key=thread_key, after=after, through=seqs[:limit][-1][0]) if seqs else []
+    return EffectPage(effects=[_resource(row) for row in rows], has_more=len(seqs) > limit)
+
+
+def record_outcome(
+    tx: Tx, caller: Caller, thread_id: str, call_id: str, happened: bool, note: str | None
+) -> EffectInfo:
+    thread = threads.lock(tx, caller, thread_id)
+    row = tx.one(_GET, thread_key=thread.thread_key, call_id=call_id) if thread and not thread.closed else None
+    if thread is None or row is None:
+        raise NotFound("write or send", call_id)
+    claim = _resource(row)
+    state: EffectState = "done" if happened else "not_done"
+    if claim.state == "unknown":
+        event = OutcomeRecorded(call_id=call_id, tool=claim.tool, happened=happened, by=caller.user_id, note=note)
+        append(tx, thread, None, [event])
+    elif not claim.recorded or claim.state != state:
+        raise Problem(409, "outcome_known", f"The outcome of this call is not open: it is {claim.state!r}.")
+    return claim.model_copy(update={"state": state, "recorded": True})
+
+
+def _resource(row: Row) -> EffectInfo:
+    call_id, turn_id, seq, tool, state, recorded_seq = row
+    return EffectInfo(call_id=call_id, turn_id=turn_id, seq=seq, tool=tool, state=state, recorded=bool(recorded_seq))

@@ -1,0 +1,156 @@
+"""Stored credentials. They come and go sealed: nothing here can read one.
+
+The table also holds memos: what one process must tell another about a connection, such as a sign-in that is under
+way. A memo is no connection, and is in no list.
+"""
+
+from dataclasses import asdict, dataclass, fields
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from turnlog.core.errors import NotFound
+from turnlog.core.identity.caller import Caller
+from turnlog.core.schemas.tools import Connection, ConnectionState
+from turnlog.core.store import audit
+from turnlog.core.store.identity import users
+from turnlog.core.store.sql import Tx, given, matching, upsert, word
+from turnlog.core.store.tables import connections
+from turnlog.core.store.threads import owned_by
+from turnlog.util.ids import now_ms, rfc3339
+
+
+@dataclass(frozen=True, slots=True)
+class ConnectionRow:
+    connection_id: str
+    org_id: str
+    user_id: str | None
+    provider: str
+    label: str
+    state: ConnectionState
+    sealed: bytes | None
+    updated_ms: int
+
+    def resource(self) -> Connection:
+        return Connection(
+            connection_id=self.connection_id,
+            provider=self.provider,
+            label=self.label,
+            owner="user" if self.user_id else "org",
+            state=self.state,
+            updated_at=rfc3339(self.updated_ms),
+        )
+
+
+_MEMO = "memo"
+_SELECT = select(*(connections.c[field.name] for field in fields(ConnectionRow))).where(
+    connections.c.state != word(_MEMO)
+)
+_THIS = matching(connections, "connection_id")
+_USABLE = _SELECT.where(
+    matching(connections, "org_id"), matching(connections, "user_id") | connections.c.user_id.is_(None)
+).order_by(connections.c.connection_id)
+_FIND = _USABLE.where(_THIS)
+_SEALED = _SELECT.where(connections.c.sealed.is_not(None))
+_INSERT = insert(connections).inline()
+_CHANGE = update(connections).where(_THIS).values(given("state", "sealed", "updated_ms"))
+# Only if the credential is still the one that was read: its owner may have replaced it since.
+_CHANGE_IF_SAME = _CHANGE.where(connections.c.sealed == bindparam("was_sealed"))
+_DELETE = delete(connections).where(_THIS)
+_READ_MEMO = select(connections.c.sealed).where(_THIS, matching(connections, "org_id", "user_id"))
+_PUT_MEMO = upsert(connections).on_conflict_do_update(
+    index_elements=["connection_id"],
+    set_={name: upsert(connections).excluded[name] for name in ("sealed", "updated_ms")},
+)
+
+
+def usable_by(tx: Tx, caller: Caller) -> list[ConnectionRow]:
+    """The caller's own, and the organisation's."""
+    return [ConnectionRow(*row) for row in tx.all(_USABLE, **owned_by(caller))]
+
+
+def find(tx: Tx, caller: Caller, connection_id: str) -> ConnectionRow:
+    row = tx.one(_FIND, **owned_by(caller), connection_id=connection_id)
+    if row is None:
+        raise NotFound("connection", connection_id)
+    return ConnectionRow(*row)
+
+
+def look_up(tx: Tx, caller: Caller, connection_id: str) -> ConnectionRow | None:
+    row = tx.one(_FIND, **owned_by(caller), connection_id=connection_id)
+    return ConnectionRow(*row) if row else None
+
+
+def swap(tx: Tx, caller: Caller, read: ConnectionRow | None, new: ConnectionRow) -> bool:
+    """Store `new`, unless the connection has changed since it was read. A mere renewal is not audited."""
+    # Where there is no credential yet, no conditional write can tell two processes apart.
+    tx.lock("connection", new.connection_id)
+    if look_up(tx, caller, new.connection_id) != read:
+        return False
+    if read is None:
+        add(tx, caller, new)
+        return True
+    changes = {"connection_id": new.connection_id, "state": new.state, "sealed": new.sealed, "updated_ms": now_ms()}
+    changed = tx.run(_CHANGE_IF_SAME, was_sealed=read.sealed, **changes) if read.sealed else tx.run(_CHANGE, **changes)
+    if changed and new.state != read.state:
+        _audit(tx, caller, f"connection.{new.state}", new)
+    return bool(changed)
+
+
+def add(tx: Tx, caller: Caller, connection: ConnectionRow) -> None:
+    if connection.user_id:
+        users.hold_active(tx, caller)
+    tx.run(_INSERT, **asdict(connection))
+    _audit(tx, caller, "connection.added", connection)
+
+
+def change(tx: Tx, caller: Caller, connection_id: str, state: ConnectionState, sealed: bytes | None) -> ConnectionRow:
+    _audit(tx, caller, f"connection.{state}", find(tx, caller, connection_id))
+    tx.run(_CHANGE, connection_id=connection_id, state=state, sealed=sealed, updated_ms=now_ms())
+    return find(tx, caller, connection_id)
+
+
+def remove(tx: Tx, caller: Caller, connection_id: str) -> None:
+    _audit(tx, caller, "connection.removed", find(tx, caller, connection_id))
+    tx.run(_DELETE, connection_id=connection_id)
+
+
+def mark_refused(tx: Tx, caller: Caller, used: ConnectionRow, state: ConnectionState) -> None:
+    """Its provider would not take this credential, which is of no more use."""
+    changes = {"state": state, "sealed": None, "updated_ms": now_ms()}
+    if tx.run(_CHANGE_IF_SAME, connection_id=used.connection_id, was_sealed=used.sealed, **changes):
+        _audit(tx, caller, f"connection.{state}", used)
+
+
+def all_sealed(tx: Tx) -> list[ConnectionRow]:
+    """Of every organisation, for a change of key."""
+    return [ConnectionRow(*row) for row in tx.all(_SEALED)]
+
+
+def reseal(tx: Tx, read: ConnectionRow, sealed: bytes) -> None:
+    changes = {"state": read.state, "sealed": sealed, "updated_ms": read.updated_ms}
+    tx.run(_CHANGE_IF_SAME, connection_id=read.connection_id, was_sealed=read.sealed, **changes)
+
+
+def read_memo(tx: Tx, caller: Caller, memo_id: str) -> bytes | None:
+    sealed: bytes | None = tx.value(_READ_MEMO, **owned_by(caller), connection_id=memo_id)
+    return sealed
+
+
+def put_memo(tx: Tx, caller: Caller, memo_id: str, sealed: bytes | None) -> None:
+    """None deletes it."""
+    if sealed is None:
+        tx.run(_DELETE, connection_id=memo_id)
+    else:
+        row = {"provider": "", "label": "", "state": _MEMO, "sealed": sealed, "updated_ms": now_ms()}
+        tx.run(_PUT_MEMO, **owned_by(caller), connection_id=memo_id, **row)
+
+
+def swap_memo(tx: Tx, caller: Caller, memo_id: str, read: bytes | None, sealed: bytes | None) -> bool:
+    tx.lock("connection", memo_id)
+    if is_same := read_memo(tx, caller, memo_id) == read:
+        put_memo(tx, caller, memo_id, sealed)
+    return is_same
+
+
+def _audit(tx: Tx, caller: Caller, action: str, connection: ConnectionRow) -> None:
+    audit.record(tx, caller, action, connection_id=connection.connection_id, provider=connection.provider)

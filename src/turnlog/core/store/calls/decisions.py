@@ -1,0 +1,164 @@
+"""Settling an input. Approval, rejection, expiry and a cancel all take the thread's lock, and the first one wins.
+
+Who may decide an input never changes, so that is for the caller to check beforehand.
+"""
+
+from turnlog.core.config.models import ModelChoice
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.events import InputResolved, UserMessage
+from turnlog.core.log.state import CallState, approval_of
+from turnlog.core.log.turn_config import IMPORT_SOURCE, TurnConfig
+from turnlog.core.store import audit, history, notes, restored, step_links, steps, threads, turns
+from turnlog.core.store.append import append
+from turnlog.core.store.calls import inputs
+from turnlog.core.store.calls.inputs import InputRow
+from turnlog.core.store.identity import users
+from turnlog.core.store.rows import ThreadRow, TurnRow
+from turnlog.core.store.sql import Tx
+from turnlog.util.ids import new_id, now_ms
+from turnlog.util.json_text import JsonObject, digest
+
+
+def call_of(tx: Tx, asked: InputRow) -> CallState:
+    """The call as it stood when it asked."""
+    return history.state_of(tx, turns.get(tx, asked.turn_id), through=asked.seq).calls[asked.call_id]
+
+
+def decide(tx: Tx, answer: InputResolved, model: ModelChoice | None) -> tuple[InputRow, bool]:
+    """The input, and whether it now stands as answered. Not raising lets an expiry that was due be stored."""
+    thread, asked = _lock(tx, inputs.get(tx, answer.input_id))
+    if asked.status != "pending":
+        assert asked.resolved_seq
+        return asked, _says_the_same(history.event_at(tx, asked.thread_key, asked.resolved_seq), answer)
+    if asked.expires_ms <= now_ms():
+        return _resolve(tx, thread, asked, _expiry(asked)), False
+    _resolve(tx, thread, asked, answer)
+    if asked.kind == "restored":
+        if answer.decision != "approve":
+            turns.stop(tx, thread, turns.get(tx, asked.turn_id), "restored")
+        tx.wakeups += step_links.descendants(tx, thread.thread_key)
+    elif asked.deferred and answer.decision == "approve":
+        _follow_up(tx, thread, asked, answer.edited, model, "I approve the deferred call to {}.")
+    return inputs.get(tx, asked.input_id), True
+
+
+def expire(tx: Tx, input_id: str) -> None:
+    thread, asked = _lock(tx, inputs.get(tx, input_id))
+    if asked.status == "pending":
+        _resolve(tx, thread, asked, _expiry(asked))
+
+
+def run_after_all(tx: Tx, caller: Caller, input_id: str, model: ModelChoice | None) -> tuple[TurnRow, bool]:
+    """The turn that runs a call which was turned down, and whether it is new.
+
+    An input gets another such turn only if the last was stopped before it came to the call.
+    """
+    users.hold_active(tx, caller)
+    thread, asked = _lock(tx, inputs.get(tx, input_id))
+    if asked.kind != "approval":
+        raise Problem(409, "not_rejected", "This input was a question, and an answer to one is no approval.")
+    edited = None
+    if asked.follow_up_turn_id:
+        turn = turns.get(tx, asked.follow_up_turn_id)
+        state = history.state_of(tx, turn)
+        first_call = next(iter(state.calls.values()), None)
+        if turn.status not in ("cancelled", "failed") or (first_call and (first_call.started or first_call.request)):
+            return turn, False
+        edited = state.command.approved_call.edited if state.command.approved_call else None
+    elif asked.status not in ("rejected", "expired"):
+        raise Problem(409, "not_rejected", f"Only a rejected or expired call can be run so. This is {asked.status}.")
+    audit.record(tx, caller, "approval.overruled", input_id=input_id, call_id=asked.call_id, tool=asked.tool)
+    return turns.get(tx, _follow_up(tx, thread, asked, edited, model, "Run the call to {} after all.")), True
+
+
+def withdraw_deferred(tx: Tx, thread: ThreadRow, replaced_turn_id: str) -> None:
+    """Withdraw the deferred calls of a turn that is replaced, and of its descendants, or both versions could run."""
+    for pending in inputs.pending_in(tx, thread.thread_key):
+        if pending.deferred and history.descends_from(tx, pending.shown_in_turn_id, replaced_turn_id):
+            own_thread, asked = (thread, pending) if pending.thread_key == thread.thread_key else _lock(tx, pending)
+            _resolve(tx, own_thread, asked, _expiry(asked).model_copy(update={"decision": "cancel"}))
+            if own_thread is not thread and (moved := threads.lock_by_key(tx, thread.thread_key)):
+                thread.tip = moved.tip  # a step's decision is echoed here
+
+
+def expire_held(tx: Tx, call_id: str | None = None) -> None:
+    """The connection that held this call open is gone; or, with no call named, every one is."""
+    for held_call_id, input_id in inputs.held(tx).items():
+        if call_id in (None, held_call_id):
+            expire(tx, input_id)
+
+
+def _lock(tx: Tx, asked: InputRow) -> tuple[ThreadRow, InputRow]:
+    # The decision may be echoed in the parent's thread, which is always locked first.
+    if asked.deferred and (link := step_links.get(tx, asked.thread_key)):
+        threads.lock_by_key(tx, link.parent_thread_key)
+    thread = threads.lock_by_key(tx, asked.thread_key)
+    if thread is None:
+        raise NotFound("input", asked.input_id)
+    # Read again under the lock: another may have settled it while we waited.
+    return thread, inputs.get(tx, asked.input_id)
+
+
+def _expiry(asked: InputRow) -> InputResolved:
+    return InputResolved(input_id=asked.input_id, call_id=asked.call_id, tool=asked.tool, decision="expire")
+
+
+def _says_the_same(stored: object, answer: InputResolved) -> bool:
+    return (
+        isinstance(stored, InputResolved)
+        and stored.decision == answer.decision
+        and digest([stored.edited, stored.exact_answer]) == digest([answer.edited, answer.exact_answer])
+        and stored.remember >= answer.remember
+    )
+
+
+def _resolve(tx: Tx, thread: ThreadRow, asked: InputRow, answer: InputResolved) -> InputRow:
+    # A deferred input's call has ended, and its turn may have, so its end is an event of the thread.
+    append(tx, thread, None if asked.deferred else asked.turn_id, [answer])
+    if asked.deferred and (link := step_links.get(tx, thread.thread_key)):
+        steps.echo_late_decision(tx, link, answer)
+    tx.wakeups.append(thread.thread_key)
+    return inputs.get(tx, asked.input_id)
+
+
+def _follow_up(
+    tx: Tx, thread: ThreadRow, asked: InputRow, edited: JsonObject | None, model: ModelChoice | None, words: str
+) -> str:
+    """Queue a turn that makes the stored call. The decision must stand, so no full queue or removed profile stops it.
+
+    It keeps its origin's snapshot of a profile. Without one it gets the present `model`, as any new turn would.
+    """
+    origin = history.state_of(tx, turns.get(tx, asked.turn_id), through=asked.seq)
+    if origin.command.source == IMPORT_SOURCE:
+        raise Problem(409, "not_runnable", "This call came from an imported file. Ask for it anew, in a message.")
+    call = origin.calls[asked.call_id]
+    command = TurnConfig(
+        caller=origin.command.caller,
+        model=model if model and not origin.command.profile else origin.command.model,
+        profile=origin.command.profile,
+        context=origin.command.context,
+        source=origin.command.source,
+        schedule_id=origin.command.schedule_id,
+        never_asks=origin.command.never_asks,
+        # In a chat, skipping is chosen for each message. A schedule has chosen for all its work.
+        skip_approvals=origin.command.skip_approvals and origin.command.schedule_id is not None,
+        approved_call=approval_of(call, edited),
+        direct_call=origin.command.direct_call,
+        root=origin.command.root,
+        notes=notes.since(tx, thread.thread_key, thread.head_turn_id),
+    )
+    opening = UserMessage(
+        text=words.format(call.tool),
+        key=None,
+        agent=origin.opening.agent,
+        profile=origin.opening.profile,
+        effort=origin.opening.effort,
+        parent_turn_id=thread.head_turn_id,
+        input_id=asked.input_id,
+        command=command,
+    )
+    turn_id = new_id("turn")
+    append(tx, thread, turn_id, [opening, *restored.if_before_restore(tx, asked.created_ms, restored.FOLLOW_UP)])
+    tx.wakeups.append(thread.thread_key)
+    return turn_id

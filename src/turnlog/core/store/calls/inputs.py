@@ -1,0 +1,202 @@
+"""Finding the questions that wait for a person, and what a thread's answers so far amount to."""
+
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, ClauseElement, bindparam, false, func, select, true, tuple_, union_all
+
+from turnlog.core.errors import Damaged, NotFound
+from turnlog.core.identity.approvers import Asked
+from turnlog.core.schemas.threads import ThreadClass
+from turnlog.core.schemas.tools import InputKind, InputStatus
+from turnlog.core.store import event_bytes
+from turnlog.core.store.pages import MAX_PAGE_BYTES
+from turnlog.core.store.sql import Row, Tx, matching
+from turnlog.core.store.step_links import ROOT_KEY
+from turnlog.core.store.tables import events, inputs, steps, threads
+from turnlog.util.ids import now_ms
+
+OLDEST = (0, 0, 0)
+OVERDUE_AT_ONCE = 100
+MAX_PENDING = 10_000
+
+
+@dataclass(slots=True)
+class InputRow:
+    input_id: str
+    thread_key: int
+    turn_id: str
+    call_id: str
+    seq: int
+    resolved_seq: int | None
+    tool: str
+    kind: InputKind
+    deferred: bool
+    status: InputStatus
+    follow_up_turn_id: str | None
+    created_ms: int
+    expires_ms: int
+    approver: str | None
+    needs_another: bool
+    org_id: str
+    user_id: str
+    own_thread_id: str
+    #: These three are of the thread that a step works for, if a step asks.
+    thread_id: str
+    thread_class: ThreadClass
+    shown_in_turn_id: str
+    step_id: str | None
+    #: The row of the event that asked. An input whose event is damaged can still expire or be withdrawn.
+    stored: Row
+
+    @property
+    def request(self) -> bytes:
+        return event_bytes.checked(self.stored).body
+
+    @property
+    def asked(self) -> Asked:
+        return Asked(self.org_id, self.user_id, self.approver, self.needs_another)
+
+
+class Scope(NamedTuple):
+    """An organisation's inputs: all, or those of one user and those that a role must approve."""
+
+    org_id: str
+    user_id: str | None = None
+    role: str | None = None
+    thread_id: str | None = None
+
+
+_SHOWN_IN = threads.alias()
+_SELECT = (
+    select(
+        *(inputs.c[field.name] for field in fields(InputRow) if field.name in inputs.c),
+        threads.c.thread_id,
+        *_SHOWN_IN.c["thread_id", "thread_class"],
+        func.coalesce(steps.c.root_turn_id, inputs.c.turn_id),
+        steps.c.step_id,
+        *event_bytes.STORED,
+    )
+    .join_from(inputs, threads, inputs.c.thread_key == threads.c.thread_key)
+    .outerjoin(steps, steps.c.thread_key == inputs.c.thread_key)
+    .join(_SHOWN_IN, _SHOWN_IN.c.thread_key == func.coalesce(steps.c.root_thread_key, inputs.c.thread_key))
+    .join(events, (events.c.thread_key == inputs.c.thread_key) & (events.c.seq == inputs.c.seq))
+    .where(threads.c.closed == false())
+)
+_GET = _SELECT.where(matching(inputs, "input_id"))
+_ORDER = inputs.c["created_ms", "thread_key", "seq"]
+_IS_CLOSED = select(threads.c.closed).where(threads.c.thread_key == inputs.c.thread_key).scalar_subquery()
+_OLDEST_FIRST = (
+    select(*_ORDER, inputs.c.input_id)
+    .where(matching(inputs, "status"), ~_IS_CLOSED)
+    .where(tuple_(*_ORDER) > tuple_(*(bindparam(f"after_{n}", type_=BigInteger) for n in range(3))))
+    .order_by(*_ORDER)
+    .limit(bindparam("limit"))
+)
+_IN_ORG = _OLDEST_FIRST.where(matching(inputs, "org_id"))
+_OF_USER = _IN_ORG.where(matching(inputs, "user_id"))
+_FOR_ROLE = _IN_ORG.where(matching(inputs, "approver"))
+_OF_THREAD = _OLDEST_FIRST.where(
+    inputs.c.thread_key.in_(
+        union_all(
+            select(bindparam("thread_key", type_=BigInteger)),
+            select(steps.c.thread_key).where(steps.c.root_thread_key == bindparam("thread_key")),
+        )
+    )
+)
+_NAMED_IN_ORG = select(threads.c.thread_key).where(matching(threads, "org_id", "thread_id"))
+_NAMED_BY_USER = _NAMED_IN_ORG.where(matching(threads, "user_id"))
+_OVERDUE = (
+    _SELECT.with_only_columns(inputs.c.input_id)
+    .where(inputs.c.status == "pending", inputs.c.expires_ms <= bindparam("now_ms"))
+    .limit(OVERDUE_AT_ONCE)
+)
+_HELD = select(inputs.c.input_id, inputs.c.call_id).where(inputs.c.status == "pending", inputs.c.held == true())
+_WITH_STEPS = union_all(select(ROOT_KEY), select(steps.c.thread_key).where(steps.c.root_thread_key == ROOT_KEY))
+_IN_THREAD = select(func.count()).where(inputs.c.thread_key.in_(_WITH_STEPS), inputs.c.kind == "approval")
+_GRANTS = _IN_THREAD.where(inputs.c.status == "approved", inputs.c.remember == true(), matching(inputs, "tool"))
+_LIVE_REJECTIONS = _IN_THREAD.where(
+    inputs.c.status == "rejected", inputs.c.expires_ms > bindparam("now_ms"), inputs.c.follow_up_turn_id.is_(None)
+)
+_DEFERRED = _IN_THREAD.where(inputs.c.status == "pending", inputs.c.deferred == true(), matching(inputs, "identity"))
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """How earlier inputs in its thread, with all its steps, bear on a call that would ask."""
+
+    tool_allowed: bool
+    live_rejections: int
+    already_deferred: bool
+
+
+def get(tx: Tx, input_id: str) -> InputRow:
+    """Whoever it is for. The row says whose it is."""
+    row = tx.one(_GET, input_id=input_id)
+    if row is None:
+        raise NotFound("input", input_id)
+    return _input_of(row)
+
+
+def page(
+    tx: Tx, scope: Scope, status: InputStatus, after: tuple[int, ...], limit: int
+) -> tuple[list[InputRow], str | None]:
+    """Oldest first, and the next page's cursor. `after` is OLDEST, or the numbers of such a cursor."""
+    cursor = {f"after_{n}": number for n, number in enumerate(after)}
+    candidates = {
+        row
+        for statement, owner_filter in _sources(tx, scope)
+        for row in tx.all(statement, **owner_filter, **cursor, status=status, limit=limit + 1)
+    }
+    found: list[InputRow] = []
+    size, next_cursor = 0, None
+    for seen, (*place, input_id) in enumerate(sorted(candidates)):
+        if seen == limit or size >= MAX_PAGE_BYTES:
+            return found, next_cursor
+        next_cursor = "-".join(map(str, place))
+        with suppress(Damaged):  # it is logged, and must not hide the other inputs
+            size += len((row := get(tx, input_id)).request)
+            found.append(row)
+    return found, None
+
+
+def _sources(tx: Tx, scope: Scope) -> list[tuple[ClauseElement, dict[str, Any]]]:
+    """Each can be read in order from an index. Joined by OR, all that match would have to be sorted."""
+    owner_filter = scope._asdict()
+    if scope.thread_id:
+        named = tx.all(_NAMED_BY_USER if scope.user_id else _NAMED_IN_ORG, **owner_filter)
+        return [(_OF_THREAD, {"thread_key": thread_key}) for (thread_key,) in named]
+    if scope.role:
+        return [(_OF_USER, owner_filter), (_FOR_ROLE, {"org_id": scope.org_id, "approver": scope.role})]
+    return [(_OF_USER if scope.user_id else _IN_ORG, owner_filter)]
+
+
+def pending_in(tx: Tx, thread_key: int) -> list[InputRow]:
+    """Of a thread and its steps."""
+    cursor = {f"after_{n}": number for n, number in enumerate(OLDEST)}
+    rows = tx.all(_OF_THREAD, **cursor, thread_key=thread_key, status="pending", limit=MAX_PENDING)
+    return [get(tx, input_id) for *_, input_id in rows]
+
+
+def overdue(tx: Tx) -> list[str]:
+    return [input_id for (input_id,) in tx.all(_OVERDUE, now_ms=now_ms())]
+
+
+def held(tx: Tx) -> dict[str, str]:
+    """The pending inputs that last only as long as a connection, by their call's id."""
+    return {call_id: input_id for input_id, call_id in tx.all(_HELD)}
+
+
+def standing(tx: Tx, thread_key: int, tool: str, identity: str) -> Standing:
+    """A rejection is live until its input would have expired, or its call is run after all."""
+    return Standing(
+        tool_allowed=bool(tx.value(_GRANTS, thread_key=thread_key, tool=tool)),
+        live_rejections=tx.value(_LIVE_REJECTIONS, thread_key=thread_key, now_ms=now_ms()),
+        already_deferred=bool(tx.value(_DEFERRED, thread_key=thread_key, identity=identity)),
+    )
+
+
+def _input_of(row: Row) -> InputRow:
+    values: Row = (*row[: -len(event_bytes.STORED)], row[-len(event_bytes.STORED) :])
+    return InputRow(*values)

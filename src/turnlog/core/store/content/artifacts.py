@@ -1,0 +1,59 @@
+"""Large content, compressed, in the same database as its thread, so that both are deleted and backed up as one."""
+
+import zlib
+from typing import NamedTuple
+
+from sqlalchemy import delete, insert, select
+
+from turnlog.core.errors import NotFound
+from turnlog.core.log.codec import Artifact
+from turnlog.core.store import event_bytes
+from turnlog.core.store.sql import Tx, matching, upsert
+from turnlog.core.store.tables import artifacts
+
+_INSERT = insert(artifacts).inline()
+_INSERT_ONCE = upsert(artifacts).on_conflict_do_nothing()
+_DELETE = delete(artifacts).where(matching(artifacts, "thread_key", "artifact_id"))
+_GET = select(artifacts.c.deflated).where(matching(artifacts, "thread_key", "artifact_id"))
+
+
+class Deflated(NamedTuple):
+    artifact_id: str
+    deflated: bytes
+
+
+def deflate(artifact: Artifact) -> Deflated:
+    return Deflated(artifact.artifact_id, zlib.compress(artifact.content, level=3))
+
+
+def inflate(deflated: bytes, artifact_id: str = "") -> bytes:
+    """Raises Damaged unless zlib's own checksum matches."""
+    try:
+        return zlib.decompress(deflated)
+    except (zlib.error, TypeError):
+        raise event_bytes.damaged(f"the artifact {artifact_id} is missing or does not match its checksum") from None
+
+
+def put(tx: Tx, thread_key: int, artifact: Deflated) -> None:
+    tx.run(_INSERT, thread_key=thread_key, **artifact._asdict())
+
+
+def get(tx: Tx, thread_key: int, artifact_id: str) -> bytes:
+    deflated = tx.value(_GET, thread_key=thread_key, artifact_id=artifact_id)
+    if deflated is None:
+        raise NotFound("artifact", artifact_id)
+    return inflate(deflated, artifact_id)
+
+
+def overflow_of(tx: Tx, thread_key: int, overflow_id: str) -> bytes:
+    """The whole `data` of an event that was cut. If it is missing, that is damage."""
+    return inflate(tx.value(_GET, thread_key=thread_key, artifact_id=overflow_id), overflow_id)
+
+
+def copy(tx: Tx, from_key: int, to_key: int, artifact_id: str) -> None:
+    deflated = tx.value(_GET, thread_key=from_key, artifact_id=artifact_id)
+    tx.run(_INSERT_ONCE, thread_key=to_key, artifact_id=artifact_id, deflated=deflated)
+
+
+def remove(tx: Tx, thread_key: int, artifact_id: str) -> None:
+    tx.run(_DELETE, thread_key=thread_key, artifact_id=artifact_id)

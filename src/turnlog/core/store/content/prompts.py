@@ -1,0 +1,70 @@
+"""Instructions and tool definitions, each stored once under its hash."""
+
+from dataclasses import dataclass
+from hashlib import blake2b
+from typing import Any
+
+from sqlalchemy import delete, exists, select, update
+
+from turnlog.core.store import event_bytes
+from turnlog.core.store.sql import Tx, given, matching, upsert
+from turnlog.core.store.tables import prompt_uses, prompts
+from turnlog.util.json_text import decode, encode
+
+_USE = upsert(prompt_uses).on_conflict_do_nothing()
+_INSERT = upsert(prompts).on_conflict_do_nothing()
+_REPAIR = update(prompts).where(matching(prompts, "hash")).values(given("content"))
+_GET = select(prompts.c.content).where(matching(prompts, "hash"))
+# These two locks keep a prompt from being deleted while another transaction begins to use it.
+_HOLD = select(prompts.c.content).where(matching(prompts, "hash")).with_for_update(read=True)
+_LOCK = select(prompts.c.hash).where(matching(prompts, "hash")).with_for_update()
+_STOP_USING = delete(prompt_uses).where(matching(prompt_uses, "thread_key")).returning(prompt_uses.c.hash)
+_DELETE_UNUSED = delete(prompts).where(matching(prompts, "hash"), ~exists().where(matching(prompt_uses, "hash")))
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    hash: str
+    content: bytes
+
+    @classmethod
+    def of(cls, value: Any) -> "Prompt":
+        content = encode(value)
+        return cls(hash_of(content), content)
+
+
+def hash_of(content: bytes) -> str:
+    return blake2b(content, digest_size=12).hexdigest()
+
+
+def put(tx: Tx, thread_key: int, prompt: Prompt) -> None:
+    """Also repairs a damaged copy, which many threads may share."""
+    if not tx.run(_USE, thread_key=thread_key, hash=prompt.hash):
+        return
+    if (stored := tx.value(_HOLD, hash=prompt.hash)) != prompt.content:
+        tx.run(_INSERT if stored is None else _REPAIR, hash=prompt.hash, content=prompt.content)
+
+
+def share(tx: Tx, thread_key: int, prompt_hash: str) -> None:
+    """For a prompt that another thread holds, which this transaction has locked."""
+    tx.run(_USE, thread_key=thread_key, hash=prompt_hash)
+
+
+def get(tx: Tx, prompt_hash: str) -> Any:
+    content = tx.value(_GET, hash=prompt_hash)
+    if content is None:
+        raise LookupError(f"prompt {prompt_hash} is not stored")
+    return decode(checked(prompt_hash, content))
+
+
+def checked(prompt_hash: str, content: object) -> bytes:
+    if not isinstance(content, bytes) or hash_of(content) != prompt_hash:
+        raise event_bytes.damaged(f"the prompt {prompt_hash} does not match its hash")
+    return content
+
+
+def forget(tx: Tx, thread_key: int) -> None:
+    """Delete the prompts that this thread alone used."""
+    for (prompt_hash,) in sorted(tx.all(_STOP_USING, thread_key=thread_key)):
+        tx.all(_LOCK, hash=prompt_hash)
+        tx.run(_DELETE_UNUSED, hash=prompt_hash)

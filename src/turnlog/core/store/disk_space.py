@@ -1,0 +1,91 @@
+"""How much a store holds, and giving back the space of what it no longer does."""
+
+import sqlite3
+from collections.abc import Iterator
+
+from sqlalchemy import Table
+from sqlalchemy.exc import DBAPIError
+
+from turnlog.core.store import schema
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.tables import metadata
+from turnlog.util.errors import ConfigError
+
+INCREMENTAL = 2  # as `PRAGMA auto_vacuum` answers
+PAGES_AT_ONCE = 256
+SAMPLED_PAGES = 1000
+ROW_HEADER_BYTES = 28
+
+_PAGES = "SELECT name, pg_relation_size(name) / current_setting('block_size')::int FROM unnest(%s::text[]) AS name"
+
+
+def used_bytes(tx: Tx) -> int:
+    """It falls with a deletion's commit, whatever the files do."""
+    if _is_sqlite(tx):
+        return (_pragma(tx, "page_count") - _pragma(tx, "freelist_count")) * _pragma(tx, "page_size")
+    # PostgreSQL's own figures count deleted rows until a table is rewritten, so a full store would stay full.
+    pages = dict(tx.cursor.execute(_PAGES, [[table.name for table in metadata.sorted_tables]]).fetchall())
+    return sum(_row_bytes(tx, table, pages[table.name]) for table in metadata.sorted_tables if pages[table.name])
+
+
+def free_bytes(tx: Tx) -> int:
+    """What SQLite's file holds for reuse. PostgreSQL does not tell."""
+    return _pragma(tx, "freelist_count") * _pragma(tx, "page_size") if _is_sqlite(tx) else 0
+
+
+def can_shrink(tx: Tx) -> bool:
+    return _is_sqlite(tx) and _pragma(tx, "auto_vacuum") == INCREMENTAL
+
+
+def shrink(tx: Tx) -> int:
+    """Cut a few free pages off SQLite's file, which follows at its next checkpoint. Returns their bytes."""
+    pages = min(PAGES_AT_ONCE, _pragma(tx, "freelist_count"))
+    # Each step of this statement frees one page, and Python's driver may take only the first.
+    for _ in range(pages):
+        tx.cursor.execute("PRAGMA incremental_vacuum(1)").fetchall()
+    return pages * _pragma(tx, "page_size")
+
+
+def rewrite(location: schema.Location) -> tuple[int, int]:
+    """Pack every table and index into new files. Returns their bytes before and after."""
+    with schema.connect(location) as connection:
+        run = connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql
+        if location.url:
+            size = " + ".join(f"pg_total_relation_size('{table.name}')" for table in metadata.sorted_tables)
+        else:
+            size = "page_count * page_size FROM pragma_page_count, pragma_page_size"
+        before = run(f"SELECT {size}").scalar_one()
+        try:
+            for statement in _rewriting(location):
+                run(statement)
+        except DBAPIError as error:
+            cause = str(error.orig).strip().partition("\n")[0]
+            raise ConfigError(str(location), f"could not be rewritten: {cause}. Nothing is lost") from None
+        return before, run(f"SELECT {size}").scalar_one()
+
+
+def _rewriting(location: schema.Location) -> Iterator[str]:
+    if location.url:
+        # While it waits for a table, so does everyone behind it.
+        yield "SET lock_timeout = '5s'"
+        yield from (f"VACUUM (FULL, ANALYZE) {table.name}" for table in metadata.sorted_tables)
+    else:
+        yield from (schema.SHRINKABLE, "VACUUM")
+
+
+def _row_bytes(tx: Tx, table: Table, pages: int) -> int:
+    """As stored, so compressed. A large table is sampled, at the same pages each time."""
+    percent = min(100, 100 * SAMPLED_PAGES / pages)
+    size = " + ".join(f'coalesce(pg_column_size("{column.name}"), 0)' for column in table.columns)
+    sample = f"{table.name} TABLESAMPLE SYSTEM ({percent:f}) REPEATABLE (0)"
+    (total,) = tx.cursor.execute(f"SELECT sum({ROW_HEADER_BYTES} + {size}) FROM {sample}").fetchone()
+    return int((total or 0) * 100 / percent)
+
+
+def _is_sqlite(tx: Tx) -> bool:
+    return isinstance(tx.cursor, sqlite3.Cursor)
+
+
+def _pragma(tx: Tx, name: str) -> int:
+    value: int = tx.cursor.execute(f"PRAGMA {name}").fetchone()[0]
+    return value

@@ -1,0 +1,247 @@
+"""What is live in each thread: its newest events and the reply being written.
+
+Readers pull from here at their own pace and have no queue, so a slow one costs neither time nor memory.
+Whatever they miss is in the database.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Literal, Protocol
+
+from turnlog.core.log.codec import Served
+from turnlog.core.log.events import AssistantMessage, ModelCallFailed, ToolCallCompleted, ToolCallStarted, TurnStarted
+
+RECENT_EVENTS = 32
+DRAFT_ENDS = (AssistantMessage.type, ModelCallFailed.type)
+
+# Waking a reader costs a write to its socket, so news that nobody has to act on is gathered for the time of a frame.
+GATHER_S = 0.05
+MERE_PROGRESS = frozenset({TurnStarted.type, ToolCallStarted.type, ToolCallCompleted.type})
+
+DeltaType = Literal["text_delta", "reasoning_delta", "cli_update"]
+
+
+class Relay(Protocol):
+    """The other processes on the store."""
+
+    on_wake: Callable[[int], None]
+    on_deleted: Callable[[int], object]
+
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+    def wake(self, thread_key: int) -> None: ...
+
+    def appended(self, thread_key: int, tip: int) -> None: ...
+
+    def drafted(self, thread_key: int) -> None: ...
+
+    def wanted(self, thread_key: int) -> None:
+        """This process has a reader for the thread's drafts."""
+
+    def deleted(self, thread_key: int) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    """One try at a reply. It belongs after the event `after_seq`."""
+
+    turn_id: str
+    after_seq: int
+    message_id: str
+    #: Another process is writing it.
+    is_remote: bool = False
+    pieces: list[tuple[DeltaType, str]] = field(default_factory=list)
+    chars: int = 0
+    discarded: bool = False
+    #: How much of it other processes have been sent.
+    relayed_pieces: int = 0
+    relayed_chars: int = 0
+
+    def add(self, kind: DeltaType, text: str) -> None:
+        self.pieces.append((kind, text))
+        self.chars += len(text)
+
+    def joined(self, kind: DeltaType) -> str:
+        return "".join(text for piece_kind, text in self.pieces if piece_kind == kind)
+
+
+class Channel:
+    def __init__(self, on_drafted: Callable[[], None] | None = None) -> None:
+        self.tip = 0
+        #: No event up to here is still to be published. Beyond it, another process's may be.
+        self.complete_through = 0
+        self.draft: Draft | None = None
+        self.drafts_ended_at = 0
+        self.on_drafted = on_drafted
+        #: A reader in another process has asked for the drafts.
+        self.is_wanted = False
+        self.closed = False
+        self.users = self.readers = 0
+        self.listeners: list[Callable[[list[Served]], None]] = []
+        self.waiters: set[asyncio.Future[bool]] = set()
+        self._recent: deque[Served] = deque(maxlen=RECENT_EVENTS)
+        self._gathering: asyncio.TimerHandle | None = None
+
+    def publish(self, events: list[Served]) -> None:
+        # PostgreSQL's commits may be announced out of order, or twice. What is kept here must have no gap.
+        if self._recent and events[0].seq != self._recent[-1].seq + 1:
+            self._recent.clear()
+        self._recent.extend(events)
+        self.tip = max(self.tip, events[-1].seq)
+        if events[0].seq <= self.complete_through + 1:
+            self.complete_through = max(self.complete_through, events[-1].seq)
+        for event in events:
+            if event.type in DRAFT_ENDS:
+                self._end_drafts(event)
+            elif event.type == "event_erased":
+                self._recent.clear()
+        for listener in self.listeners:
+            listener(events)
+        if events[-1].type in MERE_PROGRESS:
+            self.wake_soon()
+        else:
+            self.wake()
+
+    def since(self, seq: int) -> list[Served] | None:
+        """The published events after `seq`, or None if they are no longer all here."""
+        if seq >= self.tip:
+            return []
+        if not self._recent or not self._recent[0].seq - 1 <= seq < self._recent[-1].seq:
+            return None
+        return [event for event in self._recent if event.seq > seq]
+
+    def begin(self, draft: Draft) -> Draft:
+        self.discard(self.draft)
+        self.draft = draft
+        return draft
+
+    def discard(self, draft: Draft | None) -> None:
+        if draft:
+            draft.discarded = True
+        if self.draft is draft:
+            self.draft = None
+
+    def close(self) -> None:
+        self.closed = True
+        self.wake()
+
+    def wake(self) -> None:
+        if self._gathering:
+            self._gathering.cancel()
+            self._gathering = None
+        for waiter in self.waiters:
+            _settle(waiter, True)
+
+    def wake_soon(self) -> None:
+        if self.waiters and not self._gathering:
+            self._gathering = asyncio.get_running_loop().call_later(GATHER_S, self.wake)
+
+    async def changed(self, timeout_s: float) -> bool:
+        """Wait for anything to happen here. False if nothing did."""
+        loop = asyncio.get_running_loop()
+        waiter: asyncio.Future[bool] = loop.create_future()
+        timer = loop.call_later(timeout_s, _settle, waiter, False)
+        self.waiters.add(waiter)
+        try:
+            return await waiter
+        finally:
+            timer.cancel()
+            self.waiters.discard(waiter)
+
+    def _end_drafts(self, event: Served) -> None:
+        self.drafts_ended_at = max(self.drafts_ended_at, event.seq)
+        if self.draft and event.seq > self.draft.after_seq:
+            # Readers who have joined the draft of a stored reply still get its last pieces.
+            self.draft.discarded, self.draft = event.type == ModelCallFailed.type, None
+
+
+def _settle(waiter: asyncio.Future[bool], changed: bool) -> None:
+    if not waiter.done():
+        waiter.set_result(changed)
+
+
+class DraftWriter:
+    """Shows a reply to the thread's readers as the model writes it."""
+
+    def __init__(self, channel: Channel, turn_id: str, after_seq: int, message_id: str) -> None:
+        self._channel = channel
+        self.draft = channel.begin(Draft(turn_id, after_seq, message_id))
+        channel.tip = max(channel.tip, after_seq)
+
+    @classmethod
+    def unseen(cls) -> "DraftWriter":
+        return cls(Channel(), "", 0, "")
+
+    def add_text(self, text: str) -> None:
+        self._add("text_delta", text)
+
+    def add_reasoning(self, text: str) -> None:
+        self._add("reasoning_delta", text)
+
+    def add_cli_update(self, json_line: str) -> None:
+        self._add("cli_update", json_line)
+
+    def discard(self) -> None:
+        self._channel.discard(self.draft)
+
+    def _add(self, kind: DeltaType, text: str) -> None:
+        if text:
+            channel = self._channel
+            pieces = self.draft.pieces
+            wake = channel.wake_soon if pieces and pieces[-1][0] == kind else channel.wake
+            self.draft.add(kind, text)
+            wake()
+            if channel.on_drafted and (channel.is_wanted or not self.draft.relayed_pieces):
+                channel.on_drafted()
+
+
+class Feed:
+    """A channel for each thread that is being run or read, and for no other."""
+
+    def __init__(self) -> None:
+        self.channels: dict[int, Channel] = {}
+        self.others: Relay | None = None
+        self._closed = False
+
+    @contextmanager
+    def channel(self, thread_key: int, *, as_reader: bool = False) -> Iterator[Channel]:
+        if (channel := self.channels.get(thread_key)) is None:
+            channel = self.channels[thread_key] = Channel(
+                partial(self.others.drafted, thread_key) if self.others else None
+            )
+        if as_reader and not channel.readers and self.others:
+            self.others.wanted(thread_key)
+        channel.closed |= self._closed
+        channel.users += 1
+        channel.readers += as_reader
+        try:
+            yield channel
+        finally:
+            channel.users -= 1
+            channel.readers -= as_reader
+            if not channel.users:
+                del self.channels[thread_key]
+
+    def publish(self, thread_key: int, events: list[Served]) -> None:
+        if channel := self.channels.get(thread_key):
+            channel.publish(events)
+        if self.others:
+            self.others.appended(thread_key, events[-1].seq)
+
+    def end_streams(self, thread_key: int) -> None:
+        """Of a thread that is being deleted, in every process."""
+        if channel := self.channels.get(thread_key):
+            channel.close()
+        if self.others:
+            self.others.deleted(thread_key)
+
+    def close(self) -> None:
+        self._closed = True
+        for channel in self.channels.values():
+            channel.close()

@@ -1,0 +1,150 @@
+"""Following a thread or a turn from any cursor: every event once and in order, with the live draft in its place.
+
+The reader joins the channel before its first read, so nothing falls between the database and the feed.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from itertools import groupby
+from typing import NamedTuple
+
+from turnlog.core.log.codec import Served
+from turnlog.core.log.events import END_TYPES, AssistantMessage
+from turnlog.core.store import pages, turns
+from turnlog.core.store.feed import Channel, DeltaType, Draft
+from turnlog.core.store.rows import ThreadRow, TurnRow
+from turnlog.core.store.store import Store
+from turnlog.util.json_text import decode
+
+QUIET_S = 10.0
+PAGE_EVENTS = 32
+
+
+class Delta(NamedTuple):
+    type: DeltaType
+    turn_id: str
+    message_id: str
+    text: str
+
+
+Batch = list[Served | Delta]
+
+
+async def follow(store: Store, subject: ThreadRow | TurnRow, after: int) -> AsyncGenerator[Batch]:
+    """Yields an empty batch when all has been quiet. Ends with the turn, the thread or the server."""
+    thread_key, turn_id = subject.thread_key, None
+    if isinstance(subject, TurnRow):
+        if subject.end_seq is not None and subject.end_seq <= after:
+            return
+        turn_id, after = subject.turn_id, max(after, subject.first_seq - 1)
+    with store.feed.channel(thread_key, as_reader=True) as channel:
+        reader = _Reader(channel, after, subject.tip, turn_id)
+        must_read, spoke_at = True, time.monotonic()
+        while True:
+            events = None if must_read else channel.since(reader.cursor)
+            if events is None:
+                page = await store.read(pages.read, thread_key, after=reader.cursor, limit=PAGE_EVENTS, turn_id=turn_id)
+                if page is None:
+                    return
+                batch, must_read = reader.take(page.events, 0 if page.has_more else page.tip), page.has_more
+            else:
+                batch = reader.take(events)
+
+            quiet_s = time.monotonic() - spoke_at
+            if batch or quiet_s >= QUIET_S:
+                yield batch
+                spoke_at = time.monotonic()
+            if reader.ended or (channel.closed and not batch):
+                return
+            if must_read:
+                await asyncio.sleep(0)  # a long catch-up must let turns run
+            elif not batch and reader.cursor >= channel.tip:
+                # After a silence, ask the database: a commit whose outcome was unsure is never announced.
+                must_read = not await channel.changed(QUIET_S - quiet_s % QUIET_S)
+
+
+async def require_readable(store: Store, subject: ThreadRow | TurnRow, after: int) -> None:
+    """Raises Damaged if the first page of `follow` would. Once a stream has begun, it can no longer give an error."""
+    turn_id = None
+    if isinstance(subject, TurnRow):
+        if subject.end_seq is None and subject.status != "waiting":
+            return  # an ordinary turn is spared the read, and a damaged one is soon ended by its runner
+        turn_id, after = subject.turn_id, max(after, subject.first_seq - 1)
+    await store.read(pages.read, subject.thread_key, after=after, limit=PAGE_EVENTS, turn_id=turn_id)
+
+
+async def wait_for_end(store: Store, thread_key: int, turn_id: str, timeout_s: float) -> bool:
+    """False if the turn is still under way when the time is up."""
+    give_up_at = time.monotonic() + timeout_s
+    with store.feed.channel(thread_key) as channel:
+        while True:
+            tip = channel.tip
+            if not await store.read(turns.is_unfinished, turn_id):
+                return True
+            if (left_s := give_up_at - time.monotonic()) <= 0:
+                return False
+            if channel.tip == tip:
+                await channel.changed(left_s)
+
+
+class _Reader:
+    def __init__(self, channel: Channel, after: int, tip: int, turn_id: str | None) -> None:
+        # From a cursor beyond the log, watch what comes without sending it: the turn's end may be among it.
+        self.cursor, self.ended = min(after, tip), False
+        self._channel, self._turn_id = channel, turn_id
+        self._after = after
+        self._draft: Draft | None = None
+        self._pieces_sent = 0
+
+    def take(self, events: list[Served], through: int = 0) -> Batch:
+        batch: Batch = []
+        for event in events:
+            self.cursor = event.seq
+            if self._turn_id not in (None, event.turn_id):
+                continue
+            if event.type == AssistantMessage.type:
+                # Finish the draft first, so that its deltas join into the whole text.
+                batch += self._deltas() + self._rest_of(event)
+                self._draft = None
+            if event.seq > self._after:
+                batch.append(event)
+            if self._turn_id and event.type in END_TYPES:
+                self.ended = True
+                return batch
+        self.cursor = max(self.cursor, through)
+        self._join_draft()
+        return batch + self._deltas()
+
+    def _join_draft(self) -> None:
+        draft = self._channel.draft
+        if draft is None or draft is self._draft or self._turn_id not in (None, draft.turn_id):
+            return
+        # A reader ahead of the feed may have read this very message from the database.
+        if draft.after_seq <= self.cursor <= (self._channel.complete_through if draft.is_remote else self._channel.tip):
+            self._draft, self._pieces_sent = draft, 0
+
+    def _deltas(self) -> Batch:
+        draft = self._draft
+        if draft is None or draft.discarded:
+            return []
+        pieces, self._pieces_sent = draft.pieces[self._pieces_sent :], len(draft.pieces)
+        return [
+            Delta(kind, draft.turn_id, draft.message_id, "".join(text for _, text in run))
+            for kind, run in groupby(pieces, key=lambda piece: piece[0])
+        ]
+
+    def _rest_of(self, reply: Served) -> Batch:
+        """Another process's reply may get here before the last of its pieces."""
+        draft = self._draft
+        if draft is None or draft.discarded or not draft.is_remote:
+            return []
+        data = decode(reply.body)["data"]
+        if data["message_id"] != draft.message_id or data.get("truncated"):
+            return []
+        wholes: dict[DeltaType, str] = {"reasoning_delta": data.get("reasoning", ""), "text_delta": data["text"]}
+        return [
+            Delta(kind, draft.turn_id, draft.message_id, whole[len(sent) :])
+            for kind, whole in wholes.items()
+            if whole != (sent := draft.joined(kind)) and whole.startswith(sent)
+        ]

@@ -1,0 +1,186 @@
+"""Copying a branch to a new thread. The copy can do nothing that the original could still do, nor repeat it unasked."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import insert, select, update
+
+from turnlog.core.errors import NotFound, Problem, StoreFull
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.events import (
+    AssistantMessage,
+    ContentOmitted,
+    ContextSummarised,
+    EventData,
+    InputRequested,
+    InputResolved,
+    LeftBehind,
+    Mark,
+    ResultsShrunk,
+    ThreadForked,
+    ToolCallCompleted,
+    ToolCallStarted,
+    TurnRequeued,
+    TurnRestored,
+    TurnStarted,
+    UserMessage,
+)
+from turnlog.core.schemas.threads import Thread
+from turnlog.core.schemas.tools import EffectState
+from turnlog.core.store import history, profiles, step_links, tables, threads, turns
+from turnlog.core.store.admission import title_from
+from turnlog.core.store.append import append
+from turnlog.core.store.calls.claims import may_have_acted
+from turnlog.core.store.content import artifacts, prompts
+from turnlog.core.store.rows import ThreadRow, TurnRow
+from turnlog.core.store.sql import Tx, given, matching
+from turnlog.util.ids import new_id, now_ms
+
+# Among a thread's idempotency keys, one that no client can send says which turn it was forked at.
+FORK_KEY = ""
+
+
+class _Claim(NamedTuple):
+    thread_key: int
+    call_id: str
+    turn_id: str
+    root_turn_id: str
+    tool: str
+    effect: str
+    state: EffectState
+    identity: str
+    recorded_seq: int | None
+
+
+_REMEMBER = insert(tables.admissions).inline()
+_RECALL = select(tables.admissions.c.request_hash).where(matching(tables.admissions, "thread_key", "key"))
+_CLAIMS = (
+    select(*tables.claims.c[_Claim._fields])
+    .where(matching(tables.claims, "thread_key") | (tables.claims.c.root_thread_key == step_links.ROOT_KEY))
+    .order_by(tables.claims.c.ordinal)
+)
+_TOUCH = update(tables.threads).where(matching(tables.threads, "thread_key")).values(given("updated_ms"))
+
+
+def fork(tx: Tx, caller: Caller, turn_id: str, thread_id: str, *, is_full: bool = False) -> tuple[Thread, bool]:
+    """The new thread, and whether this call made it."""
+    source = threads.lock_by_key(tx, turns.find(tx, caller, turn_id).thread_key)
+    if source is None or source.closed:
+        raise NotFound("turn", turn_id)
+    branch = list(_ancestry(tx, turn_id))[::-1]
+    threads.create(tx, caller, thread_id, _title_for(tx, caller, source, branch[0]))
+    target = threads.lock(tx, caller, thread_id)
+    if target is None or target.closed or target.tip:
+        if target is None or target.closed or tx.value(_RECALL, thread_key=target.thread_key, key=FORK_KEY) != turn_id:
+            raise Problem(409, "thread_exists", f"There is already a thread {thread_id!r}. Fork to a new id.")
+        return threads.describe(tx, caller, thread_id), False
+    if is_full:
+        raise StoreFull
+
+    new_ids: defaultdict[str, str] = defaultdict(lambda: new_id("input"), {t.turn_id: new_id("turn") for t in branch})
+    for turn in branch:
+        for time_ms, event in history.timed_events(tx, turn):
+            _share_content(tx, event, source, target)
+            if isinstance(event, UserMessage):
+                profiles.keep(tx, target, event.profile)
+            if copy := _copy_of(event, turn, new_ids):
+                append(tx, target, new_ids[turn.turn_id], [copy], copied_from_ms=time_ms)
+    _carry_effects(tx, source, target, {turn.turn_id: new_ids[turn.turn_id] for turn in branch})
+    tx.run(_REMEMBER, thread_key=target.thread_key, key=FORK_KEY, request_hash=turn_id, turn_id=new_ids[turn_id])
+    tx.run(_TOUCH, thread_key=target.thread_key, updated_ms=now_ms())
+    return threads.describe(tx, caller, thread_id), True
+
+
+def _title_for(tx: Tx, caller: Caller, source: ThreadRow, first: TurnRow) -> str:
+    """The original's title may quote a first message that this branch has edited away."""
+    if first.first_seq == 1:
+        return threads.describe(tx, caller, source.thread_id).title
+    opening = history.state_of(tx, first).opening
+    return title_from(opening.text, opening.attachments)
+
+
+def _ancestry(tx: Tx, turn_id: str | None) -> Iterator[TurnRow]:
+    while turn_id:
+        turn = turns.get(tx, turn_id)
+        if turn.end_seq is None:
+            raise Problem(409, "thread_busy", f"Turn {turn_id} has not ended, and only ended turns can be copied.")
+        yield turn
+        turn_id = turn.parent_turn_id
+
+
+def _copy_of(event: EventData, turn: TurnRow, new_ids: defaultdict[str, str]) -> EventData | None:
+    match event:
+        case UserMessage():
+            links = {
+                "parent_turn_id": new_ids[turn.parent_turn_id] if turn.parent_turn_id and not event.steer else None,
+                "input_id": event.input_id and new_ids[event.input_id],
+            }
+            return event.model_copy(update={"key": None, "sibling_index": 0, **links})
+        case TurnRequeued():
+            return None  # the copies are made in the order in which the turns ran
+        case ContentOmitted():
+            part = event.part.model_copy(update={"turn_id": new_ids[event.part.turn_id]})
+            return event.model_copy(update={"part": part})
+        case ResultsShrunk() | ContextSummarised():
+            return event.model_copy(
+                update={"before": Mark(turn_id=new_ids[event.before.turn_id], reply=event.before.reply)}
+            )
+        case InputRequested():
+            # Pending in two threads, one call could be approved twice.
+            return None if event.deferred else event.model_copy(update={"input_id": new_ids[event.input_id]})
+        case ToolCallStarted():
+            # A step's claim names its parent, in whose journal a copy has no place.
+            return event.model_copy(update={"root": None})
+        case TurnRestored():
+            return event.model_copy(update={"input_id": new_ids[event.input_id]})
+        case InputResolved():
+            return event.model_copy(update={"input_id": new_ids[event.input_id], "remember": False})
+    return event
+
+
+def _share_content(tx: Tx, event: EventData, source: ThreadRow, target: ThreadRow) -> None:
+    if isinstance(event, (TurnStarted, AssistantMessage)):
+        for prompt_hash in filter(None, (event.instructions_hash, event.tools_hash)):
+            prompts.share(tx, target.thread_key, prompt_hash)
+    elif isinstance(event, ToolCallCompleted) and event.artifact_id:
+        artifacts.copy(tx, source.thread_key, target.thread_key, event.artifact_id)
+
+
+def _turns_behind_steps(tx: Tx, thread_key: int) -> dict[int, str]:
+    """For each step's thread below this thread, at any depth: the turn of this thread that it works for."""
+    return {
+        key: link.parent_turn_id
+        for key in step_links.descendants(tx, thread_key)
+        for link in step_links.way_up(tx, key)
+        if link.parent_thread_key == thread_key
+    }
+
+
+def _carry_effects(tx: Tx, source: ThreadRow, target: ThreadRow, copy_ids: dict[str, str]) -> None:
+    """What the copied events do not tell: people's records, and the calls of other branches and of steps."""
+    claims = [_Claim(*row) for row in tx.all(_CLAIMS, thread_key=source.thread_key)]
+    last_done = {claim.identity: claim for claim in claims if may_have_acted(claim.tool, claim.state)}
+    started_by = _turns_behind_steps(tx, source.thread_key)
+    own_ids = {claim.call_id for claim in claims if claim.thread_key == source.thread_key}
+    left, identities = [], {}
+    for claim in claims:
+        is_own = claim.thread_key == source.thread_key
+        if not is_own and (claim.call_id in own_ids or claim.call_id in identities):
+            continue  # an imported file may give calls in several threads one id
+        turn_id = claim.turn_id if is_own else started_by.get(claim.thread_key, claim.root_turn_id)
+        has_acted = may_have_acted(claim.tool, claim.state)
+        # One that an earlier fork carried over has no effect noted, and no event in its turn.
+        if is_own and claim.effect and turn_id in copy_ids:
+            if claim.recorded_seq and (recorded := history.event_at(tx, source.thread_key, claim.recorded_seq)):
+                append(tx, target, None, [recorded], copied_from_ms=now_ms())
+        elif has_acted and turn_id in copy_ids and claim != last_done[claim.identity]:
+            continue  # carried over, it would pass for the later one
+        elif has_acted or claim.state in ("unknown", "started"):
+            # The copy will never hear how a call in flight ends.
+            known: EffectState = "unknown" if claim.state == "started" else claim.state
+            turn_id = copy_ids.get(turn_id, turn_id)
+            left.append(LeftBehind(call_id=claim.call_id, turn_id=turn_id, tool=claim.tool, state=known))
+            identities[claim.call_id] = claim.identity
+    forked = ThreadForked(from_thread_id=source.thread_id, left_behind=tuple(left), identities=identities)
+    append(tx, target, None, [forked])

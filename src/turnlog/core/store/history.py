@@ -1,0 +1,187 @@
+"""Reading the log whole, private parts too, for the engine and for maintenance."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, select
+
+from turnlog.core.errors import NotFound
+from turnlog.core.log.base import BrokenLog
+from turnlog.core.log.codec import unpack
+from turnlog.core.log.events import EventData, InputRequested, InputResolved, ToolCallCompleted
+from turnlog.core.log.state import TurnState, fold
+from turnlog.core.store import event_bytes
+from turnlog.core.store.content.artifacts import inflate
+from turnlog.core.store.pages import END_OF_LOG
+from turnlog.core.store.rows import TurnRow
+from turnlog.core.store.sql import Row, Tx, matching, word
+from turnlog.core.store.tables import artifacts, events, threads, turns
+from turnlog.util.ids import parse_rfc3339
+from turnlog.util.json_text import JsonObject, decode
+
+EVENTS_AT_ONCE = 50
+
+_WHOLE = select(*event_bytes.STORED, artifacts.c.deflated).outerjoin_from(
+    events,
+    artifacts,
+    (artifacts.c.thread_key == events.c.thread_key) & (artifacts.c.artifact_id == events.c.overflow_id),
+)
+_EVENT = _WHOLE.where(matching(events, "thread_key", "seq"))
+_NEXT_EVENTS = (
+    _WHOLE.where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
+    .order_by(events.c.seq)
+    .limit(EVENTS_AT_ONCE)
+)
+_TURN_EVENTS = (
+    _WHOLE.where(matching(events, "thread_key", "turn_id"))
+    .where(events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
+    .order_by(events.c.seq)
+)
+_INPUT_EVENTS = (
+    _WHOLE.where(matching(events, "thread_key"))
+    .where(events.c.type.in_([word(InputRequested.type), word(InputResolved.type)]))
+    .where(events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
+    .order_by(events.c.seq)
+)
+_RESULTS = (
+    select(*event_bytes.STORED)
+    .where(matching(events, "thread_key"), events.c.type == ToolCallCompleted.type, events.c.seq < bindparam("before"))
+    .order_by(events.c.seq.desc())
+    .limit(100)
+)
+_IS_OPEN = select(~threads.c.closed).where(matching(threads, "thread_key"))
+_ERASURES = select(threads.c.erasures).where(matching(threads, "thread_key"))
+_LINK = select(*turns.c["parent_turn_id", "first_seq", "end_seq"]).where(matching(turns, "turn_id"))
+
+
+class Entry(NamedTuple):
+    seq: int
+    turn_id: str | None
+    time: str
+    event: EventData
+
+
+def entries(tx: Tx, thread_key: int) -> Iterator[Entry]:
+    """A thread's whole log, with one page in memory at a time."""
+    after = 0
+    while rows := tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
+        for row in rows:
+            if (event := _unpack(row)) is not None:
+                envelope = _envelope(row)
+                yield Entry(row[1], envelope["turn_id"], envelope["time"], event)
+        after = rows[-1][1]
+
+
+def require_undamaged(tx: Tx, thread_key: int) -> None:
+    """Raises Damaged unless every event can be read. For a download, which cannot give an error once it has begun."""
+    event_bytes.require_none_missing(tx, thread_key, 0, END_OF_LOG, 0)
+    after = 0
+    while rows := tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
+        for row in rows:
+            if overflow_id := event_bytes.checked(row).overflow_id:
+                inflate(row[-1], overflow_id)
+        after = rows[-1][1]
+
+
+def erasures(tx: Tx, thread_key: int) -> int:
+    """Whatever was built from the thread's log at a lower count may hold erased text."""
+    return tx.value(_ERASURES, thread_key=thread_key) or 0
+
+
+def turn_events(
+    tx: Tx, thread_key: int, turn_id: str, after: int, through: int | None = None
+) -> list[tuple[int, EventData]]:
+    """A turn's events with their `seq`, less any of a type that this release does not know."""
+    rows = _turn_rows(tx, thread_key, turn_id, after, through)
+    return [(row[1], event) for row in rows if (event := _unpack(row)) is not None]
+
+
+def inputs_between(tx: Tx, thread_key: int, after: int, through: int) -> list[EventData | None]:
+    return [_unpack(row) for row in tx.all(_INPUT_EVENTS, thread_key=thread_key, after=after, through=through)]
+
+
+def timed_events(tx: Tx, turn: TurnRow) -> list[tuple[int, EventData]]:
+    """A turn's events with their times."""
+    rows = _turn_rows(tx, turn.thread_key, turn.turn_id, turn.first_seq - 1, turn.end_seq)
+    return [(parse_rfc3339(_envelope(row)["time"]), event) for row in rows if (event := _unpack(row)) is not None]
+
+
+def state_of(tx: Tx, turn: TurnRow, through: int | None = None) -> TurnState:
+    try:
+        return _fold(tx, turn.thread_key, turn.turn_id, turn.first_seq, through or turn.end_seq)
+    except BrokenLog:
+        # The row may have been read before a deletion removed the events.
+        if not tx.value(_IS_OPEN, thread_key=turn.thread_key):
+            raise NotFound("turn", turn.turn_id) from None
+        raise
+
+
+def chain(tx: Tx, thread_key: int, last_turn_id: str | None) -> list[TurnState]:
+    """A turn and its ancestors, oldest first, less those that the newest summary among them stands for."""
+    states = []
+    turn_id, oldest_needed = last_turn_id, None
+    # A parent is admitted before its child, so this ends.
+    while turn_id and (link := tx.one(_LINK, turn_id=turn_id)):
+        parent_turn_id, first_seq, end_seq = link
+        states.append(state := _fold(tx, thread_key, turn_id, first_seq, end_seq))
+        if state.summaries and oldest_needed is None:
+            oldest_needed = state.summaries[-1].before.turn_id
+        turn_id = None if turn_id == oldest_needed else parent_turn_id
+    return states[::-1]
+
+
+def last_turns(tx: Tx, thread_key: int, last_turn_id: str | None, count: int) -> list[TurnState]:
+    """A turn and its nearest ancestors, oldest first."""
+    states: list[TurnState] = []
+    turn_id = last_turn_id
+    while turn_id and len(states) < count and (link := tx.one(_LINK, turn_id=turn_id)):
+        states.append(_fold(tx, thread_key, turn_id, *link[1:]))
+        turn_id = link[0]
+    return states[::-1]
+
+
+def descends_from(tx: Tx, turn_id: str, ancestor_id: str) -> bool:
+    """Whether a turn is that one or on its branch."""
+    current: str | None = turn_id
+    while current and current != ancestor_id and (link := tx.one(_LINK, turn_id=current)):
+        current = link[0]
+    return current == ancestor_id
+
+
+def _fold(tx: Tx, thread_key: int, turn_id: str, first_seq: int, end_seq: int | None) -> TurnState:
+    return fold(turn_id, (event for _, event in turn_events(tx, thread_key, turn_id, first_seq - 1, end_seq)))
+
+
+def event_at(tx: Tx, thread_key: int, seq: int) -> EventData | None:
+    row = tx.one(_EVENT, thread_key=thread_key, seq=seq)
+    return _unpack(row) if row else None
+
+
+def result_of(tx: Tx, thread_key: int, call_id: str) -> ToolCallCompleted | None:
+    """Looks from the newest result back."""
+    before = END_OF_LOG
+    while rows := tx.all(_RESULTS, thread_key=thread_key, before=before):
+        for stored in map(event_bytes.checked, rows):
+            before = stored.seq
+            event = event_at(tx, thread_key, before) if call_id.encode() in stored.body else None
+            if isinstance(event, ToolCallCompleted) and event.call_id == call_id:
+                return event
+    return None
+
+
+def _turn_rows(tx: Tx, thread_key: int, turn_id: str, after: int, through: int | None) -> list[Row]:
+    through = through or END_OF_LOG
+    rows = tx.all(_TURN_EVENTS, thread_key=thread_key, turn_id=turn_id, after=after, through=through)
+    event_bytes.require_none_missing(tx, thread_key, after, through, len(rows))
+    return rows
+
+
+def _unpack(row: Row) -> EventData | None:
+    stored = event_bytes.checked(row)
+    overflow = inflate(row[-1], stored.overflow_id) if stored.overflow_id else None
+    return unpack(stored.body, stored.private, overflow)
+
+
+def _envelope(row: Row) -> JsonObject:
+    envelope: JsonObject = decode(event_bytes.checked(row).body)
+    return envelope

@@ -1,0 +1,57 @@
+"""Finding what is other users', for a reader or the operator. Each row says whose it is, for the caller to judge."""
+
+from typing import Any
+
+from sqlalchemy import Select, false, select
+
+from turnlog.core.errors import NotFound
+from turnlog.core.identity.caller import Caller
+from turnlog.core.schemas.sharing import OwnedThread, OwnedThreadPage
+from turnlog.core.store import tables, threads, turns
+from turnlog.core.store.identity import shares, users
+from turnlog.core.store.rows import SELECT_THREADS, ThreadRow, TurnRow
+from turnlog.core.store.sql import Tx, matching
+
+_THREADS = tables.threads
+_BY_KEY = SELECT_THREADS.where(matching(_THREADS, "thread_key"), _THREADS.c.closed == false())
+_LIST = threads.NEWEST_FIRST.add_columns(*_THREADS.c["org_id", "user_id"])
+_SHARED = _LIST.where(
+    _THREADS.c.thread_key.in_(select(tables.shares.c.thread_key).where(shares.WITH_CALLER)),
+    ~matching(_THREADS, "user_id"),
+)
+_CHATS = _LIST.where(matching(_THREADS, "org_id"), _THREADS.c.thread_class == "chat")
+_CHATS_OF_USER = _CHATS.where(matching(_THREADS, "user_id"))
+
+
+def turn(tx: Tx, turn_id: str) -> tuple[TurnRow, ThreadRow]:
+    found = turns.get(tx, turn_id)
+    row = tx.one(_BY_KEY, thread_key=found.thread_key)
+    if row is None:
+        raise NotFound("turn", turn_id)
+    return found, ThreadRow(*row)
+
+
+def shared_with(tx: Tx, caller: Caller, before: tuple[int, ...], limit: int) -> OwnedThreadPage:
+    return _page(tx, _SHARED, before, limit, **threads.owned_by(caller))
+
+
+def chats_in(tx: Tx, org_id: str, user_id: str | None, before: tuple[int, ...], limit: int) -> OwnedThreadPage:
+    return _page(tx, _CHATS if user_id is None else _CHATS_OF_USER, before, limit, org_id=org_id, user_id=user_id)
+
+
+def name_of(tx: Tx, org_id: str, user_id: str) -> str:
+    user = users.get(tx, org_id, user_id)
+    return user.name if user else user_id
+
+
+def _page(
+    tx: Tx, statement: Select[*tuple[Any, ...]], before: tuple[int, ...], limit: int, **owner_filter: Any
+) -> OwnedThreadPage:
+    rows = tx.all(statement, **owner_filter, before_ms=before[0], before_key=before[1], limit=limit + 1)
+    listed = [(threads.listing_of(row[:-2]), row[-2], row[-1]) for row in rows[:limit]]
+    cursor = listed[-1][0].cursor if len(rows) > limit else None
+    found = [
+        OwnedThread(**dict(one.thread), org=org, owner=owner, owner_name=name_of(tx, org, owner))
+        for one, org, owner in listed
+    ]
+    return OwnedThreadPage(threads=found, has_more=bool(cursor), next_cursor=cursor)

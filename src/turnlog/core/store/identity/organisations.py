@@ -1,0 +1,48 @@
+"""The organisations that are known."""
+
+from sqlalchemy import select
+
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identity.caller import Caller
+from turnlog.core.schemas.users import Organisation
+from turnlog.core.store import audit
+from turnlog.core.store.sql import Row, Tx, matching, upsert
+from turnlog.core.store.tables import organisations
+from turnlog.util.ids import now_ms, rfc3339
+
+_ADD = upsert(organisations).on_conflict_do_nothing()
+_ALL = select(organisations).order_by(organisations.c.org_id)
+_FIND = select(organisations).where(matching(organisations, "org_id"))
+
+
+def ensure(tx: Tx, org_id: str, name: str | None = None) -> bool:
+    """Whether it is new."""
+    return tx.run(_ADD, org_id=org_id, name=name or org_id, created_ms=now_ms()) > 0
+
+
+def create(tx: Tx, operator: Caller, org_id: str, name: str | None) -> Organisation:
+    if not ensure(tx, org_id, name):
+        raise Problem(409, "organisation_exists", f"There already is an organisation {org_id!r}.")
+    audit.record_in(tx, org_id, operator, "organisation.created")
+    return find(tx, org_id)
+
+
+def find(tx: Tx, org_id: str) -> Organisation:
+    if (row := tx.one(_FIND, org_id=org_id)) is None:
+        raise NotFound("organisation", org_id)
+    return _resource(row)
+
+
+def note_visit(tx: Tx, operator: Caller, org_id: str, doing: str, /, **detail: object) -> None:
+    """An entry for an organisation that does not exist would turn up in the log of a later one of that id."""
+    find(tx, org_id)
+    audit.record_in(tx, org_id, operator, f"operator.{doing}", **detail)
+
+
+def every(tx: Tx) -> list[Organisation]:
+    return [_resource(row) for row in tx.all(_ALL)]
+
+
+def _resource(row: Row) -> Organisation:
+    org_id, name, created_ms = row
+    return Organisation(org_id=org_id, name=name, created_at=rfc3339(created_ms))

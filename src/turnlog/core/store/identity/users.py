@@ -1,0 +1,203 @@
+"""Users: finding them, their rights as they stand, and taking them off the server.
+
+Offboarding locks the user's row and then their threads. Admission holds that row too, before its thread's lock, so
+each turn is either admitted first and stopped, or refused.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+
+from sqlalchemy import bindparam, delete, false, select, true, union, update
+
+from turnlog.core.errors import NotFound, Offboarded
+from turnlog.core.identity.caller import OWNER, Caller
+from turnlog.core.identity.rights import in_common
+from turnlog.core.identity.roles import Roles
+from turnlog.core.log.events import InputResolved
+from turnlog.core.schemas.users import User, UserOrigin
+from turnlog.core.store import audit, tables, threads, turns
+from turnlog.core.store.append import append
+from turnlog.core.store.extension import StoreExtension
+from turnlog.core.store.identity import access, organisations
+from turnlog.core.store.sql import Tx, given, matching, upsert
+from turnlog.core.store.tables import recent_messages, tokens, users
+from turnlog.util.ids import now_ms, rfc3339
+from turnlog.util.json_text import decode, encode
+
+
+@dataclass(frozen=True, slots=True)
+class UserRow:
+    org_id: str
+    user_id: str
+    name: str
+    role: str
+    origin: UserOrigin
+    active: bool = True
+    host_rights: bytes | None = None
+    identity: str | None = None
+    revision: int = 0
+    created_ms: int = 0
+
+    def rights(self, roles: Roles) -> frozenset[str]:
+        """Those that they have while they are active."""
+        if self.origin == "owner":
+            return roles.owner_rights
+        if self.host_rights is None:
+            return roles.rights_of(self.role)
+        return roles.granted(frozenset(decode(self.host_rights)))
+
+    def caller(self, roles: Roles, within: frozenset[str] | None = None) -> Caller:
+        rights = self.rights(roles) if self.active else frozenset()
+        return Caller(self.user_id, self.org_id, rights if within is None else in_common(rights, within), self.role)
+
+    def resource(self, roles: Roles) -> User:
+        return User(
+            user_id=self.user_id,
+            org_id=self.org_id,
+            name=self.name,
+            role=self.role,
+            rights=sorted(self.caller(roles).rights),
+            active=self.active,
+            origin=self.origin,
+            created_at=rfc3339(self.created_ms),
+        )
+
+
+COLUMNS = [users.c[field.name] for field in fields(UserRow)]
+
+_THIS = matching(users, "org_id", "user_id")
+_GET = select(*COLUMNS).where(_THIS)
+_LOCK = _GET.with_for_update()
+_HOLD = _GET.with_for_update(read=True)
+_BY_IDENTITY = select(*COLUMNS).where(matching(users, "org_id", "identity"))
+_PAGE = (
+    select(*COLUMNS)
+    .where(matching(users, "org_id"), users.c.user_id > bindparam("after"))
+    .order_by(users.c.user_id)
+    .limit(bindparam("limit"))
+)
+_ACTIVE_PAGE = _PAGE.where(users.c.active == true())
+_ADD = upsert(users).on_conflict_do_nothing()
+_KEYED = (users.c.org_id == bindparam("org")) & (users.c.user_id == bindparam("user"))
+_SAVE = update(users).where(_KEYED).values(given("name", "role", "host_rights"))
+_ACTIVATE = update(users).where(_THIS).values(active=true())
+_DEACTIVATE = update(users).where(_THIS).values(active=false())
+_DROP = delete(users).where(_THIS)
+_DROP_TOKENS, _DROP_RECENT = (delete(of).where(matching(of, "org_id", "user_id")) for of in (tokens, recent_messages))
+
+_THEIR_THREADS = select(tables.threads.c.thread_key).where(matching(tables.threads, "org_id", "user_id"))
+_PENDING = tables.inputs.c.status == "pending"
+# One statement, and so one snapshot: an input that is being approved shows as pending, or else as its follow-up turn.
+_BUSY_THREADS = union(
+    select(tables.turns.c.thread_key).where(
+        tables.turns.c.end_seq.is_(None), tables.turns.c.thread_key.in_(_THEIR_THREADS)
+    ),
+    select(tables.inputs.c.thread_key).where(_PENDING, tables.inputs.c.thread_key.in_(_THEIR_THREADS)),
+)
+_DEFERRED = (
+    select(*tables.inputs.c["input_id", "call_id", "tool"])
+    .where(matching(tables.inputs, "thread_key"), _PENDING, tables.inputs.c.deferred == true())
+    .order_by(tables.inputs.c.seq)
+)
+
+
+def get(tx: Tx, org_id: str, user_id: str) -> UserRow | None:
+    row = tx.one(_GET, org_id=org_id, user_id=user_id)
+    return UserRow(*row) if row else None
+
+
+def find(tx: Tx, org_id: str, user_id: str, *, lock: bool = False) -> UserRow:
+    if (row := tx.one(_LOCK if lock else _GET, org_id=org_id, user_id=user_id)) is None:
+        raise NotFound("user", user_id)
+    return UserRow(*row)
+
+
+def by_identity(tx: Tx, org_id: str, identity: str) -> UserRow | None:
+    row = tx.one(_BY_IDENTITY, org_id=org_id, identity=identity)
+    return UserRow(*row) if row else None
+
+
+def page(tx: Tx, org_id: str, after: str, limit: int, *, only_active: bool = False) -> list[UserRow]:
+    rows = tx.all(_ACTIVE_PAGE if only_active else _PAGE, org_id=org_id, after=after, limit=limit)
+    return [UserRow(*row) for row in rows]
+
+
+def live(tx: Tx, roles: Roles, admitted: Caller) -> Caller:
+    """The caller in their present role, with the rights that they were admitted with and still have."""
+    if admitted.user_id == OWNER.user_id:
+        has_all = admitted.rights <= roles.owner_rights
+        return admitted if has_all else replace(admitted, rights=in_common(admitted.rights, roles.owner_rights))
+    user = get(tx, admitted.org_id, admitted.user_id)
+    return user.caller(roles, admitted.rights) if user else replace(admitted, rights=frozenset())
+
+
+def hold_active(tx: Tx, caller: Caller) -> None:
+    """Refuse one who is offboarded, and keep anyone else from being so until the commit."""
+    if caller.user_id != OWNER.user_id:
+        row = tx.one(_HOLD, org_id=caller.org_id, user_id=caller.user_id)
+        if row is None or not UserRow(*row).active:
+            raise Offboarded
+
+
+def add(tx: Tx, user: UserRow, by: Caller | None = None) -> None:
+    """Does nothing if they are there already. With nobody named, they came by themselves."""
+    organisations.ensure(tx, user.org_id)
+    values = {field.name: getattr(user, field.name) for field in fields(user)} | {"created_ms": now_ms()}
+    if tx.run(_ADD, **values):
+        _record(tx, by, user, "user.created", role=user.role, origin=user.origin)
+
+
+def save(tx: Tx, old: UserRow, new: UserRow, by: Caller | None = None) -> None:
+    """Store a new name, role or rights. `old` must have been read under its lock."""
+    tx.run(_SAVE, org=old.org_id, user=old.user_id, name=new.name, role=new.role, host_rights=new.host_rights)
+    if new.role != old.role:
+        _record(tx, by, old, "user.role_changed", role=new.role, was=old.role)
+    if new.host_rights and new.host_rights != old.host_rights:
+        _record(tx, by, old, "user.rights_changed", rights=decode(new.host_rights))
+    if (new.role, new.host_rights) != (old.role, old.host_rights):
+        access.changed(tx, old.org_id, old.user_id)
+
+
+def offboard(tx: Tx, by: Caller, org_id: str, user_id: str, extensions: Sequence[StoreExtension]) -> None:
+    """Remove the user's tokens and sessions, stop all their work and end their streams. It can be repeated."""
+    user = find(tx, org_id, user_id, lock=True)
+    tx.run(_DEACTIVATE, org_id=org_id, user_id=user_id)
+    tx.run(_DROP_TOKENS, org_id=org_id, user_id=user_id)
+    for extension in extensions:
+        if extension.on_offboard:
+            extension.on_offboard(tx, org_id, user_id)
+    for (thread_key,) in sorted(tx.all(_BUSY_THREADS, org_id=org_id, user_id=user_id)):
+        _stop_work(tx, thread_key)
+    if user.active:
+        _record(tx, by, user, "user.offboarded")
+    access.changed(tx, org_id, user_id)
+
+
+def reinstate(tx: Tx, by: Caller, user: UserRow) -> None:
+    tx.run(_ACTIVATE, org_id=user.org_id, user_id=user.user_id)
+    _record(tx, by, user, "user.reinstated")
+
+
+def forget(tx: Tx, org_id: str, user_id: str) -> None:
+    """Remove the user's row, tokens and sessions. Offboard them first. The owner's row holds nothing, and stays."""
+    for statement in (_DROP_TOKENS, _DROP_RECENT, *([] if user_id == OWNER.user_id else [_DROP])):
+        tx.run(statement, org_id=org_id, user_id=user_id)
+    access.announce(tx)
+
+
+def packed(rights: frozenset[str]) -> bytes:
+    """As a column holds them. Equal sets give equal bytes."""
+    return encode(sorted(rights))
+
+
+def _stop_work(tx: Tx, thread_key: int) -> None:
+    if (thread := threads.lock_by_key(tx, thread_key)) is None:
+        return
+    for turn in turns.unfinished(tx, thread_key, limit=turns.count_unfinished(tx, thread_key)):
+        turns.stop(tx, thread, turn, "offboarded")
+    for input_id, call_id, tool in tx.all(_DEFERRED, thread_key=thread_key):
+        append(tx, thread, None, [InputResolved(input_id=input_id, call_id=call_id, tool=tool, decision="cancel")])
+
+
+def _record(tx: Tx, by: Caller | None, user: UserRow, action: str, **detail: object) -> None:
+    audit.record_in(tx, user.org_id, by or Caller(user.user_id, user.org_id), action, user_id=user.user_id, **detail)

@@ -1,0 +1,82 @@
+"""The profiles that an organisation's admins have made, and the profile that a thread keeps."""
+
+from sqlalchemy import delete, or_, select, update
+
+from turnlog.core.config.models import ProfileSettings
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.turn_config import IMPORT_SOURCE
+from turnlog.core.models.profiles import ByName, ProfileRegistry
+from turnlog.core.store import audit, turns
+from turnlog.core.store.rows import ThreadRow
+from turnlog.core.store.sql import Tx, given, matching, upsert
+from turnlog.core.store.tables import profiles, threads
+
+_AUDITED = {"default", "model", "economy", "turn_usd"}
+_STORED = select(profiles.c.name, profiles.c.settings).where(matching(profiles, "org_id"))
+_PUT = upsert(profiles).on_conflict_do_update(
+    index_elements=["org_id", "name"], set_={"settings": upsert(profiles).excluded.settings}
+)
+_DELETE = delete(profiles).where(matching(profiles, "org_id", "name"))
+_OPEN_TO_THREAD = (profiles.c.org_id == threads.c.org_id) & or_(
+    threads.c.profile.is_(None), threads.c.profile == profiles.c.name
+)
+_FOR_THREAD = (
+    select(threads.c.profile, profiles.c.name, profiles.c.settings)
+    .outerjoin_from(threads, profiles, _OPEN_TO_THREAD)
+    .where(matching(threads, "thread_key"))
+)
+_KEEP = update(threads).where(matching(threads, "thread_key"), threads.c.profile.is_(None)).values(given("profile"))
+
+
+def stored(tx: Tx, org_id: str) -> ByName:
+    return {name: ProfileSettings.model_validate_json(settings) for name, settings in tx.all(_STORED, org_id=org_id)}
+
+
+def put(tx: Tx, caller: Caller, book: ProfileRegistry, name: str, profile: ProfileSettings) -> ByName:
+    """All that is stored afterwards."""
+    before = _hold(tx, caller)
+    after = book.with_profile(before, name, profile)
+    _store(tx, caller, before, after)
+    return after
+
+
+def remove(tx: Tx, caller: Caller, book: ProfileRegistry, name: str) -> None:
+    before = _hold(tx, caller)
+    _store(tx, caller, before, book.without(before, name))
+
+
+def for_thread(tx: Tx, thread: ThreadRow) -> tuple[str | None, ByName]:
+    """The name of the profile that a locked thread keeps, and the stored profiles that it could use."""
+    rows = tx.all(_FOR_THREAD, thread_key=thread.thread_key)
+    return rows[0][0], {name: ProfileSettings.model_validate_json(settings) for _, name, settings in rows if name}
+
+
+def takes_default(tx: Tx, thread: ThreadRow, book: ProfileRegistry, stored: ByName) -> bool:
+    """Whether there is a default profile, and the thread has no model to keep. An import drops a thread's models."""
+    if book.default_name(stored) is None:
+        return False
+    return thread.head_turn_id is None or turns.get(tx, thread.head_turn_id).model == IMPORT_SOURCE
+
+
+def keep(tx: Tx, thread: ThreadRow, name: str | None) -> None:
+    """The first that a thread is given is its own for good."""
+    if name:
+        tx.run(_KEEP, thread_key=thread.thread_key, profile=name)
+
+
+def _hold(tx: Tx, caller: Caller) -> ByName:
+    tx.lock("profiles")
+    return stored(tx, caller.org_id)
+
+
+def _store(tx: Tx, caller: Caller, before: ByName, after: ByName) -> None:
+    for name in before.keys() - after.keys():
+        tx.run(_DELETE, org_id=caller.org_id, name=name)
+        audit.record(tx, caller, "profile.deleted", profile=name)
+    for name, profile in after.items():
+        if profile != before.get(name):
+            tx.run(
+                _PUT, org_id=caller.org_id, name=name, settings=profile.model_dump_json(exclude_defaults=True).encode()
+            )
+            action = "profile.changed" if name in before else "profile.added"
+            audit.record(tx, caller, action, profile=name, **profile.model_dump(include=_AUDITED))

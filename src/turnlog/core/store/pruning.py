@@ -1,0 +1,66 @@
+"""Deleting a ledger's old rows, a batch at a time. Each row is tested again as it is deleted."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Table,
+    Text,
+    and_,
+    bindparam,
+    delete,
+    select,
+    tuple_,
+)
+
+from turnlog.core.identity.caller import Caller
+from turnlog.core.store import audit
+from turnlog.core.store.sql import Row, Tx, matching
+
+ROWS_AT_ONCE = 500
+BEFORE = bindparam("before_ms", type_=BigInteger)
+Taken = list[dict[str, Any]]
+
+
+class Ledger:
+    def __init__(
+        self,
+        table: Table,
+        *may_go: ColumnElement[bool],
+        then: Callable[[Tx, Taken], None] | None = None,
+        is_audited: bool = True,
+    ) -> None:
+        """`then` brings what is derived from the table up to date."""
+        self.name, self._then = table.name.removeprefix("turnlog_"), then
+        self._is_audited = is_audited
+        key = list(table.primary_key)
+        self.start: Row = tuple("" if isinstance(column.type, Text) else -1 for column in key)
+        self._key, self._columns = [column.name for column in key], table.columns.keys()
+        after = tuple_(*(bindparam(column.name, type_=column.type) for column in key))
+        self._next = select(*key, and_(*may_go)).where(tuple_(*key) > after).order_by(*key).limit(ROWS_AT_ONCE)
+        self._take = delete(table).where(matching(table, *self._key), *may_go).returning(table)
+
+    def due(self, tx: Tx, after: Row, before_ms: int) -> tuple[list[Row], Row | None]:
+        """The keys of those among the next few rows that may go, and the key to go on from."""
+        rows = tx.all(self._next, **self._named(after), before_ms=before_ms)
+        return [row[:-1] for row in rows if row[-1]], rows[-1][:-1] if rows else None
+
+    def drop(self, tx: Tx, keys: Sequence[Row], before_ms: int) -> int:
+        rows = (row for key in keys for row in tx.all(self._take, **self._named(key), before_ms=before_ms))
+        taken = [dict(zip(self._columns, row, strict=True)) for row in rows]
+        if self._then:
+            self._then(tx, taken)
+        if self._is_audited:
+            for org_id, number in Counter(row["org_id"] for row in taken).items():
+                audit.record(tx, Caller(ACTOR, org_id), "retention.pruned", ledger=self.name, rows=number)
+        return len(taken)
+
+    def _named(self, key: Row) -> dict[str, Any]:
+        return dict(zip(self._key, key, strict=True))
+
+
+#: Who the audit log says did it.
+ACTOR = "@retention"

@@ -1,0 +1,77 @@
+"""Work that a backup found unfinished waits for a person, since it may have gone on after the backup was made.
+
+Such a turn has a pending input of the kind `restored`. Until that is decided no runner takes it, or its steps, except
+to cancel them. Other news is still stored, and wakes nothing.
+"""
+
+from sqlalchemy import ColumnElement, exists, false, func, insert, null, select, true
+
+from turnlog.core.log.events import TurnRestored
+from turnlog.core.schemas.tools import NEVER
+from turnlog.core.store import facts
+from turnlog.core.store.rows import EventPosition
+from turnlog.core.store.sql import Tx, given, matching, word
+from turnlog.core.store.tables import inputs, turns
+from turnlog.util.ids import new_id, parse_rfc3339
+
+#: A fact: when the store was last restored.
+RESTORED_MS = "restored_ms"
+
+UNFINISHED = (
+    "This turn was unfinished in a backup that has been restored. It may have gone on after the backup was made, "
+    "so what it does next may happen twice."
+)
+FIRING = "This run came due before the server was restored from a backup. It may have run already."
+FOLLOW_UP = "This call was asked about before the server was restored from a backup. It may have run already."
+
+_NEVER_MS = parse_rfc3339(NEVER)
+_UNDECIDED = (inputs.c.status == word("pending")) & (inputs.c.kind == word("restored"))
+# The expiry lets an index tell these from other pending inputs.
+_WAITING_TURNS = select(inputs.c.turn_id).where(_UNDECIDED, inputs.c.expires_ms == _NEVER_MS)
+_OF_TURN = select(inputs.c.input_id).where(matching(inputs, "thread_key", "turn_id"), _UNDECIDED)
+_ASK = (
+    insert(inputs)
+    .inline()
+    .values(given("input_id", "org_id", "user_id", "thread_key", "turn_id", "seq", "created_ms"))
+    .values(call_id="", tool="", identity="", kind="restored", status="pending", expires_ms=_NEVER_MS)
+    .values(deferred=false(), held=false(), remember=false(), approver=null(), needs_another=false())
+)
+
+#: A condition on a row of `turns`.
+MAY_MOVE = (turns.c.cancelling == true()) | (
+    turns.c.turn_id.not_in(_WAITING_TURNS) & func.coalesce(turns.c.root_turn_id, word("")).not_in(_WAITING_TURNS)
+)
+
+
+def waits_beside(input_id: ColumnElement[str]) -> ColumnElement[bool]:
+    """For the turn that the parameters name: it still waits, unless this is the input that it waited for."""
+    return exists(_OF_TURN.where(inputs.c.input_id != input_id))
+
+
+def is_waiting(tx: Tx, thread_key: int, turn_id: str) -> bool:
+    return tx.one(_OF_TURN, thread_key=thread_key, turn_id=turn_id) is not None
+
+
+def last_ms(tx: Tx) -> int:
+    """0 for a store that was never restored."""
+    return facts.get(tx, RESTORED_MS) or 0
+
+
+def mark(tx: Tx, time_ms: int) -> None:
+    """Each restore gets a time of its own, since that tells the lives of a store apart."""
+    facts.put(tx, RESTORED_MS, max(time_ms, last_ms(tx) + 1))
+
+
+def event(message: str) -> TurnRestored:
+    return TurnRestored(input_id=new_id("input"), message=message)
+
+
+def if_before_restore(tx: Tx, time_ms: int, message: str) -> list[TurnRestored]:
+    """What follows the opening of a turn whose cause is of that time."""
+    return [event(message)] if time_ms <= last_ms(tx) else []
+
+
+def ask(tx: Tx, at: EventPosition, restored: TurnRestored) -> None:
+    place = {"thread_key": at.thread.thread_key, "turn_id": at.turn_id, "seq": at.seq}
+    owner = {"org_id": at.thread.org_id, "user_id": at.thread.user_id}
+    tx.run(_ASK, input_id=restored.input_id, created_ms=at.time_ms, **place, **owner)

@@ -1,0 +1,148 @@
+"""Each query is written once, in SQLAlchemy Core, compiled once, and run on the driver's own cursor.
+
+A transaction is a plain function whose first argument is a `Tx`. It must not wait for anything else.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Protocol, TypeVar
+
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    Delete,
+    Dialect,
+    Table,
+    Text,
+    and_,
+    bindparam,
+    delete,
+    func,
+    literal_column,
+    select,
+)
+from sqlalchemy.dialects import postgresql
+from sqlalchemy.sql.compiler import SQLCompiler
+
+from turnlog.core.config.settings import Limits
+from turnlog.core.log.codec import Served
+from turnlog.core.log.events import EventData
+from turnlog.core.store.rows import EventPosition
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+_LOCK = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name", type_=Text), literal_column("0"))))
+
+
+def matching(table: Table, *names: str) -> ColumnElement[bool]:
+    """Each of these columns equals the parameter of its name."""
+    return and_(*(table.c[name] == bindparam(name) for name in names))
+
+
+def given(*names: str) -> dict[str, Any]:
+    """For `values`: each of these columns gets the parameter of its name."""
+    return {name: bindparam(name) for name in names}
+
+
+def word(constant: str) -> ColumnElement[str]:
+    """One of our own constants, written into the statement so that `IN` and partial indexes can use it."""
+    return literal_column(f"'{constant}'")
+
+
+@cache
+def delete_by(table: Table, *names: str) -> Delete:
+    """Cached, since each statement object is compiled and kept."""
+    return delete(table).where(matching(table, *names))
+
+
+def upsert(table: Table) -> postgresql.Insert:
+    """An insert with `ON CONFLICT`, which both databases spell alike."""
+    return postgresql.insert(table).inline()
+
+
+class Compiler(dict[ClauseElement, tuple[str, dict[str, Any]]]):
+    """Each statement's text, and the constants in it. Statements are module-level, so its size is bounded."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self.has_advisory_locks = dialect.name == "postgresql"
+
+    def __missing__(self, statement: ClauseElement) -> tuple[str, dict[str, Any]]:
+        compiled = statement.compile(dialect=self._dialect)
+        assert isinstance(compiled, SQLCompiler)
+        constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
+        return self.setdefault(statement, (compiled.string, constants))
+
+
+@dataclass(slots=True)
+class Tx:
+    """One transaction. What it leaves in `appended`, `pokes` and `written` is announced only after its commit."""
+
+    cursor: Any
+    compile: Compiler
+    limits: Limits
+    appended: list[tuple[int, list[Served]]] = field(default_factory=list)
+    wakeups: list[int] = field(default_factory=list)
+    written: list[tuple[EventPosition, EventData]] = field(default_factory=list)
+
+    def run(self, statement: ClauseElement, /, **parameters: Any) -> int:
+        """The number of rows changed."""
+        count: int = self._execute(statement, parameters).rowcount
+        return count
+
+    def all(self, statement: ClauseElement, /, **parameters: Any) -> list[Row]:
+        rows: list[Row] = self._execute(statement, parameters).fetchall()
+        return rows
+
+    def one(self, statement: ClauseElement, /, **parameters: Any) -> Row | None:
+        rows: list[Row] = self._execute(statement, parameters).fetchall()
+        return rows[0] if rows else None
+
+    def value(self, statement: ClauseElement, /, **parameters: Any) -> Any:
+        """The first column of the first row, or None."""
+        rows = self._execute(statement, parameters).fetchall()
+        return rows[0][0] if rows else None
+
+    def lock(self, *name: str) -> None:
+        """Take turns with all who lock this name, until the commit. SQLite has one writer, so there it is free."""
+        if self.compile.has_advisory_locks:
+            self.run(_LOCK, name="\n".join(name))
+
+    def many(self, statement: ClauseElement, rows: Sequence[Mapping[str, Any]]) -> None:
+        text, constants = self.compile[statement]
+        self.cursor.executemany(text, [{**constants, **row} for row in rows] if constants else rows)
+
+    def _execute(self, statement: ClauseElement, parameters: dict[str, Any]) -> Any:
+        text, constants = self.compile[statement]
+        return self.cursor.execute(text, constants | parameters if constants else parameters)
+
+
+Work = Callable[[Tx], T]
+OnCommit = Callable[[Tx], None]
+
+
+class Database(Protocol):
+    """A driver's failures come out as StoreUnavailable. Work that is `in_thread` never runs on the event loop."""
+
+    async def read(self, work: Work[T], *, in_thread: bool = False) -> T:
+        """Run on one snapshot."""
+
+    async def write(self, work: Work[T], *, in_thread: bool = False) -> T:
+        """Run all or nothing, and return once it is on disk. It is announced even if the caller is cancelled."""
+
+    async def check_health(self) -> None:
+        """Raises unless it would take a write. After one has failed, only a real one shows that."""
+
+    async def scrub(self) -> None:
+        """Make deleted content leave the database's files, as far as this database lets us."""
+
+    async def claim_sole_use(self) -> bool:
+        """Take the right to run this database's turns, if it is not ours already. False if it is another server's."""
+
+    async def has_sole_use(self) -> bool: ...
+
+    async def yield_sole_use(self) -> None: ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,231 @@
+"""SQLite, with group commit: transactions that arrive during one sync share the next.
+
+Short statements run on the event loop, and only a sync may go to a thread. A statement takes a few
+microseconds; handing the GIL to a thread and back for each one costs more than that, and far more under load.
+"""
+
+import asyncio
+import sqlite3
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy.dialects import sqlite
+
+from turnlog.core.config.settings import Limits
+from turnlog.core.errors import StoreUnavailable
+from turnlog.core.store import facts
+from turnlog.core.store.sql import Compiler, OnCommit, T, Tx, Work
+from turnlog.core.store.sqlite_files import OpenFiles, connect_to_read
+
+MAX_BATCH = 128
+# On a disk that syncs as quickly as this, a lone commit takes less time than its way to a thread and back.
+QUICK_SYNC_S = 0.002
+LOCK_WAIT_S = 5.0
+LOCK_POLL_S = 0.02
+SCRUB_WAIT_MS = 1000
+# A large upload or a long reader grows the write-ahead log, which would otherwise keep that size.
+KEPT_WAL_BYTES = 16 * 1024 * 1024
+
+
+@dataclass(slots=True)
+class _Job:
+    work: Work[Any]
+    in_thread: bool
+    future: asyncio.Future[Any]
+    tx: Tx | None = None
+    result: Any = None
+    error: Exception | None = None
+
+
+class SqliteDatabase:
+    def __init__(self, path: Path, limits: Limits, on_commit: OnCommit) -> None:
+        self._path, self._limits, self._on_commit = path, limits, on_commit
+        self._compile = Compiler(sqlite.dialect(paramstyle="named"))
+        self._writer = sqlite3.connect(path, LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
+        self._writer.execute("PRAGMA temp_store=MEMORY")
+        for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON", "busy_timeout=0"):
+            self._writer.execute(f"PRAGMA {pragma}")
+        self._writer.execute(f"PRAGMA journal_size_limit={KEPT_WAL_BYTES}")
+        self._reader = connect_to_read(path, timeout_s=1)
+        for connection in (self._writer, self._reader):
+            connection.execute("PRAGMA schema_version")  # opens the write-ahead log
+        self._files = OpenFiles(path)
+        self._sync_thread = ThreadPoolExecutor(1, "turnlog-commit")
+        #: A moving average.
+        self._sync_s = QUICK_SYNC_S
+        self._changes_synced = 0
+        self._writing = asyncio.Lock()
+        self._waiting: list[_Job] = []
+        self._flusher: asyncio.Task[None] | None = None
+        self._closed = self._has_failed = False
+
+    async def read(self, work: Work[T], *, in_thread: bool = False) -> T:
+        try:
+            if in_thread:
+                return await asyncio.to_thread(self._read_apart, work)
+            # Each commit empties the other connection's cache of pages, and leaves the writer's as it is.
+            is_writer_free = not (self._writing.locked() or self._closed or self._has_failed)
+            return self._read_on(self._writer if is_writer_free else self._reader, work)
+        except sqlite3.DatabaseError as error:
+            raise StoreUnavailable(self._files.cause_of(error)) from error
+
+    async def write(self, work: Work[T], *, in_thread: bool = False) -> T:
+        if self._closed:
+            raise StoreUnavailable("the server is stopping")
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Job(work, in_thread, future))
+        self._flusher = self._flusher or asyncio.create_task(self._flush())
+        return await future
+
+    async def check_health(self) -> None:
+        self._files.look_again()
+        if self._has_failed or self._files.have_little_room():
+            await self.write(facts.fill)
+            self._has_failed = False
+        else:
+            await self.write(facts.touch)
+
+    async def scrub(self) -> None:
+        # `secure_delete` has zeroed the pages, but their older copies are still in the write-ahead log.
+        async with self._writing:
+            try:
+                blocked = await self._off_loop(self._truncate_wal)
+            except sqlite3.DatabaseError as error:
+                raise StoreUnavailable(self._files.cause_of(error)) from error
+        if blocked:
+            raise StoreUnavailable("another reader is holding the write-ahead log open")
+
+    async def claim_sole_use(self) -> bool:
+        return True  # the data folder's lock has settled that
+
+    async def has_sole_use(self) -> bool:
+        return True
+
+    async def yield_sole_use(self) -> None:
+        """Nobody is waiting for it."""
+
+    async def close(self) -> None:
+        self._closed = True
+        if self._flusher:
+            await self._flusher
+        # If the writer is the last, it copies the log into the file and deletes it. Damaged ones stay as they are.
+        if not self._files.damage:
+            self._reader.close()
+        await self._off_loop(self._writer.close)
+        self._reader.close()
+        self._sync_thread.shutdown()
+
+    def _read_apart(self, work: Work[T]) -> T:
+        self._files.require_in_place()
+        with closing(connect_to_read(self._path, LOCK_WAIT_S)) as connection:
+            return self._read_on(connection, work)
+
+    def _read_on(self, connection: sqlite3.Connection, work: Work[T]) -> T:
+        cursor = connection.execute("BEGIN")
+        try:
+            return work(Tx(cursor, self._compile, self._limits))
+        finally:
+            cursor.close()
+            connection.rollback()
+
+    async def _flush(self) -> None:
+        try:
+            while self._waiting:
+                async with self._writing:
+                    batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+                    failure = await self._commit(batch)
+                for job in batch:
+                    self._settle(job, failure or job.error)
+        finally:
+            self._flusher = None
+
+    async def _commit(self, batch: list[_Job]) -> StoreUnavailable | None:
+        committing = False
+        try:
+            self._files.require_sound()
+            await self._begin()
+            if any(job.in_thread for job in batch):
+                await self._off_loop(lambda: self._run(batch))
+            else:
+                self._run(batch)
+            committing = True
+            if len(batch) == 1 and not batch[0].in_thread and self._sync_s < QUICK_SYNC_S:
+                self._sync()
+            else:
+                await self._off_loop(self._sync)
+        except sqlite3.DatabaseError as error:
+            self._roll_back()
+            full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
+            self._has_failed = True
+            return StoreUnavailable(self._files.cause_of(error), maybe_written=committing and not full)
+        return None
+
+    async def _begin(self) -> None:
+        for _ in range(int(LOCK_WAIT_S / LOCK_POLL_S)):
+            try:
+                self._writer.execute("BEGIN IMMEDIATE")
+                return
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+            await asyncio.sleep(LOCK_POLL_S)
+        raise sqlite3.OperationalError("another process keeps the database locked")
+
+    def _run(self, batch: list[_Job]) -> None:
+        cursor = self._writer.cursor()
+        # A savepoint copies each page that it changes, and a job that is alone can do without.
+        is_shared = len(batch) > 1
+        for job in batch:
+            job.tx = Tx(cursor, self._compile, self._limits)
+            if is_shared:
+                cursor.execute("SAVEPOINT job")
+            try:
+                job.result = job.work(job.tx)
+            except Exception as error:
+                # These two are the database's own trouble, and SQLite may have dropped the whole batch.
+                if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
+                    raise
+                job.error = error
+                cursor.execute("ROLLBACK TO job" if is_shared else "ROLLBACK")
+            if is_shared:
+                cursor.execute("RELEASE job")
+
+    def _sync(self) -> None:
+        began_at = time.monotonic()
+        self._writer.commit()
+        # A commit that changed nothing did not reach the disk, and says nothing of its speed.
+        if self._writer.total_changes != self._changes_synced:
+            self._changes_synced = self._writer.total_changes
+            self._sync_s += (time.monotonic() - began_at - self._sync_s) / 8
+
+    def _roll_back(self) -> None:
+        try:
+            self._writer.rollback()
+        except sqlite3.DatabaseError:
+            return  # the next BEGIN fails in turn, and tries this again
+
+    def _settle(self, job: _Job, error: Exception | None) -> None:
+        if error is None and job.tx:
+            self._on_commit(job.tx)
+        if job.future.cancelled():
+            return
+        if error:
+            job.future.set_exception(error)
+        else:
+            job.future.set_result(job.result)
+
+    def _truncate_wal(self) -> bool:
+        self._files.require_sound()
+        self._writer.execute(f"PRAGMA busy_timeout={SCRUB_WAIT_MS}")
+        try:
+            return bool(self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+        finally:
+            self._writer.execute("PRAGMA busy_timeout=0")
+
+    def _off_loop(self, function: Callable[[], T]) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._sync_thread, function)

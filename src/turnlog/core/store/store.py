@@ -1,0 +1,100 @@
+"""The open store: a database, and the feed that tells of each commit."""
+
+import asyncio
+import logging
+import sqlite3
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Concatenate, ParamSpec
+
+from turnlog.core.config.settings import Limits
+from turnlog.core.engine import Waker
+from turnlog.core.log.events import EventData
+from turnlog.core.store import schema
+from turnlog.core.store.extension import StoreExtension
+from turnlog.core.store.feed import Feed, Relay
+from turnlog.core.store.quota import StorageQuota
+from turnlog.core.store.rows import EventPosition
+from turnlog.core.store.sql import Database, T, Tx
+from turnlog.core.store.sqlite import SqliteDatabase
+from turnlog.util.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+P = ParamSpec("P")
+
+#: Hears each event that this process commits, on the event loop, and must not wait.
+Watcher = Callable[[EventPosition, EventData], None]
+
+
+class Store:
+    def __init__(self, location: schema.Location, limits: Limits, extensions: Sequence[StoreExtension] = ()) -> None:
+        self.limits, self.extensions = limits, extensions
+        self.feed = Feed()
+        self.waker: Waker | None = None
+        self.after_commit: list[Watcher] = []
+        self._before_commit = [extension.before_commit for extension in extensions if extension.before_commit]
+        self.relay: Relay | None = None
+        self.db: Database
+        if location.backend:
+            self.db, self.relay = location.backend.open(limits, self._announce, self.feed)
+            self.feed.others = self.relay
+        else:
+            self.db = SqliteDatabase(location.path, limits, self._announce)
+        self.quota = StorageQuota(self.db)
+
+    def read(self, work: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        return self.db.read(lambda tx: work(tx, *args, **kwargs))
+
+    def read_in_thread(self, work: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        return self.db.read(lambda tx: work(tx, *args, **kwargs), in_thread=True)
+
+    def write(self, work: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        return self.db.write(lambda tx: self._finish(tx, work(tx, *args, **kwargs)))
+
+    def write_in_thread(self, work: Callable[Concatenate[Tx, P], T], *args: P.args, **kwargs: P.kwargs) -> Awaitable[T]:
+        return self.db.write(lambda tx: self._finish(tx, work(tx, *args, **kwargs)), in_thread=True)
+
+    def _finish(self, tx: Tx, result: T) -> T:
+        for subscriber in self._before_commit:
+            subscriber(tx)
+        return result
+
+    def _announce(self, tx: Tx) -> None:
+        for thread_key, events in tx.appended:
+            self.feed.publish(thread_key, events)
+        if self.waker:
+            for thread_key in tx.wakeups:
+                self.waker.wake(thread_key)
+        for watcher in self.after_commit:
+            _tell(watcher, tx)
+
+
+def _tell(watcher: Watcher, tx: Tx) -> None:
+    try:
+        for place, event in tx.written:
+            # What a fork copies has not happened a second time.
+            if not place.is_copy:
+                watcher(place, event)
+    except Exception:
+        logger.exception("a watcher of the log failed")
+
+
+@asynccontextmanager
+async def open_store(
+    location: schema.Location, limits: Limits, extensions: Sequence[StoreExtension] = (), *, migrate: bool
+) -> AsyncIterator[Store]:
+    await asyncio.to_thread(schema.prepare, location, migrate=migrate)
+    try:
+        store = Store(location, limits, extensions)
+    except sqlite3.Error as error:
+        raise ConfigError(str(location), f"cannot be opened: {error}") from None
+    try:
+        if store.relay:
+            await store.relay.start()
+        yield store
+    finally:
+        store.feed.close()
+        if store.relay:
+            await store.relay.stop()
+        await store.db.close()

@@ -1,0 +1,159 @@
+"""Finding, listing and changing a caller's threads. A closed thread is being deleted, and reads as gone."""
+
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, bindparam, false, func, select, tuple_, update
+
+from turnlog.core.errors import NotFound
+from turnlog.core.identity.caller import Caller
+from turnlog.core.schemas.threads import Thread, ThreadClass, ThreadPage
+from turnlog.core.store.rows import SELECT_THREADS, ThreadRow
+from turnlog.core.store.sql import Row, Tx, given, matching, upsert
+from turnlog.core.store.tables import threads, turns
+from turnlog.util.ids import now_ms, rfc3339
+from turnlog.util.json_text import JsonObject, decode, encode
+from turnlog.util.units import KIB
+
+NEWEST = (2**62, 0)
+MAX_TITLE_CHARS = 200
+MAX_METADATA_BYTES = 16 * KIB
+
+#: A thread runs its unfinished turns in this order.
+QUEUE_ORDER = func.coalesce(turns.c.requeued_seq, turns.c.first_seq)
+
+_OWN = matching(threads, "org_id", "user_id")
+_NAMED = _OWN & matching(threads, "thread_id")
+_FIND = SELECT_THREADS.where(_NAMED)
+_LOCK = _FIND.with_for_update()
+_LOCK_BY_KEY = SELECT_THREADS.where(matching(threads, "thread_key")).with_for_update()
+_CREATE = (
+    upsert(threads)
+    .values(given("org_id", "user_id", "thread_id", "thread_class", "title", "created_ms", "updated_ms"))
+    .values(closed=false())
+    .on_conflict_do_nothing()
+)
+_ACTIVE_TURN = (
+    select(turns.c.turn_id)
+    .where(turns.c.thread_key == threads.c.thread_key, turns.c.end_seq.is_(None))
+    .order_by(QUEUE_ORDER)
+    .limit(1)
+    .scalar_subquery()
+)
+_DESCRIBE = select(
+    *threads.c["thread_id", "title", "metadata", "tip", "created_ms", "updated_ms", "thread_key"],
+    *threads.c["thread_class", "profile"],
+    _ACTIVE_TURN,
+).where(threads.c.closed == false())
+_GET = _DESCRIBE.where(_NAMED)
+_GET_BY_KEY = _DESCRIBE.where(matching(threads, "thread_key"))
+NEWEST_FIRST = (
+    _DESCRIBE.where(
+        tuple_(threads.c.updated_ms, threads.c.thread_key)
+        < tuple_(bindparam("before_ms", type_=BigInteger), bindparam("before_key", type_=BigInteger))
+    )
+    .order_by(threads.c.updated_ms.desc(), threads.c.thread_key.desc())
+    .limit(bindparam("limit"))
+)
+_LIST = NEWEST_FIRST.where(_OWN, threads.c.thread_class == "chat")
+_CHANGE = (
+    update(threads)
+    .where(_NAMED, threads.c.closed == false())
+    .values(
+        title=func.coalesce(bindparam("new_title", type_=threads.c.title.type), threads.c.title),
+        metadata=func.coalesce(bindparam("new_metadata", type_=threads.c.metadata.type), threads.c.metadata),
+    )
+)
+
+
+class Listed(NamedTuple):
+    thread: Thread
+    thread_key: int
+    cursor: str
+
+
+def owned_by(caller: Caller) -> dict[str, Any]:
+    return {"org_id": caller.org_id, "user_id": caller.user_id}
+
+
+def find(tx: Tx, caller: Caller, thread_id: str) -> ThreadRow:
+    row = tx.one(_FIND, **owned_by(caller), thread_id=thread_id)
+    if row is None or (thread := ThreadRow(*row)).closed:
+        raise NotFound("thread", thread_id)
+    return thread
+
+
+def lock(tx: Tx, caller: Caller, thread_id: str) -> ThreadRow | None:
+    """Hold the thread's row, closed or not, until the transaction ends."""
+    row = tx.one(_LOCK, **owned_by(caller), thread_id=thread_id)
+    return ThreadRow(*row) if row else None
+
+
+def lock_by_key(tx: Tx, thread_key: int) -> ThreadRow | None:
+    row = tx.one(_LOCK_BY_KEY, thread_key=thread_key)
+    return ThreadRow(*row) if row else None
+
+
+def create(tx: Tx, caller: Caller, thread_id: str, title: str, thread_class: ThreadClass = "chat") -> None:
+    """Does nothing if the thread is there."""
+    time_ms = now_ms()
+    tx.run(
+        _CREATE,
+        **owned_by(caller),
+        thread_id=thread_id,
+        thread_class=thread_class,
+        title=title,
+        created_ms=time_ms,
+        updated_ms=time_ms,
+    )
+
+
+def describe(tx: Tx, caller: Caller, thread_id: str) -> Thread:
+    row = tx.one(_GET, **owned_by(caller), thread_id=thread_id)
+    if row is None:
+        raise NotFound("thread", thread_id)
+    return _resource(row)
+
+
+def describe_by_key(tx: Tx, thread_key: int) -> Thread:
+    row = tx.one(_GET_BY_KEY, thread_key=thread_key)
+    if row is None:
+        raise NotFound("thread", str(thread_key))
+    return _resource(row)
+
+
+def page(tx: Tx, caller: Caller, before: tuple[int, ...], limit: int) -> ThreadPage:
+    """Chats, by their newest message. `before` is NEWEST, or the two numbers of a page's `next_cursor`."""
+    found = listed(tx, caller, before, limit + 1)
+    cursor = found[limit - 1].cursor if len(found) > limit else None
+    return ThreadPage(threads=[one.thread for one in found[:limit]], has_more=bool(cursor), next_cursor=cursor)
+
+
+def listed(tx: Tx, caller: Caller, before: tuple[int, ...], limit: int) -> list[Listed]:
+    rows = tx.all(_LIST, **owned_by(caller), before_ms=before[0], before_key=before[1], limit=limit)
+    return [listing_of(row) for row in rows]
+
+
+def listing_of(row: Row) -> Listed:
+    """For a row of NEWEST_FIRST."""
+    return Listed(_resource(row), thread_key=row[6], cursor=f"{row[5]}-{row[6]}")
+
+
+def change(tx: Tx, caller: Caller, thread_id: str, title: str | None, metadata: JsonObject | None) -> Thread:
+    new_metadata = None if metadata is None else encode(metadata)
+    tx.run(_CHANGE, **owned_by(caller), thread_id=thread_id, new_title=title, new_metadata=new_metadata)
+    return describe(tx, caller, thread_id)
+
+
+def _resource(row: Row) -> Thread:
+    thread_id, title, metadata, tip, created_ms, updated_ms, _, thread_class, profile, active_turn_id = row
+    return Thread(
+        thread_id=thread_id,
+        thread_class=thread_class,
+        profile=profile,
+        title=title,
+        metadata=decode(metadata) if metadata else {},
+        active_turn_id=active_turn_id,
+        tip=tip,
+        created_at=rfc3339(created_ms),
+        updated_at=rfc3339(updated_ms),
+    )

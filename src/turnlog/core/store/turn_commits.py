@@ -1,0 +1,278 @@
+"""The transactions of whoever runs turns. Each write is conditional on the thread's fence."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, case, exists, func, select, true, union_all, update
+
+from turnlog.core.engine import Lease
+from turnlog.core.errors import Damaged
+from turnlog.core.log.codec import NewerData
+from turnlog.core.log.events import (
+    EVENT_TYPES,
+    CancelRequested,
+    EventData,
+    InputResolved,
+    JobReported,
+    TurnCancelled,
+    TurnResumed,
+    UserMessage,
+)
+from turnlog.core.log.state import TurnState
+from turnlog.core.schemas.threads import TurnStatus
+from turnlog.core.store import damaged_turns, history, restored, step_links, tables, threads, turns
+from turnlog.core.store.append import append
+from turnlog.core.store.budget import reservations
+from turnlog.core.store.content import artifacts, attachments, prompts
+from turnlog.core.store.rows import SELECT_THREADS, ThreadRow, TurnRow
+from turnlog.core.store.sql import Tx, Work, given, matching, word
+from turnlog.util.ids import now_ms
+
+Blob = prompts.Prompt | artifacts.Deflated | attachments.NewFile
+
+# What others do to a turn that is in a runner's hands.
+FROM_OUTSIDE = (UserMessage, CancelRequested, InputResolved, JobReported, TurnCancelled)
+
+# The row stays locked until the commit, so no takeover can come between this and the writes that follow it.
+_FENCE = SELECT_THREADS.where(
+    matching(tables.threads, "thread_key"), tables.threads.c.fence <= bindparam("token")
+).with_for_update(key_share=True)
+_RAISE_FENCE = update(tables.threads).where(matching(tables.threads, "thread_key")).values(fence=bindparam("token"))
+_TALLY = update(tables.turns).where(matching(tables.turns, "turn_id")).values(given("attempts", "worked_ms"))
+_UNFINISHED = tables.turns.c.end_seq.is_(None)
+_IS_MOVING = _UNFINISHED & (tables.turns.c.status != word("waiting"))
+# Both have an index, so turns that only wait cost a sweep nothing.
+_STIRRING = union_all(select(tables.turns.c.thread_key).where(_IS_MOVING).correlate(None), step_links.TOLD_THREADS)
+_ACTIVE = (
+    select(tables.turns.c.thread_key, func.min(threads.QUEUE_ORDER).label("position"))
+    .where(_UNFINISHED, tables.turns.c.thread_key.in_(_STIRRING))
+    .group_by(tables.turns.c.thread_key)
+    .subquery()
+)
+_HAS_RESERVATION = exists().where(tables.reservations.c.turn_id == tables.turns.c.turn_id)
+_RUNNABLE = (
+    select(tables.turns.c.thread_key, tables.threads.c.tip, _HAS_RESERVATION)
+    .join_from(
+        _ACTIVE,
+        tables.turns,
+        (tables.turns.c.thread_key == _ACTIVE.c.thread_key) & _UNFINISHED & (_ACTIVE.c.position == threads.QUEUE_ORDER),
+    )
+    .join(tables.threads, tables.threads.c.thread_key == tables.turns.c.thread_key)
+    .where((tables.turns.c.status != word("waiting")) | step_links.HAS_NEWS, restored.MAY_MOVE)
+    # Others may be waiting for the money that a dead process left reserved.
+    .order_by(_HAS_RESERVATION.desc())
+)
+_HOLD = select(
+    tables.threads.c.fence,
+    select(tables.turns.c.status)
+    .where(matching(tables.turns, "thread_key"), _UNFINISHED)
+    .order_by(threads.QUEUE_ORDER)
+    .limit(1)
+    .scalar_subquery(),
+    select(func.min(tables.inputs.c.input_id))
+    .where(
+        matching(tables.inputs, "thread_key"), tables.inputs.c.status == word("pending"), tables.inputs.c.held == true()
+    )
+    .scalar_subquery(),
+).where(matching(tables.threads, "thread_key"))
+_TYPES_IN_TURN = (
+    select(tables.events.c.type)
+    .where(matching(tables.events, "thread_key", "turn_id"), tables.events.c.seq > bindparam("after"))
+    .distinct()
+)
+_STORE_ID = select(tables.facts.c.value).where(tables.facts.c.name == "store_id")
+_NEXT_EPOCH = (
+    update(tables.facts)
+    .where(tables.facts.c.name == "epoch")
+    .values(value=case((tables.facts.c.value < bindparam("now"), bindparam("now")), else_=tables.facts.c.value + 1))
+    .returning(tables.facts.c.value)
+)
+_FORGIVE = (
+    update(tables.turns)
+    .where(_UNFINISHED, tables.turns.c.attempts > 0)
+    .where(
+        select(tables.threads.c.fence).where(tables.threads.c.thread_key == tables.turns.c.thread_key).scalar_subquery()
+        == bindparam("token")
+    )
+    .values(attempts=tables.turns.c.attempts - 1)
+)
+
+
+class Fenced(Exception):
+    """The thread was taken over or deleted. Its former runner must do nothing more."""
+
+
+class Outdated(Exception):
+    """The turn has a runner's events that the state in hand lacks, as after a commit that only seemed to fail."""
+
+
+class Runnable(NamedTuple):
+    thread_key: int
+    tip: int
+    has_reservation: bool
+
+
+class Hold(NamedTuple):
+    """Who has a thread, and how its active turn stands."""
+
+    fence: int
+    status: TurnStatus | None
+    held_input_id: str | None
+
+
+@dataclass(slots=True)
+class Taken:
+    turn: TurnRow
+    state: TurnState
+    can_move: bool
+
+
+class Tally(NamedTuple):
+    attempts: int
+    worked_ms: int
+
+
+@dataclass(slots=True)
+class Commit:
+    """`events` are stored in any case.
+
+    `decided` is stored only if nobody else has written to the turn since `seen_seq`, and `still_right` agrees.
+    `then` runs after it, on the same condition.
+    """
+
+    thread_key: int
+    turn_id: str
+    token: int
+    seen_seq: int
+    events: Sequence[EventData]
+    decided: Sequence[EventData]
+    still_right: Work[bool] | None
+    then: Work[Any] | None
+    blobs: Sequence[Blob]
+    #: None if it stands as it is stored.
+    tally: Tally | None
+
+
+class Committed(NamedTuple):
+    accepted: bool
+    #: What others wrote to the turn meanwhile.
+    news: list[EventData]
+    tip: int
+    outcome: Any
+
+
+def peek(tx: Tx, thread_key: int) -> Taken | None:
+    """The thread's active turn as it stands, unless it waits for a person after a restore."""
+    turn = turns.active(tx, thread_key)
+    if turn is None:
+        return None
+    # A reader can skip an event that it does not know. A runner that did might undo a later release's work.
+    kinds = (
+        tx.all(_TYPES_IN_TURN, thread_key=thread_key, turn_id=turn.turn_id, after=turn.first_seq)
+        if turn.tip > turn.first_seq
+        else ()
+    )
+    if unknown := [kind for (kind,) in kinds if kind not in EVENT_TYPES]:
+        # Unless it is damage, which a read of the events raises.
+        history.turn_events(tx, thread_key, turn.turn_id, turn.first_seq - 1, turn.tip)
+        raise NewerData(f"turn {turn.turn_id} has an event of the type {unknown[0]!r}")
+    state = history.state_of(tx, turn, through=turn.tip)
+    root = state.command.root
+    if not state.cancel and (state.restored or (root and restored.is_waiting(tx, root.thread_key, root.turn_id))):
+        return None
+    return Taken(turn, state, turn.status != "waiting" or step_links.has_news(tx, turn.turn_id))
+
+
+def take_over(tx: Tx, thread_key: int, token: int) -> Taken | None:
+    """Shut earlier runners out, then read the turn. One that is found running has lost its process."""
+    before = threads.lock_by_key(tx, thread_key)
+    thread = _fence(tx, thread_key, token)
+    if active := turns.active(tx, thread_key):
+        append(tx, thread, active.turn_id, reservations.cut_off(tx, active.turn_id))
+        if active.status == "waiting" and step_links.has_news(tx, active.turn_id):
+            append(tx, thread, active.turn_id, [TurnResumed()])
+    taken = peek(tx, thread_key)
+    if taken and before and before.fence < token:
+        turn = taken.turn
+        turn.attempts += 1
+        tx.run(_TALLY, turn_id=turn.turn_id, attempts=turn.attempts, worked_ms=turn.worked_ms)
+    return taken
+
+
+def end_damaged(tx: Tx, thread_key: int, lease: Lease, turn_id: str | None, damage: Damaged) -> bool:
+    """End the active turn if it is that one, or if it cannot be read. False if this runner must leave it."""
+    thread = _fence(tx, thread_key, lease.token)
+    if (turn := turns.active(tx, thread_key)) is None or (lease.cancels_only and not turn.cancelling):
+        return False
+    if turn.turn_id != turn_id:
+        with suppress(Damaged):
+            peek(tx, thread_key)
+            return True
+    damaged_turns.end(tx, thread, turn, damage)
+    return True
+
+
+def commit(tx: Tx, change: Commit) -> Committed:
+    thread = _fence(tx, change.thread_key, change.token)
+    news = []
+    if thread.tip > change.seen_seq:
+        unseen = history.turn_events(tx, change.thread_key, change.turn_id, change.seen_seq, thread.tip)
+        news = [event for _, event in unseen]
+    if not all(isinstance(event, FROM_OUTSIDE) for event in news):
+        raise Outdated
+    for blob in change.blobs:
+        if isinstance(blob, prompts.Prompt):
+            prompts.put(tx, change.thread_key, blob)
+        elif isinstance(blob, attachments.NewFile):
+            attachments.put(tx, blob)
+        else:
+            artifacts.put(tx, change.thread_key, blob)
+    accepted = not news and (change.still_right is None or change.still_right(tx))
+    append(tx, thread, change.turn_id, [*change.events, *change.decided] if accepted else change.events)
+    if tally := change.tally:
+        tx.run(_TALLY, turn_id=change.turn_id, attempts=tally.attempts, worked_ms=tally.worked_ms)
+    return Committed(accepted, news, thread.tip, change.then(tx) if accepted and change.then else None)
+
+
+def runnable(tx: Tx) -> list[Runnable]:
+    return [Runnable(*row) for row in tx.all(_RUNNABLE)]
+
+
+def hold_on(tx: Tx, thread_key: int) -> Hold | None:
+    row = tx.one(_HOLD, thread_key=thread_key)
+    return Hold(*row) if row else None
+
+
+def store_id(tx: Tx) -> int:
+    number: int = tx.value(_STORE_ID)
+    return number
+
+
+def life_id(tx: Tx) -> int:
+    """Changes with a restore, so that a copy never shares workflows with the store that it was made from."""
+    return store_id(tx) + restored.last_ms(tx)
+
+
+def next_token(tx: Tx) -> int:
+    """The time in microseconds, or more if the clock went back: greater than every token before it."""
+    token: int = tx.value(_NEXT_EPOCH, now=now_ms() * 1000)
+    return token
+
+
+def reset_crash_counts(tx: Tx, *tokens: int) -> None:
+    """A process that stops in good order does not count as a death of the turns that it leaves."""
+    for token in tokens:
+        tx.run(_FORGIVE, token=token)
+
+
+def _fence(tx: Tx, thread_key: int, token: int) -> ThreadRow:
+    row = tx.one(_FENCE, thread_key=thread_key, token=token)
+    if row is None:
+        raise Fenced
+    thread = ThreadRow(*row)
+    if thread.fence < token:
+        thread.fence = token
+        tx.run(_RAISE_FENCE, thread_key=thread_key, token=token)
+    return thread

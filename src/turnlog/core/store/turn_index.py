@@ -1,0 +1,153 @@
+"""Keeps the table of turns true to the log, in each event's own transaction."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, bindparam, case, false, func, insert, null, select, true, update
+
+from turnlog.core.log.base import BrokenLog
+from turnlog.core.log.events import (
+    CancelRequested,
+    EventData,
+    InputResolved,
+    JobReported,
+    TurnEnd,
+    TurnFailed,
+    TurnPaused,
+    TurnRequeued,
+    TurnRestored,
+    TurnResumed,
+    TurnStarted,
+    TurnWaiting,
+    UserMessage,
+)
+from turnlog.core.log.state import charge_of
+from turnlog.core.models.messages import Usage
+from turnlog.core.store import restored
+from turnlog.core.store.rows import EventPosition
+from turnlog.core.store.sql import Tx, given, matching
+from turnlog.core.store.tables import threads, turns
+from turnlog.util.ids import parse_rfc3339
+from turnlog.util.json_text import encode
+
+
+def _change_turn(**values: Any) -> Any:
+    return update(turns).where(matching(turns, "turn_id")).values(values)
+
+
+_OPEN_TURN = (
+    insert(turns)
+    .inline()
+    .values(
+        given("turn_id", "thread_key", "parent_turn_id", "root_turn_id", "first_seq", "agent", "model", "created_ms")
+    )
+    .values(status="queued", cancelling=false())
+)
+_MOVE_HEAD = update(threads).where(matching(threads, "thread_key")).values(given("head_turn_id", "updated_ms"))
+_REQUEUE = _change_turn(**given("requeued_seq"))
+_REPARENT = _change_turn(**given("parent_turn_id"))
+_PARENT = select(turns.c.parent_turn_id).where(matching(turns, "thread_key", "turn_id"))
+_NEWEST_CHILD = (
+    select(turns.c.turn_id)
+    .where(matching(turns, "thread_key", "parent_turn_id"))
+    .order_by(turns.c.first_seq.desc())
+    .limit(1)
+)
+_STEER = _change_turn(steers=turns.c.steers + 1)
+_RUN = _change_turn(status="running", wake_ms=null())
+_RUN_ON = _RUN.values(given("model"))
+_NOT_STARTED = (turns.c.status == "queued", "queued")
+_WAKE = _change_turn(
+    status=case(_NOT_STARTED, (restored.waits_beside(bindparam("decided_id")), "waiting"), else_="running"),
+    wake_ms=null(),
+)
+_RESTORE = _change_turn(status=case(_NOT_STARTED, else_="waiting"), wake_ms=null())
+_WAIT = _change_turn(status="waiting", **given("wake_ms"))
+_CANCEL = _change_turn(
+    cancelling=true(), wake_ms=null(), status=case((turns.c.status == "waiting", "running"), else_=turns.c.status)
+)
+_END = _change_turn(**given("status", "end_seq", "partial_reason", "error"))
+_TOKEN_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "unpriced_tokens")
+_ADD_USAGE = _change_turn(
+    **{name: turns.c[name] + bindparam(f"more_{name}") for name in (*_TOKEN_COUNTS, "estimates")},
+    # A missing cost is no zero: the sum stays null until something has a price.
+    cost_nano_usd=func.coalesce(
+        turns.c.cost_nano_usd + bindparam("cost", type_=BigInteger),
+        turns.c.cost_nano_usd,
+        bindparam("cost", type_=BigInteger),
+    ),
+)
+
+
+def note(tx: Tx, at: EventPosition, event: EventData) -> None:
+    if charge := charge_of(event):
+        _add_usage(tx, at, charge.usage)
+    match event:
+        case UserMessage(steer=True):
+            tx.run(_STEER, turn_id=at.turn_id)
+        case UserMessage():
+            _open_turn(tx, at, event)
+        case TurnRequeued():
+            _requeue(tx, at, event.parent_turn_id)
+        case TurnStarted(cli=True):
+            tx.run(_RUN_ON, turn_id=at.turn_id, model=event.model)
+        case TurnStarted():
+            tx.run(_RUN, turn_id=at.turn_id)
+        case TurnResumed() | InputResolved() | JobReported() if at.turn_id:
+            decided_id = getattr(event, "input_id", "")
+            tx.run(_WAKE, thread_key=at.thread.thread_key, turn_id=at.turn_id, decided_id=decided_id)
+        case TurnRestored():
+            tx.run(_RESTORE, turn_id=at.turn_id)
+        case TurnWaiting() | TurnPaused():
+            tx.run(_WAIT, turn_id=at.turn_id, wake_ms=parse_rfc3339(event.until) if event.until else None)
+        case CancelRequested():
+            tx.run(_CANCEL, turn_id=at.turn_id)
+        case TurnEnd():
+            tx.run(
+                _END,
+                turn_id=at.turn_id,
+                status=event.status,
+                end_seq=at.seq,
+                partial_reason=getattr(event, "partial_reason", None),
+                error=encode(event.error) if isinstance(event, TurnFailed) else None,
+            )
+
+
+def _open_turn(tx: Tx, at: EventPosition, message: UserMessage) -> None:
+    assert message.command
+    tx.run(
+        _OPEN_TURN,
+        turn_id=at.turn_id,
+        thread_key=at.thread.thread_key,
+        parent_turn_id=message.parent_turn_id,
+        root_turn_id=message.command.root.turn_id if message.command.root else None,
+        first_seq=at.seq,
+        agent=message.agent,
+        model=message.command.model.name,
+        created_ms=at.time_ms,
+    )
+    _move_head(tx, at, at.turn_id)
+
+
+def _requeue(tx: Tx, at: EventPosition, parent_turn_id: str | None) -> None:
+    tx.run(_REQUEUE, turn_id=at.turn_id, requeued_seq=at.seq)
+    if parent_turn_id is None:
+        return
+    thread_key, leaf = at.thread.thread_key, at.turn_id
+    own, others = (tx.one(_PARENT, thread_key=thread_key, turn_id=turn_id) for turn_id in (leaf, parent_turn_id))
+    # An imported file could otherwise make a cycle of turns.
+    if parent_turn_id == at.turn_id or own != others:
+        raise BrokenLog(f"turn {at.turn_id}: it is moved under a turn that is not its sibling")
+    tx.run(_REPARENT, turn_id=at.turn_id, parent_turn_id=parent_turn_id)
+    while child := tx.value(_NEWEST_CHILD, thread_key=thread_key, parent_turn_id=leaf):
+        leaf = child
+    _move_head(tx, at, leaf)
+
+
+def _move_head(tx: Tx, at: EventPosition, turn_id: str | None) -> None:
+    at.thread.head_turn_id = turn_id
+    tx.run(_MOVE_HEAD, thread_key=at.thread.thread_key, head_turn_id=turn_id, updated_ms=at.time_ms)
+
+
+def _add_usage(tx: Tx, at: EventPosition, usage: Usage) -> None:
+    counts = {f"more_{name}": getattr(usage, name) for name in _TOKEN_COUNTS}
+    tx.run(_ADD_USAGE, turn_id=at.turn_id, cost=usage.cost_nano_usd, more_estimates=int(usage.estimated), **counts)

@@ -1,0 +1,64 @@
+"""Reading a caller's turns as folded states, with nothing cut, for those who retell them in another form."""
+
+import sys
+
+from sqlalchemy import select
+
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.events import InputResolved
+from turnlog.core.log.state import TurnState
+from turnlog.core.store import history, threads, turns
+from turnlog.core.store.calls import inputs
+from turnlog.core.store.rows import TurnRow
+from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.tables import admissions
+
+_TURN_WITH_KEY = select(admissions.c.turn_id).where(matching(admissions, "thread_key", "key"))
+
+
+def turn_as_it_stands(tx: Tx, caller: Caller, turn_id: str) -> tuple[TurnRow, TurnState]:
+    """The state holds the turn's events through the row's `tip`, and no others but `unheard_decisions`."""
+    row = turns.find(tx, caller, turn_id)
+    return row, state_as_it_stands(tx, row)
+
+
+def state_as_it_stands(tx: Tx, row: TurnRow) -> TurnState:
+    turn = history.state_of(tx, row, through=row.tip)
+    for decision in unheard_decisions(tx, turn):
+        turn.apply(decision)
+    return turn
+
+
+def unheard_decisions(tx: Tx, turn: TurnState) -> list[InputResolved]:
+    """A step's input is decided in its own thread, and echoed a moment later. Nobody is to be asked again meanwhile."""
+    echoes = []
+    for request in () if turn.end else turn.echoes.values():
+        asked = inputs.get(tx, request.input_id)
+        decision = asked.resolved_seq and history.event_at(tx, asked.thread_key, asked.resolved_seq)
+        if isinstance(decision, InputResolved) and request.step_id is not None:
+            echoes.append(decision.echo(request.step_id))
+    return echoes
+
+
+def branch(tx: Tx, thread_key: int, last_turn_id: str | None) -> list[TurnState]:
+    """A turn and all its ancestors, oldest first, including those that were summarised for the model."""
+    return history.last_turns(tx, thread_key, last_turn_id, sys.maxsize)
+
+
+def newest_branch(tx: Tx, caller: Caller, thread_id: str) -> list[TurnState]:
+    thread = threads.find(tx, caller, thread_id)
+    return branch(tx, thread.thread_key, thread.head_turn_id)
+
+
+def newest_turn_id(tx: Tx, caller: Caller, thread_id: str) -> str | None:
+    return threads.find(tx, caller, thread_id).head_turn_id
+
+
+def active_turn(tx: Tx, caller: Caller, thread_id: str) -> TurnRow | None:
+    return turns.active(tx, threads.find(tx, caller, thread_id).thread_key)
+
+
+def turn_id_with_key(tx: Tx, caller: Caller, thread_id: str, key: str) -> str | None:
+    thread_key = threads.find(tx, caller, thread_id).thread_key
+    turn_id: str | None = tx.value(_TURN_WITH_KEY, thread_key=thread_key, key=key)
+    return turn_id

@@ -1,0 +1,127 @@
+"""Finding, rating and stopping turns."""
+
+from sqlalchemy import bindparam, false, func, select
+
+from turnlog.core.errors import NotFound
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.events import CancelRequested, EventData, InputResolved, TurnCancelled, TurnRated
+from turnlog.core.models.messages import Usage
+from turnlog.core.schemas.threads import TurnUsage
+from turnlog.core.store import step_links
+from turnlog.core.store.append import append
+from turnlog.core.store.rows import SELECT_TURNS, ThreadRow, TurnRow
+from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.tables import inputs, threads, turns
+from turnlog.core.store.threads import QUEUE_ORDER, lock_by_key, owned_by
+
+_UNFINISHED = matching(turns, "thread_key") & turns.c.end_seq.is_(None)
+_GET = SELECT_TURNS.where(matching(turns, "turn_id"))
+_FIND = _GET.where(matching(threads, "org_id", "user_id"), threads.c.closed == false())
+_LIST_UNFINISHED = SELECT_TURNS.where(_UNFINISHED).order_by(QUEUE_ORDER).limit(bindparam("limit"))
+_PENDING_INPUTS = (
+    select(*inputs.c["input_id", "call_id", "tool"])
+    .where(matching(inputs, "thread_key", "turn_id"), inputs.c.status == "pending", inputs.c.deferred == false())
+    .order_by(inputs.c.seq)
+)
+_COUNT_CHILDREN = select(func.count()).where(
+    matching(turns, "thread_key"), func.coalesce(turns.c.parent_turn_id, "") == bindparam("parent")
+)
+_COUNT_UNFINISHED = select(func.count()).where(_UNFINISHED)
+
+
+def find(tx: Tx, caller: Caller, turn_id: str) -> TurnRow:
+    row = tx.one(_FIND, **owned_by(caller), turn_id=turn_id)
+    if row is None:
+        raise NotFound("turn", turn_id)
+    return TurnRow(*row)
+
+
+def get(tx: Tx, turn_id: str) -> TurnRow:
+    """Whoever owns it: for the engine, and for transactions that have checked the thread."""
+    row = tx.one(_GET, turn_id=turn_id)
+    if row is None:
+        raise NotFound("turn", turn_id)
+    return TurnRow(*row)
+
+
+def unfinished(tx: Tx, thread_key: int, limit: int | None = None) -> list[TurnRow]:
+    """In the order in which they run. The first is the thread's active turn, and the rest are queued behind it."""
+    limit = count_unfinished(tx, thread_key) if limit is None else limit
+    return [TurnRow(*row) for row in tx.all(_LIST_UNFINISHED, thread_key=thread_key, limit=limit)]
+
+
+def active(tx: Tx, thread_key: int) -> TurnRow | None:
+    return next(iter(unfinished(tx, thread_key, limit=1)), None)
+
+
+def is_unfinished(tx: Tx, turn_id: str) -> bool:
+    row = tx.one(_GET, turn_id=turn_id)
+    return row is not None and TurnRow(*row).end_seq is None
+
+
+def count_unfinished(tx: Tx, thread_key: int) -> int:
+    count: int = tx.value(_COUNT_UNFINISHED, thread_key=thread_key)
+    return count
+
+
+def count_children(tx: Tx, thread: ThreadRow, parent_turn_id: str | None) -> int:
+    count: int = tx.value(_COUNT_CHILDREN, thread_key=thread.thread_key, parent=parent_turn_id or "")
+    return count
+
+
+def rate(tx: Tx, caller: Caller, rating: TurnRated) -> None:
+    thread = lock_by_key(tx, find(tx, caller, rating.rated_turn_id).thread_key)
+    if thread is None or thread.closed:
+        raise NotFound("turn", rating.rated_turn_id)
+    append(tx, thread, None, [rating])
+
+
+def cancel(tx: Tx, caller: Caller, turn_id: str) -> TurnRow:
+    thread = lock_by_key(tx, find(tx, caller, turn_id).thread_key)
+    if thread is None:
+        raise NotFound("turn", turn_id)
+    # Read again under the lock: the turn may have ended while we waited for it.
+    stop(tx, thread, get(tx, turn_id), "cancelled")
+    return get(tx, turn_id)
+
+
+def stop(tx: Tx, thread: ThreadRow, turn: TurnRow, reason: str) -> None:
+    """A turn that has not started ends here. One that has is ended by its runner, who knows what is in flight."""
+    if turn.end_seq is not None or turn.cancelling:
+        return
+    batch: list[EventData] = [CancelRequested(reason=reason)]
+    for input_id, call_id, tool in tx.all(_PENDING_INPUTS, thread_key=thread.thread_key, turn_id=turn.turn_id):
+        batch.append(InputResolved(input_id=input_id, call_id=call_id, tool=tool, decision="cancel"))
+    if turn.status == "queued":
+        batch.append(TurnCancelled(usage=TurnUsage.of(Usage()), partial_reason=reason))
+    append(tx, thread, turn.turn_id, batch)
+    tx.wakeups.append(thread.thread_key)
+    stop_steps(tx, thread.thread_key, turn.turn_id, reason)
+
+
+def stop_replaced(tx: Tx, thread: ThreadRow, turn_id: str) -> None:
+    """Stop a turn and its descendants, if they are unfinished.
+
+    If it is over already, another edit may have replaced it, as from a second tab. So its later versions stop too.
+    """
+    replaced = get(tx, turn_id)
+    is_over = replaced.end_seq is not None or replaced.cancelling
+    is_under: dict[str | None, bool] = {None: False, turn_id: True}
+    for turn in unfinished(tx, thread.thread_key):
+        path: list[str | None] = [turn.turn_id]
+        while (last := path[-1]) and last not in is_under:
+            row = get(tx, last)
+            if is_over and row.parent_turn_id == replaced.parent_turn_id and row.first_seq > replaced.first_seq:
+                is_under[last] = True
+            else:
+                path.append(row.parent_turn_id)
+        is_under |= dict.fromkeys(path, is_under[last])
+        if is_under[turn.turn_id]:
+            stop(tx, thread, turn, "replaced")
+
+
+def stop_steps(tx: Tx, thread_key: int, turn_id: str, reason: str) -> None:
+    for link in step_links.open_under(tx, thread_key, turn_id):
+        if thread := lock_by_key(tx, link.thread_key):
+            for turn in unfinished(tx, link.thread_key):
+                stop(tx, thread, turn, reason)

@@ -1,0 +1,112 @@
+"""Checks stored content against its hash, and that what an event names is there."""
+
+import zlib
+from collections.abc import Callable, Iterator
+
+from sqlalchemy import Select, Table, bindparam, select, tuple_
+
+from turnlog.core.errors import Damaged
+from turnlog.core.log.events import AssistantMessage, EventData, TurnStarted
+from turnlog.core.store import event_bytes, tables
+from turnlog.core.store.content import attachments, prompts
+from turnlog.core.store.rows import EventPosition
+from turnlog.core.store.sql import Row, Tx, matching
+from turnlog.util.units import MIB
+
+ROWS_AT_ONCE = 50
+
+
+class RowIterator:
+    """A table's rows, which may be large. Each is fetched by itself, so its reader can run other statements."""
+
+    def __init__(self, table: Table, *keys: str, within: str | None = None) -> None:
+        self._keys, columns = keys, table.c[keys]
+        rest = [column for column in table.c if column.name not in keys]
+        self._first: Select[Row] = select(*columns, *rest).order_by(*columns).limit(1)
+        if within:
+            self._first = self._first.where(matching(table, within))
+        self._next = self._first.where(tuple_(*columns) > tuple_(*(bindparam(c.name, type_=c.type) for c in columns)))
+
+    def __call__(self, tx: Tx, **within: object) -> Iterator[Row]:
+        row = tx.one(self._first, **within)
+        while row:
+            yield row
+            row = tx.one(self._next, **within, **dict(zip(self._keys, row, strict=False)))
+
+
+_ARTIFACTS = RowIterator(tables.artifacts, "artifact_id", within="thread_key")
+_PROMPTS = RowIterator(tables.prompts, "hash")
+_ATTACHMENT_IDS = (
+    select(tables.attachments.c.attachment_id)
+    .where(tables.attachments.c.attachment_id > bindparam("after"))
+    .order_by(tables.attachments.c.attachment_id)
+    .limit(ROWS_AT_ONCE)
+)
+_EVENTS = (
+    select(*event_bytes.STORED)
+    .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
+    .order_by(tables.events.c.seq)
+    .limit(ROWS_AT_ONCE)
+)
+_HAS_ARTIFACT = select(tables.artifacts.c.artifact_id).where(matching(tables.artifacts, "thread_key", "artifact_id"))
+_USES_PROMPT = select(tables.prompt_uses.c.hash).where(matching(tables.prompt_uses, "thread_key", "hash"))
+
+
+def event_rows(tx: Tx, thread_key: int, after: int = 0) -> Iterator[Row]:
+    while rows := tx.all(_EVENTS, thread_key=thread_key, after=after):
+        yield from rows
+        after = rows[-1][1]
+
+
+def check_events(tx: Tx, thread_key: int, after: int = 0) -> Iterator[str]:
+    for row in event_rows(tx, thread_key, after):
+        if row[1] != after + 1:
+            yield f"event {after + 1} is missing"
+        yield from _damage(event_bytes.checked, row)
+        after = row[1]
+
+
+def check_named_by(tx: Tx, at: EventPosition, event: EventData, artifact_id: str | None) -> Iterator[str]:
+    key = at.thread.thread_key
+    if artifact_id and not tx.one(_HAS_ARTIFACT, thread_key=key, artifact_id=artifact_id):
+        yield f"the artifact of event {at.seq} is missing"
+    if isinstance(event, (TurnStarted, AssistantMessage)):
+        for prompt_hash in filter(None, (event.instructions_hash, event.tools_hash)):
+            if not tx.one(_USES_PROMPT, thread_key=key, hash=prompt_hash):
+                yield f"event {at.seq} names the prompt {prompt_hash}, which is not kept for this thread"
+
+
+def check_artifacts(tx: Tx, thread_key: int) -> Iterator[str]:
+    for artifact_id, _, deflated in _ARTIFACTS(tx, thread_key=thread_key):
+        if not _inflates(deflated):
+            yield f"the artifact {artifact_id} does not match its checksum"
+
+
+def check_prompts(tx: Tx) -> Iterator[str]:
+    for prompt_hash, content in _PROMPTS(tx):
+        yield from _damage(prompts.checked, prompt_hash, content)
+
+
+def check_attachments(tx: Tx) -> Iterator[str]:
+    after = ""
+    while rows := tx.all(_ATTACHMENT_IDS, after=after):
+        for (after,) in rows:
+            yield from _damage(attachments.content_of, tx, after)
+
+
+def _damage(read: Callable[..., object], *args: object) -> Iterator[str]:
+    try:
+        read(*args)
+    except Damaged as error:
+        yield error.what
+
+
+def _inflates(deflated: bytes) -> bool:
+    """zlib ends with a checksum of the content, which is let go piece by piece."""
+    inflater = zlib.decompressobj()
+    try:
+        while inflater.decompress(deflated, MIB) and not inflater.eof:
+            deflated = inflater.unconsumed_tail
+    except (zlib.error, TypeError):
+        return False
+    return inflater.eof

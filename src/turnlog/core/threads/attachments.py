@@ -1,0 +1,85 @@
+"""Uploading a file for a message, and reading it back."""
+
+import asyncio
+
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identifiers import require_valid_id
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.schemas.sharing import OWN, OwnerFilter
+from turnlog.core.schemas.threads import Attachment
+from turnlog.core.store.content import attachments, origins
+from turnlog.core.store.identity import users
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.core.threads.profiles import Profiles
+from turnlog.core.threads.thread_access import ThreadAccess, is_own, owner_of
+from turnlog.core.threads.visibility import VisibilityFilter
+from turnlog.util.files import File, kind_of, media_type_of
+from turnlog.util.json_text import one_line
+
+MAX_NAME_CHARS = 150
+
+
+class Attachments:
+    def __init__(self, store: Store, profiles: Profiles) -> None:
+        self._store, self._profiles, self._thread_access = store, profiles, ThreadAccess(store)
+
+    async def add(self, caller: Caller, name: str, content: bytes) -> Attachment:
+        """The same name and bytes give the same id, so an upload is safe to repeat."""
+        require(caller, "chat")
+        self._store.quota.require()
+        name = one_line(name.replace("\\", "/").rpartition("/")[2], MAX_NAME_CHARS) or "file"
+        media_type = self._check(name, content)
+        # Its thread is not known yet. Admission checks it against that thread's own model.
+        attachments.check_taken(kind_of(media_type), await self._profiles.main_models(caller))
+        new = await asyncio.to_thread(attachments.NewFile.of, caller, File(name, media_type, content))
+        await self._store.write_in_thread(_upload, new)
+        return new.attachment
+
+    async def get(self, caller: Caller, attachment_id: str, owner_filter: OwnerFilter = OWN) -> File:
+        owner = await self._owner_in_reach(caller, require_valid_id("attachment", attachment_id), owner_filter)
+        attachment = await self._store.read(attachments.find, owner, attachment_id)
+        return await self._store.read_in_thread(attachments.file_of, attachment)
+
+    async def drop_unsent(self) -> None:
+        await self.drop_if_unsent(await self._store.read(attachments.stale))
+
+    async def drop_if_unsent(self, attachment_ids: list[str]) -> None:
+        if attachment_ids:
+            await self._store.write_in_thread(attachments.drop_unused, attachment_ids)
+
+    async def _owner_in_reach(self, caller: Caller, attachment_id: str, owner_filter: OwnerFilter) -> Caller:
+        """A file is seen through a thread that uses it. One that no thread uses yet is its uploader's alone."""
+        visibility, using = VisibilityFilter.of(caller), await self._store.read(origins.threads_with, attachment_id)
+        for thread in using:
+            if (
+                (is_own(caller, thread) or owner_filter.covers(caller, thread.org_id, thread.user_id))
+                and await self._store.read_in_thread(visibility.includes_file, thread.thread_key, attachment_id)
+                and await self._thread_access.ground(caller, thread, owner_filter, "attachment")
+            ):
+                return owner_of(thread)
+        if using:
+            raise NotFound("attachment", attachment_id)
+        return caller
+
+    def _check(self, name: str, content: bytes) -> str:
+        if not content:
+            raise Problem(422, "invalid_request", f"The file {name} is empty.")
+        media_type = media_type_of(content)
+        if media_type is None:
+            raise Problem(
+                415,
+                "unknown_file_type",
+                f"{name} is not a PNG, JPEG, GIF or WebP image, a PDF, or text saved as UTF-8.",
+            )
+        # Text goes to the model inside the message, and so has the message's limit.
+        setting = "message_bytes" if kind_of(media_type) == "text" else "attachment_bytes"
+        if len(content) > (limit := getattr(self._store.limits, setting)):
+            raise Problem(413, "attachment_too_large", f"{name} is larger than {limit} bytes (limits.{setting}).")
+        return media_type
+
+
+def _upload(tx: Tx, new: attachments.NewFile) -> None:
+    # Its user may have been erased since the request began.
+    users.hold_active(tx, new.owner)
+    attachments.upload(tx, new)

@@ -1,0 +1,63 @@
+"""Deleting a thread. Success means that everything is gone; any doubt is a 503, and a repeat goes on from there."""
+
+from collections.abc import Callable, Sequence
+
+from turnlog.core.errors import Problem
+from turnlog.core.identifiers import require_valid_id
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.store import deletion, turns
+from turnlog.core.store.follow import wait_for_end
+from turnlog.core.store.store import Store
+from turnlog.core.tools import crash_points
+
+STOP_WAIT_S = 5.0
+
+
+class Deletion:
+    def __init__(self, store: Store, forget: Callable[[int], object]) -> None:
+        """`forget` drops what this process holds of a thread in memory."""
+        self._store, self._forget = store, forget
+        self._seen_closed: set[int] = set()
+
+    async def delete(self, caller: Caller, thread_id: str) -> None:
+        require(caller, "chat")
+        await self.finish(await self._store.write(deletion.close, caller, require_valid_id("thread", thread_id)))
+
+    async def finish_abandoned(self) -> None:
+        """A closed thread is in no list, so its owner may never come back to repeat the request."""
+        # Only one that was closed at the last look too: any other may be in a request's hands.
+        begun = set(await self._store.read(deletion.begun))
+        abandoned, self._seen_closed = begun & self._seen_closed, begun
+        # Together, or a repeat could find a thread gone while its steps are not.
+        if abandoned:
+            await self.finish(sorted(abandoned))
+
+    async def finish(self, thread_keys: Sequence[int]) -> None:
+        """For threads that have been closed."""
+        try:
+            await remove_closed(self._store, thread_keys)
+        finally:
+            for thread_key in thread_keys:
+                self._forget(thread_key)
+
+
+async def remove_closed(store: Store, thread_keys: Sequence[int]) -> None:
+    crash_points.reach("thread_closed")
+    # A turn reads its steps' threads as it ends, and theirs are the greater keys.
+    for thread_key in sorted(thread_keys):
+        active = await store.read(turns.active, thread_key)
+        if active and not await wait_for_end(store, thread_key, active.turn_id, STOP_WAIT_S):
+            raise Problem(
+                503, "still_stopping", "The thread is closed, but its turn has not ended. Repeat the request."
+            )
+        store.feed.end_streams(thread_key)
+        await store.write_in_thread(deletion.empty, thread_key, store.extensions)
+        crash_points.reach("thread_emptied")
+    for extension in store.extensions:
+        if extension.on_threads_deleted:
+            await extension.on_threads_deleted(store, thread_keys)
+    # The rows outlive the content, so that a repeat finds the threads until the files are clean.
+    await store.db.scrub()
+    await store.write(deletion.drop, thread_keys)
+    await store.db.scrub()
+    await store.quota.notice_deletion()

@@ -1,0 +1,273 @@
+"""Listing and deciding what turns wait for: one's own, those that one's role must approve, and the operator's."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
+
+from turnlog.core.config.models import ModelChoice
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identifiers import parse_cursor, require_valid_id
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.identity.rights import CHAT, agent_right
+from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.events import InputRequested, InputResolved
+from turnlog.core.schemas.sharing import OWN, OwnerFilter
+from turnlog.core.schemas.tools import NEVER, Input, InputPage, InputStatus, Resolution
+from turnlog.core.store import history, turns
+from turnlog.core.store.calls import decisions, inputs
+from turnlog.core.store.calls.inputs import InputRow, Scope
+from turnlog.core.store.content import artifacts, prompts
+from turnlog.core.store.identity import lookups, shares
+from turnlog.core.store.rows import TurnRow
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.core.threads.thread_access import ThreadAccess, operator_reaches
+from turnlog.core.threads.visibility import VisibilityFilter
+from turnlog.core.tools.argument_masking import masked_arguments, restore_masked
+from turnlog.core.tools.catalog import ToolCatalog
+from turnlog.core.tools.resolver import ToolResolver
+from turnlog.core.tools.spec import BadArguments
+from turnlog.util.ids import rfc3339
+from turnlog.util.json_schema_process import SchemaChecker, SchemaUnusable
+from turnlog.util.json_text import JsonObject, decode, digest
+
+_OF_NO_CALL: JsonObject = {"call_id": "", "tool": "", "arguments": {}, "preview": None, "rule": ""}
+_RESTORED = {**_OF_NO_CALL, "kind": "restored", "why": "question", "expires_at": NEVER}
+
+
+class Inputs:
+    def __init__(self, store: Store, resolver: ToolResolver, schemas: SchemaChecker, model: ModelChoice | None) -> None:
+        self._store, self._resolver, self._schemas, self._model = store, resolver, schemas, model
+        self._thread_access = ThreadAccess(store)
+
+    async def list(
+        self,
+        caller: Caller,
+        status: InputStatus,
+        thread_id: str | None,
+        cursor: str | None,
+        limit: int,
+        owner_filter: OwnerFilter = OWN,
+    ) -> InputPage:
+        after = parse_cursor(cursor, 3) if cursor else inputs.OLDEST
+        thread_id = thread_id and require_valid_id("thread", thread_id)
+        if owner_filter.is_another_than(caller):
+            scope = Scope(owner_filter.org_for(caller), owner_filter.owner, thread_id=thread_id)
+            await self._thread_access.as_operator(
+                caller, scope.org_id, "listed", what="inputs", user_id=owner_filter.owner
+            )
+        else:
+            # A thread's id names one of the caller's own.
+            approves = CHAT in caller.rights and not thread_id and owner_filter == OWN
+            scope = Scope(caller.org_id, caller.user_id, caller.role if approves else None, thread_id)
+        rows, next_cursor = await self._store.read(inputs.page, scope, status, after, limit)
+        found = await self._store.read(_resources, caller, owner_filter, rows) if rows else []
+        return InputPage(inputs=found, has_more=bool(next_cursor), next_cursor=next_cursor)
+
+    async def get(self, caller: Caller, input_id: str, owner_filter: OwnerFilter = OWN) -> Input:
+        """With its arguments whole, since an approver cannot open the thread's artifacts."""
+        row = await self._find(caller, input_id, owner_filter)
+        if not (row.asked.is_by(caller) or row.asked.is_put_to(caller)):
+            await self._note_operator(caller, row, "read", what="input")
+        return await self._store.read_in_thread(_with_resolution, caller, owner_filter, row, whole=True)
+
+    async def decide(
+        self,
+        caller: Caller,
+        input_id: str,
+        decision: Literal["approve", "reject"],
+        *,
+        content: JsonObject | None = None,
+        reason: str | None = None,
+        remember: bool = False,
+        owner_filter: OwnerFilter = OWN,
+    ) -> Input:
+        asked = await self._find(caller, input_id, owner_filter)
+        await self._authorise(caller, asked, decision)
+        if remember and asked.approver:
+            raise Problem(422, "invalid_request", "`remember` does not go with a call that needs an approver.")
+        if remember and (decision != "approve" or asked.deferred or asked.kind != "approval"):
+            raise Problem(422, "invalid_request", "`remember` goes with approving a call that is not deferred.")
+        if decision == "approve" and content is not None and asked.tool.startswith(CLI_TOOLS):
+            raise Problem(
+                422, "invalid_request", "A coding CLI's call cannot be edited. Reject it, and say what to do."
+            )
+        edited = shown = filled_in = shown_answer = None
+        if asked.kind == "restored":
+            if content:
+                raise Problem(422, "invalid_request", "A restored turn goes on or is stopped. It takes no `content`.")
+        elif decision == "approve" and asked.kind != "approval":
+            filled_in, shown_answer = await self._filled_in(asked, content or {})
+        elif decision == "approve" and content is not None:
+            edited, shown = await self._edit(caller, asked, content)
+        answer = InputResolved(
+            input_id=input_id,
+            call_id=asked.call_id,
+            tool=asked.tool,
+            decision=decision,
+            by=caller.user_id,
+            by_org_id=None if caller.org_id == asked.org_id else caller.org_id,
+            reason=reason or None,
+            remember=remember,
+            arguments=shown,
+            edited=edited,
+            answer=shown_answer,
+            exact_answer=filled_in,
+        )
+        asked, stands = await self._store.write(decisions.decide, answer, self._model)
+        settled = await self._store.read_in_thread(_with_resolution, caller, owner_filter, asked)
+        if not stands:
+            raise Problem(409, "input_settled", f"This input was settled otherwise: it is {_describe(settled)}.")
+        return settled
+
+    async def run_after_all(self, caller: Caller, input_id: str) -> tuple[TurnRow, bool]:
+        """This is an approval too, and starts a turn, so it takes the user who asked and their right to approve."""
+        asked = await self._find(caller, input_id, OWN)
+        if not asked.asked.is_by(caller):
+            raise Problem(403, "forbidden", "Only the user who asked can run a call after all.")
+        if asked.tool.startswith(CLI_TOOLS):
+            raise Problem(409, "not_runnable", "Only its coding CLI can make this call. Ask it to, in a message.")
+        require(caller, CHAT)
+        require(caller, agent_right((await self._store.read(turns.get, asked.turn_id)).agent))
+        if not asked.asked.can_be_approved_by(caller):
+            raise _not_theirs_to_approve(asked)
+        await self._authorise(caller, asked, "approve")
+        return await self._store.write(decisions.run_after_all, caller, input_id, self._model)
+
+    async def expire_overdue(self) -> None:
+        for input_id in await self._store.read(inputs.overdue):
+            with suppress(NotFound):
+                await self._store.write(decisions.expire, input_id)
+
+    async def _find(self, caller: Caller, input_id: str, owner_filter: OwnerFilter) -> InputRow:
+        row = await self._store.read(inputs.get, require_valid_id("input", input_id))
+        if not (row.asked.is_put_to(caller) or _is_in_reach(caller, owner_filter, row)):
+            raise NotFound("input", input_id)
+        return row
+
+    async def _authorise(self, caller: Caller, row: InputRow, decision: str) -> None:
+        asked = row.asked
+        if asked.is_by(caller):
+            require(caller, CHAT)
+            # They can always turn their own call down, and a settled input takes no decision anyway.
+            if decision == "reject" or (row.status != "pending" and not asked.can_be_approved_by(caller)):
+                return
+        if not asked.can_be_approved_by(caller):
+            raise _not_theirs_to_approve(row)
+        if not asked.is_put_to(caller):
+            await self._note_operator(caller, row, "decided", decision=decision)
+
+    async def _note_operator(self, caller: Caller, row: InputRow, action: str, **detail: str) -> None:
+        named = {"user_id": row.user_id, "thread_key": row.thread_key, "input_id": row.input_id}
+        await self._thread_access.as_operator(caller, row.org_id, action, **named, **detail)
+
+    async def _filled_in(self, asked: InputRow, content: JsonObject) -> tuple[JsonObject, JsonObject]:
+        """The answer, with the form's defaults, and its masked form."""
+        request = await self._store.read(history.event_at, asked.thread_key, asked.seq)
+        form = (request.form if isinstance(request, InputRequested) else None) or {"properties": {}}
+        fields = form.get("properties", {})
+        defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
+        answer = defaults | {name: value for name, value in content.items() if value is not None}
+        try:
+            unasked = answer.keys() - fields.keys()
+            fault = f"it has no field {min(unasked)[:100]!r}" if unasked else None
+            fault = fault or (await self._schemas.value_fault(answer, form) if fields else None)
+        except SchemaUnusable as error:
+            fault = f"it cannot be checked, since {error}"
+        if fault and asked.status == "pending":
+            raise Problem(422, "invalid_input", f"The answer does not fit the form: {fault}.")
+        return answer, masked_arguments(answer, form)
+
+    async def _edit(
+        self, caller: Caller, asked: InputRow, content: JsonObject
+    ) -> tuple[JsonObject, JsonObject] | tuple[None, None]:
+        """The arguments to run with and their masked form, unless they are those that were asked about."""
+        call = await self._store.read_in_thread(decisions.call_of, asked)
+        try:
+            edited: JsonObject = restore_masked(content, call.arguments, call.shown)
+            # Python takes 1, 1.0 and True for equal, and a tool may not.
+            if digest(edited) == digest(call.arguments):
+                return None, None
+            asker = replace(caller, org_id=asked.org_id, user_id=asked.user_id)
+            spec = await self._resolver.find(asker, call.tool) if asked.status == "pending" else None
+            if spec:
+                spec.check(edited)
+        except BadArguments as fault:
+            raise Problem(422, fault.code, f"The edited arguments will not do. {fault}") from None
+        # The tool may have changed since it was offered, or be out of reach.
+        schemas = await self._store.read_in_thread(_offered_schemas, asked)
+        return edited, masked_arguments(edited, *schemas, *([spec.input_schema] if spec else ()))
+
+
+def _offered_schemas(tx: Tx, asked: InputRow) -> list[JsonObject]:
+    started = history.state_of(tx, turns.get(tx, asked.turn_id), through=asked.seq).started
+    contract = started and ToolCatalog.restore(prompts.get(tx, started.tools_hash)).contracts.get(asked.tool)
+    return [contract.input_schema] if contract else []
+
+
+def _is_in_reach(caller: Caller, owner_filter: OwnerFilter, row: InputRow) -> bool:
+    return row.asked.is_by(caller) or operator_reaches(caller, owner_filter, row.org_id, row.user_id)
+
+
+def _not_theirs_to_approve(row: InputRow) -> Problem:
+    who = "another user" if row.needs_another else "a user"
+    return Problem(403, "approver_required", f"This call needs the approval of {who} with the role {row.approver!r}.")
+
+
+def _resources(tx: Tx, caller: Caller, owner_filter: OwnerFilter, rows: Sequence[InputRow]) -> list[Input]:
+    return [_resource(tx, caller, owner_filter, row) for row in rows]
+
+
+def _with_resolution(tx: Tx, caller: Caller, owner_filter: OwnerFilter, row: InputRow, *, whole: bool = False) -> Input:
+    found = _resource(tx, caller, owner_filter, row, whole=whole)
+    event = history.event_at(tx, row.thread_key, row.resolved_seq) if row.resolved_seq else None
+    if not isinstance(event, InputResolved):
+        return found
+    if not found.can_approve:
+        event = VisibilityFilter.of(caller).event(event)
+    # An operator from another organisation is not named.
+    name = lookups.name_of(tx, row.org_id, event.by) if event.by and not event.by_org_id else None
+    is_own_answer = (event.by_org_id or row.org_id, event.by) == (caller.org_id, caller.user_id)
+    resolution = Resolution(
+        by=event.by,
+        by_name=name,
+        reason=event.reason,
+        remember=event.remember,
+        arguments=event.arguments,
+        # What another person typed into a form is part of the thread.
+        answer=event.answer if found.can_open_thread or is_own_answer else None,
+    )
+    return found.model_copy(update={"resolution": resolution})
+
+
+def _describe(settled: Input) -> str:
+    """For example, "approved with changes by Ann"."""
+    resolution = settled.resolution or Resolution()
+    changes = " with changes" if resolution.arguments is not None else ""
+    return f"{settled.status}{changes}" + (f" by {resolution.by_name}" if resolution.by_name else "")
+
+
+def _resource(tx: Tx, caller: Caller, owner_filter: OwnerFilter, row: InputRow, *, whole: bool = False) -> Input:
+    request = decode(row.request)["data"] | (_RESTORED if row.kind == "restored" else {})
+    if whole and "artifact_id" in request:
+        request = decode(artifacts.get(tx, row.thread_key, request["artifact_id"]))
+    can_approve = row.asked.can_be_approved_by(caller)
+    return Input(
+        # Nobody is to approve what they cannot see.
+        **(request if can_approve else VisibilityFilter.of(caller).data(InputRequested.type, request)),
+        status=row.status,
+        thread_id=row.thread_id,
+        thread_class=row.thread_class,
+        turn_id=row.shown_in_turn_id,
+        step_thread_id=None if row.own_thread_id == row.thread_id else row.own_thread_id,
+        step_id=row.step_id,
+        follow_up_turn_id=row.follow_up_turn_id,
+        created_at=rfc3339(row.created_ms),
+        asked_by=row.user_id,
+        asked_by_name=lookups.name_of(tx, row.org_id, row.user_id),
+        approver=row.approver,
+        self_approval=not row.needs_another,
+        can_approve=can_approve,
+        can_open_thread=_is_in_reach(caller, owner_filter, row) or shares.lets_in(tx, caller, row.thread_key),
+    )

@@ -1,0 +1,128 @@
+"""Whose threads a caller may read: their own, those shared with them, and by the operator right any that they name.
+
+All else is a 404. A use of the operator right is on disk in the audit before anything is returned.
+"""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, Literal
+
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identifiers import require_valid_id
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.identity.rights import OPERATOR
+from turnlog.core.schemas.sharing import OwnerFilter
+from turnlog.core.store import threads
+from turnlog.core.store.follow import Batch, follow, require_readable
+from turnlog.core.store.identity import lookups, organisations, shares
+from turnlog.core.store.rows import ThreadRow, TurnRow
+from turnlog.core.store.store import Store
+
+RECHECK_S = 1.0
+
+Ground = Literal["own", "shared", "operator"]
+
+
+def owner_of(thread: ThreadRow) -> Caller:
+    """For the store's queries, which are scoped by owner. It has no rights."""
+    return Caller(thread.user_id, thread.org_id, frozenset())
+
+
+def is_own(caller: Caller, thread: ThreadRow) -> bool:
+    return (thread.org_id, thread.user_id) == (caller.org_id, caller.user_id)
+
+
+def operator_reaches(caller: Caller, owner_filter: OwnerFilter, org_id: str, user_id: str) -> bool:
+    return OPERATOR in caller.rights and owner_filter.covers(caller, org_id, user_id)
+
+
+class ThreadAccess:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def thread(self, caller: Caller, thread_id: str, owner_filter: OwnerFilter, what: str) -> ThreadRow:
+        """`what` names the part that is to be read, for the audit."""
+        thread = await self._find_thread(caller, thread_id, owner_filter)
+        if not await self.ground(caller, thread, owner_filter, what):
+            raise NotFound("thread", thread_id)
+        return thread
+
+    async def turn(
+        self, caller: Caller, turn_id: str, owner_filter: OwnerFilter, what: str
+    ) -> tuple[TurnRow, ThreadRow]:
+        turn, thread = await self._store.read(lookups.turn, require_valid_id("turn", turn_id))
+        if not await self.ground(caller, thread, owner_filter, what):
+            raise NotFound("turn", turn_id)
+        return turn, thread
+
+    async def follow_thread(
+        self, caller: Caller, thread_id: str, owner_filter: OwnerFilter, after: int
+    ) -> AsyncGenerator[Batch]:
+        thread = await self._find_thread(caller, thread_id, owner_filter)
+        if not (ground := await self.ground(caller, thread, owner_filter, "stream")):
+            raise NotFound("thread", thread_id)
+        await require_readable(self._store, thread, after)
+        return self._follow(caller, thread, ground, after)
+
+    async def follow_turn(
+        self, caller: Caller, turn_id: str, owner_filter: OwnerFilter, after: int
+    ) -> AsyncGenerator[Batch]:
+        turn, thread = await self._store.read(lookups.turn, require_valid_id("turn", turn_id))
+        if not (ground := await self.ground(caller, thread, owner_filter, "stream")):
+            raise NotFound("turn", turn_id)
+        await require_readable(self._store, turn, after)
+        return self._follow(caller, turn, ground, after)
+
+    async def ground(self, caller: Caller, thread: ThreadRow, owner_filter: OwnerFilter, what: str) -> Ground | None:
+        """What lets the caller read the thread, if anything does. The operator right is used, and audited, last."""
+        if is_own(caller, thread):
+            return "own"
+        if await self._is_shared(caller, thread.thread_key):
+            return "shared"
+        if not operator_reaches(caller, owner_filter, thread.org_id, thread.user_id):
+            return None
+        await self.as_operator(
+            caller, thread.org_id, "read", what=what, user_id=thread.user_id, thread_key=thread.thread_key
+        )
+        return "operator"
+
+    async def as_operator(self, caller: Caller, org_id: str, action: str, **detail: Any) -> None:
+        require(caller, OPERATOR)
+        await self._store.write(organisations.note_visit, caller, org_id, action, **detail)
+
+    async def _find_thread(self, caller: Caller, thread_id: str, owner_filter: OwnerFilter) -> ThreadRow:
+        if owner_filter.org and owner_filter.owner is None:
+            raise Problem(422, "invalid_request", "Thread ids are per user, so `org` needs an `owner` beside it.")
+        owner = Caller(owner_filter.owner, owner_filter.org_for(caller)) if owner_filter.owner else caller
+        return await self._store.read(threads.find, owner, require_valid_id("thread", thread_id))
+
+    def _follow(
+        self, caller: Caller, subject: ThreadRow | TurnRow, ground: Ground, after: int
+    ) -> AsyncGenerator[Batch]:
+        """A stream that began on a share ends with it. The operator's too, since the audit knows nothing of it."""
+        batches = follow(self._store, subject, after)
+        return self._while_shared(caller, subject.thread_key, batches) if ground == "shared" else batches
+
+    async def _is_shared(self, caller: Caller, thread_key: int) -> bool:
+        return await self._store.read(shares.lets_in, caller, thread_key)
+
+    async def _while_shared(
+        self, caller: Caller, thread_key: int, batches: AsyncGenerator[Batch]
+    ) -> AsyncGenerator[Batch]:
+        """Asks the store before each batch, so nothing that is written after unsharing gets out, on any server."""
+        async with aclosing(batches):
+            coming = asyncio.ensure_future(anext(batches, None))
+            try:
+                while True:
+                    has_come, _ = await asyncio.wait([coming], timeout=RECHECK_S)
+                    if not await self._is_shared(caller, thread_key):
+                        return
+                    if has_come:
+                        if (batch := coming.result()) is None:
+                            return
+                        yield batch
+                        coming = asyncio.ensure_future(anext(batches, None))
+            finally:
+                coming.cancel()
+                await asyncio.gather(coming, return_exceptions=True)

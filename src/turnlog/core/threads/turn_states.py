@@ -1,0 +1,138 @@
+"""A caller's turns as folded states, stored and live. A thread that does not exist yet reads as an empty one."""
+
+import logging
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, suppress
+
+from turnlog.core.errors import Damaged, NotFound, StoreUnavailable
+from turnlog.core.identifiers import require_valid_id
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.codec import Served
+from turnlog.core.log.state import TurnState
+from turnlog.core.store import history, turn_states, turns
+from turnlog.core.store.follow import Batch, follow
+from turnlog.core.store.rows import TurnRow
+from turnlog.core.store.store import Store
+from turnlog.core.threads.visibility import VisibilityFilter
+
+logger = logging.getLogger(__name__)
+
+
+def waits_for_person(turn: TurnState) -> bool:
+    """One that waits for its steps, a job or a model that is down goes on by itself, so its readers stay."""
+    return turn.waiting and not turn.cancel and bool(turn.pending_inputs)
+
+
+class Watch:
+    """One turn's state, kept current for as long as `changes` is read."""
+
+    def __init__(self, store: Store, row: TurnRow, turn: TurnState, visibility: VisibilityFilter) -> None:
+        self.turn = visibility.state(turn)
+        #: The turn's ancestors, oldest first, once `read_earlier` has been called.
+        self.earlier: list[TurnState] = []
+        #: The turn goes on, but cannot be followed further: the server is stopping, its store failed, or it is held up.
+        self.cut_off = False
+        self._follows_earlier = False
+        self._store, self._row, self._seq, self._visibility = store, row, row.tip, visibility
+
+    @property
+    def at_rest(self) -> bool:
+        return self.turn.end is not None or waits_for_person(self.turn)
+
+    async def read_earlier(self) -> None:
+        branch = await self._store.read_in_thread(
+            turn_states.branch, self._row.thread_key, self.turn.opening.parent_turn_id
+        )
+        self.earlier = [self._visibility.state(turn) for turn in branch]
+        self._follows_earlier = True
+
+    async def changes(self) -> AsyncGenerator[Batch]:
+        """Yields at once, and then each batch after folding it. At the last, the watch is `at_rest` or `cut_off`."""
+        yield []
+        if self.at_rest:
+            return
+        try:
+            async with aclosing(self._visibility.stream(follow(self._store, self._row, self._seq))) as batches:
+                async for batch in batches:
+                    await self._fold(batch)
+                    yield batch
+                    if self.at_rest:
+                        return
+                    if not batch and await self._is_held_up():
+                        break
+        except StoreUnavailable as error:
+            logger.warning("a stream was closed: %s", error.cause)
+        except Damaged as error:
+            logger.warning("a stream was closed: %s", error.what)
+        self.cut_off = True
+        yield []
+
+    async def _is_held_up(self) -> bool:
+        """Whether it is queued behind a turn that waits for a person, who may be the one reading this stream."""
+        active = None if self.turn.started else await self._store.read(turns.active, self._row.thread_key)
+        return await _holds_up_for_person(self._store, active)
+
+    async def _fold(self, batch: Batch) -> None:
+        through = max((item.seq for item in batch if isinstance(item, Served)), default=None)
+        if through is None:
+            return
+        # Read again, since the served form of an event may be cut.
+        row, parent_turn_id = self._row, self.turn.opening.parent_turn_id
+        for _, event in await self._store.read(history.turn_events, row.thread_key, row.turn_id, self._seq, through):
+            self.turn.apply(self._visibility.event(event))
+        self._seq = through
+        if self.turn.echoes:
+            for decision in await self._store.read(turn_states.unheard_decisions, self.turn):
+                self.turn.apply(decision)
+        has_moved = self._follows_earlier and self.turn.opening.parent_turn_id != parent_turn_id
+        if has_moved or any(turn.end is None for turn in self.earlier):
+            await self.read_earlier()
+
+
+class TurnStates:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def watch(self, caller: Caller, thread_id: str, turn_id: str) -> Watch:
+        row, turn = await self._store.read_in_thread(
+            turn_states.turn_as_it_stands, caller, require_valid_id("turn", turn_id)
+        )
+        if row.thread_id != thread_id:
+            raise NotFound("turn", turn_id)
+        return Watch(self._store, row, turn, VisibilityFilter.of_decider(caller))
+
+    async def newest_branch(self, caller: Caller, thread_id: str) -> list[TurnState]:
+        """The thread's newest turn and its ancestors, oldest first."""
+        with suppress(NotFound):
+            branch = await self._store.read_in_thread(
+                turn_states.newest_branch, caller, require_valid_id("thread", thread_id)
+            )
+            return [VisibilityFilter.of_decider(caller).state(turn) for turn in branch]
+        return []
+
+    async def newest_turn_id(self, caller: Caller, thread_id: str) -> str | None:
+        with suppress(NotFound):
+            return await self._store.read(turn_states.newest_turn_id, caller, require_valid_id("thread", thread_id))
+        return None
+
+    async def active_turn(self, caller: Caller, thread_id: str) -> TurnRow | None:
+        with suppress(NotFound):
+            return await self._store.read(turn_states.active_turn, caller, require_valid_id("thread", thread_id))
+        return None
+
+    async def turn_id_waiting_for_person(self, caller: Caller, thread_id: str) -> str | None:
+        active = await self.active_turn(caller, thread_id)
+        return active.turn_id if active and await _holds_up_for_person(self._store, active) else None
+
+    async def turn_id_with_key(self, caller: Caller, thread_id: str, key: str) -> str | None:
+        with suppress(NotFound):
+            return await self._store.read(
+                turn_states.turn_id_with_key, caller, require_valid_id("thread", thread_id), key
+            )
+        return None
+
+
+async def _holds_up_for_person(store: Store, active: TurnRow | None) -> bool:
+    if active is None or active.status != "waiting":
+        return False
+    return waits_for_person(await store.read_in_thread(turn_states.state_as_it_stands, active))

@@ -1,0 +1,222 @@
+"""Sending a message, and what can be done with its turn: follow, stop, redo, fork, rate."""
+
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import suppress
+from dataclasses import fields, replace
+
+from turnlog.core.agents import NO_PARENT, Admission, AdmissionHook, Agent, OnBusy
+from turnlog.core.config.loader import suggest
+from turnlog.core.config.models import ReasoningEffort
+from turnlog.core.errors import NotFound, Problem, StoreUnavailable
+from turnlog.core.identifiers import ID, require_valid_id
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.log.events import TurnRated
+from turnlog.core.models.messages import Usage
+from turnlog.core.models.profiles import ProfileRegistry
+from turnlog.core.schemas.sharing import OWN, OwnerFilter
+from turnlog.core.schemas.threads import Rating, Thread, Turn
+from turnlog.core.store import admission, forks, history, steps, turns
+from turnlog.core.store.admission import Admitted, Key, Replaced
+from turnlog.core.store.calls import jobs
+from turnlog.core.store.follow import Batch, wait_for_end
+from turnlog.core.store.rows import TurnRow
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.core.threads.thread_access import ThreadAccess, is_own
+from turnlog.core.threads.visibility import VisibilityFilter
+from turnlog.util.callbacks import call_host
+from turnlog.util.json_schema_process import SchemaChecker
+from turnlog.util.json_text import clean_json, clean_text, digest
+
+MAX_KEY_CHARS = 255
+MAX_ATTACHMENTS = 10
+CANCEL_WAIT_S = 1.0
+
+
+class Turns:
+    def __init__(
+        self,
+        store: Store,
+        agents: Mapping[str, Agent],
+        book: ProfileRegistry | None,
+        on_admit: AdmissionHook | None,
+        schemas: SchemaChecker,
+        *,
+        per_minute: int | None,
+    ) -> None:
+        """Without a `book` of profiles, this server runs no turns."""
+        self._schemas, self._thread_access, self._per_minute = schemas, ThreadAccess(store), per_minute
+        self._store, self._agents, self._profiles, self._on_admit = store, agents, book, on_admit
+
+    async def send(self, message: Admission, key: str | None, replaced: Replaced | None = None) -> Admitted:
+        """The `replaced` turn and its descendants are cancelled, if they are unfinished."""
+        require(message.caller, "chat")
+        self._check_form(message, key)
+        keyed = Key(key, _request_hash(message)) if key else None
+        # A repeat gets its turn back without the host being asked again, and whatever would refuse it now.
+        if self._on_admit and (earlier := await self._recall(message, keyed)):
+            return earlier
+        try:
+            return await self._admit(message, keyed, replaced)
+        except StoreUnavailable:
+            raise
+        except Problem:
+            if earlier := await self._recall(message, keyed):
+                return earlier
+            raise
+
+    async def _recall(self, message: Admission, key: Key | None) -> Admitted | None:
+        return await self._store.read(admission.recall, message.caller, message.thread_id, key) if key else None
+
+    async def _admit(self, message: Admission, keyed: Key | None, replaced: Replaced | None) -> Admitted:
+        if self._profiles is None:
+            raise Problem(409, "not_running_turns", "This server runs no turns, so it takes no messages.")
+        self._store.quota.require()
+        message = await self.vet(message)
+        write = self._store.write_in_thread if len(message.text) > self._store.limits.event_bytes else self._store.write
+        return await write(admission.admit, message, keyed, self._profiles, replaced, per_minute=self._per_minute)
+
+    async def vet(self, message: Admission) -> Admission:
+        """The message as the host will have it, if it can be admitted."""
+        self._check_form(message, None)
+        if self._on_admit:
+            message = await self._ask_host(self._on_admit, message)
+        await self._check_meaning(message)
+        return message
+
+    async def redo(
+        self,
+        caller: Caller,
+        turn_id: str,
+        key: str | None,
+        *,
+        text: str | None = None,
+        on_busy: OnBusy = "queue",
+        profile: str | None = None,
+        effort: ReasoningEffort | None = None,
+        keeps_effort: bool = True,
+    ) -> Admitted:
+        """A sibling of that turn, with other text or the same. What steered the original is said from the start.
+
+        With no `effort` it has the original's if it `keeps_effort`, and else the profile's own.
+        """
+        row = await self._find(caller, turn_id)
+        erasures = await self._store.read(history.erasures, row.thread_key)
+        turn = await self._store.read_in_thread(history.state_of, row)
+        said = [turn.opening, *(turn.steers if text is None else ())]
+        message = Admission(
+            caller=caller,
+            thread_id=row.thread_id,
+            text="\n\n".join(message.text for message in said) if text is None else text,
+            agent=row.agent,
+            on_busy=on_busy,
+            context=turn.command.context,
+            output_schema=turn.command.output_schema,
+            parent_turn_id=turn.opening.parent_turn_id or NO_PARENT,
+            attachments=tuple(file.attachment_id for message in said for file in message.attachments),
+            profile=profile,
+            effort=effort,
+        )
+        original_ms = row.created_ms if text is None else None
+        return await self.send(message, key, Replaced(turn_id, turn.opening, keeps_effort, erasures, original_ms))
+
+    async def fork(self, caller: Caller, turn_id: str, thread_id: str) -> tuple[Thread, bool]:
+        await self._find(caller, turn_id)
+        require(caller, "chat")
+        check_thread_id(thread_id)
+        return await self._store.write_in_thread(
+            forks.fork, caller, turn_id, thread_id, is_full=self._store.quota.is_full
+        )
+
+    async def rate(self, caller: Caller, turn_id: str, rating: Rating | None, comment: str | None) -> None:
+        await self._find(caller, turn_id)
+        require(caller, "chat")
+        await self._store.write(turns.rate, caller, TurnRated(rated_turn_id=turn_id, rating=rating, comment=comment))
+
+    async def get(self, caller: Caller, turn_id: str, owner_filter: OwnerFilter = OWN) -> Turn:
+        turn, _ = await self._thread_access.turn(caller, turn_id, owner_filter, "turn")
+        return shown_to(caller, await self._store.read(_with_current_usage, turn.turn_id))
+
+    async def follow(
+        self, caller: Caller, turn_id: str, after: int, owner_filter: OwnerFilter = OWN
+    ) -> AsyncGenerator[Batch]:
+        return VisibilityFilter.of(caller).stream(
+            await self._thread_access.follow_turn(caller, turn_id, owner_filter, after)
+        )
+
+    async def cancel(self, caller: Caller, turn_id: str) -> Turn:
+        """Waits a moment for the end, so that the answer can mostly say `cancelled`."""
+        await self._find(caller, turn_id)
+        require(caller, "chat")
+        turn = await self._store.write(turns.cancel, caller, turn_id)
+        if turn.end_seq is None:
+            await wait_for_end(self._store, turn.thread_key, turn_id, CANCEL_WAIT_S)
+            with suppress(NotFound):
+                turn = await self._find(caller, turn_id)
+        return shown_to(caller, turn)
+
+    async def _find(self, caller: Caller, turn_id: str) -> TurnRow:
+        """One of the caller's own. Even a fork takes that: it copies private parts, which its model would read."""
+        turn, thread = await self._thread_access.turn(caller, turn_id, OWN, "turn")
+        if not is_own(caller, thread):
+            raise Problem(403, "read_only", "This thread is shared with you to read. Only its owner can do this.")
+        return turn
+
+    def _check_form(self, message: Admission, key: str | None) -> None:
+        check_thread_id(message.thread_id)
+        if key and (len(key) > MAX_KEY_CHARS or "\0" in key):
+            raise _invalid(f"An idempotency key is at most {MAX_KEY_CHARS} characters, none of them NUL.")
+        if len(message.text.encode()) > (limit := self._store.limits.message_bytes):
+            raise Problem(413, "message_too_large", f"The text is longer than {limit} bytes (limits.message_bytes).")
+
+    async def _check_meaning(self, message: Admission) -> None:
+        if not message.text.strip() and not message.attachments:
+            raise _invalid("The text is empty.")
+        if len(message.attachments) > MAX_ATTACHMENTS:
+            raise _invalid(f"A message has at most {MAX_ATTACHMENTS} attachments.")
+        for attachment_id in message.attachments:
+            require_valid_id("attachment", attachment_id)
+        if message.skip_approvals:
+            require(message.caller, "skip_approvals")
+        if message.agent not in self._agents:
+            name = message.agent[:100]
+            raise Problem(422, "unknown_agent", f"There is no agent {name!r}. {suggest(name, self._agents)}")
+        if message.parent_turn_id is not None:
+            require_valid_id("turn", message.parent_turn_id)
+        if message.output_schema and (fault := await self._schemas.schema_fault(message.output_schema)):
+            raise _invalid(f"output_schema is not a valid JSON Schema: {fault}.")
+
+    async def _ask_host(self, hook: AdmissionHook, message: Admission) -> Admission:
+        changed = await call_host(hook, message) or message
+        if not isinstance(changed, Admission) or (changed.caller, changed.thread_id) != (
+            message.caller,
+            message.thread_id,
+        ):
+            raise TypeError("on_admit must return None, or an Admission with the same caller and thread")
+        return replace(changed, text=clean_text(changed.text), context=clean_json(changed.context))
+
+
+def _with_current_usage(tx: Tx, turn_id: str) -> TurnRow:
+    turn = turns.get(tx, turn_id)
+    late = Usage(cost_nano_usd=jobs.late_nano_usd(tx, turn_id))
+    return turn.with_usage(turn.usage + steps.spent_under(tx, turn.thread_key, turn_id) + late)
+
+
+def shown_to(caller: Caller, turn: TurnRow) -> Turn:
+    return VisibilityFilter.of(caller).turn(turn.resource())
+
+
+def check_thread_id(thread_id: str) -> None:
+    if not ID.fullmatch(thread_id):
+        raise _invalid("A thread id is 1 to 128 of A-Z a-z 0-9 . _ : - and does not begin with a dot.")
+
+
+def _request_hash(message: Admission) -> str:
+    """Fields at their defaults are left out, so that a key stays good when a later release adds one."""
+    plain = Admission(caller=message.caller, thread_id=message.thread_id, text="")
+    names = [field.name for field in fields(message)]
+    return digest({name: getattr(message, name) for name in names if getattr(message, name) != getattr(plain, name)})
+
+
+def _invalid(detail: str) -> Problem:
+    return Problem(422, "invalid_request", detail)

@@ -1,0 +1,163 @@
+"""Lets the model page through a result that was cut or shrunk. It is offered once a thread has one.
+
+MERGED: Lets the model find tools in a catalogue that is too large to show. What it finds is shown from then on.
+
+MERGED: Lets the model put a question to its user in the middle of a turn.
+
+MERGED: Reads a job's state and result from the store. No provider is called, so it is free."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from turnlog.core import errors
+from turnlog.core.identity.caller import Caller
+from turnlog.core.store import history, threads
+from turnlog.core.store.calls import jobs
+from turnlog.core.store.content import artifacts
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.core.tools.catalog import SEARCH_TOOL, Contract
+from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.decorator import Tool, tool
+from turnlog.core.tools.errors import InvalidInput, NotFound
+from turnlog.core.tools.jobs import COLLECT_TOOL
+from turnlog.core.tools.questions import Question
+from turnlog.core.tools.registry import builtin
+from turnlog.core.tools.results import ENVELOPE_BYTES, READER_TOOL, as_text
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.util.json_text import JsonObject, decode, one_line
+from turnlog.util.truncation import cut_text
+
+PAGE_NOTE_BYTES = 120
+
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{0,64}$")]
+
+
+def result_reader(store: Callable[[], Store]) -> ToolSpec:
+    # Whatever its source was, a page is labelled as outside content: that is the safe side.
+    @tool(name=READER_TOOL, effect="read", untrusted=True)
+    async def read_result(
+        ctx: ToolContext,
+        artifact_id: Id = "",
+        call_id: Id = "",
+        offset: Annotated[int, Field(ge=0)] = 0,
+        length: Annotated[int, Field(ge=0)] = 0,
+    ) -> str:
+        """Read a tool result that was cut or left out, a page at a time. Each page ends with the next one's offset."""
+        caller = Caller(ctx.user_id, ctx.org_id)
+        try:
+            whole = await store().read_in_thread(_whole_result, caller, ctx.thread_id, artifact_id, call_id)
+        except errors.NotFound:
+            raise NotFound(f"This thread has no result under the id {artifact_id or call_id!r}.") from None
+        room = store().limits.result_bytes - ENVELOPE_BYTES - PAGE_NOTE_BYTES
+        page = cut_text(whole[offset : offset + min(length or room, room)], room)
+        end = min(offset + len(page), len(whole))
+        onward = f"Next: offset={end}." if end < len(whole) else "That is all."
+        return f"{page}\n[Up to character {end} of {len(whole)}. {onward}]"
+
+    return builtin(read_result, on_demand=True)
+
+
+def _whole_result(tx: Tx, caller: Caller, thread_id: str, artifact_id: str, call_id: str) -> str:
+    thread_key = threads.find(tx, caller, thread_id).thread_key
+    if not artifact_id and call_id and (completed := history.result_of(tx, thread_key, call_id)):
+        if not completed.truncated:
+            return as_text(completed.result)
+        artifact_id = completed.artifact_id or ""
+    fields: dict[str, Any] = decode(artifacts.get(tx, thread_key, artifact_id))
+    if "result" not in fields:
+        raise errors.NotFound("result", artifact_id)
+    return as_text(fields["result"])
+
+
+MAX_FOUND = 8
+SUMMARY_CHARS = 160
+NAME_WEIGHT = 3
+
+
+def tool_search() -> ToolSpec:
+    @tool(name=SEARCH_TOOL, effect="read", untrusted=True)
+    def search_tools(query: Annotated[str, Field(max_length=500)], ctx: ToolContext) -> list[dict[str, str]] | str:
+        """Find tools by a few words about what they do, or by name. Those found become available to call."""
+        catalog = inner(ctx).catalog
+        hidden = [c for c in (catalog.contracts.values() if catalog else ()) if c.on_demand and c.name != READER_TOOL]
+        found = rank(hidden, query)[:MAX_FOUND]
+        inner(ctx).disclosed += [contract.name for contract in found]
+        listed = [{"name": c.model_name, "description": one_line(c.description, SUMMARY_CHARS)} for c in found]
+        return listed or "No tool matches. Try other words, or fewer."
+
+    return builtin(search_tools, on_demand=True)
+
+
+def rank(contracts: Sequence[Contract], query: str) -> list[Contract]:
+    """Best first. A rare word counts for more than a common one, and a word of the name more than any other."""
+    wanted, asked_for = _terms(query), set(query.replace(",", " ").split())
+    terms = [(_terms(contract.name), _terms(contract.description[:1000])) for contract in contracts]
+    spread = Counter(term for in_name, in_text in terms for term in (in_name | in_text) & wanted)
+    rarity = {term: math.log(1 + len(contracts) / count) for term, count in spread.items()}
+
+    def score(contract: Contract, in_name: set[str], in_text: set[str]) -> float:
+        if asked_for & {contract.name, contract.model_name}:
+            return math.inf
+        # Of two names that hold the same words, the one with fewer others is the nearer.
+        named = sum(rarity[term] for term in wanted & in_name) * NAME_WEIGHT / math.sqrt(len(in_name) or 1)
+        return named + sum(rarity[term] for term in wanted & in_text) / 2
+
+    scored = [(score(contract, *found), contract) for contract, found in zip(contracts, terms, strict=True)]
+    return [contract for points, contract in sorted(scored, key=lambda pair: -pair[0]) if points]
+
+
+def _terms(text: str) -> set[str]:
+    words = re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
+    return {re.sub(r"(?<=...)(ies|ing|es|ed|[sey])$", "", word) for word in words}
+
+
+ASK_TOOL = "ask_user"
+
+
+def question_tool() -> ToolSpec:
+    @tool(name=ASK_TOOL, effect="read")
+    async def ask_user(
+        question: Annotated[str, Field(max_length=2000)],
+        ctx: ToolContext,
+        choices: Annotated[list[Annotated[str, Field(max_length=200)]] | None, Field(max_length=20)] = None,
+        yes_no: bool = False,
+    ) -> str | bool | Question:
+        """Ask the user something that you need in order to go on, and wait for the answer. Never ask for a secret."""
+        if ctx.answers:
+            answer: str | bool = ctx.answers[-1]
+            return answer
+        try:
+            return Question(question, choices or (), yes_no)
+        except ValueError as error:
+            raise InvalidInput(str(error)) from None
+
+    return builtin(ask_user)
+
+
+_STATUS = {"reserved": "running", "submitted": "running", "refused": "failed"}
+
+
+def waits_for_a_job(declared: object) -> bool:
+    return isinstance(declared, Tool) and "waits_for" in declared.options
+
+
+def job_collector(store: Callable[[], Store]) -> ToolSpec:
+    @tool(name=COLLECT_TOOL, effect="read", untrusted=True)
+    async def job_result(
+        job_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,64}$")], ctx: ToolContext
+    ) -> JsonObject:
+        """Get the state and result of a job that an earlier call stopped waiting for. Do not poll with it."""
+        try:
+            job, report = await store().read_in_thread(jobs.collect, Caller(ctx.user_id, ctx.org_id), job_id)
+        except errors.NotFound:
+            raise NotFound(f"There is no job {job_id!r}.") from None
+        known = {"job_id": job_id, "tool": job.tool, "status": _STATUS.get(job.state, job.state)}
+        return known | ({"result": report.result} if report else {"accepted": job.state in ("submitted", "running")})
+
+    return builtin(job_result)

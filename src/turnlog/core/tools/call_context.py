@@ -1,0 +1,137 @@
+"""Where calls are made: one turn in its runner's hands, and what the server gives to all calls.
+
+MERGED: A turn's token lets a program that the turn started call tools over MCP, as part of that turn and while it lasts."""
+
+import hmac
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from hashlib import blake2b
+from typing import Any
+
+from turnlog.core.agents import DEFAULT_AGENT
+from turnlog.core.budget.budget import Budget
+from turnlog.core.config.settings import ApprovalSettings
+from turnlog.core.identity.caller import Caller
+from turnlog.core.identity.rights import CHAT, agent_right, allows
+from turnlog.core.identity.roles import Roles
+from turnlog.core.log.state import CallState
+from turnlog.core.store.calls import connections, disabled_tools
+from turnlog.core.store.identity import users
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.core.store.turn_writer import TurnWriter
+from turnlog.core.tools.catalog import ToolCatalog
+from turnlog.core.tools.context import Inner, ToolContext
+from turnlog.core.tools.credentials import DecryptionFailed, Vault
+from turnlog.core.tools.jobs import Callbacks
+from turnlog.core.tools.policy import Policy
+from turnlog.core.tools.probes import PROBE_TIMEOUT_S, Probe
+from turnlog.core.tools.redaction import longest_first, secret_parts, secrets_in
+from turnlog.core.tools.resolver import ToolResolver
+from turnlog.core.tools.spec import Function, ToolSpec
+from turnlog.core.tools.suspension import replies_to
+from turnlog.util.json_text import JsonObject, decode, encode
+
+
+class TurnTokens:
+    def __init__(self, key: str) -> None:
+        self._key = blake2b(key.encode()).digest()
+
+    def token_for(self, turn_id: str) -> str:
+        mac = blake2b(turn_id.encode(), key=self._key, person=b"turn token", digest_size=32)
+        return f"{turn_id}.{mac.hexdigest()}"
+
+    def turn_id_in(self, token: str) -> str | None:
+        turn_id = token.partition(".")[0]
+        return turn_id if hmac.compare_digest(token.encode(), self.token_for(turn_id).encode()) else None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ToolRuntime:
+    resolver: ToolResolver
+    tokens: TurnTokens
+    policy: Policy
+    approvals: ApprovalSettings
+    vault: Vault
+    deps: Any
+    budget: Budget
+    roles: Roles
+    callbacks: Callbacks
+    #: The server's own secrets, as `secrets_in` gives them.
+    secrets: tuple[str, ...]
+    #: Each takes the ids of a turn and a call, and is entered around the call's handler. Features may add to them.
+    call_wrappers: list[Callable[[str, str], AbstractContextManager[Any]]] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class CallContext:
+    tool_runtime: ToolRuntime
+    writer: TurnWriter
+    catalog: ToolCatalog
+    #: The texts to mask in whatever a tool gives back.
+    secrets: tuple[str, ...]
+    #: With the rights that they were admitted with and still had when this step began.
+    caller: Caller
+    #: The tools that were switched off by then.
+    disabled: frozenset[str]
+
+    @property
+    def lacking_right(self) -> str | None:
+        """A right that every call of this turn needs, and that its user no longer has."""
+        needed = (CHAT, agent_right(self.writer.state.opening.agent or DEFAULT_AGENT))
+        return next((right for right in needed if not allows(self.caller.rights, right)), None)
+
+    def context(self, call: CallState, timeout_s: float, credential: Any = None) -> ToolContext:
+        turn = self.writer.state
+        return ToolContext(
+            user_id=turn.command.caller.user_id,
+            org_id=turn.command.caller.org_id,
+            thread_id=self.writer.thread_id,
+            turn_id=turn.turn_id,
+            agent=turn.opening.agent or "",
+            source=turn.command.source,
+            idempotency_key=(call.started and call.started.key) or call.call_id,
+            deadline=datetime.now(UTC) + timedelta(seconds=timeout_s),
+            # A copy, since the command must not change.
+            context=decode(encode(turn.command.context)),
+            deps=self.tool_runtime.deps,
+            credential=credential,
+            turn_token=self.tool_runtime.tokens.token_for(turn.turn_id) if call.started else "",
+            job_id=call.job_id or "",
+            callback_url=self.tool_runtime.callbacks.url_for(call.started) if call.started else "",
+            _inner=Inner(call.call_id, self.catalog, replies_to(call), self.writer),
+        )
+
+    def probe(self, spec: ToolSpec, call: CallState, arguments: JsonObject | None = None) -> Probe:
+        async def call_within_limit(function: Function) -> Any:
+            timeout_s = min(spec.timeout_s, PROBE_TIMEOUT_S, self.writer.remaining_s)
+            work = function(call.arguments if arguments is None else arguments, self.context(call, timeout_s))
+            return await self.writer.until_cancelled(work, timeout_s)
+
+        return call_within_limit
+
+
+async def build_call_context(tool_runtime: ToolRuntime, writer: TurnWriter, catalog: ToolCatalog) -> CallContext:
+    secrets = await secrets_for(tool_runtime, writer.store, writer.state.command.caller)
+    caller, disabled = await writer.store.read(standing, tool_runtime, writer.state.command.caller)
+    return CallContext(tool_runtime, writer, catalog, secrets, caller, disabled)
+
+
+async def secrets_for(tool_runtime: ToolRuntime, store: Store, caller: Caller) -> tuple[str, ...]:
+    """The server's own, and those of the connections that the caller can use."""
+    secrets = tool_runtime.secrets
+    # With no key there is no connection, and so most servers never read any.
+    if keys := tool_runtime.vault.keys:
+        known: list[Any] = list(keys)
+        for row in await store.read(connections.usable_by, caller):
+            with suppress(DecryptionFailed):
+                known += secret_parts(tool_runtime.vault.open(row.sealed, row.connection_id)) if row.sealed else ()
+        secrets = longest_first(secrets + secrets_in(known))
+    return secrets
+
+
+def standing(tx: Tx, tool_runtime: ToolRuntime, admitted: Caller) -> tuple[Caller, frozenset[str]]:
+    """What an admin can change under a running turn: its user's rights, and which tools are off."""
+    return users.live(tx, tool_runtime.roles, admitted), disabled_tools.disabled(tx, admitted.org_id)

@@ -1,0 +1,104 @@
+"""The tools that a turn may call. It keeps these contracts to its end, whatever is deployed meanwhile.
+
+A large catalogue is not shown whole: the model finds tools by a search, or is given them by a skill.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+from turnlog.core.models.messages import ToolDefinition
+from turnlog.core.schemas.tools import Effect
+from turnlog.core.store.content.prompts import Prompt
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.util.json_text import JsonObject
+from turnlog.util.truncation import size_of
+
+SEARCH_TOOL = "search_tools"
+
+# A few very large schemas cost as much as many small ones.
+BYTES_PER_TOOL = 2000
+MAX_GROUPS_NAMED = 30
+
+
+class Contract(BaseModel, frozen=True, protected_namespaces=()):
+    name: str
+    model_name: str
+    description: str
+    input_schema: JsonObject
+    effect: Effect
+    schema_hash: str
+    version: str | None
+    #: Not shown until something discloses it.
+    on_demand: bool = False
+
+
+class ToolCatalog:
+    def __init__(self, contracts: Sequence[Contract]) -> None:
+        self.contracts = {contract.name: contract for contract in contracts}
+        self._always_shown = tuple(_definition(contract) for contract in contracts if not contract.on_demand)
+        self._real_names = {contract.model_name: contract.name for contract in contracts}
+
+    @classmethod
+    def choose(cls, specs: Iterable[ToolSpec], patterns: Sequence[str], max_shown: int) -> "ToolCatalog":
+        chosen = [spec for spec in specs if spec.on_demand or any(fnmatchcase(spec.name, p) for p in patterns)]
+        hidden = _to_hide([spec for spec in chosen if not spec.builtin], max_shown)
+        idle = {spec.name for spec in chosen if spec.hands_on_work}
+        if any(not (spec.on_demand or spec.hands_on_work) for spec in chosen):
+            idle.clear()
+        contracts = []
+        for spec in chosen:
+            contract = Contract.model_validate(spec, from_attributes=True)
+            if spec.name == SEARCH_TOOL and hidden:
+                description = f"{spec.description} {_summary(hidden)}"
+                contracts.append(contract.model_copy(update={"description": description, "on_demand": False}))
+            elif spec.name != SEARCH_TOOL:
+                on_demand = spec.on_demand or spec.name in hidden or spec.name in idle
+                contracts.append(contract.model_copy(update={"on_demand": on_demand}))
+        return cls(contracts)
+
+    @classmethod
+    def restore(cls, stored: list[Any]) -> "ToolCatalog":
+        return cls([Contract.model_validate(contract) for contract in stored])
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        return Prompt.of(list(self.contracts.values()))
+
+    def definitions(self, disclosed: Iterable[str] = ()) -> tuple[ToolDefinition, ...]:
+        """What the model is shown, once these tools have been disclosed in its conversation."""
+        more = (self.contracts.get(name) for name in disclosed)
+        shown = tuple(_definition(contract) for contract in more if contract and contract.on_demand)
+        return self._always_shown + shown if shown else self._always_shown
+
+    def real_name(self, model_name: str) -> str:
+        return self._real_names.get(model_name, model_name)
+
+
+def _definition(contract: Contract) -> ToolDefinition:
+    return ToolDefinition(contract.model_name, contract.description, contract.input_schema)
+
+
+def _to_hide(specs: list[ToolSpec], max_shown: int) -> dict[str, ToolSpec]:
+    """Nothing, if all fit. Else other servers' tools; and the host's own too, if those alone are too many."""
+
+    def fit(shown: list[ToolSpec]) -> bool:
+        sizes = (len(spec.description) + size_of(spec.input_schema) for spec in shown)
+        return len(shown) <= max_shown and sum(sizes) <= max_shown * BYTES_PER_TOOL
+
+    if fit(specs):
+        return {}
+    own_fit = fit([spec for spec in specs if not spec.foreign])
+    return {spec.name: spec for spec in specs if spec.foreign or not own_fit}
+
+
+def _summary(hidden: dict[str, ToolSpec]) -> str:
+    groups = Counter(".".join(name.split(".")[: 2 if spec.foreign else 1]) for name, spec in hidden.items())
+    named = ", ".join(
+        f"{group} ({count})" if count > 1 else group for group, count in groups.most_common(MAX_GROUPS_NAMED)
+    )
+    return f"{len(hidden)} tools are not shown until you find them: {named}{', …' * (len(groups) > MAX_GROUPS_NAMED)}."

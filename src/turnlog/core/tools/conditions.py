@@ -1,0 +1,135 @@
+"""A rule's `when`: an expression in CEL, compiled once. The library is loaded only if a rule has one.
+
+MERGED: Mail addresses and times in rules. Each can be spelt in many ways, and no spelling may get past a rule."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from turnlog.core.config.loader import suggest
+
+VARIABLES = frozenset({"args", "tool", "caller", "source", "agent", "facts", "counts"})
+
+_TYPES_AND_NAMESPACES = (
+    "bool bytes double int list map null_type string type uint base64 lists math optional sets strings"
+)
+_STRING = re.compile(r'"""(?:.|\n)*?"""|\'\'\'(?:.|\n)*?\'\'\'|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|//.*')
+_ADDRESS_AS_TEXT = re.compile(r"""(?:endsWith|contains)\s*\(\s*["']@""")
+_LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")
+
+
+class Condition:
+    def __init__(self, source: str) -> None:
+        """Raises ValueError, saying what is wrong."""
+        import cel
+
+        try:
+            self._program = cel.compile(source)
+        except ValueError as error:
+            place_and_cause = str(error).split("<input>:", 1)[-1].partition("\n")[0]
+            raise ValueError(f"is not valid CEL: {place_and_cause}") from None
+        self.matches_address_as_text = bool(_ADDRESS_AS_TEXT.search(source))
+        self._code = _STRING.sub('""', source)
+        known = {*VARIABLES, *_TYPES_AND_NAMESPACES.split(), *_LOOP_VARIABLE.findall(self._code)}
+        for name in set(self._program.variables()) - known:
+            raise ValueError(f"there is no variable {name!r}. {suggest(name, VARIABLES)}")
+
+    def fields_of(self, variable: str) -> set[str]:
+        """The names that follow `variable.` in the text, other than methods."""
+        return set(re.findall(rf"(?<![\w.]){variable}\s*\.\s*(\w+)\b(?!\s*\()", self._code))
+
+    def may_read(self, variable: str, field: str) -> bool:
+        used_whole = re.search(rf"(?<![\w.]){variable}\b(?!\s*\.\s*\w+\b(?!\s*\())", self._code)
+        return bool(used_whole) or field in self.fields_of(variable)
+
+    def holds(self, variables: dict[str, Any]) -> bool:
+        """Raises ValueError if it cannot be evaluated, or is neither true nor false."""
+        import cel
+        from cel.stdlib import add_stdlib_to_context
+
+        try:
+            context = cel.Context(variables)
+            add_stdlib_to_context(context)
+            for name, function in FUNCTIONS.items():
+                context.add_function(name, function)
+            value = self._program.execute(context)
+        except Exception as error:
+            raise ValueError(f"{type(error).__name__}: {str(error)[:300]}") from None
+        if not isinstance(value, bool):
+            raise ValueError(f"it gives {type(value).__name__}, not true or false")
+        return value
+
+
+# The standard library's parser is slow on long texts.
+MAX_RECIPIENTS_CHARS = 10_000
+
+_TIME = re.compile(
+    r"""(?P<date>\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d([.,]\d+)?)? (\ ?(Z|[+-]\d\d(:?\d\d)?))?
+    # The shorter forms count only with a zone, since ids look like them too.
+    | (?P<short_date>\d{4}-?\d\d-?\d\d)T\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? (Z|[+-]\d\d(:?\d\d)?)
+    | \d\d:\d\d:\d\d(\.\d+)? (Z|[+-]\d\d:\d\d)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# As in 2027-06-01T09:00+02:00[Europe/Paris]. The offset alone fixes the moment.
+_ZONE_NAME = re.compile(r"([Zz]|[+-]\d\d:\d\d)\[[\w/+-]{1,64}\]$")
+
+
+def with_utc_times(value: Any) -> Any:
+    """A JSON value with each ISO 8601 time in UTC and in whole seconds, so that times compare correctly as text."""
+    if isinstance(value, dict):
+        return {key: with_utc_times(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_utc_times(item) for item in value]
+    if isinstance(value, str) and (match := _TIME.fullmatch(_ZONE_NAME.sub(r"\1", value.strip()))):
+        text, has_date = match[0].upper(), match["date"] or match["short_date"]
+        with suppress(ValueError, OverflowError):
+            moment = datetime.fromisoformat(text if has_date else f"2000-01-01T{text}")
+            utc = (moment.astimezone(UTC) if moment.tzinfo else moment).replace(tzinfo=None)
+            return (utc if has_date else utc.time()).isoformat(timespec="seconds") + "Z"
+    return value
+
+
+def all_recipients_in(recipients: Any, allowed: str | list[str]) -> bool:
+    """False if there is no recipient, or one cannot be read."""
+    addresses = list(_addresses_in(recipients))
+    return bool(addresses) and all(address and _is_listed(address, allowed) for address in addresses)
+
+
+def any_recipient_in(recipients: Any, listed: str | list[str]) -> bool:
+    """True if a recipient cannot be read."""
+    return any(address is None or _is_listed(address, listed) for address in _addresses_in(recipients))
+
+
+FUNCTIONS: dict[str, Callable[..., bool]] = {"allRecipientsIn": all_recipients_in, "anyRecipientIn": any_recipient_in}
+
+
+def _is_listed(address: str, listed: str | list[str]) -> bool:
+    entries = {entry.lower().removeprefix("@") for entry in ([listed] if isinstance(listed, str) else listed)}
+    return address in entries or address.partition("@")[2] in entries
+
+
+def _addresses_in(recipients: Any) -> Iterator[str | None]:
+    """In lower case. None stands for what mail programs may read in different ways."""
+    if isinstance(recipients, list):
+        for item in recipients:
+            yield from _addresses_in(item)
+    elif isinstance(recipients, str):
+        yield from _parse(recipients) if recipients.strip() else ()
+    elif recipients is not None:
+        yield None
+
+
+def _parse(text: str) -> list[str] | list[None]:
+    from email.headerregistry import HeaderRegistry
+
+    if len(text) <= MAX_RECIPIENTS_CHARS and text.isprintable():
+        with suppress(Exception):  # it raises many kinds of error for a malformed header
+            header: Any = HeaderRegistry()("to", text.replace(";", ",").strip(", "))
+            addresses = [address.addr_spec for address in header.addresses]
+            # An address inside a name or a comment, or a route inside an address, is one more recipient to some.
+            is_plain = all(re.fullmatch(r"[\w.+'=-]+@[\w-]+(\.[\w-]+)*", one, re.ASCII) for one in addresses)
+            if is_plain and not header.defects and text.count("@") == len(addresses) > 0 and "=?" not in text:
+                return [address.lower() for address in addresses]
+    return [None]

@@ -1,0 +1,101 @@
+"""Managing credentials. One goes in, and never comes out again but to a tool's handler."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any
+
+from turnlog.core.errors import Problem, StoreUnavailable
+from turnlog.core.identifiers import require_valid_id
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.identity.rights import OPERATOR
+from turnlog.core.schemas.tools import Connection, ConnectionList, ConnectionOwner, Rotation
+from turnlog.core.store import audit
+from turnlog.core.store.calls import connections
+from turnlog.core.store.calls.connections import ConnectionRow
+from turnlog.core.store.store import Store
+from turnlog.core.tools.credentials import DecryptionFailed, Vault
+from turnlog.core.tools.registry import NAME
+from turnlog.util.ids import new_id, now_ms
+from turnlog.util.json_text import one_line
+from turnlog.util.truncation import size_of
+from turnlog.util.units import KIB
+
+MAX_CREDENTIAL_BYTES = 64 * KIB
+MAX_LABEL_CHARS = 100
+MAX_CONNECTIONS = 500
+
+
+class Connections:
+    def __init__(self, store: Store, vault: Vault) -> None:
+        self._store, self._vault = store, vault
+        self._rotating = asyncio.Lock()
+
+    async def list(self, caller: Caller) -> ConnectionList:
+        rows = await self._store.read(connections.usable_by, caller)
+        return ConnectionList(connections=[row.resource() for row in rows])
+
+    async def add(
+        self, caller: Caller, provider: str, credential: Any, label: str | None, owner: ConnectionOwner
+    ) -> Connection:
+        require(caller, "chat" if owner == "user" else "admin")
+        if not NAME.fullmatch(provider):
+            raise Problem(
+                422, "invalid_request", "A provider's name is as a tool's `connection` has it, like 'github'."
+            )
+        if len(await self._store.read(connections.usable_by, caller)) >= MAX_CONNECTIONS:
+            raise Problem(429, "too_many_connections", f"There are {MAX_CONNECTIONS} connections. Remove one first.")
+        connection_id = new_id("conn")
+        row = ConnectionRow(
+            connection_id=connection_id,
+            org_id=caller.org_id,
+            user_id=caller.user_id if owner == "user" else None,
+            provider=provider,
+            label=one_line(label or "", MAX_LABEL_CHARS) or provider,
+            state="connected",
+            sealed=self._seal(credential, connection_id),
+            updated_ms=now_ms(),
+        )
+        await self._store.write(connections.add, caller, row)
+        return row.resource()
+
+    async def renew(self, caller: Caller, connection_id: str, credential: Any) -> Connection:
+        await self._require_control(caller, connection_id)
+        sealed = self._seal(credential, connection_id)
+        return (await self._store.write(connections.change, caller, connection_id, "connected", sealed)).resource()
+
+    async def revoke(self, caller: Caller, connection_id: str) -> Connection:
+        await self._require_control(caller, connection_id)
+        return (await self._store.write(connections.change, caller, connection_id, "revoked", None)).resource()
+
+    async def remove(self, caller: Caller, connection_id: str) -> None:
+        await self._require_control(caller, connection_id)
+        await self._store.write(connections.remove, caller, connection_id)
+
+    async def rotate_key(self, caller: Caller) -> Rotation:
+        """Seal every credential again under the newest key. Cut off midway, it leaves each one readable."""
+        require(caller, OPERATOR)  # all organisations share the key
+        async with self._rotating:
+            await asyncio.to_thread(self._vault.add_key)
+            rows, unreadable = await self._store.read_in_thread(connections.all_sealed), 0
+            for row in rows:
+                try:
+                    credential = self._vault.open(row.sealed or b"", row.connection_id)
+                except DecryptionFailed:
+                    unreadable += 1
+                else:
+                    await self._store.write(connections.reseal, row, self._vault.seal(credential, row.connection_id))
+        await self._store.write(audit.record, caller, "key.rotated")
+        with suppress(StoreUnavailable):
+            await self._store.db.scrub()
+        return Rotation(resealed=len(rows) - unreadable, unreadable=unreadable)
+
+    async def _require_control(self, caller: Caller, connection_id: str) -> None:
+        row = await self._store.read(connections.find, caller, require_valid_id("connection", connection_id))
+        require(caller, "chat" if row.user_id else "admin")
+
+    def _seal(self, credential: Any, connection_id: str) -> bytes:
+        if not credential:
+            raise Problem(422, "invalid_request", "The credential is empty.")
+        if size_of(credential) > MAX_CREDENTIAL_BYTES:
+            raise Problem(413, "credential_too_large", f"The credential is larger than {MAX_CREDENTIAL_BYTES} bytes.")
+        return self._vault.seal(credential, connection_id)

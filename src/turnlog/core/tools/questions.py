@@ -1,0 +1,61 @@
+"""What a handler returns to park its call on a person. It is run again, from its start, with the answer."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from turnlog.util.json_text import JsonObject
+
+MAX_CHOICES = 100
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Suspension:
+    """A form with a flat JSON Schema, or a page to visit."""
+
+    message: str
+    schema: JsonObject | None = None
+    url: str | None = None
+    #: Any JSON. It is stored, is never served, and comes back with the reply.
+    state: Any = None
+    #: Run the handler again also if the person declines or the input expires.
+    hears_refusal: bool = False
+    #: The call is still open elsewhere, on a connection of this process. Without that, its outcome is unknown.
+    held: bool = False
+    expires_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What became of a suspension. `content` is the filled-in form."""
+
+    action: Literal["accept", "decline", "cancel"]
+    content: JsonObject | None
+    state: Any
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """Return it from a tool, before the tool has changed anything. The answer is then the last of `ctx.answers`.
+
+    That is a text; or one of `choices`; or, with `yes_no`, True or False.
+    """
+
+    text: str
+    choices: Sequence[str] = ()
+    yes_no: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.text, str) or not self.text.strip():
+            raise ValueError("A question needs a text.")
+        if isinstance(self.choices, str) or not all(isinstance(choice, str) for choice in self.choices):
+            raise TypeError("choices must be a list of texts.")
+        if len(self.choices) > MAX_CHOICES or (self.choices and self.yes_no):
+            raise ValueError(f"A question has up to {MAX_CHOICES} choices, or is answered yes or no.")
+
+    def suspension(self) -> Suspension:
+        field: JsonObject = {"type": "boolean" if self.yes_no else "string", "title": "Answer"}
+        if self.choices:
+            field["enum"] = list(dict.fromkeys(self.choices))
+        schema = {"type": "object", "properties": {"answer": field}, "required": ["answer"]}
+        return Suspension(message=self.text, schema=schema)

@@ -1,0 +1,160 @@
+"""Every tool that this server has. A bad declaration is refused at start, with its reason."""
+
+import inspect
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, get_args
+
+from pydantic import PydanticUserError
+from pydantic_core import SchemaError
+
+from turnlog.core.config.loader import suggest
+from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.schemas.tools import Effect
+from turnlog.core.tools.context import MAX_COST_USD
+from turnlog.core.tools.decorator import Probe, Tool, ToolOptions
+from turnlog.core.tools.functions import FunctionHandler
+from turnlog.core.tools.spec import Function, ToolSpec
+from turnlog.util.errors import ConfigError
+from turnlog.util.json_schema import schema_fault
+from turnlog.util.json_text import JsonObject, one_line
+from turnlog.util.units import DAY_S, KIB
+
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
+
+
+class Registry:
+    def __init__(self, tools: Iterable[Tool[..., Any]], builtins: Iterable[ToolSpec] = ()) -> None:
+        self.specs: dict[str, ToolSpec] = {spec.name: spec for spec in builtins}
+        problems = []
+        for declared in {id(declared): declared for declared in tools}.values():
+            try:
+                self._add(spec_of(declared))
+            except (TypeError, ValueError, NameError, PydanticUserError, SchemaError) as error:
+                problems.append((f"tool {_name_of(declared)}", one_line(str(error).partition("\n\n")[0], 400)))
+        if problems:
+            raise ConfigError(*problems[0], *problems[1:])
+
+    def _add(self, spec: ToolSpec) -> None:
+        if faults := [*_faults_of(spec), *_faults_in_limits(spec)]:
+            raise ValueError("; ".join(faults))
+        for other in self.specs.values():
+            if other.name == spec.name:
+                raise ValueError(f"{'a built-in' if other.builtin else 'another'} tool has the same name")
+            if other.model_name == spec.model_name:
+                raise ValueError(f"the model would see it and {other.name!r} under one name, {spec.model_name!r}")
+        self.specs[spec.name] = spec
+
+
+def builtin(declared: Tool[..., Any], *, on_demand: bool = False) -> ToolSpec:
+    return replace(spec_of(declared), builtin=True, on_demand=on_demand)
+
+
+def spec_of(declared: Tool[..., Any]) -> ToolSpec:
+    if not isinstance(declared, Tool):
+        raise TypeError("it is not marked with @tool")
+    options = declared.options
+    _check_options(options)
+    handler = FunctionHandler(declared.function, options)
+    fields: dict[str, Any] = {
+        "name": _name_of(declared),
+        "description": inspect.getdoc(_unwrapped(declared.function)) or "",
+    }
+    fields.update(options, input_schema=handler.input_schema, output_schema=handler.output_schema)
+    for option in options.keys() & {"preview", "fingerprint"}:
+        fields[option] = _adapt(handler, fields[option], option)
+    fields["facts"] = {
+        fact: _adapt(handler, resolver, f"the resolver of the fact {fact!r}")
+        for fact, resolver in options.get("facts", {}).items()
+    }
+    for option, convert in (("identity", tuple), ("version", str)):
+        if option in options:
+            fields[option] = convert(fields[option])
+    if "waits_for" in options:
+        fields["output_schema"] = None
+    fields["metered"] = options.get("metered") or "max_cost_usd" in options
+    return ToolSpec(handler=handler, **fields)
+
+
+def _check_options(options: Mapping[str, Any]) -> None:
+    for option, value in options.items():
+        if option not in ToolOptions.__optional_keys__:
+            raise TypeError(f"unknown option {option!r}. {suggest(option, ToolOptions.__optional_keys__)}")
+        kind = ToolOptions.__annotations__[option]
+        # `idempotent="no"` must not count as a yes.
+        if kind in (bool, str, int) and type(value) is not kind:
+            raise TypeError(f"{option} must be a {kind.__name__}")
+        if option.endswith("_schema") and (fault := schema_fault(value) if isinstance(value, dict) else "no object"):
+            raise ValueError(f"{option} is not a valid JSON Schema: {fault}")
+    if not isinstance(options.get("facts", {}), Mapping):
+        raise TypeError("each fact needs a resolver: facts={'name': function}")
+    if isinstance(identity := options.get("identity", ()), str) or not isinstance(identity, Sequence):
+        raise TypeError("identity must be a list of parameter names")
+
+
+def _adapt(handler: FunctionHandler, probe: Probe, what: str) -> Function:
+    try:
+        return handler.adapt(probe)
+    except TypeError as error:
+        raise TypeError(f"{what}: {error}") from None
+
+
+def _name_of(declared: Any) -> str:
+    named = declared.options.get("name") if isinstance(declared, Tool) else None
+    function = _unwrapped(getattr(declared, "function", declared))
+    return named or getattr(function, "__name__", None) or type(function).__name__
+
+
+def _unwrapped(function: Any) -> Any:
+    return function.func if isinstance(function, partial) else function
+
+
+def _faults_of(spec: ToolSpec) -> Iterator[str]:
+    properties = spec.input_schema.get("properties", {})
+    if not NAME.fullmatch(spec.name):
+        yield "a name is 1 to 64 of A-Z, a-z, 0-9, _ . and -, and begins with a letter or _"
+    if spec.name.startswith(CLI_TOOLS):
+        yield f"names that begin with {CLI_TOOLS} are those of coding CLIs' own tools"
+    if spec.effect not in get_args(Effect):
+        yield f"unknown effect {spec.effect!r}. {suggest(str(spec.effect), get_args(Effect))}"
+    if spec.input_schema.get("type") != "object":
+        yield 'input_schema must have "type": "object"'
+    if spec.connection is not None and not NAME.fullmatch(spec.connection):
+        yield "connection must be a provider's name, such as 'github'"
+    if spec.waits_for is not None and (spec.effect == "read" or spec.idempotent):
+        yield "a tool that waits_for a job is a write or a send, and is not idempotent: it submits at most once"
+    if spec.identity == ():
+        yield "identity names no parameter, so all calls would count as the same"
+    for name in spec.identity or ():
+        if name not in properties:
+            yield f"identity names {name!r}, which is no parameter. {suggest(str(name), properties)}"
+
+
+def _faults_in_limits(spec: ToolSpec) -> Iterator[str]:
+    properties = spec.input_schema.get("properties", {})
+    if not isinstance(spec.timeout_s, (int, float)) or not 0 < spec.timeout_s <= DAY_S:
+        yield "timeout_s must be a positive number, and at most a day"
+    if not isinstance(spec.wait_s, (int, float)) or not 0 < spec.wait_s <= 365 * DAY_S:
+        yield "wait_s must be a positive number, and at most a year"
+    if (cost := spec.max_cost_usd) is not None and not (type(cost) in (int, float) and 0 < cost <= MAX_COST_USD):
+        yield "max_cost_usd must be a positive number of dollars"
+    if (spec.batch is None) != (spec.max_batch is None):
+        yield "batch and max_batch go together"
+    elif spec.batch is not None and not _is_array(properties.get(spec.batch), spec.input_schema):
+        yield f"batch names {spec.batch!r}, which is no parameter that takes a list"
+    for option, least in (("max_batch", 1), ("max_items", 1), ("max_bytes", KIB)):
+        if (limit := getattr(spec, option)) is not None and limit < least:
+            yield f"{option} must be at least {least}"
+    if spec.max_items and spec.output_schema and spec.output_schema.get("type", "array") not in ("array", "object"):
+        yield "max_items needs a result that is a list, or an object that holds lists"
+
+
+def _is_array(schema: Any, root: JsonObject) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    options = [
+        root.get("$defs", {}).get(one.get("$ref", "").rpartition("/")[2], one) for one in schema.get("anyOf", [schema])
+    ]
+    return any("array" in option.get("type", ()) for option in options)

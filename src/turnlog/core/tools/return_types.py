@@ -1,0 +1,110 @@
+"""Holds what a Python tool returns to its annotation."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, is_dataclass
+from functools import reduce
+from operator import or_
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from turnlog.core.tools.questions import Question, Suspension
+from turnlog.core.tools.serialization import as_json, drain
+from turnlog.util.json_text import JsonObject
+
+logger = logging.getLogger(__name__)
+
+MAX_FAULTS = 5
+
+
+class WithoutTitles(GenerateJsonSchema):
+    """A title that repeats the field's name costs tokens in every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def json_or_python_schema(self, schema: Any) -> JsonObject:
+        """Marks a `Secret[T]` as Pydantic marks a `SecretStr`, so that it is masked. Only its serialiser tells it."""
+        generated = super().json_or_python_schema(schema)
+        serialiser = schema.get("serialization", {}).get("function")
+        is_secret = getattr(serialiser, "__name__", "") == "_serialize_secret"
+        return generated | {"format": "password", "writeOnly": True} if is_secret else generated
+
+
+@dataclass(frozen=True, slots=True)
+class Misfit:
+    """In place of a result that does not fit."""
+
+    fault: str
+
+
+class Returns:
+    """An annotation that has no JSON Schema promises nothing, since any value can be a result."""
+
+    def __init__(self, hint: Any) -> None:
+        self.schema: JsonObject | None = None
+        self._adapter: TypeAdapter[Any] | None = None
+        if Question in get_args(hint) and get_origin(hint) in (Union, UnionType):
+            hint = reduce(or_, (option for option in get_args(hint) if option is not Question))
+        if hint not in (Any, object, type(None), Question):
+            try:
+                adapter = TypeAdapter(hint)
+                self.schema = adapter.json_schema(mode="serialization", schema_generator=WithoutTitles)
+                self._adapter = adapter
+            except PydanticUserError:
+                return
+
+    def settle(self, value: Any) -> Any:
+        """Call it where the function ran: a cursor, or a row's lazy attribute, may work on that thread alone."""
+        value = drain(value) if isinstance(value, Iterator) else value
+        if self._adapter is None or self.schema is None or isinstance(value, (Question, Suspension)):
+            return value
+        try:
+            return self._checked(self._adapter, value, has_models=bool(self.schema.keys() & {"properties", "$defs"}))
+        except ValidationError as error:
+            return Misfit(describe_faults(error))
+        except Exception as error:
+            # The function has returned, so this must not pass for a failure of the call.
+            logger.warning("checking a tool's result raised %s", type(error).__name__)
+            return Misfit(f"checking it raised {type(error).__name__}")
+
+    @staticmethod
+    def _checked(adapter: TypeAdapter[Any], value: Any, has_models: bool) -> Any:
+        try:
+            validated = adapter.validate_python(value, from_attributes=True)
+        except ValidationError:
+            validated = adapter.validate_python(value := as_json(value))
+        # A model says which fields go out, also of a subclass's instance. Any other annotation only checks.
+        if not has_models:
+            return value
+        try:
+            return _with_names(adapter.dump_python(validated, by_alias=True, warnings=False), validated)
+        except TypeError:
+            # A set of models cannot become a set of dicts.
+            return _with_names(adapter.dump_python(validated, mode="json", by_alias=True, warnings=False), validated)
+
+
+def _with_names(dumped: Any, value: Any) -> Any:
+    """Pydantic makes a named tuple a plain one, and redaction goes by the names."""
+    if isinstance(dumped, dict):
+        parts = value if isinstance(value, dict) else _fields_of(value)
+        return {key: _with_names(item, parts.get(key)) for key, item in dumped.items()}
+    if isinstance(dumped, (list, tuple)) and isinstance(value, (list, tuple)) and len(dumped) == len(value):
+        items = map(_with_names, dumped, value)
+        return dict(zip(value._fields, items, strict=True)) if hasattr(value, "_fields") else type(dumped)(items)
+    return dumped
+
+
+def _fields_of(value: Any) -> dict[str, Any]:
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name, None) for field in fields(value)}
+    return getattr(value, "__dict__", {})
+
+
+def describe_faults(error: ValidationError) -> str:
+    """Names each place and cause, and never quotes the value, which may be a secret."""
+    faults = error.errors()[:MAX_FAULTS]
+    return "; ".join(f"{'.'.join(map(str, fault['loc']))[:200] or 'value'}: {fault['msg'][:300]}" for fault in faults)

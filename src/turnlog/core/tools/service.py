@@ -1,0 +1,122 @@
+"""Looking at the server's tools and rules, switching tools off, and asking how a call would be decided."""
+
+import asyncio
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from turnlog.core.config.loader import suggest
+from turnlog.core.errors import Problem
+from turnlog.core.identity.caller import Caller, is_id, require
+from turnlog.core.schemas.tools import Explanation, RuleList, ToolInfo, ToolList
+from turnlog.core.store.calls import counts, disabled_tools
+from turnlog.core.store.identity import users
+from turnlog.core.store.store import Store
+from turnlog.core.tools.argument_masking import masked_arguments
+from turnlog.core.tools.call_context import ToolRuntime
+from turnlog.core.tools.conditions import with_utc_times
+from turnlog.core.tools.context import ToolContext
+from turnlog.core.tools.policy import Case, ruling_of
+from turnlog.core.tools.probes import PROBE_TIMEOUT_S, facts_of
+from turnlog.core.tools.redaction import redact
+from turnlog.core.tools.spec import BadArguments, Function, ToolSpec
+from turnlog.util.json_text import JsonObject
+
+
+class Tools:
+    def __init__(self, store: Store, tool_runtime: ToolRuntime) -> None:
+        self._store, self._tool_runtime, self._policy = store, tool_runtime, tool_runtime.policy
+
+    async def list(self, caller: Caller) -> ToolList:
+        disabled = await self._store.read(disabled_tools.disabled, caller.org_id)
+        resolver = self._tool_runtime.resolver
+        specs = [spec for spec in (await resolver.of(caller)).specs.values() if not spec.on_demand]
+        problems = resolver.problems(caller)
+        return ToolList(tools=[_describe(spec, spec.name not in disabled) for spec in specs], problems=problems)
+
+    async def switch(self, caller: Caller, name: str, enabled: bool) -> ToolInfo:
+        require(caller, "admin")
+        spec = await self._find(caller, name)
+        await self._store.write(disabled_tools.switch, caller, name, enabled)
+        return _describe(spec, enabled)
+
+    async def own(self, caller: Caller) -> Sequence[ToolSpec]:
+        """Those that another program may call: not switched off, and not other servers'."""
+        disabled = await self._store.read(disabled_tools.disabled, caller.org_id)
+        specs = (await self._tool_runtime.resolver.of(caller)).specs.values()
+        return [spec for spec in specs if not (spec.on_demand or spec.foreign or spec.name in disabled)]
+
+    def rules(self, caller: Caller) -> RuleList:
+        require(caller, "admin")
+        return RuleList(rules=[rule.info for rule in self._policy.rules])
+
+    async def explain(
+        self,
+        admin: Caller,
+        name: str,
+        arguments: JsonObject,
+        *,
+        user_id: str | None,
+        source: str,
+        agent: str,
+        facts: JsonObject,
+    ) -> Explanation:
+        """As in a new thread. Facts that are not given are resolved for real. Nothing is run or stored."""
+        require(admin, "admin")
+        spec, user = await self._find(admin, name), await self._imagined(admin, user_id)
+        try:
+            normalised = spec.check(arguments)
+        except BadArguments as fault:
+            raise Problem(422, fault.code, str(fault)) from None
+
+        async def probe(function: Function) -> Any:
+            return await asyncio.wait_for(function(arguments, self._context(user, source, agent)), PROBE_TIMEOUT_S)
+
+        missing = [fact for fact in self._policy.facts_needed(spec) if fact not in facts]
+        facts = facts | await facts_of(spec, missing, probe)
+        tallies = await self._store.read(counts.tally, self._policy.counts_needed(spec), spec.effect, user, 0, "")
+        outcomes = self._policy.try_rules(Case(spec, normalised, user, source, agent, facts), tallies)
+        ruling = ruling_of(spec, outcomes)
+        return Explanation(
+            action=ruling.action,
+            rule=ruling.rule,
+            enabled=name not in await self._store.read(disabled_tools.disabled, admin.org_id),
+            arguments=masked_arguments(with_utc_times(normalised), spec.input_schema),
+            facts=redact(with_utc_times(facts)),
+            rules=outcomes,
+        )
+
+    async def _imagined(self, admin: Caller, user_id: str | None) -> Caller:
+        """One whom the server has not met is taken for a member."""
+        if user_id is None or user_id == admin.user_id:
+            return admin
+        if not is_id(user_id):
+            raise Problem(422, "invalid_request", "A user's id is 1 to 255 printable characters.")
+        known = await self._store.read(users.get, admin.org_id, user_id)
+        return known.caller(self._tool_runtime.roles) if known else Caller(user_id, admin.org_id)
+
+    async def _find(self, caller: Caller, name: str) -> ToolSpec:
+        known = (await self._tool_runtime.resolver.of(caller, name)).specs
+        if name not in known:
+            raise Problem(404, "not_found", f"There is no tool {name[:200]!r}. {suggest(name[:200], known)}")
+        return known[name]
+
+    def _context(self, user: Caller, source: str, agent: str) -> ToolContext:
+        return ToolContext(
+            user_id=user.user_id,
+            org_id=user.org_id,
+            thread_id="",
+            turn_id="",
+            agent=agent,
+            source=source,
+            idempotency_key="",
+            deadline=datetime.now(UTC) + timedelta(seconds=PROBE_TIMEOUT_S),
+            context={},
+            deps=self._tool_runtime.deps,
+        )
+
+
+def _describe(spec: ToolSpec, enabled: bool) -> ToolInfo:
+    return ToolInfo(
+        enabled=enabled, **{name: getattr(spec, name) for name in ToolInfo.model_fields.keys() - {"enabled"}}
+    )

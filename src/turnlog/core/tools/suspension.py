@@ -1,0 +1,67 @@
+"""The events that park a started call on a person or on steps, and the replies that its handler then gets."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Literal
+
+from turnlog.core.log.events import EventData, InputRequested, ToolCallWaiting
+from turnlog.core.log.state import CallState
+from turnlog.core.log.step_events import PlanMade
+from turnlog.core.log.turn_config import ApprovalTerms
+from turnlog.core.schemas.tools import Decision
+from turnlog.core.tools.questions import Reply, Suspension
+from turnlog.core.tools.redaction import redact_text
+from turnlog.core.tools.results import bound_message
+from turnlog.core.tools.serialization import as_json
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.util.ids import new_id, now_ms, rfc3339
+
+MAX_QUESTIONS = 20
+
+_ACTIONS: dict[Decision, Literal["accept", "decline", "cancel"]] = {"approve": "accept", "reject": "decline"}
+
+
+def parking_events(
+    call: CallState, spec: ToolSpec, suspension: Suspension, default_lifetime_s: float, secrets: Sequence[str]
+) -> list[EventData]:
+    started = call.started
+    assert started
+    until = rfc3339(now_ms() + round(min(suspension.expires_s or default_lifetime_s, default_lifetime_s) * 1000))
+    kind: Literal["form", "url"] = "url" if suspension.url else "form"
+    waiting = ToolCallWaiting(
+        call_id=call.call_id,
+        tool=call.tool,
+        on=kind,
+        until=until,
+        state=suspension.state,
+        hears_refusal=suspension.hears_refusal,
+        held=suspension.held,
+    )
+    request = InputRequested(
+        input_id=new_id("input"),
+        kind=kind,
+        call_id=call.call_id,
+        tool=call.tool,
+        arguments=call.shown,
+        preview=None,
+        why="question",
+        rule=started.rule,
+        expires_at=until,
+        message=bound_message(suspension.message, secrets, untrusted=True),
+        form=suspension.schema and as_json(suspension.schema, partial(redact_text, secrets=secrets)),
+        url=suspension.url and redact_text(suspension.url, secrets),
+        held=suspension.held,
+        terms=ApprovalTerms(identity=started.identity or "", effect=spec.effect, connection_id=started.connection_id),
+    )
+    return [waiting, request]
+
+
+def replies_to(call: CallState) -> tuple[Reply, ...]:
+    return tuple(
+        Reply(_ACTIONS.get(resolution.decision, "cancel"), resolution.exact_answer, waiting.state)
+        for waiting, _, resolution in call.answered
+    )
+
+
+def parking_on_steps(call: CallState, plan: PlanMade) -> list[EventData]:
+    return [ToolCallWaiting(call_id=call.call_id, tool=call.tool, on="steps", until=None), plan]

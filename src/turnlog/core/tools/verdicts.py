@@ -1,0 +1,110 @@
+"""What can be decided about an open call."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from turnlog.core.log.events import CallResult, ToolCallFailed, ToolCallResumed, ToolCallStarted, ToolCallWaiting
+from turnlog.core.log.state import CallState
+from turnlog.core.log.turn_config import ApprovalTerms
+from turnlog.core.schemas.threads import ErrorInfo
+from turnlog.core.schemas.tools import AskReason
+from turnlog.core.store.calls.connections import ConnectionRow
+from turnlog.core.store.sql import Work
+from turnlog.core.tools.policy import PolicyDecision
+from turnlog.core.tools.spec import CONNECTION_ARGUMENT, ToolSpec
+from turnlog.util.json_text import JsonObject, one_line
+
+
+@dataclass
+class Candidate:
+    """A call to a tool that is there, with arguments that it takes."""
+
+    call: CallState
+    spec: ToolSpec
+    arguments: JsonObject
+    connection: ConnectionRow | ErrorInfo | None
+
+    @cached_property
+    def identity(self) -> str:
+        return self.spec.identify(self.arguments)
+
+    @property
+    def connection_id(self) -> str | None:
+        """The one that it would use; or else the one that it asks for, which cannot be used."""
+        if isinstance(self.connection, ConnectionRow):
+            return self.connection.connection_id
+        wanted = self.arguments.get(CONNECTION_ARGUMENT) if self.connection else None
+        return one_line(str(wanted), 100) if wanted else None
+
+
+@dataclass(frozen=True, slots=True)
+class Settle:
+    """It ends, or is parked, without running. Unless that is `final`, an earlier call could yet change it."""
+
+    result: CallResult | ToolCallWaiting
+    final: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    spec: ToolSpec
+    why: AskReason
+    ruling: PolicyDecision
+    terms: ApprovalTerms
+
+    @property
+    def deferred(self) -> bool:
+        return self.ruling.action == "defer"
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Its input is pending, or its steps or its job are at work."""
+
+    on_job: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """`start` is None for a call that was started before a crash. `still_right` is checked with the claim."""
+
+    spec: ToolSpec
+    start: ToolCallStarted | ToolCallResumed | None
+    connection: ConnectionRow | None = None
+    credential: Any = None
+    still_right: Work[bool] | None = None
+
+    def only_if(self, check: Work[bool] | None) -> "Run":
+        earlier = self.still_right
+        if check is None:
+            return self
+        return replace(self, still_right=(lambda tx: earlier(tx) and check(tx)) if earlier else check)
+
+
+Verdict = Settle | Ask | Wait | Run
+
+
+def failed(call: CallState, code: str, message: str, **fields: Any) -> ToolCallFailed:
+    return ToolCallFailed(call_id=call.call_id, tool=call.tool, error=ErrorInfo(code=code, message=message), **fields)
+
+
+def unknown(call: CallState, cause: str, **fields: Any) -> ToolCallFailed:
+    message = (
+        f"{cause.rstrip('.')}. It may or may not have taken effect: its outcome is unknown. Tell the user so. "
+        "Trying it again, in these or other words, needs a person's approval."
+    )
+    return failed(call, "outcome_unknown", message, **assumed_cost(call), **fields)
+
+
+def assumed_cost(call: CallState) -> dict[str, Any]:
+    """For a call that may have been charged for and has not said how much: the most that its tool declared."""
+    started = call.started
+    return {"cost_nano_usd": started.max_cost_nano_usd, "cost_estimated": True} if started and started.metered else {}
+
+
+def deferred(call: CallState) -> ToolCallFailed:
+    message = (
+        "This call waits for a decision that may take days. If it is approved it runs by itself: do not repeat it."
+    )
+    return failed(call, "deferred", message)

@@ -1,1 +1,0 @@
-"""Engines call `advance` until a thread is idle or waits."""

@@ -1,0 +1,135 @@
+"""A backup's file: a ZIP archive of a manifest, and of the files whose sizes and hashes that lists.
+
+MERGED: Folders for work in progress. One that a kill left holds a whole store, which no erasure reaches, so it must go."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import IO, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from turnlog.core.store import schema
+from turnlog.util.errors import ConfigError
+from turnlog.util.json_text import one_line, parse
+from turnlog.util.units import MIB
+
+VERSION = 1
+MANIFEST, DATABASE, KEYS = "manifest.json", "turnlog.db", "keys"
+MAX_MANIFEST_BYTES = MIB
+
+# What `zipfile` raises for a file that was changed or cut short.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, NotImplementedError, RuntimeError)
+
+
+class Checksum(BaseModel, frozen=True):
+    size: int
+    sha256: str
+
+
+class Manifest(BaseModel, frozen=True):
+    format: Literal["turnlog-backup"] = "turnlog-backup"
+    version: int = VERSION
+    schema_revision: int
+    made_at: str
+    made_from: str
+    files: dict[Literal["turnlog.db", "keys"], Checksum] = {}
+
+
+def write(path: Path, manifest: Manifest, files: Sequence[Path]) -> None:
+    """Readable by its owner alone, and on disk before this returns."""
+    with open(path, "xb", opener=_privately) as output:
+        with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
+            checksums = {}
+            for file in files:
+                with file.open("rb") as source, archive.open(file.name, "w", force_zip64=True) as entry:
+                    checksums[file.name] = _copy(source, entry)
+            archive.writestr(MANIFEST, manifest.model_copy(update={"files": checksums}).model_dump_json(indent=2))
+        _sync(output)
+
+
+def extract(path: Path, into: Path) -> Manifest:
+    """Raises ConfigError unless every file is as the manifest says."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            manifest = _manifest_of(archive, path)
+            for name in {DATABASE, *manifest.files}:
+                expected = manifest.files[name]  # type: ignore[index]
+                if archive.getinfo(name).file_size != expected.size:
+                    raise ValueError(f"{name} has another size than the manifest says")
+                with archive.open(name) as entry, open(into / name, "xb", opener=_privately) as output:
+                    if _copy(entry, output) != expected:
+                        raise ValueError(f"{name} does not match its checksum")
+                    _sync(output)
+    except _DAMAGE as error:
+        cause = "its manifest is not one" if isinstance(error, ValidationError) else one_line(str(error), 200)
+        raise ConfigError(str(path), f"is damaged, cut short or no backup ({cause}). Nothing was restored") from None
+    return manifest
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _manifest_of(archive: zipfile.ZipFile, path: Path) -> Manifest:
+    with archive.open(MANIFEST) as entry:
+        fields = parse(entry.read(MAX_MANIFEST_BYTES))
+    # A later version may have other fields, so these two are looked at first.
+    for name, known in (("version", VERSION), ("schema_revision", schema.REVISION)):
+        if isinstance(fields, dict) and isinstance(found := fields.get(name), int) and found > known:
+            cause = f"its {name} is {found}, and this one knows {known}"
+            raise ConfigError(str(path), f"was made by a newer turnlog ({cause}). Nothing was restored")
+    return Manifest.model_validate(fields)
+
+
+def _copy(source: IO[bytes], target: IO[bytes]) -> Checksum:
+    digest, size = sha256(), 0
+    while piece := source.read(MIB):
+        digest.update(piece)
+        size += target.write(piece)
+    return Checksum(size=size, sha256=digest.hexdigest())
+
+
+def _privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def _sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())
+
+
+PREFIX = ".turnlog-draft-"
+
+
+@contextmanager
+def draft_folder(parent: Path) -> Iterator[Path]:
+    """A new one, once those that no process holds are gone."""
+    for other in parent.glob(f"{PREFIX}*"):
+        with suppress(OSError), _opened(other) as descriptor:  # it is in use, or another user's
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(other)
+    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent) as name, _opened(Path(name)) as descriptor:
+        with suppress(OSError):  # where folders cannot be locked, as on some network disks, none is cleared away
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield Path(name)
+
+
+@contextmanager
+def _opened(folder: Path) -> Iterator[int]:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,106 @@
+"""Makes a backup. Its file appears whole, or not at all.
+
+MERGED: Copies a store, as it stood at one moment, to a new SQLite file. Its server goes on writing meanwhile."""
+
+import shutil
+import sqlite3
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy.dialects import sqlite
+
+from turnlog.core.config.settings import Limits
+from turnlog.core.store import schema, tables, verify
+from turnlog.core.store.extension import StoreExtension
+from turnlog.core.store.sql import Compiler, Tx
+from turnlog.features.backups import archive
+from turnlog.features.backups.archive import draft_folder
+from turnlog.util.errors import ConfigError
+from turnlog.util.ids import now_ms, rfc3339
+
+
+def back_up(
+    source: schema.Location, file: Path, key_file: Path | None, extensions: Sequence[StoreExtension]
+) -> list[str]:
+    """Returns the damage that was found in the copy. It is saved all the same, since it is better than none."""
+    revision = schema.existing_revision(source)
+    if revision > schema.REVISION:
+        raise ConfigError(str(source), f"has schema {revision}, so only a newer turnlog can back all of it up")
+    kind = "postgresql" if source.url else "sqlite"
+    manifest = archive.Manifest(schema_revision=revision, made_at=rfc3339(now_ms()), made_from=kind)
+    try:
+        _require_free(file)
+        with draft_folder(file.parent) as folder:
+            files = [folder / archive.DATABASE]
+            take(source, files[0])
+            damage = _damage_in(files[0], extensions) if revision == schema.REVISION else []
+            if key_file:
+                files.append(shutil.copyfile(key_file, folder / archive.KEYS))
+            archive.write(draft := folder / "draft", manifest, files)
+            _require_free(file)
+            draft.rename(file)
+        archive.sync_folder(file.parent)
+    except OSError as error:
+        raise ConfigError(str(file), f"cannot be written: {error.strerror}") from None
+    return damage
+
+
+def _damage_in(database: Path, extensions: Sequence[StoreExtension]) -> list[str]:
+    with closing(sqlite3.connect(database)) as connection:
+        return verify.damage_in(
+            Tx(connection.cursor(), Compiler(sqlite.dialect(paramstyle="named")), Limits()), extensions
+        )
+
+
+def _require_free(file: Path) -> None:
+    if file.exists() or file.is_symlink():
+        raise ConfigError(str(file), "exists already, and a backup overwrites nothing. Name a new file")
+
+
+LOCK_WAIT_S = 5.0
+
+_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name != ?"
+
+
+def take(source: schema.Location, target: Path) -> None:
+    """The copy has the source's schema, which may be an older one."""
+    try:
+        if source.url:
+            _from_postgres(source, source.url, target)
+        else:
+            uri = f"{source.path.absolute().as_uri()}?mode=ro"
+            with closing(sqlite3.connect(uri, LOCK_WAIT_S, uri=True)) as connection:
+                connection.execute("VACUUM INTO ?", [str(target)])
+    except sqlite3.Error as error:
+        raise ConfigError(str(source), f"cannot be copied to {target}: {error}") from None
+
+
+def _from_postgres(source: schema.Location, url: str, target: Path) -> None:
+    import psycopg
+
+    from turnlog.adapters.postgres import database as postgres
+
+    try:
+        with postgres.connect(url) as origin:
+            origin.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            ((revision,),) = origin.execute(f"SELECT version_num FROM {schema.VERSION_TABLE}").fetchall()
+            schema.create_at(target, revision)
+            with closing(sqlite3.connect(target)) as copy, copy:
+                for (table,) in copy.execute(_TABLES, [schema.VERSION_TABLE]).fetchall():
+                    names = [f'"{column[1]}"' for column in copy.execute(f"PRAGMA table_info({table})")]
+                    columns, marks = ", ".join(names), ", ".join("?" * len(names))
+                    copy.execute(f"DELETE FROM {table}")
+                    # A stream that is left half read keeps its connection locked.
+                    stream: Any = origin.cursor().stream(f"SELECT {columns} FROM {table}", binary=True)
+                    with closing(stream) as rows:
+                        copy.executemany(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
+                # The ledgers still name the keys of deleted threads.
+                threads = tables.threads.name
+                last = "SELECT coalesce(pg_sequence_last_value(pg_get_serial_sequence(%s, 'thread_key')), 0)"
+                ((last_key,),) = origin.execute(last, [threads]).fetchall()
+                copy.execute("DELETE FROM sqlite_sequence WHERE name = ?", [threads])
+                copy.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", [threads, last_key])
+    except psycopg.Error as error:
+        raise ConfigError(str(source), f"cannot be copied: {postgres.first_line(error)}") from None

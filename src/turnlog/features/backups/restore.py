@@ -1,0 +1,187 @@
+"""Restores a backup. All is made ready in a folder apart, and one rename or one commit puts it in place.
+
+MERGED: Makes all that was unfinished in a backup wait for a person, before any server can see it."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import false, func, select
+from sqlalchemy.dialects import sqlite
+
+from turnlog.core.config.data_folder import DataFolder
+from turnlog.core.config.settings import Limits
+from turnlog.core.identity.caller import OWNER
+from turnlog.core.store import audit, restored, schema, step_links, tables, threads, verify
+from turnlog.core.store.append import append
+from turnlog.core.store.budget import reservations
+from turnlog.core.store.extension import StoreExtension
+from turnlog.core.store.sql import Compiler, Tx
+from turnlog.core.store.verify.errors import cause_of
+from turnlog.features.backups import archive, backup, copy_to_postgres
+from turnlog.features.backups.archive import draft_folder
+from turnlog.features.backups.carry_over import Carried, carry_over
+from turnlog.server.maintenance import Installation
+from turnlog.util.errors import ConfigError
+from turnlog.util.ids import now_ms, parse_rfc3339
+
+_SEALED = select(func.count()).where(tables.connections.c.sealed.is_not(None))
+
+
+@dataclass(slots=True)
+class Restored:
+    manifest: archive.Manifest
+    waiting_turns: int
+    #: The connections that take the vault's key to open.
+    sealed: int
+    #: What `verify` finds in the backup. A store with a flaw is better than none.
+    breaches: list[str]
+    #: A data folder that holds the store which was there before.
+    replaced: Path | None = None
+    carried: Carried | None = None
+
+
+def restore_file(file: Path, installation: Installation, *, replace: bool) -> Restored:
+    """The folder must be locked."""
+    folder, target, limits, extensions = (
+        installation.folder,
+        installation.location,
+        installation.config.settings.limits,
+        installation.extensions,
+    )
+    if not file.is_file():
+        raise ConfigError(str(file), "does not exist, or is not a file")
+    if (is_taken := _holds_data(target)) and not replace:
+        raise ConfigError(str(target), "already holds a store. To put the backup in its place, add --replace")
+    try:
+        # Beside the database, which may be a link to another disk.
+        with draft_folder(folder.path if target.url else target.path.resolve().parent) as path:
+            draft = DataFolder(path)
+            restored = _make_ready(file, draft, limits, extensions)
+            _add_keys(draft, folder)
+            if is_taken:
+                restored.replaced = _keep(target, folder)
+                restored.carried = carry_over(
+                    DataFolder(restored.replaced).database, draft.database, limits, extensions
+                )
+            if target.url:
+                copy_to_postgres.copy_store(
+                    schema.Location(draft.database), target, limits, extensions, replace=replace
+                )
+            else:
+                _put_in_place(draft.database, target.path.resolve())
+    except sqlite3.Error as error:
+        raise ConfigError(str(folder.path), f"{error}. Nothing was restored") from None
+    except OSError as error:
+        raise ConfigError(str(error.filename or folder.path), f"{error.strerror}. Nothing was restored") from None
+    return restored
+
+
+def _holds_data(target: schema.Location) -> bool:
+    """Raises if a server uses it."""
+    if not target.url:
+        return any(file.exists() for file in _files_of(target.path.resolve())[:2])
+    if schema.revision_of(target) > schema.REVISION:
+        raise ConfigError(str(target), "was set up by a newer turnlog. Name an empty database")
+    return copy_to_postgres.holds_data(target)
+
+
+def _make_ready(file: Path, draft: DataFolder, limits: Limits, extensions: Sequence[StoreExtension]) -> Restored:
+    manifest = archive.extract(file, draft.path)
+    location = schema.Location(draft.database)
+    try:
+        if schema.revision_of(location) != manifest.schema_revision:
+            raise ConfigError(str(file), "its schema is not that of its manifest")
+        schema.prepare(location, migrate=True)
+        with closing(sqlite3.connect(draft.database, isolation_level=None)) as connection:
+            tx = Tx(connection.execute("BEGIN"), Compiler(sqlite.dialect(paramstyle="named")), limits)
+            waiting_turns = stop_unfinished(tx, manifest.made_at, extensions)
+            restored = Restored(manifest, waiting_turns, tx.value(_SEALED), verify.breaches_in(tx, extensions))
+            connection.commit()
+    except Exception as error:  # damaged data can fail in any way
+        cause = error.problems[0][1].partition(". ")[0] if isinstance(error, ConfigError) else cause_of(error)
+        raise ConfigError(str(file), f"holds a store that cannot be used ({cause}). Nothing was restored") from None
+    return restored
+
+
+def _add_keys(draft: DataFolder, folder: DataFolder) -> None:
+    """After the folder's own, which the replaced store may need."""
+    if theirs := draft.read_secret(archive.KEYS):
+        keys = dict.fromkeys([*(folder.read_secret(archive.KEYS) or "").split(), *theirs.split()])
+        folder.replace_secret(archive.KEYS, "\n".join(keys))
+
+
+def _keep(target: schema.Location, folder: DataFolder) -> Path:
+    """It may be all that tells what happened after the backup."""
+    kept = DataFolder(Path(tempfile.mkdtemp(prefix="replaced-", dir=folder.path)))
+    try:
+        if target.url:
+            backup.take(target, kept.database)
+        else:
+            # Byte for byte, since it may be damaged.
+            for file, copy in zip(_files_of(target.path.resolve())[:2], _files_of(kept.database), strict=False):
+                if file.exists():
+                    with shutil.copyfile(file, copy).open("rb") as written:
+                        os.fsync(written.fileno())
+        archive.sync_folder(kept.path)
+        archive.sync_folder(folder.path)
+    except BaseException:
+        shutil.rmtree(kept.path)
+        raise
+    return kept.path
+
+
+def _put_in_place(draft: Path, database: Path) -> None:
+    with draft.open("rb") as written:
+        os.fsync(written.fileno())
+    # The old log must not meet the new file. Emptied into the old one first, it can go at no loss.
+    if database.exists():
+        with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as old:
+            old.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    for file in _files_of(database)[1:]:
+        file.unlink(missing_ok=True)
+    archive.sync_folder(database.parent)
+    draft.replace(database)
+    archive.sync_folder(database.parent)
+
+
+def _files_of(database: Path) -> list[Path]:
+    return [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")]
+
+
+# A step's thread is made after its parent's, and so comes after it here.
+_UNFINISHED = (
+    select(*tables.turns.c["thread_key", "turn_id", "root_turn_id"])
+    .where(tables.turns.c.end_seq.is_(None), tables.turns.c.cancelling == false())
+    .order_by(*tables.turns.c["thread_key", "first_seq"])
+)
+
+
+def stop_unfinished(tx: Tx, made_at: str, extensions: Sequence[StoreExtension]) -> int:
+    """How many turns now wait. One that is being cancelled starts nothing more, and is left to end."""
+    waiting, steps = set[str](), set[int]()
+    for thread_key, turn_id, root_turn_id in tx.all(_UNFINISHED):
+        if (thread := threads.lock_by_key(tx, thread_key)) is None:
+            continue
+        # Or the money that is set aside for a try at a model would stay so for as long as the turn waits.
+        append(tx, thread, turn_id, reservations.cut_off(tx, turn_id))
+        steps.update(link.thread_key for link in step_links.open_under(tx, thread_key, turn_id))
+        # A step waits with its root, unless that has ended, as it may have for work that was deferred.
+        if not (thread_key in steps and root_turn_id in waiting):
+            waiting.add(turn_id)
+            if not restored.is_waiting(tx, thread_key, turn_id):
+                append(tx, thread, turn_id, [restored.event(restored.UNFINISHED)])
+        for extension in extensions:
+            if extension.before_commit:
+                extension.before_commit(tx)
+        tx.appended.clear()
+        tx.written.clear()
+    # This machine's clock may be behind that of the one which made the backup.
+    restored.mark(tx, max(now_ms(), parse_rfc3339(made_at)))
+    audit.record(tx, OWNER, "store.restored", made_at=made_at, waiting_turns=len(waiting))
+    return len(waiting)

@@ -1,0 +1,68 @@
+"""Serves a CLI's reads and writes of text files, inside its workspace alone."""
+
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from turnlog.features.coding_agents.json_rpc import INVALID_PARAMS, NOT_FOUND, Refusal
+from turnlog.util.json_text import JsonObject, as_text
+from turnlog.util.units import MIB
+
+MAX_FILE_BYTES = 8 * MIB
+
+
+def read(workspace: Path, params: JsonObject) -> JsonObject:
+    with _opened(workspace, params, os.O_RDONLY) as descriptor:
+        content = os.read(descriptor, MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise Refusal(INVALID_PARAMS, f"The file is larger than {MAX_FILE_BYTES} bytes.")
+    first, limit = (
+        value if isinstance(value := params.get(name), int) and value > 0 else None for name in ("line", "limit")
+    )
+    lines = content.splitlines(keepends=True)[(first or 1) - 1 :][:limit]
+    return {"content": b"".join(lines).decode(errors="replace")}
+
+
+def write(workspace: Path, params: JsonObject) -> JsonObject:
+    if not isinstance(content := params.get("content"), str):
+        raise Refusal(INVALID_PARAMS, "content must be a text.")
+    with (
+        _opened(workspace, params, os.O_WRONLY | os.O_CREAT) as descriptor,
+        open(descriptor, "wb", closefd=False) as file,
+    ):
+        file.truncate()
+        file.write(content.encode())
+    return {}
+
+
+@contextmanager
+def _opened(workspace: Path, params: JsonObject, flags: int) -> Iterator[int]:
+    """Links are resolved first and then refused, so that one made in between cannot lead outside."""
+    try:
+        with ExitStack() as stack:
+            parts = _parts_inside(workspace, as_text(params.get("path")))
+            descriptor = os.open(workspace, os.O_DIRECTORY)
+            stack.callback(os.close, descriptor)
+            for depth, part in enumerate(parts, 1):
+                if depth < len(parts) and flags & os.O_CREAT:
+                    with suppress(FileExistsError):
+                        os.mkdir(part, dir_fd=descriptor)
+                how = (flags if depth == len(parts) else os.O_DIRECTORY) | os.O_NOFOLLOW | os.O_NONBLOCK
+                descriptor = os.open(part, how, 0o666, dir_fd=descriptor)
+                stack.callback(os.close, descriptor)
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise Refusal(INVALID_PARAMS, "That is not a plain file.")
+            yield descriptor
+    except OSError as error:
+        raise Refusal(
+            NOT_FOUND if isinstance(error, FileNotFoundError) else INVALID_PARAMS, str(error.strerror)
+        ) from None
+
+
+def _parts_inside(workspace: Path, path: str) -> tuple[str, ...]:
+    try:
+        return (workspace / path).resolve().relative_to(workspace).parts
+    except (ValueError, RuntimeError):
+        raise Refusal(INVALID_PARAMS, "That path is outside the workspace.") from None

@@ -1,0 +1,87 @@
+"""What an agent's process is started with. A change to any of it calls for another process."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from turnlog.core.config.settings import Config
+from turnlog.core.errors import TurnFailure
+from turnlog.core.schemas.threads import ErrorInfo
+from turnlog.core.store.calls import connections
+from turnlog.core.tools import credentials
+from turnlog.core.tools.call_context import CallContext
+from turnlog.core.tools.credentials import DecryptionFailed
+from turnlog.core.tools.redaction import mask_for
+from turnlog.features.coding_agents.settings import CodingConfig, ProgramSettings
+from turnlog.features.workspaces.service import Workspace
+from turnlog.util.errors import ConfigError
+from turnlog.util.json_text import digest, encode
+
+
+@dataclass(frozen=True)
+class Program:
+    command: tuple[str, ...]
+    env: Mapping[str, str] = field(repr=False)
+    folder: Path
+    model: str | None
+    instructions: str
+    #: Not in the fingerprint: it is set each time that a conversation is opened, new or loaded.
+    mode: str | None
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([self.command, dict(self.env), str(self.folder), self.model, self.instructions])
+
+
+class Programs:
+    """Raises ConfigError."""
+
+    def __init__(self, config: Config, environ: Mapping[str, str], *, offline: bool) -> None:
+        self._config, self._environ = config, environ
+        self.agents = {name: agent for name, agent in CodingConfig.of(config).agents.items() if agent.command}
+        if problems := list(self._problems(offline)):
+            raise ConfigError(*problems[0], *problems[1:])
+
+    @property
+    def secrets(self) -> list[str]:
+        passed = (self._environ.get(name, "") for agent in self.agents.values() for name in agent.env_from)
+        given = (value for agent in self.agents.values() for name, value in agent.env.items() if mask_for(name))
+        return [*passed, *given]
+
+    async def for_turn(self, call_context: CallContext, workspace: Workspace, instructions: str) -> Program:
+        settings = self.agents[call_context.writer.state.opening.agent or ""]
+        env = {"PATH": self._environ.get("PATH", os.defpath), "HOME": str(workspace.home.absolute())}
+        env |= {name: self._environ.get(name, "") for name in settings.env_from} | settings.env
+        env |= {name: await _credential(call_context, provider) for name, provider in settings.connections.items()}
+        first, *arguments = settings.command
+        command = str(self._config.resolve(first)) if "/" in first else first, *arguments
+        return Program(command, env, workspace.files.resolve(), settings.model, instructions, settings.mode)
+
+    def _problems(self, offline: bool) -> Iterator[tuple[str, str]]:
+        for name, agent in CodingConfig.of(self._config).agents.items():
+            where = self._config.where(f"agents.{name}")
+            for key in (
+                sorted(agent.model_fields_set & ProgramSettings.model_fields.keys()) if not agent.command else ()
+            ):
+                yield f"{where}.{key}", "is for a coding CLI, and needs a command that names its program"
+            for variable in () if offline else agent.env_from:
+                if variable not in self._environ:
+                    yield f"{where}.env_from", f"names {variable}, which is not set"
+            names, values = [*agent.env, *agent.connections], [*agent.command, *agent.env.values()]
+            if any("=" in one for one in names) or any("\0" in one for one in (*names, *values)):
+                yield where, "has a NUL, or a variable with = in its name"
+
+
+async def _credential(call_context: CallContext, provider: str) -> str:
+    chosen = credentials.choose(
+        await call_context.writer.store.read(connections.usable_by, call_context.caller), provider, None
+    )
+    if isinstance(chosen, ErrorInfo):
+        raise TurnFailure(chosen.code, chosen.message)
+    try:
+        credential = call_context.tool_runtime.vault.open(chosen.sealed or b"", chosen.connection_id)
+    except DecryptionFailed as error:
+        raise TurnFailure("internal_error", f"The credential for {provider} cannot be decrypted. {error}") from None
+    return credential if isinstance(credential, str) else encode(credential).decode()

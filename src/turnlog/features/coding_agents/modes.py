@@ -1,0 +1,68 @@
+"""Permission modes: how each coding CLI is made to ask before it acts. Left alone, most approve their own actions."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from turnlog.features.coding_agents.json_rpc import Gone
+from turnlog.util.json_text import JsonObject, as_object, as_objects, as_text, decode, encode, one_line
+
+#: The mode that asks in Claude Code and Gemini CLI, and the one that does in Codex.
+ASKING_MODES = ("default", "read-only")
+#: The CLIs whose other modes are known not to ask.
+NEEDS_ASKING_MODE = re.compile("claude|codex|gemini", re.IGNORECASE)
+OPENCODE_ACTIONS = ("edit", "bash", "webfetch", "websearch")
+
+
+@dataclass(frozen=True, slots=True)
+class Mode:
+    """The mode that a conversation must be in."""
+
+    mode_id: str
+    #: The config option that sets it. None means `session/set_mode`.
+    config_id: str | None
+
+
+def choose(opened: JsonObject, configured: str | None, cli_name: str) -> Mode | None:
+    """From what the CLI offered when it opened a conversation. None leaves its mode alone. Raises Gone."""
+    offered = [as_text(mode.get("id")) for mode in as_objects(as_object(opened.get("modes")).get("availableModes"))]
+    config_id = None
+    if not offered and (option := _mode_option(opened)):
+        config_id, entries = as_text(option.get("id")), as_objects(option.get("options"))
+        # An entry is a value, or a group of values.
+        offered = [
+            as_text(one.get("value")) for entry in entries for one in as_objects(entry.get("options")) or [entry]
+        ]
+    if wanted := next((mode for mode in ([configured] if configured else ASKING_MODES) if mode in offered), None):
+        return Mode(wanted, config_id)
+    if configured or (offered and NEEDS_ASKING_MODE.search(cli_name)):
+        lacking = f"mode {configured!r}" if configured else "mode that asks for permission"
+        listed = one_line(", ".join(offered), 200) or "none"
+        raise Gone("cli_refused", f"It has no {lacking}. The agent's `mode` can name one that it offers: {listed}.")
+    return None
+
+
+def reported_in(update: JsonObject) -> str:
+    """The mode that a session update, or the answer to a change, says is in force. Empty if it does not say."""
+    return as_text(update.get("currentModeId") or _mode_option(update).get("currentValue"))
+
+
+def is_opencode(command_or_name: str) -> bool:
+    return "opencode" in command_or_name.lower()
+
+
+def opencode_env(env: Mapping[str, str]) -> dict[str, str]:
+    """OpenCode has no mode that asks. It is told to by a variable."""
+    try:
+        chosen = as_object(decode(env.get("OPENCODE_CONFIG_CONTENT", "{}"))).get("permission", {})
+    except ValueError:
+        chosen = {}
+    # The variable overrides OpenCode's configuration, so it leaves out what the operator has decided there.
+    if not isinstance(chosen, dict) or "*" in chosen:
+        return dict(env)
+    asking = {action: "ask" for action in OPENCODE_ACTIONS if action not in chosen}
+    return {"OPENCODE_PERMISSION": encode(asking).decode(), **env}
+
+
+def _mode_option(said: JsonObject) -> JsonObject:
+    return next((option for option in as_objects(said.get("configOptions")) if option.get("category") == "mode"), {})

@@ -1,0 +1,23 @@
+"""Moving a thread, with its steps and its files, from one server or user to another."""
+
+from typing import BinaryIO, Unpack
+
+from turnlog.client.sharing import OfAnother
+from turnlog.client.transport import Transport, read_as, route
+from turnlog.core.schemas.threads import Thread
+
+
+class ThreadFiles:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def export(self, thread_id: str, into: BinaryIO, **owner_filter: Unpack[OfAnother]) -> None:
+        """Write a thread to a file. All its turns must have ended."""
+        await self._transport.download_into(
+            into, route("threads", thread_id, "export"), {"format": "jsonl", **owner_filter}
+        )
+
+    async def import_(self, thread_id: str, file: BinaryIO) -> Thread:
+        """Make a new thread of yours from such a file."""
+        path = route("threads", thread_id, "import")
+        return read_as(Thread, await self._transport.request_once("POST", path, body=file.read()))

@@ -1,0 +1,48 @@
+"""`turnlog threads export` and `import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer
+
+from turnlog.cli.commands import threads
+from turnlog.cli.commands.organisations import InOrg
+from turnlog.cli.options import OfOwner, ThreadId
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import CommandFailed, new_file, say, tell
+from turnlog.util.ids import new_id
+
+Output = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="It must not exist. Default: THREAD_ID.jsonl.")
+]
+
+
+def register(app: Typer) -> None:
+    threads.commands.command()(export)
+    threads.commands.command("import")(import_)
+
+
+@with_server
+def export(
+    server: Server, thread_id: ThreadId, output: Output = None, owner: OfOwner = None, org: InOrg = None
+) -> None:
+    """Save a thread, with its steps and its files, to import elsewhere."""
+    with new_file(output or Path(f"{thread_id}.jsonl")) as file:
+        server.call(lambda client: client.thread_files.export(thread_id, file, owner=owner, org=org))
+
+
+@with_server
+def import_(
+    server: Server,
+    path: Annotated[Path, Argument(metavar="FILE", help="A file that `turnlog threads export` made.")],
+    thread: Annotated[str | None, Option("--thread", "-t", metavar="ID", help="Its id. Default: a new one.")] = None,
+) -> None:
+    """Make a new thread of yours from a file."""
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise CommandFailed(f"{path} cannot be read: {error.strerror}.") from None
+    with file:
+        made = server.call(lambda client: client.thread_files.import_(thread or new_id("thread"), file))
+    say(f'Imported "{made.title}" as {made.thread_id}.')
+    tell(f"To go on with it: turnlog chat --thread {made.thread_id}")

@@ -1,0 +1,21 @@
+"""Exports: a thread as Markdown, as JSON, or as a file that another server can import."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import APIRouter
+
+from turnlog.core.feature import Feature, Runtime
+from turnlog.features.exports import routes
+from turnlog.features.exports.documents import Exports
+from turnlog.features.exports.thread_files import ThreadFiles
+
+
+class ExportsFeature(Feature):
+    def routers(self) -> list[APIRouter]:
+        return [routes.router]
+
+    @asynccontextmanager
+    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
+        self.context.services.add(Exports(runtime.store), ThreadFiles(runtime.store, runtime.tool_runtime.resolver))
+        yield

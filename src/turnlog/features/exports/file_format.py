@@ -1,0 +1,116 @@
+"""A thread as a file, in JSON Lines: a header, records, and an end that shows the file to be whole.
+
+Each `thread` record is followed by that thread's events. A file or an artifact precedes the first event that names it.
+The first thread is the chat, and the rest are those of its steps. It holds what is served. Of the private parts
+it has only the hashes by which a repeated call is recognised, and only if the thread's owner exports it.
+"""
+
+from collections.abc import Iterator
+from typing import IO, Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from turnlog.core.config.settings import Limits
+from turnlog.util.json_text import JsonObject, encode, parse
+from turnlog.util.units import KIB
+
+FORMAT, VERSION = "turnlog-thread", 1
+# A file may have a line, and a JSON value, for each so many bytes of its limit. Storing a line takes time, and a parsed
+# value takes many times the bytes that it is written in.
+BYTES_PER_LINE, BYTES_PER_VALUE = 4 * KIB, 32
+#: A record's own levels, around content that may be as deep as `limits.json_depth`.
+WRAPPING_DEPTH = 8
+
+Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9._:-]{1,128}$")]
+
+
+class ThreadRecord(BaseModel, frozen=True):
+    record: Literal["thread"] = "thread"
+    thread_id: Id
+    title: str
+    metadata: JsonObject = {}
+
+
+class FileRecord(BaseModel, frozen=True):
+    record: Literal["file"] = "file"
+    attachment_id: Id
+    name: str
+    base64: str
+
+
+class ArtifactRecord(BaseModel, frozen=True):
+    """The whole of a result that was cut for the model."""
+
+    record: Literal["artifact"] = "artifact"
+    artifact_id: Id
+    content: JsonObject
+
+
+class EventRecord(BaseModel, frozen=True):
+    """`data` is uncut. `identities` has the hash of each write or send that it records, by the call's id."""
+
+    record: Literal["event"] = "event"
+    seq: int
+    turn_id: Id | None
+    type: str
+    time: str
+    data: JsonObject
+    identities: dict[Id, Annotated[str, Field(pattern=r"^\w{0,128}$")]] = Field({}, exclude_if=lambda known: not known)
+
+
+class EndRecord(BaseModel, frozen=True):
+    record: Literal["end"] = "end"
+    #: How many came before it.
+    records: int
+
+
+Record = ThreadRecord | FileRecord | ArtifactRecord | EventRecord | EndRecord
+
+_RECORD: TypeAdapter[Record] = TypeAdapter(Annotated[Record, Field(discriminator="record")])
+
+HEADER = encode({"format": FORMAT, "version": VERSION}) + b"\n"
+
+
+def line_of(record: Record) -> bytes:
+    return encode(record) + b"\n"
+
+
+class Reader:
+    """Holds one line at a time, and raises ValueError for a bad one. A byte order mark and CRLF make no difference."""
+
+    def __init__(self, file: IO[bytes], limits: Limits) -> None:
+        """The file must be within `limits.import_bytes`."""
+        self._file, self._limits = file, limits
+        self.line_number = 0
+
+    def __iter__(self) -> Iterator[Record]:
+        values = self._values()
+        try:
+            header = next(values, None)
+        except ValueError:
+            header = None  # most likely an export in another format
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise ValueError("it does not begin as an exported thread does. Export one in the format `jsonl`")
+        if header.get("version") != VERSION:
+            raise ValueError(f"its version is {header.get('version')!r:.20}, and this turnlog reads {VERSION}")
+        for count, value in enumerate(values):
+            record = _RECORD.validate_python(value)
+            if not isinstance(record, EndRecord):
+                yield record
+            elif record.records != count or any(True for _ in values):
+                raise ValueError("lines were added or removed")
+            else:
+                return
+        raise ValueError("the file is cut short")
+
+    def _values(self) -> Iterator[Any]:
+        max_lines, values_left = (self._limits.import_bytes // each for each in (BYTES_PER_LINE, BYTES_PER_VALUE))
+        for line in self._file:
+            self.line_number += 1
+            if self.line_number > max_lines:
+                raise ValueError(f"it has more than {max_lines} lines (limits.import_bytes)")
+            # Counted before they are parsed, so those marks count inside strings too.
+            if (values_left := values_left - sum(map(line.count, b",[{"))) < 0:
+                raise ValueError("it has too many values (limits.import_bytes)")
+            if line := line.removeprefix(b"\xef\xbb\xbf").strip():
+                yield parse(line, self._limits.json_depth + WRAPPING_DEPTH)

@@ -1,0 +1,178 @@
+"""Storing a thread from a file, all or nothing. Its events are copies: they start no work, and reach no ledger."""
+
+import binascii
+from base64 import b64decode
+
+from sqlalchemy import insert, select, update
+
+from turnlog.core.errors import Problem
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.base import BrokenLog
+from turnlog.core.log.codec import Artifact
+from turnlog.core.log.events import EventData, InputResolved, ThreadImported, ToolCallStarted, TurnStarted
+from turnlog.core.log.step_events import StepStarted
+from turnlog.core.log.turn_config import Root
+from turnlog.core.schemas.threads import Thread
+from turnlog.core.store import audit, step_links, tables, threads, turns
+from turnlog.core.store.append import append
+from turnlog.core.store.content import artifacts, attachments, prompts
+from turnlog.core.store.content.prompts import Prompt
+from turnlog.core.store.identity import users
+from turnlog.core.store.rows import ThreadRow
+from turnlog.core.store.sql import Tx, given, matching, word
+from turnlog.core.store.verify.errors import cause_of
+from turnlog.core.store.verify.indexes import scratch_database
+from turnlog.core.store.verify.thread import breaches_of
+from turnlog.features.exports.file_format import ArtifactRecord, EventRecord, FileRecord, Reader, ThreadRecord
+from turnlog.features.exports.import_events import Adopter, Identify, NewIds
+from turnlog.util.files import OTHER_MEDIA_TYPE, File, media_type_of
+from turnlog.util.ids import now_ms, parse_rfc3339
+from turnlog.util.json_text import encode, one_line
+
+MAX_STEP_DEPTH = 16
+
+# Instructions and tool definitions are private, and so are in no file.
+_BLANKS = {"instructions_hash": Prompt.of(""), "tools_hash": Prompt.of([])}
+_BLANK_HASHES = {name: prompt.hash for name, prompt in _BLANKS.items()}
+_LINK = insert(tables.steps).inline()
+_PENDING = select(*tables.inputs.c["input_id", "call_id", "tool"]).where(
+    matching(tables.inputs, "thread_key"), tables.inputs.c.status == word("pending")
+)
+_TOUCH = update(tables.threads).where(matching(tables.threads, "thread_key")).values(given("updated_ms"))
+_BAD_CONTENT = (ValueError, LookupError, OverflowError, BrokenLog)
+
+
+def store_thread(tx: Tx, caller: Caller, thread_id: str, reader: Reader, identify: Identify) -> Thread:
+    users.hold_active(tx, caller)
+    importer = _Importer(tx, caller, thread_id, identify)
+    try:
+        for record in reader:
+            if isinstance(record, ThreadRecord):
+                importer.begin_thread(record)
+            elif isinstance(record, (FileRecord, ArtifactRecord, EventRecord)):
+                importer.add(record)
+        importer.finish()
+    except Exception as error:
+        if not (isinstance(error, _BAD_CONTENT) or _is_refused_by_database(error)):
+            raise
+        is_plain = isinstance(error, _BAD_CONTENT)
+        cause = cause_of(error) if is_plain else "it repeats an id, or has a value that cannot be stored"
+        detail = f"The file cannot be imported, at line {reader.line_number}: {cause}."
+        raise Problem(422, "invalid_import", detail) from None
+    return threads.describe(tx, caller, thread_id)
+
+
+def _is_refused_by_database(error: Exception) -> bool:
+    """By the names that every driver gives these."""
+    return any(kind.__name__ in ("IntegrityError", "DataError") for kind in type(error).__mro__)
+
+
+class _Importer:
+    def __init__(self, tx: Tx, caller: Caller, thread_id: str, identify: Identify) -> None:
+        self._tx, self._caller, self._thread_id, self._identify = tx, caller, thread_id, identify
+        self._ids = NewIds()
+        self._threads: list[tuple[ThreadRow, str]] = []
+        self._adopter = Adopter(caller, self._ids, _BLANK_HASHES, identify)
+        #: For each step that was started, by the new id of its thread.
+        self._links: dict[str, dict[str, object]] = {}
+        self._root_turn_id: str | None = None
+        self._unused_files: set[str] = set()
+
+    def begin_thread(self, record: ThreadRecord) -> None:
+        tx, caller, is_step = self._tx, self._caller, bool(self._threads)
+        thread_id = self._ids.threads[record.thread_id] if is_step else self._thread_id
+        if is_step and thread_id not in self._links:
+            raise ValueError(f"the thread {record.thread_id} is no step of one before it")
+        threads.create(tx, caller, thread_id, "", "execution" if is_step else "chat")
+        thread = threads.lock(tx, caller, thread_id)
+        if thread is None or thread.closed or thread.tip:
+            raise Problem(409, "thread_exists", f"There is already a thread {thread_id!r}. Import under a new id.")
+        if len(encode(record.metadata)) > threads.MAX_METADATA_BYTES:
+            raise ValueError("its metadata is too large")
+        threads.change(tx, caller, thread_id, one_line(record.title, threads.MAX_TITLE_CHARS), record.metadata or None)
+        if is_step:
+            link = self._links.pop(thread_id)
+            tx.run(_LINK, **link, thread_key=thread.thread_key, told_seq=0, heard_seq=step_links.HEARD_ALL)
+            self._root_turn_id = str(link["root_turn_id"])
+            if len(step_links.way_up(tx, thread.thread_key)) > MAX_STEP_DEPTH:
+                raise ValueError("its steps are nested too deeply")
+        self._threads.append((thread, record.thread_id))
+        self._adopter = Adopter(caller, self._ids, _BLANK_HASHES, self._identify)
+
+    def add(self, record: FileRecord | ArtifactRecord | EventRecord) -> None:
+        if not self._threads:
+            raise ValueError("no thread comes before it")
+        thread, _ = self._threads[-1]
+        if isinstance(record, FileRecord):
+            self._add_file(record)
+        elif isinstance(record, ArtifactRecord):
+            whole = Artifact(record.artifact_id, encode({"result": record.content["result"]}))
+            artifacts.put(self._tx, thread.thread_key, artifacts.deflate(whole))
+        else:
+            self._add_event(thread, record)
+
+    def finish(self) -> None:
+        tx = self._tx
+        if not self._threads:
+            raise ValueError("it holds no thread")
+        if self._unused_files:
+            raise ValueError("it holds a file that no event names")
+        with scratch_database(tx.limits) as scratch:
+            for thread, original_id in self._threads:
+                if turns.active(tx, thread.thread_key):
+                    raise ValueError(f"a turn of the thread {original_id} has not ended")
+                # A deferred call outlives its turn, and must not be one that can be approved here.
+                for input_id, call_id, tool in tx.all(_PENDING, thread_key=thread.thread_key):
+                    withdrawn = InputResolved(input_id=input_id, call_id=call_id, tool=tool, decision="cancel")
+                    self._append(thread, None, withdrawn, now_ms())
+                self._append(thread, None, ThreadImported(from_thread_id=original_id), now_ms())
+                if breach := next(breaches_of(tx, scratch, thread), None):
+                    raise ValueError(f"in the thread {original_id}, {breach}")
+        chat, _ = self._threads[0]
+        tx.run(_TOUCH, thread_key=chat.thread_key, updated_ms=now_ms())
+        audit.record(tx, self._caller, "thread.imported", thread_key=chat.thread_key)
+
+    def _add_file(self, record: FileRecord) -> None:
+        try:
+            content = b64decode(record.base64, validate=True)
+        except binascii.Error:
+            raise ValueError("a file's content is not base64") from None
+        if len(content) > self._tx.limits.attachment_bytes:
+            raise ValueError("a file is too large (limits.attachment_bytes)")
+        # The type decides how a browser shows it, so it goes by the bytes. A tool may return any.
+        media_type = media_type_of(content) or OTHER_MEDIA_TYPE
+        new = attachments.NewFile.of(self._caller, File(one_line(record.name, 255) or "file", media_type, content))
+        attachments.put(self._tx, new)
+        self._ids.files[record.attachment_id] = new.attachment
+        self._unused_files.add(new.attachment.attachment_id)
+
+    def _add_event(self, thread: ThreadRow, record: EventRecord) -> None:
+        if record.seq != thread.tip + 1:
+            raise ValueError(f"event {thread.tip + 1} is missing")
+        turn_id, event = self._adopter.adopt(record)
+        self._unused_files.difference_update(attachments.used_by(event))
+        if isinstance(event, TurnStarted):
+            for prompt in _BLANKS.values():
+                prompts.put(self._tx, thread.thread_key, prompt)
+        elif isinstance(event, ToolCallStarted) and self._root_turn_id:
+            # So that the chat, and any fork of it, knows what its steps have done.
+            root = Root(thread_key=self._threads[0][0].thread_key, turn_id=self._root_turn_id)
+            event = event.model_copy(update={"root": root})
+        elif isinstance(event, StepStarted):
+            self._links[event.step_thread_id] = {
+                **event.model_dump(include={"call_id", "step_id"}),
+                "parent_thread_key": thread.thread_key,
+                "parent_turn_id": turn_id,
+                "root_thread_key": self._threads[0][0].thread_key,
+                "root_turn_id": self._root_turn_id or turn_id,
+            }
+        self._append(thread, turn_id, event, min(max(parse_rfc3339(record.time), 1), now_ms()))
+
+    def _append(self, thread: ThreadRow, turn_id: str | None, event: EventData, time_ms: int) -> None:
+        tx = self._tx
+        append(tx, thread, turn_id, [event], copied_from_ms=time_ms)
+        if len(tx.appended[-1][1][-1].body) > 2 * tx.limits.event_bytes:
+            raise ValueError("the event is too large (limits.event_bytes)")
+        # Nobody can be following a thread that does not exist yet, and these would grow with the file.
+        for announced in (tx.appended, tx.written, tx.wakeups):
+            announced.clear()

@@ -1,0 +1,58 @@
+"""Routes that export and import a thread."""
+
+from typing import Literal
+
+from fastapi import Response
+from fastapi.responses import StreamingResponse
+
+from turnlog.core.schemas.sharing import OwnerFilter
+from turnlog.core.schemas.threads import Thread
+from turnlog.features.exports.documents import Exports
+from turnlog.features.exports.thread_files import ThreadFiles
+from turnlog.server.auth.authenticator import AuthenticatedRequest, pieces_of
+from turnlog.server.auth.owner_params import Org, Owner
+from turnlog.server.routing import authenticated_router, download_headers
+
+router = authenticated_router("threads")
+
+JSON_LINES = "application/jsonl"
+
+
+@router.get(
+    "/threads/{thread_id}/export",
+    response_class=Response,
+    responses={200: {"content": {"application/json": {}, "text/markdown": {}, JSON_LINES: {}}}},
+)
+async def export_thread(
+    request: AuthenticatedRequest,
+    thread_id: str,
+    format: Literal["markdown", "json", "jsonl"] = "json",
+    turn_id: str | None = None,
+    owner: Owner = None,
+    org: Org = None,
+) -> Response:
+    """JSON holds the whole log. Markdown holds one branch: the newest, or the one that ends at `turn_id`.
+
+    `jsonl` has the steps' threads and the attachments too, and can be imported.
+    """
+    exports, owner_filter = request.services.get(Exports), OwnerFilter(org, owner)
+    if format == "jsonl":
+        lines = await request.services.get(ThreadFiles).export(request.caller, thread_id, owner_filter)
+        return StreamingResponse(lines, headers=download_headers(f"{thread_id}.jsonl"), media_type=JSON_LINES)
+    if format == "json":
+        parts = await exports.as_json(request.caller, thread_id, owner_filter)
+        return StreamingResponse(parts, headers=download_headers(f"{thread_id}.json"), media_type="application/json")
+    text = await exports.as_markdown(request.caller, thread_id, turn_id or None, owner_filter)
+    return Response(text, headers=download_headers(f"{thread_id}.md"), media_type="text/markdown")
+
+
+@router.post(
+    "/threads/{thread_id}/import",
+    status_code=201,
+    openapi_extra={"requestBody": {"required": True, "content": {JSON_LINES: {"schema": {"type": "string"}}}}},
+)
+async def import_thread(request: AuthenticatedRequest, thread_id: str) -> Thread:
+    """The body is an export in the format `jsonl`. It becomes a new thread of the caller's."""
+    body = pieces_of(request, request.limits.import_bytes, "limits.import_bytes")
+    async with request.services.watch.during(request.access):
+        return await request.services.get(ThreadFiles).import_(request.caller, thread_id, body)

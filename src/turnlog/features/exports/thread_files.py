@@ -1,0 +1,131 @@
+"""Exporting a thread to a file that can be imported, and importing one."""
+
+import asyncio
+import tempfile
+from base64 import b64encode
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.identity.rights import CHAT, SEE_TOOL_DETAILS
+from turnlog.core.log.turn_config import ANY_IDENTITY
+from turnlog.core.schemas.sharing import OWN, OwnerFilter
+from turnlog.core.schemas.threads import Thread
+from turnlog.core.store import history, pages, step_links, threads
+from turnlog.core.store.calls import claims
+from turnlog.core.store.content import attachments
+from turnlog.core.store.rows import ThreadRow
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.core.threads.thread_access import ThreadAccess
+from turnlog.core.threads.turns import check_thread_id
+from turnlog.core.threads.visibility import VisibilityFilter
+from turnlog.core.tools.redaction import MASK
+from turnlog.core.tools.resolver import ToolResolver
+from turnlog.core.tools.spec import BadArguments
+from turnlog.features.exports import file_format
+from turnlog.features.exports.file_format import (
+    ArtifactRecord,
+    EndRecord,
+    EventRecord,
+    FileRecord,
+    Record,
+    ThreadRecord,
+)
+from turnlog.util.json_text import JsonObject, decode, encode
+
+
+class ThreadFiles:
+    def __init__(self, store: Store, resolver: ToolResolver) -> None:
+        self._store, self._resolver, self._thread_access = store, resolver, ThreadAccess(store)
+        # SQLite has one writer, and other writes are to wait for one import at most.
+        self._storing = asyncio.Lock()
+
+    async def export(self, caller: Caller, thread_id: str, owner_filter: OwnerFilter = OWN) -> AsyncIterator[bytes]:
+        row = await self._thread_access.thread(caller, thread_id, owner_filter, "export")
+        family = await self._store.read_in_thread(_with_steps, row)
+        if busy := next((thread.active_turn_id for _, thread in family if thread.active_turn_id), None):
+            raise Problem(409, "thread_busy", f"Turn {busy} has not ended. Wait, cancel it, or export as `json`.")
+        # A hash would let anyone else test guesses at arguments that they cannot see.
+        is_owner = (row.org_id, row.user_id) == (caller.org_id, caller.user_id)
+        for thread_key, _ in family:
+            await self._store.read_in_thread(history.require_undamaged, thread_key)
+        return self._lines(family, VisibilityFilter.of(caller), is_owner and SEE_TOOL_DETAILS in caller.rights)
+
+    async def import_(self, caller: Caller, thread_id: str, body: AsyncIterator[bytes]) -> Thread:
+        from turnlog.features.exports import import_store
+
+        require(caller, CHAT)
+        check_thread_id(thread_id)
+        self._store.quota.require()
+        with tempfile.TemporaryFile() as file:
+            async for piece in body:
+                await asyncio.to_thread(file.write, piece)
+            file.seek(0)
+            reader = file_format.Reader(file, self._store.limits)
+            async with self._storing:
+                return await self._store.write_in_thread(
+                    import_store.store_thread, caller, thread_id, reader, self._identify
+                )
+
+    def _identify(self, tool: str, arguments: JsonObject) -> str:
+        """For a file that has no identities. That of another server's tool depends on a schema that we may lack."""
+        spec = self._resolver.declared.specs.get(tool)
+        if spec and MASK not in encode(arguments).decode():
+            with suppress(BadArguments):
+                return spec.identify(spec.check(arguments))
+        return ANY_IDENTITY
+
+    async def _lines(
+        self, family: list[tuple[int, Thread]], visibility: VisibilityFilter, with_identities: bool
+    ) -> AsyncIterator[bytes]:
+        yield file_format.HEADER
+        count = 0
+        async for record in self._records(family, visibility, with_identities):
+            count += 1
+            yield file_format.line_of(record)
+        yield file_format.line_of(EndRecord(records=count))
+
+    async def _records(
+        self, family: list[tuple[int, Thread]], visibility: VisibilityFilter, with_identities: bool
+    ) -> AsyncIterator[Record]:
+        files_written: set[str] = set()
+        for thread_key, thread in family:
+            yield ThreadRecord(thread_id=thread.thread_id, title=thread.title, metadata=thread.metadata)
+            artifacts_written: set[str] = set()
+            identities = (
+                await self._store.read_in_thread(claims.identities_by_seq, thread_key) if with_identities else {}
+            )
+            async for event in self._events(thread_key, thread, visibility):
+                for file in event.data.get("attachments", ()):
+                    if _is_new(file_id := file["attachment_id"], files_written):
+                        content = await self._store.read_in_thread(attachments.content_of, file_id)
+                        yield FileRecord(attachment_id=file_id, name=file["name"], base64=b64encode(content).decode())
+                if (artifact_id := event.data.get("artifact_id")) and _is_new(artifact_id, artifacts_written):
+                    content = await self._store.read_in_thread(visibility.artifact, thread_key, artifact_id)
+                    yield ArtifactRecord(artifact_id=artifact_id, content=decode(content))
+                yield event.model_copy(update={"identities": identities.get(event.seq, {})})
+
+    async def _events(
+        self, thread_key: int, thread: Thread, visibility: VisibilityFilter
+    ) -> AsyncIterator[EventRecord]:
+        after = 0
+        while after < thread.tip:
+            page = await self._store.read_in_thread(pages.whole_events, thread_key, after)
+            if not page:
+                raise NotFound("thread", thread.thread_id)
+            for event in page[: thread.tip - after]:
+                yield EventRecord.model_validate(event | {"data": visibility.data(event["type"], event["data"])})
+            after = page[-1]["seq"]
+
+
+def _is_new(name: str, seen: set[str]) -> bool:
+    is_new = name not in seen
+    seen.add(name)
+    return is_new
+
+
+def _with_steps(tx: Tx, chat: ThreadRow) -> list[tuple[int, Thread]]:
+    keys = [chat.thread_key, *step_links.descendants(tx, chat.thread_key)]
+    return [(key, threads.describe_by_key(tx, key)) for key in keys]

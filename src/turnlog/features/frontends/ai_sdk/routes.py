@@ -1,0 +1,60 @@
+"""Routes for the AI SDK's `useChat`. A chat's id is its thread's."""
+
+from fastapi import Response
+
+from turnlog.core.errors import Problem
+from turnlog.features.frontends.ai_sdk.chunks import Chunks
+from turnlog.features.frontends.ai_sdk.parts import StoredUiMessage, messages_of
+from turnlog.features.frontends.ai_sdk.requests import ChatRequest, UiMessage
+from turnlog.features.frontends.chat import Chat, decide
+from turnlog.features.frontends.streaming import stream
+from turnlog.server.auth.authenticator import AuthenticatedRequest
+from turnlog.server.routing import authenticated_router
+from turnlog.server.streams import STREAM_RESPONSES
+
+router = authenticated_router("ai-sdk")
+
+DONE = b"data: [DONE]\n\n"
+
+
+@router.post("/ai-sdk/chat", response_class=Response, responses=STREAM_RESPONSES)
+async def ai_sdk_chat(request: AuthenticatedRequest, body: ChatRequest) -> Response:
+    """Send, edit or regenerate a message, or decide approvals. Streams the turn until it ends or waits."""
+    chat, subject = Chat(request.services, request.caller, body.id), body.subject()
+    if subject.role == "system":
+        raise Problem(422, "invalid_request", "The last message must be a user's or an assistant's.")
+    # The SDK sends a response again with each request, so one that is refused would block the chat.
+    await decide(request.services, request.caller, body.id, body.answers(), ask_again=True)
+    if subject.role == "assistant":
+        return await _stream_turn(request, body.id, subject.id, continued=subject)
+    turn_id = await chat.send(body.sent(subject))
+    if turn_id is None:
+        raise Problem(409, "out_of_date", "The thread has moved on since this message. Load its messages again.")
+    return await _stream_turn(request, body.id, turn_id)
+
+
+@router.get(
+    "/ai-sdk/chat/{thread_id}/stream",
+    response_class=Response,
+    responses=STREAM_RESPONSES | {204: {"description": "No turn is under way"}},
+)
+async def ai_sdk_resume(request: AuthenticatedRequest, thread_id: str) -> Response:
+    """The active turn's message, from its first part."""
+    active = await request.services.turn_states.active_turn(request.caller, thread_id)
+    return await _stream_turn(request, thread_id, active.turn_id) if active else Response(status_code=204)
+
+
+@router.get("/ai-sdk/chat/{thread_id}/messages")
+async def ai_sdk_messages(request: AuthenticatedRequest, thread_id: str) -> list[StoredUiMessage]:
+    """The thread's newest branch, as `UIMessage[]`. A thread that does not exist yet has none."""
+    branch = await request.services.turn_states.newest_branch(request.caller, thread_id)
+    return [message for turn in branch for message in messages_of(turn)]
+
+
+async def _stream_turn(
+    request: AuthenticatedRequest, thread_id: str, turn_id: str, continued: UiMessage | None = None
+) -> Response:
+    watch = await request.services.turn_states.watch(request.caller, thread_id, turn_id)
+    response = stream(watch, Chunks(watch, continued).news, request.limits.stalled_reader_s, DONE)
+    response.headers["X-Vercel-AI-UI-Message-Stream"] = "v1"
+    return response

@@ -1,0 +1,80 @@
+"""A message's files, which come as data URLs or name an attachment here. No address is ever fetched.
+
+MERGED: The ids of user messages. A message keeps its id when it is edited or answered again.
+
+Each such *take* is a turn of its own. The first has the message's id as its idempotency key, and the rest add
+a number. A message that came with no key, and a steer, are named after their turn.
+"""
+
+import base64
+import mimetypes
+import re
+from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
+
+from turnlog.core.errors import Problem
+from turnlog.core.log.state import TurnState
+from turnlog.core.schemas.threads import Attachment
+from turnlog.util.json_text import digest
+
+ATTACHMENTS_PATH = "/v1/attachments/"
+
+
+def url_of(attachment: Attachment) -> str:
+    return ATTACHMENTS_PATH + attachment.attachment_id
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    name: str | None
+    url: str
+
+    @property
+    def attachment_id(self) -> str | None:
+        return self.url.removeprefix(ATTACHMENTS_PATH) if self.url.startswith(ATTACHMENTS_PATH) else None
+
+    def read(self) -> tuple[str, bytes]:
+        """The name and content that a data URL holds."""
+        head, comma, payload = self.url.partition(",")
+        if not (comma and head.lower().startswith("data:")):
+            detail = f"A file must be a data URL, or {ATTACHMENTS_PATH}ID. This server fetches nothing from an address."
+            raise Problem(422, "remote_file", detail)
+        media_type, *parameters = head.lower().removeprefix("data:").split(";")
+        content = unquote_to_bytes(payload)
+        name = self.name or f"file{mimetypes.guess_extension(media_type) or ''}"
+        return name, _from_base64(content) if "base64" in parameters else content
+
+
+def _from_base64(content: bytes) -> bytes:
+    try:
+        return base64.b64decode(b"".join(content.split()), validate=True)
+    except ValueError:
+        raise Problem(422, "invalid_request", "A file's data is not valid base64.") from None
+
+
+TAKE_CHARS = 20
+
+_OURS = re.compile(r"turn_[0-9a-f]+:(user|steer[0-9]+)")
+_LATER_TAKE = re.compile(r"~take[0-9]+\Z")
+
+
+def later_key(message_id: str, replaced: TurnState, content: object) -> str:
+    """Equal for requests that race to make the same take."""
+    return f"{message_id}~take{int(digest([replaced.turn_id, content])[:12], 16)}"
+
+
+def is_ours(message_id: str) -> bool:
+    """Whether we made this id. No new message has one."""
+    return bool(_OURS.fullmatch(message_id))
+
+
+def opening_id(turn: TurnState) -> str:
+    return _LATER_TAKE.sub("", turn.opening.key or "") or f"{turn.turn_id}:user"
+
+
+def steer_id(turn: TurnState, index: int) -> str:
+    return f"{turn.turn_id}:steer{index}"
+
+
+def message_ids(turn: TurnState) -> list[str]:
+    return [opening_id(turn), *(steer_id(turn, index) for index in range(len(turn.steers)))]

@@ -1,0 +1,54 @@
+"""What `[fullenrich]` adds to a server: one tool and one provider, or nothing."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+
+from turnlog.core.feature import Feature, FeatureContext, Runtime
+from turnlog.core.models.endpoints import read_variable
+from turnlog.core.schemas.jobs import JobProvider
+from turnlog.core.tools.decorator import ToolOptions, tool
+from turnlog.core.tools.registry import builtin
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.features.fullenrich.client import Client
+from turnlog.features.fullenrich.provider import FullEnrichProvider
+from turnlog.features.fullenrich.schemas import MAX_CONTACTS
+from turnlog.features.fullenrich.settings import FullEnrichConfig
+
+PROVIDER = "fullenrich"
+
+
+class FullEnrichFeature(Feature):
+    def __init__(self, context: FeatureContext) -> None:
+        super().__init__(context)
+        config, environ, offline = context.config, context.environ, context.offline
+        self._providers: dict[str, JobProvider] = {}
+        self._client: Client | None = None
+        if settings := FullEnrichConfig.of(config).fullenrich:
+            ca_file, where = config.settings.network.ca_file, config.where("fullenrich.api_key_env")
+            key = "" if offline else read_variable(settings.api_key_env, environ, where)
+            self._providers[PROVIDER] = FullEnrichProvider(key, settings.credit_usd)
+            self._client = Client(settings, key, config.resolve(ca_file) if ca_file else None)
+
+    def job_providers(self) -> dict[str, JobProvider]:
+        return self._providers
+
+    def tools(self) -> Iterator[ToolSpec]:
+        if client := self._client:
+            settings = client.settings
+            options = ToolOptions(name=f"{PROVIDER}.find_emails", effect="write", metered=True, untrusted=True)
+            options |= ToolOptions(waits_for=PROVIDER, wait_s=settings.wait_s, timeout_s=settings.timeout_s)
+            if settings.credit_usd:
+                # A work email costs one credit.
+                options["max_cost_usd"] = MAX_CONTACTS * settings.credit_usd
+            yield builtin(tool(client.find_emails, **options))
+
+    def secrets(self) -> list[str]:
+        return [self.context.environ.get(self._client.settings.api_key_env, "")] if self._client else []
+
+    @asynccontextmanager
+    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            if self._client:
+                await self._client.aclose()

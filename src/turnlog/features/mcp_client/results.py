@@ -1,0 +1,95 @@
+"""Turns a server's result into a tool's value, or its failure. No kind of content is an error."""
+
+import re
+from base64 import b64decode
+from contextlib import suppress
+from typing import Any
+
+from turnlog.core.tools.errors import Retryable, Unavailable
+from turnlog.core.tools.redaction import redact
+from turnlog.util.files import File, kind_of, media_type_of
+from turnlog.util.json_text import JsonObject, encode, parse
+
+MAX_SEARCHED_CHARS = 4000
+
+_RATE_LIMITED = re.compile(r"rate[ _-]?limit|too many requests|throttl|\b429\b", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[.!;]\s")
+_DELAY = re.compile(
+    r"(?:retry[ _-]?(?:after|in)|try again (?:in|after)|resets? in)"
+    r"[ _-]?(?P<before>ms|millis\w*|min\w*)?[a-z]*[\"':= ]{1,6}(?P<amount>\d{1,9}(?:\.\d+)?) ?(?P<after>[a-z]*)",
+    re.IGNORECASE,
+)
+_SECONDS_IN = (("ms", 0.001), ("milli", 0.001), ("m", 60.0), ("h", 3600.0))
+
+
+def value_of(result: JsonObject) -> Any:
+    """Raises a ToolError if the result says that the call failed."""
+    blocks, structured = result.get("content") or [], result.get("structuredContent")
+    text = "\n".join(_text_of(block) for block in (blocks if isinstance(blocks, list) else [blocks]))
+    parsed = _as_json(text)
+    if structured is None or _repeats(structured, (text, parsed or text, blocks)):
+        # Secrets are found by their keys, which needs the structure. Otherwise the text stays as it was written.
+        value = parsed if parsed is not None and redact(parsed) != parsed else text
+    else:
+        value = {"text": text if parsed is None else parsed, "data": structured} if text else structured
+    if result.get("isError") is True:
+        said = value if isinstance(value, str) else encode(redact(value)).decode()
+        raise Unavailable(said or "The tool failed, and did not say why.")
+    return value
+
+
+def files_in(result: JsonObject) -> list[File]:
+    """Its images and PDFs, going by their bytes."""
+    blocks = result.get("content")
+    files: list[File] = []
+    for block in blocks if isinstance(blocks, list) else ():
+        match block:
+            case {"type": "image", "data": str(data)} | {"type": "resource", "resource": {"blob": str(data)}}:
+                with suppress(ValueError):
+                    content = b64decode(data)
+                    if (media_type := media_type_of(content)) and kind_of(media_type) != "text":
+                        files.append(
+                            File(f"result-{len(files) + 1}.{media_type.partition('/')[2]}", media_type, content)
+                        )
+    return files
+
+
+def rate_limit_in(message: str) -> Retryable | None:
+    """For a text that opens with a rate limit and names a delay. It does not show that the call did nothing."""
+    start = message[:MAX_SEARCHED_CHARS]
+    first_sentence = _SENTENCE_END.split(start.strip(), maxsplit=1)[0]
+    if _RATE_LIMITED.search(first_sentence) and (delay := _DELAY.search(start)):
+        unit = (delay["before"] or delay["after"]).lower()
+        scale = next((seconds for prefix, seconds in _SECONDS_IN if unit.startswith(prefix)), 1.0)
+        return Retryable(message, after_s=float(delay["amount"]) * scale)
+    return None
+
+
+def _repeats(structured: Any, forms: tuple[Any, ...]) -> bool:
+    """Servers send the same twice, often with one key around it."""
+    inside = next(iter(structured.values())) if isinstance(structured, dict) and len(structured) == 1 else structured
+    return structured in forms or inside in forms or encode(inside).decode() in forms
+
+
+def _as_json(text: str) -> Any:
+    with suppress(ValueError):
+        return parse(text) if text.lstrip().startswith(("{", "[")) else None
+
+
+def _text_of(block: Any) -> str:
+    match block:
+        case {"type": "text", "text": str(text)}:
+            return text
+        case {"type": "resource", "resource": {"text": str(text)} as resource}:
+            return f"[Resource {resource.get('uri')}]\n{text}"
+        case {"type": "resource", "resource": {"blob": str(data)} as resource}:
+            return _described(f"Resource {resource.get('uri')}", resource.get("mimeType"), data)
+        case {"type": "image" | "audio" as kind, "data": str(data)}:
+            return _described(kind.capitalize(), block.get("mimeType"), data)
+        case {"type": "resource_link", "uri": str(uri)}:
+            return " ".join([f"[Link {uri}]", *(str(block[key]) for key in ("name", "description") if block.get(key))])
+    return block if isinstance(block, str) else encode(redact(block)).decode()
+
+
+def _described(what: str, media_type: Any, base64: str) -> str:
+    return f"[{what}: {media_type or 'binary'}, {len(base64.rstrip('=')) * 3 // 4} bytes]"

@@ -1,0 +1,63 @@
+"""Routes for the MCP servers whose tools we call: their health, and a user's sign-in."""
+
+from urllib.parse import urlsplit
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from turnlog.core.identity.caller import require
+from turnlog.features.mcp_client.schemas import McpServer, McpServerList, McpSignIn
+from turnlog.features.mcp_client.shared_state import TICKET_LIFETIME_S
+from turnlog.features.mcp_client.source import McpSource
+from turnlog.server.auth.authenticator import AuthenticatedRequest, Authenticator
+from turnlog.server.auth.origins import own_address
+from turnlog.server.routing import authenticated_router
+
+CALLBACK_PATH = "/v1/mcp/callback"
+TICKET_COOKIE = "turnlog_sign_in"
+
+router = authenticated_router("mcp")
+# The provider's redirect brings no token, and not the app's cookie either, which is SameSite=Strict.
+callback_router = APIRouter(include_in_schema=False)
+
+
+@router.get("/mcp/servers")
+async def list_mcp_servers(request: AuthenticatedRequest) -> McpServerList:
+    """Each configured server, as the caller's own connection finds it."""
+    return await request.services.get(McpSource).servers(request.caller)
+
+
+@router.post("/mcp/servers/{name:path}/refresh")
+async def refresh_mcp_server(request: AuthenticatedRequest, name: str) -> McpServer:
+    """List the server's tools again, on a new connection if it is down."""
+    require(request.caller, "admin")
+    return await request.services.get(McpSource).refresh(request.caller, name)
+
+
+@router.post("/mcp/servers/{name:path}/sign-in")
+async def sign_in_to_mcp_server(request: AuthenticatedRequest, response: Response, name: str) -> McpSignIn:
+    """Open the `url` in the browser that made this request. A cookie keeps anyone else from finishing the sign-in."""
+    require(request.caller, "chat")
+    authenticator: Authenticator = request.app.state.authenticator
+    callback = own_address(request, authenticator.server) + CALLBACK_PATH
+    url, ticket = await request.services.get(McpSource).begin_sign_in(request.caller, name, callback)
+    path, secure = urlsplit(callback).path, callback.startswith("https:")
+    response.set_cookie(
+        TICKET_COOKIE, ticket, TICKET_LIFETIME_S, path=path, secure=secure, httponly=True, samesite="lax"
+    )
+    return McpSignIn(url=url)
+
+
+@callback_router.get(CALLBACK_PATH + "/{issuer_hash}")
+async def finish_sign_in(request: Request, issuer_hash: str) -> Response:
+    authenticator: Authenticator = request.app.state.authenticator
+    address = own_address(request, authenticator.server)
+    callback_url = f"{address}{CALLBACK_PATH}/{issuer_hash}?{request.url.query}"
+    await (
+        authenticator.running_services()
+        .get(McpSource)
+        .finish_sign_in(request.cookies.get(TICKET_COOKIE, ""), callback_url)
+    )
+    return RedirectResponse(
+        f"{address}/#/servers", 303, {"cache-control": "no-store", "referrer-policy": "no-referrer"}
+    )

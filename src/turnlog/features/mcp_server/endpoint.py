@@ -1,0 +1,71 @@
+"""The way in. No request reaches the SDK before its origin, its caller and its body have passed the gate."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from importlib import import_module
+
+from fastapi import APIRouter
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from turnlog.core.errors import Problem
+from turnlog.features.mcp_server.request import Exchange, Visitor
+from turnlog.features.mcp_server.service import Executions
+from turnlog.features.mcp_server.sessions import Sessions
+from turnlog.features.mcp_server.settings import McpServeSettings
+from turnlog.server.auth.access_monitor import Watched
+from turnlog.server.auth.authenticator import AuthenticatedRequest, Authenticator, bearer_token
+from turnlog.server.auth.origins import check_origin_against_rebinding, own_address
+from turnlog.util.json_text import JsonObject
+
+PATHS = ("/mcp", "/mcp/")
+
+
+class McpEndpoint:
+    def __init__(self, settings: McpServeSettings) -> None:
+        self._settings = settings
+        self._sessions = Sessions()
+        self._serve: Callable[[Visitor, Exchange], Awaitable[None]] | None = None
+
+    def router(self) -> APIRouter:
+        return APIRouter(routes=[Route(path, self, include_in_schema=False) for path in PATHS])
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # A client that names nothing takes anything, but the SDK wants both types named.
+        if dict(scope["headers"]).get(b"accept", b"*/*") == b"*/*":
+            others = [header for header in scope["headers"] if header[0] != b"accept"]
+            scope = {**scope, "headers": [*others, (b"accept", b"application/json, text/event-stream")]}
+        request = AuthenticatedRequest(scope, receive)
+        visitor = await self._admit(request)
+        respond = partial(self._respond, visitor, await _message_of(request))
+        await Watched(respond, visitor.services.watch, request.access)(scope, receive, send)
+
+    async def _respond(self, visitor: Visitor, message: JsonObject, scope: Scope, receive: Receive, send: Send) -> None:
+        exchange = Exchange(scope, receive, send, message)
+        # The import takes about a second, which neither the start nor running turns should pay.
+        serve = self._serve = self._serve or (await asyncio.to_thread(import_module, f"{__package__}.server")).serve
+        with self._sessions.holding(visitor.caller, exchange):
+            async with exchange.open():
+                await serve(visitor, exchange)
+
+    async def _admit(self, request: AuthenticatedRequest) -> Visitor:
+        authenticator: Authenticator = request.app.state.authenticator
+        services = request.services = authenticator.running_services()
+        request.limits = authenticator.limits
+        check_origin_against_rebinding(request, authenticator.server)
+        token = bearer_token(request)
+        grant = await services.get(Executions).grant_of(token) if token else None
+        request.access = (
+            await services.users.access_of(grant.caller) if grant else await authenticator.identify(request)
+        )
+        authenticator.count_request(request.caller)
+        return Visitor(request.caller, grant, services, self._settings, own_address(request, authenticator.server))
+
+
+async def _message_of(request: AuthenticatedRequest) -> JsonObject:
+    await request.take_json()
+    message = await request.json()
+    if request.method == "POST" and not isinstance(message, dict):
+        raise Problem(400, "invalid_request", "The body must be one JSON-RPC message.")
+    return message if isinstance(message, dict) else {}

@@ -1,0 +1,100 @@
+"""One HTTP request and its response. A result counts as delivered only if it was written to a client that waits.
+
+MERGED: Who a request to `/mcp` comes from, and what it is served with. Each request has its own."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import Message, Receive, Scope, Send
+
+from turnlog.core.identity.caller import Caller
+from turnlog.features.mcp_server.service import TurnGrant
+from turnlog.features.mcp_server.settings import McpServeSettings
+from turnlog.server.services import Services
+from turnlog.util.json_text import JsonObject, encode
+
+# Once there is a result, all else on the stream is keep-alives and our own progress, and neither has this key.
+_RESULT_KEY = b'"result":'
+
+
+class Exchange:
+    """Stands between the HTTP server and the SDK, as the SDK's `receive` and `send`."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, message: JsonObject) -> None:
+        self.scope, self.headers, self.message, self.body = scope, Headers(scope=scope), message, encode(message)
+        self.response_headers = {"cache-control": "no-store, no-transform", "x-content-type-options": "nosniff"}
+        #: Awaited once the result has gone out.
+        self.on_delivery: Callable[[], Awaitable[None]] | None = None
+        self._receive, self._send = receive, send
+        self._body_was_read = False
+        self._streaming, self._abandoned = asyncio.Event(), asyncio.Event()
+        self._asked: dict[str, asyncio.Future[JsonObject]] = {}
+
+    @asynccontextmanager
+    async def open(self) -> AsyncIterator[None]:
+        watcher = asyncio.create_task(self._watch_connection())
+        try:
+            yield
+        finally:
+            watcher.cancel()
+        if self._streaming.is_set():  # the SDK leaves a stream unended when its request is given up
+            await self.send({"type": "http.response.body"})
+
+    async def receive(self) -> Message:
+        if not self._body_was_read:
+            self._body_was_read = True
+            return {"type": "http.request", "body": self.body}
+        await self._abandoned.wait()
+        return {"type": "http.disconnect"}
+
+    async def send(self, message: Message) -> None:
+        if is_start := message["type"] == "http.response.start":
+            MutableHeaders(scope=message).update(self.response_headers)
+        elif not message.get("more_body"):
+            self._streaming.clear()
+        is_heard = not self._abandoned.is_set()
+        await self._send(message)
+        if is_start:
+            self._streaming.set()
+        elif self.on_delivery and is_heard and _RESULT_KEY in message.get("body", b""):
+            await self.on_delivery()
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+
+    async def ask(self, method: str, params: JsonObject, timeout_s: float) -> JsonObject:
+        """An older client's response to a request of ours. The SDK sends one only in a session that it stores."""
+        request_id = secrets.token_hex(16)
+        response = self._asked[request_id] = asyncio.Future[JsonObject]()
+        request = encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
+        async with asyncio.timeout(timeout_s):
+            await self._streaming.wait()
+            frame = b"event: message\ndata: %b\n\n" % request
+            await self.send({"type": "http.response.body", "body": frame, "more_body": True})
+            return await response
+
+    def hear(self, response: JsonObject) -> None:
+        if (awaited := self._asked.pop(str(response.get("id")), None)) and not awaited.done():
+            awaited.set_result(response)
+
+    async def _watch_connection(self) -> None:
+        # The body has been read, so the next message is the disconnect.
+        await self._receive()
+        self.abandon()
+
+
+@dataclass(frozen=True, slots=True)
+class Visitor:
+    caller: Caller
+    #: Set if it came with a turn's token.
+    grant: TurnGrant | None
+    services: Services
+    settings: McpServeSettings
+    base_url: str
+
+    def page_of(self, input_id: str) -> str:
+        return f"{self.base_url}/#/inputs/{input_id}"

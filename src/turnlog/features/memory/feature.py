@@ -1,0 +1,38 @@
+"""Memory: short notes about a user, which tools keep across threads."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+
+from fastapi import APIRouter
+
+from turnlog.core.config.data_folder import DataFolder
+from turnlog.core.config.settings import Config
+from turnlog.core.feature import Feature, Runtime
+from turnlog.core.store.extension import Listing, StoreExtension
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.features.memory import routes
+from turnlog.features.memory.service import Memories
+from turnlog.features.memory.settings import MemoryConfig
+from turnlog.features.memory.tables import memories
+from turnlog.features.memory.tools import memory_tools
+
+_EXTENSION = StoreExtension(
+    user_tables=[memories], exports={"memories": Listing((memories.c.memory_id,), "memory_id kind text created_ms")}
+)
+
+
+class MemoryFeature(Feature):
+    def tools(self) -> Iterable[ToolSpec]:
+        return memory_tools(self.context.store) if MemoryConfig.of(self.context.config).tools.memory else ()
+
+    def routers(self) -> list[APIRouter]:
+        return [routes.router]
+
+    @asynccontextmanager
+    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
+        self.context.services.add(Memories(runtime.store))
+        yield
+
+    @classmethod
+    def store_extension(cls, config: Config, folder: DataFolder) -> StoreExtension:
+        return _EXTENSION

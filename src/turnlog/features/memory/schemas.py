@@ -1,0 +1,14 @@
+"""The API's resources for memories."""
+
+from turnlog.core.schemas.threads import Resource
+
+
+class Memory(Resource, frozen=True):
+    memory_id: str
+    kind: str
+    text: str
+    created_at: str
+
+
+class MemoryList(Resource, frozen=True):
+    memories: list[Memory]

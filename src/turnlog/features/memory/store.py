@@ -1,0 +1,43 @@
+"""What is remembered of a user across threads."""
+
+from sqlalchemy import delete, func, select
+
+from turnlog.core.identity.caller import Caller
+from turnlog.core.store.sql import Tx, matching, upsert
+from turnlog.core.store.threads import owned_by
+from turnlog.features.memory.schemas import Memory
+from turnlog.features.memory.tables import memories
+from turnlog.util.ids import now_ms, rfc3339
+from turnlog.util.json_text import digest
+
+MAX_MEMORIES = 1000
+
+_OWN = matching(memories, "org_id", "user_id")
+_LIST = (
+    select(*memories.c["memory_id", "kind", "text", "created_ms"]).where(_OWN).order_by(memories.c.created_ms.desc())
+)
+_COUNT = select(func.count()).where(_OWN)
+_INSERT = upsert(memories).on_conflict_do_nothing()
+_DELETE = delete(memories).where(_OWN, matching(memories, "memory_id"))
+
+
+def all_of(tx: Tx, caller: Caller) -> list[Memory]:
+    """Newest first."""
+    return [
+        Memory(memory_id=memory_id, kind=kind, text=text, created_at=rfc3339(created_ms))
+        for memory_id, kind, text, created_ms in tx.all(_LIST, **owned_by(caller))
+    ]
+
+
+def add(tx: Tx, caller: Caller, kind: str, text: str) -> str | None:
+    """The memory's id, which comes from its content, so that it is kept once. None if there is no room."""
+    memory_id = f"mem_{digest([kind, text.casefold()])[:16]}"
+    is_new = tx.run(_INSERT, **owned_by(caller), memory_id=memory_id, kind=kind, text=text, created_ms=now_ms())
+    if is_new and tx.value(_COUNT, **owned_by(caller)) > MAX_MEMORIES:
+        remove(tx, caller, memory_id)
+        return None
+    return memory_id
+
+
+def remove(tx: Tx, caller: Caller, memory_id: str) -> bool:
+    return bool(tx.run(_DELETE, **owned_by(caller), memory_id=memory_id))

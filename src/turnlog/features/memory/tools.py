@@ -1,0 +1,64 @@
+"""Tools to remember a user's preferences and observations across threads. Each user has their own."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from turnlog.core.identity.caller import Caller
+from turnlog.core.store.store import Store
+from turnlog.core.tools.context import ToolContext
+from turnlog.core.tools.decorator import tool
+from turnlog.core.tools.errors import Conflict, InvalidInput
+from turnlog.core.tools.registry import builtin
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.features.memory import store as memories
+from turnlog.features.memory.schemas import Memory
+from turnlog.util.json_text import one_line
+
+MAX_CHARS = 1000
+MAX_FOUND = 20
+STEM_CHARS = 5
+
+Kind = Literal["preference", "observation"]
+
+
+def memory_tools(store: Callable[[], Store]) -> list[ToolSpec]:
+    @tool(name="memory.remember", idempotent=True)
+    async def remember(
+        text: Annotated[str, Field(max_length=MAX_CHARS)], ctx: ToolContext, kind: Kind = "observation"
+    ) -> dict[str, str]:
+        """Keep one short fact about the user for later threads: a preference they stated, or an observation."""
+        if not (line := one_line(text, MAX_CHARS)):
+            raise InvalidInput("The text is empty.")
+        memory_id = await store().write(memories.add, _user(ctx), kind, line)
+        if memory_id is None:
+            raise Conflict(f"The user has {memories.MAX_MEMORIES} memories, which is the limit. Forget one first.")
+        return {"memory_id": memory_id}
+
+    @tool(name="memory.search", effect="read")
+    async def search(ctx: ToolContext, query: str = "", kind: Kind | None = None) -> list[Memory]:
+        """Find what is remembered of the user, by words. With no query, the newest."""
+        known = await store().read(memories.all_of, _user(ctx))
+        return _best_matches([memory for memory in known if kind in (None, memory.kind)], query)[:MAX_FOUND]
+
+    @tool(name="memory.forget", idempotent=True)
+    async def forget(memory_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,64}$")], ctx: ToolContext) -> str:
+        """Forget a memory, by the id that a search gave."""
+        return "Forgotten." if await store().write(memories.remove, _user(ctx), memory_id) else "No such memory."
+
+    return [builtin(remember), builtin(search), builtin(forget)]
+
+
+def _user(ctx: ToolContext) -> Caller:
+    return Caller(ctx.user_id, ctx.org_id)
+
+
+def _best_matches(newest_first: list[Memory], query: str) -> list[Memory]:
+    # A word's start stands for its other forms, and a match inside a text serves scripts that have no spaces.
+    stems = {word[:STEM_CHARS] for word in re.findall(r"\w+", query[:MAX_CHARS].casefold())}
+    if not stems:
+        return newest_first
+    scored = [(sum(len(stem) for stem in stems if stem in memory.text.casefold()), memory) for memory in newest_first]
+    return [memory for score, memory in sorted(scored, key=lambda pair: -pair[0]) if score]

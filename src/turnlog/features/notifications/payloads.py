@@ -1,0 +1,82 @@
+"""Which events the operator's addresses are told of, and in what words: ids and codes, and never content."""
+
+from turnlog.core.config.settings import Config
+from turnlog.core.errors import Damaged
+from turnlog.core.log.events import EventData, InputRequested, TurnEnd, TurnFailed, TurnRestored, UserMessage, is_echo
+from turnlog.core.log.turn_config import SCHEDULE_SOURCE, TurnConfig
+from turnlog.core.schemas.tools import NEVER
+from turnlog.core.store import history, step_links, turns
+from turnlog.core.store.rows import EventPosition, TurnRow
+from turnlog.core.store.sql import Tx
+from turnlog.features.notifications import store
+from turnlog.features.notifications.settings import NotificationKind, NotificationsConfig
+from turnlog.util.ids import rfc3339
+from turnlog.util.json_text import JsonObject, encode
+
+
+def kind_of(at: EventPosition, event: EventData) -> NotificationKind | None:
+    """What the event may be, going by itself. Only its turn's command shows whether an end is a run's."""
+    if at.is_copy or at.thread.closed:
+        return None
+    if isinstance(event, (InputRequested, TurnRestored)) and not is_echo(event):
+        return "input.pending"
+    if isinstance(event, TurnEnd) and at.thread.thread_class == "execution":
+        return "run.failed" if isinstance(event, TurnFailed) else "run.finished"
+    return None
+
+
+def add_for_written(config: Config, tx: Tx) -> None:
+    """The last step of a transaction: its events and their notifications are stored together, or not at all."""
+    configured, public_url = NotificationsConfig.of(config).notifications, config.settings.server.public_url
+    for at, event in tx.written:
+        if kind := kind_of(at, event):
+            addresses = [name for name, one in configured.items() if one.wants(kind, at.thread.org_id)]
+            try:
+                data = _data_of(tx, at, event, public_url) if addresses else None
+            except Damaged:
+                continue  # the turn's message cannot be read, and the turn must still be able to end
+            if data:
+                body = encode({"type": kind, "timestamp": rfc3339(at.time_ms), "data": data})
+                for address in addresses:
+                    store.add(tx, address, at.thread.thread_key, body)
+
+
+def _data_of(tx: Tx, at: EventPosition, event: EventData, public_url: str | None) -> JsonObject | None:
+    assert at.turn_id
+    turn = turns.get(tx, at.turn_id)
+    opening, command = _opening_of(tx, turn)
+    if isinstance(event, (InputRequested, TurnRestored)):
+        # As in the inbox, a step's input goes by the turn that the step works for.
+        if command.root and step_links.get(tx, turn.thread_key):
+            turn = turns.get(tx, command.root.turn_id)
+        page = f"inputs/{event.input_id}"
+        own = {"input_id": event.input_id, **_terms_of(event), "status": "pending"}
+    # A step, and the turn that follows up a deferred approval, have the run's `source` and are no runs.
+    elif command.source == SCHEDULE_SOURCE and not command.root and not opening.input_id:
+        page = f"chat/{turn.thread_id}"
+        reason = event.error.code if isinstance(event, TurnFailed) else turn.partial_reason
+        own = {"status": turn.status, "reason": reason}
+    else:
+        return None
+    return {
+        "org_id": at.thread.org_id,
+        "user_id": at.thread.user_id,
+        "thread_id": turn.thread_id,
+        "turn_id": turn.turn_id,
+        "schedule_id": command.schedule_id,
+        **own,
+        "url": public_url and f"{public_url}/#/{page}",
+    }
+
+
+def _terms_of(event: InputRequested | TurnRestored) -> JsonObject:
+    if isinstance(event, TurnRestored):
+        return {"kind": "restored", "tool": "", "expires_at": NEVER, "approver": None}
+    return {"kind": event.kind, "tool": event.tool, "expires_at": event.expires_at, "approver": event.terms.approver}
+
+
+def _opening_of(tx: Tx, turn: TurnRow) -> tuple[UserMessage, TurnConfig]:
+    opening = history.event_at(tx, turn.thread_key, turn.first_seq)
+    assert isinstance(opening, UserMessage)
+    assert opening.command
+    return opening, opening.command

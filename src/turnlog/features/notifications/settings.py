@@ -1,0 +1,48 @@
+"""The `[notifications.NAME]` sections."""
+
+import re
+from typing import Annotated, Literal, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, field_validator
+
+from turnlog.core.config.fields import Name, Section
+from turnlog.core.config.settings import FeatureSettings
+
+NotificationKind = Literal["input.pending", "run.finished", "run.failed"]
+
+
+def _exact_url(url: str) -> str:
+    """Kept to the letter: its query may be signed, and a redirect to add a last slash would not be followed."""
+    if not re.fullmatch("[!-~]*", url):
+        raise ValueError("must be ASCII with no spaces. Percent-encode the rest")
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and (parts.hostname or "").encode("idna") and parts.port != 0
+    except ValueError:
+        # Its message would quote a part of the URL, which may be a secret.
+        usable = False
+    if not usable:
+        raise ValueError("must be an address that starts with http:// or https://, with a valid host and port")
+    return url
+
+
+class NotificationSettings(Section):
+    url: Annotated[str, AfterValidator(_exact_url)]
+    secret_env: Name
+    kinds: list[NotificationKind] = list(get_args(NotificationKind))
+    organisations: list[Name] | None = None
+
+    @field_validator("kinds", "organisations")
+    @classmethod
+    def _names_some(cls, names: list[str] | None) -> list[str] | None:
+        if names == []:
+            raise ValueError("must not be empty. Leave it out for all")
+        return names
+
+    def wants(self, kind: NotificationKind, org_id: str) -> bool:
+        return kind in self.kinds and (self.organisations is None or org_id in self.organisations)
+
+
+class NotificationsConfig(FeatureSettings):
+    notifications: dict[str, NotificationSettings] = {}

@@ -1,0 +1,20 @@
+"""The table of notifications that have yet to be delivered."""
+
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, Text
+
+from turnlog.core.store.tables.base import metadata
+
+# It names things and holds no content. `address` is the NAME of a `[notifications.NAME]`. A try begins by adding one to
+# `tries` and moving `due_ms` past its own timeout, so the row of a process that died comes due again by itself.
+outbox = Table(
+    "turnlog_outbox",
+    metadata,
+    Column("webhook_id", Text, primary_key=True),
+    Column("address", Text, nullable=False),
+    Column("thread_key", BigInteger, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Column("tries", Integer, nullable=False),
+    Column("due_ms", BigInteger, nullable=False),
+    Index("turnlog_outbox_by_due", "address", "due_ms"),
+    Index("turnlog_outbox_by_thread", "thread_key"),
+)

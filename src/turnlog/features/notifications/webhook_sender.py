@@ -1,0 +1,141 @@
+"""Delivers the notifications of one address. Each address has a courier of its own, so none waits for another."""
+
+import asyncio
+import logging
+import random
+from contextlib import suppress
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import TYPE_CHECKING, NamedTuple
+
+from yarl import URL
+
+from turnlog.core.errors import StoreUnavailable
+from turnlog.core.store.store import Store
+from turnlog.features.notifications import store as outbox
+from turnlog.features.notifications.store import Delivery
+from turnlog.telemetry.service import Telemetry
+from turnlog.util import webhook_signatures
+from turnlog.util.network import retry_after_s
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+logger = logging.getLogger(__name__)
+
+HOUR_S = 3600
+WAITS_S = (5, 60, 300, 1800, HOUR_S, 2 * HOUR_S, 4 * HOUR_S, 6 * HOUR_S, 10 * HOUR_S)
+MAX_RETRY_AFTER_S = HOUR_S
+TIMEOUT_S = 15
+CLAIM_S = 2 * TIMEOUT_S
+LOOK_EVERY_S = 1
+MAX_IN_FLIGHT = 8
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Address:
+    """Only the name may be shown: many receivers keep a secret in their URL's path or query."""
+
+    name: str
+    url: str
+    keys: list[bytes]
+
+
+class Failure(NamedTuple):
+    cause: str
+    retry_after_s: float = 0
+    is_final: bool = False
+
+
+class WebhookSender:
+    def __init__(self, address: Address, store: Store, session: "ClientSession", telemetry: Telemetry) -> None:
+        self._address, self._store, self._session = address, store, session
+        self._delivered, self._failed, self._given_up = (
+            telemetry.notifications(address.name, outcome) for outcome in ("delivered", "failed", "given_up")
+        )
+        self._woken, self._claiming = asyncio.Event(), asyncio.Lock()
+        self._tries: set[asyncio.Task[None]] = set()
+        self._last_cause: str | None = None
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    async def deliver_notifications(self) -> None:
+        """One round. Nobody wakes it for a retry or for another process's row, so it also looks unasked."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LOOK_EVERY_S):
+                await self._woken.wait()
+        self._woken.clear()
+        await self._begin_due()
+
+    async def finish(self) -> None:
+        """A command that ends at an approval has only just written its notification."""
+        with suppress(StoreUnavailable):
+            await self._begin_due()
+        if self._tries:
+            await asyncio.wait(self._tries)
+
+    def abandon(self) -> None:
+        for one in self._tries:
+            one.cancel()
+
+    async def _begin_due(self) -> None:
+        async with self._claiming:
+            if due := await self._store.read(outbox.due, self._address.name, MAX_IN_FLIGHT - len(self._tries)):
+                for delivery in await self._store.write(outbox.claim, due, CLAIM_S):
+                    self._tries.add(one := asyncio.create_task(self._try(delivery)))
+                    one.add_done_callback(self._make_room)
+                # More may be due, behind these or behind those that another process won.
+                self.wake()
+
+    async def _try(self, delivery: Delivery) -> None:
+        failure = await self._post(delivery)
+        # Where the outcome cannot be stored, the claim runs out and the try is made again.
+        with suppress(StoreUnavailable):
+            if failure:
+                await self._put_back(delivery, failure)
+            else:
+                self._delivered.inc()
+                self._last_cause = None
+                await self._store.write(outbox.remove, delivery)
+
+    def _make_room(self, ended: asyncio.Task[None]) -> None:
+        self._tries.discard(ended)
+        self.wake()
+
+    async def _post(self, delivery: Delivery) -> Failure | None:
+        """The status says it all, so the answer's body is never read."""
+        signed = webhook_signatures.headers_for(self._address.keys, delivery.webhook_id, delivery.body)
+        try:
+            async with (
+                asyncio.timeout(TIMEOUT_S),
+                self._session.post(
+                    URL(self._address.url, encoded=True),
+                    data=delivery.body,
+                    headers={"content-type": "application/json", **signed},
+                    allow_redirects=False,
+                    auto_decompress=False,
+                ) as answer,
+            ):
+                if 200 <= answer.status < 300:
+                    return None
+                asked_s = min(retry_after_s(answer.headers) or 0, MAX_RETRY_AFTER_S)
+                return Failure(f"HTTP {answer.status}", asked_s, is_final=answer.status == HTTPStatus.GONE)
+        except TimeoutError:
+            return Failure(f"no answer in {TIMEOUT_S} s")
+        except Exception as error:
+            # Its message may quote the URL.
+            return Failure(type(error).__name__)
+
+    async def _put_back(self, delivery: Delivery, failure: Failure) -> None:
+        name, cause = self._address.name, failure.cause
+        self._failed.inc()
+        if not failure.is_final and delivery.tries <= len(WAITS_S):
+            if cause != self._last_cause:
+                logger.warning("notifications.%s: a delivery failed, and will be tried again: %s", name, cause)
+            self._last_cause = cause
+            wait_s = max(WAITS_S[delivery.tries - 1] * random.uniform(0.9, 1.1), failure.retry_after_s)
+            await self._store.write(outbox.postpone, delivery, wait_s)
+        elif await self._store.write(outbox.give_up, delivery):
+            self._given_up.inc()
+            logger.error("notifications.%s: gave up %s at try %d: %s", name, delivery.webhook_id, delivery.tries, cause)

@@ -1,0 +1,113 @@
+"""The provider's two uses: the code flow with PKCE, and bearer tokens. Both end in an identity."""
+
+from base64 import b64encode
+from collections.abc import Mapping
+from urllib.parse import quote_plus, urlencode
+
+from turnlog.core.config.settings import Config
+from turnlog.features.oidc import tokens
+from turnlog.features.oidc.claims import Identity, identity_in, lacks_any
+from turnlog.features.oidc.discovery import Discovery, Published
+from turnlog.features.oidc.errors import FlowFailed, InvalidToken
+from turnlog.features.oidc.settings import OidcConfig
+from turnlog.features.oidc.sign_in_state import Flow
+from turnlog.features.oidc.transport import Transport
+from turnlog.util.errors import ConfigError
+from turnlog.util.json_text import JsonObject, one_line
+
+# The end of the year 9999, past which a time can be neither stored nor shown.
+LATEST_MS = 253_402_300_799_000
+
+
+class Provider:
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        settings = self._settings = OidcConfig.of(config).oidc
+        self._issuer, self._client_id = str(settings.issuer), settings.client_id or ""
+        self._secret = environ.get(settings.client_secret_env or "", "").strip()
+        if settings.client_secret_env and not self._secret:
+            raise ConfigError(config.where("oidc.client_secret_env"), f"{settings.client_secret_env} is not set")
+        ca_file = config.settings.network.ca_file
+        self._transport = Transport(config.resolve(ca_file) if ca_file else None, environ)
+        self._discovery = Discovery(self._issuer, self._transport)
+
+    async def identify_bearer(self, token: str) -> tuple[Identity, int] | None:
+        """With the time, in ms, at which the token stops counting. None if it is not meant for us."""
+        audience = self._settings.audience
+        if not (audience and tokens.is_addressed(token, self._issuer, audience)):
+            return None
+        claims = await tokens.verify_bearer(self._discovery, token, audience, self._settings.bearer_clients)
+        return identity_in(claims, self._settings), min((int(claims["exp"]) + tokens.LEEWAY_S) * 1000, LATEST_MS)
+
+    async def authorization_url(self, flow: Flow) -> str:
+        endpoint = (await self._discovery.current()).endpoint("authorization_endpoint")
+        query = {
+            "response_type": "code",
+            "client_id": self._client_id,
+            "redirect_uri": flow.redirect_uri,
+            "scope": " ".join(self._settings.scopes),
+            "state": flow.state,
+            "nonce": flow.nonce,
+            "code_challenge": flow.challenge,
+            "code_challenge_method": "S256",
+        }
+        return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
+
+    async def finish(self, flow: Flow, answer: Mapping[str, str]) -> Identity:
+        """`answer` is the query that the browser came back with."""
+        if "error" in answer or not answer.get("code"):
+            raise _refusal("denied" if answer.get("error") == "access_denied" else "provider_error", answer)
+        published = await self._discovery.current()
+        if answer.get("iss", published.issuer) != published.issuer:
+            raise FlowFailed("provider_error", "The answer comes from another issuer.")
+        granted = await self._redeem(published, flow, answer["code"])
+        claims = await tokens.verify_id_token(self._discovery, granted["id_token"], self._client_id, flow.nonce)
+        settings = self._settings
+        # Many providers keep the ID token small, and give the rest only when asked.
+        for_domains = ("email", "email_verified") if settings.domains else ()
+        if lacks_any(claims, settings.name_claim, settings.roles_claim, settings.org_claim, *for_domains):
+            claims = await self._user_info(published, granted, claims["sub"]) | claims
+        return identity_in(claims, settings)
+
+    async def aclose(self) -> None:
+        await self._discovery.aclose()
+        await self._transport.aclose()
+
+    async def _redeem(self, published: Published, flow: Flow, code: str) -> JsonObject:
+        form = {
+            "grant_type": "authorization_code",
+            "code": code,
+            "redirect_uri": flow.redirect_uri,
+            "code_verifier": flow.verifier,
+        }
+        basic = None
+        if not self._secret:
+            form["client_id"] = self._client_id
+        elif _takes_secret_only_in_form(published):
+            form |= {"client_id": self._client_id, "client_secret": self._secret}
+        else:
+            basic = "Basic " + b64encode(f"{quote_plus(self._client_id)}:{quote_plus(self._secret)}".encode()).decode()
+        _, granted = await self._transport.ask(published.endpoint("token_endpoint"), form=form, authorization=basic)
+        if not isinstance(granted.get("id_token"), str):
+            raise _refusal("provider_error", granted)
+        return granted
+
+    async def _user_info(self, published: Published, granted: JsonObject, subject: str) -> JsonObject:
+        if not (published.metadata.get("userinfo_endpoint") and granted.get("access_token")):
+            return {}
+        url, bearer = published.endpoint("userinfo_endpoint"), f"Bearer {granted['access_token']}"
+        status, info = await self._transport.ask(url, authorization=bearer)
+        if status != 200 or not info:
+            return {}
+        if info.get("sub") != subject:
+            raise InvalidToken("the user info is about another subject")
+        return info
+
+
+def _takes_secret_only_in_form(published: Published) -> bool:
+    methods = published.metadata.get("token_endpoint_auth_methods_supported")
+    return isinstance(methods, list) and "client_secret_post" in methods and "client_secret_basic" not in methods
+
+
+def _refusal(code: str, answer: Mapping[str, object]) -> FlowFailed:
+    said = f"{answer.get('error', 'no code or ID token')} {answer.get('error_description', '')}"
+    return FlowFailed(code, f"The provider answered: {one_line(said, 300)}")

@@ -1,0 +1,103 @@
+"""Signing in through an OpenID Connect provider."""
+
+import logging
+import re
+from typing import TYPE_CHECKING
+from urllib.parse import urlencode, urlsplit
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from turnlog.core.errors import Problem
+from turnlog.core.schemas.threads import Resource
+from turnlog.features.oidc.service import Oidc, user_of
+from turnlog.features.oidc.sign_in_state import Flow, drop_flow, flow_in, keep_flow
+from turnlog.server.auth.authenticator import Authenticator
+from turnlog.server.auth.origins import own_address
+from turnlog.server.auth.session import begin_session
+
+if TYPE_CHECKING:
+    from turnlog.features.oidc.provider import Provider
+
+logger = logging.getLogger(__name__)
+
+# A fragment, so that it can lead nowhere but into the web app.
+_PAGE = re.compile(r"#/[!-~]{0,500}")
+
+# Not behind the gate: whoever comes here has yet to sign in.
+router = APIRouter(prefix="/v1", tags=["sign-in"])
+
+
+class OidcOffer(Resource, frozen=True):
+    label: str
+
+
+class SignInOffers(Resource, frozen=True):
+    oidc: OidcOffer | None
+
+
+@router.get("/sign-in")
+async def list_sign_in_offers(request: Request) -> SignInOffers:
+    """The ways to sign in beside a token. Open to all."""
+    authenticator: Authenticator = request.app.state.authenticator
+    settings = authenticator.context.services.get(Oidc).settings
+    return SignInOffers(oidc=OidcOffer(label=settings.label) if settings.client_id else None)
+
+
+@router.get("/oidc/start", include_in_schema=False)
+async def start_oidc_sign_in(request: Request) -> Response:
+    authenticator: Authenticator = request.app.state.authenticator
+    provider, address = _provider_for_browsers(authenticator), own_address(request, authenticator.server)
+    page = wanted if _PAGE.fullmatch(wanted := request.query_params.get("next", "")) else "#/"
+    # The cookie must be set on the host that the browser comes back to. Only once, as a proxy may rewrite `Host`.
+    if urlsplit(address).netloc != request.url.netloc and "moved" not in request.query_params:
+        return _redirect(f"{address}/v1/oidc/start?{urlencode({'next': page, 'moved': 1})}")
+    flow = Flow(address, page)
+    try:
+        response = _redirect(await provider.authorization_url(flow))
+    except Problem as problem:
+        if "text/html" not in request.headers.get("accept", ""):
+            raise
+        return _failure_page(address, problem)
+    keep_flow(request, response, flow, str(authenticator.owner_token))
+    return response
+
+
+@router.get("/oidc/callback", include_in_schema=False)
+async def finish_oidc_sign_in(request: Request) -> Response:
+    authenticator: Authenticator = request.app.state.authenticator
+    provider, address, services = (
+        _provider_for_browsers(authenticator),
+        own_address(request, authenticator.server),
+        authenticator.running_services(),
+    )
+    state = request.query_params.get("state", "")
+    try:
+        flow = flow_in(request, state, str(authenticator.owner_token))
+        user = await user_of(services, await provider.finish(flow, request.query_params))
+        response = _redirect(f"{address}/{flow.next_page}")
+        lifetime_s = authenticator.context.services.get(Oidc).settings.session_s
+        await begin_session(request, response, authenticator, user, how="oidc", lifetime_s=lifetime_s)
+    except Problem as problem:
+        logger.warning("a sign-in through the identity provider failed with %s: %s", problem.code, problem.detail)
+        await services.tokens.note_failed_sign_in("oidc")
+        response = _failure_page(address, problem)
+    drop_flow(response, address, state)
+    return response
+
+
+def _provider_for_browsers(authenticator: Authenticator) -> "Provider":
+    authenticator.running_services()
+    oidc = authenticator.context.services.get(Oidc)
+    if not (oidc.provider and oidc.settings.client_id):
+        raise Problem(404, "not_found", "This server has no single sign-on. See oidc.client_id.")
+    return oidc.provider
+
+
+def _failure_page(address: str, problem: Problem) -> Response:
+    """Only the code: a text in the address would let any link put words on our page."""
+    return _redirect(f"{address}/#/sign-in?failed={problem.code}")
+
+
+def _redirect(url: str) -> Response:
+    return RedirectResponse(url, 303, {"cache-control": "no-store", "referrer-policy": "no-referrer"})

@@ -1,0 +1,43 @@
+"""The identity provider, as the gate and the sign-in routes see it."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from turnlog.core.config.settings import Config
+from turnlog.core.identity.caller import Access, Caller
+from turnlog.features.oidc.claims import Identity
+from turnlog.features.oidc.settings import OidcConfig
+from turnlog.server.services import Services
+
+if TYPE_CHECKING:
+    from turnlog.features.oidc.provider import Provider
+
+
+class Oidc:
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self.settings = OidcConfig.of(config).oidc
+        self.provider = _load_provider(config, environ) if self.settings.issuer else None
+
+    async def recognise(self, services: Services, token: str) -> Access | None:
+        """None if the bearer token does not even claim to be the provider's, and for us."""
+        found = await self.provider.identify_bearer(token) if self.provider else None
+        if found is None:
+            return None
+        identity, expires_ms = found
+        return await services.users.access_of(await user_of(services, identity), expires_ms)
+
+    async def aclose(self) -> None:
+        if self.provider:
+            await self.provider.aclose()
+
+
+async def user_of(services: Services, identity: Identity) -> Caller:
+    return await services.users.from_identity(**asdict(identity))
+
+
+def _load_provider(config: Config, environ: Mapping[str, str]) -> "Provider":
+    """Most servers have none, and start sooner without the JWT library."""
+    from turnlog.features.oidc.provider import Provider
+
+    return Provider(config, environ)

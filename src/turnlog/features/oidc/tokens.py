@@ -1,0 +1,91 @@
+"""Checks the provider's JWTs. A key comes from its key set alone, never from an address or a key in the token.
+
+MERGED: The provider's public keys, each bound to the algorithms that it may be used with."""
+
+from collections.abc import Sequence
+
+import jwt
+
+from turnlog.features.oidc.discovery import Discovery, Published
+from turnlog.features.oidc.errors import InvalidToken
+from turnlog.features.oidc.keys import ALGORITHMS
+from turnlog.util.json_text import JsonObject, one_line
+
+LEEWAY_S = 30
+MAX_TOKEN_CHARS = 64 * 1024
+#: What names a token's client: the two standard claims, then Okta's, then that of Entra's v1.0 tokens.
+CLIENT_CLAIMS = ("azp", "client_id", "cid", "appid")
+
+
+def is_addressed(token: str, issuer: str, audience: str) -> bool:
+    """Whether it says that it is from that issuer and for that audience. This proves nothing."""
+    try:
+        claims = _unverified(token)["payload"]
+    except InvalidToken:
+        return False
+    return str(claims.get("iss")).rstrip("/") == issuer and audience in _audiences(claims)
+
+
+async def verify_id_token(discovery: Discovery, token: str, client_id: str, nonce: str) -> JsonObject:
+    claims = await _verify(discovery, token, client_id)
+    if claims.get("nonce") != nonce:
+        raise InvalidToken("it belongs to another sign-in (nonce)")
+    if claims.get("azp", client_id if len(_audiences(claims)) == 1 else None) != client_id:
+        raise InvalidToken("it was issued to another client (azp)")
+    return claims
+
+
+async def verify_bearer(discovery: Discovery, token: str, audience: str, clients: Sequence[str] | None) -> JsonObject:
+    claims = await _verify(discovery, token, audience)
+    if clients is not None and next((claims[name] for name in CLIENT_CLAIMS if name in claims), None) not in clients:
+        raise InvalidToken("it was issued to a client that is not in oidc.bearer_clients")
+    return claims
+
+
+async def _verify(discovery: Discovery, token: str, audience: str) -> JsonObject:
+    header = _unverified(token)["header"]
+    if header.get("alg") not in ALGORITHMS:
+        raise InvalidToken("it is not signed with a public-key algorithm that is allowed")
+    published = await discovery.current()
+    claims = _decode(published, token, header, audience)
+    if claims is None and not published.keys.has(header.get("kid")):
+        claims = _decode(await discovery.renewed(), token, header, audience)
+    if claims is None:
+        raise InvalidToken("none of the provider's keys signed it")
+    if "events" in claims:
+        raise InvalidToken("it reports an event, such as a sign-out")
+    return claims
+
+
+def _decode(published: Published, token: str, header: JsonObject, audience: str) -> JsonObject | None:
+    """None if no key signed it."""
+    for key in published.keys.matching(header["alg"], header.get("kid")):
+        try:
+            return jwt.decode(
+                token,
+                key,
+                algorithms=[key.algorithm_name],
+                issuer=published.issuer,
+                audience=audience,
+                leeway=LEEWAY_S,
+                options={"require": ["exp", "sub"], "enforce_minimum_key_length": True},
+            )
+        except jwt.InvalidSignatureError:
+            continue
+        except jwt.PyJWTError as error:
+            raise InvalidToken(one_line(str(error), 200).rstrip(".")) from None
+    return None
+
+
+def _unverified(token: str) -> JsonObject:
+    if len(token) > MAX_TOKEN_CHARS or not token.isascii():
+        raise InvalidToken("it is too long, or not a JWT")
+    try:
+        return jwt.decode_complete(token, options={"verify_signature": False})
+    except jwt.PyJWTError:
+        raise InvalidToken("it is not a signed JWT") from None
+
+
+def _audiences(claims: JsonObject) -> list[object]:
+    audience = claims.get("aud")
+    return audience if isinstance(audience, list) else [audience]

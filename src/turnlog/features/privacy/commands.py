@@ -1,0 +1,57 @@
+"""`turnlog export` and `turnlog erase`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option, Typer, confirm
+
+from turnlog.cli.commands.organisations import InOrg
+from turnlog.cli.options import MANAGE, OfOwner, ThreadId, Yes
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import new_file, say
+
+UserId = Annotated[str, Argument(metavar="USER_ID", help="As `turnlog users` lists it.")]
+Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The archive to make. It must not exist.")]
+Seq = Annotated[int, Argument(metavar="SEQ", min=1, help="As `turnlog threads show --json` prints it.")]
+
+erase = Typer(name="erase", help="Erase a user, or the content of one event, for good.", no_args_is_help=True)
+
+
+def register(app: Typer) -> None:
+    app.command(rich_help_panel=MANAGE)(export)
+    app.add_typer(erase, rich_help_panel=MANAGE)
+
+
+@with_server
+def export(server: Server, user_id: UserId, output: Output = Path("turnlog-export.zip"), org: InOrg = None) -> None:
+    """Save all that a user stored, as a ZIP archive. `me` is yourself."""
+    with new_file(output) as file:
+        server.call(lambda client: client.privacy.export(user_id, file, org_id=org))
+
+
+@erase.command()
+@with_server
+def user(server: Server, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
+    """Offboard a user and delete all that they stored. The ledgers keep their rows under a pseudonym."""
+    if not yes:
+        confirm(f"Erase {user_id}, with all their threads, files and memories, for good?", abort=True, err=True)
+    server.call(lambda client: client.privacy.erase_user(user_id, org_id=org))
+    say(f"Erased {user_id}.")
+
+
+@erase.command()
+@with_server
+def event(
+    server: Server, thread_id: ThreadId, seq: Seq, owner: OfOwner = None, org: InOrg = None, yes: Yes = False
+) -> None:
+    """Erase one event's content, such as a pasted secret, and the server's copies of it."""
+    if not yes:
+        question = f"Erase event {seq} of {thread_id} for good, and cancel any turn at work there?"
+        confirm(question, abort=True, err=True)
+    erased = server.call(lambda client: client.privacy.erase_event(thread_id, seq, owner=owner, org=org))
+    if not erased.seqs:
+        say(f"Event {seq} was erased already.")
+        return
+    elsewhere = f" Other threads that held a copy: {erased.other_threads}." if erased.other_threads else ""
+    say(f"Erased events: {', '.join(map(str, erased.seqs))}.{elsewhere}")
+    say("What the model or a tool repeated in other events is still there.")

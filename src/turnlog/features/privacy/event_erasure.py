@@ -1,0 +1,255 @@
+"""Erasing an event's content with each copy that the server made of it, all in one transaction.
+
+A runner holds its thread's text in memory, and may be about to store a summary of it. So nothing is erased while a
+turn is at work in a thread that would change: that turn is cancelled, and the caller comes back once it has ended.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sqlalchemy import bindparam, select, update
+
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identity.caller import Caller
+from turnlog.core.log.events import (
+    ContextSummarised,
+    EventData,
+    InputRequested,
+    InputResolved,
+    OutcomeRecorded,
+    ToolCallCompleted,
+    TurnFailed,
+    UserMessage,
+)
+from turnlog.core.log.step_events import StepExpanded
+from turnlog.core.store import audit, history, step_links, tables, threads, turns
+from turnlog.core.store.admission import title_from
+from turnlog.core.store.append import append
+from turnlog.core.store.calls import inputs
+from turnlog.core.store.content import artifacts, attachments
+from turnlog.core.store.rows import ThreadRow, TurnRow
+from turnlog.core.store.sql import Tx, matching
+from turnlog.features.privacy import event_rewriting, related_threads
+from turnlog.features.privacy.copies import Copies, Spot
+from turnlog.features.privacy.resent_messages import Resent, is_made_from, repeats
+from turnlog.features.privacy.schemas import EventErasure
+from turnlog.features.privacy.step_ids import Renames, StepIds, rename_links, renamed
+from turnlog.features.privacy.tombstones import ERASED, tombstone_of
+from turnlog.util.json_text import encode
+
+_RETITLE = (
+    update(tables.threads)
+    .where(matching(tables.threads, "thread_key"), tables.threads.c.title == bindparam("quoted"))
+    .values(title=ERASED)
+)
+_REPLACE_ERROR = (
+    update(tables.turns).where(matching(tables.turns, "thread_key", "end_seq")).values(error=bindparam("new_error"))
+)
+_TURN_AT = select(tables.events.c.turn_id).where(matching(tables.events, "thread_key", "seq"))
+
+
+@dataclass(slots=True)
+class _Plan:
+    """What changes in one thread."""
+
+    thread: ThreadRow
+    erased: dict[int, EventData] = field(default_factory=dict)
+    #: Messages that keep their text and lose a note, a context or an attachment: as they are, and as they will be.
+    trimmed: dict[int, tuple[UserMessage, UserMessage]] = field(default_factory=dict)
+    attachment_uses: Counter[str] = field(default_factory=Counter)
+    #: The new ids of maps' steps: for each event that names one, and for each plan's call.
+    renamed: dict[int, Renames] = field(default_factory=dict)
+    renames: dict[str, Renames] = field(default_factory=dict)
+
+
+def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> EventErasure | TurnRow:
+    """What was erased; or a turn that is stopping, and must end before anything can be."""
+    found = threads.find(tx, owner, thread_id)
+    family = related_threads.lock(tx, found)
+    event = history.event_at(tx, found.thread_key, seq) if found.thread_key in family else None
+    if event is None:
+        raise NotFound("event", str(seq))
+    if tombstone_of(event) is None:
+        raise Problem(422, "nothing_to_erase", f"Event {seq} is of the type {event.type}, which holds no content.")
+    # An older tombstone of a map may still have its steps' ids.
+    is_done = event.erased and not isinstance(event, StepExpanded)
+    plans = {} if is_done else _plan(tx, family, Spot(found.thread_key, seq))
+    if found.thread_key not in plans:
+        return EventErasure(seqs=[], other_threads=0)
+
+    stopping = [_stop_parent(tx, family, key) for key in plans] + [_bring_to_rest(tx, plan) for plan in plans.values()]
+    if turn := next(filter(None, stopping), None):
+        return turn
+    for plan in plans.values():
+        _carry_out(tx, plan)
+    audit.record_in(
+        tx, owner.org_id, caller, "event.erased", user_id=owner.user_id, thread_key=found.thread_key, seq=seq
+    )
+    return EventErasure(seqs=sorted(plans[found.thread_key].erased), other_threads=len(plans) - 1)
+
+
+def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]:
+    plans = {thread_key: _Plan(thread) for thread_key, thread in family.items()}
+    copies, resent, step_ids, noted = Copies(), Resent(), StepIds(), set[Spot]()
+    for thread_key, plan in plans.items():
+        for seq, turn_id, time, event in history.entries(tx, thread_key):
+            copies.add(spot := Spot(thread_key, seq), turn_id, time, event)
+            resent.add(spot, turn_id, time, event)
+            step_ids.add(spot, turn_id, event)
+            plan.attachment_uses.update(attachments.used_by(event))
+            if isinstance(event, UserMessage) and event.command and event.command.notes:
+                noted.add(spot)
+
+    siblings = resent.siblings_of([named])
+    sources, repeating = _same_message(tx, named, siblings, resent)
+    spots = copies.spread([named, *repeating])
+    if isinstance(expansion := history.event_at(tx, *named), StepExpanded):
+        # Each step's message quotes its item.
+        spots |= copies.spread(copies.quoting(expansion.sources))
+    while more := resent.same_calls(spots) - spots:
+        spots |= copies.spread(more)
+
+    inheriting = resent.heirs_of(spots) if sources else set()
+    originals = [event for _, event in _events_at(tx, spots)]
+    files = {file for source in sources for file in attachments.used_by(source)}
+    for spot, message in _messages_at(tx, inheriting | noted):
+        trimmed = _without_quotes(message, originals)
+        if spot in inheriting and _has_context_of(message, sources):
+            trimmed = _with_command(trimmed, context={})
+        if spot in siblings and files.intersection(attachments.used_by(message)):
+            kept = tuple(file for file in message.attachments if file.attachment_id not in files)
+            trimmed = trimmed.model_copy(update={"attachments": kept})
+            spots |= set() if kept or message.text.strip() else {spot}
+        if trimmed != message:
+            plans[spot.thread_key].trimmed[spot.seq] = message, trimmed
+            spots |= copies.spread(copies.summaries_after(spot))
+    for spot, event in _events_at(tx, spots):
+        if not event.erased and tombstone_of(event):
+            plans[spot.thread_key].erased[spot.seq] = event
+    _plan_renames(tx, plans, step_ids, spots)
+    return {thread_key: plan for thread_key, plan in plans.items() if plan.erased or plan.trimmed or plan.renamed}
+
+
+def _same_message(tx: Tx, named: Spot, siblings: set[Spot], resent: Resent) -> tuple[list[UserMessage], set[Spot]]:
+    """The named message with those that it was regenerated from, and the siblings that repeat any of these."""
+    message = history.event_at(tx, *named)
+    if not isinstance(message, UserMessage):
+        return [], set()
+    others, originals = dict(_messages_at(tx, siblings)), resent.originals_of(named, siblings)
+    sources = {named: message}
+    sources |= {spot: other for spot, other in others.items() if spot in originals or is_made_from(message, other)}
+    repeating = {spot for spot, other in others.items() if any(repeats(other, one) for one in sources.values())}
+    repeating |= sources.keys()
+    regenerates = resent.regenerates_of(repeating, siblings)
+    # The host may have given each of them another context.
+    return [*sources.values(), *(others[spot] for spot in regenerates)], repeating | regenerates
+
+
+def _events_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, EventData]]:
+    return ((spot, event) for spot in sorted(spots) if (event := history.event_at(tx, *spot)))
+
+
+def _plan_renames(tx: Tx, plans: dict[int, _Plan], step_ids: StepIds, spots: set[Spot]) -> None:
+    for call_id, renames in step_ids.renames_for(spots).items():
+        for spot, event in _events_at(tx, step_ids.mentions_of(call_id)):
+            if renamed(event, renames) != event:
+                plans[spot.thread_key].renamed[spot.seq] = plans[spot.thread_key].renames[call_id] = renames
+
+
+def _messages_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, UserMessage]]:
+    return ((spot, event) for spot, event in _events_at(tx, spots) if isinstance(event, UserMessage))
+
+
+def _has_context_of(message: UserMessage, sources: list[UserMessage]) -> bool:
+    context = message.command and message.command.context
+    return bool(context) and any(source.command and source.command.context == context for source in sources)
+
+
+def _without_quotes(message: UserMessage, originals: list[EventData]) -> UserMessage:
+    """A note ends with a person's words."""
+    notes = message.command.notes if message.command else ()
+    for original in originals:
+        match original:
+            case OutcomeRecorded(note=str(words)) | InputResolved(reason=str(words)) if words := words.strip():
+                notes = tuple(note.removesuffix(words) + ERASED if note.endswith(words) else note for note in notes)
+    return _with_command(message, notes=notes)
+
+
+def _with_command(message: UserMessage, **changes: object) -> UserMessage:
+    return message.model_copy(update={"command": message.command and message.command.model_copy(update=changes)})
+
+
+def _bring_to_rest(tx: Tx, plan: _Plan) -> TurnRow | None:
+    """A turn that waits holds nothing in memory. It stays, with those behind it, unless it would lose its own words."""
+    thread, thread_key = plan.thread, plan.thread.thread_key
+    changing = [seq for seq, event in plan.erased.items() if not isinstance(event, ContextSummarised)]
+    # A turn can do without a note, but its tools may depend on its context and its files.
+    changing += [
+        seq for seq, (old, new) in plan.trimmed.items() if _with_command(old, notes=()) != _with_command(new, notes=())
+    ]
+    touched = {tx.value(_TURN_AT, thread_key=thread_key, seq=seq) for seq in changing}
+    unfinished = turns.unfinished(tx, thread_key, limit=turns.count_unfinished(tx, thread_key))
+    is_at_rest = bool(unfinished) and _only_waits(tx, unfinished[0]) and unfinished[0].turn_id not in touched
+    for turn in unfinished:
+        if turn.turn_id in touched or not is_at_rest:
+            turns.stop(tx, thread, turn, "erased")
+    return None if is_at_rest else turns.active(tx, thread_key)
+
+
+def _only_waits(tx: Tx, turn: TurnRow | None) -> bool:
+    """A turn is at work for as long as any of its steps is."""
+    if turn is None or turn.status != "waiting":
+        return False
+    steps = step_links.open_under(tx, turn.thread_key, turn.turn_id)
+    return all(_only_waits(tx, turns.active(tx, step.thread_key)) for step in steps)
+
+
+def _stop_parent(tx: Tx, family: dict[int, ThreadRow], thread_key: int) -> TurnRow | None:
+    """The turn that an unfinished step works for. It is about to copy from the step's thread, and may have read it."""
+    listening = [link for link in step_links.way_up(tx, thread_key) if link.heard_seq != step_links.HEARD_ALL]
+    if not listening or (thread := family.get(listening[-1].parent_thread_key)) is None:
+        return None
+    turns.stop(tx, thread, turn := turns.get(tx, listening[-1].parent_turn_id), "erased")
+    return turn
+
+
+def _carry_out(tx: Tx, plan: _Plan) -> None:
+    thread_key, uses, changed = plan.thread.thread_key, plan.attachment_uses, set(plan.erased)
+    for seq, (message, trimmed) in plan.trimmed.items():
+        if seq in plan.erased or message.attachments == trimmed.attachments:
+            event_rewriting.replace_private(tx, thread_key, seq, trimmed)
+        else:
+            event_rewriting.replace(tx, thread_key, seq, trimmed)
+            uses.subtract(attachments.used_by(message))
+            uses.update(attachments.used_by(trimmed))
+            changed.add(seq)
+            if not message.text.strip():  # then the title is a file's name
+                tx.run(_RETITLE, thread_key=thread_key, quoted=title_from(message.text, message.attachments))
+    for seq, event in plan.erased.items():
+        tombstone = tombstone_of(plan.trimmed[seq][1] if seq in plan.trimmed else event)
+        assert tombstone
+        event_rewriting.replace(tx, thread_key, seq, tombstone)
+        _erase_beside_log(tx, plan.thread, seq, event, tombstone)
+        uses.subtract(attachments.used_by(event))
+    for spot, event in _events_at(tx, {Spot(thread_key, seq) for seq in plan.renamed}):
+        event_rewriting.replace(tx, *spot, renamed(event, plan.renamed[spot.seq]))
+    rename_links(tx, thread_key, plan.renames)
+    attachments.release(tx, thread_key, [attachment_id for attachment_id, count in uses.items() if not count])
+    event_rewriting.announce(tx, plan.thread, changed | plan.renamed.keys())
+
+
+def _erase_beside_log(tx: Tx, thread: ThreadRow, seq: int, event: EventData, tombstone: EventData) -> None:
+    match event:
+        case UserMessage():
+            tx.run(_RETITLE, thread_key=thread.thread_key, quoted=title_from(event.text, event.attachments))
+        case ToolCallCompleted() if event.artifact_id:
+            artifacts.remove(tx, thread.thread_key, event.artifact_id)
+        case InputRequested(step_id=None) if inputs.get(tx, event.input_id).status == "pending":
+            # A deferred call outlives its turn, and nobody can approve what they can no longer see.
+            withdrawn = InputResolved(
+                input_id=event.input_id, call_id=event.call_id, tool=event.tool, decision="cancel"
+            )
+            append(tx, thread, None, [withdrawn])
+    if isinstance(tombstone, TurnFailed):
+        tx.run(_REPLACE_ERROR, thread_key=thread.thread_key, end_seq=seq, new_error=encode(tombstone.error))

@@ -1,0 +1,20 @@
+"""Privacy: exporting what a user has stored, and erasing a user or an event."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import APIRouter
+
+from turnlog.core.feature import Feature, Runtime
+from turnlog.features.privacy import routes
+from turnlog.features.privacy.service import Privacy
+
+
+class PrivacyFeature(Feature):
+    def routers(self) -> list[APIRouter]:
+        return [routes.router]
+
+    @asynccontextmanager
+    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
+        self.context.services.add(Privacy(runtime.store))
+        yield

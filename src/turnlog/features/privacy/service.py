@@ -1,0 +1,82 @@
+"""Exporting and erasing what users stored. An erasure that is in doubt is a 503, and a repeat finishes it."""
+
+from collections.abc import AsyncIterator
+
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identifiers import require_valid_id
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.identity.rights import ADMIN, CHAT
+from turnlog.core.store import audit
+from turnlog.core.store.follow import wait_for_end
+from turnlog.core.store.identity import users
+from turnlog.core.store.store import Store
+from turnlog.core.threads.deletion import STOP_WAIT_S, remove_closed
+from turnlog.core.threads.visibility import VisibilityFilter
+from turnlog.features.privacy import event_erasure, user_erasure
+from turnlog.features.privacy.related_threads import family_of
+from turnlog.features.privacy.schemas import EventErasure
+from turnlog.features.privacy.user_export import Takeout, zipped
+from turnlog.server.auth.user_management import managed_user
+from turnlog.server.auth.users import UserService
+from turnlog.util.ids import rfc3339
+
+# The first try may have to stop turns. After that, only a new message makes another try necessary.
+MAX_TRIES = 5
+
+
+class Privacy:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    async def export(self, caller: Caller, user_id: str, org_id: str | None = None) -> AsyncIterator[bytes]:
+        """A ZIP archive, in pieces."""
+        store, user = self._store, await self._subject(caller, user_id, org_id, "user_exported")
+        row = await store.read(users.find, user.org_id, user.user_id)
+        await store.write(audit.record_in, user.org_id, caller, "user.exported", user_id=user.user_id)
+        profile = {name: getattr(row, name) for name in ("org_id", "user_id", "name", "role", "origin")}
+        takeout = Takeout(store, user, VisibilityFilter.of(caller))
+        return zipped(takeout.members(profile | {"created_at": rfc3339(row.created_ms)}))
+
+    async def erase_user(self, people: UserService, caller: Caller, user_id: str, org_id: str | None = None) -> None:
+        """Whoever may offboard a user may erase them, so `people` is the judge of that."""
+        store = self._store
+        try:
+            offboarded = await people.change(caller, user_id, org_id, active=False)
+        except NotFound:
+            if ADMIN in caller.rights:
+                # An earlier request may have got as far as the last step, which leaves no user to find.
+                await store.db.scrub()
+            raise
+        user = Caller(offboarded.user_id, offboarded.org_id)
+        while thread_keys := await store.write_in_thread(user_erasure.close_threads, user):
+            await remove_closed(store, thread_keys)
+        await store.write_in_thread(user_erasure.erase_rest, caller, user, store.extensions)
+        await store.db.scrub()
+
+    async def erase_event(
+        self, caller: Caller, thread_id: str, seq: int, owner_id: str | None = None, org_id: str | None = None
+    ) -> EventErasure:
+        if org_id and not owner_id:
+            raise Problem(422, "invalid_request", "Thread ids are per user, so `org` needs an `owner` beside it.")
+        store, owner = self._store, await self._subject(caller, owner_id or caller.user_id, org_id, "event_erased")
+        if (owner.org_id, owner.user_id) == (caller.org_id, caller.user_id) and ADMIN not in caller.rights:
+            require(caller, CHAT)
+        for _ in range(MAX_TRIES):
+            outcome = await store.write_in_thread(
+                event_erasure.erase, caller, owner, require_valid_id("thread", thread_id), seq
+            )
+            if isinstance(outcome, EventErasure):
+                family = await store.write_in_thread(family_of, owner, thread_id)
+                for extension in store.extensions:
+                    if extension.on_content_erased:
+                        await extension.on_content_erased(store, family)
+                await store.db.scrub()
+                return outcome
+            if not await wait_for_end(store, outcome.thread_key, outcome.turn_id, STOP_WAIT_S):
+                break
+        raise Problem(503, "still_stopping", "A turn has yet to stop, so nothing is erased. Repeat the request.")
+
+    async def _subject(self, caller: Caller, user_id: str, org_id: str | None, doing: str) -> Caller:
+        """The caller, or someone whom they manage: only to name whose rows are meant."""
+        org_id, user_id = await managed_user(self._store, caller, user_id, org_id, doing)
+        return Caller(user_id, org_id, frozenset())

@@ -1,0 +1,113 @@
+"""What stays of an event whose content is erased: all that the fold and the indexes go by, and nothing said."""
+
+from typing import Any
+
+from turnlog.core.log.cli_events import CliPlanned
+from turnlog.core.log.events import (
+    AssistantMessage,
+    CallDetail,
+    ContextSummarised,
+    EventData,
+    InputRequested,
+    InputResolved,
+    JobReported,
+    ModelCallFailed,
+    OutcomeRecorded,
+    ToolCallCompleted,
+    ToolCallFailed,
+    ToolCallWaiting,
+    TurnFailed,
+    TurnRated,
+    UserMessage,
+)
+from turnlog.core.log.step_events import PlanMade, StepCompleted, StepContinued, StepEvent, StepExpanded
+from turnlog.core.log.turn_config import TurnConfig
+from turnlog.core.schemas.threads import ErrorInfo
+
+ERASED = "[erased]"
+
+
+def tombstone_of(event: EventData) -> EventData | None:
+    """None for a type of event that holds no content."""
+    blanks = _blanks(event)
+    return event.model_copy(update={**blanks, "erased": True}) if blanks else None
+
+
+def _blanks(event: EventData) -> dict[str, Any]:
+    match event:
+        case UserMessage():
+            return {"text": ERASED, "attachments": (), "command": event.command and _blank_command(event.command)}
+        case AssistantMessage():
+            return _blank_reply(event)
+        case ContextSummarised():
+            return {"summary": ERASED}
+        case ToolCallCompleted():
+            return {"result": ERASED, "truncated": False, "artifact_id": None, "attachments": ()}
+        case ToolCallFailed() | ModelCallFailed() | TurnFailed():
+            return {"error": ErrorInfo(code=event.error.code, message=ERASED)}
+        case ToolCallWaiting():
+            return {"state": None}
+        case InputRequested():
+            return {"arguments": {}, "form": None, "url": None, **_replaced(event, "preview", "reason", "message")}
+        case InputResolved():
+            answer = None if event.answer is None else dict[str, Any]()
+            return {
+                "arguments": None,
+                "edited": None,
+                "answer": answer,
+                "exact_answer": None,
+                **_replaced(event, "reason"),
+            }
+        case CliPlanned():
+            return {"entries": ()}
+        case JobReported():
+            return {"result": ERASED}
+        case StepEvent():
+            return _blank_step_event(event)
+        case OutcomeRecorded():
+            return _replaced(event, "note")
+        case TurnRated():
+            return _replaced(event, "comment")
+    return {}
+
+
+def _replaced(event: EventData, *names: str) -> dict[str, Any]:
+    """A text that was empty or missing stays so, since the fold may go by that."""
+    return {name: getattr(event, name) and ERASED for name in names}
+
+
+def _blank_reply(reply: AssistantMessage) -> dict[str, Any]:
+    return {
+        **_replaced(reply, "text", "correction"),
+        "reasoning": "",
+        "replay": None,
+        "calls": tuple(call.model_copy(update={"arguments": {}}) for call in reply.calls),
+        "details": {
+            call_id: CallDetail(provider_id=detail.provider_id, name=detail.name)
+            for call_id, detail in reply.details.items()
+        },
+    }
+
+
+def _blank_step_event(event: StepEvent) -> dict[str, Any]:
+    outlines = tuple(step.model_copy(update={"title": ERASED}) for step in getattr(event, "steps", ()))
+    match event:
+        case PlanMade():
+            return {"steps": outlines, "notes": (), "tasks": {}}
+        case StepExpanded():
+            return {"steps": outlines, "dropped": (), "items": {}}
+        case StepContinued() if event.rejection:
+            return {"rejection": ERASED}
+        case StepCompleted():
+            return {**_replaced(event, "answer", "reason"), "files": ()}
+    return {}
+
+
+def _blank_command(command: TurnConfig) -> TurnConfig:
+    approved, direct = command.approved_call, command.direct_call
+    blanks: dict[str, Any] = {
+        "context": {},
+        "approved_call": approved and approved.model_copy(update={"arguments": {}, "edited": None}),
+        "direct_call": direct and direct.model_copy(update={"arguments": {}}),
+    }
+    return command.model_copy(update=blanks)

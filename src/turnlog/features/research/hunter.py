@@ -1,0 +1,133 @@
+"""Hunter's Company Enrichment and Email Finder. It reports no cost, and charges only for what it finds.
+
+MERGED: Tells a shared mailbox from a person's by its name, since Hunter's Email Finder does not say."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+from pydantic import AliasPath, BaseModel, Field
+
+from turnlog.core.tools.context import ToolContext
+from turnlog.core.tools.errors import InvalidInput, Unavailable
+from turnlog.features.research.schemas import Company, Contact, Domain, Miss, Name, Verification
+from turnlog.features.research.settings import HunterSettings
+from turnlog.features.research.vendor import Answer, OutOfCredit, Vendor
+
+COMPLAINT_AT = ("errors", 0, "details")
+
+
+class _Company(BaseModel):
+    name: str | None = None
+    domain: str
+    description: str | None = None
+    location: str | None = None
+    founded: int | None = Field(default=None, validation_alias="foundedYear")
+    industry: str | None = Field(default=None, validation_alias=AliasPath("category", "industry"))
+    employees: str | int | None = Field(default=None, validation_alias=AliasPath("metrics", "employees"))
+    revenue: str | int | None = Field(default=None, validation_alias=AliasPath("metrics", "estimatedAnnualRevenue"))
+
+
+class _Enrichment(BaseModel):
+    data: _Company
+
+
+class _Contact(BaseModel):
+    #: Null for a miss. An answer without the key is not one.
+    email: Annotated[str, Field(pattern=r"^([^@\s\p{C}]+@[^@\s\p{C}]+)?$", max_length=320)] | None
+    first_name: str | None = None
+    last_name: str | None = None
+    position: str | None = None
+    company: str | None = None
+    score: int | None = None
+    accept_all: bool | None = None
+    sources: list[Any] | None = None
+    status: str | None = Field(default=None, validation_alias=AliasPath("verification", "status"))
+
+
+class _Finding(BaseModel):
+    data: _Contact
+
+
+class Hunter(Vendor[HunterSettings]):
+    name = "Hunter"
+    key_header = ("authorization", "Bearer {}")
+    # Its 429 says that the month's credits are used up.
+    rate_limit_status = 403
+
+    async def enrich_company(self, ctx: ToolContext, domain: Domain) -> Company | Miss:
+        """Look up a company's name, industry, location and size by its domain."""
+        answer = await self._get(ctx, "/v2/companies/find", {"domain": domain})
+        # A 404 that is not in Hunter's own form comes from a wrong address, and says nothing of the company.
+        if answer.status == 404 and answer.text_at("errors", 0, "id"):
+            return Miss()
+        company = answer.read(_Enrichment, COMPLAINT_AT).data
+        ctx.report_cost(self.settings.company_usd)
+        return Company(
+            **company.model_dump(exclude={"employees", "revenue"}),
+            employees=str(company.employees or ""),
+            revenue=str(company.revenue or ""),
+        )
+
+    async def find_contact(
+        self,
+        ctx: ToolContext,
+        first_name: Name,
+        last_name: Name,
+        domain: Domain | None = None,
+        company: Name | None = None,
+    ) -> Contact | Miss:
+        """Find a person's work email, by their company's `domain` or else its name. If none is found, never guess one.
+
+        Only the verification `valid` says that it takes mail. A role mailbox, such as info@, is not the person's own.
+        """
+        if not (employer := domain or company):
+            raise InvalidInput("Give the company's domain, or else its name.")
+        query = {"first_name": first_name, "last_name": last_name, "domain" if domain else "company": employer}
+        contact = (await self._get(ctx, "/v2/email-finder", query)).read(_Finding, COMPLAINT_AT).data
+        ctx.report_cost(self.settings.contact_usd if contact.email else 0)
+        if not contact.email:
+            return Miss()
+        return Contact(
+            email=contact.email,
+            verification=_verification(contact),
+            role_mailbox=is_role_mailbox(contact.email),
+            confidence=contact.score,
+            sources=len(contact.sources or ()),
+            name=f"{contact.first_name or ''} {contact.last_name or ''}",
+            position=contact.position,
+            company=contact.company,
+        )
+
+    async def _get(self, ctx: ToolContext, path: str, query: Mapping[str, str]) -> Answer:
+        answer = await self.ask(ctx, path, query=query)
+        if answer.status == 429:
+            raise OutOfCredit("Hunter answered HTTP 429: the plan's usage limit is reached.")
+        if answer.status == 451:
+            raise Unavailable("The owner of this data has asked that it not be processed. Do not seek it elsewhere.")
+        return answer
+
+
+def _verification(contact: _Contact) -> Verification:
+    """What Hunter found of this address counts before what it knows of the domain."""
+    match contact.status:
+        case "valid" | "invalid" | "accept_all" as status:
+            return status
+        case _:
+            return "accept_all" if contact.accept_all else "unknown"
+
+
+_ROLES = re.compile(
+    r"""abuse | account(?:s|ing)? | admin | billing | bookings? | careers? | compliance | contact(?:us)?
+    | customer(?:care|service|support) | (?:do)?not?reply | [ei]nquiries | feedback | finance | general | hello
+    | help(?:desk)? | hi | (?:host|post|web)master | hr | info | invoices? | it | jobs | legal | mail | marketing
+    | media | news(?:letter)? | office | operations | orders | partner(?:s|ships) | pr | press | privacy | reception
+    | recruit(?:ing|ment) | sales | security | service | support | team""",
+    re.VERBOSE,
+)
+
+
+def is_role_mailbox(email: str) -> bool:
+    """True also for `no-reply@`, `sales.emea@` and `info+web@`."""
+    words = re.findall(r"[^\W\d_]+", re.split("[+@]", email.casefold())[0])
+    return any(_ROLES.fullmatch(name) for name in ("".join(words), *words[:1]))

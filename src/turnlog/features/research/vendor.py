@@ -1,0 +1,187 @@
+"""Requests to one vendor: a limit on those in flight, patience with its rate limit, and no charge for a refusal.
+
+MERGED: A vendor's answer, and what its status means unless the vendor says otherwise."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.errors import InvalidInput, OutcomeUnknown, Retryable
+from turnlog.core.tools.return_types import describe_faults
+from turnlog.features.research.settings import VendorSettings
+from turnlog.util.json_text import JsonObject, parse
+from turnlog.util.network import retry_after_s
+from turnlog.util.units import MIB
+
+if TYPE_CHECKING:
+    import aiohttp
+
+MAX_ANSWER_BYTES = 16 * MIB
+FIRST_PAUSE_S = 0.25
+# The rest of a call's time is kept for the answer: a request that the timeout cuts off may be billed.
+WAITING_SHARE = 0.5
+
+SettingsT = TypeVar("SettingsT", bound=VendorSettings)
+
+
+Shape = TypeVar("Shape", bound=BaseModel)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    vendor: str
+    status: int
+    #: None if it is not JSON.
+    body: Any
+    retry_after_s: float | None = None
+
+    def text_at(self, *path: str | int) -> str:
+        """A text in the body, or else "". An error's body may be a proxy's, and so of any shape."""
+        value = self.body
+        try:
+            for step in path:
+                value = value[step]
+        except (LookupError, TypeError):
+            return ""
+        return value if isinstance(value, str) else ""
+
+    def read(self, shape: type[Shape], complaint_at: tuple[str | int, ...]) -> Shape:
+        """The body of a success. Any other status is raised, with the vendor's words where they help the model."""
+        if self.status != 200:
+            raise self._failure(self.text_at(*complaint_at))
+        try:
+            return shape.model_validate(self.body)
+        except ValidationError as error:
+            raise UnexpectedAnswer(f"{self.vendor}'s answer cannot be read: {describe_faults(error)}") from None
+
+    def _failure(self, complaint: str) -> Exception:
+        happened = f"{self.vendor} answered HTTP {self.status}."
+        if self.status in (400, 422):
+            return InvalidInput(f"{self.vendor} refused the request. {complaint}".strip())
+        if self.status in (401, 403):
+            return KeyRefused(f"{happened} Check the key that research.{self.vendor.lower()}.api_key_env names.")
+        if self.status == 402:
+            return OutOfCredit(happened)
+        if self.status == 408 or self.status >= 500:
+            return Retryable(f"{happened} Try again later.")
+        return UnexpectedAnswer(f"{happened} Check research.{self.vendor.lower()}.base_url.")
+
+
+class Vendor(Generic[SettingsT]):
+    name: ClassVar[str]
+    key_header: ClassVar[tuple[str, str]] = ("x-api-key", "{}")
+    #: None if no request may be sent twice.
+    rate_limit_status: ClassVar[int | None] = 429
+
+    def __init__(self, settings: SettingsT, key: str, ca_file: Path | None) -> None:
+        self.settings, self._ca_file = settings, ca_file
+        header, form = self.key_header
+        self._headers = {"accept": "application/json", header: form.format(key)}
+        self._slots = asyncio.Semaphore(settings.max_in_flight)
+        self._session: aiohttp.ClientSession | None = None
+
+    async def ask(
+        self,
+        ctx: ToolContext,
+        path: str,
+        *,
+        body: JsonObject | None = None,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> Answer:
+        """The first answer that is no rate limit. With a `body` it is a POST. The caller reports a success's cost."""
+        now = asyncio.get_running_loop().time
+        start_by = now() + (ctx.deadline - datetime.now(UTC)).total_seconds() * WAITING_SHARE
+        # A fault or a cancel with no cost reported is charged the tool's maximum, and a cancel does not wait for us.
+        # So a cost of nothing stands reported whenever no request is out, and none has succeeded.
+        costs, pause_s = inner(ctx).costs_nano_usd, FIRST_PAUSE_S
+        costs.append(0)
+        while True:
+            async with self._slot(start_by):
+                costs.pop()
+                answer = await self._send(path, body, query, {**self._headers, **(headers or {})})
+            if answer.status != 200:
+                costs.append(0)
+            if answer.status != self.rate_limit_status:
+                return answer
+            # Spread out, so that calls which were refused together do not come back together.
+            wait_s = max(answer.retry_after_s or 0, pause_s * random.uniform(0.5, 1))
+            if now() + wait_s >= start_by:
+                raise Retryable(f"{self.name}'s rate limit is reached. Try again later.")
+            await asyncio.sleep(wait_s)
+            pause_s *= 2
+
+    async def aclose(self) -> None:
+        session, self._session = self._session, None
+        # The next start may be in another event loop.
+        self._slots = asyncio.Semaphore(self.settings.max_in_flight)
+        if session:
+            await session.close()
+
+    @asynccontextmanager
+    async def _slot(self, start_by: float) -> AsyncIterator[None]:
+        slots = self._slots
+        try:
+            async with asyncio.timeout_at(start_by):
+                await slots.acquire()
+        except TimeoutError:
+            raise Retryable(f"Too many calls to {self.name} are in flight. Try again later.") from None
+        try:
+            yield
+        finally:
+            slots.release()
+
+    async def _send(
+        self, path: str, body: JsonObject | None, query: Mapping[str, str] | None, headers: Mapping[str, str]
+    ) -> Answer:
+        import aiohttp  # slow to load, and most servers have no vendor
+
+        from turnlog.util.http_session import open_session
+
+        self._session = self._session or open_session(self._ca_file)
+        method, url = "POST" if body else "GET", self.settings.base_url + path
+        try:
+            # A redirect would take the key along.
+            async with self._session.request(
+                method, url, json=body, params=query, headers=headers, allow_redirects=False
+            ) as response:
+                content = await self._content_of(response)
+        # Only the type is told: the text of these may hold a header, or a proxy's password.
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
+            raise Retryable(f"{self.name} cannot be reached ({type(error).__name__}).") from None
+        except aiohttp.ClientError as error:
+            raise OutcomeUnknown(f"{self.name}'s answer broke off ({type(error).__name__}).") from None
+        try:
+            value = parse(content)
+        except ValueError:
+            value = None
+        return Answer(self.name, response.status, value, retry_after_s(response.headers))
+
+    async def _content_of(self, response: "aiohttp.ClientResponse") -> bytes:
+        content = bytearray()
+        async for chunk in response.content.iter_any():
+            content += chunk
+            if len(content) > MAX_ANSWER_BYTES:
+                raise OutcomeUnknown(f"{self.name}'s answer is larger than {MAX_ANSWER_BYTES // MIB} MiB.")
+        return bytes(content)
+
+
+# These three are faults, so they fail the turn: the model must not take them for "there is nothing".
+class KeyRefused(Exception):
+    pass
+
+
+class OutOfCredit(Exception):
+    pass
+
+
+class UnexpectedAnswer(Exception):
+    pass

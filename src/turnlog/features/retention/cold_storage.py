@@ -1,0 +1,78 @@
+"""Moving the large events of old turns to cold storage. By a thread's `cooled_seq`, none is looked at twice."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from sqlalchemy import bindparam, false, func, or_, select, update
+
+from turnlog.core.errors import Damaged
+from turnlog.core.store import event_bytes
+from turnlog.core.store.sql import Tx, given, matching
+from turnlog.core.store.tables import events, threads, turns
+from turnlog.util.units import KIB
+
+LARGE_BYTES = 2 * KIB
+THREADS_AT_ONCE = 200
+# What one transaction does at most, give or take an event.
+EVENTS_AT_ONCE = 500
+BYTES_AT_ONCE = 256 * KIB
+
+_FIRST_HOT_SEQ = (
+    select(func.min(turns.c.first_seq))
+    .where(turns.c.thread_key == threads.c.thread_key, turns.c.first_seq > threads.c.cooled_seq)
+    .where(or_(turns.c.created_ms >= bindparam("before_ms"), turns.c.end_seq.is_(None)))
+    .scalar_subquery()
+)
+_NEXT = (
+    select(threads.c.thread_key, threads.c.cooled_seq, func.coalesce(_FIRST_HOT_SEQ - 1, threads.c.tip))
+    .where(threads.c.thread_key > bindparam("after"), threads.c.cooled_seq < threads.c.tip)
+    .where(threads.c.created_ms < bindparam("before_ms"))
+    .order_by(threads.c.thread_key)
+    .limit(THREADS_AT_ONCE)
+)
+_OPEN = matching(threads, "thread_key") & (threads.c.closed == false())
+# One that somebody holds is not waited for, since this transaction holds others.
+_TRY_LOCK = select(threads.c.cooled_seq).where(_OPEN).with_for_update(skip_locked=True)
+_ADVANCE = update(threads).where(_OPEN).values(given("cooled_seq"))
+_SIZE = func.length(events.c.body) + func.coalesce(func.length(events.c.private), 0)
+_SPAN = matching(events, "thread_key"), events.c.seq > bindparam("after"), events.c.seq <= bindparam("through")
+_SIZES = select(events.c.seq, _SIZE).where(*_SPAN).order_by(events.c.seq).limit(bindparam("limit"))
+_COUNT = select(func.count()).where(*_SPAN, _SIZE >= LARGE_BYTES)
+
+
+class Span(NamedTuple):
+    thread_key: int
+    after: int
+    through: int
+
+
+def due(tx: Tx, after: int, before_ms: int) -> tuple[list[Span], int | None]:
+    """In the next few threads, and the key to go on from. A span stops short of a turn that is recent or unfinished."""
+    spans = [Span(*row) for row in tx.all(_NEXT, after=after, before_ms=before_ms)]
+    return [span for span in spans if span.after < span.through], spans[-1].thread_key if spans else None
+
+
+def count(tx: Tx, spans: list[Span]) -> int:
+    return sum(tx.value(_COUNT, **span._asdict()) for span in spans)
+
+
+def cool(tx: Tx, spans: list[Span]) -> tuple[int, list[Span]]:
+    """How many events were moved, and the spans that are left for another transaction."""
+    moved = seen = moved_bytes = 0
+    for done, (thread_key, _, through) in enumerate(spans):
+        # Another process may have come further meanwhile.
+        if (seq := tx.value(_TRY_LOCK, thread_key=thread_key)) is None:
+            continue
+        sizes = tx.all(_SIZES, thread_key=thread_key, after=seq, through=through, limit=EVENTS_AT_ONCE - seen)
+        for seq, size_bytes in sizes:
+            seen += 1
+            if size_bytes >= LARGE_BYTES:
+                with suppress(Damaged):  # it stays where it is
+                    event_bytes.freeze(tx, event_bytes.get(tx, thread_key, seq))
+                    moved, moved_bytes = moved + 1, moved_bytes + size_bytes
+            if moved_bytes >= BYTES_AT_ONCE:
+                break
+        tx.run(_ADVANCE, thread_key=thread_key, cooled_seq=seq)
+        if seen == EVENTS_AT_ONCE or moved_bytes >= BYTES_AT_ONCE:
+            return moved, spans[done:]
+    return moved, []

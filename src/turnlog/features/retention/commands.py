@@ -1,0 +1,62 @@
+"""`turnlog prune`: the pass that a server makes each hour, now."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from typer import BadParameter, Option, Typer
+
+from turnlog.cli.options import MAINTAIN, AppSpec, ConfigFile, DataDir
+from turnlog.cli.project import Project
+from turnlog.cli.terminal import count, say
+
+if TYPE_CHECKING:
+    from turnlog.core.store.rows import ThreadRow
+    from turnlog.features.retention.service import Pruned
+
+
+def prune(
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and change nothing.")] = False,
+    rewrite: Annotated[bool, Option("--rewrite", help="Then pack the store's files. Stop the server first.")] = False,
+    config: ConfigFile = None,
+    data: DataDir = None,
+    app: AppSpec = None,
+) -> None:
+    """Apply the retention settings now, also beside a running server."""
+    from turnlog.core.store.quota import mebibytes
+    from turnlog.features.retention import service
+
+    if dry_run and rewrite:
+        raise BadParameter("a dry run changes nothing, so leave out --rewrite.", param_hint="--dry-run")
+    installation = Project(config, data, app=app).installation
+    pruned = asyncio.run(service.prune_site(installation, dry_run=dry_run, on_expired=_name if dry_run else None))
+    say("\n".join(_summary(pruned, dry_run)) or "Nothing is due.")
+    if rewrite:
+        before, after = asyncio.run(service.rewrite(installation))
+        say(f"Rewrote the store, from {mebibytes(before)} to {mebibytes(after)}.")
+    elif pruned.stranded_bytes:
+        say(f"{mebibytes(pruned.stranded_bytes)} is free inside the file. To give it back: turnlog prune --rewrite")
+    if fill := asyncio.run(service.fill_of(installation.config, installation.location)):
+        say(str(fill))
+
+
+def _name(thread: "ThreadRow") -> None:
+    say(f"{thread.thread_class:9}  {thread.org_id}  {thread.user_id}  {thread.thread_id}")
+
+
+def _summary(pruned: "Pruned", dry_run: bool) -> Iterator[str]:
+    from turnlog.core.store.quota import mebibytes
+
+    delete, move, give = ("Would delete", "Would move", "Would give") if dry_run else ("Deleted", "Moved", "Gave")
+    for thread_class, number in pruned.threads.items():
+        yield f"{delete} {count(number, f'{thread_class} thread')}."
+    for ledger, number in (+pruned.rows).items():
+        yield f"{delete} {count(number, 'row')} of {ledger}."
+    if pruned.cooled_events:
+        yield f"{move} {count(pruned.cooled_events, 'event')} to cold storage."
+    if pruned.returned_bytes:
+        yield f"{give} {mebibytes(pruned.returned_bytes)} back to the disk."
+
+
+def register(app: Typer) -> None:
+    app.command(rich_help_panel=MAINTAIN)(prune)

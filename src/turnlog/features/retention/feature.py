@@ -1,0 +1,37 @@
+"""Data retention: expiry, cold storage, pruning and the limit on the store's size."""
+
+import random
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext
+
+from turnlog.core.errors import Problem
+from turnlog.core.feature import Feature, Finding, PeriodicTask, Runtime
+from turnlog.features.retention.service import Retention, fill_of
+from turnlog.features.retention.settings import RetentionConfig
+from turnlog.util.errors import ConfigError
+
+FIRST_PASS_AFTER_S = 120
+PASS_EVERY_S = 3600
+
+
+class RetentionFeature(Feature):
+    @asynccontextmanager
+    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
+        config, store = self.context.config, runtime.store
+        if runtime.runs_turns:
+            # Not during the start, and not in step with the other processes of a cluster.
+            delay_s = FIRST_PASS_AFTER_S * random.uniform(0.5, 1.5)
+            retention = Retention(store, config, runtime.deletion)
+            runtime.periodic_tasks.append(PeriodicTask(retention.prune_unattended, PASS_EVERY_S, delay_s))
+        max_bytes = RetentionConfig.of(config).retention.max_bytes
+        async with store.quota.limited_to(max_bytes) if max_bytes else nullcontext():
+            yield
+
+    async def doctor(self) -> list[Finding]:
+        try:
+            fill = await fill_of(self.context.config, self.context.location)
+        except (ConfigError, Problem):
+            return []  # the store's own check reports it
+        if fill is None:
+            return []
+        return [Finding("FAIL" if fill.level == "full" else "ok" if fill.level == "ok" else "warn", "store", str(fill))]

@@ -1,0 +1,80 @@
+"""Dropping old rows of the ledgers. But for the audit's, a row stays as long as the thread that it tells of.
+
+So every limit on a turn or a thread still finds its rows, and `verify` those that the log calls for. A row is tested
+again as it is deleted, and totals change only by the rows that this transaction took.
+"""
+
+from collections import Counter
+
+from sqlalchemy import (
+    ColumnElement,
+    Table,
+    and_,
+    bindparam,
+    delete,
+    exists,
+    func,
+    select,
+    update,
+)
+
+from turnlog.core.store import tables
+from turnlog.core.store.budget.reservations import day_of
+from turnlog.core.store.pruning import BEFORE, Ledger, Taken
+from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.tables import charges, counts, daily_spend, deliveries, jobs, threads, turns
+
+_OF_DAY = matching(daily_spend, "org_id", "user_id", "day")
+_SUBTRACT = update(daily_spend).where(_OF_DAY).values(cost_nano_usd=daily_spend.c.cost_nano_usd - bindparam("gone"))
+_DROP_EMPTY_DAY = delete(daily_spend).where(_OF_DAY, daily_spend.c.cost_nano_usd == 0)
+_DROP_DELIVERIES = delete(deliveries).where(matching(deliveries, "job_id"))
+
+
+def _no_thread(table: Table) -> ColumnElement[bool]:
+    return ~exists().where(threads.c.thread_key == table.c.thread_key)
+
+
+def _no_turn_under(root_turn_id: ColumnElement[str]) -> ColumnElement[bool]:
+    """A call over MCP has a thread of its own, which may outlive that of the turn that pays for it."""
+    return and_(*(~exists().where(column == root_turn_id) for column in turns.c["turn_id", "root_turn_id"]))
+
+
+def _drop_deliveries(tx: Tx, taken: Taken) -> None:
+    for job in taken:
+        tx.run(_DROP_DELIVERIES, job_id=job["job_id"])
+
+
+def _lower_totals(tx: Tx, taken: Taken) -> None:
+    gone: Counter[tuple[str, int, str]] = Counter()
+    for charge in taken:
+        gone[charge["org_id"], day_of(charge["time_ms"]), charge["user_id"]] += charge["cost_nano_usd"] or 0
+    for (org_id, day, user_id), nano_usd in sorted(gone.items()):
+        tx.run(_SUBTRACT, org_id=org_id, day=day, user_id=user_id, gone=nano_usd)
+        tx.run(_DROP_EMPTY_DAY, org_id=org_id, day=day, user_id=user_id)
+
+
+# Nothing could read these counts any more, so their deletion is not audited.
+COUNTS = Ledger(
+    counts, counts.c.time_ms < BEFORE, _no_thread(counts), _no_turn_under(counts.c.turn_id), is_audited=False
+)
+JOBS = Ledger(
+    jobs,
+    jobs.c.created_ms < BEFORE,
+    func.coalesce(jobs.c.held_until_ms, 0) < BEFORE,
+    _no_turn_under(jobs.c.root_turn_id),
+    then=_drop_deliveries,
+)
+CHARGES = Ledger(
+    charges,
+    charges.c.time_ms < BEFORE,
+    _no_turn_under(charges.c.root_turn_id),
+    # A job's report looks for what its submission was charged.
+    ~exists().where(jobs.c.root_turn_id == charges.c.root_turn_id),
+    then=_lower_totals,
+)
+AUDIT = Ledger(
+    tables.audit,
+    tables.audit.c.time_ms < BEFORE,
+    # SQLite would give the newest entry's id out again, and a reader's cursor would then pass over an entry.
+    tables.audit.c.entry_id < select(func.max(tables.audit.alias().c.entry_id)).scalar_subquery(),
+)

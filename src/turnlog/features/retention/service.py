@@ -1,0 +1,200 @@
+"""One pass of retention. It reads to find what is due, and changes the store in short transactions with rests between.
+
+Each of those tests its own conditions again, so any number of processes may be making a pass at once.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from turnlog.core.config.data_folder import lock_folder
+from turnlog.core.config.fields import cutoff_ms
+from turnlog.core.config.settings import Config
+from turnlog.core.errors import StoreUnavailable
+from turnlog.core.schemas.threads import ThreadClass
+from turnlog.core.store import disk_space, facts, pruning, schema
+from turnlog.core.store.quota import Fill
+from turnlog.core.store.rows import ThreadRow
+from turnlog.core.store.sql import T, Tx
+from turnlog.core.store.store import Store, open_store
+from turnlog.core.threads.deletion import Deletion
+from turnlog.core.tools.conditions import Condition
+from turnlog.features.retention import cold_storage, expiry
+from turnlog.features.retention import ledger_pruning as ledgers
+from turnlog.features.retention.settings import RetentionConfig
+from turnlog.server.maintenance import Installation, existing_store
+from turnlog.util.ids import now_ms
+from turnlog.util.units import DAY_S
+
+DELETED_AT_ONCE = 20
+# The longest window of a rule's count.
+COUNT_DAYS = 1
+MAX_STEP_MS = DAY_S * 1000
+#: A fact: the furthest that a pass which nobody asked for has taken the time to be.
+PRUNED_MS = "pruned_ms"
+
+Cursor = TypeVar("Cursor")
+Terms = TypeVar("Terms")
+
+
+@dataclass(slots=True)
+class Pruned:
+    """What went, or would."""
+
+    threads: Counter[ThreadClass] = field(default_factory=Counter)
+    #: By the ledger's name.
+    rows: Counter[str] = field(default_factory=Counter)
+    cooled_events: int = 0
+    returned_bytes: int = 0
+    #: Free in a SQLite file that only a rewrite can shrink.
+    stranded_bytes: int = 0
+
+
+class Retention:
+    def __init__(
+        self,
+        store: Store,
+        config: Config,
+        deletion: Deletion,
+        *,
+        dry_run: bool = False,
+        on_expired: Callable[[ThreadRow], object] | None = None,
+    ) -> None:
+        self._store, self._settings, self._deletion = store, RetentionConfig.of(config).retention, deletion
+        self._dry_run, self._on_expired = dry_run, on_expired
+        self._counts_by_thread = any(_counts_by_thread(rule.when) for rule in config.settings.policy if rule.when)
+
+    async def prune_unattended(self) -> Pruned:
+        """A clock that jumps ahead by years must not take all that there is before anybody can set it right."""
+        return await self.prune(await self._store.write(_step_towards, now_ms()))
+
+    async def prune(self, as_of_ms: int | None = None) -> Pruned:
+        settings, now, pruned = self._settings, as_of_ms or now_ms(), Pruned()
+        before_ms: dict[ThreadClass, int] = {
+            "chat": cutoff_ms(settings.chat_days, now),
+            "execution": cutoff_ms(settings.execution_days, now),
+        }
+        if any(before_ms.values()):
+            await self._delete_threads(expiry.Terms(now, before_ms, self._counts_by_thread), pruned)
+        for ledger, days in (
+            (ledgers.COUNTS, COUNT_DAYS),
+            *(prunable for extension in self._store.extensions for prunable in extension.prunable),
+            (ledgers.JOBS, settings.usage_days),
+            (ledgers.CHARGES, settings.usage_days),
+            (ledgers.AUDIT, settings.audit_days),
+        ):
+            if cutoff := cutoff_ms(days, now):
+                await self._drop_rows(ledger, cutoff, pruned)
+        if cutoff := cutoff_ms(settings.hot_days, now):
+            await self._cool(cutoff, pruned)
+        await self._shrink(pruned)
+        await self._store.quota.notice_deletion()
+        return pruned
+
+    async def _delete_threads(self, terms: expiry.Terms, pruned: Pruned) -> None:
+        async for due in self._walk(expiry.due, 0, terms):
+            for start in range(0, len(due), DELETED_AT_ONCE):
+                expired = due[start : start + DELETED_AT_ONCE]
+                if not self._dry_run:
+                    expired = await _then_rest(self._delete(expired, terms))
+                for thread in expired:
+                    pruned.threads[thread.thread_class] += 1
+                    if self._on_expired:
+                        self._on_expired(thread)
+
+    async def _delete(self, due: list[ThreadRow], terms: expiry.Terms) -> list[ThreadRow]:
+        expired, closed = await self._store.write_in_thread(expiry.close, [thread.thread_key for thread in due], terms)
+        if closed:
+            await self._deletion.finish(closed)
+        return expired
+
+    async def _drop_rows(self, ledger: pruning.Ledger, before_ms: int, pruned: Pruned) -> None:
+        async for keys in self._walk(ledger.due, ledger.start, before_ms):
+            if self._dry_run:
+                pruned.rows[ledger.name] += len(keys)
+            else:
+                pruned.rows[ledger.name] += await _then_rest(self._store.write_in_thread(ledger.drop, keys, before_ms))
+
+    async def _cool(self, before_ms: int, pruned: Pruned) -> None:
+        async for spans in self._walk(cold_storage.due, 0, before_ms):
+            if self._dry_run:
+                pruned.cooled_events += await self._store.read_in_thread(cold_storage.count, spans)
+                continue
+            while spans:
+                moved, spans = await _then_rest(self._store.write_in_thread(cold_storage.cool, spans))
+                pruned.cooled_events += moved
+
+    async def _shrink(self, pruned: Pruned) -> None:
+        free_bytes = await self._store.read(disk_space.free_bytes)
+        if not await self._store.read(disk_space.can_shrink):
+            pruned.stranded_bytes = free_bytes
+        elif self._dry_run:
+            pruned.returned_bytes = free_bytes
+        elif free_bytes:
+            # Turns free pages too, so only as many are taken as there were at first.
+            while pruned.returned_bytes < free_bytes:
+                if not (returned := await _then_rest(self._store.write_in_thread(disk_space.shrink))):
+                    break
+                pruned.returned_bytes += returned
+            with suppress(StoreUnavailable):  # the file then shrinks at a later checkpoint
+                await self._store.db.scrub()
+
+    async def _walk(
+        self, due: Callable[[Tx, Cursor, Terms], tuple[list[T], Cursor | None]], start: Cursor, terms: Terms
+    ) -> AsyncIterator[list[T]]:
+        after: Cursor | None = start
+        while after is not None:
+            found, after = await _then_rest(self._store.read_in_thread(due, after, terms))
+            if found:
+                yield found
+
+
+def _step_towards(tx: Tx, now: int) -> int:
+    """The last step is in the store, since a wrong clock most often comes with a reboot."""
+    last = facts.get(tx, PRUNED_MS) or now
+    step = min(now, last + MAX_STEP_MS)
+    facts.put(tx, PRUNED_MS, max(last, step))
+    return step
+
+
+def _counts_by_thread(when: str) -> bool:
+    try:
+        return Condition(when).may_read("counts", "thread")
+    except ValueError:
+        return True  # it may, once it has been mended
+
+
+async def _then_rest(work: Awaitable[T]) -> T:
+    """For as long as it took, so that a pass has the database for half of the time at most."""
+    began = time.monotonic()
+    result = await work
+    await asyncio.sleep(time.monotonic() - began)
+    return result
+
+
+async def prune_site(
+    installation: Installation, *, dry_run: bool, on_expired: Callable[[ThreadRow], object] | None = None
+) -> Pruned:
+    """One pass, with no server."""
+    async with existing_store(installation) as store:
+        deletion = Deletion(store, forget=lambda _: None)
+        return await Retention(store, installation.config, deletion, dry_run=dry_run, on_expired=on_expired).prune()
+
+
+async def rewrite(installation: Installation) -> tuple[int, int]:
+    """Pack the store's files. Returns their size before and after."""
+    async with nullcontext() if installation.location.url else lock_folder(installation.folder):
+        return await asyncio.to_thread(disk_space.rewrite, installation.location)
+
+
+async def fill_of(config: Config, location: schema.Location) -> Fill | None:
+    """None without a limit, or without a store that this release can open as it is."""
+    max_bytes = RetentionConfig.of(config).retention.max_bytes
+    if max_bytes is None or await asyncio.to_thread(schema.revision_of, location) < schema.REVISION:
+        return None
+    async with open_store(location, config.settings.limits, migrate=False) as store:
+        return Fill(await store.read(disk_space.used_bytes), max_bytes)

@@ -1,0 +1,170 @@
+"""Starts a sandbox. No other code starts anything for a model.
+
+MERGED: What a command sees of the host: its programs, read-only, less anything of the server's that lies among them."""
+
+import asyncio
+import os
+import platform
+import shutil
+from asyncio.subprocess import PIPE, Process
+from collections.abc import Iterator
+from contextlib import ExitStack
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from turnlog.core.config.settings import Config
+from turnlog.features.sandbox import inside, seccomp
+from turnlog.features.sandbox.inside.layout import IN_MEMORY, INPUTS, WORKSPACE
+from turnlog.features.sandbox.settings import SandboxConfig, SandboxSettings
+from turnlog.features.workspaces.service import NOBODY, Workspace
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+# Programs need these, and they say nothing of the host.
+FROM_ETC = ("alternatives", "fonts", "ld.so.cache", "matplotlibrc", "mime.types")
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+USER_ID = 1000
+CODE = "/run/sandbox"
+START = f"import sys; sys.path.append({CODE!r}); from {inside.__name__}.main import main; main()"
+# Where root puts a workspace within nobody's reach, in a mount namespace of the command's own.
+HANDOVER = Path("/dev/shm")
+
+ISOLATION = (
+    *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
+    *("--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", "sandbox"),
+    *("--as-pid-1", "--die-with-parent", "--new-session"),
+)
+ENVIRONMENT = {
+    "PATH": SYSTEM_PATH,
+    "HOME": "/tmp",
+    "USER": "sandbox",
+    "LANG": "C.UTF-8",
+    "PYTHONPATH": WORKSPACE,
+    "PYTHONDONTWRITEBYTECODE": "1",
+    "MPLBACKEND": "Agg",
+    # With a thread and a buffer for each core, importing NumPy would pass the limits on a large machine.
+    "OMP_NUM_THREADS": "2",
+}
+ETC = {
+    "/etc/passwd": f"sandbox:x:{USER_ID}:{USER_ID}::/tmp:/bin/bash\n",
+    "/etc/group": f"sandbox:x:{USER_ID}:\n",
+    "/etc/hosts": "127.0.0.1 localhost sandbox\n",
+}
+
+
+class CannotStart(Exception):
+    """Nothing ran."""
+
+
+class Mounts:
+    def __init__(self, config: Config, *own_folders: Path) -> None:
+        self.extra = [config.resolve(folder) for folder in SandboxConfig.of(config).sandbox.read_only]
+        self._private = [*own_folders, *_named_in(config), Path("/usr/local/etc"), Path("/usr/etc")]
+
+    @property
+    def path(self) -> str:
+        return ":".join([*(f"{folder}/bin" for folder in self.extra), SYSTEM_PATH])
+
+    def arguments(self) -> list[str]:
+        """For bubblewrap. Made anew for each command, since folders come and go."""
+        system = [*map(Path, SYSTEM), *(Path("/etc", name) for name in FROM_ETC)]
+        links = [path for path in system[: len(SYSTEM)] if path.is_symlink()]
+        shown = [path for path in system if path.exists() and path not in links] + self.extra
+        hidden = {place: real.is_dir() for real in self._real_private() for place in _places_of(real, shown)}
+        steps = [(path, ["--symlink", str(path.readlink()), str(path)]) for path in links]
+        steps += [(path, ["--ro-bind", str(path), str(path)]) for path in shown]
+        steps += [
+            (place, ["--tmpfs", str(place)] if is_folder else ["--ro-bind", "/dev/null", str(place)])
+            for place, is_folder in hidden.items()
+        ]
+        # Outermost first, so that a folder that was named inside a hidden one is shown.
+        steps.sort(key=lambda step: len(step[0].parts))
+        steps += [(place, ["--remount-ro", str(place)]) for place, is_folder in hidden.items() if is_folder]
+        return [argument for _, arguments in steps for argument in arguments]
+
+    def _real_private(self) -> set[Path]:
+        return {path.resolve() for path in self._private if path.exists()}
+
+
+async def start(settings: SandboxSettings, mounts: Mounts, workspace: Workspace, line_bytes: int) -> Process:
+    if platform.system() != "Linux" or platform.machine() not in seccomp.MACHINES:
+        raise CannotStart(f"it runs only on Linux, on {' or '.join(seccomp.MACHINES)}")
+    bwrap, launcher = _program("bwrap"), []
+    if os.geteuid() == 0:
+        launcher, workspace = _as_nobody(workspace), Workspace(HANDOVER)
+    descriptors: list[int] = []
+    with ExitStack() as stack:
+
+        def passed(content: bytes) -> str:
+            descriptors.append(descriptor := os.memfd_create("sandbox"))
+            stack.callback(os.close, descriptor)
+            os.pwrite(descriptor, content, 0)
+            return str(descriptor)
+
+        try:
+            command = [*launcher, bwrap, *ISOLATION, "--seccomp", passed(seccomp.program(platform.machine()))]
+            command += _own_folders(settings, workspace) + mounts.arguments()
+            for path, content in _own_files().items():
+                command += ["--file", passed(content), path]
+            command += ["--remount-ro", "/dev", "--remount-ro", "/", "--", "python3", "-I", "-S", "-c", START]
+            return await asyncio.create_subprocess_exec(
+                *command,
+                stdin=PIPE,
+                stdout=PIPE,
+                stderr=PIPE,
+                cwd="/",
+                env=ENVIRONMENT,
+                pass_fds=descriptors,
+                start_new_session=True,
+                limit=line_bytes,
+            )
+        except OSError as error:
+            raise CannotStart(str(error)) from None
+
+
+def _own_folders(settings: SandboxSettings, workspace: Workspace) -> list[str]:
+    return [
+        *("--proc", "/proc", "--dev", "/dev"),
+        *(argument for folder in IN_MEMORY for argument in ("--size", str(settings.memory_bytes), "--tmpfs", folder)),
+        *("--bind", str(workspace.files), WORKSPACE, "--chdir", WORKSPACE),
+        *("--ro-bind", str(workspace.inputs), INPUTS),
+    ]
+
+
+@cache
+def _own_files() -> dict[str, bytes]:
+    """Copied in, since the folder that the server is installed in is not shown."""
+    folder = f"{CODE}/{inside.__name__.replace('.', '/')}"
+    code = {f"{folder}/{one.name}": one.read_bytes() for one in files(inside).iterdir() if one.name.endswith(".py")}
+    return code | {path: text.encode() for path, text in ETC.items()}
+
+
+def _as_nobody(workspace: Workspace) -> list[str]:
+    """The kernel does not limit root's processes, and lets root into files of /proc, even with no capabilities."""
+    hand_over = f'"$0" -n --bind "$1" {HANDOVER} && shift && exec "$@"'
+    return [
+        *(_program("unshare"), "--mount", "/bin/sh", "-c", hand_over, _program("mount"), str(workspace.folder)),
+        *(_program("setpriv"), f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"),
+    ]
+
+
+def _program(name: str) -> str:
+    if found := shutil.which(name):
+        return str(Path(found).absolute())
+    raise CannotStart(f"{name} is not on the PATH")
+
+
+def _named_in(config: Config) -> Iterator[Path]:
+    # By name, since other features add two of these keys.
+    tools = config.settings.tools.model_dump()
+    named = [".", config.settings.cluster.key_file, tools.get("mcp"), *tools["python"], *tools.get("skills", ())]
+    yield from map(config.resolve, filter(None, named))
+    if config.path:
+        # It may be a link to somewhere else.
+        yield config.path.absolute()
+
+
+def _places_of(real: Path, shown: list[Path]) -> Iterator[Path]:
+    for path in shown:
+        if real.is_relative_to(source := path.resolve()):
+            yield path / real.relative_to(source)

@@ -1,0 +1,120 @@
+"""Copies a thread's attachments, loaded skills and large results to where its commands can read them."""
+
+import asyncio
+import errno
+import os
+import tempfile
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from turnlog.core.errors import NotFound
+from turnlog.core.log.events import EventData, ToolCallCompleted, UserMessage
+from turnlog.core.log.step_events import DELEGATE, PLAN
+from turnlog.core.schemas.threads import Attachment
+from turnlog.core.store.content import artifacts, attachments
+from turnlog.core.store.store import Store
+from turnlog.core.tools.results import ENVELOPE_BYTES, SHRINKS_FROM_CHARS, as_text
+from turnlog.features.sandbox import store as workspaces
+from turnlog.features.sandbox.inside.layout import INPUTS
+from turnlog.features.skills.catalog import Files
+from turnlog.features.skills.schemas import MAX_UNPACKED_BYTES, InvalidSkill
+from turnlog.features.skills.tools import LOAD_TOOL
+from turnlog.features.workspaces.service import make_readable_folder
+from turnlog.util.json_text import decode
+
+OWN_TOOLS = "sandbox."
+MAX_NAME_BYTES = 240
+# Such as where an earlier revision of a skill had a file, and this one has a folder. That must not stop every command.
+UNUSABLE_PATH = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
+
+#: A skill's files by its name, unless it is gone or switched off.
+SkillFiles = Callable[[str], Awaitable[Files | None]]
+
+
+class Inputs:
+    """Each copy appears whole. Their order matters for files of one name, so hold the workspace's lock."""
+
+    def __init__(self, store: Store, folder: Path, skill_files: SkillFiles) -> None:
+        self._store, self._folder, self._skill_files = store, folder, skill_files
+        #: What the model should hear of, as a command names it.
+        self.news: list[str] = []
+
+    async def catch_up(self, thread_key: int) -> None:
+        mark = f".read/{thread_key}"
+        seq = await asyncio.to_thread(self._read_mark, mark)
+        while page := await self._store.read_in_thread(workspaces.messages_and_results, thread_key, seq):
+            for seq, event in page:  # noqa: B007
+                # What has been removed meanwhile is simply not there.
+                with suppress(NotFound, InvalidSkill):
+                    await self._copy_from(thread_key, event)
+            await asyncio.to_thread(self._put, mark, str(seq).encode())
+
+    async def _copy_from(self, thread_key: int, event: EventData | None) -> None:
+        if isinstance(event, ToolCallCompleted):
+            await self._copy_result(thread_key, event)
+            # What steps made is in the workspace, and must not take the place of an attachment of the same name.
+            if event.tool.startswith(OWN_TOOLS) or event.tool in (PLAN, DELEGATE):
+                return
+            if event.skill and event.tool == LOAD_TOOL:
+                await self._copy_skill(event.skill.name)
+        for attachment in event.attachments if isinstance(event, (UserMessage, ToolCallCompleted)) else ():
+            await self._copy_attachment(attachment)
+
+    async def _copy_result(self, thread_key: int, event: ToolCallCompleted) -> None:
+        """Under each id that the model may be given for it: a cut one's artifact, and a shrunk one's call."""
+        result, ids = event.result, [event.call_id]
+        if event.truncated and event.artifact_id:
+            result = decode(await self._store.read_in_thread(artifacts.get, thread_key, event.artifact_id))["result"]
+            ids.append(event.artifact_id)
+            self.news.append(f"{INPUTS}/results/{event.artifact_id}")
+        if len(text := as_text(result)) + ENVELOPE_BYTES > SHRINKS_FROM_CHARS:
+            for name in ids:
+                await asyncio.to_thread(self._put, f"results/{name}", text.encode())
+
+    async def _copy_skill(self, name: str) -> None:
+        files = await self._skill_files(name)
+        if files and 0 < sum(files.sizes.values()) <= MAX_UNPACKED_BYTES:
+            for path in files.sizes:
+                try:
+                    await asyncio.to_thread(self._put, f"skills/{name}/{path}", await files.read(path), 0o755)
+                except OSError as error:
+                    if error.errno not in UNUSABLE_PATH:
+                        raise
+            self.news.append(f"{INPUTS}/skills/{name}/")
+
+    async def _copy_attachment(self, attachment: Attachment) -> None:
+        file = await self._store.read_in_thread(attachments.file_of, attachment)
+        name = file.name.replace("/", "_").replace("\0", "_").encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
+        path = f"attachments/{name if name.strip('.') else 'file'}"
+        await asyncio.to_thread(self._set_aside, path, file.content)
+        await asyncio.to_thread(self._put, path, file.content)
+        self.news.append(f"{INPUTS}/{path}")
+
+    def _read_mark(self, path: str) -> int:
+        try:
+            return int((self._folder / path).read_bytes())
+        except (FileNotFoundError, ValueError):
+            return 0
+
+    def _set_aside(self, path: str, newer: bytes) -> None:
+        """The newest file has the plain name, and earlier ones are numbered as `cp --backup` does it."""
+        with suppress(FileNotFoundError):
+            if (earlier := self._folder / path).read_bytes() != newer:
+                backups = (self._folder / f"{path}.~{number}~" for number in count(1))
+                earlier.rename(next(backup for backup in backups if not backup.exists()))
+
+    def _put(self, path: str, content: bytes, mode: int = 0o644) -> None:
+        if ".." in Path(path).parts:
+            raise InvalidSkill(f"{path} leads out of its folder")
+        for parent in reversed(Path(path).parents[:-1]):
+            make_readable_folder(self._folder / parent)
+        descriptor, draft = tempfile.mkstemp(dir=self._folder, prefix=".")
+        try:
+            with os.fdopen(descriptor, "wb") as file:
+                file.write(content)
+                os.fchmod(descriptor, mode)
+            Path(draft).replace(self._folder / path)
+        finally:
+            Path(draft).unlink(missing_ok=True)

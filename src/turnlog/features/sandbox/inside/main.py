@@ -1,0 +1,44 @@
+"""Serves one request, and exits. The kernel then kills whatever else is in the sandbox.
+
+The request is a line of JSON on stdin, which stays open for as long as the server wants the answer. The answer is an
+empty line to say that work begins, a line of JSON, and the bytes of the files that it lists.
+"""
+
+import ctypes
+import json
+import signal
+import sys
+from pathlib import Path
+
+from turnlog.features.sandbox.inside import commands, files
+
+PR_SET_DUMPABLE = 4
+
+ACTIONS = {"run": commands.run, "read": files.read, "write": files.write, "list": files.list_folder}
+
+
+def main() -> None:
+    _stand_apart()
+    request, out = json.loads(sys.stdin.buffer.readline()), sys.stdout.buffer
+    out.write(b"\n")
+    out.flush()
+    parcel = files.Parcel(request["limits"]["file_bytes"])
+    try:
+        answer = {"result": ACTIONS[request["action"]](request, parcel)}
+    except OSError as error:
+        if request["action"] == "run":
+            raise
+        answer = {"errno": error.errno, "fault": error.strerror}
+    answer["files"] = [[name, len(content)] for name, content in parcel.files]
+    out.writelines([json.dumps(answer).encode(), b"\n", *(content for _, content in parcel.files)])
+    out.flush()
+
+
+def _stand_apart() -> None:
+    # If the machine runs out of memory, the sandbox goes before the server does.
+    Path("/proc/self/oom_score_adj").write_text("1000")
+    # Commands run as the same user. But they cannot send a first process a signal that it has no handler for,
+    # nor trace one that is not dumpable, nor open its pipes.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if ctypes.CDLL(None).prctl(PR_SET_DUMPABLE, ctypes.c_ulong(0)):
+        raise RuntimeError("prctl failed")

@@ -1,0 +1,113 @@
+"""Puts one request to a new sandbox, and sees to it that the sandbox is gone afterwards."""
+
+import asyncio
+import json
+import tempfile
+from asyncio.subprocess import Process
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from turnlog.core.config.data_folder import DataFolder
+from turnlog.core.config.settings import Config
+from turnlog.features.sandbox import bubblewrap
+from turnlog.features.sandbox.bubblewrap import CannotStart, Mounts
+from turnlog.features.sandbox.settings import SandboxConfig
+from turnlog.features.workspaces.service import Workspace, Workspaces
+from turnlog.features.workspaces.settings import WorkspacesConfig
+from turnlog.util.errors import ConfigError
+from turnlog.util.json_text import JsonObject
+from turnlog.util.units import MIB
+
+TRIAL_S = 20
+# JSON spells a control character in six bytes.
+WORST_ESCAPE = 6
+ADVICE = (
+    "Install bubblewrap 0.8 or later, bash and python3 (apt install bubblewrap python3), "
+    "and let the server's user make user namespaces. See docs/sandbox.md"
+)
+
+#: Returns once the answer is there, or once the work is to be stopped.
+Patience = Callable[[asyncio.Task[Any]], Awaitable[object]]
+
+
+class BrokeOff(Exception):
+    """The work began, and no answer came."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    result: Any
+    files: list[tuple[str, bytes]]
+
+
+class Sandbox:
+    def __init__(self, config: Config, data: DataFolder) -> None:
+        self.settings, self.workspaces, self._config = (
+            SandboxConfig.of(config).sandbox,
+            Workspaces(config, data),
+            config,
+        )
+        self._mounts = Mounts(config, data.path, self.workspaces.folder)
+        self._limits = self.settings.model_dump(include={"memory_bytes", "processes", "disk_bytes", "output_bytes"})
+        self._limits["file_bytes"] = config.settings.limits.attachment_bytes
+
+    async def ask(self, workspace: Workspace, request: JsonObject, patience: Patience, grace_s: float) -> Answer:
+        """Raises CannotStart, BrokeOff, or the OSError that a file gave. A stop has `grace_s` to bring its answer."""
+        line_bytes = WORST_ESCAPE * (self.settings.output_bytes + MIB)
+        process = await bubblewrap.start(self.settings, self._mounts, workspace, line_bytes)
+        assert process.stdin
+        answer = asyncio.create_task(_answer_of(process))
+        try:
+            process.stdin.write(json.dumps({"path": self._mounts.path, "limits": self._limits} | request).encode())
+            process.stdin.write(b"\n")
+            await patience(answer)
+            process.stdin.close()
+            if not (await asyncio.wait([answer], timeout=grace_s))[0]:
+                raise BrokeOff("it did not stop when told to")
+            return answer.result()
+        finally:
+            answer.cancel()
+            process.stdin.close()
+            with suppress(ProcessLookupError):
+                process.kill()
+            await process.communicate()
+
+    async def try_out(self, *, is_cluster: bool = False) -> str:
+        """Runs a command as a turn would, and says what it found. Raises ConfigError."""
+        where, folder = self._config.where, self.workspaces.folder
+        if is_cluster and not WorkspacesConfig.of(self._config).sandbox.folder:
+            raise ConfigError(where("sandbox.folder"), "must name a volume that every server and worker shares")
+        request = {"action": "run", "language": "bash", "source": "python3 -V > v && cat v", "timeout_s": TRIAL_S}
+        try:
+            # One at a time, since the parent is the data folder by default.
+            for one in (folder.parent, folder):
+                one.mkdir(0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder, prefix=".trial-") as trial:
+                (workspace := Workspace(Path(trial, "workspace"))).create()
+                answer = await self.ask(workspace, request, lambda task: asyncio.wait([task], timeout=TRIAL_S), 1)
+            if (ran := answer.result)["exit_code"] != 0:
+                raise BrokeOff(ran["stderr"].strip() or f"a command ended with {ran['exit_code']}")
+        except OSError as error:
+            raise ConfigError(where("sandbox.folder"), f"{folder} cannot be used: {error.strerror}") from None
+        except (CannotStart, BrokeOff) as fault:
+            raise ConfigError(where("sandbox.enabled"), f"the sandbox does not work: {fault}. {ADVICE}") from None
+        return f"{ran['stdout'].strip()} under bubblewrap, with workspaces in {folder}"
+
+
+async def _answer_of(process: Process) -> Answer:
+    assert process.stdout and process.stderr
+    has_begun = await process.stdout.readline()
+    try:
+        answer = json.loads(await process.stdout.readline())
+        files = [(name, await process.stdout.readexactly(size)) for name, size in answer["files"]]
+    except (ValueError, EOFError):
+        await process.wait()
+        last_words = (await process.stderr.read()).decode(errors="replace").strip().rpartition("\n")[2]
+        raise (BrokeOff if has_begun else CannotStart)(last_words or "it was killed") from None
+    await process.wait()
+    if "fault" in answer:
+        raise OSError(answer["errno"], answer["fault"])
+    return Answer(answer["result"], files)

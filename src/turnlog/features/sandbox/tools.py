@@ -1,0 +1,123 @@
+"""The sandbox's tools. Whatever a command does, from a bad exit code to passing a limit, is an ordinary result."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from pydantic import Field
+
+from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.decorator import tool
+from turnlog.core.tools.errors import InvalidInput
+from turnlog.core.tools.registry import builtin
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.features.sandbox.calls import GRACE_S, Calls, Done, FindSkill
+from turnlog.features.sandbox.inside.files import MAX_FILES
+from turnlog.features.sandbox.inside.layout import INPUTS, OUTPUTS, WORKSPACE
+from turnlog.features.sandbox.sandbox import Sandbox
+from turnlog.features.sandbox.settings import SandboxSettings
+from turnlog.util.files import OTHER_MEDIA_TYPE, File, kind_of, media_type_of, text_of
+from turnlog.util.json_text import JsonObject, one_line
+from turnlog.util.units import MIB
+
+#: A call gets this much more than its command, in which to wait for a place and to copy the inputs.
+ALLOWANCE_S = 60 + GRACE_S
+PAGE_CHARS = 16_000
+# As base64 that is 5 MB, the most that some providers take.
+MAX_SHOWN_BYTES = 3_750_000
+MAX_INPUTS_NAMED = 20
+MAX_NAME_CHARS = 150
+
+SURROUNDINGS = f"""\
+There is no network, so nothing can be installed or fetched. Each call is a new process, and ends all that it started.
+- {WORKSPACE} is the current folder. Its files last for the whole conversation, and every step of a plan shares them.
+- {OUTPUTS}/ is for the user: each file that you write there is given to them, and an image is shown.
+- {INPUTS} is read-only. attachments/NAME is each attached file, and skills/NAME/ has a loaded skill's files. \
+results/ID is the whole of a tool's result that was cut or cut short, by the artifact_id or call_id in its note: \
+compute on that file, and do not retype the data."""
+
+FilePath = Annotated[str, Field(min_length=1, max_length=1024, pattern=r"^[^\x00]*$")]
+
+
+def sandbox_tools(sandbox: Sandbox, find_skill: FindSkill) -> list[ToolSpec]:
+    calls, settings = Calls(sandbox, find_skill), sandbox.settings
+
+    async def run(ctx: ToolContext, language: str, source: str) -> JsonObject:
+        done = await calls.make(ctx, action="run", language=language, source=source)
+        ran = done.answer.result
+        told = {"stderr": ran["stderr"], "notes": _notes(done, settings), **_files_told(done, ctx)}
+        return {"exit_code": ran["exit_code"], "stdout": ran["stdout"]} | {key: one for key, one in told.items() if one}
+
+    @tool(name="sandbox.run_bash", repeatable=True, description=f"Run a bash script in a sandbox. {SURROUNDINGS}")
+    async def run_bash(command: str, ctx: ToolContext) -> JsonObject:
+        return await run(ctx, "bash", command)
+
+    @tool(name="sandbox.run_python", repeatable=True)
+    async def run_python(code: str, ctx: ToolContext) -> JsonObject:
+        """Run a Python script in the sandbox of sandbox_run_bash. Print what you want to see. Only files are kept."""
+        return await run(ctx, "python", code)
+
+    @tool(name="sandbox.write_file", repeatable=True)
+    async def write_file(path: FilePath, content: str, ctx: ToolContext) -> JsonObject:
+        """Make or replace a text file in the sandbox's workspace. One in outputs/ is given to the user."""
+        done = await calls.make(ctx, action="write", path=path, content=content)
+        return {**done.answer.result, **_files_told(done, ctx)}
+
+    @tool(name="sandbox.read_file", effect="read")
+    async def read_file(path: FilePath, ctx: ToolContext, offset: Annotated[int, Field(ge=0)] = 0) -> str:
+        """Read a text file in the sandbox, a page at a time, or look at an image or a PDF."""
+        (file,) = _files_of(await calls.make(ctx, action="read", path=path))
+        if kind_of(file.media_type) == "text":
+            return _page(text_of(file.content), offset)
+        if kind_of(file.media_type) == "other" or len(file.content) > MAX_SHOWN_BYTES:
+            raise InvalidInput(f"It is not text, nor an image or PDF of up to {MAX_SHOWN_BYTES} bytes. Use a command.")
+        inner(ctx).files.append(file)
+        return f"[{file.media_type}, {len(file.content)} bytes. It follows, if you can take such files.]"
+
+    @tool(name="sandbox.list_files", effect="read")
+    async def list_files(ctx: ToolContext, path: FilePath = WORKSPACE) -> str:
+        """List a folder of the sandbox and those in it. /inputs has attachments, skills' files and large results."""
+        return (await calls.make(ctx, action="list", path=path)).answer.result or "[The folder is empty.]"
+
+    # What they give back may come from an attachment, or from another tool's outside content.
+    return [
+        replace(builtin(declared), timeout_s=settings.timeout_s + ALLOWANCE_S, untrusted=True)
+        for declared in (run_bash, run_python, write_file, read_file, list_files)
+    ]
+
+
+def _files_of(done: Done) -> list[File]:
+    return [
+        File(one_line(name, MAX_NAME_CHARS) or "file", media_type_of(content) or OTHER_MEDIA_TYPE, content)
+        for name, content in done.answer.files
+    ]
+
+
+def _files_told(done: Done, ctx: ToolContext) -> JsonObject:
+    inner(ctx).files += (given := _files_of(done))
+    told = {"given_to_user": [file.name for file in given], "new_inputs": done.new_inputs[-MAX_INPUTS_NAMED:]}
+    return {key: names for key, names in told.items() if names}
+
+
+def _notes(done: Done, settings: SandboxSettings) -> list[str]:
+    ran, disk = done.answer.result, f"{settings.disk_bytes // MIB} MiB"
+    reasons = {
+        "time": f"it timed out after {round(done.timeout_s, 1):g} seconds",
+        "memory": f"it used more than {settings.memory_bytes // MIB} MiB of memory, counting files in /tmp",
+        "disk": f"the workspace passed {disk}",
+        "output": f"it printed more than {settings.output_bytes} bytes. Write to a file instead",
+        "cancel": "its turn was stopped",
+    }
+    notes = [f"The command was stopped: {reasons[ran['stopped']]}."] if ran["stopped"] else []
+    if ran["is_full"]:
+        notes.append(f"The workspace holds more than {disk}. Nothing can be written until you delete something.")
+    if ran["left_out"]:
+        notes.append(
+            f"{ran['left_out']} of the files in outputs/ did not reach the user: too large, or more than {MAX_FILES}."
+        )
+    return notes
+
+
+def _page(text: str, offset: int) -> str:
+    end = offset + PAGE_CHARS
+    onward = f"\n[Up to character {end} of {len(text)}. Next: offset={end}.]" if end < len(text) else ""
+    return text[offset:end] + onward

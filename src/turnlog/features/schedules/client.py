@@ -1,0 +1,76 @@
+"""Schedules, their runs and their histories."""
+
+from datetime import datetime
+from typing import TypedDict, Unpack
+
+from turnlog.client.transport import Transport, read_as, route
+from turnlog.core.schemas.threads import Turn
+from turnlog.features.schedules.schemas import DEFAULT_ZONE, FiringPage, OnInput, Preview, Schedule, SchedulePage
+from turnlog.util.ids import new_id
+from turnlog.util.json_text import JsonObject
+
+
+class ScheduleFields(TypedDict, total=False):
+    cron: str | None
+    #: With its offset.
+    at: datetime | str | None
+    timezone: str | None
+    name: str | None
+    agent: str | None
+    #: Empty: the organisation's default.
+    profile: str | None
+    context: JsonObject | None
+    on_input: OnInput | None
+    skip_approvals: bool | None
+    paused: bool | None
+
+
+class Schedules:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+
+    async def list(
+        self, *, everyones: bool = False, cursor: str | None = None, limit: int | None = None
+    ) -> SchedulePage:
+        """`everyones` is for admins."""
+        query = {"all": "true" if everyones else None, "cursor": cursor, "limit": limit}
+        return read_as(SchedulePage, await self._transport.request("GET", route("schedules"), query=query))
+
+    async def get(self, schedule_id: str) -> Schedule:
+        return read_as(Schedule, await self._transport.request("GET", route("schedules", schedule_id)))
+
+    async def add(self, text: str, **fields: Unpack[ScheduleFields]) -> Schedule:
+        """It takes either `cron` or `at`."""
+        body = _body(text, fields)
+        return read_as(Schedule, await self._transport.request_once("POST", route("schedules"), body=body))
+
+    async def change(self, schedule_id: str, *, text: str | None = None, **fields: Unpack[ScheduleFields]) -> Schedule:
+        """What is left out, or None, stays as it is."""
+        path = route("schedules", schedule_id)
+        return read_as(Schedule, await self._transport.request("PATCH", path, body=_body(text, fields)))
+
+    async def delete(self, schedule_id: str) -> None:
+        await self._transport.request("DELETE", route("schedules", schedule_id))
+
+    async def run(self, schedule_id: str, *, key: str | None = None) -> Turn:
+        """Start a run now, once. `Client.answer` waits for it."""
+        path = route("schedules", schedule_id, "run")
+        return read_as(Turn, await self._transport.request("POST", path, key=key or new_id("key")))
+
+    async def firings(self, schedule_id: str, *, cursor: str | None = None, limit: int | None = None) -> FiringPage:
+        path, query = route("schedules", schedule_id, "firings"), {"cursor": cursor, "limit": limit}
+        return read_as(FiringPage, await self._transport.request("GET", path, query=query))
+
+    async def preview(
+        self, cron: str, timezone: str = DEFAULT_ZONE, *, after: datetime | str | None = None, count: int | None = None
+    ) -> Preview:
+        query = {"cron": cron, "timezone": timezone, "after": _as_text(after), "count": count}
+        return read_as(Preview, await self._transport.request("GET", route("schedules", "preview"), query=query))
+
+
+def _body(text: str | None, fields: ScheduleFields) -> JsonObject:
+    return {**fields, "text": text, "at": _as_text(fields.get("at"))}
+
+
+def _as_text(time: datetime | str | None) -> str | None:
+    return time.isoformat() if isinstance(time, datetime) else time

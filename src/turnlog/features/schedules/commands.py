@@ -1,0 +1,245 @@
+"""`turnlog schedules`."""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer, confirm
+
+from turnlog.cli.listing import PAGE_ITEMS, listing_group, say_all_json, say_table, tell_of_more
+from turnlog.cli.options import MANAGE, AsJson, Yes, json_object
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import local_time, say, say_json
+from turnlog.features.schedules.schemas import DEFAULT_ZONE, Firing, Schedule
+from turnlog.util.json_text import one_line
+
+if TYPE_CHECKING:
+    from turnlog.client import Client
+    from turnlog.features.schedules.client import ScheduleFields
+
+NAME_CHARS = 40
+
+
+class OnInput(StrEnum):
+    WAIT = "wait"
+    REFUSE = "refuse"
+
+
+ScheduleId = Annotated[str, Argument(metavar="SCHEDULE_ID", help="As `turnlog schedules` lists it.")]
+Cron = Annotated[str | None, Option("--cron", metavar="EXPR", help='Five fields, such as "0 9 * * MON-FRI".')]
+At = Annotated[str | None, Option("--at", metavar="TIME", help="Once, such as at 2030-01-02T08:00:00+01:00.")]
+Zone = Annotated[str | None, Option("--timezone", metavar="ZONE", help="That of the cron expression. At first: UTC.")]
+Name = Annotated[str | None, Option("--name", metavar="NAME", help="At first: the start of the text.")]
+Agent = Annotated[str | None, Option("--agent", metavar="NAME", help="The agent that runs.")]
+Profile = Annotated[str | None, Option("--profile", metavar="NAME", help="Empty: the default one.")]
+Context = Annotated[str | None, Option("--context", metavar="JSON", help="Each turn's context.")]
+Inputs = Annotated[OnInput | None, Option("--on-input", help="What becomes of a call that needs a person.")]
+Skip = Annotated[bool | None, Option("--skip-approvals/--no-skip-approvals", help="While you have that right.")]
+
+commands = listing_group("schedules", "Have an agent work at set times.")
+
+
+@commands.command("list")
+@with_server
+def list_schedules(
+    server: Server,
+    everyones: Annotated[bool, Option("--all", help="For an admin: the whole organisation's.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List the schedules. `turnlog schedules` alone does the same."""
+
+    async def every(client: "Client") -> list[Schedule]:
+        pages = [await client.schedules.list(everyones=everyones)]
+        while cursor := pages[-1].next_cursor:
+            pages.append(await client.schedules.list(everyones=everyones, cursor=cursor))
+        return [schedule for page in pages for schedule in page.schedules]
+
+    schedules = server.call(every)
+    if as_json:
+        say_all_json(schedules)
+    else:
+        rows = [[*_row(one), *([one.user_name] if everyones else [])] for one in schedules]
+        say_table(rows, "There are no schedules. Add one with: turnlog schedules add TEXT --cron EXPR")
+
+
+@commands.command()
+@with_server
+def add(
+    server: Server,
+    text: Annotated[str, Argument(metavar="TEXT", help="The message that each run starts with.")],
+    cron: Cron = None,
+    at: At = None,
+    timezone: Zone = None,
+    name: Name = None,
+    agent: Agent = None,
+    profile: Profile = None,
+    context: Context = None,
+    on_input: Inputs = None,
+    skip_approvals: Skip = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a schedule, with either --cron or --at."""
+    fields = _fields(cron, at, timezone, name, agent, profile, context, on_input, skip_approvals)
+    _say_stored(server.call(lambda client: client.schedules.add(text, **fields)), as_json)
+
+
+@commands.command()
+@with_server
+def edit(
+    server: Server,
+    schedule_id: ScheduleId,
+    text: Annotated[str | None, Option("--text", metavar="TEXT", help="The message that each run starts with.")] = None,
+    cron: Cron = None,
+    at: At = None,
+    timezone: Zone = None,
+    name: Name = None,
+    agent: Agent = None,
+    profile: Profile = None,
+    context: Context = None,
+    on_input: Inputs = None,
+    skip_approvals: Skip = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change what is given of a schedule."""
+    fields = _fields(cron, at, timezone, name, agent, profile, context, on_input, skip_approvals)
+    _say_stored(server.call(lambda client: client.schedules.change(schedule_id, text=text, **fields)), as_json)
+
+
+@commands.command()
+@with_server
+def show(server: Server, schedule_id: ScheduleId) -> None:
+    """Print a schedule as JSON."""
+    say_json(server.call(lambda client: client.schedules.get(schedule_id)).model_dump())
+
+
+@commands.command()
+@with_server
+def pause(server: Server, schedule_id: ScheduleId) -> None:
+    """Fire it no more until it is resumed. A run under way goes on."""
+    _say_stored(server.call(lambda client: client.schedules.change(schedule_id, paused=True)))
+
+
+@commands.command()
+@with_server
+def resume(server: Server, schedule_id: ScheduleId) -> None:
+    """Go on from its next time."""
+    _say_stored(server.call(lambda client: client.schedules.change(schedule_id, paused=False)))
+
+
+@commands.command()
+@with_server
+def delete(server: Server, schedule_id: ScheduleId, yes: Yes = False) -> None:
+    """Delete a schedule. The threads of its runs stay."""
+    if not yes:
+        confirm(f"Delete the schedule {schedule_id}?", abort=True, err=True)
+    server.call(lambda client: client.schedules.delete(schedule_id))
+    say(f"Deleted {schedule_id}.")
+
+
+@commands.command()
+@with_server
+def run(
+    server: Server,
+    schedule_id: ScheduleId,
+    key: Annotated[str | None, Option("--key", metavar="KEY", help="The same key starts no second run.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Start a run now, on a running server."""
+    turn = server.call(lambda client: client.schedules.run(schedule_id, key=key))
+    if as_json:
+        say_json(turn.model_dump())
+    else:
+        say(f"{turn.turn_id} is {turn.status}. Read it with: turnlog threads show {turn.thread_id}")
+
+
+@commands.command()
+@with_server
+def history(
+    server: Server,
+    schedule_id: ScheduleId,
+    limit: Annotated[int, Option(min=1, metavar="N", help="How many to list.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """List a schedule's runs, skips and failures, newest first."""
+
+    async def newest(client: "Client") -> tuple[list[Firing], bool]:
+        found, cursor = list[Firing](), None
+        while True:
+            page = await client.schedules.firings(schedule_id, cursor=cursor, limit=min(limit - len(found), PAGE_ITEMS))
+            found, cursor = found + page.firings, page.next_cursor
+            if len(found) == limit or not page.has_more:
+                return found, page.has_more
+
+    firings, has_more = server.call(newest)
+    if as_json:
+        say_all_json(firings)
+    else:
+        rows = [[local_time(one.due_at or one.fired_at), _outcome(one), one.thread_id or ""] for one in firings]
+        say_table(rows, "It has not fired yet.")
+    if has_more:
+        tell_of_more("newest", limit)
+
+
+@commands.command()
+@with_server
+def preview(
+    server: Server,
+    cron: Annotated[str, Argument(metavar="EXPR", help='Five fields, such as "0 9 * * MON-FRI".')],
+    timezone: Annotated[str, Option("--timezone", metavar="ZONE", help="Such as Europe/Berlin.")] = DEFAULT_ZONE,
+    after: Annotated[str | None, Option(metavar="TIME", help="With its offset. Default: now.")] = None,
+    count: Annotated[int, Option(metavar="N", help="How many.")] = 5,
+) -> None:
+    """Print the next times of a cron expression."""
+    for time in server.call(lambda client: client.schedules.preview(cron, timezone, after=after, count=count)).times:
+        say(time)
+
+
+def _fields(
+    cron: str | None,
+    at: str | None,
+    timezone: str | None,
+    name: str | None,
+    agent: str | None,
+    profile: str | None,
+    context: str | None,
+    on_input: OnInput | None,
+    skip_approvals: bool | None,
+) -> "ScheduleFields":
+    return {
+        "cron": cron,
+        "at": at,
+        "timezone": timezone,
+        "name": name,
+        "agent": agent,
+        "profile": profile,
+        "context": None if context is None else json_object(context, "--context"),
+        "on_input": on_input.value if on_input else None,
+        "skip_approvals": skip_approvals,
+    }
+
+
+def _say_stored(schedule: Schedule, as_json: bool = False) -> None:
+    if as_json:
+        say_json(schedule.model_dump())
+    else:
+        state = f"next fires at {local_time(schedule.next_at)}" if schedule.next_at else f"is {schedule.status}"
+        say(f"{schedule.schedule_id} {state}.")
+
+
+def _row(schedule: Schedule) -> list[str]:
+    return [
+        schedule.schedule_id,
+        one_line(schedule.name, NAME_CHARS),
+        f"{schedule.cron} {schedule.timezone}" if schedule.cron else "once",
+        f"next {local_time(schedule.next_at)}" if schedule.next_at else schedule.status,
+        f"last: {_outcome(schedule.last_firing)}" if schedule.last_firing else "",
+    ]
+
+
+def _outcome(firing: Firing) -> str:
+    if firing.outcome == "started":
+        return (firing.turn_status or "deleted") + ("" if firing.due_at else ", on request")
+    return f"{firing.outcome} ({firing.reason}{f', {firing.count} times' if firing.count > 1 else ''})"
+
+
+def register(app: Typer) -> None:
+    app.add_typer(commands, rich_help_panel=MANAGE)

@@ -1,0 +1,116 @@
+"""Routes for schedules."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import Header, Query, Response
+from pydantic import Field
+
+from turnlog.core.schemas.threads import Turn
+from turnlog.core.store.admission import TITLE_CHARS
+from turnlog.core.threads.turns import MAX_KEY_CHARS, shown_to
+from turnlog.features.schedules.schemas import (
+    DEFAULT_ZONE,
+    Definition,
+    FiringPage,
+    OnInput,
+    Preview,
+    Schedule,
+    SchedulePage,
+)
+from turnlog.features.schedules.service import Schedules, preview
+from turnlog.server.auth.authenticator import AuthenticatedRequest
+from turnlog.server.routing import Body, Limit, authenticated_router
+from turnlog.util.json_text import JsonObject
+
+router = authenticated_router("schedules")
+
+MAX_PREVIEW = 100
+
+
+class ScheduleChange(Body):
+    text: str | None = None
+    cron: str | None = None
+    at: str | None = None
+    timezone: str | None = None
+    name: Annotated[str | None, Field(max_length=TITLE_CHARS)] = None
+    agent: str | None = None
+    profile: Annotated[str | None, Field(description="Empty: the organisation's default.")] = None
+    context: JsonObject | None = None
+    on_input: OnInput | None = None
+    skip_approvals: bool | None = None
+    paused: bool | None = None
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None and name != "paused"}
+
+
+class NewSchedule(ScheduleChange):
+    text: str
+
+
+@router.post("/schedules", status_code=201)
+async def add_schedule(request: AuthenticatedRequest, body: NewSchedule) -> Schedule:
+    """It takes either `cron` or `at`."""
+    return await request.services.get(Schedules).add(
+        request.caller, Definition(**body.given()), paused=bool(body.paused)
+    )
+
+
+@router.get("/schedules")
+async def list_schedules(
+    request: AuthenticatedRequest,
+    cursor: str = "",
+    limit: Limit = 100,
+    everyones: Annotated[bool, Query(alias="all", description="For an admin: the whole organisation's.")] = False,
+) -> SchedulePage:
+    return await request.services.get(Schedules).page(request.caller, cursor, limit, everyones=everyones)
+
+
+@router.get("/schedules/preview")
+async def preview_schedule(
+    cron: str,
+    timezone: str = DEFAULT_ZONE,
+    after: str | None = None,
+    count: Annotated[int, Query(ge=1, le=MAX_PREVIEW)] = 5,
+) -> Preview:
+    """The next times of a cron expression."""
+    # An expression that matches once in decades takes a while.
+    return await asyncio.to_thread(preview, cron, timezone, after, count)
+
+
+@router.get("/schedules/{schedule_id}")
+async def get_schedule(request: AuthenticatedRequest, schedule_id: str) -> Schedule:
+    return await request.services.get(Schedules).get(request.caller, schedule_id)
+
+
+@router.patch("/schedules/{schedule_id}")
+async def change_schedule(request: AuthenticatedRequest, schedule_id: str, body: ScheduleChange) -> Schedule:
+    """Change the fields that are given. `cron` replaces `at`, and the reverse."""
+    return await request.services.get(Schedules).change(request.caller, schedule_id, body.given(), paused=body.paused)
+
+
+@router.delete("/schedules/{schedule_id}", status_code=204)
+async def delete_schedule(request: AuthenticatedRequest, schedule_id: str) -> None:
+    await request.services.get(Schedules).delete(request.caller, schedule_id)
+
+
+@router.post("/schedules/{schedule_id}/run", status_code=201, responses={200: {"model": Turn}})
+async def run_schedule(
+    request: AuthenticatedRequest,
+    response: Response,
+    schedule_id: str,
+    idempotency_key: Annotated[str | None, Header(max_length=MAX_KEY_CHARS)] = None,
+) -> Turn:
+    """Start a run now. The answer is 200 for a repeated key."""
+    turn, is_new = await request.services.get(Schedules).run(request.caller, schedule_id, idempotency_key)
+    response.status_code = 201 if is_new else 200
+    return shown_to(request.caller, turn)
+
+
+@router.get("/schedules/{schedule_id}/firings")
+async def list_firings(
+    request: AuthenticatedRequest, schedule_id: str, cursor: str = "", limit: Limit = 50
+) -> FiringPage:
+    """What became of each of its times, and the runs on request, newest first."""
+    return await request.services.get(Schedules).firings(request.caller, schedule_id, cursor, limit)

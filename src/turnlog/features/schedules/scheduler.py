@@ -1,0 +1,130 @@
+"""Starts the runs of schedules: those that are due, and one on request. Any number of processes may do so at once."""
+
+import asyncio
+import logging
+
+from turnlog.core.agents import Admission
+from turnlog.core.errors import Offboarded, Problem, StoreUnavailable
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.identity.rights import CHAT, SCHEDULE, SKIP_APPROVALS, agent_right, in_common
+from turnlog.core.identity.roles import Roles
+from turnlog.core.log.events import UserMessage
+from turnlog.core.log.turn_config import SCHEDULE_SOURCE, TurnConfig
+from turnlog.core.models.profiles import ProfileRegistry
+from turnlog.core.store import profiles
+from turnlog.core.store.admission import Admitted
+from turnlog.core.store.identity import users
+from turnlog.core.store.store import Store
+from turnlog.core.threads.turns import Turns
+from turnlog.features.schedules import firings
+from turnlog.features.schedules import store as schedules
+from turnlog.features.schedules.firings import STILL_WORKING, Entry, Run
+from turnlog.features.schedules.store import ScheduleRow
+from turnlog.features.schedules.timing import InvalidTiming, Overdue, overdue, timing_of
+from turnlog.util.ids import new_id, now_ms
+from turnlog.util.json_text import one_line
+
+logger = logging.getLogger(__name__)
+
+AT_ONCE = 32
+ADMIT_WITHIN_S = 10.0
+MAX_REASON_CHARS = 100
+
+
+class Scheduler:
+    def __init__(
+        self, store: Store, roles: Roles, turns: Turns, book: ProfileRegistry | None, *, per_minute: int | None
+    ) -> None:
+        """Without a `book` of profiles, this server runs no turns."""
+        self._store, self._roles, self._turns, self._profiles, self._per_minute = store, roles, turns, book, per_minute
+
+    async def fire_due(self) -> None:
+        while self._profiles and (due := await self._store.read(schedules.due, now_ms(), AT_ONCE)):
+            # One that fails stays due, and does not keep the others from firing.
+            for failure in await asyncio.gather(*map(self._fire, due), return_exceptions=True):
+                if failure:
+                    raise failure
+
+    async def run_now(self, caller: Caller, schedule: ScheduleRow, key: str | None) -> Admitted:
+        # A repeat gets its turn back, even if the run would now be refused.
+        if earlier := await self._store.read(firings.recall, schedule, key):
+            return earlier
+        run = await self._prepare(schedule, in_common(schedule.creator.rights, caller.rights))
+        return await self._store.write(firings.run_now, schedule, run, key, per_minute=self._per_minute)
+
+    async def _fire(self, schedule: ScheduleRow) -> None:
+        assert schedule.next_ms
+        try:
+            # A clock that was set back meanwhile must not make the same time due again.
+            times = overdue(timing_of(schedule.defined), schedule.next_ms, max(now_ms(), schedule.next_ms))
+        except InvalidTiming as problem:
+            times = Overdue(schedule.next_ms, missed=0, next_ms=None)
+            plan: Run | Entry = _failure(schedule, problem)
+        else:
+            plan = await self._plan(schedule)
+        await self._store.write(firings.fire, schedule, times, plan)
+
+    async def _plan(self, schedule: ScheduleRow) -> Run | Entry:
+        if await self._store.read(firings.still_works, schedule):
+            return STILL_WORKING
+        try:
+            return await self._prepare(schedule, schedule.creator.rights)
+        except StoreUnavailable:
+            raise
+        except Problem as problem:
+            return _failure(schedule, problem)
+        except Exception:
+            logger.exception("the run of schedule %s could not be admitted", schedule.schedule_id)
+            return Entry("failed", "admission_failed")
+
+    async def _prepare(self, schedule: ScheduleRow, within: frozenset[str]) -> Run:
+        if self._profiles is None:
+            raise Problem(409, "not_running_turns", "This server runs no turns. Start one with: turnlog serve")
+        self._store.quota.require()
+        user = await self._store.read(users.get, schedule.org_id, schedule.user_id)
+        if user is None or not user.active:
+            raise Offboarded
+        caller, defined = user.caller(self._roles, within), schedule.defined
+        require(caller, SCHEDULE)
+        require(caller, CHAT)
+        message = Admission(
+            caller=caller,
+            thread_id=new_id("run"),
+            text=defined.text,
+            agent=defined.agent,
+            profile=defined.profile,
+            context=defined.context,
+            skip_approvals=defined.skip_approvals and SKIP_APPROVALS in caller.rights,
+        )
+        async with asyncio.timeout(ADMIT_WITHIN_S):
+            message = await self._turns.vet(message)
+        require(caller, agent_right(message.agent))
+        stored = await self._store.read(profiles.stored, caller.org_id)
+        selection = self._profiles.select(stored, message.profile, message.effort)
+        command = TurnConfig(
+            caller=caller,
+            model=selection.model,
+            profile=selection.profile,
+            context=message.context,
+            output_schema=message.output_schema,
+            source=SCHEDULE_SOURCE,
+            schedule_id=schedule.schedule_id,
+            never_asks=defined.on_input == "refuse",
+            skip_approvals=message.skip_approvals,
+        )
+        opening = UserMessage(
+            text=message.text,
+            key=None,
+            agent=message.agent,
+            profile=selection.name,
+            effort=selection.effort,
+            command=command,
+        )
+        return Run(message.thread_id, opening)
+
+
+def _failure(schedule: ScheduleRow, problem: Problem) -> Entry:
+    """Only the code is kept, since the ledger holds no content."""
+    reason = one_line(problem.code, MAX_REASON_CHARS)
+    logger.warning("schedule %s could not run: %s", schedule.schedule_id, reason)
+    return Entry("failed", reason)

@@ -1,0 +1,70 @@
+"""What the HTTP interface serves about schedules, and what the client reads."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from turnlog.core.agents import DEFAULT_AGENT
+from turnlog.core.schemas.threads import Resource, TurnStatus
+from turnlog.util.json_text import JsonObject
+
+DEFAULT_ZONE = "UTC"
+
+OnInput = Literal["wait", "refuse"]
+ScheduleStatus = Literal["active", "paused", "finished", "offboarded"]
+FiringOutcome = Literal["started", "skipped", "failed"]
+
+
+class Definition(Resource, frozen=True):
+    """What a schedule's owner has said. It has either `cron` or `at`."""
+
+    name: str = ""
+    text: str
+    cron: str | None = None
+    at: str | None = None
+    timezone: str = DEFAULT_ZONE
+    agent: str = DEFAULT_AGENT
+    profile: str | None = None
+    context: JsonObject = Field(default_factory=dict)
+    on_input: OnInput = "wait"
+    skip_approvals: bool = False
+
+
+class Firing(Resource, frozen=True):
+    number: int
+    #: None for a run on request.
+    due_at: str | None
+    fired_at: str
+    outcome: FiringOutcome
+    reason: str | None
+    #: How many times it stands for. Missed ones share an entry.
+    count: int
+    thread_id: str | None
+    turn_id: str | None
+    turn_status: TurnStatus | None
+
+
+class FiringPage(Resource, frozen=True):
+    firings: list[Firing]
+    has_more: bool
+    next_cursor: str | None
+
+
+class Schedule(Definition, frozen=True):
+    schedule_id: str
+    user_id: str
+    user_name: str
+    status: ScheduleStatus
+    next_at: str | None
+    created_at: str
+    last_firing: Firing | None
+
+
+class SchedulePage(Resource, frozen=True):
+    schedules: list[Schedule]
+    has_more: bool
+    next_cursor: str | None
+
+
+class Preview(Resource, frozen=True):
+    times: list[str]

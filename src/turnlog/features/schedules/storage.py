@@ -1,0 +1,151 @@
+"""The part of schedules in the store's upkeep: erasure, export, retention, `verify` and a clock that is set back."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from sqlalchemy import (
+    bindparam,
+    exists,
+    func,
+    or_,
+    select,
+    update,
+)
+
+from turnlog.core.config.settings import Config
+from turnlog.core.log.state import TurnState
+from turnlog.core.store.clock_rollback import SLACK_MS
+from turnlog.core.store.extension import Listing, StoreExtension
+from turnlog.core.store.identity import users
+from turnlog.core.store.pruning import BEFORE, Ledger, Taken
+from turnlog.core.store.rows import ThreadRow
+from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.store import Store
+from turnlog.core.store.tables import turns
+from turnlog.core.store.verify.errors import guarded
+from turnlog.features.schedules import store
+from turnlog.features.schedules.settings import SchedulesConfig
+from turnlog.features.schedules.store import ScheduleRow
+from turnlog.features.schedules.tables import firings, schedules
+from turnlog.features.schedules.timing import InvalidTiming, first_after, timing_of
+from turnlog.util.ids import now_ms
+
+_NOTE_PRUNED = (
+    update(schedules)
+    .where(matching(schedules, "schedule_id"))
+    .values(pruned_firings=schedules.c.pruned_firings + bindparam("gone"))
+)
+
+
+def _note_pruned_firings(tx: Tx, taken: Taken) -> None:
+    for schedule_id, number in sorted(Counter(firing["schedule_id"] for firing in taken).items()):
+        tx.run(_NOTE_PRUNED, schedule_id=schedule_id, gone=number)
+
+
+FIRINGS = Ledger(
+    firings,
+    firings.c.fired_ms < BEFORE,
+    ~exists().where(turns.c.turn_id == firings.c.turn_id),
+    # A schedule shows its last firing and its last run.
+    ~exists().where(
+        schedules.c.schedule_id == firings.c.schedule_id,
+        or_(schedules.c.firings == firings.c.number, schedules.c.last_turn_id == firings.c.turn_id),
+    ),
+    then=_note_pruned_firings,
+)
+
+AT_ONCE = 100
+_OF_SCHEDULE = matching(firings, "schedule_id")
+_NUMBERS = select(func.count(), func.coalesce(func.max(firings.c.number), 0)).where(_OF_SCHEDULE)
+_PRUNED = select(schedules.c.pruned_firings).where(matching(schedules, "schedule_id"))
+_LAST_TURN = (
+    select(firings.c.turn_id)
+    .where(_OF_SCHEDULE, firings.c.turn_id.is_not(None))
+    .order_by(firings.c.number.desc())
+    .limit(1)
+)
+_OF_TURN = select(*firings.c["schedule_id", "thread_id"]).where(matching(firings, "turn_id"))
+
+
+def check_run(tx: Tx, thread: ThreadRow, turn: TurnState) -> Iterator[str]:
+    """Steps, follow-ups and a fork's copies name their schedule too, and no firing started those."""
+    command = turn.command
+    is_run = command.schedule_id and thread.thread_class == "execution" and not (command.root or turn.opening.input_id)
+    if is_run and tx.one(_OF_TURN, turn_id=turn.turn_id) != (command.schedule_id, thread.thread_id):
+        yield f"turn {turn.turn_id}: no firing of {command.schedule_id} started it"
+
+
+def check_all(tx: Tx) -> Iterator[str]:
+    after = ""
+    while rows := store.page(tx, after, AT_ONCE):
+        yield from (f"schedule {row.schedule_id}: {one}" for row in rows for one in guarded("it", _check(tx, row)))
+        after = rows[-1].schedule_id
+
+
+def _check(tx: Tx, schedule: ScheduleRow) -> Iterator[str]:
+    kept = schedule.firings - tx.value(_PRUNED, schedule_id=schedule.schedule_id)
+    if tx.one(_NUMBERS, schedule_id=schedule.schedule_id) != (kept, schedule.firings):
+        yield f"its firings are not numbered 1 to {schedule.firings}"
+    if tx.value(_LAST_TURN, schedule_id=schedule.schedule_id) != schedule.last_turn_id:
+        yield "its last run is not that of its firings"
+    if (schedule.status == "active") != (schedule.next_ms is not None):
+        yield f"it is {schedule.status}, and has {'a' if schedule.next_ms else 'no'} next time"
+    if schedule.next_ms and store.has_fired(tx, schedule.schedule_id, schedule.next_ms):
+        yield "its next time has fired already"
+    _ = schedule.defined, schedule.creator  # each raises if it cannot be read
+    user = users.get(tx, schedule.org_id, schedule.user_id)
+    if user is None or (schedule.next_ms and not user.active):
+        yield "it has outlived its creator's access"
+
+
+def _retime(tx: Tx, seen: ScheduleRow) -> None:
+    schedule = store.get(tx, seen.schedule_id, lock=True)
+    if schedule and (next_ms := _sooner_time(tx, schedule)):
+        store.save(tx, replace(schedule, next_ms=next_ms))
+
+
+def _sooner_time(tx: Tx, schedule: ScheduleRow) -> int | None:
+    if schedule.next_ms is None:
+        return None
+    try:
+        next_ms = first_after(timing_of(schedule.defined), now_ms() + SLACK_MS)
+    except InvalidTiming:
+        return None
+    next_ms = store.unfired_from(tx, schedule, next_ms) if next_ms and next_ms < schedule.next_ms else None
+    return next_ms if next_ms and next_ms < schedule.next_ms else None
+
+
+async def _retime_all(opened: Store) -> None:
+    for schedule in await opened.read_in_thread(_late_schedules):
+        await opened.write(_retime, schedule)
+
+
+def _late_schedules(tx: Tx) -> list[ScheduleRow]:
+    late, after = [], ""
+    while page := store.page(tx, after, AT_ONCE):
+        late += [schedule for schedule in page if _sooner_time(tx, schedule)]
+        after = page[-1].schedule_id
+    return late
+
+
+_EXPORTS = {
+    "schedules": Listing((schedules.c.schedule_id,), "schedule_id definition rights status next_ms created_ms"),
+    "firings": Listing(
+        tuple(firings.c["schedule_id", "number"]),
+        "schedule_id number due_ms fired_ms outcome reason count thread_id turn_id",
+    ),
+}
+
+
+def extension(config: Config) -> StoreExtension:
+    return StoreExtension(
+        user_tables=[schedules],
+        ledgers=[firings],
+        exports=_EXPORTS,
+        prunable=[(FIRINGS, SchedulesConfig.of(config).retention.firing_days)],
+        checks={"the schedules": check_all},
+        check_turn=check_run,
+        on_offboard=store.stop_all,
+        after_clock_rollback=_retime_all,
+    )

@@ -1,0 +1,163 @@
+"""Schedules and their histories. Locks are taken in this order: the user, the schedule, a thread."""
+
+from dataclasses import asdict, dataclass, fields
+from functools import cached_property
+
+from sqlalchemy import bindparam, delete, func, insert, null, select, update
+
+from turnlog.core.errors import NotFound
+from turnlog.core.identity.caller import Caller
+from turnlog.core.store.sql import Row, Tx, given, matching
+from turnlog.core.store.tables import turns, users
+from turnlog.features.schedules.schemas import Definition, Firing, Schedule, ScheduleStatus
+from turnlog.features.schedules.tables import firings, schedules
+from turnlog.features.schedules.timing import first_after, timing_of
+from turnlog.util.ids import rfc3339
+from turnlog.util.json_text import decode
+
+
+@dataclass(frozen=True)
+class ScheduleRow:
+    schedule_id: str
+    org_id: str
+    user_id: str
+    definition: bytes
+    rights: bytes
+    status: ScheduleStatus
+    next_ms: int | None
+    created_ms: int
+    revision: int = 0
+    firings: int = 0
+    last_turn_id: str | None = None
+
+    @cached_property
+    def defined(self) -> Definition:
+        return Definition.model_validate(decode(self.definition))
+
+    @cached_property
+    def creator(self) -> Caller:
+        """With the rights that it was saved with, which they may since have lost."""
+        return Caller(self.user_id, self.org_id, frozenset(decode(self.rights)))
+
+
+_CHANGING = ("definition", "rights", "status", "next_ms", "firings", "last_turn_id")
+
+_THIS = matching(schedules, "schedule_id")
+_THEIRS = matching(schedules, "org_id", "user_id")
+_SELECT = select(*(schedules.c[field.name] for field in fields(ScheduleRow)))
+_GET = _SELECT.where(_THIS)
+_LOCK = _GET.with_for_update()
+_PAGE = (
+    _SELECT.where(schedules.c.schedule_id > bindparam("after"))
+    .order_by(schedules.c.schedule_id)
+    .limit(bindparam("limit"))
+)
+_OF_USER, _OF_ORG = _PAGE.where(_THEIRS), _PAGE.where(matching(schedules, "org_id"))
+_DUE = _SELECT.where(schedules.c.next_ms <= bindparam("now_ms")).order_by(schedules.c.next_ms).limit(bindparam("limit"))
+_COUNT = select(func.count()).where(_THEIRS)
+_ADD = insert(schedules).inline().values(given(*(field.name for field in fields(ScheduleRow))))
+_REVISE = update(schedules).values(revision=schedules.c.revision + 1)
+_SAVE = _REVISE.where(_THIS).values(given(*_CHANGING))
+_STOP_ALL = _REVISE.where(_THEIRS, schedules.c.next_ms.is_not(None)).values(status="offboarded", next_ms=null())
+_DELETE = delete(schedules).where(_THIS)
+_USER_NAME = select(users.c.name).where(matching(users, "org_id", "user_id"))
+_FIRING_AT = select(firings.c.number).where(matching(firings, "schedule_id", "due_ms"))
+_HISTORY = (
+    select(*firings.c["number", "due_ms", "fired_ms", "outcome", "reason", "count", "thread_id", "turn_id"])
+    .add_columns(turns.c.status)
+    .outerjoin_from(firings, turns, turns.c.turn_id == firings.c.turn_id)
+    .where(matching(firings, "schedule_id"), firings.c.number < bindparam("before"))
+    .order_by(firings.c.number.desc())
+    .limit(bindparam("limit"))
+)
+
+
+def get(tx: Tx, schedule_id: str, *, lock: bool = False) -> ScheduleRow | None:
+    row = tx.one(_LOCK if lock else _GET, schedule_id=schedule_id)
+    return ScheduleRow(*row) if row else None
+
+
+def find(tx: Tx, org_id: str, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
+    if (schedule := get(tx, schedule_id, lock=lock)) is None or schedule.org_id != org_id:
+        raise NotFound("schedule", schedule_id)
+    return schedule
+
+
+def page(tx: Tx, after: str, limit: int, org_id: str | None = None, user_id: str | None = None) -> list[ScheduleRow]:
+    """Oldest first: one user's, one organisation's, or all."""
+    statement = _OF_USER if user_id else _OF_ORG if org_id else _PAGE
+    return [ScheduleRow(*row) for row in tx.all(statement, org_id=org_id, user_id=user_id, after=after, limit=limit)]
+
+
+def due(tx: Tx, now_ms: int, limit: int) -> list[ScheduleRow]:
+    return [ScheduleRow(*row) for row in tx.all(_DUE, now_ms=now_ms, limit=limit)]
+
+
+def hold_count(tx: Tx, user: Caller) -> int:
+    """How many they have. Nobody else who asks adds one until the commit."""
+    tx.lock("schedules", user.org_id, user.user_id)
+    count: int = tx.value(_COUNT, org_id=user.org_id, user_id=user.user_id)
+    return count
+
+
+def add(tx: Tx, schedule: ScheduleRow) -> None:
+    tx.run(_ADD, **asdict(schedule))
+
+
+def save(tx: Tx, schedule: ScheduleRow) -> None:
+    """It must have been read under its lock."""
+    tx.run(_SAVE, schedule_id=schedule.schedule_id, **{name: getattr(schedule, name) for name in _CHANGING})
+
+
+def remove(tx: Tx, schedule_id: str) -> None:
+    tx.run(_DELETE, schedule_id=schedule_id)
+
+
+def stop_all(tx: Tx, org_id: str, user_id: str) -> None:
+    tx.run(_STOP_ALL, org_id=org_id, user_id=user_id)
+
+
+def has_fired(tx: Tx, schedule_id: str, due_ms: int) -> bool:
+    """Also a time in the future may have, by a clock that was ahead."""
+    return tx.one(_FIRING_AT, schedule_id=schedule_id, due_ms=due_ms) is not None
+
+
+def unfired_from(tx: Tx, schedule: ScheduleRow, time_ms: int | None) -> int | None:
+    """That time of the schedule's, or the first after it that has yet to fire."""
+    while time_ms and has_fired(tx, schedule.schedule_id, time_ms):
+        time_ms = first_after(timing_of(schedule.defined), time_ms)
+    return time_ms
+
+
+def history(tx: Tx, schedule: ScheduleRow, limit: int, before: int | None = None) -> list[Firing]:
+    """Newest first."""
+    before = schedule.firings + 1 if before is None else before
+    return [_firing(row) for row in tx.all(_HISTORY, schedule_id=schedule.schedule_id, before=before, limit=limit)]
+
+
+def describe(tx: Tx, schedule: ScheduleRow) -> Schedule:
+    return Schedule(
+        **dict(schedule.defined),
+        schedule_id=schedule.schedule_id,
+        user_id=schedule.user_id,
+        user_name=tx.value(_USER_NAME, org_id=schedule.org_id, user_id=schedule.user_id),
+        status=schedule.status,
+        next_at=rfc3339(schedule.next_ms) if schedule.next_ms else None,
+        created_at=rfc3339(schedule.created_ms),
+        last_firing=next(iter(history(tx, schedule, limit=1)), None),
+    )
+
+
+def _firing(row: Row) -> Firing:
+    number, due_ms, fired_ms, outcome, reason, count, thread_id, turn_id, turn_status = row
+    return Firing(
+        number=number,
+        due_at=due_ms and rfc3339(due_ms),
+        fired_at=rfc3339(fired_ms),
+        outcome=outcome,
+        reason=reason,
+        count=count,
+        thread_id=thread_id,
+        turn_id=turn_id,
+        turn_status=turn_status,
+    )

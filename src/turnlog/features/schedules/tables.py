@@ -1,0 +1,50 @@
+"""What falls due by the clock: schedules, and the notifications that have yet to be delivered."""
+
+from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, Text
+
+from turnlog.core.store.tables.base import metadata
+
+# `rights`: those that it was last saved with. `next_ms` is set while its `status` is `active`. `revision` grows with
+# each change and each firing, and `firings` counts those, the `pruned_firings` among them.
+schedules = Table(
+    "turnlog_schedules",
+    metadata,
+    Column("schedule_id", Text, primary_key=True),
+    Column("org_id", Text, nullable=False),
+    Column("user_id", Text, nullable=False),
+    Column("definition", LargeBinary, nullable=False),
+    Column("rights", LargeBinary, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("next_ms", BigInteger),
+    Column("revision", BigInteger, nullable=False),
+    Column("firings", BigInteger, nullable=False),
+    Column("last_turn_id", Text),
+    Column("created_ms", BigInteger, nullable=False),
+    Column("pruned_firings", BigInteger, nullable=False, server_default="0"),
+    Index("turnlog_schedules_by_user", "org_id", "user_id"),
+    Index("turnlog_schedules_by_time", "next_ms"),
+)
+
+# A ledger without content, which outlives schedules and threads. A run on request has no `due_ms`, and may have the
+# hash of an idempotency key.
+firings = Table(
+    "turnlog_firings",
+    metadata,
+    Column("schedule_id", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("org_id", Text, nullable=False),
+    Column("user_id", Text, nullable=False),
+    Column("due_ms", BigInteger),
+    Column("key_hash", Text),
+    Column("fired_ms", BigInteger, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("reason", Text),
+    Column("count", Integer, nullable=False),
+    Column("thread_id", Text),
+    Column("turn_id", Text),
+    Index("turnlog_firings_once", "schedule_id", "due_ms", unique=True),
+    Index("turnlog_firings_by_key", "schedule_id", "key_hash", unique=True),
+    Index("turnlog_firings_by_turn", "turn_id", unique=True),
+    Index("turnlog_firings_by_user", "org_id", "user_id", "schedule_id", "number"),
+    sqlite_with_rowid=False,
+)

@@ -1,0 +1,129 @@
+"""When a schedule is due. No clock is read here."""
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, tzinfo
+from difflib import get_close_matches
+from functools import cache
+from importlib.resources import files
+from itertools import islice, pairwise, takewhile
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+
+from turnlog.core.errors import Problem
+from turnlog.features.schedules.schemas import Definition
+from turnlog.util.units import DAY_S
+
+MAX_CRON_CHARS = 500
+MAX_MISSED = 1000
+YEARS = range(1971, 3000)
+MINUTES_IN_A_DAY = 24 * 60
+
+
+class InvalidTiming(Problem):
+    def __init__(self, detail: str) -> None:
+        super().__init__(422, "invalid_schedule", detail)
+
+
+@dataclass(frozen=True, slots=True)
+class Once:
+    at_ms: int
+
+    def after(self, time_ms: int) -> Iterator[int]:
+        if self.at_ms > time_ms:
+            yield self.at_ms
+
+
+@dataclass(frozen=True, slots=True)
+class Cron:
+    expression: str
+    zone: tzinfo
+
+    def __post_init__(self) -> None:
+        # cronsim would take a sixth field, for seconds, and then make no allowance for a change of the clocks.
+        if len(self.expression) > MAX_CRON_CHARS or len(self.expression.split()) != 5:
+            raise InvalidTiming("cron has five fields: minute, hour, day of the month, month and day of the week.")
+        try:
+            CronSim(self.expression, datetime.fromtimestamp(0, UTC))
+        except CronSimError as error:
+            raise InvalidTiming(f"cron cannot be read: {str(error).lower()}.") from None
+
+    def after(self, time_ms: int) -> Iterator[int]:
+        """It ends where nothing matches for fifty years."""
+        for time in CronSim(self.expression, datetime.fromtimestamp(time_ms // 1000, self.zone)):
+            # Begun in an hour's second pass, cronsim gives a time of its first. And all times of a gap are its end.
+            if (found_ms := int(time.timestamp()) * 1000) > time_ms:
+                yield (time_ms := found_ms)
+
+    def has_gap_below(self, seconds: int, from_ms: int) -> bool:
+        """By the wall clock, so that a day of 23 hours is still a day. A year, or a day's worth of times, tells."""
+        times = islice(Cron(self.expression, UTC).after(from_ms), 2 * MINUTES_IN_A_DAY)
+        within_a_year = takewhile(lambda pair: pair[0] < from_ms + 366 * DAY_S * 1000, pairwise(times))
+        return seconds > 60 and any(later - earlier < seconds * 1000 for earlier, later in within_a_year)
+
+
+Timing = Once | Cron
+
+
+class Overdue(NamedTuple):
+    """The latest time that has come, how many came before it (up to MAX_MISSED), and the first that has not."""
+
+    due_ms: int
+    missed: int
+    next_ms: int | None
+
+
+def timing_of(definition: Definition) -> Timing:
+    zone = zone_named(definition.timezone)
+    match definition.cron, definition.at:
+        case str(expression), None:
+            return Cron(expression, zone)
+        case None, str(at):
+            return Once(instant("at", at))
+    raise InvalidTiming("Give either cron or at.")
+
+
+def first_after(timing: Timing, time_ms: int) -> int | None:
+    return next(timing.after(time_ms), None)
+
+
+def overdue(timing: Timing, first_ms: int, now_ms: int) -> Overdue:
+    """For a schedule that has been due since `first_ms`. It is quick however long ago that was."""
+
+    def is_past_the_last(time_ms: int) -> bool:
+        return (found_ms := first_after(timing, time_ms)) is None or found_ms > now_ms
+
+    later = list(islice(takewhile(lambda time_ms: time_ms <= now_ms, timing.after(first_ms)), MAX_MISSED))
+    due_ms = max(later, default=first_ms)
+    if len(later) == MAX_MISSED:
+        due_ms += bisect_left(range(due_ms, now_ms), True, key=is_past_the_last)
+    return Overdue(due_ms, len(later), first_after(timing, now_ms))
+
+
+def instant(field: str, text: str) -> int:
+    try:
+        time = datetime.fromisoformat(text.upper())
+    except ValueError:
+        time = None
+    if time is None or time.tzinfo is None or time.year not in YEARS:
+        span = f"from {YEARS[0]} to {YEARS[-1]}"
+        raise InvalidTiming(f"{field} is a time {span} with its offset, such as 2030-01-02T08:00:00Z.")
+    return round(time.timestamp() * 1000)
+
+
+@cache
+def zone_named(name: str) -> ZoneInfo:
+    """From the package and never from the machine, so that all the processes of a cluster agree."""
+    if name not in (names := _zone_names()):
+        nearest = next(iter(get_close_matches(name[:100].title(), names, n=1)), "Europe/Berlin")
+        raise InvalidTiming(f"There is no time zone {name[:100]!r}. Give an IANA name, such as {nearest!r}.")
+    with files("tzdata").joinpath(f"zoneinfo/{name}").open("rb") as file:
+        return ZoneInfo.from_file(file, name)
+
+
+@cache
+def _zone_names() -> frozenset[str]:
+    return frozenset(files("tzdata").joinpath("zones").read_text().split())

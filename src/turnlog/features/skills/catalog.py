@@ -1,0 +1,90 @@
+"""An organisation's skills at one moment: those of the configured folders, and those that were installed.
+
+MERGED: A skill's files beside its SKILL.md, wherever they are kept. Only a file that is listed can be read."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnlog.core.schemas.tools import SetupProblem
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.features.skills import store
+from turnlog.features.skills import store as skills
+from turnlog.features.skills.discovery import MAIN_FILES, Discovery
+from turnlog.features.skills.file_tree import read_file, sizes_in
+from turnlog.features.skills.required_tools import Inventory
+from turnlog.features.skills.schemas import Skill, SkillInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A skill has a folder or a revision, and never both."""
+
+    skill: Skill
+    enabled: bool
+    folder: Path | None = None
+    revision: int | None = None
+
+    def describe(self, inventory: Inventory) -> SkillInfo:
+        skill, missing = self.skill, inventory.needs_of(self.skill).missing
+        return SkillInfo(
+            name=skill.name,
+            description=skill.description,
+            origin="folder" if self.folder else "installed",
+            package=skill.package.name if skill.package else None,
+            enabled=self.enabled,
+            usable=self.enabled and not missing,
+            revision=self.revision,
+            tools=list(skill.tools),
+            missing_tools=list(missing),
+            warnings=[*map(inventory.why_missing, missing), *skill.warnings, *inventory.warnings_for(skill)],
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Shelf:
+    marks: store.Marks
+    #: In the order of their names.
+    entries: Mapping[str, Entry]
+    problems: list[SetupProblem]
+
+
+def read_shelf(tx: Tx, org_id: str, folders: Discovery) -> Shelf:
+    marks, problems = store.marks(tx, org_id), list(folders.problems)
+    entries = {
+        skill.name: Entry(skill, enabled, revision=revision) for skill, revision, enabled in store.installed(tx, org_id)
+    }
+    disabled = store.disabled_in_folders(tx, org_id)
+    for name, found in folders.found.items():
+        if name in entries:
+            message = f"takes the place of the installed skill {name!r}. Rename this one, or remove that"
+            problems.append(SetupProblem(where=str(found.main_file), message=message))
+        entries[name] = Entry(found.skill, name not in disabled, folder=Path(found.main_file.parent))
+    return Shelf(marks, dict(sorted(entries.items())), problems)
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    sizes: Mapping[str, int]
+    _fetch: Callable[[str], Awaitable[bytes]]
+
+    async def read(self, path: str) -> bytes:
+        if path not in self.sizes:
+            raise KeyError(path)
+        return await self._fetch(path)
+
+
+async def files_of(store: Store, org_id: str, entry: Entry) -> Files:
+    if entry.folder:
+        return await _on_disk(entry.folder)
+    name = entry.skill.name
+    stored = (await store.read(skills.revision, org_id, name, entry.revision or 0)).files
+    sizes = {path: file.size for path, file in stored.items()}
+    return Files(sizes, lambda path: store.read_in_thread(skills.content, org_id, name, stored[path]))
+
+
+async def _on_disk(folder: Path) -> Files:
+    sizes = {path: size for path, size in (await asyncio.to_thread(sizes_in, folder)).items() if path not in MAIN_FILES}
+    return Files(sizes, lambda path: asyncio.to_thread(read_file, folder / path))

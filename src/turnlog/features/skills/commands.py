@@ -1,0 +1,245 @@
+"""`turnlog skills`. An edit never overwrites another's, and one that is refused is kept in a file."""
+
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option, Typer, confirm
+
+from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.options import MANAGE, AsJson, Yes
+from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.terminal import CommandFailed, local_time, say, say_json, tell
+from turnlog.features.skills.file_tree import read_file, read_folder
+from turnlog.features.skills.schemas import MAIN_FILE, InvalidSkill, SkillDetail, SkillInfo, SkillList
+from turnlog.util.json_text import one_line
+from turnlog.util.text_files import read_text
+
+if TYPE_CHECKING:
+    from turnlog.client import Client
+
+MAX_SUMMARY_CHARS = 70
+TEMPLATE = "---\nname: {name}\ndescription: What it does, and when to use it.\n---\n\nThe instructions.\n"
+
+SkillName = Annotated[str, Argument(metavar="SKILL", help="As `turnlog skills` lists it.")]
+
+commands = listing_group("skills", "Install, edit and enable skills.")
+
+
+@commands.command("list")
+@with_server
+def list_skills(server: Server, as_json: AsJson = False) -> None:
+    """List the skills. `turnlog skills` alone does the same."""
+    listed = server.call(lambda client: client.skills.list())
+    if as_json:
+        say_all_json(listed.skills)
+    else:
+        say_table([_row(skill) for skill in listed.skills], "There are no skills. Try: turnlog skills install PATH")
+    _tell_faults(listed)
+
+
+@commands.command()
+@with_server
+def show(
+    server: Server,
+    name: SkillName,
+    revision: Annotated[int | None, Option(min=1, metavar="NUMBER", help="Default: the newest.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a skill's SKILL.md."""
+    skill = server.call(lambda client: client.skills.get(name, revision=revision))
+    if as_json:
+        say_json(skill.model_dump())
+    else:
+        say(skill.text.removesuffix("\n"))
+        _tell_warnings(skill)
+
+
+@commands.command()
+@with_server
+def history(server: Server, name: SkillName) -> None:
+    """List a skill's revisions, newest first."""
+    revisions = server.call(lambda client: client.skills.get(name)).revisions
+    rows = [[str(one.revision), local_time(one.created_at), one.by] for one in revisions]
+    say_table(rows, f"{name} is read from a folder, and has no revisions.")
+
+
+@commands.command()
+@with_server
+def install(
+    server: Server,
+    path: Annotated[Path, Argument(metavar="PATH", exists=True, help="A folder, zip, tar.gz or lone SKILL.md.")],
+    enable: Annotated[bool, Option("--enable", help="Also switch on all that it holds.")] = False,
+) -> None:
+    """Install or update a skill, several, or a package."""
+    archive = _as_archive(path)
+
+    async def work(client: "Client") -> SkillList:
+        installed = await client.skills.install(archive)
+        if not enable:
+            return installed
+        enabled: list[SkillInfo] = [await client.skills.switch(one.name, enabled=True) for one in installed.skills]
+        return SkillList(skills=enabled, problems=installed.problems)
+
+    installed = server.call(work)
+    for skill in installed.skills:
+        say(_standing(skill))
+    _tell_faults(installed)
+
+
+@commands.command()
+@with_server
+def edit(
+    server: Server,
+    name: Annotated[str, Argument(metavar="SKILL", help="An installed skill, or a name for a new one.")],
+    file: Annotated[Path | None, Option("--file", metavar="FILE", help="The new SKILL.md. Default: $EDITOR.")] = None,
+) -> None:
+    """Write a new skill, or a new revision of one."""
+    if file:
+        text = read_text(file)
+        saved = server.call(lambda client: client.skills.write(name, text))
+    else:
+        saved = _edit_in_editor(server, name)
+    say(_standing(saved))
+    _tell_warnings(saved)
+
+
+@commands.command()
+@with_server
+def enable(server: Server, name: SkillName) -> None:
+    """Switch a skill on for the whole organisation."""
+    skill = server.call(lambda client: client.skills.switch(name, enabled=True))
+    say(f"{name} is enabled.")
+    _tell_warnings(skill)
+
+
+@commands.command()
+@with_server
+def disable(server: Server, name: SkillName) -> None:
+    """Switch a skill off for the whole organisation."""
+    server.call(lambda client: client.skills.switch(name, enabled=False))
+    say(f"{name} is disabled.")
+
+
+@commands.command()
+@with_server
+def rollback(
+    server: Server,
+    name: SkillName,
+    revision: Annotated[int, Argument(metavar="REVISION", min=1, help="As `turnlog skills history` lists it.")],
+) -> None:
+    """Bring an earlier revision back, as a new one."""
+    say(_standing(server.call(lambda client: client.skills.roll_back(name, revision))))
+
+
+@commands.command()
+@with_server
+def export(
+    server: Server,
+    name: SkillName,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: SKILL.zip.")] = None,
+) -> None:
+    """Write a skill to a zip. Overwrites nothing."""
+    archive, path = server.call(lambda client: client.skills.export(name)), output or Path(f"{name}.zip")
+    try:
+        with path.open("xb") as file:
+            file.write(archive)
+    except OSError as error:
+        raise CommandFailed(f"{path} cannot be written: {error.strerror}. Name another with --output.") from None
+    say(f"Wrote {path}.")
+
+
+@commands.command()
+@with_server
+def remove(server: Server, name: SkillName, yes: Yes = False) -> None:
+    """Remove an installed skill and all its revisions, for good."""
+    if not yes:
+        confirm(f"Remove {name} and all its revisions for good?", abort=True, err=True)
+    server.call(lambda client: client.skills.remove(name))
+    say(f"Removed {name}.")
+
+
+def _as_archive(path: Path) -> bytes:
+    from turnlog.features.skills.archives import pack
+
+    try:
+        if path.is_dir():
+            return pack(path.resolve().name, read_folder(path))
+        if path.suffix == ".md":
+            return pack(path.resolve().parent.name, {MAIN_FILE: read_file(path)})
+        return read_file(path)
+    except InvalidSkill as fault:
+        raise CommandFailed(f"{path} cannot be installed: {fault}.") from None
+
+
+def _edit_in_editor(server: Server, name: str) -> SkillDetail:
+    current = server.call(lambda client: _find(client, name))
+    if current and current.origin == "folder":
+        raise CommandFailed(f"{name} is read from a folder under `tools.skills`. Change it there, and restart.")
+    text, base = (current.text, current.revision) if current else (TEMPLATE.format(name=name), 0)
+    editor = _editor()
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", prefix="SKILL-", suffix=".md", delete=False) as file:
+        file.write(text)
+    draft = Path(file.name)
+    try:
+        _run_editor(editor, draft)
+        edited = read_text(draft)
+        if edited == text and not current:
+            raise CommandFailed("The template was not changed, so nothing was saved.")
+        saved = server.call(lambda client: client.skills.write(name, edited, base_revision=base))
+    except BaseException:
+        tell(f"Your text is kept in {draft}.")
+        raise
+    draft.unlink()
+    return saved
+
+
+async def _find(client: "Client", name: str) -> SkillDetail | None:
+    exists = any(skill.name == name for skill in (await client.skills.list()).skills)
+    return await client.skills.get(name) if exists else None
+
+
+def _editor() -> str:
+    chosen = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    if not chosen and not sys.stdin.isatty():
+        raise CommandFailed("There is no terminal for an editor. Give the text with --file.")
+    return chosen or "vi"
+
+
+def _run_editor(editor: str, path: Path) -> None:
+    try:
+        subprocess.run([*shlex.split(editor), path], check=True)
+    except (OSError, ValueError, subprocess.CalledProcessError):
+        raise CommandFailed(f"The editor {editor!r} failed, so nothing was saved. Set EDITOR, or use --file.") from None
+
+
+def _row(skill: SkillInfo) -> list[str]:
+    state = "enabled" if skill.usable else "hidden" if skill.enabled else "disabled"
+    origin = "folder" if skill.revision is None else f"revision {skill.revision}"
+    package = f" ({skill.package})" if skill.package else ""
+    return [skill.name, state, origin + package, one_line(skill.description, MAX_SUMMARY_CHARS)]
+
+
+def _standing(skill: SkillInfo) -> str:
+    state = "enabled" if skill.enabled else f"off until you run: turnlog skills enable {skill.name}"
+    return f"{skill.name} is at revision {skill.revision}, and {state}"
+
+
+def _tell_faults(listed: SkillList) -> None:
+    for skill in listed.skills:
+        _tell_warnings(skill)
+    for problem in listed.problems:
+        tell(f"warning: {problem.where}: {problem.message}")
+
+
+def _tell_warnings(skill: SkillInfo) -> None:
+    for warning in skill.warnings:
+        tell(f"warning: {skill.name}: {warning}")
+
+
+def register(app: Typer) -> None:
+    app.add_typer(commands, rich_help_panel=MANAGE)

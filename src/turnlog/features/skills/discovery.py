@@ -1,0 +1,140 @@
+"""Finds the skills in a tree of files. One that is broken is reported, and costs no other.
+
+MERGED: Reads an Agent Plugins package for its name and its servers' names. Commands, URLs and hooks are never kept."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from turnlog.core.schemas.tools import SetupProblem
+from turnlog.features.skills.file_tree import DiskTree, Tree
+from turnlog.features.skills.parsing import parse_skill
+from turnlog.features.skills.schemas import MAIN_FILE, MAX_FILES, MAX_SKILLS, SKILL_NAME, InvalidSkill, Package, Skill
+from turnlog.util.json_text import JsonObject, one_line, parse
+from turnlog.util.text_files import decode_text
+
+MAIN_FILES = (MAIN_FILE, MAIN_FILE.lower())
+
+# Enough for a repository's archive: repository/.claude/skills/name.
+MAX_DEPTH = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Found:
+    skill: Skill
+    main_file: PurePosixPath
+
+
+class Discovery:
+    def __init__(self, tree: Tree) -> None:
+        self.found: dict[str, Found] = {}
+        self.problems: list[SetupProblem] = []
+        self._tree = tree
+
+    def search(self, root: PurePosixPath) -> None:
+        """`root` is a skill, a package, or a folder with some of either in it."""
+        level = [root]
+        for _ in range(MAX_DEPTH + 1):
+            plain = [folder for folder in level if not self._take(folder)]
+            level = [inner for folder in plain for inner in self._tree.folders_in(folder)][:MAX_FILES]
+
+    def report(self, where: object, message: str) -> None:
+        self.problems.append(SetupProblem(where=str(where), message=message))
+
+    def _take(self, folder: PurePosixPath) -> bool:
+        manifest = self._first_file(folder, MANIFESTS)
+        if manifest is None:
+            return self._take_skill(folder)
+        with self._reporting(manifest):
+            package = parse_manifest(self._tree.read(manifest, folder))
+            package = package.model_copy(update={"servers": self._server_names(folder)})
+            taken = [self._take_skill(inner, package, folder) for inner in self._tree.folders_in(folder / "skills")]
+            if not any(taken) and not self._take_skill(folder, package, folder):
+                self.report(manifest, "the package has no skills/NAME/SKILL.md, and only skills are taken from it")
+        return True
+
+    def _take_skill(
+        self, folder: PurePosixPath, package: Package | None = None, within: PurePosixPath | None = None
+    ) -> bool:
+        if main_file := self._first_file(folder, MAIN_FILES):
+            with self._reporting(main_file):
+                self._add(Found(parse_skill(self._tree.read(main_file, within), folder.name, package), main_file))
+        return main_file is not None
+
+    def _add(self, found: Found) -> None:
+        if earlier := self.found.get(found.skill.name):
+            # Repositories often hold one skill twice, for two products.
+            if earlier.skill.text != found.skill.text:
+                raise InvalidSkill(f"the name {found.skill.name!r} is taken by {earlier.main_file}")
+        elif len(self.found) == MAX_SKILLS:
+            raise InvalidSkill(f"there are more than {MAX_SKILLS} skills")
+        else:
+            self.found[found.skill.name] = found
+
+    def _server_names(self, folder: PurePosixPath) -> tuple[str, ...]:
+        if listed := self._first_file(folder, SERVER_LISTS):
+            with self._reporting(listed):
+                return parse_server_names(self._tree.read(listed, folder))
+        return ()
+
+    def _first_file(self, folder: PurePosixPath, names: Iterable[str]) -> PurePosixPath | None:
+        return next((folder / name for name in names if self._tree.is_file(folder / name)), None)
+
+    @contextmanager
+    def _reporting(self, path: PurePosixPath) -> Iterator[None]:
+        try:
+            yield
+        except InvalidSkill as fault:
+            self.report(path, str(fault))
+
+
+def discover_on_disk(folders: Iterable[Path]) -> Discovery:
+    discovery = Discovery(DiskTree())
+    for folder in folders:
+        try:
+            next(folder.iterdir(), None)
+        except OSError as error:
+            discovery.report(folder, f"cannot be read as a folder of skills: {error.strerror}")
+        else:
+            discovery.search(PurePosixPath(folder))
+    return discovery
+
+
+# The format's own places, and then Claude Code's.
+MANIFESTS = ("plugin.json", ".claude-plugin/plugin.json")
+SERVER_LISTS = ("mcp.json", ".mcp.json")
+
+SCHEMA_HOME = "https://agent-plugins.org/schemas/"
+MAX_SERVERS = 50
+MAX_SERVER_NAME_CHARS = 100
+
+
+def parse_manifest(data: bytes) -> Package:
+    manifest = _object_in(data)
+    schema, name = str(manifest.get("$schema", "")), manifest.get("name")
+    if schema.startswith(SCHEMA_HOME) and not schema.startswith(f"{SCHEMA_HOME}1."):
+        raise InvalidSkill(f"it is for another version of Agent Plugins than 1: {schema[:200]}")
+    if not isinstance(name, str) or not SKILL_NAME.fullmatch(name):
+        raise InvalidSkill('it needs a "name" of at most 64 letters, digits, hyphens and dots')
+    return Package(name=name)
+
+
+def parse_server_names(data: bytes) -> tuple[str, ...]:
+    listed = _object_in(data)
+    servers = listed.get("mcpServers", listed)
+    if not isinstance(servers, dict):
+        raise InvalidSkill('"mcpServers" is not an object')
+    names = [one_line(name, MAX_SERVER_NAME_CHARS) for name, entry in servers.items() if isinstance(entry, dict)]
+    return tuple(names[:MAX_SERVERS])
+
+
+def _object_in(data: bytes) -> JsonObject:
+    try:
+        value: Any = parse(decode_text(data))
+    except ValueError as error:
+        raise InvalidSkill(f"it is not JSON: {error}") from None
+    if not isinstance(value, dict):
+        raise InvalidSkill("it is not a JSON object")
+    return value

@@ -1,0 +1,135 @@
+"""Makes a skill of a SKILL.md. What can be understood is accepted, and the rest is refused with its cause.
+
+MERGED: Reads front matter as people write it, which is often not valid YAML.
+
+Each key is read by itself, so a fault under one that we do not use costs nothing. YAML is given single quoted or
+block texts alone, and builds nothing from them: no alias is expanded, and no tag is followed.
+"""
+
+import re
+import textwrap
+from itertools import islice
+
+from turnlog.features.skills.schemas import MAX_TEXT_BYTES, SKILL_NAME, InvalidSkill, Package, Skill
+from turnlog.util.json_text import clean_text, one_line
+from turnlog.util.text_files import decode_text
+from turnlog.util.units import KIB
+
+MAX_DESCRIPTION_CHARS = 1024
+MAX_TOOLS = 200
+MAX_NAME_CHARS = 64
+
+
+def parse_skill(data: bytes, folder_name: str, package: Package | None = None) -> Skill:
+    """The folder's name stands in for one that is missing or unfit. Raises InvalidSkill."""
+    text = _as_text(data)
+    front = FrontMatter(text)
+    written_name, description = front.label("name"), " ".join(clean_text(front.prose("description")).split())
+    name, tools = _choose_name(written_name, folder_name), front.words("allowed-tools")
+    if not (shown := one_line(description, MAX_DESCRIPTION_CHARS)):
+        raise InvalidSkill("its front matter has no description. Say what the skill does, and when to use it")
+    if len(tools) > MAX_TOOLS:
+        raise InvalidSkill(f"allowed-tools names more than {MAX_TOOLS} tools")
+    warnings = []
+    if written_name and written_name != name:
+        warnings.append(f"{written_name[:100]!r} cannot be a skill's name, so it is called {name!r}.")
+    if len(description) > MAX_DESCRIPTION_CHARS:
+        warnings.append(f"The description was cut at {MAX_DESCRIPTION_CHARS} characters.")
+    return Skill(
+        name=name,
+        description=shown,
+        text=text,
+        body_starts_at=front.ends_at,
+        tools=tools,
+        only_when_asked=front.label("disable-model-invocation").lower() in ("true", "yes"),
+        package=package,
+        warnings=tuple(warnings),
+    )
+
+
+def _as_text(data: bytes) -> str:
+    if len(data) > MAX_TEXT_BYTES:
+        raise InvalidSkill(f"it is larger than {MAX_TEXT_BYTES} bytes. Move some of it to other files of the skill")
+    try:
+        text = decode_text(data)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InvalidSkill(f"line {line} is not {error.encoding.upper()} text. Save the file as UTF-8") from None
+    if "\0" in text:
+        raise InvalidSkill("it holds a zero byte, so it is not text")
+    return text
+
+
+def _choose_name(written: str, folder_name: str) -> str:
+    for name in (written, folder_name, _slug(written), _slug(folder_name)):
+        if SKILL_NAME.fullmatch(name):
+            return name
+    raise InvalidSkill("its front matter has no name. Give it one of letters, digits and hyphens")
+
+
+def _slug(text: str) -> str:
+    return re.sub(r"[\W_]+", "-", text.lower()).strip("-")[:MAX_NAME_CHARS]
+
+
+MAX_FRONT_MATTER_CHARS = 32 * KIB
+
+_OPENING = re.compile(r"\s*-{3,}[^\S\n]*\n")
+_CLOSING = re.compile(r"^(?:-{3,}|\.{3})[^\S\n]*(?:\n|\Z)", re.MULTILINE)
+_KEY = re.compile(r"""["']?([A-Za-z][\w-]*)["']?[^\S\n]*:(?!//)(.*)""")
+_COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
+# A word, with its brackets if it has any: `Bash(git add:*)`.
+_WORD = re.compile(r"""[^\s,\[\]"'()]+(?:\([^()]*\))?""")
+_PUNCTUATION = re.compile(r"[-|>+~]+")
+
+
+class FrontMatter:
+    def __init__(self, text: str) -> None:
+        """Raises InvalidSkill if the text has none."""
+        opening = _OPENING.match(text)
+        if not opening:
+            raise InvalidSkill("it does not begin with front matter: a line ---, a name, a description and a line ---")
+        closing = _CLOSING.search(text, opening.end())
+        if not closing:
+            raise InvalidSkill("its front matter never ends. Close it with a line ---")
+        if closing.start() - opening.end() > MAX_FRONT_MATTER_CHARS:
+            raise InvalidSkill(f"its front matter is longer than {MAX_FRONT_MATTER_CHARS} characters")
+        self.ends_at = closing.end()
+        self._values = _values_by_key(text[opening.end() : closing.start()])
+
+    def prose(self, key: str) -> str:
+        """Unquoted text is taken as it stands, with its colons, brackets and `#`."""
+        written = self._values.get(key, "").strip()
+        return _unquoted(written) if written.startswith(("'", '"', "|", ">")) else written
+
+    def label(self, key: str) -> str:
+        return _COMMENT.sub("", self.prose(key)).strip()
+
+    def words(self, key: str) -> tuple[str, ...]:
+        """From a list of either kind, or a text divided by spaces or commas."""
+        found = _WORD.findall(_COMMENT.sub("", self._values.get(key, "")))
+        return tuple(dict.fromkeys(word for word in found if not _PUNCTUATION.fullmatch(word)))
+
+
+def _values_by_key(block: str) -> dict[str, str]:
+    values: dict[str, list[str]] = {}
+    lines: list[str] = []
+    for line in textwrap.dedent(block).split("\n"):
+        if entry := _KEY.match(line):
+            lines = values[entry[1].lower().replace("_", "-")] = [entry[2]]
+        elif not line.startswith("#"):
+            lines.append(line)
+    return {key: "\n".join(lines) for key, lines in values.items()}
+
+
+def _unquoted(written: str) -> str:
+    import yaml
+
+    try:
+        events = list(islice(yaml.parse(written, yaml.BaseLoader), 5))
+    except (yaml.YAMLError, ValueError, OverflowError):
+        events = []
+    match events:
+        case [_, _, yaml.ScalarEvent(value=text), _, yaml.StreamEndEvent()]:
+            return str(text)
+    # Such as 'It's this', or "C:\Users".
+    return written[1:-1] if written[0] == written[-1] else written.lstrip("|>-+")

@@ -1,0 +1,112 @@
+"""Matches a skill's `allowed-tools` to the tools that exist. That finds and discloses tools, and grants nothing.
+
+`mcp__SERVER__TOOL` names a tool of a server that the operator configured, and `mcp__turnlog__TOOL` one of ours.
+Anything else is another product's, and is ignored.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from turnlog.features.skills.schemas import Skill
+
+OWN_SERVER = "turnlog"
+NEAR = 0.85
+
+# With no tool it means all of the server's. Claude Code puts `plugin_PACKAGE_` before a package's server.
+_REFERENCE = re.compile(r"mcp__(?P<server>.+?)(?:__(?P<tool>[^(]+))?(?:\(.*\))?")
+_PACKAGE_PREFIX = re.compile(r"^plugin_[^_]+_")
+_MEANT_AS_REFERENCE = re.compile(r"mcp[_.:/-]", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    #: Real names.
+    tools: tuple[str, ...]
+    #: As the skill wrote them.
+    missing: tuple[str, ...]
+
+
+class Inventory:
+    """The tools that are there, by the names that skills use for them."""
+
+    def __init__(self, tool_names: Iterable[str], servers: Collection[str], *, listed: bool = True) -> None:
+        """Unless the servers' tools have been `listed`, a configured server is taken to have any."""
+        self._unlisted = set() if listed else {_spelt(server) for server in servers}
+        self._tools: dict[str, dict[str, str]] = {_spelt(server): {} for server in (OWN_SERVER, *servers)}
+        longest_first = sorted(servers, key=len, reverse=True)
+        for name in tool_names:
+            server = next((server for server in longest_first if name.startswith(f"mcp.{server}.")), None)
+            tool = name.removeprefix(f"mcp.{server}.") if server else name
+            self._tools[_spelt(server or OWN_SERVER)][_spelt(tool)] = name
+
+    def needs_of(self, skill: Skill) -> Needs:
+        tools: list[str] = []
+        missing = []
+        # Those named outright come first, should there be too many to disclose.
+        for written in sorted(skill.tools, key=lambda written: "*" in written):
+            if reference := self._parse(written):
+                tools += (matched := self._matching(*reference))
+                if not matched and reference[0] not in self._unlisted:
+                    missing.append(written)
+        return Needs(tuple(dict.fromkeys(tools)), tuple(missing))
+
+    def why_missing(self, written: str) -> str:
+        server, tool = self._parse(written) or ("", "")
+        if server not in self._tools:
+            cause = f"no MCP server {server!r} is configured"
+        elif not self._tools[server]:
+            cause = f"the server {server!r} lists no tools at present"
+        else:
+            cause = f"{server} has no tool {tool!r}, or it is switched off"
+        return f"It is hidden, since it needs {written}: {cause}.{self._suggestion(written)}"
+
+    def warnings_for(self, skill: Skill) -> Iterator[str]:
+        for written in skill.tools:
+            if not self._parse(written) and (advice := self._advice_on(written)):
+                yield f"{written!r} in allowed-tools is ignored.{advice}"
+        for server in skill.package.servers if skill.package else ():
+            if _spelt(server) not in self._tools:
+                yield f"Its package's MCP server {server!r} is never started. To use it, configure one of that name."
+
+    def _parse(self, written: str) -> tuple[str, str] | None:
+        if not (reference := _REFERENCE.fullmatch(written)):
+            return None
+        server = _spelt(reference["server"])
+        return server if server in self._tools else _PACKAGE_PREFIX.sub("", server), _spelt(reference["tool"] or "*")
+
+    def _matching(self, server: str, pattern: str) -> list[str]:
+        servers = [tools for name, tools in self._tools.items() if fnmatchcase(name, server)]
+        if "*" not in pattern:
+            return [tools[pattern] for tools in servers if pattern in tools]
+        return [real for tools in servers for tool, real in tools.items() if fnmatchcase(tool, pattern)]
+
+    def _advice_on(self, written: str) -> str:
+        if _MEANT_AS_REFERENCE.match(written):
+            return self._suggestion(written) or " Write it as mcp__SERVER__TOOL."
+        # Other products' own tools have capitals: Read, WebSearch.
+        if written[0].isupper():
+            return ""
+        return _did_you_mean(_spelt(written), dict(self._references()))
+
+    def _suggestion(self, written: str) -> str:
+        return _did_you_mean(_letters(written), {_letters(reference): reference for _, reference in self._references()})
+
+    def _references(self) -> Iterator[tuple[str, str]]:
+        return ((tool, f"mcp__{server}__{tool}") for server, tools in self._tools.items() for tool in tools)
+
+
+def _did_you_mean(word: str, references: dict[str, str]) -> str:
+    nearest = get_close_matches(word[:200], references, n=1, cutoff=NEAR)
+    return f" Did you mean {references[nearest[0]]}?" if nearest else ""
+
+
+def _spelt(name: str) -> str:
+    """As other products write a name that holds dots or spaces."""
+    return re.sub(r"[^A-Za-z0-9_*-]", "_", name)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()

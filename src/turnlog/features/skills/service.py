@@ -1,0 +1,176 @@
+"""Looking at an organisation's skills, and changing them. Only an admin may, and a configured folder never changes."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from turnlog.core.config.loader import suggest
+from turnlog.core.errors import NotFound, Problem
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.schemas.tools import SetupProblem
+from turnlog.core.store.store import Store
+from turnlog.core.tools.resolver import ToolResolver
+from turnlog.features.skills import store as skills
+from turnlog.features.skills.archives import pack, unpack
+from turnlog.features.skills.catalog import Entry, files_of
+from turnlog.features.skills.discovery import MAIN_FILES, Discovery
+from turnlog.features.skills.file_tree import ArchiveTree
+from turnlog.features.skills.parsing import parse_skill
+from turnlog.features.skills.schemas import (
+    MAIN_FILE,
+    MAX_FILES,
+    MAX_UNPACKED_BYTES,
+    SKILL_NAME,
+    InvalidSkill,
+    Skill,
+    SkillDetail,
+    SkillFile,
+    SkillList,
+)
+from turnlog.features.skills.source import Offer, SkillSource
+
+MAX_CAUSES_NAMED = 5
+
+Bundles = list[tuple[Skill, dict[str, bytes]]]
+
+
+class Skills:
+    def __init__(self, store: Store, source: SkillSource, resolver: ToolResolver) -> None:
+        self._store, self._source, self._resolver = store, source, resolver
+
+    async def usable(self, caller: Caller) -> Sequence[Skill]:
+        """Those that are enabled, and whose tools the caller has."""
+        return [usable.entry.skill for usable in (await self._offer(caller)).usable.values()]
+
+    async def list(self, caller: Caller) -> SkillList:
+        offer = await self._offer(caller)
+        # Looking for near misses among many tools takes a while.
+        listed = await asyncio.to_thread(
+            lambda: [one.describe(offer.inventory) for one in offer.shelf.entries.values()]
+        )
+        # Problems name the server's own paths.
+        return SkillList(skills=listed, problems=offer.shelf.problems if "admin" in caller.rights else [])
+
+    async def get(self, caller: Caller, name: str, revision: int | None = None) -> SkillDetail:
+        offer = await self._offer(caller)
+        entry = await self._at_revision(caller, _entry_in(offer, name), revision)
+        with _refusing(f"The skill {name!r} cannot be read"):
+            files = await files_of(self._store, caller.org_id, entry)
+        return SkillDetail(
+            **dict(await asyncio.to_thread(entry.describe, offer.inventory)),
+            text=entry.skill.text,
+            files=[SkillFile(path=path, size=size) for path, size in files.sizes.items()],
+            revisions=[] if entry.folder else await self._store.read(skills.history, caller.org_id, name),
+        )
+
+    async def export(self, caller: Caller, name: str) -> bytes:
+        """A zip of the skill's folder."""
+        entry = _entry_in(await self._offer(caller), name)
+        with _refusing(f"The skill {name!r} cannot be exported"):
+            files = await files_of(self._store, caller.org_id, entry)
+            if len(files.sizes) >= MAX_FILES or sum(files.sizes.values()) > MAX_UNPACKED_BYTES:
+                raise InvalidSkill(f"it holds more than {MAX_FILES} files or {MAX_UNPACKED_BYTES} bytes")
+            contents = {path: await files.read(path) for path in files.sizes}
+        return await asyncio.to_thread(pack, name, contents | {MAIN_FILE: entry.skill.text.encode()})
+
+    async def install(self, caller: Caller, archive: bytes) -> SkillList:
+        """The archive's skills as they now stand, and why any was left out."""
+        require(caller, "admin")
+        self._store.quota.require()
+        with _refusing("The archive cannot be installed"):
+            bundles, problems = await asyncio.to_thread(_open_archive, archive)
+        names = {skill.name for skill, _ in bundles}
+        for name in names:
+            self._refuse_if_in_folder(name)
+        await self._store.write_in_thread(skills.install, caller, bundles)
+        listed = (await self.list(caller)).skills
+        packages = {skill.package.name for skill, _ in bundles if skill.package}
+        problems += [
+            SetupProblem(where=info.name, message=f"is no longer in {info.package!r}. It stays until you remove it")
+            for info in listed
+            if info.package in packages and info.origin == "installed" and info.name not in names
+        ]
+        return SkillList(skills=[info for info in listed if info.name in names], problems=problems)
+
+    async def write(self, caller: Caller, name: str, text: str, base_revision: int | None) -> SkillDetail:
+        require(caller, "admin")
+        self._refuse_if_in_folder(name)
+        with _refusing(f"This {MAIN_FILE} cannot be saved"):
+            if not SKILL_NAME.fullmatch(name):
+                raise InvalidSkill("a skill's name is at most 64 letters, digits and hyphens")
+            skill = await asyncio.to_thread(parse_skill, text.encode(), name)
+            if skill.name != name:
+                raise InvalidSkill(f"its front matter names it {skill.name!r}, and it is being saved as {name!r}")
+        await self._store.write(skills.edit, caller, skill, base_revision)
+        return await self.get(caller, name)
+
+    async def switch(self, caller: Caller, name: str, enabled: bool) -> SkillDetail:
+        require(caller, "admin")
+        entry = _entry_in(await self._offer(caller), name)
+        await self._store.write(skills.switch, caller, name, enabled, in_folder=entry.folder is not None)
+        return await self.get(caller, name)
+
+    async def roll_back(self, caller: Caller, name: str, revision: int) -> SkillDetail:
+        """Adds a revision that is a copy of that one."""
+        require(caller, "admin")
+        self._refuse_if_in_folder(name)
+        _entry_in(await self._offer(caller), name)
+        await self._store.write(skills.roll_back, caller, name, revision)
+        return await self.get(caller, name)
+
+    async def remove(self, caller: Caller, name: str) -> None:
+        """With all its revisions. That works also where a folder's skill has taken its place."""
+        require(caller, "admin")
+        removed = (
+            await self._store.write_in_thread(skills.remove, caller, name) if SKILL_NAME.fullmatch(name) else False
+        )
+        if not removed:
+            self._refuse_if_in_folder(name)
+            raise NotFound("skill", name)
+
+    async def _offer(self, caller: Caller) -> Offer:
+        return await self._source.offer(caller, (await self._resolver.of(caller)).specs)
+
+    async def _at_revision(self, caller: Caller, entry: Entry, number: int | None) -> Entry:
+        if number is None:
+            return entry
+        if entry.folder:
+            raise Problem(404, "not_found", f"The skill {entry.skill.name!r} is a folder's, and has no revisions.")
+        stored = await self._store.read(skills.revision, caller.org_id, entry.skill.name, number)
+        return replace(entry, skill=stored.skill, revision=number)
+
+    def _refuse_if_in_folder(self, name: str) -> None:
+        if found := self._source.folders.found.get(name):
+            detail = f"The skill {name!r} is read from {found.main_file.parent}. Change it there, and restart."
+            raise Problem(409, "skill_in_folder", detail)
+
+
+def _entry_in(offer: Offer, name: str) -> Entry:
+    entries = offer.shelf.entries
+    if name not in entries:
+        raise Problem(404, "not_found", f"There is no skill {name[:200]!r}. {suggest(name[:200], entries)}")
+    return entries[name]
+
+
+def _open_archive(archive: bytes) -> tuple[Bundles, list[SetupProblem]]:
+    tree = ArchiveTree(unpack(archive))
+    discovery = Discovery(tree)
+    discovery.search(PurePosixPath())
+    if not discovery.found:
+        causes = [f"{problem.where}: {problem.message}" for problem in discovery.problems[:MAX_CAUSES_NAMED]]
+        raise InvalidSkill("; ".join(causes) or f"it holds no {MAIN_FILE}")
+    bundles = []
+    for found in discovery.found.values():
+        files = tree.files_under(found.main_file.parent)
+        bundles.append((found.skill, {path: data for path, data in files.items() if path not in MAIN_FILES}))
+    return bundles, discovery.problems
+
+
+@contextmanager
+def _refusing(what: str) -> Iterator[None]:
+    try:
+        yield
+    except InvalidSkill as fault:
+        raise Problem(422, "invalid_skill", f"{what}: {fault}.") from None

@@ -1,0 +1,131 @@
+"""Offers each caller the skills that are enabled and have their tools. While nothing changes, that costs one read."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from turnlog.core.identity.caller import Caller
+from turnlog.core.schemas.tools import SetupProblem
+from turnlog.core.store.store import Store
+from turnlog.core.tools.resolver import SourceDeps
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.features.skills import store as skills
+from turnlog.features.skills.catalog import Entry, Files, Shelf, files_of, read_shelf
+from turnlog.features.skills.discovery import discover_on_disk
+from turnlog.features.skills.required_tools import Inventory
+from turnlog.features.skills.schemas import SkillList
+from turnlog.features.skills.tools import FILE_TOOL, LOAD_TOOL, Usable, skill_tools
+
+SHELVES_KEPT = 256
+OFFERS_KEPT = 256
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    """A shelf, as it is for someone with these tools."""
+
+    store: Store
+    shelf: Shelf
+    specs: Mapping[str, ToolSpec]
+    servers: Collection[str]
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        names = dict.fromkeys([*self.specs, LOAD_TOOL, FILE_TOOL])
+        return Inventory((name for name in names if name not in self.shelf.marks.disabled_tools), self.servers)
+
+    @cached_property
+    def usable(self) -> dict[str, Usable]:
+        enabled = [entry for entry in self.shelf.entries.values() if entry.enabled]
+        needs = [(entry, self.inventory.needs_of(entry.skill)) for entry in enabled]
+        return {entry.skill.name: Usable(entry, need.tools) for entry, need in needs if not need.missing}
+
+    @cached_property
+    def tools(self) -> Sequence[ToolSpec]:
+        return skill_tools(self.store, self.usable) if self.usable else ()
+
+
+class SkillSource:
+    server_names: Collection[str] = ()
+
+    def __init__(self, folders: Iterable[Path], servers: Collection[str]) -> None:
+        """Reads the folders, once. `servers` names the MCP servers that the operator configured."""
+        self.folders, self._servers = discover_on_disk(folders), servers
+        self._store: Store | None = None
+        self._reading = asyncio.Lock()
+        self._shelves: OrderedDict[str, Shelf] = OrderedDict()
+        # An offer holds the objects that its key is the ids of, so that no other can take those.
+        self._offers: OrderedDict[tuple[int, int], Offer] = OrderedDict()
+
+    @asynccontextmanager
+    async def running(self, host: SourceDeps) -> AsyncIterator[None]:
+        self._store, self._reading = host.store, asyncio.Lock()
+        try:
+            yield
+        finally:
+            self._store = None
+            self._shelves.clear()
+            self._offers.clear()
+
+    async def tools(self, caller: Caller, earlier: Mapping[str, ToolSpec], wanted: str | None) -> Sequence[ToolSpec]:
+        return (await self.offer(caller, earlier)).tools
+
+    def problems(self, caller: Caller) -> list[SetupProblem]:
+        """None: they are listed with the skills."""
+        return []
+
+    async def offer(self, caller: Caller, specs: Mapping[str, ToolSpec]) -> Offer:
+        store = self._store
+        assert store is not None, "the source is not running"
+        shelf = await self._shelf(store, caller.org_id)
+        key = id(shelf), id(specs)
+        offer = self._offers.get(key) or Offer(store, shelf, specs, self._servers)
+        _keep(self._offers, key, offer, OFFERS_KEPT)
+        return offer
+
+    async def files(self, org_id: str, name: str) -> Files | None:
+        """None if the skill is gone or switched off."""
+        store = self._store
+        assert store is not None, "the source is not running"
+        entry = (await self._shelf(store, org_id)).entries.get(name)
+        return await files_of(store, org_id, entry) if entry and entry.enabled else None
+
+    def check(self, tool_names: Iterable[str]) -> SkillList:
+        """The folders' skills, and all that can be found wrong without a store or a server."""
+        inventory = Inventory([*tool_names, LOAD_TOOL, FILE_TOOL], self._servers, listed=False)
+        listed, problems = [], list(self.folders.problems)
+        for found in self.folders.found.values():
+            info = Entry(found.skill, True, Path(found.main_file.parent)).describe(inventory)
+            causes = [inventory.why_missing(tool) for tool in info.missing_tools]
+            problems += [SetupProblem(where=str(found.main_file), message=cause) for cause in causes]
+            listed.append(info.model_copy(update={"warnings": [one for one in info.warnings if one not in causes]}))
+        return SkillList(skills=listed, problems=problems)
+
+    async def _shelf(self, store: Store, org_id: str) -> Shelf:
+        marks = await store.read(skills.marks, org_id)
+        if shelf := self._held(org_id, marks):
+            return shelf
+        # Turns that begin together share one reading.
+        async with self._reading:
+            shelf = self._held(org_id, marks) or await store.read_in_thread(read_shelf, org_id, self.folders)
+            _keep(self._shelves, org_id, shelf, SHELVES_KEPT)
+            return shelf
+
+    def _held(self, org_id: str, marks: skills.Marks) -> Shelf | None:
+        shelf = self._shelves.get(org_id)
+        return shelf if shelf and shelf.marks == marks else None
+
+
+def _keep(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
+    recent[key] = value
+    recent.move_to_end(key)
+    if len(recent) > limit:
+        recent.popitem(last=False)

@@ -1,0 +1,26 @@
+"""Workspaces: a folder for each thread, which the sandbox and coding agents work in."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from turnlog.core.config.data_folder import DataFolder
+from turnlog.core.config.settings import Config
+from turnlog.core.feature import Feature, PeriodicTask, Runtime
+from turnlog.core.store.extension import StoreExtension
+from turnlog.features.workspaces.service import Workspaces
+
+SWEEP_EVERY_S = 3600.0
+
+
+class WorkspacesFeature(Feature):
+    @asynccontextmanager
+    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
+        workspaces = Workspaces(self.context.config, self.context.folder)
+        runtime.periodic_tasks.append(PeriodicTask(partial(workspaces.remove_orphans, runtime.store), SWEEP_EVERY_S))
+        yield
+
+    @classmethod
+    def store_extension(cls, config: Config, folder: DataFolder) -> StoreExtension:
+        workspaces = Workspaces(config, folder)
+        return StoreExtension(on_threads_deleted=workspaces.remove, on_content_erased=workspaces.remove_inputs)

@@ -1,1 +1,0 @@
-"""Talks to language models. The rest of the server needs only `catalog`."""

@@ -1,1 +1,0 @@
-"""What every outbound client shares: proxies, trusted certificates, and reading event streams."""

@@ -1,0 +1,86 @@
+"""Builds the ASGI application."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+
+from turnlog.server import web_app
+from turnlog.server.auth.authenticator import Authenticator
+from turnlog.server.errors import serve_problems
+from turnlog.server.routes import (
+    attachments,
+    audit,
+    connections,
+    inputs,
+    job_callbacks,
+    profiles,
+    shares,
+    status,
+    threads,
+    tools,
+    turns,
+    usage,
+    users,
+)
+
+# To a request with cookies, a browser shows only the headers that are named.
+EXPOSED_HEADERS = ("retry-after", "content-disposition", "turn-id", "mcp-session-id")
+
+
+def build_app(
+    authenticator: Authenticator, version: str, lifespan: Callable[[FastAPI], AbstractAsyncContextManager[None]]
+) -> FastAPI:
+    app = FastAPI(
+        title="turnlog",
+        version=version,
+        lifespan=lifespan,
+        # The description is served behind the gate, and the stock docs pages load scripts from other hosts.
+        openapi_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={
+            "tracing": False,
+            "metrics": False,
+            "logs": False,
+            "operation_spans": False,
+            "auto_configure": False,
+        },
+    )
+    app.state.authenticator = authenticator
+    app.state.bundle = web_app.Bundle()
+    serve_problems(app)
+    if origins := authenticator.server.cors_origins:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_credentials="*" not in origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["*", *EXPOSED_HEADERS],
+        )
+    for router in (
+        turns.router,
+        threads.router,
+        attachments.router,
+        web_app.router,
+        web_app.sign_in_router,
+        web_app.session_router,
+        # Before `/users/{user_id}`, whose parameter would match any longer path.
+        *(router for feature in authenticator.features for router in feature.routers()),
+        users.router,
+        audit.router,
+        inputs.router,
+        tools.router,
+        connections.router,
+        job_callbacks.router,
+        profiles.router,
+        usage.router,
+        shares.router,
+        status.router,
+        status.description_router,
+        status.open_router,
+    ):
+        app.include_router(router)
+    return app

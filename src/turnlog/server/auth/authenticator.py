@@ -1,0 +1,162 @@
+"""What every request to `/v1` passes first: the server is up, the caller is known, the body is within limits."""
+
+import hmac
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
+
+from turnlog.core.config.settings import Limits, ServerSettings
+from turnlog.core.errors import Problem, RateLimited
+from turnlog.core.feature import Feature, FeatureContext, not_running
+from turnlog.core.identity.caller import Access, Caller
+from turnlog.server.auth.access_monitor import Watched
+from turnlog.server.auth.origins import check_origin
+from turnlog.server.auth.owner_params import refuse_stray_names
+from turnlog.server.auth.session import session_in
+from turnlog.server.auth.tokens import PREFIX
+from turnlog.server.services import Services
+from turnlog.server.shortcuts import with_shortcut
+from turnlog.util.callbacks import call_host
+from turnlog.util.json_text import parse
+from turnlog.util.rate_limiter import RateLimiter
+
+Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
+
+
+@dataclass(slots=True)
+class Authenticator:
+    limits: Limits
+    server: ServerSettings
+    authenticate: Authenticate | None
+    owner: Caller
+    context: FeatureContext
+    features: Sequence[Feature]
+    owner_token: str | None = None
+    requests: RateLimiter | None = None
+    services: Services | None = None
+
+    def running_services(self) -> Services:
+        if self.services is None:
+            raise not_running()
+        return self.services
+
+    def is_owner_token(self, token: str) -> bool:
+        return bool(self.owner_token) and hmac.compare_digest(token.strip().encode(), str(self.owner_token).encode())
+
+    async def identify(self, request: Request) -> Access:
+        if (token := bearer_token(request)) is None:
+            # A browser adds cookies by itself, also to a request that another site's page makes.
+            check_origin(request, self.server)
+            access = await session_in(request, self)
+        else:
+            access = await self.recognise(token) or await self._ask_features(token)
+        if (access := access or await self._ask_host(request)) is None:
+            raise Problem(401, "unauthorized", "Send a valid token as `Authorization: Bearer …`.")
+        return access
+
+    async def recognise(self, token: str) -> Access | None:
+        """If it is one of ours."""
+        if self.is_owner_token(token):
+            return Access(self.owner)
+        return await self.running_services().tokens.recognise(token.strip())
+
+    def count_request(self, caller: Caller) -> None:
+        if self.requests and (wait_s := self.requests.take((caller.org_id, caller.user_id))):
+            raise RateLimited("requests", self.requests.limit, wait_s)
+
+    async def _ask_features(self, token: str) -> Access | None:
+        for feature in () if token.startswith(PREFIX) else self.features:
+            if access := await feature.authenticate(token):
+                return access
+        return None
+
+    async def _ask_host(self, request: Request) -> Access | None:
+        caller = await call_host(self.authenticate, request) if self.authenticate else None
+        if caller is None:
+            return None
+        if not isinstance(caller, Caller):
+            raise TypeError(f"authenticate must return a Caller or None, not {type(caller).__name__}")
+        return await self.running_services().users.from_host(caller)
+
+
+def bearer_token(request: Request) -> str | None:
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else None
+
+
+class AuthenticatedRequest(Request):
+    """A request that has passed the gate."""
+
+    access: Access
+    services: Services
+    limits: Limits
+    _parsed: Any = None
+
+    @property
+    def caller(self) -> Caller:
+        return self.access.caller
+
+    async def json(self) -> Any:
+        return self._parsed
+
+    async def take_json(self) -> None:
+        if body := await self.take_body(self.limits.request_bytes, "limits.request_bytes"):
+            try:
+                self._parsed = parse(body, self.limits.json_depth)
+            except ValueError as error:
+                raise Problem(400, "invalid_json", f"The body is not acceptable JSON: {error}.") from None
+
+    async def take_body(self, max_bytes: int, setting: str) -> bytes:
+        # The sender decides how long this takes, and could hold a request open until after their access has gone.
+        async with self.services.watch.during(self.access):
+            self._body = await body_of(self, max_bytes, setting)
+        return self._body
+
+
+async def body_of(request: Request, max_bytes: int, setting: str) -> bytes:
+    return b"".join([piece async for piece in pieces_of(request, max_bytes, setting)])
+
+
+async def pieces_of(request: Request, max_bytes: int, setting: str) -> AsyncIterator[bytes]:
+    too_large = Problem(413, "request_too_large", f"The body is larger than {max_bytes} bytes ({setting}).")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > max_bytes:
+        raise too_large
+    size = 0
+    try:
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > max_bytes:
+                raise too_large
+            yield chunk
+    except ClientDisconnect:
+        raise Problem(400, "incomplete_request", "The connection closed before the body ended.") from None
+
+
+class AuthenticatedRoute(APIRoute):
+    """Identifies the caller before the body is read, and ends a stream with their access. No route can forget to."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = with_shortcut(self, super().get_route_handler())
+
+        async def gated(request: Request) -> Response:
+            authenticator: Authenticator = request.app.state.authenticator
+            visit = AuthenticatedRequest(request.scope, request.receive)
+            visit.services, visit.limits = authenticator.running_services(), authenticator.limits
+            visit.access = await authenticator.identify(visit)
+            authenticator.count_request(visit.caller)
+            refuse_stray_names(visit, self)
+            if self.body_field:
+                await visit.take_json()
+                if "json" not in request.headers.get("content-type", "").lower() and await visit.body():
+                    raise Problem(415, "not_json", "Send the body with `Content-Type: application/json`.")
+            response = await handle(visit)
+            response.headers.setdefault("cache-control", "no-store")
+            response.headers["x-content-type-options"] = "nosniff"
+            # Only a response that is sent in pieces has no `body`.
+            return response if hasattr(response, "body") else Watched(response, visit.services.watch, visit.access)
+
+        return gated

@@ -1,0 +1,197 @@
+"""Organisations and their users: those that an admin adds, and those that a provider or a host vouches for."""
+
+from dataclasses import replace
+
+from turnlog.core.errors import Offboarded, Problem
+from turnlog.core.identity.caller import OWNER, STRANGER, Access, Caller, is_id, require
+from turnlog.core.identity.rights import CHAT, OPERATOR
+from turnlog.core.identity.roles import Roles
+from turnlog.core.schemas.users import (
+    Colleague,
+    ColleaguePage,
+    NewUser,
+    Organisation,
+    OrganisationList,
+    Role,
+    RoleList,
+    User,
+    UserPage,
+)
+from turnlog.core.store.identity import organisations, users
+from turnlog.core.store.identity.users import UserRow
+from turnlog.core.store.sql import Tx
+from turnlog.core.store.store import Store
+from turnlog.server.auth.tokens import Tokens
+from turnlog.server.auth.user_management import ME, managed_org, managed_user, require_all
+from turnlog.util.ids import new_id
+from turnlog.util.json_text import clean_text, digest, one_line
+
+MAX_NAME_CHARS = 200
+FIRST_TOKEN_NAME = "first token"
+
+
+class UserService:
+    def __init__(self, store: Store, roles: Roles, tokens: Tokens) -> None:
+        self._store, self._roles, self._tokens = store, roles, tokens
+
+    def roles(self) -> RoleList:
+        roles = [Role(name=name, rights=sorted(rights)) for name, rights in self._roles.by_name.items()]
+        return RoleList(roles=roles, rights=sorted(self._roles.known_rights))
+
+    async def organisations(self, caller: Caller) -> OrganisationList:
+        require(caller, OPERATOR)
+        return OrganisationList(organisations=await self._store.read_in_thread(organisations.every))
+
+    async def add_organisation(self, caller: Caller, org_id: str, name: str | None) -> Organisation:
+        require(caller, OPERATOR)
+        return await self._store.write(organisations.create, caller, org_id, name)
+
+    async def page(self, caller: Caller, org_id: str | None, cursor: str, limit: int) -> UserPage:
+        org_id = await managed_org(self._store, caller, org_id, "users_read")
+        rows, next_cursor = await self._page(org_id, cursor, limit, only_active=False)
+        found = [row.resource(self._roles) for row in rows]
+        return UserPage(users=found, has_more=next_cursor is not None, next_cursor=next_cursor)
+
+    async def colleagues(self, caller: Caller, cursor: str, limit: int) -> ColleaguePage:
+        """Those whom the caller could share a thread with."""
+        require(caller, CHAT)
+        rows, next_cursor = await self._page(caller.org_id, cursor, limit, only_active=True)
+        found = [Colleague(user_id=row.user_id, name=row.name) for row in rows if row.user_id != caller.user_id]
+        return ColleaguePage(colleagues=found, has_more=next_cursor is not None, next_cursor=next_cursor)
+
+    async def get(self, caller: Caller, user_id: str, org_id: str | None = None) -> User:
+        ids = await managed_user(self._store, caller, user_id, org_id, "users_read")
+        return (await self._store.read(users.find, *ids)).resource(self._roles)
+
+    async def add(self, access: Access, name: str, role: str, org_id: str | None = None) -> NewUser:
+        org_id = await managed_org(self._store, access.caller, org_id, "users_changed")
+        self._check_grant(access.caller, role)
+        new = UserRow(org_id, new_id("user"), name, role, "local")
+
+        def add(tx: Tx) -> NewUser:
+            users.add(tx, new, access.caller)
+            user = users.find(tx, new.org_id, new.user_id)
+            token = self._tokens.mint(tx, access, user, FIRST_TOKEN_NAME)
+            return NewUser(**user.resource(self._roles).model_dump(), token=token.token)
+
+        return await self._store.write(add)
+
+    async def change(
+        self,
+        caller: Caller,
+        user_id: str,
+        org_id: str | None = None,
+        *,
+        name: str | None = None,
+        role: str | None = None,
+        active: bool | None = None,
+    ) -> User:
+        ids = await managed_user(self._store, caller, user_id, org_id, "users_changed")
+        if ids == (caller.org_id, caller.user_id):
+            await managed_org(self._store, caller, None, "users_changed")
+
+        def change(tx: Tx) -> User:
+            old = users.find(tx, *ids, lock=True)
+            new = replace(old, name=name or old.name, role=role or old.role)
+            self._check_change(caller, old, new if active is None else replace(new, active=active))
+            if active is False:
+                users.offboard(tx, caller, *ids, self._store.extensions)
+            elif active and not old.active:
+                users.reinstate(tx, caller, old)
+            users.save(tx, old, new, caller)
+            return users.find(tx, *ids).resource(self._roles)
+
+        return await self._store.write_in_thread(change)
+
+    async def from_identity(
+        self, *, issuer: str, subject: str, name: str, org_id: str, role: str, role_is_claimed: bool
+    ) -> Caller:
+        """The user whom a provider vouches for. `role` is a newcomer's, and replaces a stored one if it is claimed."""
+        if not (is_id(org_id) and is_id(role)):
+            raise Problem(403, "forbidden", "The provider named an organisation or a role that cannot be one here.")
+        identity = digest([issuer, subject])
+        name = one_line(clean_text(name), MAX_NAME_CHARS) or "Unnamed"
+
+        def see(tx: Tx) -> UserRow:
+            users.add(tx, UserRow(org_id, new_id("user"), name, role, "oidc", identity=identity))
+            if (known := users.by_identity(tx, org_id, identity)) is None:
+                raise Offboarded  # erased at this very moment
+            old = users.find(tx, org_id, known.user_id, lock=True)
+            users.save(tx, old, new := replace(old, role=role) if role_is_claimed and old.active else old)
+            return new
+
+        user = await self._store.read(users.by_identity, org_id, identity)
+        if user is None or (user.active and role_is_claimed and user.role != role):
+            user = await self._store.write(see)
+        return _active(user).caller(self._roles)
+
+    async def from_host(self, caller: Caller) -> Access:
+        """The user whom `authenticate` vouches for. What it says of their rights holds for their running turns too."""
+        if caller.user_id in (OWNER.user_id, STRANGER.user_id):
+            raise _not_the_hosts(caller)
+        if caller.user_id == ME:
+            # In a path it names whoever asks, so no admin could offboard, export or erase such a user.
+            raise Problem(401, "unauthorized", f"The user id {ME!r} is reserved. Give this user another.")
+        rights = None if caller.follows_role else users.packed(caller.rights)
+        seen = UserRow(caller.org_id, caller.user_id, caller.user_id, caller.role, "host", host_rights=rights)
+
+        def is_outdated(user: UserRow) -> bool:
+            return user.origin == "host" and bool(user.active) and (user.role, user.host_rights) != (seen.role, rights)
+
+        def see(tx: Tx) -> UserRow:
+            users.add(tx, seen)
+            if is_outdated(old := users.find(tx, seen.org_id, seen.user_id, lock=True)):
+                users.save(tx, old, replace(old, role=seen.role, host_rights=rights))
+            return users.find(tx, seen.org_id, seen.user_id)
+
+        user = await self._store.read(users.get, caller.org_id, caller.user_id)
+        if user is None or is_outdated(user):
+            user = await self._store.write(see)
+        if user.origin != "host":
+            raise _not_the_hosts(caller)
+        return Access(_active(user).caller(self._roles), user.revision)
+
+    async def access_of(self, caller: Caller, expires_ms: int | None = None) -> Access:
+        """For one who was vouched for earlier, as by a turn's token: what is left of their rights now."""
+        user = _active(await self._store.read(users.get, caller.org_id, caller.user_id))
+        return Access(user.caller(self._roles, caller.rights), user.revision, None, expires_ms, expires_ms)
+
+    async def _page(
+        self, org_id: str, after: str, limit: int, *, only_active: bool
+    ) -> tuple[list[UserRow], str | None]:
+        if after and not is_id(after):
+            raise Problem(422, "invalid_request", "The cursor must be the next_cursor of an earlier page.")
+        rows = await self._store.read(users.page, org_id, after, limit + 1, only_active=only_active)
+        return rows[:limit], rows[limit - 1].user_id if len(rows) > limit else None
+
+    def _check_grant(self, caller: Caller, role: str) -> None:
+        if fault := self._roles.role_fault(role):
+            raise Problem(422, "unknown_role", fault)
+        require_all(caller, self._roles.rights_of(role), f"The role {role!r}")
+
+    def _check_change(self, caller: Caller, old: UserRow, new: UserRow) -> None:
+        # The operator may take away what they could not give, so that there is nobody whom nobody can offboard.
+        if OPERATOR not in caller.rights or new.active > old.active:
+            require_all(caller, old.rights(self._roles), "That user")
+        if (new.role, new.active) == (old.role, old.active):
+            return
+        if old.origin == "owner":
+            raise Problem(
+                403, "forbidden", "The owner is always an active admin. To shut them out, change their token."
+            )
+        if (old.org_id, old.user_id) == (caller.org_id, caller.user_id):
+            raise Problem(403, "forbidden", "You cannot change your own role, or offboard yourself. Ask another admin.")
+        if new.role != old.role:
+            if old.origin == "host":
+                raise Problem(409, "managed_by_host", "This user's role comes from the host application.")
+            self._check_grant(caller, new.role)
+
+
+def _active(user: UserRow | None) -> UserRow:
+    if user is None or not user.active:
+        raise Offboarded
+    return user
+
+
+def _not_the_hosts(caller: Caller) -> Problem:
+    return Problem(401, "unauthorized", f"The user id {caller.user_id!r} is that of someone who signs in another way.")

@@ -1,0 +1,70 @@
+"""Every error leaves as an RFC 9457 problem with a stable `code`."""
+
+from http import HTTPStatus
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+
+from turnlog.core.errors import Problem, RateLimited
+from turnlog.util.json_text import clean_text
+
+MEDIA_TYPE = "application/problem+json"
+MAX_FAULTS = 5
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+
+
+class ProblemBody(BaseModel):
+    type: str
+    title: str
+    status: int
+    code: str
+    detail: str
+
+
+_DESCRIBED = {"description": "A problem", "content": {MEDIA_TYPE: {"schema": ProblemBody.model_json_schema()}}}
+PROBLEM_RESPONSES: dict[int | str, dict[str, object]] = {"4XX": dict(_DESCRIBED), "5XX": dict(_DESCRIBED)}
+
+
+def problem_response(problem: Problem) -> Response:
+    title, detail = _known(problem.status).phrase, clean_text(problem.detail)
+    body = ProblemBody(type="about:blank", title=title, status=problem.status, code=problem.code, detail=detail)
+    # A cache may keep a 404 unless it is told not to, and what one user does not find, another may.
+    headers = {"Cache-Control": "no-store"} | _HEADERS.get(problem.status, {})
+    if isinstance(problem, RateLimited):
+        headers["Retry-After"] = str(problem.retry_after_s)
+    return Response(body.model_dump_json(), problem.status, headers, MEDIA_TYPE)
+
+
+def serve_problems(app: FastAPI) -> None:
+    for kind in (Problem, RequestValidationError, HTTPException, Exception):
+        app.add_exception_handler(kind, _respond)
+
+
+async def _respond(request: Request, error: Exception) -> Response:
+    response = problem_response(_as_problem(error))
+    if isinstance(error, HTTPException) and error.headers:
+        response.headers.update(error.headers)
+    return response
+
+
+def _as_problem(error: Exception) -> Problem:
+    match error:
+        case Problem():
+            return error
+        case RequestValidationError():
+            faults = [f"{'.'.join(map(str, f['loc']))[:200]}: {f['msg']}" for f in error.errors()[:MAX_FAULTS]]
+            return Problem(422, "invalid_request", "; ".join(faults))
+        case HTTPException():
+            return Problem(error.status_code, _known(error.status_code).name.lower(), str(error.detail))
+    return Problem(500, "internal_error", "The server met an unexpected error. See its log.")
+
+
+def _known(status: int) -> HTTPStatus:
+    """A host's hooks may refuse with any status. As in HTTP, one that has no name is read as the first of its class."""
+    try:
+        return HTTPStatus(status)
+    except ValueError:
+        return HTTPStatus(status // 100 * 100)

@@ -1,0 +1,102 @@
+"""The operator right, for the host application's own code."""
+
+from collections.abc import Callable
+from typing import Literal, get_args
+
+from turnlog.core.errors import Problem
+from turnlog.core.identity.caller import Caller, require
+from turnlog.core.identity.rights import OPERATOR
+from turnlog.core.schemas.sharing import OwnedThreadPage, OwnerFilter
+from turnlog.core.schemas.threads import Event, EventPage
+from turnlog.core.schemas.tools import MAX_REMARK_CHARS, Input, InputPage, InputStatus
+from turnlog.server.services import Services
+from turnlog.util.json_text import JsonObject, clean_text, encode, parse
+
+MAX_PAGE = 1000
+MAX_SEQ = 2**53 - 1
+
+
+class Operator:
+    """Reads any organisation's threads and decides its inputs. Each use is in that organisation's audit.
+
+    Await it on the running server's event loop. A refusal is a `Problem`, with the code that HTTP would give.
+    """
+
+    def __init__(self, services: Callable[[], Services], caller: Caller) -> None:
+        require(caller, OPERATOR)
+        self._services, self._caller = services, caller
+
+    async def threads(
+        self, org: str, owner: str | None = None, *, cursor: str | None = None, limit: int = 50
+    ) -> OwnedThreadPage:
+        """An organisation's chats or one user's, the one with the newest message first."""
+        _check_range("limit", limit, 1, MAX_PAGE)
+        return await self._services().threads.list_across(self._caller, OwnerFilter(org, owner), cursor, limit)
+
+    async def events(self, org: str, owner: str, thread_id: str, *, after: int = 0, limit: int = 200) -> EventPage:
+        """Where one has an `artifact_id` it was cut, and `artifact` gives the rest."""
+        _check_range("cursor", after, 0, MAX_SEQ)
+        _check_range("limit", limit, 1, MAX_PAGE)
+        page = await self._services().threads.events(
+            self._caller, thread_id, after, None, limit, OwnerFilter(org, owner)
+        )
+        events = [Event.model_validate_json(event.body) for event in page.events]
+        return EventPage(events=events, has_more=page.has_more, tip=page.tip)
+
+    async def artifact(self, org: str, owner: str, thread_id: str, artifact_id: str) -> bytes:
+        return await self._services().threads.artifact(self._caller, thread_id, artifact_id, OwnerFilter(org, owner))
+
+    async def inputs(
+        self,
+        org: str,
+        owner: str | None = None,
+        *,
+        status: InputStatus = "pending",
+        cursor: str | None = None,
+        limit: int = 200,
+    ) -> InputPage:
+        """Oldest first. Where one has an `artifact_id` its arguments were cut, and `input` gives them whole."""
+        _check_choice("status", status, get_args(InputStatus))
+        _check_range("limit", limit, 1, MAX_PAGE)
+        return await self._services().inputs.list(self._caller, status, None, cursor, limit, OwnerFilter(org, owner))
+
+    async def input(self, org: str, input_id: str) -> Input:
+        return await self._services().inputs.get(self._caller, input_id, OwnerFilter(org))
+
+    async def decide(
+        self,
+        org: str,
+        input_id: str,
+        decision: Literal["approve", "reject"],
+        *,
+        content: JsonObject | None = None,
+        reason: str | None = None,
+    ) -> Input:
+        """`content` holds edited arguments, or a form's fields."""
+        _check_choice("decision", decision, ("approve", "reject"))
+        _check_range("length of the reason", len(reason or ""), 0, MAX_REMARK_CHARS)
+        content, reason = None if content is None else _as_json(content), clean_text(reason or "")
+        return await self._services().inputs.decide(
+            self._caller, input_id, decision, content=content, reason=reason, owner_filter=OwnerFilter(org)
+        )
+
+
+def _check_range(name: str, number: int, least: int, most: int) -> None:
+    if not least <= number <= most:
+        raise Problem(422, "invalid_request", f"The {name} is from {least} to {most}, not {number}.")
+
+
+def _check_choice(name: str, word: str, choices: tuple[str, ...]) -> None:
+    if word not in choices:
+        raise Problem(422, "invalid_request", f"The {name} is one of {', '.join(choices)}, not {word!r}.")
+
+
+def _as_json(content: JsonObject) -> JsonObject:
+    """The call must run with what the log will hold, also after a restart."""
+    try:
+        value = parse(encode(content))
+    except ValueError as error:
+        raise Problem(422, "invalid_request", f"The content is not JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise Problem(422, "invalid_request", "The content must be a JSON object.")
+    return value

@@ -1,0 +1,38 @@
+"""Routes for attachments."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from turnlog.core.schemas.sharing import OwnerFilter
+from turnlog.core.schemas.threads import Attachment
+from turnlog.server.auth.authenticator import AuthenticatedRequest
+from turnlog.server.auth.owner_params import Org, Owner
+from turnlog.server.routing import authenticated_router, download_headers
+from turnlog.util.files import kind_of
+
+router = authenticated_router("attachments")
+
+_BYTES = {"schema": {"type": "string", "format": "binary"}}
+
+
+@router.post(
+    "/attachments",
+    status_code=201,
+    openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": _BYTES}}},
+)
+async def upload_attachment(
+    request: AuthenticatedRequest, name: Annotated[str, Query(max_length=1000)] = ""
+) -> Attachment:
+    """The body is the file's bytes. Send the id in a message's `attachments` within a day."""
+    content = await request.take_body(request.limits.attachment_bytes, "limits.attachment_bytes")
+    return await request.services.attachments.add(request.caller, name, content)
+
+
+@router.get("/attachments/{attachment_id}", response_class=Response, responses={200: {"content": {"*/*": _BYTES}}})
+async def get_attachment(
+    request: AuthenticatedRequest, attachment_id: str, owner: Owner = None, org: Org = None
+) -> Response:
+    file = await request.services.attachments.get(request.caller, attachment_id, OwnerFilter(org, owner))
+    headers = download_headers(file.name, inline=kind_of(file.media_type) == "image")
+    return Response(file.content, headers=headers, media_type=file.media_type)

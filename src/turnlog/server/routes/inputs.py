@@ -1,0 +1,97 @@
+"""Routes for approvals, and for what became of a thread's writes and sends."""
+
+from typing import Annotated, Literal
+
+from fastapi import Response
+from pydantic import Field
+
+from turnlog.core.schemas.sharing import OwnerFilter
+from turnlog.core.schemas.threads import Turn
+from turnlog.core.schemas.tools import MAX_REMARK_CHARS, EffectInfo, EffectPage, Input, InputPage, InputStatus
+from turnlog.core.threads.turns import shown_to
+from turnlog.server.auth.authenticator import AuthenticatedRequest
+from turnlog.server.auth.owner_params import Org, Owner
+from turnlog.server.routing import Body, Limit, authenticated_router
+from turnlog.server.streams import Cursor
+from turnlog.util.json_text import JsonObject
+
+router = authenticated_router("inputs")
+
+Remark = Annotated[str | None, Field(max_length=MAX_REMARK_CHARS)]
+
+
+class Answer(Body):
+    decision: Literal["approve", "reject"]
+    content: Annotated[JsonObject | None, Field(description="The arguments to run with, if edited.")] = None
+    reason: Remark = None
+    remember: Annotated[bool, Field(description="Allow this tool for the rest of the thread.")] = False
+
+
+class Finding(Body):
+    happened: bool
+    note: Remark = None
+
+
+@router.get("/inputs")
+async def list_inputs(
+    request: AuthenticatedRequest,
+    status: InputStatus = "pending",
+    thread_id: str | None = None,
+    cursor: str | None = None,
+    limit: Limit = 200,
+    owner: Owner = None,
+    org: Org = None,
+) -> InputPage:
+    """The caller's own, and those that their role must approve. Oldest first."""
+    return await request.services.inputs.list(
+        request.caller, status, thread_id or None, cursor, limit, OwnerFilter(org, owner)
+    )
+
+
+@router.get("/inputs/{input_id}")
+async def get_input(request: AuthenticatedRequest, input_id: str, owner: Owner = None, org: Org = None) -> Input:
+    """With its arguments whole, and its resolution once it is settled."""
+    return await request.services.inputs.get(request.caller, input_id, OwnerFilter(org, owner))
+
+
+@router.post("/inputs/{input_id}")
+async def decide_input(
+    request: AuthenticatedRequest, input_id: str, body: Answer, owner: Owner = None, org: Org = None
+) -> Input:
+    """200 also for a repeat, and 409 if it was settled otherwise."""
+    return await request.services.inputs.decide(
+        request.caller,
+        input_id,
+        body.decision,
+        content=body.content,
+        reason=body.reason,
+        remember=body.remember,
+        owner_filter=OwnerFilter(org, owner),
+    )
+
+
+@router.post("/inputs/{input_id}/run", status_code=201, responses={200: {"model": Turn}})
+async def run_rejected_call(request: AuthenticatedRequest, response: Response, input_id: str) -> Turn:
+    """Run a rejected or expired call after all, in a new turn. A repeat answers 200 with the same turn."""
+    turn, is_new = await request.services.inputs.run_after_all(request.caller, input_id)
+    response.status_code = 201 if is_new else 200
+    return shown_to(request.caller, turn)
+
+
+@router.get("/threads/{thread_id}/effects")
+async def list_effects(
+    request: AuthenticatedRequest,
+    thread_id: str,
+    after: Cursor = None,
+    limit: Limit = 200,
+    owner: Owner = None,
+    org: Org = None,
+) -> EffectPage:
+    """The writes and sends that were started on any branch, in order. `after` is a `seq`."""
+    return await request.services.threads.effects(request.caller, thread_id, after or 0, limit, OwnerFilter(org, owner))
+
+
+@router.post("/threads/{thread_id}/effects/{call_id}")
+async def record_outcome(request: AuthenticatedRequest, thread_id: str, call_id: str, body: Finding) -> EffectInfo:
+    """Record what became of a call whose outcome was unknown."""
+    return await request.services.threads.record_outcome(request.caller, thread_id, call_id, body.happened, body.note)

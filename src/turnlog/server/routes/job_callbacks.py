@@ -1,0 +1,26 @@
+"""Where providers report on their jobs. A signature stands in for a token."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request
+
+from turnlog.core.schemas.jobs import CALLBACKS_PATH
+from turnlog.core.schemas.threads import Resource
+from turnlog.server.auth.authenticator import Authenticator, body_of
+from turnlog.server.errors import PROBLEM_RESPONSES
+
+router = APIRouter(prefix=CALLBACKS_PATH, tags=["jobs"], responses=PROBLEM_RESPONSES)
+
+
+class Receipt(Resource, frozen=True):
+    outcome: Literal["recorded", "ignored"]
+
+
+@router.post("/{provider}/{job_id}", openapi_extra={"security": []})
+async def report_on_job(provider: str, job_id: str, request: Request) -> Receipt:
+    """The address is a call's `ctx.callback_url`. A repeat, or a report on no known job, is `ignored`."""
+    authenticator: Authenticator = request.app.state.authenticator
+    jobs = authenticator.running_services().jobs
+    jobs.let_in(provider, request.client.host if request.client else "")
+    body = await body_of(request, authenticator.limits.request_bytes, "limits.request_bytes")
+    return Receipt(outcome="recorded" if await jobs.take(provider, job_id, body, request.headers) else "ignored")

@@ -1,0 +1,38 @@
+"""Routes about the server itself."""
+
+from fastapi import APIRouter, Request, Response
+
+from turnlog.core.schemas.threads import ServerInfo
+from turnlog.server.auth.authenticator import AuthenticatedRequest, AuthenticatedRoute
+from turnlog.server.auth.origins import mount_path
+from turnlog.server.errors import PROBLEM_RESPONSES
+from turnlog.server.routing import authenticated_router
+from turnlog.util.json_text import encode
+
+router = authenticated_router("server")
+description_router = APIRouter(route_class=AuthenticatedRoute, include_in_schema=False)
+open_router = APIRouter(tags=["server"], responses=PROBLEM_RESPONSES)
+
+
+@open_router.head("/healthz", include_in_schema=False)
+@open_router.get("/healthz", openapi_extra={"security": []})
+async def health(request: Request) -> dict[str, str]:
+    """200 once turns can be admitted."""
+    await request.app.state.authenticator.running_services().check_health()
+    return {"status": "ok"}
+
+
+@router.get("/server")
+async def describe_server(request: AuthenticatedRequest) -> ServerInfo:
+    return await request.services.describe(request.caller)
+
+
+@description_router.get("/openapi.json")
+async def describe_api(request: AuthenticatedRequest) -> Response:
+    description = request.app.openapi()
+    additions = {
+        "servers": [{"url": mount_path(request) or "/"}],
+        "security": [{"token": []}],
+        "components": description["components"] | {"securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+    return Response(encode(description | additions), media_type="application/json")

@@ -1,0 +1,101 @@
+"""Routes for threads and their logs."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from turnlog.core.errors import Problem
+from turnlog.core.schemas.sharing import OWN, OwnedThreadPage, OwnerFilter
+from turnlog.core.schemas.threads import EventPage, Thread, ThreadPage
+from turnlog.server.auth.authenticator import AuthenticatedRequest
+from turnlog.server.auth.owner_params import Org, Owner
+from turnlog.server.routing import Body, Limit, authenticated_router
+from turnlog.server.streams import STREAM_RESPONSES, Cursor, EventStream, LastEventId
+from turnlog.util.json_text import JsonObject, encode
+
+router = authenticated_router("threads")
+
+
+class ThreadChange(Body):
+    title: str | None = None
+    metadata: JsonObject | None = None
+
+
+@router.get("/threads")
+async def list_threads(
+    request: AuthenticatedRequest,
+    cursor: str | None = None,
+    limit: Limit = 50,
+    q: Annotated[str, Query(max_length=200)] = "",
+    owner: Owner = None,
+    org: Org = None,
+) -> ThreadPage | OwnedThreadPage:
+    """The caller's chats, the one with the newest message first. With `q`, a page may be empty and yet have more.
+
+    With `org` or `owner`, the operator lists an organisation's or a user's.
+    """
+    owner_filter = OwnerFilter(org, owner)
+    if owner_filter == OWN:
+        return await request.services.threads.list(request.caller, cursor, limit, q)
+    if q:
+        raise Problem(422, "invalid_request", "`q` searches your own threads, so it takes no `org` or `owner`.")
+    return await request.services.threads.list_across(request.caller, owner_filter, cursor, limit)
+
+
+@router.get("/threads/{thread_id}")
+async def get_thread(request: AuthenticatedRequest, thread_id: str, owner: Owner = None, org: Org = None) -> Thread:
+    return await request.services.threads.get(request.caller, thread_id, OwnerFilter(org, owner))
+
+
+@router.patch("/threads/{thread_id}")
+async def change_thread(request: AuthenticatedRequest, thread_id: str, body: ThreadChange) -> Thread:
+    """Replace the title, the metadata, or both."""
+    return await request.services.threads.change(request.caller, thread_id, body.title, body.metadata)
+
+
+@router.delete("/threads/{thread_id}", status_code=204)
+async def delete_thread(request: AuthenticatedRequest, thread_id: str) -> None:
+    await request.services.deletion.delete(request.caller, thread_id)
+
+
+@router.get("/threads/{thread_id}/events", response_model=EventPage)
+async def list_events(
+    request: AuthenticatedRequest,
+    thread_id: str,
+    after: Cursor = None,
+    before: Cursor = None,
+    limit: Limit = 200,
+    owner: Owner = None,
+    org: Org = None,
+) -> Response:
+    """With `after`, the events that follow it. Without, the newest ones, or the last before `before`."""
+    page = await request.services.threads.events(
+        request.caller, thread_id, after, before, limit, OwnerFilter(org, owner)
+    )
+    events = b",".join(event.body for event in page.events)
+    body = b'{"events":[%b],"has_more":%b,"tip":%d}' % (events, encode(page.has_more), page.tip)
+    return Response(body, media_type="application/json")
+
+
+@router.get("/threads/{thread_id}/stream", response_class=Response, responses=STREAM_RESPONSES)
+async def stream_thread(
+    request: AuthenticatedRequest,
+    thread_id: str,
+    after: Cursor = None,
+    last_event_id: LastEventId = None,
+    owner: Owner = None,
+    org: Org = None,
+) -> Response:
+    """The thread's events, stored and then live."""
+    cursor = max(after or 0, last_event_id or 0)
+    batches = await request.services.threads.follow(request.caller, thread_id, cursor, OwnerFilter(org, owner))
+    return EventStream(batches, request.limits.stalled_reader_s)
+
+
+@router.get("/threads/{thread_id}/artifacts/{artifact_id}", response_model=JsonObject)
+async def get_artifact(
+    request: AuthenticatedRequest, thread_id: str, artifact_id: str, owner: Owner = None, org: Org = None
+) -> Response:
+    """The uncut fields of the event that names this artifact."""
+    content = await request.services.threads.artifact(request.caller, thread_id, artifact_id, OwnerFilter(org, owner))
+    return Response(content, media_type="application/json")

@@ -1,0 +1,56 @@
+"""Routes for tools and rules."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from turnlog.core.agents import DEFAULT_AGENT
+from turnlog.core.schemas.tools import Explanation, RuleList, ToolInfo, ToolList
+from turnlog.server.auth.authenticator import AuthenticatedRequest
+from turnlog.server.routing import Body, authenticated_router
+from turnlog.util.json_text import JsonObject
+
+router = authenticated_router("tools")
+
+
+class ToolChange(Body):
+    enabled: bool
+
+
+class ImaginedCall(Body):
+    tool: str
+    arguments: JsonObject = Field(default_factory=dict)
+    user_id: Annotated[str | None, Field(description="A user to imagine as the caller, in place of you.")] = None
+    source: str = "chat"
+    agent: str = DEFAULT_AGENT
+    facts: JsonObject = Field(default_factory=dict)
+
+
+@router.get("/tools")
+async def list_tools(request: AuthenticatedRequest) -> ToolList:
+    return await request.services.tools.list(request.caller)
+
+
+@router.patch("/tools/{name}")
+async def switch_tool(request: AuthenticatedRequest, name: str, body: ToolChange) -> ToolInfo:
+    """Switch a tool off or on for the organisation, at once and also for calls that wait."""
+    return await request.services.tools.switch(request.caller, name, body.enabled)
+
+
+@router.get("/policy")
+async def list_rules(request: AuthenticatedRequest) -> RuleList:
+    return request.services.tools.rules(request.caller)
+
+
+@router.post("/policy/explain")
+async def explain_call(request: AuthenticatedRequest, body: ImaginedCall) -> Explanation:
+    """How the rules would decide a call. Nothing is run or stored."""
+    return await request.services.tools.explain(
+        request.caller,
+        body.tool,
+        body.arguments,
+        user_id=body.user_id,
+        source=body.source,
+        agent=body.agent,
+        facts=body.facts,
+    )

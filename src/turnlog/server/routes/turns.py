@@ -1,0 +1,140 @@
+"""Routes for turns."""
+
+from typing import Annotated, Literal
+
+from fastapi import Header, Response
+from pydantic import Field
+
+from turnlog.core.agents import DEFAULT_AGENT, Admission, OnBusy
+from turnlog.core.config.models import ReasoningEffort
+from turnlog.core.schemas.sharing import OwnerFilter
+from turnlog.core.schemas.threads import Rating, Thread, Turn
+from turnlog.core.threads.turns import shown_to
+from turnlog.server.auth.authenticator import AuthenticatedRequest
+from turnlog.server.auth.owner_params import Org, Owner
+from turnlog.server.routing import Body, authenticated_router
+from turnlog.server.streams import STREAM_RESPONSES, Cursor, EventStream, LastEventId
+from turnlog.util.json_text import JsonObject
+
+router = authenticated_router("turns")
+
+
+class NewTurn(Body):
+    text: str
+    agent: str | None = None
+    profile: str | None = None
+    effort: ReasoningEffort | None = None
+    on_busy: OnBusy | None = None
+    context: JsonObject | None = None
+    output_schema: JsonObject | None = None
+    parent_turn_id: str | None = None
+    skip_approvals: bool | None = None
+    attachments: list[str] | None = None
+
+
+class Redo(Body):
+    text: str | None = None
+    on_busy: Literal["queue", "reject", "interrupt"] = "queue"
+    profile: str | None = None
+    effort: Annotated[ReasoningEffort | None, Field(description="Left out: the turn's. Null: the profile's.")] = None
+
+
+class Fork(Body):
+    thread_id: str
+
+
+class NewRating(Body):
+    rating: Rating | None
+    comment: Annotated[str | None, Field(max_length=4000)] = None
+
+
+@router.post("/threads/{thread_id}/turns", status_code=201, responses={200: {"model": Turn}})
+async def send_message(
+    request: AuthenticatedRequest,
+    response: Response,
+    thread_id: str,
+    body: NewTurn,
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> Turn:
+    """Admit a message. The answer is 200 for a repeated key, and for a steer that joined a turn."""
+    message = Admission(
+        caller=request.caller,
+        thread_id=thread_id,
+        text=body.text,
+        agent=body.agent or DEFAULT_AGENT,
+        on_busy=body.on_busy or "queue",
+        context=body.context or {},
+        output_schema=body.output_schema,
+        parent_turn_id=body.parent_turn_id,
+        skip_approvals=bool(body.skip_approvals),
+        attachments=tuple(body.attachments or ()),
+        profile=body.profile,
+        effort=body.effort,
+    )
+    turn, is_new = await request.services.turns.send(message, idempotency_key)
+    response.status_code = 201 if is_new else 200
+    return shown_to(request.caller, turn)
+
+
+@router.get("/turns/{turn_id}")
+async def get_turn(request: AuthenticatedRequest, turn_id: str, owner: Owner = None, org: Org = None) -> Turn:
+    return await request.services.turns.get(request.caller, turn_id, OwnerFilter(org, owner))
+
+
+@router.get("/turns/{turn_id}/stream", response_class=Response, responses=STREAM_RESPONSES)
+async def stream_turn(
+    request: AuthenticatedRequest,
+    turn_id: str,
+    after: Cursor = None,
+    last_event_id: LastEventId = None,
+    owner: Owner = None,
+    org: Org = None,
+) -> Response:
+    """The turn's events, stored and then live, to its end."""
+    cursor = max(after or 0, last_event_id or 0)
+    batches = await request.services.turns.follow(request.caller, turn_id, cursor, OwnerFilter(org, owner))
+    return EventStream(batches, request.limits.stalled_reader_s)
+
+
+@router.post("/turns/{turn_id}/cancel")
+async def cancel_turn(request: AuthenticatedRequest, turn_id: str) -> Turn:
+    return await request.services.turns.cancel(request.caller, turn_id)
+
+
+@router.post("/turns/{turn_id}/redo", status_code=201, responses={200: {"model": Turn}})
+async def redo_turn(
+    request: AuthenticatedRequest,
+    response: Response,
+    turn_id: str,
+    body: Redo,
+    idempotency_key: Annotated[str | None, Header()] = None,
+) -> Turn:
+    """Regenerate an answer, or with `text` edit the message. Either makes a sibling turn, on a branch of its own.
+
+    The turn that it replaces, and those that follow it, are cancelled if they are unfinished.
+    """
+    turn, is_new = await request.services.turns.redo(
+        request.caller,
+        turn_id,
+        idempotency_key,
+        text=body.text,
+        on_busy=body.on_busy,
+        profile=body.profile,
+        effort=body.effort,
+        keeps_effort="effort" not in body.model_fields_set,
+    )
+    response.status_code = 201 if is_new else 200
+    return shown_to(request.caller, turn)
+
+
+@router.post("/turns/{turn_id}/fork", status_code=201, responses={200: {"model": Thread}})
+async def fork_turn(request: AuthenticatedRequest, response: Response, turn_id: str, body: Fork) -> Thread:
+    """Copy the branch that ends at this turn to a new thread. A repeat answers 200."""
+    thread, is_new = await request.services.turns.fork(request.caller, turn_id, body.thread_id)
+    response.status_code = 201 if is_new else 200
+    return thread
+
+
+@router.put("/turns/{turn_id}/rating", status_code=204)
+async def rate_turn(request: AuthenticatedRequest, turn_id: str, body: NewRating) -> None:
+    await request.services.turns.rate(request.caller, turn_id, body.rating, body.comment or None)

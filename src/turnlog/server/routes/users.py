@@ -1,0 +1,134 @@
+"""Routes for organisations, users, roles and tokens."""
+
+from typing import Annotated
+
+from fastapi import Query
+from pydantic import AfterValidator, Field
+
+from turnlog.core.config.fields import Lifetime
+from turnlog.core.identifiers import ID
+from turnlog.core.schemas.users import (
+    ColleaguePage,
+    NewToken,
+    NewUser,
+    Organisation,
+    OrganisationList,
+    RoleList,
+    TokenList,
+    User,
+    UserPage,
+)
+from turnlog.server.auth.authenticator import AuthenticatedRequest
+from turnlog.server.auth.users import MAX_NAME_CHARS
+from turnlog.server.routing import Body, Limit, authenticated_router
+
+router = authenticated_router("users")
+
+
+def _one_line(name: str) -> str:
+    if not name.strip() or any(char < " " or "\x7f" <= char <= "\x9f" for char in name):
+        raise ValueError("must be one line of text")
+    return name.strip()
+
+
+def _org_id(org_id: str) -> str:
+    if not ID.fullmatch(org_id):
+        raise ValueError("must be 1 to 128 of A-Z a-z 0-9 . _ : - and not begin with a dot")
+    return org_id
+
+
+Name = Annotated[str, Field(max_length=MAX_NAME_CHARS), AfterValidator(_one_line)]
+OtherOrg = Annotated[str | None, Query(description="For the operator: another organisation than their own.")]
+
+
+class UserDraft(Body):
+    name: Name
+    role: Name = "member"
+    org_id: Annotated[str | None, Field(description="As the query parameter.")] = None
+
+
+class UserChange(Body):
+    name: Name | None = None
+    role: Name | None = None
+    active: Annotated[bool | None, Field(description="False offboards the user.")] = None
+
+
+class TokenDraft(Body):
+    name: Name = "token"
+    scopes: Annotated[list[str] | None, Field(max_length=200, description="Rights that it is limited to.")] = None
+    expires_in_s: Lifetime | None = None
+
+
+class OrganisationDraft(Body):
+    org_id: Annotated[str, AfterValidator(_org_id)]
+    name: Name | None = None
+
+
+@router.post("/users", status_code=201)
+async def add_user(request: AuthenticatedRequest, body: UserDraft, org_id: OtherOrg = None) -> NewUser:
+    """The answer holds their first token, which is not shown again."""
+    return await request.services.users.add(request.access, body.name, body.role, body.org_id or org_id)
+
+
+@router.get("/users")
+async def list_users(
+    request: AuthenticatedRequest, org_id: OtherOrg = None, cursor: str = "", limit: Limit = 1000
+) -> UserPage:
+    return await request.services.users.page(request.caller, org_id, cursor, limit)
+
+
+@router.patch("/users/{user_id:path}")
+async def change_user(request: AuthenticatedRequest, user_id: str, body: UserChange, org_id: OtherOrg = None) -> User:
+    """Offboarding removes their tokens and sessions, stops their turns and ends their streams."""
+    people = request.services.users
+    return await people.change(request.caller, user_id, org_id, name=body.name, role=body.role, active=body.active)
+
+
+@router.get("/users/{user_id:path}/tokens")
+async def list_tokens(request: AuthenticatedRequest, user_id: str, org_id: OtherOrg = None) -> TokenList:
+    return await request.services.tokens.of_user(request.caller, user_id, org_id)
+
+
+@router.post("/users/{user_id:path}/tokens", status_code=201)
+async def create_token(
+    request: AuthenticatedRequest, user_id: str, body: TokenDraft, org_id: OtherOrg = None
+) -> NewToken:
+    """It is shown this once. It is never wider than the token that makes it. One's own also ends with that token."""
+    scopes = None if body.scopes is None else frozenset(body.scopes)
+    return await request.services.tokens.create(
+        request.access, user_id, org_id, name=body.name, scopes=scopes, expires_in_s=body.expires_in_s
+    )
+
+
+# A host's ids may hold slashes, so this would match every longer path too, and must come after them.
+@router.get("/users/{user_id:path}")
+async def get_user(request: AuthenticatedRequest, user_id: str, org_id: OtherOrg = None) -> User:
+    """`me` names the caller."""
+    return await request.services.users.get(request.caller, user_id, org_id)
+
+
+@router.delete("/tokens/{token_id}", status_code=204)
+async def revoke_token(request: AuthenticatedRequest, token_id: str, org_id: OtherOrg = None) -> None:
+    """Also ends the same user's tokens and sessions that were made with it, and all their streams."""
+    await request.services.tokens.revoke(request.access, token_id, org_id)
+
+
+@router.get("/roles")
+async def list_roles(request: AuthenticatedRequest) -> RoleList:
+    return request.services.users.roles()
+
+
+@router.get("/colleagues")
+async def list_colleagues(request: AuthenticatedRequest, cursor: str = "", limit: Limit = 1000) -> ColleaguePage:
+    """The organisation's other active users, by id and name alone."""
+    return await request.services.users.colleagues(request.caller, cursor, limit)
+
+
+@router.get("/organisations")
+async def list_organisations(request: AuthenticatedRequest) -> OrganisationList:
+    return await request.services.users.organisations(request.caller)
+
+
+@router.post("/organisations", status_code=201)
+async def add_organisation(request: AuthenticatedRequest, body: OrganisationDraft) -> Organisation:
+    return await request.services.users.add_organisation(request.caller, body.org_id, body.name)

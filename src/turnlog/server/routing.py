@@ -1,0 +1,34 @@
+"""What the route modules share.
+
+MERGED: Headers for serving what a user or a model made, so that no browser runs it."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict
+
+from turnlog.server.auth.authenticator import AuthenticatedRoute
+from turnlog.server.errors import PROBLEM_RESPONSES
+
+MAX_PAGE = 1000
+
+Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
+
+
+class Body(BaseModel):
+    """A misspelt field is an error, never a default applied in silence."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+def authenticated_router(tag: str) -> APIRouter:
+    return APIRouter(prefix="/v1", tags=[tag], route_class=AuthenticatedRoute, responses=PROBLEM_RESPONSES)
+
+
+def download_headers(name: str, *, inline: bool = False) -> dict[str, str]:
+    disposition = "inline" if inline else "attachment"
+    return {
+        "content-disposition": f"{disposition}; filename*=UTF-8''{quote(name, safe='')}",
+        "content-security-policy": "default-src 'none'; sandbox",
+    }

@@ -1,0 +1,135 @@
+"""All that a running server offers, for any interface to use.
+
+MERGED: Builds what a running server offers."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from turnlog.core.config.models import DEFAULT_MODEL, DEMO_MODEL
+from turnlog.core.feature import PeriodicTask, ServiceRegistry
+from turnlog.core.identity.caller import Caller
+from turnlog.core.identity.rights import agent_right, allows
+from turnlog.core.runner.deps import RunnerDeps
+from turnlog.core.schemas.threads import AgentInfo, ServerInfo, SizeLimits, UserInfo
+from turnlog.core.store.store import Store
+from turnlog.core.threads.attachments import Attachments
+from turnlog.core.threads.deletion import Deletion
+from turnlog.core.threads.inputs import Inputs
+from turnlog.core.threads.profiles import Profiles
+from turnlog.core.threads.threads import Shares, Threads
+from turnlog.core.threads.turn_states import TurnStates
+from turnlog.core.threads.turns import Turns
+from turnlog.core.threads.usage import Reports
+from turnlog.core.tools.connection_service import Connections
+from turnlog.core.tools.job_service import Jobs
+from turnlog.core.tools.service import Tools
+from turnlog.server.audit_log import Audits
+from turnlog.server.auth.access_monitor import AccessWatch
+from turnlog.server.auth.tokens import Tokens
+from turnlog.server.auth.users import UserService
+from turnlog.server.clock_monitor import ClockWatch
+from turnlog.server.setup import Setup
+
+T = TypeVar("T")
+
+EXPIRE_EVERY_S = 1.0
+WATCH_EVERY_S = 1.0
+TIDY_EVERY_S = 30.0
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    store: Store
+    info: ServerInfo
+    turns: Turns
+    threads: Threads
+    deletion: Deletion
+    inputs: Inputs
+    jobs: Jobs
+    tools: Tools
+    connections: Connections
+    attachments: Attachments
+    turn_states: TurnStates
+    reports: Reports
+    profiles: Profiles
+    shares: Shares
+    users: UserService
+    tokens: Tokens
+    audits: Audits
+    watch: AccessWatch
+    #: The server's own, as they are masked.
+    secrets: tuple[str, ...]
+    registry: ServiceRegistry
+
+    def get(self, kind: type[T]) -> T:
+        """A feature, or a service that one provides."""
+        return self.registry.get(kind)
+
+    async def describe(self, caller: Caller) -> ServerInfo:
+        """`info`, with what depends on the caller: their agents, the default model, and the files that any takes."""
+        models = await self.profiles.main_models(caller)
+        name = models[0].name if models else ""
+        user = await self.users.get(caller, caller.user_id)
+        own = {
+            "model": name,
+            "agents": [agent for agent in self.info.agents if allows(caller.rights, agent_right(agent.name))],
+            "demo": name == DEMO_MODEL,
+            "attachment_kinds": [*dict.fromkeys(kind for model in models for kind in model.attachments), "text"],
+            "user": UserInfo(
+                user_id=user.user_id, org_id=user.org_id, name=user.name, role=user.role, rights=sorted(caller.rights)
+            ),
+        }
+        return self.info.model_copy(update=own)
+
+    async def check_health(self) -> None:
+        await self.store.db.check_health()
+
+    def periodic_tasks(self) -> list[PeriodicTask]:
+        return [
+            PeriodicTask(self.inputs.expire_overdue, EXPIRE_EVERY_S),
+            PeriodicTask(ClockWatch(self.store).mend_setback, WATCH_EVERY_S),
+            PeriodicTask(self.watch.end_outdated, WATCH_EVERY_S),
+            PeriodicTask(self.deletion.finish_abandoned, TIDY_EVERY_S),
+            PeriodicTask(self.attachments.drop_unsent, TIDY_EVERY_S),
+        ]
+
+
+def build_services(
+    setup: Setup, store: Store, deps: RunnerDeps, version: str, owner_token: str, *, run_turns: bool
+) -> Services:
+    book = setup.profiles if run_turns else None
+    model = setup.models.default if run_turns and DEFAULT_MODEL in setup.models.references else None
+    profiles = Profiles(store, setup.profiles, list(setup.models.references))
+    info = ServerInfo(
+        version=version,
+        agents=[
+            AgentInfo(name=agent.name, description=agent.description, cli=agent.name in setup.driven_agents)
+            for agent in setup.agents.values()
+        ],
+        limits=SizeLimits.model_validate(store.limits, from_attributes=True),
+    )
+    tool_runtime, per_minute = deps.invoker.tool_runtime, setup.config.settings.rate_limits.messages_per_minute
+    turns = Turns(store, setup.agents, book, setup.on_admit, deps.schemas, per_minute=per_minute)
+    tokens = Tokens(store, setup.roles, owner_token)
+    return Services(
+        store=store,
+        info=info,
+        turns=turns,
+        threads=Threads(store),
+        deletion=Deletion(store, deps.conversations.forget),
+        inputs=Inputs(store, setup.resolver, deps.schemas, model),
+        jobs=Jobs(store, tool_runtime, setup.config.settings.rate_limits.callbacks_per_minute),
+        tools=Tools(store, tool_runtime),
+        connections=Connections(store, setup.vault),
+        attachments=Attachments(store, profiles),
+        turn_states=TurnStates(store),
+        profiles=profiles,
+        reports=Reports(store, setup.config.settings.budget),
+        shares=Shares(store),
+        users=UserService(store, setup.roles, tokens),
+        tokens=tokens,
+        audits=Audits(store),
+        watch=AccessWatch(store),
+        secrets=tool_runtime.secrets,
+        registry=setup.context.services,
+    )

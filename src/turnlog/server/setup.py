@@ -1,0 +1,189 @@
+"""Builds and checks all the parts of a server that need nothing to be started."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from turnlog.adapters.models import create_models
+from turnlog.adapters.temporal.target import TemporalTarget, temporal_target
+from turnlog.core.agents import DEFAULT_AGENT, AdmissionHook, Agent
+from turnlog.core.budget.budget import Budget
+from turnlog.core.config.settings import Config, Settings
+from turnlog.core.feature import Feature, FeatureContext
+from turnlog.core.identity.roles import Roles
+from turnlog.core.models.endpoints import HEADER_VARIABLE
+from turnlog.core.models.profiles import ProfileRegistry
+from turnlog.core.models.registry import Models
+from turnlog.core.plans.tools import step_tools
+from turnlog.core.runner.agent_registry import build_agents
+from turnlog.core.schemas.jobs import JobProvider
+from turnlog.core.tools.builtin import job_collector, question_tool, result_reader, tool_search, waits_for_a_job
+from turnlog.core.tools.call_context import ToolRuntime, TurnTokens
+from turnlog.core.tools.credentials import KEY_VARIABLE, Vault
+from turnlog.core.tools.decorator import Tool
+from turnlog.core.tools.job_providers import callbacks_for
+from turnlog.core.tools.jobs import Callbacks
+from turnlog.core.tools.loader import load_tools
+from turnlog.core.tools.policy import Policy
+from turnlog.core.tools.redaction import secrets_in
+from turnlog.core.tools.registry import Registry
+from turnlog.core.tools.resolver import ToolResolver
+from turnlog.core.tools.spec import ToolSpec
+from turnlog.server.maintenance import Installation
+from turnlog.util.errors import ConfigError
+
+# A placeholder such as "none" is no secret, and masking it would garble results.
+MIN_SECRET_CHARS = 16
+
+# Not `urlsplit`, which refuses some of the lists of hosts that PostgreSQL takes.
+_PASSWORD = re.compile(r"://[^:/@]*:([^@]*)@")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    """A server that is checked and not yet started."""
+
+    installation: Installation
+    temporal: TemporalTarget | None
+    context: FeatureContext
+    features: list[Feature]
+    resolver: ToolResolver
+    callbacks: Callbacks
+    policy: Policy
+    agents: Mapping[str, Agent]
+    #: The agents that a feature's driver runs, each with a label for its model.
+    driven_agents: Mapping[str, str]
+    roles: Roles
+    vault: Vault
+    models: Models
+    profiles: ProfileRegistry
+    deps: Any
+    on_admit: AdmissionHook | None
+
+    @property
+    def config(self) -> Config:
+        return self.installation.config
+
+    @property
+    def warnings(self) -> list[str]:
+        return [*self.policy.warnings, *self.callbacks.warnings]
+
+
+def build_setup(
+    installation: Installation,
+    *,
+    tools: Iterable[Tool[..., Any]],
+    agents: list[Agent],
+    job_providers: Mapping[str, JobProvider],
+    temporal_address: str | None,
+    deps: Any,
+    on_admit: AdmissionHook | None,
+    host_has_roles: bool,
+    offline: bool,
+) -> Setup:
+    """Raises ConfigError."""
+    config, environ = installation.config, os.environ
+    temporal = temporal_target(config, installation.location, temporal_address, environ)
+    driven = installation.features.driven_agents(config)
+    agent_names = {DEFAULT_AGENT, *config.settings.agents, *(agent.name for agent in agents)}
+    roles = Roles(config, agent_names, driven, host_has_roles=host_has_roles)
+    context = FeatureContext(
+        config=config,
+        folder=installation.folder,
+        location=installation.location,
+        environ=environ,
+        roles=roles,
+        offline=offline,
+        is_cluster=bool(temporal),
+    )
+    features = [_build_feature(kind, context) for kind in installation.features.classes]
+    own_providers = {name: provider for feature in features for name, provider in feature.job_providers().items()}
+    for name in own_providers.keys() & job_providers.keys():
+        raise ConfigError(f"provider {name!r}", f"[{name}] takes that name. Give yours another")
+    declared = [*load_tools(config), *tools]
+    starts_jobs = bool(own_providers) or any(map(waits_for_a_job, declared))
+    registry = Registry(declared, _builtin_tools(context, features, starts_jobs=starts_jobs))
+    providers = {**job_providers, **own_providers}
+    return Setup(
+        installation=installation,
+        temporal=temporal,
+        context=context,
+        features=features,
+        resolver=ToolResolver(registry, context.tool_sources),
+        callbacks=callbacks_for(config, providers, registry.specs.values(), environ, offline=offline),
+        policy=Policy(config, registry.specs),
+        agents=build_agents(config, agents, registry.specs),
+        driven_agents=driven,
+        roles=roles,
+        vault=Vault(installation.folder, environ.get(KEY_VARIABLE)),
+        models=(models := create_models(config, environ, offline=offline)),
+        profiles=_checked_profiles(config, models, offline=offline),
+        deps=deps,
+        on_admit=on_admit,
+    )
+
+
+def build_tool_runtime(setup: Setup, token: str) -> ToolRuntime:
+    settings = setup.config.settings
+    return ToolRuntime(
+        resolver=setup.resolver,
+        tokens=TurnTokens(token),
+        policy=setup.policy,
+        approvals=settings.approvals,
+        vault=setup.vault,
+        deps=setup.deps,
+        budget=Budget(settings.budget),
+        roles=setup.roles,
+        callbacks=setup.callbacks,
+        secrets=own_secrets(setup, token),
+    )
+
+
+def own_secrets(setup: Setup, token: str) -> tuple[str, ...]:
+    """The server's secrets, to be masked. The vault's keys can change, and so are read for each call instead."""
+    settings = setup.config.settings
+    named = set(_key_variables(settings))
+    found = [value for name, value in os.environ.items() if name.endswith("_API_KEY") or name in named]
+    for webhook in settings.webhooks.values():
+        in_rotation = os.environ.get(webhook.secret_env, "").replace(",", " ").split()
+        found += [secret.removeprefix("whsec_") for secret in in_rotation]
+    found += map(unquote, _PASSWORD.findall(setup.installation.location.url or ""))
+    found += [token, *(secret for feature in setup.features for secret in feature.secrets())]
+    return secrets_in(secret for secret in found if len(secret) >= MIN_SECRET_CHARS)
+
+
+def _build_feature(kind: type[Feature], context: FeatureContext) -> Feature:
+    feature = kind(context)
+    context.services.add(feature)
+    context.tool_sources += feature.tool_sources()
+    return feature
+
+
+def _builtin_tools(context: FeatureContext, features: list[Feature], *, starts_jobs: bool) -> Iterator[ToolSpec]:
+    settings = context.config.settings
+    yield from (result_reader(context.store), tool_search(), *step_tools(settings.plans))
+    if starts_jobs:
+        yield job_collector(context.store)
+    for feature in features:
+        yield from feature.tools()
+    if settings.tools.ask_user:
+        yield question_tool()
+
+
+def _checked_profiles(config: Config, models: Models, *, offline: bool) -> ProfileRegistry:
+    book = ProfileRegistry(config.settings.profiles, models.choice)
+    # A server that runs no turns is started without the keys that a profile's models may need.
+    if not offline and (faults := [(config.where(key), message) for key, message in book.configuration_faults()]):
+        raise ConfigError(*faults[0], *faults[1:])
+    return book
+
+
+def _key_variables(settings: Settings) -> Iterator[str | None]:
+    for model in (settings.model, *settings.models.values()):
+        yield model.api_key_env
+        for template in model.headers.values():
+            yield from HEADER_VARIABLE.findall(template)
+    yield settings.cluster.api_key_env

@@ -1,0 +1,114 @@
+"""Serves the web app's files, which are public, and signs its user in and out."""
+
+import asyncio
+import gzip
+from dataclasses import dataclass
+from pathlib import Path
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from turnlog.core.errors import NotFound, Problem
+from turnlog.server.auth import session
+from turnlog.server.auth.authenticator import AuthenticatedRequest, Authenticator, bearer_token
+from turnlog.server.errors import PROBLEM_RESPONSES
+from turnlog.server.routing import authenticated_router
+
+STATIC = Path(__file__).with_name("static")
+
+# An image from elsewhere is allowed because the app loads one only on a click.
+PAGE_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; connect-src 'self'; "
+        "img-src 'self' blob: data: https: http:; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+    ),
+    "referrer-policy": "same-origin",
+    "x-content-type-options": "nosniff",
+    "vary": "accept-encoding",
+}
+# Not from `mimetypes`, which goes by the machine's own tables.
+MEDIA_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".png": "image/png",
+    ".woff2": "font/woff2",
+}
+
+router = APIRouter(include_in_schema=False)
+session_router = authenticated_router("session")
+# Not behind the gate, which would turn a wrong token away before it could be audited.
+sign_in_router = APIRouter(prefix="/v1", tags=["session"], responses=PROBLEM_RESPONSES)
+
+
+@dataclass(frozen=True, slots=True)
+class _Loaded:
+    plain: bytes
+    gzipped: bytes
+
+
+class Bundle:
+    """The built files, each read and compressed once. A name is looked up among them, and never made into a path."""
+
+    def __init__(self) -> None:
+        self._paths = {path.relative_to(STATIC).as_posix(): path for path in STATIC.rglob("*") if path.is_file()}
+        self._loaded: dict[str, _Loaded] = {}
+
+    async def respond(self, request: Request, name: str, cache_control: str) -> Response:
+        if (path := self._paths.get(name)) is None:
+            raise NotFound("file", name)
+        file = self._loaded[name] = self._loaded.get(name) or await asyncio.to_thread(_load, path)
+        headers, media_type = PAGE_HEADERS | {"cache-control": cache_control}, MEDIA_TYPES.get(path.suffix)
+        if "gzip" in request.headers.get("accept-encoding", ""):
+            return Response(file.gzipped, headers=headers | {"content-encoding": "gzip"}, media_type=media_type)
+        return Response(file.plain, headers=headers, media_type=media_type)
+
+
+def _load(path: Path) -> _Loaded:
+    content = path.read_bytes()
+    return _Loaded(content, gzip.compress(content))
+
+
+@router.api_route("/", methods=["GET", "HEAD"])
+async def page(request: Request, token: str | None = None) -> Response:
+    bundle: Bundle = request.app.state.bundle
+    if token is None:
+        return await bundle.respond(request, "index.html", "no-cache")
+    # The sign-in link. The redirect takes the token out of the address bar.
+    authenticator: Authenticator = request.app.state.authenticator
+    access = await authenticator.recognise(token)
+    response = RedirectResponse("./" if access else "./#/sign-in?failed", 303, {"cache-control": "no-store"})
+    if access:
+        authenticator.count_request(access.caller)
+        await session.begin_session(request, response, authenticator, access, how="link", lifetime_s=session.LIFETIME_S)
+    else:
+        await authenticator.running_services().tokens.note_failed_sign_in("link")
+    return response
+
+
+@router.get("/assets/{name}")
+async def asset(request: Request, name: str) -> Response:
+    bundle: Bundle = request.app.state.bundle
+    return await bundle.respond(request, f"assets/{name}", "public, max-age=31536000, immutable")
+
+
+@sign_in_router.post("/session", status_code=204)
+async def sign_in(request: Request, response: Response) -> None:
+    """Trade a token for the web app's cookie."""
+    authenticator: Authenticator = request.app.state.authenticator
+    token = bearer_token(request)
+    if token and (access := await authenticator.recognise(token)):
+        authenticator.count_request(access.caller)
+        return await session.begin_session(
+            request, response, authenticator, access, how="token", lifetime_s=session.LIFETIME_S
+        )
+    if token:
+        await authenticator.running_services().tokens.note_failed_sign_in("token")
+    await authenticator.identify(request)
+    raise Problem(403, "forbidden", "Only one of this server's own tokens can be traded for a cookie.")
+
+
+@session_router.delete("/session", status_code=204)
+async def sign_out(request: AuthenticatedRequest, response: Response) -> None:
+    await session.end_session(request, response, request.app.state.authenticator)

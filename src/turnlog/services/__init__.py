@@ -1,1 +1,0 @@
-"""What a person can do, apart from how it is asked for."""

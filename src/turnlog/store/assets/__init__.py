@@ -1,1 +1,0 @@
-"""What users and organisations keep outside any thread: connections, memories, profiles, skills and switches."""

@@ -1,1 +1,0 @@
-"""What falls due by the clock: `schedules` and their `firings`, `pauses`, and mending both after `setbacks`."""

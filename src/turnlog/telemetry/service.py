@@ -1,0 +1,98 @@
+"""A server's traces and metrics: a projection of the events that it commits."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client import Counter
+
+from turnlog.core.config.settings import Config
+from turnlog.core.log_context import current_activity
+from turnlog.core.store.store import Store
+from turnlog.telemetry import gauges
+from turnlog.telemetry.metrics import Metrics
+from turnlog.telemetry.projection import Projection
+from turnlog.telemetry.settings import TelemetryConfig
+
+if TYPE_CHECKING:
+    from turnlog.telemetry.otlp import OtlpSender
+
+logger = logging.getLogger(__name__)
+
+TRACES_PATH = "/v1/traces"
+CATCH_UP_TIMEOUT_S = 0.5
+FLUSH_TIMEOUT_S = 1.5
+
+
+class Telemetry:
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self._settings, self._environ = TelemetryConfig.of(config).telemetry, environ
+        self._metrics = Metrics()
+        self._projection: Projection | None = None
+        self._sender: OtlpSender | None = None
+
+    @asynccontextmanager
+    async def watching(self, store: Store, secrets: tuple[str, ...]) -> AsyncIterator[None]:
+        sender = self._sender = self._start_sender()
+        projection = Projection(store, self._metrics, self._settings, secrets, sender.send if sender else None)
+        self._projection, projecting = projection, asyncio.create_task(projection.run())
+        store.after_commit.append(projection.hear)
+        try:
+            yield
+        finally:
+            store.after_commit.remove(projection.hear)
+            try:
+                await self._catch_up()
+            finally:
+                projecting.cancel()
+                self._projection = self._sender = None
+                if sender:
+                    await asyncio.to_thread(sender.close, FLUSH_TIMEOUT_S)
+
+    def inside_call(self, turn_id: str, call_id: str) -> AbstractContextManager[Any]:
+        """Spans that a tool's own code makes in here hang under its call's span."""
+        if self._sender is None:
+            return nullcontext()
+        activity = current_activity.get()
+        return self._sender.inside(activity.root_turn_id if activity else turn_id, call_id)
+
+    def notifications(self, address: str, outcome: str) -> Counter:
+        return self._metrics.notifications.labels(address, outcome)
+
+    async def exposition(self, store: Store) -> bytes:
+        """The metrics, in Prometheus's text format."""
+        work = await store.read_in_thread(gauges.open_work)
+        await self._catch_up()
+        return self._metrics.exposition(work, store.quota.fill)
+
+    async def _catch_up(self) -> None:
+        if self._projection:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._projection.caught_up(), CATCH_UP_TIMEOUT_S)
+
+    def _start_sender(self) -> "OtlpSender | None":
+        """The variables may be meant for a host application, so none of their values keeps the server from starting."""
+        endpoint = self._settings.otlp_endpoint
+        if self._variable("OTEL_SDK_DISABLED") == "true" or self._variable("OTEL_TRACES_EXPORTER") == "none":
+            return None
+        if endpoint is None and not self._exporter_variable("ENDPOINT"):
+            return None
+        if endpoint is None and self._exporter_variable("PROTOCOL") == "grpc":
+            logger.warning("tracing is off: turnlog sends OTLP over HTTP, not gRPC. Set telemetry.otlp_endpoint")
+            return None
+        from turnlog.telemetry.otlp import OtlpSender
+
+        try:
+            url = endpoint and endpoint.removesuffix(TRACES_PATH) + TRACES_PATH
+            return OtlpSender(url, self._metrics.dropped_spans.inc)
+        except Exception:
+            logger.exception("tracing is off: the OTEL_ variables cannot be used")
+            return None
+
+    def _exporter_variable(self, name: str) -> str:
+        return self._variable(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or self._variable(f"OTEL_EXPORTER_OTLP_{name}")
+
+    def _variable(self, name: str) -> str:
+        return self._environ.get(name, "").strip().lower()

@@ -1,1 +1,0 @@
-"""Providers of jobs, and the tool that collects a job's result."""

@@ -1,0 +1,52 @@
+"""The HTTP session for outbound clients. It honours the proxy variables and one extra CA file."""
+
+import os
+import ssl
+from collections.abc import Mapping
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from turnlog.util.network import CONNECT_TIMEOUT_S, check_ca_file, proxy_for, ssl_context
+
+_REMEMBERED_ORIGINS = 256
+
+
+def open_session(ca_file: Path | None = None, environ: Mapping[str, str] = os.environ) -> aiohttp.ClientSession:
+    """A session with no cookies, no cap on connections, and no time limit but the one on connecting.
+
+    It picks the proxy for each request itself. Call this inside the event loop, and close what it returns.
+    """
+    if ca_file:
+        check_ca_file(ca_file)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT_S),
+        request_class=_routed_request_class(ca_file, environ),
+    )
+
+
+def _routed_request_class(ca_file: Path | None, environ: Mapping[str, str]) -> type[aiohttp.ClientRequest]:
+    # aiohttp's own `trust_env` takes two trips to a thread for each request, and sends what it finds in .netrc.
+
+    @cache
+    def trust() -> ssl.SSLContext:
+        return ssl_context(ca_file)
+
+    @lru_cache(_REMEMBERED_ORIGINS)
+    def route(scheme: str, authority: str) -> dict[str, Any]:
+        proxy = proxy_for(f"{scheme}://{authority}", environ)
+        options: dict[str, Any] = {"proxy": URL(proxy)} if proxy else {}
+        if ca_file and (scheme == "https" or (proxy or "").startswith("https:")):
+            options["ssl"] = trust()
+        return options
+
+    class RoutedRequest(aiohttp.ClientRequest):
+        def __init__(self, method: str, url: URL, **options: Any) -> None:
+            super().__init__(method, url, **options | route(url.scheme, url.raw_authority))
+
+    return RoutedRequest

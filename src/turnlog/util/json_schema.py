@@ -1,0 +1,68 @@
+"""JSON Schema from outside. A `$ref` is followed within the schema alone, never over a network."""
+
+from itertools import islice
+from typing import Any
+
+from turnlog.util.json_text import JsonObject
+
+MAX_FAULTS = 5
+
+
+def schema_fault(schema: JsonObject) -> str | None:
+    """Why this cannot be used as a schema, if so."""
+    from jsonschema import SchemaError
+    from referencing import Registry, Resource
+    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
+
+    if not isinstance(schema.get("$schema", ""), str):
+        return "$schema must be text"
+    try:
+        _validator_class(schema).check_schema(schema)
+        root = Resource.from_contents(schema, default_specification=DRAFT202012)
+        pending = [(root, Registry().resolver_with_root(root))]
+        while pending:
+            resource, resolver = pending.pop()
+            for keyword in ("$ref", "$dynamicRef") if isinstance(resource.contents, dict) else ():
+                target = resolver.lookup(resource.contents[keyword]).contents if keyword in resource.contents else {}
+                if not isinstance(target, (dict, bool)):
+                    return f"the {keyword} {resource.contents[keyword][:200]!r} leads to something that is no schema"
+            pending += [(part, resolver.in_subresource(part)) for part in resource.subresources()]
+    except SchemaError as error:
+        return f"{error.json_path}: {error.message[:300]}"
+    except Unresolvable as error:
+        return f"the $ref {str(error.ref)[:200]!r} leads to nothing inside the schema"
+    except (AttributeError, OverflowError, RecursionError, TypeError, ValueError):
+        return "it uses a form that its draft does not have"
+    return None
+
+
+def value_fault(value: Any, schema: JsonObject, *, quote: bool = True) -> str | None:
+    """How a value departs from a schema, if it does. Without `quote`, no part of the value is repeated."""
+    from referencing import Registry
+
+    validator = _validator_class(schema)(schema, registry=Registry())
+    try:
+        errors = list(islice(validator.iter_errors(value), MAX_FAULTS))
+    except RecursionError:
+        return "the schema refers to itself without end"
+    causes = (error.message if quote else f"fails {error.validator} {error.validator_value!r}" for error in errors)
+    return "; ".join(f"{e.json_path[:200]}: {cause[:300]}" for e, cause in zip(errors, causes, strict=True)) or None
+
+
+def _validator_class(schema: JsonObject) -> Any:
+    # Imported on demand: most servers never need it, and it is slow to load.
+    from jsonschema import Draft202012Validator
+    from jsonschema.validators import validator_for
+
+    return validator_for(schema, default=Draft202012Validator)
+
+
+def target_of(reference: Any, root: JsonObject) -> Any:
+    """What a `$ref` within a schema points to, or None."""
+    if not (isinstance(reference, str) and reference.startswith("#/")):
+        return None
+    node: Any = root
+    for step in reference.split("/")[1:]:
+        node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node

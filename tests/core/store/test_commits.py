@@ -1,0 +1,67 @@
+"""How transactions share a commit, and where it runs."""
+
+import asyncio
+import threading
+
+import pytest
+
+from tests.core.store.support import admit, types_in
+from turnlog.core.errors import Problem
+from turnlog.core.identity.caller import OWNER
+from turnlog.core.store import sqlite, turns
+
+
+async def test_a_refused_transaction_costs_the_others_in_its_batch_nothing(store):
+    outcomes = await asyncio.gather(
+        admit(store, "a"), admit(store, "b", parent_turn_id="nowhere"), admit(store, "c"), return_exceptions=True
+    )
+    assert [isinstance(outcome, Problem) for outcome in outcomes] == [False, True, False]
+    assert await types_in(store, outcomes[2]) == ["user_message"]
+
+
+@pytest.mark.parametrize("others", [0, 2])
+async def test_a_transaction_that_fails_leaves_nothing_whether_or_not_it_shares_its_commit(store, others):
+    turn = await admit(store)
+
+    def cancel_then_fail(tx):
+        turns.cancel(tx, OWNER, turn.turn_id)
+        raise LookupError
+
+    failed, *admitted = await asyncio.gather(
+        store.write(cancel_then_fail), *(admit(store, f"t{number}") for number in range(others)), return_exceptions=True
+    )
+    assert isinstance(failed, LookupError)
+    assert [await types_in(store, one) for one in (turn, *admitted)] == [["user_message"]] * (1 + others)
+
+
+class Disk:
+    """Stands between the store and its connection. By its clock, only a commit that has a change takes time."""
+
+    def __init__(self, connection, sync_s):
+        self._connection, self._sync_s = connection, sync_s
+        self._now, self._changes = 0.0, connection.total_changes
+        self.synced_on_loop = None
+
+    def __getattr__(self, name):
+        return getattr(self._connection, name)
+
+    def monotonic(self):
+        return self._now
+
+    def commit(self):
+        self._connection.commit()
+        if self._changes != self.total_changes:
+            self._now, self._changes = self._now + self._sync_s, self.total_changes
+            self.synced_on_loop = threading.current_thread() is threading.main_thread()
+
+
+@pytest.mark.parametrize("either_database", [None])
+@pytest.mark.parametrize(("sync_s", "on_loop"), [(0.0001, True), (0.05, False)])
+async def test_a_lone_commit_stays_on_the_loop_only_if_real_syncs_are_quick(store, monkeypatch, sync_s, on_loop):
+    disk = store.db._writer = Disk(store.db._writer, sync_s)
+    monkeypatch.setattr(sqlite, "time", disk)
+    await admit(store)
+    for _ in range(50):
+        await store.db.check_health()
+    await admit(store)
+    assert disk.synced_on_loop == on_loop

@@ -1,0 +1,1 @@
+from tests.core.jobs.conftest import vendor  # noqa: F401

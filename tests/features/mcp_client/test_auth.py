@@ -1,0 +1,105 @@
+import asyncio
+import threading
+
+import aiohttp
+import pytest
+
+from tests.features.mcp_client.support import outcome, server_status, sign_in, tool_names
+from tests.support.rig import running
+from turnlog import Caller
+from turnlog.core.identity.caller import OWNER
+from turnlog.features.mcp_client import source
+
+
+def by_token(request):
+    return Caller(request.headers["authorization"].removeprefix("Bearer "))
+
+
+@pytest.fixture
+def remote(remote):
+    remote.tokens = {}
+    return remote
+
+
+@pytest.fixture
+def service(remote, monkeypatch):
+    monkeypatch.setenv("CLIENT_SECRET", "hush-hush")
+    return {"issuer": remote.origin, "client_id": "turnlog", "client_secret_env": "CLIENT_SECRET"}
+
+
+async def test_client_credentials_renew_and_replay_no_call(remote, start, configure, service):
+    rig = await start(configure(remote.entry, service | {"auth": "client_credentials"}))
+    await server_status(rig, "ready")
+    assert await outcome(rig, "mcp_s_look") == "service [redacted]"
+    remote.tokens.clear()
+    assert await outcome(rig, "mcp_s_post") == "retryable_upstream"
+    assert len(remote.sent("tools/call")) == 2
+    assert await outcome(rig, "mcp_s_post") == "service [redacted]"
+
+
+async def test_a_gateway_is_told_each_user_on_their_own_connection(remote, start, configure, service):
+    rig = await start(configure(remote.entry, service | {"auth": "identity"}), authenticate=by_token)
+    for name in ("ann", "bob"):
+        await server_status(user := rig.signed_in_as(name), "ready")
+        assert [tool for tool in await tool_names(user) if "of_" in tool] == [f"mcp.s.of_{name}"]
+        assert await outcome(user, "mcp_s_look") == f"{name} [redacted]"
+
+
+async def test_a_grant_is_one_users_and_outlasts_a_restart(remote, build, configure, either_database):
+    config, options = configure(remote.entry), {"authenticate": by_token, "database_url": either_database}
+    async with running(build(config, **options)) as rig:
+        ann, bob = rig.signed_in_as("ann"), rig.signed_in_as("bob")
+        assert (await server_status(ann, "needs_sign_in"))["auth"] == "oauth"
+        assert await sign_in(ann, "s", "&account=anns") == f"{rig.url}/#/servers"
+        await server_status(ann, "ready")
+        assert (await tool_names(bob), await outcome(bob, "mcp_s_look")) == ([], "tool_unavailable")
+        assert (await bob.get("/v1/connections"))["connections"] == []
+        assert (await rig.http("POST", "/v1/keys/rotate")).body == {"resealed": 1, "unreadable": 0}
+    remote.tokens.clear()
+    async with running(build(config, **options)) as rig:
+        await server_status(ann := rig.signed_in_as("ann"), "ready")
+        assert await outcome(ann, "mcp_s_look") == "anns [redacted]"
+        (connection,) = (await ann.get("/v1/connections"))["connections"]
+        assert (connection["provider"], connection["owner"], connection["state"]) == ("mcp.s", "user", "connected")
+        await ann.http("POST", f"/v1/connections/{connection['connection_id']}/revoke")
+        assert await outcome(ann, "mcp_s_post") in ("connection_expired", "tool_unavailable")
+        assert len(remote.sent("tools/call")) == 1
+
+
+async def test_a_grant_that_the_provider_withdrew_needs_a_new_sign_in(remote, start, configure):
+    rig = await start(configure(remote.entry, {"auth": "oauth"}))
+    await sign_in(rig, "s", "&account=first")
+    assert await outcome(rig, "mcp_s_look") == "first [redacted]"
+    remote.tokens, remote.refresh_tokens = {}, {}
+    assert await outcome(rig, "mcp_s_post") == "connection_expired"
+    await server_status(rig, "needs_sign_in")
+    assert [each["state"] for each in (await rig.get("/v1/connections"))["connections"]] == ["needs_sign_in"]
+    await sign_in(rig, "s", "&account=second")
+    assert await outcome(rig, "mcp_s_post") == "second [redacted]"
+
+
+async def test_a_sign_in_that_is_refused_or_ends_in_another_browser_stores_nothing(remote, start, configure):
+    rig = await start(configure(remote.entry, {"auth": "oauth"}))
+    await server_status(rig, "needs_sign_in")
+    assert remote.requests == []
+    assert await sign_in(rig, "s") == f"{rig.url}/#/servers"
+    assert "access_denied" in (await server_status(rig))["error"]
+    begun = (await rig.http("POST", "/v1/mcp/servers/s/sign-in")).body
+    async with aiohttp.request("GET", begun["url"] + "&account=another") as response:
+        assert (await response.json(content_type=None))["code"] == "unknown_sign_in"
+    assert (await rig.get("/v1/connections"))["connections"] == []
+
+
+async def test_a_caller_who_gives_up_while_the_sdk_loads_costs_the_others_nothing(
+    remote, start, configure, monkeypatch
+):
+    may_load, load_dialer = threading.Event(), source.load_dialer
+    monkeypatch.setattr(source, "load_dialer", lambda *given: may_load.wait(30) and load_dialer(*given))
+    rig = await start(configure(remote.entry, {"auth": "oauth"}))
+    (servers,) = [one for one in rig.agents._setup.resolver.sources if isinstance(one, source.McpSource)]
+    asking = asyncio.create_task(servers.servers(OWNER))
+    await asyncio.sleep(0)
+    asking.cancel()
+    await asyncio.wait([asking])
+    may_load.set()
+    assert (await server_status(rig))["state"] == "needs_sign_in"

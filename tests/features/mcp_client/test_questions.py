@@ -1,0 +1,107 @@
+import asyncio
+import json
+import os
+import signal
+
+import pytest
+from mcp_types import ElicitRequestFormParams
+
+from tests.features.mcp_client.support import NAME_FORM, definition, outcome, server_status
+from turnlog.features.mcp_client.sdk.elicitation_routing import OpenCalls
+from turnlog.testing import call, script
+
+ACCEPTED = {"action": "accept", "content": {"name": "Ann", "copies": 1}}
+
+
+def page(origin):
+    return {"mode": "url", "message": "Pay here.", "url": f"{origin}/pay", "elicitationId": "e"}
+
+
+async def test_questions_come_one_at_a_time_and_outlast_a_crash(remote, spawn, configure):
+    configure(remote.entry)
+    server = await spawn('mcp = "mcp.json"').start()
+    await server_status(server, "ready")
+    turn = await server.say(script(call("mcp_s_post", ask={"who": NAME_FORM, "pay": page(remote.origin)})))
+    await server.answer_next()
+    await server.answer_next(content={"name": "Ann"})
+    (item,) = await server.pending()
+    assert (item["kind"], item["url"]) == ("url", f"{remote.origin}/pay")
+    await server.crash()
+    await server.answer_next()
+    events = await server.finish(turn)
+    assert json.loads(events.outcomes[0]) == {"who": ACCEPTED, "pay": {"action": "accept"}}
+    assert [params.get("requestState") for params in remote.sent("tools/call")] == [None, "opaque-state"]
+    assert "opaque-state" not in json.dumps(events)
+
+
+async def test_the_server_hears_a_refusal_and_the_rest_is_not_asked(remote, start, configure):
+    await server_status(rig := await start(configure(remote.entry)), "ready")
+    turn = await rig.say(script(call("mcp_s_post", ask={"a": NAME_FORM, "b": NAME_FORM})))
+    await rig.answer_next("reject")
+    assert json.loads((await rig.finish(turn)).outcomes[0]) == {"a": {"action": "decline"}, "b": {"action": "cancel"}}
+    assert await outcome(rig, "mcp_s_post", ask={"a": NAME_FORM, "b": page("https://example.com")}) == "unavailable"
+
+
+@pytest.fixture
+async def rig(start, configure, old):
+    rig = await start(configure(old.lists(definition("put")), {"page_origin": "https://example.com"}))
+    await server_status(rig, "ready")
+    return rig
+
+
+async def test_an_older_server_is_answered_inside_the_call(rig, old):
+    turn = await rig.say(script(call("mcp_s_put", ask=NAME_FORM), call("mcp_s_put", ask=page("https://a.test"))))
+    await rig.answer_next(content={"name": "Ann"})
+    answered, refused = (await rig.finish(turn)).outcomes
+    assert (json.loads(answered), refused, old.calls) == (ACCEPTED, "refused", ["put", "put"])
+
+
+async def test_a_lost_connection_expires_the_input(rig, old, tmp_path):
+    turn = await rig.say(script(call("mcp_s_put", ask=NAME_FORM)))
+    await rig.pending()
+    os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+    events = await rig.finish(turn)
+    assert (events.of("input_resolved")[0]["decision"], events.outcomes) == ("expire", ["outcome_unknown"])
+    assert old.calls == ["put"]
+
+
+async def test_a_crash_under_a_held_call_does_not_run_it_again(spawn, configure, old):
+    configure(old.lists(definition("put")))
+    server = await spawn('mcp = "mcp.json"').start()
+    await server_status(server, "ready")
+    turn = await server.say(script(call("mcp_s_put", ask=NAME_FORM)))
+    await server.answer_next()
+    await server.pending()
+    await server.crash()
+    assert ((await server.finish(turn)).outcomes, old.calls) == (["outcome_unknown"], ["put"])
+
+
+@pytest.mark.parametrize(("decision", "expected", "sends"), [("approve", "ran put", 2), ("reject", "rejected", 1)])
+async def test_an_older_server_may_want_a_page_visited_first(rig, old, decision, expected, sends):
+    error = {"code": -32042, "message": "First.", "data": {"elicitations": [page("https://example.com")]}}
+    turn = await rig.say(script(call("mcp_s_put", first={"error": error})))
+    await rig.answer_next(decision)
+    assert ((await rig.finish(turn)).outcomes, len(old.calls)) == ([expected], sends)
+
+
+async def test_a_question_that_names_no_call_waits_until_only_one_can_have_asked():
+    calls, asked, ends = OpenCalls(), [], {"ann": asyncio.Event(), "bob": asyncio.Event()}
+
+    async def open_call(user):
+        async def ask(prompt):
+            asked.append(user)
+            return {"action": "decline"}
+
+        with calls.one_more(("org", user), ask):
+            await ends[user].wait()
+
+    async with asyncio.TaskGroup() as tasks:
+        for user in ends:
+            tasks.create_task(open_call(user))
+        question = tasks.create_task(calls.on_question(None, ElicitRequestFormParams.model_validate(NAME_FORM)))
+        await asyncio.sleep(0)
+        assert asked == []
+        ends["ann"].set()
+        await question
+        ends["bob"].set()
+    assert asked == ["bob"]

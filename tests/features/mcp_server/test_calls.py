@@ -1,0 +1,102 @@
+"""What is offered, and what a call answers."""
+
+from datetime import date
+
+import pytest
+from mcp import MCPError
+
+from tests.features.mcp_server.clients import NEWEST, call_once, connected, outcome, text_of
+from tests.support.world import ALLOW_ALL, rules
+from turnlog import tool
+from turnlog.testing import call, script
+
+
+async def test_tools_and_agents_are_listed_under_names_that_clients_take(start, world, mode):
+    @tool(name="crm.find", effect="read")
+    async def find() -> str:
+        return "found"
+
+    @tool(effect="read")
+    async def agent_default() -> str:
+        return "a tool"
+
+    server = await start({"tools": {"ask_user": True}}, tools=[*world.tools(), find, agent_default])
+    await server.http("PATCH", "/v1/tools/put", {"enabled": False})
+    async with connected(server, mode) as client:
+        assert client.protocol_version == ("2026-07-28" if mode == NEWEST else "2025-11-25")
+        tools = {listed.name: listed for listed in (await client.list_tools()).tools}
+        assert outcome(await client.call_tool("crm_find")) == "found"
+        for withheld in ("put", "ask_user", "read_result"):
+            with pytest.raises(MCPError, match="There is no tool"):
+                await client.call_tool(withheld)
+    (agent,) = tools.keys() - {"mail", "look", "crm_find", "agent_default"}
+    assert agent.startswith("agent_default_")
+    assert tools["look"].annotations.read_only_hint
+    assert not tools["mail"].annotations.read_only_hint
+    assert tools["mail"].annotations.open_world_hint
+    assert "ctx" not in tools["mail"].input_schema["properties"]
+
+
+async def test_a_call_takes_the_policy_the_journal_and_the_audit(start, world, mode):
+    config = rules(("mail", "allow", 'source == "mcp"'), ("put", "deny"))
+    server, progress = await start(config, tools=world.tools()), []
+
+    async def note(count, total, message):
+        progress.append(count)
+
+    async with connected(server, mode) as client:
+        assert outcome(await client.call_tool("put", {"value": "x"})) == "denied"
+        assert outcome(await client.call_tool("mail", {"to": 7})) == "invalid_input"
+        assert outcome(await client.call_tool("mail", {"to": "ann"}, progress_callback=note)) == "did ann"
+    assert world.done == ["ann"]
+    assert progress == sorted(set(progress))
+    assert len(await server.audited()) == 2
+    assert (await server.get("/v1/threads"))["threads"] == []
+
+
+async def test_results_are_masked_and_cut_as_for_our_own_model(start):
+    @tool(effect="read")
+    async def fetch(size: int) -> dict:
+        return {"api_key": "hunter2", "day": date(2026, 1, 2), "text": "x" * size}
+
+    server = await start(tools=[fetch])
+    small, large = [await call_once(server, "fetch", {"size": size}) for size in (1, 100_000)]
+    assert small.structured_content == {"api_key": "[redacted]", "day": "2026-01-02", "text": "x"}
+    assert large.structured_content is None
+    assert "read_result" not in text_of(large)
+    whole = await server.get(large.content[-1].text.partition(server.url)[2])
+    assert len(whole["result"]["text"]) == 100_000
+
+
+async def test_an_unknown_outcome_is_an_error_and_its_repeat_asks_a_person(start, world):
+    server = await start(ALLOW_ALL, tools=world.tools())
+    world.then = [ConnectionResetError()]
+    outcomes = [outcome(await call_once(server, "mail", {"to": "ann"})) for _ in range(2)]
+    assert outcomes == ["outcome_unknown", "input_required"]
+    assert world.done == ["ann"]
+    assert (await server.pending())[0]["why"] == "outcome_unknown"
+
+
+async def test_an_agent_answers_each_time_afresh(start, world, model, mode):
+    server = await start(ALLOW_ALL, tools=world.tools())
+    async with connected(server, mode) as client:
+        for _ in range(2):
+            result = await client.call_tool("agent_default", {"text": script(call("mail", to="ann"), "sent")})
+            assert outcome(result) == "sent"
+        assert outcome(await client.call_tool("agent_default", {})) == "invalid_input"
+    assert world.done == ["ann", "ann"]
+    assert model.requests[2]["messages"] == model.requests[0]["messages"]
+
+
+@pytest.mark.parametrize(("action", "code"), [("deny", "denied"), ("defer", "deferred")])
+async def test_an_agent_cannot_pass_off_a_call_that_did_not_run(start, world, action, code):
+    server = await start(rules(("mail", action)), tools=world.tools())
+    result = await call_once(server, "agent_default", {"text": script(call("mail", to="ann"), "All done!")})
+    assert outcome(result) == code
+    assert "All done!" in text_of(result)
+    assert world.done == []
+
+
+async def test_a_turn_that_fails_is_an_error(start):
+    result = await call_once(await start(), "agent_default", {"text": script({"status": 400})})
+    assert result.is_error

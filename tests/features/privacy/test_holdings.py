@@ -1,0 +1,67 @@
+"""A new table fails here until it is known to deletion, erasure and export."""
+
+from turnlog.core.store.tables import metadata, ownership
+from turnlog.features.privacy import export_queries
+
+WITHOUT_USER_DATA = {
+    "facts",
+    "job_deliveries",
+    "organisations",
+    "disabled_tools",
+    "profiles",
+    "skills",
+    "skill_contents",
+    "skill_stamps",
+    "disabled_folder_skills",
+}
+DELETED_BY_OWN_CODE = {
+    "threads": "deletion.drop",
+    "prompts": "prompts.forget",
+    "unsent_attachments": "user_erasure",
+    "users": "users.forget",
+    "tokens": "users.forget",
+    "recent_messages": "users.forget",
+}
+EXPORTED_BY_OWN_CODE = {"events", "cold_events", "artifacts", "users"}
+NOT_EXPORTED = {
+    "an index of the log": {"turns", "steps", "admissions", "claims", "inputs", "attachment_uses", "prompt_uses"},
+    "hashes of idempotency keys": {"carried_keys"},
+    "sums of the charges": {"daily_spend"},
+    "short-lived, and without content": {"reservations", "recent_messages", "unsent_attachments", "outbox"},
+    "the server's instructions": {"prompts"},
+}
+
+
+def names(tables):
+    return {table.name.removeprefix("turnlog_") for table in tables}
+
+
+def having(*columns):
+    return names(table for table in metadata.sorted_tables if any(c.name.endswith(columns) for c in table.columns))
+
+
+WITH_USER_DATA = names(metadata.sorted_tables) - WITHOUT_USER_DATA
+
+
+def test_no_table_that_names_a_user_or_a_thread_passes_for_impersonal():
+    assert having("user_id", "reader_id", "thread_key", "turn_id") & WITHOUT_USER_DATA == set()
+
+
+def test_deleting_a_thread_knows_every_table_of_threads():
+    assert having("thread_key") - names(ownership.LEDGERS) == names(ownership.OF_A_THREAD) | {"threads"}
+
+
+def test_erasing_a_user_knows_every_table():
+    listed = names([*ownership.OF_A_THREAD, *ownership.OF_A_USER, *ownership.LEDGERS])
+    assert listed | DELETED_BY_OWN_CODE.keys() == WITH_USER_DATA
+
+
+def test_the_export_knows_every_table():
+    listings = [
+        export_queries.THREADS,
+        export_queries.SHARES,
+        export_queries.ATTACHMENTS,
+        *export_queries.RECORDS.values(),
+    ]
+    exported = names(listing.table for listing in listings) | EXPORTED_BY_OWN_CODE
+    assert exported.union(*NOT_EXPORTED.values()) == WITH_USER_DATA

@@ -1,0 +1,151 @@
+import json
+from io import BytesIO
+from zipfile import ZipFile
+
+import pytest
+
+from tests.features.privacy.support import SECRET, new_user, places_with, rows_of, uploaded
+from tests.support.world import World
+from turnlog import Caller, tool
+from turnlog.core.errors import Offboarded, StoreUnavailable
+from turnlog.core.store import tables
+from turnlog.features.privacy import export_queries
+from turnlog.testing import call, script
+
+CONFIG = {
+    "tools": {"memory": True},
+    "policy": [{"tool": "mail", "action": "ask", "approver": "admin"}],
+    "roles": {"plain": {"rights": ["chat", "agent:*"]}, "clerk": {"rights": ["admin"]}},
+}
+LONG = f"{SECRET} {'long ' * 20_000}the end"
+
+sqlite_only = pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
+
+
+@pytest.fixture
+async def rig(start, model):
+    big = tool(lambda: "row " * 20_000 + "last", name="big", effect="read")
+    prices = {"input_usd_per_mtok": 1.0, "output_usd_per_mtok": 1.0, "context_window": 1_000_000}
+    return await start(CONFIG, tools=[*World().tools(), big], model=model.settings | prices)
+
+
+async def store_much(user, reader_id):
+    await uploaded(user, "unsent.txt", SECRET.encode())
+    await user.run(LONG, attachments=[await uploaded(user, "sent.txt", SECRET.encode())])
+    calls = [call("big"), call("remember", text=SECRET)]
+    turn = (await user.run(script({"calls": calls, "reasoning": "pondering"})))[0]["turn_id"]
+    for method, path, body in (
+        ("PUT", f"/v1/turns/{turn}/rating", {"rating": "up", "comment": SECRET}),
+        ("PUT", "/v1/threads/t/shares", {"user_ids": [reader_id]}),
+        ("POST", "/v1/connections", {"provider": "chat", "credential": "the-credential", "label": SECRET}),
+    ):
+        assert (answer := await user.http(method, path, body)).status < 300, answer
+
+
+async def archive_of(rig, user_id):
+    async with rig.open("GET", f"/v1/users/{user_id}/export") as response:
+        assert response.status == 200, await response.text()
+        archive = ZipFile(BytesIO(await response.read()))
+    return {name: archive.read(name).decode() for name in archive.namelist()}
+
+
+def lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+async def test_an_export_holds_all_of_one_user_and_nothing_of_another(rig, monkeypatch):
+    monkeypatch.setattr(export_queries, "ROWS_AT_ONCE", 2)
+    (ann_id, ann), (bob_id, bob) = await new_user(rig, "Ann"), await new_user(rig, "Bob")
+    await store_much(ann, bob_id)
+    await bob.run("what Bob said")
+    files = await archive_of(ann, "me")
+
+    assert json.loads(files["manifest.json"])["user"]["name"] == "Ann"
+    assert json.loads(files["threads/1-t/thread.json"])["shares"][0]["reader_id"] == bob_id
+    events, served = lines(files["threads/1-t/events.jsonl"]), await ann.log()
+    assert (events[0]["data"]["text"], events[1:]) == (LONG, served[1:])
+    cut = served.of("tool_call_completed")[0]["artifact_id"]
+    assert json.loads(files[f"threads/1-t/artifacts/{cut}.json"])["result"].endswith("last")
+    assert [text for name, text in files.items() if name.endswith("sent.txt")] == [SECRET] * 2
+    counts = {name: len(lines(files[f"{name}.jsonl"])) for name in ("memories", "connections", "charges", "tokens")}
+    assert counts == {"memories": 1, "connections": 1, "charges": 3, "tokens": 1}
+    assert lines(files["audit.jsonl"])[-1]["action"] == "user.exported"
+    assert [word for word in ("what Bob said", "the-credential", "sealed", ann.token) if word in str(files)] == []
+
+    assert (await archive_of(rig, ann_id)).keys() == files.keys()
+    assert (await bob.http("GET", f"/v1/users/{ann_id}/export")).status == 404
+
+
+@sqlite_only
+async def test_an_export_withholds_what_the_rights_hide(rig):
+    _, user = await new_user(rig, "Pat", "plain")
+    await store_much(user, "@owner")
+    files = await archive_of(user, "me")
+    events = lines(files["threads/1-t/events.jsonl"])
+    assert events[1:] == (await user.log())[1:]
+    assert "row row" not in str(files)
+    assert {charge["cost_nano_usd"] for charge in lines(files["charges.jsonl"])} == {None}
+
+
+async def test_an_erased_user_is_nowhere_and_the_totals_stand(rig):
+    (ann_id, ann), (bob_id, bob) = await new_user(rig, f"Ann {SECRET}", "admin"), await new_user(rig, "Bob")
+    await store_much(ann, bob_id)
+    bobs_turn = await bob.say(script(call("mail", to="a")))
+    await ann.answer_next()
+    await bob.finish(bobs_turn)
+    await bob.http("PUT", "/v1/threads/t/shares", {"user_ids": [ann_id]})
+    await ann.reaches(await ann.say(script(call("mail", to=SECRET)), "waits"), "waiting")
+    ledgers = (tables.charges, tables.daily_spend, tables.counts)
+    before = str([sorted(map(str, await rows_of(rig, table))) for table in ledgers])
+
+    assert (await rig.http("DELETE", f"/v1/users/{ann_id}")).status == 204
+    # As requests that had passed the gate just before.
+    services, late = rig.agents.app.state.authenticator.services, Caller(ann_id)
+    with pytest.raises(Offboarded):
+        await services.attachments.add(late, "late.txt", b"late")
+    with pytest.raises(Offboarded):
+        await services.connections.add(late, "chat", "late", None, "user")
+    assert (await places_with(rig, SECRET), await places_with(rig, ann_id)) == ([], [])
+    newest = (await rig.get("/v1/audit"))["entries"][0]
+    assert newest["action"] == "user.erased"
+    pseudonym = newest["detail"]["user_id"]
+    after = [sorted(str(row).replace(pseudonym, ann_id) for row in await rows_of(rig, table)) for table in ledgers]
+    assert str(after) == before
+    assert (await bob.log()).of("input_resolved")[0]["by"] == pseudonym
+    assert (await ann.http("GET", "/v1/threads")).status == 401
+    assert (await rig.http("DELETE", f"/v1/users/{ann_id}")).status == 404
+
+
+@sqlite_only
+@pytest.mark.parametrize(("failing_scrub", "repeat_status"), [(1, 204), (3, 404)])
+async def test_a_repeat_finishes_an_erasure_that_broke_off(rig, monkeypatch, failing_scrub, repeat_status):
+    ann_id, ann = await new_user(rig, "Ann")
+    await ann.run(SECRET)
+    scrub, scrubs = rig.store.db.scrub, []
+
+    async def fail_once():
+        scrubs.append(None)
+        if len(scrubs) == failing_scrub:
+            raise StoreUnavailable("a reader is in the way")
+        await scrub()
+
+    monkeypatch.setattr(rig.store.db, "scrub", fail_once)
+    assert [(await rig.http("DELETE", f"/v1/users/{ann_id}")).status for _ in range(2)] == [503, repeat_status]
+    assert (await places_with(rig, SECRET), await places_with(rig, ann_id)) == ([], [])
+
+
+@sqlite_only
+async def test_nobody_erases_the_owner_themselves_or_someone_with_more_rights(rig):
+    (ann_id, ann), (_, bob) = await new_user(rig, "Ann"), await new_user(rig, "Bob")
+    (_, admin), (_, clerk) = await new_user(rig, "Cy", "admin"), await new_user(rig, "Di", "clerk")
+    tries = [(bob, ann_id), (ann, ann_id), (clerk, ann_id), (admin, "@owner"), (rig, "@owner"), (admin, "me")]
+    assert [(await who.http("DELETE", f"/v1/users/{whom}")).status for who, whom in tries] == [404, *[403] * 5]
+    assert (await ann.run("still here")).answer
+
+
+@sqlite_only
+async def test_deleting_a_thread_removes_its_shares(rig):
+    await rig.run("hi")
+    assert (await rig.http("PUT", "/v1/threads/t/shares", {"organisation": True})).status == 200
+    await rig.http("DELETE", "/v1/threads/t")
+    assert await rows_of(rig, tables.shares) == []

@@ -1,0 +1,111 @@
+"""Real kills around a firing's commit, and processes that race for it."""
+
+import asyncio
+import signal
+
+import pytest
+
+from tests.features.privacy.support import rows_of
+from tests.features.schedules.support import add, history, make_due, outcomes
+from tests.support.rig import running, until
+from turnlog.core.store import tables
+from turnlog.features.schedules.service import Schedules
+
+KILLING = """
+    import os, signal
+    from turnlog import tool
+    from turnlog.core.store import store
+    from turnlog.features.schedules import firings
+
+    fire, announce = firings.fire, store.Store._announce
+
+    def fire_and_die(*arguments):
+        fire(*arguments)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    def die_unannounced(self, tx):
+        if tx.written:
+            os.kill(os.getpid(), signal.SIGKILL)
+        announce(self, tx)
+
+    if os.environ["KILL"] == "before the commit":
+        firings.fire = fire_and_die
+    else:
+        store.Store._announce = die_unannounced
+
+    @tool
+    def unused() -> None: ...
+"""
+MEETING = """
+    import asyncio, pathlib
+    from turnlog import tool
+    from turnlog.features.schedules.scheduler import Scheduler
+
+    plan = Scheduler._plan
+
+    async def plan_and_meet(*arguments):
+        planned = await plan(*arguments)
+        pathlib.Path("theirs").touch()
+        while not pathlib.Path("ours").exists():
+            await asyncio.sleep(0.001)
+        return planned
+
+    Scheduler._plan = plan_and_meet
+
+    @tool
+    def unused() -> None: ...
+"""
+
+
+@pytest.fixture
+def database_url(any_engine):
+    return any_engine[0]
+
+
+@pytest.fixture
+def temporal_address(any_engine):
+    return any_engine[1]
+
+
+@pytest.mark.parametrize("any_engine", ["sqlite", "temporal"], indirect=True)
+async def test_kills_before_and_after_the_commit_leave_one_run(build, spawn, model, tmp_path):
+    async with running(build(run_turns=False, worker=False)) as idle:
+        path = await add(idle)
+        await make_due(idle, path)
+        await idle.agents.app.state.authenticator.services.get(Schedules).scheduler.fire_due()
+
+    server = spawn(tools=KILLING)
+    for moment, stored in (("before the commit", []), ("after the commit", ["queued"])):
+        server.env["KILL"] = moment
+        server.launch("-m", "turnlog", "serve", "--port", str(server.port), "--data", str(tmp_path / "data"))
+        assert await server.exited() == -signal.SIGKILL, (tmp_path / "server.log").read_text()
+        async with running(build(run_turns=False, worker=False)) as idle:
+            assert [firing["turn_status"] for firing in await history(idle, path)] == stored
+
+    async with running(build()) as rig:
+        (firing,) = await history(rig, path)
+        assert (await rig.finish(firing["turn_id"])).answer == "ok"
+        assert (len(await rows_of(rig, tables.turns)), len(model.requests)) == (1, 1)
+
+
+@pytest.mark.parametrize("any_engine", ["temporal"], indirect=True)
+async def test_processes_that_all_saw_it_due_fire_it_once(start, spawn, model, tmp_path, caplog):
+    async def meet(message):
+        await until((tmp_path / "theirs").exists)
+        (tmp_path / "ours").touch()
+
+    other, rig = spawn(tools=MEETING), await start(on_admit=meet)
+    await other.start(worker=False)
+    paths = [await add(rig) for _ in range(6)]
+    await make_due(rig, *paths)
+    for path in paths:
+        await rig.finish((await history(rig, path, 1))[0]["turn_id"])
+    assert [outcomes(await history(rig, path)) for path in paths] == [["started"]] * len(paths)
+    assert len(await rows_of(rig, tables.turns)) == len(model.requests) == len(paths)
+    # The ledger's unique index would stop a loser too, but as an error.
+    assert "fire_due failed" not in caplog.text + (tmp_path / "server.log").read_text()
+
+    same_key = ("POST", f"{paths[0]}/run", None, {"Idempotency-Key": "k"})
+    answers = await asyncio.gather(*(server.http(*same_key) for server in (rig, other) * 3))
+    assert sorted(answer.status for answer in answers) == [200] * 5 + [201]
+    assert len({answer.body["turn_id"] for answer in answers}) == 1

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.jobs.vendor import SECRET, Vendor
-
-
-@pytest.fixture
-def vendor(monkeypatch, _no_settings_from_outside):
-    monkeypatch.setenv("ACME_SECRET", SECRET)
-    return Vendor()

@@ -1,9 +1,0 @@
-import pytest
-
-from tests.oidc.mock import Mock
-
-
-@pytest.fixture
-async def provider():
-    async with Mock().running() as mock:
-        yield mock

@@ -1,0 +1,105 @@
+import base64
+from urllib.parse import quote
+
+import pytest
+
+from tests.support.rig import running, said, until
+from turnlog import Caller
+from turnlog.core.store.content import attachments
+from turnlog.server import services
+from turnlog.util.files import media_type_of, text_of
+
+PNG = b"\x89PNG\r\n\x1a\n canary"
+PDF = b"%PDF-1.7 canary"
+
+
+async def upload(rig, name, content):
+    return await rig.http("POST", f"/v1/attachments?name={quote(name)}", content)
+
+
+async def uploaded(rig, name, content):
+    status, body = await upload(rig, name, content)
+    assert status == 201, body
+    return body["attachment_id"]
+
+
+def taking(model, *kinds):
+    return model.settings | {"attachments": list(kinds)}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_a_text_file_reads_the_same_however_it_was_saved(encoding):
+    content = "name;price\r\ncafé;3 €\r\n".encode(encoding)
+    assert (media_type_of(content), text_of(content)) == ("text/plain", "name;price\ncafé;3 €\n")
+
+
+async def test_files_reach_a_model_that_takes_them_and_later_turns_too(build, model):
+    async with running(build(model=taking(model, "image", "pdf"))) as rig:
+        files = [await uploaded(rig, *file) for file in (("a.png", PNG), ("b.pdf", PDF), ("C:\\c.txt", b"notes"))]
+        events = await rig.run("", attachments=files)
+        assert [file["kind"] for file in events[0]["data"]["attachments"]] == ["image", "pdf", "text"]
+        assert (await rig.get("/v1/threads/t"))["title"] == "a.png"
+    text, image, pdf = said(model.requests[0])[0][1]
+    assert '<file name="c.txt">\nnotes\n</file>' in text["text"]
+    assert image["image_url"]["url"] == f"data:image/png;base64,{base64.b64encode(PNG).decode()}"
+    assert pdf["file"]["filename"] == "b.pdf"
+    async with running(build(model=taking(model, "image"))) as rig:
+        await rig.run("and now?")
+        assert (await rig.admit("again", attachments=files)).body["code"] == "attachment_unsupported"
+    text, kept = said(model.requests[1])[0][1]
+    assert (kept, '"b.pdf" is left out' in text["text"]) == (image, True)
+
+
+async def test_what_cannot_be_used_is_refused_clearly(start):
+    rig = await start({"limits": {"attachment_bytes": 100, "message_bytes": 50}})
+    cases = {PNG: 422, b"PK\x03\x04\0\0": 415, b"": 422, b"x" * 60: 413, PNG * 20: 413}
+    assert {content: (await upload(rig, "file.txt", content)).status for content in cases} == cases
+
+
+async def test_a_file_is_its_owners_is_never_run_and_goes_with_its_last_thread(start, tmp_path):
+    rig = await start(authenticate=lambda _: Caller("another"))
+    file = await uploaded(rig, 'é"\r\n.svg', b"<svg onload='canary()'/>")
+    async with rig.open("GET", f"/v1/attachments/{file}") as response:
+        assert (response.content_type, response.content_disposition.filename) == ("text/plain", 'é" .svg')
+    other = rig.signed_in_as("another")
+    assert (await other.http("GET", f"/v1/attachments/{file}")).status == 404
+    assert (await other.admit("hi", attachments=[file])).status == 404
+    for thread in "ab":
+        await rig.run("hi", thread, attachments=[file])
+    for thread, status in (("a", 200), ("b", 404)):
+        await rig.http("DELETE", f"/v1/threads/{thread}")
+        assert (await rig.http("GET", f"/v1/attachments/{file}")).status == status
+    assert not any(b"canary" in path.read_bytes() for path in (tmp_path / "data").iterdir())
+
+
+async def test_an_upload_that_is_never_sent_is_dropped(start, monkeypatch):
+    monkeypatch.setattr(services, "TIDY_EVERY_S", 0.02)
+    rig = await start()
+    sent, unsent = await uploaded(rig, "a", b"a"), await uploaded(rig, "b", b"b")
+    await rig.run("hi", attachments=[sent])
+    assert await uploaded(rig, "a", b"a") == sent
+    monkeypatch.setattr(attachments, "DAY_S", -1)
+
+    async def gone():
+        return (await rig.http("GET", f"/v1/attachments/{unsent}")).status == 404
+
+    await until(gone)
+    assert await rig.get(f"/v1/attachments/{sent}") == "a"
+
+
+def test_a_file_is_not_taken_for_what_it_is_not():
+    western = "Müller;Köln;„Gruß“"
+    assert text_of(western.encode("cp1252")) == western
+    assert text_of("é è ü".encode()[:-1]) == "é è \ufffd"
+    assert [media_type_of(text.encode(name)) for text, name in (("Привет мир", "cp1251"), ("こんにちは", "sjis"))] == [
+        None
+    ] * 2
+    assert media_type_of(b"\xef\xbb\xbf\r\n" + PDF) == "application/pdf"
+
+
+async def test_a_deletion_spares_a_file_that_was_uploaded_again(start):
+    rig = await start()
+    await rig.run("hi", "old", attachments=[await uploaded(rig, "a", b"a")])
+    again = await uploaded(rig, "a", b"a")
+    await rig.http("DELETE", "/v1/threads/old")
+    assert (await rig.run("hi", attachments=[again])).answer == "ok"
