@@ -9,6 +9,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from turnlog.server import web_app
 from turnlog.server.auth.authenticator import Authenticator
 from turnlog.server.errors import serve_problems
+from turnlog.server.openapi import event_schemas
 from turnlog.server.routes import (
     attachments,
     audit,
@@ -24,15 +25,25 @@ from turnlog.server.routes import (
     usage,
     users,
 )
+from turnlog.util.json_text import JsonObject
 
 # To a request with cookies, a browser shows only the headers that are named.
 EXPOSED_HEADERS = ("retry-after", "content-disposition", "turn-id", "mcp-session-id")
 
 
+class _Application(FastAPI):
+    def openapi(self) -> JsonObject:
+        description = super().openapi()
+        schemas = description["components"]["schemas"]
+        if "TypedEvent" not in schemas:  # FastAPI caches the description
+            schemas.update(event_schemas(schemas))
+        return description
+
+
 def build_app(
     authenticator: Authenticator, version: str, lifespan: Callable[[FastAPI], AbstractAsyncContextManager[None]]
 ) -> FastAPI:
-    app = FastAPI(
+    app = _Application(
         title="turnlog",
         version=version,
         lifespan=lifespan,
