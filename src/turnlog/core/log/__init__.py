@@ -1,1 +1,1 @@
-"""Event types and the pure fold over them. No I/O."""
+"""The event log's data model: event types, their stored form, and the fold from events to state. No I/O."""

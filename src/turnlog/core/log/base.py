@@ -1,12 +1,12 @@
-"""What all events' `data` has in common.
+"""The base class of every event's `data`.
 
-The fields named in `private` are stored beside the event and never served. Those in `content` may be
-cut from the served form to make it fit. A field at its default is left out.
+Fields named in `private` are stored with the event but never served. Fields named in `content` may be truncated to make
+the served event fit. A field at its default value is left out.
 """
 
 from typing import ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 
 class EventData(BaseModel, frozen=True):
@@ -14,8 +14,7 @@ class EventData(BaseModel, frozen=True):
     private: ClassVar[set[str]] = set()
     content: ClassVar[tuple[str, ...]] = ()
 
-    #: A tombstone: the content was erased on request, and the structure is as it was.
-    erased: bool = False
+    erased: bool = Field(default=False, description="The content was erased on request. The structure is unchanged.")
 
 
 class BrokenLog(Exception):

@@ -1,28 +1,36 @@
-"""What a turn's log holds of the coding CLI that runs it, beside the replies and calls that any turn has."""
+"""The events that only a coding CLI's turns have."""
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from turnlog.core.log.base import EventData
 from turnlog.core.models.messages import Usage
 
-#: Why the process is the one that it is.
+#: Whether the CLI's process was reused, or why it is new.
 Why = Literal["reused", "first", "gone", "died", "changed", "moved_on", "erased"]
-#: How it knows what came before.
+#: How the CLI knows the earlier turns.
 Memory = Literal["kept", "loaded", "handed_over", "none"]
+#: The prefix of the names of a coding CLI's own tools.
+CLI_TOOLS = "cli."
 
 
 class CliPrompted(EventData, frozen=True):
-    """The claim on a prompt: it is on disk before the CLI is sent anything, and is never acted on twice."""
+    """A prompt is about to be sent to the coding CLI. This is its claim: it is stored first, and sent at most once."""
 
     type = "cli_prompted"
     private = {"session_id", "fingerprint", "steers_seen", "erasures"}
 
     prompt_id: str
-    process: Why
-    history: Memory
-    version: str | None
+    process: Why = Field(
+        description="`reused`, or why the CLI's process is new: `first`, `gone`, `died`, `changed`, `moved_on` (to "
+        "another branch) or `erased`."
+    )
+    history: Memory = Field(
+        description="How the CLI knows the earlier turns: its process `kept` them, it `loaded` its session, or they "
+        "were `handed_over` in the prompt."
+    )
+    version: str | None = Field(description="The CLI's version.")
     session_id: str
     fingerprint: str
     steers_seen: int = 0
@@ -30,7 +38,7 @@ class CliPrompted(EventData, frozen=True):
 
 
 class CliTook(EventData, frozen=True):
-    """The CLI has itself shown that it is at work on the prompt."""
+    """The coding CLI has begun work on the prompt."""
 
     type = "cli_took"
 
@@ -38,12 +46,14 @@ class CliTook(EventData, frozen=True):
 
 
 class PlanEntry(BaseModel, frozen=True):
+    """One item of a coding CLI's to-do list."""
+
     content: str
     status: str
 
 
 class CliPlanned(EventData, frozen=True):
-    """The CLI's own list of things to do. It replaces the turn's last."""
+    """The coding CLI updated its to-do list. This replaces the turn's previous list."""
 
     type = "cli_planned"
     content = ("entries",)
@@ -52,18 +62,14 @@ class CliPlanned(EventData, frozen=True):
 
 
 class CliStopped(EventData, frozen=True):
-    """The end of a prompt: for the CLI's own reason, or `lost`."""
+    """The coding CLI's work on a prompt ended."""
 
     type = "cli_stopped"
     private = {"usage", "session_nano_usd"}
 
     prompt_id: str
     model: str
-    reason: str
+    reason: str = Field(description="The CLI's own stop reason, or `lost` if it gave none.")
     usage: Usage = Usage()
-    #: What the CLI said that its whole conversation had cost by then.
+    #: The total cost of the CLI's session so far, as the CLI reported it.
     session_nano_usd: int = 0
-
-
-#: How the names of a coding CLI's own tools begin.
-CLI_TOOLS = "cli."

@@ -1,8 +1,12 @@
-"""What can happen in a thread. Each class is the `data` of one event type. Two more modules have others."""
+"""The event types of a thread's log. Each class is the `data` of one type.
+
+The events of plans are in `step_events`, and those of coding CLIs in `cli_events`. Class docstrings and field
+descriptions are published in the reference and in OpenAPI.
+"""
 
 from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.log.base import EventData as EventData
@@ -15,48 +19,48 @@ from turnlog.core.schemas.threads import Attachment, ErrorInfo, Rating, TurnStat
 from turnlog.core.schemas.tools import AskReason, Decision, Effect, EffectState, InputKind
 from turnlog.util.json_text import JsonObject
 
-#: What let a call run: a rule or the default, a person's approval, their allowing it for the thread, or a skip.
-#: A coding CLI may also act `unasked`.
+#: What allowed a call: see `ToolCallStarted.permit`.
 Permit = Literal["policy", "approval", "thread", "skip", "unasked"]
 
 
 class UserMessage(EventData, frozen=True):
-    """Opens a turn; or, with `steer`, joins one that is under way and has no command of its own."""
+    """A message from the user. It opens a turn or, with `steer`, joins the active one."""
 
     type = "user_message"
     private = {"command"}
     content = ("text",)
 
     text: str
-    key: str | None
+    key: str | None = Field(description="The request's idempotency key.")
     agent: str | None = None
     profile: str | None = None
-    effort: ReasoningEffort | None = None
-    parent_turn_id: str | None = None
-    #: How many turns had the same parent before this one.
-    sibling_index: int = 0
+    effort: ReasoningEffort | None = Field(default=None, description="The reasoning effort.")
+    parent_turn_id: str | None = Field(default=None, description="The previous turn on this branch.")
+    sibling_index: int = Field(default=0, description="How many turns had the same parent before this one.")
     attachments: tuple[Attachment, ...] = ()
-    steer: bool = False
-    #: In a follow-up turn, whose text is the server's: the input that led to it.
-    input_id: str | None = None
-    #: In a step's thread, whose messages are the server's too: what the turn is for.
-    stage: StepStage | None = None
+    steer: bool = Field(default=False, description="The message joined a turn that was in progress.")
+    input_id: str | None = Field(
+        default=None, description="Set if the server wrote the message, to run the call that this input approved."
+    )
+    stage: StepStage | None = Field(
+        default=None, description="In a step's thread, where the server writes the messages: the turn's purpose."
+    )
     command: TurnConfig | None = None
 
 
 class TurnRequeued(EventData, frozen=True):
-    """An interrupt went ahead of this queued turn, which moves to the back of the queue.
-
-    With a `parent_turn_id`, the interrupt took its place in the branch, and it is now that turn's first child.
-    """
+    """An interrupt went ahead of this queued turn, which moves to the back of the queue."""
 
     type = "turn_requeued"
 
-    parent_turn_id: str | None = None
+    parent_turn_id: str | None = Field(
+        default=None,
+        description="If set, the turn is now the first child of this turn, whatever its `user_message` says.",
+    )
 
 
 class TurnStarted(EventData, frozen=True):
-    """Fixes the turn's instructions and its catalogue of tools, each stored once under its hash."""
+    """The turn left the queue and began to run. Its instructions and tool catalog are now fixed."""
 
     type = "turn_started"
     private = {"instructions_hash", "tools_hash"}
@@ -64,20 +68,19 @@ class TurnStarted(EventData, frozen=True):
     model: str
     instructions_hash: str
     tools_hash: str
-    #: A coding CLI runs it, and `model` names that.
-    cli: bool = False
+    cli: bool = Field(default=False, description="A coding CLI runs the turn, and `model` names that CLI.")
 
 
 class Call(BaseModel, frozen=True):
-    """`arguments` has its secrets masked."""
+    """A tool call that the model requested."""
 
     call_id: str
     tool: str
-    arguments: JsonObject
+    arguments: JsonObject = Field(description="The arguments, with secrets masked.")
 
 
 class CallDetail(BaseModel, frozen=True):
-    """Where the model's own call differs from the public one."""
+    """The private parts of a call: where the model's original differs from the served one."""
 
     provider_id: str = ""
     name: str | None = None
@@ -86,19 +89,18 @@ class CallDetail(BaseModel, frozen=True):
 
 
 class ModelCall(EventData, frozen=True):
-    """The end of one try at a model. It settles the reservation that was made under its `message_id`."""
+    """The end of one model request. It settles the budget reservation made under its `message_id`."""
 
     private = {"usage", "duration_ms", "max_output_tokens", "context_version"}
 
-    message_id: str
-    #: Named where it is not the one that the turn started with.
-    model: str | None = None
-    economy: bool = False
-    fallback: bool = False
-    #: The server wrote it, and no model was asked.
-    by_server: bool = False
-    #: A coding CLI wrote it, and tells what that cost at its prompt's end.
-    by_cli: bool = False
+    message_id: str = Field(description="Identifies the model request. Its streamed deltas have the same id.")
+    model: str | None = Field(default=None, description="Set if it is not the model that the turn started with.")
+    economy: bool = Field(default=False, description="The economy model was used.")
+    fallback: bool = Field(default=False, description="The fallback model was used.")
+    by_server: bool = Field(default=False, description="The server wrote the message, and no model was called.")
+    by_cli: bool = Field(
+        default=False, description="A coding CLI wrote the message. Its cost is recorded when the prompt ends."
+    )
     usage: Usage = Usage()
     duration_ms: int = 0
     max_output_tokens: int | None = None
@@ -107,82 +109,81 @@ class ModelCall(EventData, frozen=True):
 
 
 class AssistantMessage(ModelCall, frozen=True):
-    """One reply of the model, or an answer that the server wrote in its place (`by_server`).
-
-    With a `correction`, the reply would not do as an answer, and the model was told so in those words.
-    """
+    """One reply from the model, or an answer that the server wrote in its place."""
 
     type = "assistant_message"
     private = ModelCall.private | {"details", "replay", "steers_seen", "estimated_input"}
     content = ("text", "reasoning", "correction")
 
     text: str
-    calls: tuple[Call, ...]
+    calls: tuple[Call, ...] = Field(description="The tool calls that the reply requests.")
     reasoning: str = ""
-    finish: Finish = "stop"
-    interrupted: bool = False
-    correction: str | None = None
-    instructions_hash: str | None = None
-    tools_hash: str | None = None
+    finish: Finish = Field(default="stop", description="Why the model stopped.")
+    interrupted: bool = Field(default=False, description="The reply was cut short.")
+    correction: str | None = Field(
+        default=None,
+        description="Set if the reply was not a valid answer: the text with which the model was asked again.",
+    )
+    instructions_hash: str | None = Field(default=None, description="The hash of the request's instructions.")
+    tools_hash: str | None = Field(default=None, description="The hash of the request's tool definitions.")
     details: dict[str, CallDetail] = {}
     replay: JsonObject | None = None
     steers_seen: int = 0
-    #: What we took the request's tokens to be, to set against what the provider counted.
+    #: Our estimate of the request's tokens, for comparison with the provider's count.
     estimated_input: int = 0
-    #: How full the model's context is, with this reply.
-    context_tokens: int = 0
-    context_window: int = 0
+    context_tokens: int = Field(default=0, description="The tokens in the model's context, including this reply.")
+    context_window: int = Field(default=0, description="The size of the model's context window, in tokens.")
 
 
 class ModelCallFailed(ModelCall, frozen=True):
-    """A try that gave nothing to keep. The turn goes on, unless its end follows."""
+    """One model request failed, and its streamed draft is void. The turn may continue."""
 
     type = "model_call_failed"
     private = ModelCall.private | {"retry", "retry_after_s", "request_tokens"}
 
     error: ErrorInfo
-    for_summary: bool = False
-    #: It was a test request: see ContextProbed.
-    probe: bool = False
+    for_summary: bool = Field(default=False, description="The request was for a summary of the context.")
+    probe: bool = Field(default=False, description="It was a test request: see `context_probed`.")
     retry: bool = False
     retry_after_s: float | None = None
     request_tokens: int = 0
 
 
 class Mark(BaseModel, frozen=True):
-    """A place on a branch: in a turn, before the reply of that index. At 0 it is before the turn's message too."""
+    """A position on a branch: just before one reply of a turn."""
 
     turn_id: str
-    reply: int = 0
+    reply: int = Field(
+        default=0, description="The reply's index. At 0, the position is also before the turn's message."
+    )
 
 
 class ResultsShrunk(EventData, frozen=True):
-    """From here on the model gets references for the long results before the mark. The log keeps them whole.
-
-    With `newest_bytes`, the results of the reply at the mark are cut to that size.
-    """
+    """The model's context was shortened: long tool results are now sent as references. The log keeps them whole."""
 
     type = "results_shrunk"
 
-    before: Mark
-    newest_bytes: int | None = None
+    before: Mark = Field(description="Results before this position are affected.")
+    newest_bytes: int | None = Field(
+        default=None, description="If set, the results of the reply at that position are truncated to this size."
+    )
 
 
 class ContextSummarised(ModelCall, frozen=True):
-    """From here on, on this branch, the model gets the summary in place of all that stands before the mark."""
+    """The model's context was shortened: on this branch, a summary now replaces the earlier messages."""
 
     type = "context_summarised"
     private = ModelCall.private | {"transcript_bytes", "max_bytes"}
     content = ("summary",)
 
-    before: Mark
+    before: Mark = Field(description="The summary replaces everything before this position.")
     summary: str
     transcript_bytes: int
     max_bytes: int
 
 
 class ContextProbed(ModelCall, frozen=True):
-    """A test request that the provider accepted, in a search for the content that it refuses. No reply is kept."""
+    """The provider accepted a test request, sent to find the content that it refuses. No reply is kept."""
 
     type = "context_probed"
     private = ModelCall.private | {"parts_sent", "steers_seen"}
@@ -196,39 +197,44 @@ class ContextPart(BaseModel, frozen=True):
 
     turn_id: str
     kind: Literal["message", "reply", "result", "summary"]
-    #: Among the turn's messages (the opening is 0, and steers follow), replies or summaries.
-    index: int = 0
-    #: Of a result.
-    call_id: str | None = None
-    #: An index into the `attachments` of the message or result.
-    attachment: int | None = None
+    index: int = Field(
+        default=0,
+        description="The index among the turn's messages (0 opens the turn, and steers follow), replies or summaries.",
+    )
+    call_id: str | None = Field(default=None, description="For a result: its call.")
+    attachment: int | None = Field(
+        default=None,
+        description="An index into the `attachments` of the message or result. If absent, the text is meant.",
+    )
 
 
 class ContentOmitted(EventData, frozen=True):
-    """From here on, on this branch, the model gets a placeholder for that part. The log keeps it whole."""
+    """On this branch, the model now gets a placeholder for one part of its context. The log keeps the part."""
 
     type = "content_omitted"
 
     part: ContextPart
-    reason: Literal["refused", "too_long", "unsupported"]
-    #: Set if it is left out only for this model.
-    model: str | None = None
+    reason: Literal["refused", "too_long", "unsupported"] = Field(
+        description="The provider `refused` the part, it is `too_long`, or its file type is `unsupported`."
+    )
+    model: str | None = Field(default=None, description="Set if the part is omitted only for this model.")
 
 
 class TurnLimited(EventData, frozen=True):
-    """The model is told to `converge`, or that it must `answer` now. `message` names the limit, for a person."""
+    """The turn is near a limit or has reached it, and the model is told to finish."""
 
     type = "turn_limited"
 
-    must: Literal["converge", "answer"]
+    must: Literal["converge", "answer"] = Field(
+        description="`converge`: finish soon. `answer`: answer now, with no more tool calls."
+    )
     reason: Literal["budget_exhausted", "loop_detected"]
-    message: str
-    #: The setting, such as `budget.turn_usd`.
-    limit: str | None = None
+    message: str = Field(description="Describes the limit, for display.")
+    limit: str | None = Field(default=None, description="The setting, such as `budget.turn_usd`.")
 
 
 class ToolCallStarted(EventData, frozen=True):
-    """For a write or a send this is the claim: it is on disk before the handler runs, and is made once."""
+    """A tool's handler is about to run. For a write or send this is the claim: it is stored first, and only once."""
 
     type = "tool_call_started"
     private = {"identity", "idempotent", "key", "connection_id", "counted", "root", "metered", "max_cost_nano_usd"}
@@ -236,8 +242,12 @@ class ToolCallStarted(EventData, frozen=True):
     call_id: str
     tool: str
     effect: Effect
-    rule: str
-    permit: Permit = "policy"
+    rule: str = Field(description="The rule that decided the call.")
+    permit: Permit = Field(
+        default="policy",
+        description="What allowed the call: a rule or the default (`policy`), an `approval`, an approval for the "
+        "whole `thread`, or skipped approvals (`skip`). `unasked`: a coding CLI acted without asking.",
+    )
     identity: str | None = None
     idempotent: bool = False
     key: str | None = None
@@ -246,33 +256,33 @@ class ToolCallStarted(EventData, frozen=True):
     root: Root | None = None
     metered: bool = False
     max_cost_nano_usd: int | None = None
-    #: For a tool that starts a job. The claim is that job's reservation too.
-    job_id: str | None = None
-    provider: str | None = None
+    job_id: str | None = Field(default=None, description="Set if the tool starts a job.")
+    provider: str | None = Field(default=None, description="The provider of that job.")
 
 
 class ToolCallWaiting(EventData, frozen=True):
-    """The handler has returned without a result. A `held` call is still open at the other end."""
+    """A call's handler returned without a result, and the call now waits."""
 
     type = "tool_call_waiting"
     private = {"state", "hears_refusal", "held", "cost_nano_usd", "vendor_id"}
 
     call_id: str
     tool: str = ""
-    on: str
-    #: None on steps, which have deadlines of their own.
-    until: str | None
+    on: str = Field(description="What it waits for: a `form`, a `url`, its `steps` or a `job`.")
+    until: str | None = Field(description="When the wait times out. Null for steps, which have their own deadlines.")
     state: Any = None
     hears_refusal: bool = False
+    #: The request is still open at the remote end.
     held: bool = False
     cost_nano_usd: int | None = None
-    #: On a job: the provider's answer never came, so it may not have the job.
-    unconfirmed: bool = False
+    unconfirmed: bool = Field(
+        default=False, description="The job's provider did not confirm the submission, so it may not have the job."
+    )
     vendor_id: str | None = None
 
 
 class JobReported(EventData, frozen=True):
-    """A job's one final report. If its call had ended by then, this is an event of the thread."""
+    """A job sent its one final report. If its call had already ended, the event's `turn_id` is null."""
 
     type = "job_reported"
     private = {"cost_nano_usd", "cost_estimated"}
@@ -282,14 +292,14 @@ class JobReported(EventData, frozen=True):
     call_id: str
     tool: str
     status: FinalStatus
-    result: Any = None
-    cost_usd: float | None = None
+    result: Any = Field(default=None, description="The reported result, with secrets masked.")
+    cost_usd: float | None = Field(default=None, description="The cost that the provider reported.")
     cost_nano_usd: int | None = None
     cost_estimated: bool = False
 
 
 class ToolCallResumed(EventData, frozen=True):
-    """The claim to run a waiting call's handler again, once."""
+    """A waiting call continues. This is the claim to run its handler again, once."""
 
     type = "tool_call_resumed"
 
@@ -297,40 +307,43 @@ class ToolCallResumed(EventData, frozen=True):
 
 
 class CallResult(EventData, frozen=True):
+    """The end of a tool call. Each call has exactly one."""
+
     private = {"cost_nano_usd", "cost_estimated"}
 
     call_id: str
     tool: str
     duration_ms: int | None = None
-    replayed: bool = False
-    #: For a replay: the call that ran.
-    replay_of: str | None = None
-    untrusted: bool = False
+    replayed: bool = Field(
+        default=False, description="The call did not run. It was answered with the stored result of an identical call."
+    )
+    replay_of: str | None = Field(default=None, description="For a replay: the id of the call that ran.")
+    untrusted: bool = Field(default=False, description="The result may hold outside content.")
     cost_nano_usd: int | None = None
     cost_estimated: bool = False
 
 
 class SkillUse(BaseModel, frozen=True):
-    """A skill in a folder has no numbered revision, so a hash of its SKILL.md stands in."""
+    """A skill and its revision. For a skill in a folder, the revision is a hash of its SKILL.md."""
 
     name: str
     revision: str
 
 
 class ToolCallCompleted(CallResult, frozen=True):
-    """`result` is what the model is shown. If that is not all, the artifact has the rest."""
+    """A tool call succeeded."""
 
     type = "tool_call_completed"
     private = CallResult.private | {"skill", "literal_mask"}
     content = ("result",)
 
-    result: Any
-    truncated: bool = False
-    artifact_id: str | None = None
-    #: Images and PDFs that came with it.
-    attachments: tuple[Attachment, ...] = ()
-    #: Tools that the model is shown from here on.
-    discloses: tuple[str, ...] = ()
+    result: Any = Field(description="The result as the model sees it.")
+    truncated: bool = Field(default=False, description="`result` is not the whole result.")
+    artifact_id: str | None = Field(
+        default=None, description="The artifact that holds the whole result, if it was truncated."
+    )
+    attachments: tuple[Attachment, ...] = Field(default=(), description="Images and PDFs that the tool returned.")
+    discloses: tuple[str, ...] = Field(default=(), description="The tools that the model is shown from here on.")
     #: The skill that the call loaded, or read a file of.
     skill: SkillUse | None = None
     #: The result holds the text of the mask, and the tool itself wrote that: nothing was masked.
@@ -338,19 +351,18 @@ class ToolCallCompleted(CallResult, frozen=True):
 
 
 class ToolCallFailed(CallResult, frozen=True):
-    """A `fault` is a failure that the tool did not mean to report. It fails the turn."""
+    """A tool call failed or was not run, or its outcome is unknown. `error.code` says which."""
 
     type = "tool_call_failed"
 
     error: ErrorInfo
-    rule: str | None = None
-    fault: bool = False
-    #: The job that it did start, and that may still report.
-    job_id: str | None = None
+    rule: str | None = Field(default=None, description="For a denial: the rule that denied the call.")
+    fault: bool = Field(default=False, description="The tool raised an unexpected exception, which fails the turn.")
+    job_id: str | None = Field(default=None, description="The job that the call started, which may still report.")
 
 
 class InputRequested(EventData, frozen=True):
-    """A `deferred` input outlives its call and its turn. With a `step_id` it is the echo of one in a step's thread."""
+    """A call needs a person's approval or answer."""
 
     type = "input_requested"
     private = {"terms", "held"}
@@ -360,26 +372,27 @@ class InputRequested(EventData, frozen=True):
     kind: InputKind
     call_id: str
     tool: str
-    arguments: JsonObject
-    preview: str | None
-    why: AskReason
-    rule: str
+    arguments: JsonObject = Field(description="The call's arguments, with secrets masked.")
+    preview: str | None = Field(description="A description of what the call would do, for display.")
+    why: AskReason = Field(description="Why a person is asked.")
+    rule: str = Field(description="The rule that decided the call.")
     expires_at: str
-    reason: str | None = None
-    message: str | None = None
-    form: JsonObject | None = None
-    url: str | None = None
-    deferred: bool = False
+    reason: str | None = Field(default=None, description="An explanation for the person who is asked.")
+    message: str | None = Field(default=None, description="For a question: its text.")
+    form: JsonObject | None = Field(default=None, description="For a question: a flat JSON Schema of the answer.")
+    url: str | None = Field(default=None, description="For a question: the page that the person must visit.")
+    deferred: bool = Field(
+        default=False, description="The turn does not wait. The input outlives its call and its turn."
+    )
     held: bool = False
-    step_id: str | None = None
+    step_id: str | None = Field(
+        default=None, description="Set if this step asks. `call_id` is then of a call in the step's thread."
+    )
     terms: ApprovalTerms
 
 
 class InputResolved(EventData, frozen=True):
-    """`arguments` are the edited ones, and `answer` a filled-in form, both masked.
-
-    `remember` allows the tool for the rest of the thread.
-    """
+    """An input was approved, rejected or cancelled, or it expired. For a deferred input, `turn_id` is null."""
 
     type = "input_resolved"
     private = {"edited", "exact_answer", "by_org_id"}
@@ -389,48 +402,54 @@ class InputResolved(EventData, frozen=True):
     call_id: str
     tool: str
     decision: Decision
-    by: str | None = None
+    by: str | None = Field(default=None, description="The id of the user who decided.")
     #: Set where `by` is an operator from another organisation.
     by_org_id: str | None = None
-    reason: str | None = None
-    remember: bool = False
-    arguments: JsonObject | None = None
+    reason: str | None = Field(default=None, description="The reason that they gave.")
+    remember: bool = Field(default=False, description="The tool is allowed for the rest of the thread.")
+    arguments: JsonObject | None = Field(
+        default=None, description="The arguments, if they were edited. Secrets are masked."
+    )
     edited: JsonObject | None = None
-    answer: JsonObject | None = None
+    answer: JsonObject | None = Field(default=None, description="The completed form. Secrets are masked.")
     exact_answer: JsonObject | None = None
-    step_id: str | None = None
+    step_id: str | None = Field(
+        default=None, description="Set if this step asked. `call_id` is then of a call in the step's thread."
+    )
 
     def echo(self, step_id: str) -> "InputResolved":
-        """For the thread that a step works for. Who decided, and their words, stay in the step's own."""
+        """The copy for the step's parent thread. Who decided, and their text, stay in the step's thread."""
         named = self.model_dump(include={"input_id", "call_id", "tool", "decision", "remember"})
         return InputResolved(**named, step_id=step_id)
 
 
 class OutcomeRecorded(EventData, frozen=True):
-    """A person has found out what became of a call whose outcome was unknown. An event of the thread."""
+    """A person recorded the outcome of a call whose outcome was unknown. The event's `turn_id` is null."""
 
     type = "outcome_recorded"
     content = ("note",)
 
     call_id: str
     tool: str
-    happened: bool
-    by: str
+    happened: bool = Field(description="Whether the call took effect.")
+    by: str = Field(description="The id of the user who recorded it.")
     note: str | None = None
 
 
 class TurnRated(EventData, frozen=True):
-    """An event of the thread. The last one for a turn counts."""
+    """A user rated a turn. The latest rating counts. The event's `turn_id` is null."""
 
     type = "turn_rated"
     content = ("comment",)
 
     rated_turn_id: str
-    rating: Rating | None
+    rating: Rating | None = Field(description="Null removes the rating.")
     comment: str | None = None
 
 
 class LeftBehind(BaseModel, frozen=True):
+    """A write or send of the source thread that a fork did not copy."""
+
     call_id: str
     turn_id: str
     tool: str
@@ -438,19 +457,22 @@ class LeftBehind(BaseModel, frozen=True):
 
 
 class ThreadForked(EventData, frozen=True):
-    """Follows the copied turns. What the other thread had done beside them is not done here again unasked."""
+    """The thread is a fork, and the turns before this event are copies. The event's `turn_id` is null."""
 
     type = "thread_forked"
     private = {"identities"}
     content = ("left_behind",)
 
     from_thread_id: str
-    left_behind: tuple[LeftBehind, ...]
+    left_behind: tuple[LeftBehind, ...] = Field(
+        description="The effects of what was not copied: other branches and all steps. The fork does not repeat them "
+        "without asking."
+    )
     identities: dict[str, str] = {}
 
 
 class ThreadImported(EventData, frozen=True):
-    """Follows the events that came from a file. They are that file's word, and no record of this server's."""
+    """All earlier events came from a file, so this server cannot vouch for them. The event's `turn_id` is null."""
 
     type = "thread_imported"
 
@@ -458,48 +480,52 @@ class ThreadImported(EventData, frozen=True):
 
 
 class EventErased(EventData, frozen=True):
-    """An event of the thread. Those at `seqs` have changed, so a reader that holds them must read them again."""
+    """Earlier events were erased, so a reader that holds them must read them again. The event's `turn_id` is null."""
 
     type = "event_erased"
 
-    seqs: tuple[int, ...]
+    seqs: tuple[int, ...] = Field(
+        description="The events that were erased, or that lost an attachment or a step's id as a result."
+    )
 
 
 class TurnWaiting(EventData, frozen=True):
-    """The turn holds no task until an input is resolved, a step or a job has news, or it is cancelled."""
+    """The turn waits until an input is resolved, a step or job makes progress, or it is cancelled."""
 
     type = "turn_waiting"
 
-    #: Named only if no person is needed.
-    on: Literal["steps", "job"] | None = None
-    #: When the first of its jobs is given up on.
-    until: str | None = None
+    on: Literal["steps", "job"] | None = Field(
+        default=None, description="What it waits for. Set only if no person is needed."
+    )
+    until: str | None = Field(default=None, description="When the first of its jobs times out.")
 
 
 class TurnPaused(EventData, frozen=True):
-    """The model is down. The turn holds no task, is tried again at `until`, and fails after `gives_up_at`."""
+    """The model is unavailable, so the turn waits before its next attempt."""
 
     type = "turn_paused"
 
-    until: str
-    gives_up_at: str
+    until: str = Field(description="The time of the next attempt.")
+    gives_up_at: str = Field(description="The turn fails if the model is still unavailable after this time.")
 
 
 class TurnResumed(EventData, frozen=True):
+    """A paused or waiting turn continues."""
+
     type = "turn_resumed"
 
 
 class TurnRestored(EventData, frozen=True):
-    """The turn and its steps do nothing until a person decides this input, which has no call."""
+    """The turn was restored from a backup. It and its steps wait until a person decides whether to continue."""
 
     type = "turn_restored"
 
-    input_id: str
-    message: str
+    input_id: str = Field(description="The input to decide. Its `call_id` and `tool` are empty.")
+    message: str = Field(description="Explains the risk, for display.")
 
 
 class CancelRequested(EventData, frozen=True):
-    """From here on the turn starts nothing, and can end only as cancelled."""
+    """The turn was asked to stop. From here on it starts nothing, and can end only as cancelled."""
 
     type = "cancel_requested"
 
@@ -507,21 +533,31 @@ class CancelRequested(EventData, frozen=True):
 
 
 class TurnEnd(EventData, frozen=True):
+    """The end of a turn. Each turn has exactly one."""
+
     status: ClassVar[TurnStatus]
 
     usage: TurnUsage
 
 
 class TurnCompleted(TurnEnd, frozen=True):
+    """The turn ended with an answer."""
+
     type = "turn_completed"
     status = "completed"
 
-    partial_reason: str | None
-    #: Names the limit that cut the turn short.
-    partial_detail: str | None = None
+    partial_reason: str | None = Field(
+        description="Why the answer is incomplete, if it is: `output_limit`, `content_filter`, `budget_exhausted`, "
+        "`loop_detected` or `no_answer`."
+    )
+    partial_detail: str | None = Field(
+        default=None, description="Describes the limit that cut the turn short, for display."
+    )
 
 
 class TurnFailed(TurnEnd, frozen=True):
+    """The turn ended with an error."""
+
     type = "turn_failed"
     status = "failed"
 
@@ -529,13 +565,19 @@ class TurnFailed(TurnEnd, frozen=True):
 
 
 class TurnCancelled(TurnEnd, frozen=True):
+    """The turn ended because it was cancelled."""
+
     type = "turn_cancelled"
     status = "cancelled"
 
-    partial_reason: str
+    partial_reason: str = Field(
+        description="Why: `cancelled`, `interrupted`, `replaced`, `damaged`, `deleted`, `erased`, `offboarded` or "
+        "`restored`."
+    )
 
 
 def is_echo(event: EventData) -> bool:
+    """Whether the event is a parent thread's copy of an input event in a step's thread."""
     return isinstance(event, (InputRequested, InputResolved)) and event.step_id is not None
 
 

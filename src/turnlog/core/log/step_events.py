@@ -1,8 +1,8 @@
-"""What a turn's log holds of its steps: the plan and a summary of each. The work is in each step's own thread."""
+"""The events of a plan in its parent turn: the graph, and a summary of each step. Each step runs in its own thread."""
 
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from turnlog.core.log.base import EventData
 from turnlog.core.models.messages import Usage
@@ -12,17 +12,19 @@ StepStatus = Literal["completed", "partial", "failed", "skipped", "cancelled"]
 
 #: The tools that hand work to steps.
 PLAN, DELEGATE = "plan", "delegate"
-#: In a step's `reason`, the verifier's own words follow these.
+#: In a step's `reason`, this prefix comes before the verifier's text.
 REJECTED = "Its answer was rejected: "
 
 
 class Outline(BaseModel, frozen=True):
-    """A node of the graph. `title` is the start of its goal, or its item."""
+    """One step in a plan's graph."""
 
     step_id: str
-    title: str
-    depends_on: tuple[str, ...] = ()
-    map_over: str | None = None
+    title: str = Field(description="The start of the step's goal, or its item.")
+    depends_on: tuple[str, ...] = Field(default=(), description="The steps that must pass before this one starts.")
+    map_over: str | None = Field(
+        default=None, description="The step whose answer lists items. This step is replaced by one step for each item."
+    )
 
 
 class Task(BaseModel, frozen=True):
@@ -31,64 +33,70 @@ class Task(BaseModel, frozen=True):
 
 
 class StepEvent(EventData, frozen=True):
+    """An event of a plan."""
+
     private = {"sources"}
 
-    #: The call to `plan` or `delegate`. A step's id is unique within it.
-    call_id: str
+    call_id: str = Field(description="The call to `plan` or `delegate`. Step ids are unique within it.")
     #: The turns that its content was taken from.
     sources: tuple[str, ...] = ()
 
 
 class PlanMade(StepEvent, frozen=True):
-    """The plan as it will run. `notes` say where that differs from what the model wrote."""
+    """A plan was accepted. This is the graph that will run."""
 
     type = "plan_made"
     private = StepEvent.private | {"tasks"}
     content = ("notes",)
 
     steps: tuple[Outline, ...]
-    notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = Field(default=(), description="Where the plan differs from what the model wrote.")
     tasks: dict[str, Task] = {}
 
 
 class StepExpanded(StepEvent, frozen=True):
-    """One step for each item takes this step's place. With none, it runs as written."""
+    """A `map_over` step was replaced by one step for each item."""
 
     type = "step_expanded"
     private = StepEvent.private | {"items"}
     content = ("dropped",)
 
     step_id: str
-    steps: tuple[Outline, ...]
-    #: The first of the items that found no room, and the count of them all.
-    dropped: tuple[str, ...] = ()
-    dropped_count: int = 0
+    steps: tuple[Outline, ...] = Field(description="The steps that replace it. If there are none, it runs as written.")
+    dropped: tuple[str, ...] = Field(default=(), description="The first of the items that exceeded the limit on steps.")
+    dropped_count: int = Field(default=0, description="How many items were dropped in all.")
     items: dict[str, str] = {}
 
 
 class StepStarted(StepEvent, frozen=True):
+    """A step began to run in its own thread."""
+
     type = "step_started"
 
     step_id: str
     step_thread_id: str
-    step_turn_id: str
+    step_turn_id: str = Field(description="The first turn in the step's thread.")
 
 
 class StepContinued(StepEvent, frozen=True):
-    """Another turn in the step's thread: the check of an attempt, or the attempt that follows a `rejection`."""
+    """Another turn began in a step's thread."""
 
     type = "step_continued"
     content = ("rejection",)
 
     step_id: str
     step_turn_id: str
-    stage: Literal["check", "retry"]
-    attempt: int
-    rejection: str | None = None
+    stage: Literal["check", "retry"] = Field(
+        description="`check` verifies an attempt's answer. `retry` is a new attempt after a rejection."
+    )
+    attempt: int = Field(description="The attempt's number, from 1.")
+    rejection: str | None = Field(
+        default=None, description="For a retry: why the verifier rejected the previous answer."
+    )
 
 
 class StepCompleted(StepEvent, frozen=True):
-    """A step's one end, whatever its status. What it `spent`, over all its turns, counts as its parent's from here."""
+    """A step ended, with any status. Each step that was not replaced has exactly one such event."""
 
     type = "step_completed"
     private = StepEvent.private | {"spent", "files"}
@@ -97,13 +105,13 @@ class StepCompleted(StepEvent, frozen=True):
     step_id: str
     status: StepStatus
     answer: str = ""
-    reason: str | None = None
-    #: For a step with criteria: whether its answer passed them.
-    verified: bool | None = None
+    reason: str | None = Field(default=None, description="Why the step did not complete.")
+    verified: bool | None = Field(default=None, description="For a step with criteria: whether its answer met them.")
     attempts: int = 0
-    #: The answer may quote outside content.
-    untrusted: bool = False
-    usage: TurnUsage | None = None
+    untrusted: bool = Field(default=False, description="The answer may quote outside content.")
+    usage: TurnUsage | None = Field(
+        default=None, description="The total of all the step's turns. From here on it counts toward the parent turn."
+    )
     spent: Usage = Usage()
-    #: What its calls returned, for the result of the plan's call to carry.
+    #: The files that its calls returned. The result of the plan's call carries them.
     files: tuple[Attachment, ...] = ()
