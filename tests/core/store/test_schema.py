@@ -59,6 +59,14 @@ async def test_a_database_that_needs_a_newer_release_is_refused_untouched(locati
     assert before == (location.url or location.path.read_bytes())
 
 
+async def test_a_schema_from_before_the_first_release_is_refused_untouched(location, start):
+    execute(location, "CREATE TABLE turnlog_version (version_num text)", "INSERT INTO turnlog_version VALUES ('0012')")
+    with pytest.raises(ConfigError, match="has schema 12, from a development version"):
+        await start()
+    with schema.connect(location) as connection:
+        assert inspect(connection).get_table_names() == ["turnlog_version"]
+
+
 async def test_migrating_at_start_can_be_turned_off(location, build):
     agents = build({"server": {"migrate": False}})
     with pytest.raises(ConfigError, match="Run: turnlog migrate"):

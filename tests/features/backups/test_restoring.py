@@ -171,11 +171,11 @@ def _no_space(*_):
 async def test_an_older_store_is_backed_up_as_it_is_and_migrated_as_it_is_restored(build, postgres, tmp_path):
     old = build(database_url=postgres.new_database())._installation
     with schema.connect(old.location) as connection:
-        schema._upgrade(connection, "0009")
+        schema._upgrade(connection, "0013")
         connection.exec_driver_sql("INSERT INTO turnlog_memories VALUES ('default', '@owner', 'm', 'fact', 'é', 1)")
         connection.commit()
     await service.back_up(old, file := tmp_path / "old.zip")
     new = build(data=tmp_path / "new")
-    assert (await service.restore(new._installation, file)).manifest.schema_revision == 9
+    assert (await service.restore(new._installation, file)).manifest.schema_revision == 13
     async with running(new) as rig:
         assert [memory["text"] for memory in (await rig.get("/v1/memories"))["memories"]] == ["é"]

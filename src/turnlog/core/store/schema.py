@@ -1,7 +1,7 @@
-"""Brings a database to this release's schema, or refuses it untouched.
+"""Locates a store's database and migrates it to this release's schema. A database that is refused is not changed.
 
-Revisions are numbered from 1. A migration that earlier releases cannot live with raises the fact
-`oldest_reader` to its own number; one that only adds leaves it, and so they keep running.
+A migration that earlier releases cannot run on raises the fact `oldest_reader` to its own number. One that only adds to
+the schema leaves that fact alone, so earlier releases keep running.
 """
 
 import os
@@ -24,6 +24,8 @@ from turnlog.core.store.tables import facts
 from turnlog.util.errors import ConfigError
 
 REVISION = 14
+# The first format that was released.
+BASELINE_REVISION = 13
 URL_VARIABLE = "TURNLOG_DATABASE_URL"
 VERSION_TABLE = "turnlog_version"
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -143,6 +145,12 @@ def _revision(connection: Connection, location: Location) -> int:
     if not inspect(connection).has_table(VERSION_TABLE):
         return 0
     found = int(connection.scalar(text(f"SELECT version_num FROM {VERSION_TABLE}")) or 0)
+    if 0 < found < BASELINE_REVISION:
+        message = (
+            f"has schema {found}, from a development version. This release opens schema {BASELINE_REVISION} and later. "
+            "It was not changed"
+        )
+        raise ConfigError(str(location), message)
     if found > REVISION:
         oldest_reader = connection.scalar(select(facts.c.value).where(facts.c.name == "oldest_reader"))
         if oldest_reader is None or oldest_reader > REVISION:
