@@ -1,4 +1,4 @@
-"""Agents, and the message that a host application sees before it is admitted."""
+"""Agent definitions, and the message type that an `on_admit` hook receives."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -18,11 +18,15 @@ OnBusy = Literal["queue", "reject", "interrupt", "steer"]
 
 @dataclass(frozen=True, slots=True)
 class TurnInfo:
-    """What an agent's instructions and list of tools may depend on."""
+    """The argument of a function that computes an agent's instructions or tools for one turn."""
 
+    #: The user who sent the message.
     caller: Caller
+    #: The turn's thread.
     thread_id: str
+    #: The message's `context`. It comes from the client, so trust it no more than the client.
     context: JsonObject
+    #: The value that the host application passed as `Turnlog(deps=...)`.
     deps: Any
 
 
@@ -31,30 +35,54 @@ PerTurn: TypeAlias = T | Callable[[TurnInfo], T | Awaitable[T]]
 
 @dataclass(frozen=True, slots=True)
 class Agent:
-    """Instructions, and the tools on offer, by name or glob. A function is asked once, as a turn starts."""
+    """A named set of instructions and tools. Pass it as `Turnlog(agents=[...])`.
 
+    `instructions` and `tools` may each be a sync or async function of a `TurnInfo`. It is called once, as the turn
+    starts, and its result is stored with the turn.
+    """
+
+    #: The name by which a message selects the agent. Using it needs the right `agent:NAME` or `agent:*`.
     name: str = DEFAULT_AGENT
+    #: The system instructions for the model.
     instructions: PerTurn[str] = ""
+    #: The tools that the model may call, as names or glob patterns. Default: all.
     tools: PerTurn[Sequence[str]] = ("*",)
+    #: A description for users who choose an agent.
     description: str = ""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Admission:
-    """A message on its way in. An `on_admit` hook may return a changed copy (`dataclasses.replace`)."""
+    """A new message, as an `on_admit` hook sees it before it is stored.
 
+    The hook returns None to accept it, returns a changed copy (`dataclasses.replace`), or raises `Refused`. The hook
+    does not see a repeat of a message that is already stored.
+    """
+
+    #: The user who sends the message.
     caller: Caller
+    #: The thread to which it is sent.
     thread_id: str
+    #: The message's text.
     text: str
+    #: The name of the agent that is to answer.
     agent: str = DEFAULT_AGENT
+    #: What to do if the thread has an active turn: `queue`, `reject`, `interrupt` or `steer`.
     on_busy: OnBusy = "queue"
+    #: Data from the client. Tools get it as `ctx.context`, and an agent's functions as `turn.context`.
     context: JsonObject = field(default_factory=dict)
+    #: A JSON Schema that the answer must match.
     output_schema: JsonObject | None = None
+    #: The turn to continue from, which starts a branch, or `root` for the thread's start. Default: the last turn
+    #: of the newest branch.
     parent_turn_id: str | None = None
+    #: Run calls without the approvals that the user could give themselves. It needs the right `skip_approvals`.
     skip_approvals: bool = False
     #: The ids of files that the caller has uploaded.
     attachments: tuple[str, ...] = ()
+    #: The name of the model profile to use.
     profile: str | None = None
+    #: The model's reasoning effort.
     effort: ReasoningEffort | None = None
 
 

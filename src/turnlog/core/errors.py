@@ -1,10 +1,13 @@
-"""Errors that reach a person. Each says what happened and, where there is one, what to do."""
+"""The server's exceptions. Each message says what happened and, if possible, what to do."""
 
 import math
 
 
 class Problem(Exception):
-    """A request that was not carried out. It is served as an RFC 9457 problem with a stable `code`."""
+    """An error that stopped a request. Over HTTP it is an RFC 9457 problem document.
+
+    `status` is the HTTP status, `code` is a stable name to match in programs, and `detail` is a message for people.
+    """
 
     def __init__(self, status: int, code: str, detail: str) -> None:
         super().__init__(detail)
@@ -12,14 +15,17 @@ class Problem(Exception):
 
 
 class NotFound(Problem):
-    """Also the answer for what belongs to someone else, so that its existence is not given away."""
+    """A 404. Also raised for another user's resource, so that its existence is not revealed."""
 
     def __init__(self, kind: str, name: str) -> None:
         super().__init__(404, "not_found", f"There is no {kind} {name[:200]!r}.")
 
 
 class Refused(Problem):
-    """Raised by an `on_admit` hook to turn a message away. Nothing is stored."""
+    """Raise it in an `on_admit` hook to reject a message. Nothing is stored.
+
+    The client gets a problem with this `detail`, `code` and HTTP `status`.
+    """
 
     def __init__(self, detail: str, *, code: str = "refused", status: int = 403) -> None:
         super().__init__(status, code, detail)
@@ -71,7 +77,7 @@ class TurnFailure(Exception):
 
 
 class ModelFailure(TurnFailure):
-    """One try at a model gave no reply. If the provider `refused` it, or never got it, it cost nothing."""
+    """One model attempt gave no reply. It cost nothing if the provider `refused` the request or never received it."""
 
     def __init__(
         self, code: str, message: str, *, retry: bool = False, retry_after_s: float | None = None, refused: bool = True

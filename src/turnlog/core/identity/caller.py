@@ -1,6 +1,4 @@
-"""Who is asking.
-
-MERGED: What a request was let in on."""
+"""`Caller`, the identity behind a request, and `Access`, the authentication that it came with."""
 
 from dataclasses import dataclass
 
@@ -12,21 +10,32 @@ MAX_ID_CHARS = 255
 
 
 class _OfRole(frozenset[str]):
-    """Rights that nobody named, and that so stand for those of the role."""
+    """Marks rights that were not given explicitly, and so follow the role."""
 
 
 def is_id(name: object) -> bool:
-    """Whether a user or an organisation could be called so."""
+    """Whether `name` is a valid id for a user or an organisation."""
     return isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_ID_CHARS
 
 
 @dataclass(frozen=True, slots=True)
 class Caller:
-    """A user in an organisation. Left out, `rights` are those of the `role`."""
+    """A user in an organisation, with their rights. A host application's `authenticate` function returns one.
 
+    Each caller has their own threads: the same thread id from another user names another thread. Give one user the same
+    rights on every request. If they change, the user's open streams end, and their running turns lose any right that is
+    gone.
+    """
+
+    #: The user's id: 1 to 255 printable characters. `@owner`, `@stranger`, `me` and the ids of users who sign in by
+    #: token or OIDC are refused with a 401.
     user_id: str
+    #: The id of the user's organisation.
     org_id: str = DEFAULT_ORG
+    #: Default: the rights of `role`. If you name them, include the agents, as in `{"chat", "agent:*"}`. A coding CLI
+    #: must be named explicitly.
     rights: frozenset[str] = _OfRole()
+    #: A built-in role (`viewer`, `member` or `admin`), a configured one, or one of the host application's own.
     role: str = "member"
 
     def __post_init__(self) -> None:
@@ -40,27 +49,27 @@ class Caller:
 
     @property
     def follows_role(self) -> bool:
-        """If so, a server that defines the role gives it the rights that it defines."""
+        """Whether `rights` was left out. The server then uses the rights that it defines for the role."""
         return isinstance(self.rights, _OfRole)
 
 
-# The `@` keeps these apart from a host application's user who happens to be called "owner".
+# The `@` separates these from a host application's user who is called "owner".
 OWNER = Caller("@owner", rights=OWNER_RIGHTS, role="admin")
-#: In the audit log: whoever failed to sign in.
+#: In the audit log: a client that failed to sign in.
 STRANGER = Caller("@stranger", role="viewer")
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """A caller, and all that can end or limit their access."""
+    """An authenticated caller, with everything that can end or limit their access."""
 
     caller: Caller
-    #: The user's revision when they were identified. The owner's token is taken without reading one.
+    #: The user's revision at authentication. None for the owner's token, which is accepted without a database read.
     revision: int | None = None
-    #: The stored token or session, if they came with one.
+    #: The stored token or session that the request used, if any.
     token_id: str | None = None
     expires_ms: int | None = None
-    #: Nothing that is made with this access may outlast this time, or go beyond these rights.
+    #: A token or session that is created with this access may not outlast this time, or exceed these scopes.
     ceiling_ms: int | None = None
     scopes: frozenset[str] | None = None
 

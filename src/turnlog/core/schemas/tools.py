@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import BaseModel
+
 from turnlog.core.config.settings import Action
 from turnlog.core.schemas.threads import Resource, ThreadClass
 from turnlog.util.json_text import JsonObject
@@ -194,3 +196,17 @@ class AuditEntry(Resource, frozen=True):
 class AuditPage(Resource, frozen=True):
     entries: list[AuditEntry]
     has_more: bool
+
+
+class ToolContract(BaseModel, frozen=True, protected_namespaces=()):
+    """A tool's definition as it is stored with a turn. It is not served."""
+
+    name: str
+    model_name: str
+    description: str
+    input_schema: JsonObject
+    effect: Effect
+    schema_hash: str
+    version: str | None
+    #: Hidden from the model until a search, a skill or a truncated result discloses it.
+    on_demand: bool = False

@@ -16,12 +16,13 @@ from pydantic import Field
 
 from turnlog.core import errors
 from turnlog.core.identity.caller import Caller
+from turnlog.core.schemas.tools import ToolContract
 from turnlog.core.store import history, threads
 from turnlog.core.store.calls import jobs
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
-from turnlog.core.tools.catalog import SEARCH_TOOL, Contract
+from turnlog.core.tools.catalog import SEARCH_TOOL
 from turnlog.core.tools.context import ToolContext, inner
 from turnlog.core.tools.decorator import Tool, tool
 from turnlog.core.tools.errors import InvalidInput, NotFound
@@ -94,14 +95,14 @@ def tool_search() -> ToolSpec:
     return builtin(search_tools, on_demand=True)
 
 
-def rank(contracts: Sequence[Contract], query: str) -> list[Contract]:
+def rank(contracts: Sequence[ToolContract], query: str) -> list[ToolContract]:
     """Best first. A rare word counts for more than a common one, and a word of the name more than any other."""
     wanted, asked_for = _terms(query), set(query.replace(",", " ").split())
     terms = [(_terms(contract.name), _terms(contract.description[:1000])) for contract in contracts]
     spread = Counter(term for in_name, in_text in terms for term in (in_name | in_text) & wanted)
     rarity = {term: math.log(1 + len(contracts) / count) for term, count in spread.items()}
 
-    def score(contract: Contract, in_name: set[str], in_text: set[str]) -> float:
+    def score(contract: ToolContract, in_name: set[str], in_text: set[str]) -> float:
         if asked_for & {contract.name, contract.model_name}:
             return math.inf
         # Of two names that hold the same words, the one with fewer others is the nearer.

@@ -9,13 +9,10 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel
-
 from turnlog.core.models.messages import ToolDefinition
-from turnlog.core.schemas.tools import Effect
+from turnlog.core.schemas.tools import ToolContract
 from turnlog.core.store.content.prompts import Prompt
 from turnlog.core.tools.spec import ToolSpec
-from turnlog.util.json_text import JsonObject
 from turnlog.util.truncation import size_of
 
 SEARCH_TOOL = "search_tools"
@@ -25,20 +22,8 @@ BYTES_PER_TOOL = 2000
 MAX_GROUPS_NAMED = 30
 
 
-class Contract(BaseModel, frozen=True, protected_namespaces=()):
-    name: str
-    model_name: str
-    description: str
-    input_schema: JsonObject
-    effect: Effect
-    schema_hash: str
-    version: str | None
-    #: Not shown until something discloses it.
-    on_demand: bool = False
-
-
 class ToolCatalog:
-    def __init__(self, contracts: Sequence[Contract]) -> None:
+    def __init__(self, contracts: Sequence[ToolContract]) -> None:
         self.contracts = {contract.name: contract for contract in contracts}
         self._always_shown = tuple(_definition(contract) for contract in contracts if not contract.on_demand)
         self._real_names = {contract.model_name: contract.name for contract in contracts}
@@ -52,7 +37,7 @@ class ToolCatalog:
             idle.clear()
         contracts = []
         for spec in chosen:
-            contract = Contract.model_validate(spec, from_attributes=True)
+            contract = ToolContract.model_validate(spec, from_attributes=True)
             if spec.name == SEARCH_TOOL and hidden:
                 description = f"{spec.description} {_summary(hidden)}"
                 contracts.append(contract.model_copy(update={"description": description, "on_demand": False}))
@@ -63,7 +48,7 @@ class ToolCatalog:
 
     @classmethod
     def restore(cls, stored: list[Any]) -> "ToolCatalog":
-        return cls([Contract.model_validate(contract) for contract in stored])
+        return cls([ToolContract.model_validate(contract) for contract in stored])
 
     @cached_property
     def prompt(self) -> Prompt:
@@ -79,7 +64,7 @@ class ToolCatalog:
         return self._real_names.get(model_name, model_name)
 
 
-def _definition(contract: Contract) -> ToolDefinition:
+def _definition(contract: ToolContract) -> ToolDefinition:
     return ToolDefinition(contract.model_name, contract.description, contract.input_schema)
 
 

@@ -1,10 +1,11 @@
-"""What a tool's handler is told about its call."""
+"""`ToolContext`: the information about a call that its tool's function receives."""
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from turnlog.core.log.events import SkillUse
+from turnlog.core.schemas.tools import ToolContract
 from turnlog.core.tools.questions import Reply
 from turnlog.util.files import File
 from turnlog.util.json_text import JsonObject
@@ -12,61 +13,76 @@ from turnlog.util.units import nano_usd
 
 if TYPE_CHECKING:
     from turnlog.core.store.turn_writer import TurnWriter
-    from turnlog.core.tools.catalog import ToolCatalog
 
 MAX_COST_USD = 1_000_000
 
 
+class CatalogView(Protocol):
+    """The part of a turn's `ToolCatalog` that built-in tools read."""
+
+    contracts: dict[str, ToolContract]
+
+
 @dataclass(slots=True)
 class Inner:
-    """What passes between the invoker and the server's own tools. No part of the public surface."""
+    """State shared between the invoker and built-in tools. Not public."""
 
     call_id: str = ""
-    catalog: "ToolCatalog | None" = None
+    catalog: CatalogView | None = None
     replies: tuple[Reply, ...] = ()
     writer: "TurnWriter | None" = None
     costs_nano_usd: list[int] = field(default_factory=list)
     files: list[File] = field(default_factory=list)
     disclosed: list[str] = field(default_factory=list)
     skill: SkillUse | None = None
-    #: Credentials that the handler got by itself, to be masked like its connection's.
+    #: Credentials that the handler obtained itself. They are masked like its connection's credential.
     credentials: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ToolContext:
-    """Ask for it with a parameter of this type. The model never sees that parameter, and cannot set it."""
+    """Information about the current tool call. To receive it, give the function a parameter of this type.
 
+    The model does not see that parameter and cannot set it.
+    """
+
+    #: The user whose turn makes the call.
     user_id: str
+    #: That user's organisation.
     org_id: str
+    #: The thread in which the call is made.
     thread_id: str
+    #: The turn in which the call is made.
     turn_id: str
+    #: The name of the turn's agent.
     agent: str
+    #: What started the turn: `chat`, `mcp` or `schedule`.
     source: str
-    #: The same for every try at this call, across restarts too. Hand it to a service that takes such keys.
+    #: The same for every attempt at this call, also across restarts. Pass it to a service that accepts such keys.
     idempotency_key: str
-    #: When the handler is given up on.
+    #: The time, in UTC, at which the server stops waiting for the function.
     deadline: datetime
-    #: The `context` that the turn's message came with.
+    #: The `context` object of the turn's message. It comes from the client.
     context: JsonObject
-    #: What the host application passed as `deps`.
+    #: The value that the host application passed as `Turnlog(deps=...)`.
     deps: Any = field(repr=False)
-    #: The text or object stored for the tool's `connection`. Only the handler gets it.
+    #: The string or JSON object stored for the tool's `connection`. None in `preview`, `fingerprint` and `facts`.
     credential: Any = field(default=None, repr=False)
-    #: A bearer token for `/mcp`, to hand to a program that the tool starts. It lasts as long as the turn.
+    #: A bearer token for `/mcp`, to pass to a program that the tool starts. It is valid until the turn ends.
     turn_token: str = field(default="", repr=False)
-    #: For a tool that `waits_for` a provider: our id for the job, and where the provider is to report on it.
+    #: For a tool with `waits_for`: turnlog's id for the job. Otherwise empty.
     job_id: str = ""
+    #: For a tool with `waits_for`: the URL to which the provider must post its report. Otherwise empty.
     callback_url: str = ""
     _inner: Inner = field(default_factory=Inner, repr=False)
 
     @property
     def answers(self) -> list[Any]:
-        """What the user said to the questions that this call has returned so far, in order."""
+        """The user's answers to each `Question` that this call has returned so far, oldest first."""
         return [(reply.content or {}).get("answer") for reply in self._inner.replies]
 
     def report_cost(self, usd: float) -> None:
-        """Add what a vendor charged for this call to the turn's cost."""
+        """Add a cost, in US dollars, to the turn's cost. Raises ValueError unless it is from 0 to 1,000,000."""
         if not 0 <= usd <= MAX_COST_USD:
             raise ValueError(f"A cost is between 0 and {MAX_COST_USD} dollars, not {usd!r}.")
         self._inner.costs_nano_usd.append(nano_usd(usd))

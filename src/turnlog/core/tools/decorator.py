@@ -1,4 +1,4 @@
-"""The `@tool` decorator. It only notes what was declared; the registry checks it at start."""
+"""The `@tool` decorator and its options. It only records the declaration, which the registry validates at startup."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,39 +10,75 @@ from turnlog.util.json_text import JsonObject
 P = ParamSpec("P")
 R = TypeVar("R")
 
-#: Takes any of the tool's own parameters, by name, and must change nothing.
+#: A `preview`, `fingerprint` or fact function. It takes any of the tool's parameters by name, and `ctx`.
 Probe = Callable[..., Any]
 
 
 class ToolOptions(TypedDict, total=False):
+    """The keyword arguments of `tool`. All are optional.
+
+    `preview`, `fingerprint` and the functions in `facts` take any of the tool's parameters by name, and `ctx`. They run
+    before the call is allowed, possibly more than once, so they must change nothing. They get 10 seconds and no
+    credential.
+    """
+
+    #: The tool's name. Default: the function's name. The model sees `crm.find` as `crm_find`.
     name: str
+    #: The description that the model reads. Default: the function's docstring.
     description: str
+    #: `read` changes nothing. `write` (the default) sets state that a later write can set again. `send` cannot be
+    #: undone, like a mail or a payment. If no rule matches, a read runs, and a write or send asks for approval.
     effect: Effect
+    #: Seconds to wait for the function. Default: 60. A sync function cannot be stopped, so it is only abandoned.
     timeout_s: float
+    #: The call is safe to run again with the same `ctx.idempotency_key`. The server then does so after a crash, a
+    #: timeout or an unexpected exception.
     idempotent: bool
+    #: The same call twice in a turn means two effects, as for appending a note, so the second is not deduplicated.
     repeatable: bool
+    #: The parameters that make two calls the same. Default: all of them.
     identity: Sequence[str]
+    #: The provider whose stored credential the function gets as `ctx.credential`. The tool gains an optional parameter
+    #: `connection_id`, for a user who has several connections to that provider.
     connection: str
+    #: The name of a job provider. The function starts a job, and the provider's report becomes the call's result. The
+    #: tool must be a write or a send, and not `idempotent`.
     waits_for: str
+    #: Seconds to wait for the job's report. Default: one day.
     wait_s: float
+    #: The tool costs money, so budget is reserved before each call. Report the cost with `ctx.report_cost`.
     metered: bool
+    #: The most that one call costs, in US dollars. It implies `metered`.
     max_cost_usd: float
+    #: The result is outside content, such as a web page or a mail. It is stripped of control characters and labelled as
+    #: data for the model.
     untrusted: bool
+    #: Returns one line for the approver, cut at 512 bytes. If it fails, the approver sees only the arguments.
     preview: Probe
+    #: Returns plain data that describes the call's target, such as its version. If that differs after the approval, the
+    #: approver is asked again.
     fingerprint: Probe
+    #: Functions, by name, whose values rules can read as `facts.NAME`. Each is called only if a rule reads it.
     facts: Mapping[str, Probe]
+    #: The name of the list parameter that `max_batch` limits.
     batch: str
+    #: The most items that `batch` may have. A call with more is refused, and none of it runs.
     max_batch: int
+    #: The most items that the model sees of a list result, or of each list directly inside the result.
     max_items: int
+    #: The most bytes that the model sees of a result, if that is less than `limits.result_bytes`. At least 1,024.
     max_bytes: int
+    #: A JSON Schema for the arguments, in place of the one made from the annotations.
     input_schema: JsonObject
+    #: A JSON Schema for the result, in place of the one made from the return annotation.
     output_schema: JsonObject
+    #: Change it when the tool's meaning changes. Calls made against the old version then end with `tool_changed`.
     version: str | int
 
 
 @dataclass(frozen=True, eq=False)
 class Tool(Generic[P, R]):
-    """A declared function. Calling it calls the function directly, as in a unit test."""
+    """A function decorated with `@tool`. Calling it calls the function directly, with no rules, as a unit test needs."""
 
     function: Callable[P, R]
     options: ToolOptions
@@ -56,7 +92,14 @@ def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> Tool[P,
 @overload
 def tool(**options: Unpack[ToolOptions]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[P, R] | None = None, /, **options: Unpack[ToolOptions]) -> Any:
-    """Offer a function to the model. Its annotations are its schema, and its docstring its description."""
+    """Declare a sync or async function as a tool. Use it as `@tool` or `@tool(effect="read", ...)`.
+
+    The model sees the function's name, its docstring, and a schema made from its annotations. A parameter of type
+    `ToolContext` is hidden from the model. A string result reaches the model unchanged, and any other value as JSON. A
+    result that does not match the return annotation ends the call with `invalid_output`.
+
+    `ToolOptions` lists the options. An invalid declaration stops the server at startup, with the reason.
+    """
     if function is None:
         return lambda function: Tool(function, options)
     return Tool(function, options)

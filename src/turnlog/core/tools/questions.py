@@ -36,13 +36,18 @@ class Reply:
 
 @dataclass(frozen=True, slots=True)
 class Question:
-    """Return it from a tool, before the tool has changed anything. The answer is then the last of `ctx.answers`.
+    """A question for the user. Return it from a tool, and the call waits for the answer, also across restarts.
 
-    That is a text; or one of `choices`; or, with `yes_no`, True or False.
+    After each answer the function runs again from its start, with the answers so far in `ctx.answers`, so ask before
+    you change anything. A call may ask 20 questions. If the user declines, the call ends with `rejected`. An answer is
+    not an approval: the call has passed its rules before it can ask.
     """
 
+    #: The question. The answer is free text, unless `choices` or `yes_no` is given.
     text: str
+    #: Up to 100 strings. The answer is one of them.
     choices: Sequence[str] = ()
+    #: The answer is True or False. It cannot be combined with `choices`.
     yes_no: bool = False
 
     def __post_init__(self) -> None:
@@ -54,6 +59,7 @@ class Question:
             raise ValueError(f"A question has up to {MAX_CHOICES} choices, or is answered yes or no.")
 
     def suspension(self) -> Suspension:
+        """The question as a form with one field."""
         field: JsonObject = {"type": "boolean" if self.yes_no else "string", "title": "Answer"}
         if self.choices:
             field["enum"] = list(dict.fromkeys(self.choices))
