@@ -92,7 +92,7 @@ async def _live(world, cluster):
 
 
 def _verify():
-    return verify.breaches_in(Tx(the_disk().connection.cursor(), the_disk().compile, Limits()))
+    return verify.breaches_in(Tx(the_disk().connection.cursor(), the_disk().compile, Limits()), ())
 
 
 class _ErrorsAreBreaches(logging.Handler):

@@ -48,6 +48,7 @@ async def test_the_turn_ends_elsewhere_and_a_process_that_thaws_writes_nothing(
     turn = await server.say(script([call("mail", to="a"), call("mail", to="b")], "done"))
     await until((tmp_path / "sent").exists)
     await start(config, tools=world.tools())
+    assert (await server.answer_next())["why"] == "outcome_unknown"
     events = await server.finish(turn)
     assert (events.outcomes, events.answer) == (["outcome_unknown", "did b"], "done")
     if fault == "SIGSTOP":

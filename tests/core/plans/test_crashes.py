@@ -70,7 +70,7 @@ def database_url(either_database):
 @pytest.mark.parametrize("either_database", ["postgres"], indirect=True)
 async def test_each_step_ends_once_and_none_starts_early_though_runners_die_at_any_commit(start, world, monkeypatch):
     chance, commit = random.Random(1), store_running.commit
-    rig = await start(ALLOW_ALL, tools=world.tools())
+    rig = await start(ALLOW_ALL, tools=world.tools(identity=["to"]))
     write, deaths = rig.store.write, Counter()
 
     async def write_or_die(work, *args, **options):
@@ -106,7 +106,7 @@ KILLS_ITSELF = """
 
     Store._announce = announce_or_die
 
-    @tool(effect="send")
+    @tool(effect="send", identity=["to"])
     async def mail(to: str) -> str:
         with open("sent", "a") as sent:
             sent.write(to + " ")

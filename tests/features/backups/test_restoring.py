@@ -7,6 +7,7 @@ import pytest
 from tests.core.plans.support import plan, statuses, step
 from tests.support.rig import running, said, until
 from tests.support.world import World, rules
+from turnlog.app import FEATURES
 from turnlog.client import Approve, Client
 from turnlog.core.store import restored, schema, tables
 from turnlog.core.store import turn_commits as runners
@@ -61,9 +62,9 @@ async def test_what_was_unfinished_waits_for_a_person_and_no_send_is_repeated(
         with pytest.raises(ConfigError, match="--replace"):
             await service.restore(agents._installation, file)
     outcome = await service.restore(agents._installation, file, replace=is_taken)
-    assert (outcome.waiting_turns, outcome.breaches, bool(outcome.replaced)) == (3, [], is_taken)
+    assert (outcome.waiting_turns, outcome.breaches, bool(outcome.replaced, FEATURES)) == (3, [], is_taken)
     if is_taken:
-        assert await maintenance.verify(maintenance.installation_of(agents.config, outcome.replaced)) == []
+        assert await maintenance.verify(maintenance.installation_of(agents.config, outcome.replaced, FEATURES)) == []
 
     async with running(agents) as rig, Client(rig.url, rig.token) as client:
         assert await rig.log("gone") == before

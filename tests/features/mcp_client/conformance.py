@@ -1,6 +1,7 @@
 """The client that the official conformance suite drives: a whole turnlog server, and a user who agrees to everything.
 
-bwrap --dev-bind / / --unshare-net conformance client --command "python -m tests.features.mcp_client.conformance" --suite all
+bwrap --dev-bind / / --unshare-net \\
+    conformance client --command "python -m tests.features.mcp_client.conformance" --suite all
 """
 
 import asyncio

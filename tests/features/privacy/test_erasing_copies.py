@@ -6,14 +6,18 @@ from itertools import count
 import pytest
 
 from tests.features.privacy.support import SECRET, uploaded
-from tests.features.privacy.test_erasing_events import (
+from tests.features.privacy.test_erasing_events import (  # noqa: F401
     assert_gone,
     erase,
     erase_first,
+    model,
+    replies,
     sqlite_only,
 )
 from tests.support.world import World, rules
 from turnlog.testing import call
+
+# ruff: noqa: F811
 
 PLAN = call("plan", steps=[{"id": "a", "goal": "Do it.", "depends_on": []}])
 

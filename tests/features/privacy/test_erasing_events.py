@@ -11,7 +11,6 @@ from turnlog.core.identity.caller import OWNER
 from turnlog.core.runner.inspection import requests_of
 from turnlog.core.store.store import open_store
 from turnlog.features.privacy.service import Privacy
-from turnlog.features.workspaces.service import Workspaces
 from turnlog.testing import ScriptedModel, call
 
 sqlite_only = pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
@@ -83,7 +82,7 @@ async def test_a_kept_conversation_is_not_used_after_another_process_erased(star
     async with open_store(
         store_location(rig.agents.folder.database, database_url), rig.store.limits, migrate=False
     ) as other:
-        await Privacy(other, Workspaces(rig.agents.config, rig.agents.folder)).erase_event(OWNER, "t", 1)
+        await Privacy(other).erase_event(OWNER, "t", 1)
     await assert_gone(rig, model)
 
 

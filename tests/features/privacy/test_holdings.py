@@ -1,8 +1,17 @@
 """A new table fails here until it is known to deletion, erasure and export."""
 
+from pathlib import Path
+
+from turnlog.app import FEATURES
+from turnlog.core.config.data_folder import DataFolder
+from turnlog.core.config.settings import Config
 from turnlog.core.store.tables import metadata, ownership
 from turnlog.features.privacy import export_queries
 
+EXTENSIONS = FEATURES.store_extensions(Config(), DataFolder(Path()))
+OF_A_THREAD = [*ownership.OF_A_THREAD, *(table for extension in EXTENSIONS for table in extension.thread_tables)]
+OF_A_USER = [*ownership.OF_A_USER, *(table for extension in EXTENSIONS for table in extension.user_tables)]
+LEDGERS = [*ownership.LEDGERS, *(table for extension in EXTENSIONS for table in extension.ledgers)]
 WITHOUT_USER_DATA = {
     "facts",
     "job_deliveries",
@@ -48,11 +57,11 @@ def test_no_table_that_names_a_user_or_a_thread_passes_for_impersonal():
 
 
 def test_deleting_a_thread_knows_every_table_of_threads():
-    assert having("thread_key") - names(ownership.LEDGERS) == names(ownership.OF_A_THREAD) | {"threads"}
+    assert having("thread_key") - names(LEDGERS) == names(OF_A_THREAD) | {"threads"}
 
 
 def test_erasing_a_user_knows_every_table():
-    listed = names([*ownership.OF_A_THREAD, *ownership.OF_A_USER, *ownership.LEDGERS])
+    listed = names([*OF_A_THREAD, *OF_A_USER, *LEDGERS])
     assert listed | DELETED_BY_OWN_CODE.keys() == WITH_USER_DATA
 
 
@@ -62,6 +71,7 @@ def test_the_export_knows_every_table():
         export_queries.SHARES,
         export_queries.ATTACHMENTS,
         *export_queries.RECORDS.values(),
+        *(listing for extension in EXTENSIONS for listing in extension.exports.values()),
     ]
     exported = names(listing.table for listing in listings) | EXPORTED_BY_OWN_CODE
     assert exported.union(*NOT_EXPORTED.values()) == WITH_USER_DATA

@@ -7,9 +7,11 @@ from tests.features.privacy.support import EVERY_ROW, new_user, rows_of, uploade
 from tests.support.rig import running
 from tests.support.world import World, rules
 from turnlog import ToolContext, tool
+from turnlog.app import FEATURES
 from turnlog.core.config.settings import Config
 from turnlog.core.store import tables
 from turnlog.features.backups import copy_to_postgres, service
+from turnlog.server.maintenance import installation_of
 from turnlog.testing import call, script
 from turnlog.util.errors import ConfigError
 
@@ -26,7 +28,7 @@ def target(postgres):
 
 @pytest.fixture
 def move(tmp_path, target):
-    return lambda: service.move_to_postgres(Config(), tmp_path / "data", target)
+    return lambda: service.move_to_postgres(installation_of(Config(), tmp_path / "data", FEATURES), target)
 
 
 def change_source(tmp_path, statement, *parameters):

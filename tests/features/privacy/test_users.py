@@ -8,8 +8,7 @@ from tests.features.privacy.support import SECRET, new_user, places_with, rows_o
 from tests.support.world import World
 from turnlog import Caller, tool
 from turnlog.core.errors import Offboarded, StoreUnavailable
-from turnlog.core.store import tables
-from turnlog.features.privacy import export_queries
+from turnlog.core.store import extension, tables
 from turnlog.testing import call, script
 
 CONFIG = {
@@ -54,7 +53,7 @@ def lines(text):
 
 
 async def test_an_export_holds_all_of_one_user_and_nothing_of_another(rig, monkeypatch):
-    monkeypatch.setattr(export_queries, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(extension, "ROWS_AT_ONCE", 2)
     (ann_id, ann), (bob_id, bob) = await new_user(rig, "Ann"), await new_user(rig, "Bob")
     await store_much(ann, bob_id)
     await bob.run("what Bob said")

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
+import turnlog
 from tests.features.privacy.support import SECRET, rows_of, uploaded
 from tests.support.rig import said
 from tests.support.world import World
-from turnlog.core import store
 from turnlog.core.store import tables
 from turnlog.features.retention import cold_storage
 from turnlog.testing import call, script
@@ -74,5 +74,5 @@ async def test_nobody_can_tell_that_an_event_is_cold(start, model, prune, monkey
 @pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
 def test_no_reader_goes_round_cold_storage(database_url):
     column = re.compile(r"""(?<!cold_)events\.c(\.(body|private)\b|\[[^]]*"(body|private)")""")
-    naming = {path.name for path in Path(store.__path__[0]).rglob("*.py") if column.search(path.read_text())}
-    assert naming == {"cold.py", "cooling.py"}
+    naming = {path.name for path in Path(turnlog.__path__[0]).rglob("*.py") if column.search(path.read_text())}
+    assert naming == {"event_bytes.py", "cooling.py"}

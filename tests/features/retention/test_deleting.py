@@ -196,8 +196,8 @@ async def test_a_server_prunes_by_itself_and_follows_a_jump_of_the_clock_slowly(
         return passes[-1]
 
     monkeypatch.setattr(service, "now_ms", clock)
-    monkeypatch.setattr("turnlog.server.runtime.PRUNE_AFTER_S", 0)
-    monkeypatch.setattr("turnlog.server.runtime.PRUNE_EVERY_S", 0.005)
+    monkeypatch.setattr("turnlog.features.retention.feature.FIRST_PASS_AFTER_S", 0)
+    monkeypatch.setattr("turnlog.features.retention.feature.PASS_EVERY_S", 0.005)
     rig = await start({"retention": {"chat_days": 30}})
     await rig.run("hello")
 
@@ -214,9 +214,7 @@ async def test_a_process_that_starts_under_a_wrong_clock_deletes_nothing(start, 
     await rig.run("hello")
     for ahead_ms in (0, 10**12, -(10**12), 10**12):
         monkeypatch.setattr(service, "now_ms", lambda ahead_ms=ahead_ms: now_ms() + ahead_ms)
-        anew = service.Retention(
-            rig.store, rig.agents.config.settings, rig.agents.app.state.authenticator.services.deletion
-        )
+        anew = service.Retention(rig.store, rig.agents.config, rig.agents.app.state.authenticator.services.deletion)
         assert (await anew.prune_unattended()).threads == {}
     assert (await anew.prune()).threads == {"chat": 1}
 

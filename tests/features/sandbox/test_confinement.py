@@ -125,6 +125,7 @@ async def test_nothing_outlives_its_command_a_cancel_or_the_server(spawn):
     server.kill()
     await until(lambda: not running_with(word))
     await server.start()
+    await server.answer_next()
     assert (await server.finish(turn)).outcomes == ["outcome_unknown", {"exit_code": 0, "stdout": "kept\n"}]
     assert "ok    sandbox  Python 3" in server.command("doctor").stdout
 

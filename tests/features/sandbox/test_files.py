@@ -13,6 +13,7 @@ from tests.support.rig import until
 from turnlog import Caller, tool
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import deletion
+from turnlog.features.workspaces.service import Workspaces
 from turnlog.testing import call, script
 
 
@@ -147,9 +148,9 @@ async def test_a_workspace_goes_with_its_thread(folder, start):
     await rig.store.write(deletion.close, OWNER, "cut-off")
     # As a store that was restored from a backup would find it: a key that is in use, but another thread's.
     (orphan := home / f"{next(home.iterdir()).name.partition('-')[0]}-1").mkdir()
-    chores = rig.agents.app.state.authenticator.services.deletion
-    for chore in (chores.finish_abandoned, chores.finish_abandoned, chores.remove_orphaned_workspaces):
-        await chore()
+    for _ in range(2):
+        await rig.agents.app.state.authenticator.services.deletion.finish_abandoned()
+    await Workspaces(rig.agents.config, rig.agents.folder).remove_orphans(rig.store)
     assert not orphan.exists()
     assert [path.name for path in home.glob("*/files/*")] == ["kept"]
 

@@ -11,10 +11,12 @@ from tests.features.privacy.support import SECRET, places_with, rows_of
 from tests.features.schedules.support import RARELY, add, fire, history, refusal, run
 from tests.server.auth.people import add_user
 from tests.support.rig import running
+from turnlog.app import FEATURES
 from turnlog.cli.main import app
 from turnlog.core.config.settings import Config
 from turnlog.core.store import tables, verify
 from turnlog.features.backups import service
+from turnlog.server.maintenance import installation_of
 
 BAD_TIMES = [
     {"cron": None},
@@ -101,11 +103,12 @@ async def test_schedules_are_moved_exported_verified_and_erased(build, postgres,
         await ann.finish((await fire(owner, path, ann))["turn_id"])
         before = await ann.get(path)
     target = postgres.new_database()
-    assert (await service.move_to_postgres(Config(), tmp_path / "data", target)).breaches == []
+    installation = installation_of(Config(), tmp_path / "data", FEATURES)
+    assert (await service.move_to_postgres(installation, target)).breaches == []
 
     def lose_the_firings(tx):
         tx.run(delete(tables.firings))
-        raise LookupError(verify.breaches_in(tx))
+        raise LookupError(verify.breaches_in(tx, installation.extensions))
 
     for url in (None, target):
         async with running(build(database_url=url)) as owner:
