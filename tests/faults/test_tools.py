@@ -3,7 +3,7 @@
 import json
 
 from tests.support.rig import until
-from turnlog.core.tools.functions import MAX_STRAGGLERS
+from turnlog.core.tools.function_handler import MAX_ABANDONED_THREADS
 from turnlog.testing import call, script
 
 BLOCKING = """
@@ -73,7 +73,7 @@ async def many(server, name, count):
 
 async def test_tools_that_block(confined):
     server = await confined(tools=BLOCKING).start()
-    assert await many(server, "hang", MAX_STRAGGLERS) == ["timeout"] * MAX_STRAGGLERS
+    assert await many(server, "hang", MAX_ABANDONED_THREADS) == ["timeout"] * MAX_STRAGGLERS
     (refused,) = (await server.run(script(call("hang", number=0)))).of("tool_call_failed")
     assert "64 earlier calls of it have never returned" in refused["error"]["message"]
     await server.run(script(call("release")))

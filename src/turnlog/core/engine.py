@@ -1,4 +1,4 @@
-"""The narrow interface between an engine and the rest."""
+"""The interface of an engine, which decides where and when each thread is advanced."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -6,29 +6,29 @@ from typing import Protocol
 
 class Waker(Protocol):
     def wake(self, thread_key: int) -> None:
-        """Something was written that may let this thread move. A poke may be lost: a sweep makes up for it."""
+        """Signal that a write may let this thread advance. A wake may be lost: a periodic sweep covers that."""
 
 
 class Engine(Waker, Protocol):
     async def start(self) -> None: ...
 
     async def stop(self, drain_s: float) -> None:
-        """Give the running turns a moment to end, and leave the rest for another process."""
+        """Give running turns `drain_s` seconds to end, and leave the rest for another process."""
 
 
 @dataclass(slots=True)
 class Lease:
-    """An engine's right to move a thread. A greater token takes the thread over and shuts this one out."""
+    """An engine's right to advance a thread. A lease with a greater fencing token takes over and blocks this one."""
 
     token: int
-    #: A turn from before this time may have killed an earlier process even as it was starting.
+    #: A turn from before this time may have crashed an earlier process, even while the turn was starting.
     since_ms: int = 0
-    #: Move only turns that are being cancelled, which needs neither a model nor a tool.
+    #: Advance only turns that are being cancelled, which needs no model or tool.
     cancels_only: bool = False
-    #: The process is about to stop: begin nothing that would suffer from being cut off.
+    #: The process is about to stop, so start nothing that must not be interrupted.
     draining: bool = False
 
 
 class Advance(Protocol):
     async def __call__(self, thread_key: int, lease: Lease) -> None:
-        """Move a thread forward until it is idle or waits."""
+        """Advance a thread until it is idle or waiting."""

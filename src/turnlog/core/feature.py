@@ -74,7 +74,7 @@ class FeatureContext:
     #: Temporal hands the turns to workers.
     is_cluster: bool
     services: ServiceRegistry = field(default_factory=ServiceRegistry)
-    #: Those of the features that were built before this one.
+    #: The tool sources of the features that were built before this one.
     tool_sources: list[ToolSource] = field(default_factory=list)
     running_store: Store | None = None
 
@@ -101,10 +101,10 @@ class Runtime:
     deletion: Deletion
     agents: Mapping[str, Agent]
     profiles: ProfileRegistry
-    #: False for the temporary server of a managing command.
+    #: False for the temporary server of a management command.
     runs_turns: bool
     is_worker: bool
-    #: Add to these. They start once turns can run, and stop before the lifespans end.
+    #: A lifespan may add tasks. They start once turns can run, and stop before the lifespans end.
     periodic_tasks: list[PeriodicTask] = field(default_factory=list)
 
 
@@ -125,12 +125,12 @@ class CheckReport:
     warnings: list[str] = field(default_factory=list)
     #: Sentences about what is configured.
     summary: list[str] = field(default_factory=list)
-    #: Further members of the JSON form.
+    #: Extra fields of the JSON output.
     details: dict[str, Any] = field(default_factory=dict)
 
 
 class Feature:
-    """A feature of one server. Building it checks its settings, raising ConfigError, and starts nothing."""
+    """The base class of a feature. Its constructor validates settings, raising ConfigError, and starts nothing."""
 
     def __init__(self, context: FeatureContext) -> None:
         self.context = context
@@ -148,7 +148,7 @@ class Feature:
         return {}
 
     def routers(self) -> Iterable[APIRouter]:
-        """HTTP routes. They reach the feature's objects through the service registry."""
+        """HTTP routes. They get the feature's objects from the service registry."""
         return ()
 
     async def authenticate(self, token: str) -> Access | None:
@@ -156,7 +156,7 @@ class Feature:
         return None
 
     def secrets(self) -> Iterable[str]:
-        """Texts to mask in results, spans and log lines."""
+        """Strings to mask in results, spans and log lines."""
         return ()
 
     @asynccontextmanager
@@ -185,7 +185,7 @@ class Feature:
         """Add to the report of `turnlog check`, contacting nothing."""
 
     async def doctor(self) -> Iterable[Finding]:
-        """Try what the feature depends on, for `turnlog doctor`."""
+        """Test the feature's external dependencies, for `turnlog doctor`."""
         return ()
 
 

@@ -1,4 +1,4 @@
-"""Rights, and the form of names that come from a caller."""
+"""Validation of the ids and page cursors that clients send."""
 
 import re
 
@@ -8,7 +8,7 @@ ID = re.compile(r"(?!\.)[A-Za-z0-9._:-]{1,128}")
 
 
 def require_valid_id(kind: str, name: str) -> str:
-    """The name, if anything could be called so. What cannot never reaches the database, which may refuse it."""
+    """Return a well-formed id, or raise NotFound. A malformed id must not reach the database, which may reject it."""
     if not ID.fullmatch(name):
         raise NotFound(kind, name)
     return name

@@ -1,4 +1,4 @@
-"""What the running task is working on, for logs and traces. It passes to the tasks and threads that it starts."""
+"""The current thread and turn, for logs and traces. Child tasks and threads inherit it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from typing import NamedTuple
 class Activity(NamedTuple):
     thread_id: str
     turn_id: str
-    #: The turn whose trace this one is part of: itself, unless another turn started it.
+    #: The turn that owns the trace: this turn, unless another turn started it.
     root_turn_id: str
 
 

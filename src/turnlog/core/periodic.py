@@ -1,4 +1,4 @@
-"""Work that recurs for as long as the server runs."""
+"""Runs periodic tasks for as long as the server runs."""
 
 import asyncio
 import logging
@@ -9,15 +9,15 @@ from turnlog.core.errors import Problem
 logger = logging.getLogger(__name__)
 
 
-async def repeat(chore: Callable[[], Awaitable[object]], every_s: float) -> None:
-    """No failure ends it. One that lasts is logged once."""
+async def repeat(task: Callable[[], Awaitable[object]], every_s: float) -> None:
+    """Run a task forever, pausing `every_s` between runs. A failure is logged, once if it keeps recurring."""
     last_failure = None
     while True:
         try:
-            await chore()
+            await task()
             last_failure = None
         except Exception as error:
             if repr(error) != last_failure:
-                logger.warning("%s failed: %s", chore.__name__, error, exc_info=not isinstance(error, Problem))
+                logger.warning("%s failed: %s", task.__name__, error, exc_info=not isinstance(error, Problem))
             last_failure = repr(error)
         await asyncio.sleep(every_s)

@@ -184,7 +184,7 @@ async def test_the_model_is_told_that_a_replay_ran_nothing_and_which_call_it_rep
 
 
 async def test_a_step_asks_if_another_steps_call_ends_unknown_between_its_verdict_and_its_claim(start, monkeypatch):
-    sent, is_judged, permit_for = [], asyncio.Event(), approvals.permit_for
+    sent, is_judged, check_approval = [], asyncio.Event(), approvals.check_approval
 
     @tool(effect="send")
     async def mail(to: str) -> str:
@@ -193,14 +193,14 @@ async def test_a_step_asks_if_another_steps_call_ends_unknown_between_its_verdic
         raise OutcomeUnknown
 
     async def permit_and_wait(call_context, valid, ruling):
-        permit = await permit_for(call_context, valid, ruling)
+        permit = await check_approval(call_context, valid, ruling)
         if valid.arguments.get("to") == "b":
             is_judged.set()
-            while await permit_for(call_context, valid, ruling) == "policy":  # noqa: ASYNC110
+            while await check_approval(call_context, valid, ruling) == "policy":  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
         return permit
 
-    monkeypatch.setattr(approvals, "permit_for", permit_and_wait)
+    monkeypatch.setattr(approvals, "check_approval", permit_and_wait)
     rig = await start(ALLOW_ALL, tools=[mail])
     turn = await rig.say(plan(step("a", MAIL), step("b", call("mail", to="b"))))
     async for frame in rig.frames(f"/v1/turns/{turn}/stream"):

@@ -175,13 +175,13 @@ async def test_a_server_that_is_stopping_starts_no_send(build, world, model):
 
 async def test_a_cancel_heard_between_the_claim_and_the_handler_prevents_the_effect(start, world, monkeypatch):
     rig = await start(ALLOW_ALL, tools=world.tools())
-    confirm_hold = execution.Execution._confirm_hold
+    confirm_hold = execution.CallExecution._confirm_lease
 
     async def cancel_first(self):
         await rig.store.write(turns.cancel, OWNER, self._writer.state.turn_id)
         await confirm_hold(self)
 
-    monkeypatch.setattr(execution.Execution, "_confirm_hold", cancel_first)
+    monkeypatch.setattr(execution.CallExecution, "_confirm_lease", cancel_first)
     events = await rig.run(script(MAIL))
     assert (events.outcomes, len(events.of("tool_call_started")), world.done) == (["cancelled"], 1, [])
 

@@ -1,1 +1,1 @@
-"""Limits on money, and reservations against them."""
+"""Spending limits, and the reservations that enforce them."""

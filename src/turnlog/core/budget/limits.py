@@ -1,8 +1,4 @@
-"""What a call asks of the budget.
-
-MERGED: What a call may have, given how each of its limits stands. No I/O.
-
-MERGED: The events that tell a turn of its limit."""
+"""Budget arithmetic, without I/O: what a call needs, the state of each limit, and how much the call is granted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,19 +11,24 @@ from turnlog.core.models.messages import Quote
 from turnlog.core.store.budget.reservations import Reservation, Scope
 from turnlog.util.units import in_dollars
 
-NOTHING, ONE = Fraction(0), Fraction(1)
+CONVERGE_AT_PERCENT = 75
+KEPT_FOR_ANSWER_PERCENT = 20
+
+ZERO, ONE = Fraction(0), Fraction(1)
+
+_LABELS = {"turn": "this turn's budget", "user": "your budget for today", "org": "the organisation's budget for today"}
 
 
 class Need(NamedTuple):
-    """It wants `wanted` units and can do with `least`. With no `quote`, the units are tokens that have no price."""
+    """A call's demand: `wanted` units, and at least `least`. Without a `quote`, the units are unpriced tokens."""
 
     about: Reservation
     quote: Quote | None
     wanted: int
     least: int
-    #: It may use what is kept for the answer.
+    #: The call may use the part of the budget that is kept for the answer.
     is_answer: bool = False
-    #: It would rather hear that money is running low than be granted.
+    #: Return `RunningLow` in place of a grant if the budget is nearly spent.
     warns: bool = False
 
     @classmethod
@@ -35,14 +36,14 @@ class Need(NamedTuple):
         about = Reservation(charge_id=call_id, kind="tool", name=tool)
         return cls(about=about, quote=Quote(0, ONE), wanted=most_nano_usd, least=least_nano_usd, is_answer=is_answer)
 
-    def takes_of(self, scope: Scope) -> tuple[int, Fraction]:
-        """The fixed part, and the part for each unit."""
+    def cost_against(self, scope: Scope) -> tuple[int, Fraction]:
+        """What the call counts against a limit: a fixed amount, and an amount per unit."""
         if scope == "turn_tokens":
             return self.about.input_tokens, ONE
         if self.quote:
             return self.quote.input_nano_usd, self.quote.nano_usd_per_output_token
-        # Its server may report a cost afterwards, so there must be something left.
-        return 1, NOTHING
+        # The model's server may still report a cost, so some money must be left.
+        return 1, ZERO
 
     def reservation(self, units: int, expires_ms: int) -> Reservation:
         if self.quote is None:
@@ -51,15 +52,9 @@ class Need(NamedTuple):
         return self.about._replace(nano_usd=most, input_nano_usd=self.quote.input_nano_usd, expires_ms=expires_ms)
 
 
-CONVERGE_AT_PERCENT = 75
-KEPT_FOR_ANSWER_PERCENT = 20
-
-_WHOSE = {"turn": "this turn's budget", "user": "your budget for today", "org": "the organisation's budget for today"}
-
-
 @dataclass(frozen=True, slots=True)
 class Limit:
-    """In billionths of a dollar; for `turn_tokens`, in tokens."""
+    """A configured limit. `amount` is in billionths of a dollar, or in tokens for `turn_tokens`."""
 
     scope: Scope
     setting: str
@@ -68,11 +63,11 @@ class Limit:
     def __str__(self) -> str:
         if self.scope == "turn_tokens":
             return f"this turn's {self.amount:,} tokens on a model with no price ({self.setting})"
-        return f"{_WHOSE[self.scope]} of {in_dollars(self.amount)} ({self.setting})"
+        return f"{_LABELS[self.scope]} of {in_dollars(self.amount)} ({self.setting})"
 
 
 class Meter(NamedTuple):
-    """A limit as it stands, and what the call would take of it: `fixed`, and `each` for each unit that it gets."""
+    """A limit's current state, and the call's cost against it: `fixed`, plus `each` per granted unit."""
 
     limit: Limit
     spent: int
@@ -87,38 +82,40 @@ class Meter(NamedTuple):
 
     @property
     def allowance(self) -> int:
-        """All that this turn can have had of the limit by its end."""
+        """The most that this turn can have spent under the limit when it ends."""
         return self.spent_by_turn + self.left
 
     @property
-    def room_for_work(self) -> int:
+    def available_for_work(self) -> int:
         left = self.left
         return (100 * left - (self.spent_by_turn + left) * KEPT_FOR_ANSWER_PERCENT) // 100
 
-    def units_within(self, room: int, most: int) -> int:
-        # As exact as arithmetic on fractions, and many times quicker.
+    def units_within(self, available: int, most: int) -> int:
+        # Integer arithmetic is as exact as fractions, and many times faster.
         price, per_units = self.each.as_integer_ratio()
-        if price * most <= (max(room, 0) - self.fixed) * per_units:
+        if price * most <= (max(available, 0) - self.fixed) * per_units:
             return most
-        return (room - self.fixed) * per_units // price if price else 0
+        return (available - self.fixed) * per_units // price if price else 0
 
 
 @dataclass(frozen=True, slots=True)
 class Granted:
     units: int
-    #: The limit for which it got less than it wanted.
+    #: The limit that reduced the grant below what was wanted.
     lowered_by: Limit | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Blocked:
-    """By others' reservations alone."""
+    """The call must wait: only other calls' reservations prevent the grant."""
 
     limit: Limit
 
 
 @dataclass(frozen=True, slots=True)
 class Short:
+    """Too little is left for the call's minimum."""
+
     limit: Limit
 
 
@@ -127,13 +124,13 @@ class RunningLow:
     limit: Limit
 
 
-Outcome = Granted | Blocked | Short | RunningLow
+BudgetDecision = Granted | Blocked | Short | RunningLow
 
 
-def decide(meters: Sequence[Meter], wanted: int, least: int, *, is_answer: bool, warns: bool) -> Outcome:
-    """Units are a model's output tokens, or a tool's billionths of a dollar. With `warns`, RunningLow is possible."""
-    rooms = [meter.left if is_answer else meter.room_for_work for meter in meters]
-    affordable = [meter.units_within(room, wanted) for meter, room in zip(meters, rooms, strict=True)]
+def decide(meters: Sequence[Meter], wanted: int, least: int, *, is_answer: bool, warns: bool) -> BudgetDecision:
+    """Decide on a demand. Units are a model's output tokens, or billionths of a dollar for a tool."""
+    amounts = [meter.left if is_answer else meter.available_for_work for meter in meters]
+    affordable = [meter.units_within(available, wanted) for meter, available in zip(meters, amounts, strict=True)]
     units = min(affordable, default=wanted)
     tightest = meters[affordable.index(units)].limit if units < wanted else None
     if tightest and units < least:
@@ -141,8 +138,8 @@ def decide(meters: Sequence[Meter], wanted: int, least: int, *, is_answer: bool,
     for meter in meters:
         if warns and meter.spent_by_turn and 100 * meter.spent_by_turn >= meter.allowance * CONVERGE_AT_PERCENT:
             return RunningLow(meter.limit)
-    for meter, room in zip(meters, rooms, strict=True):
-        if meter.reserved and meter.units_within(room - meter.reserved, units) < units:
+    for meter, available in zip(meters, amounts, strict=True):
+        if meter.reserved and meter.units_within(available - meter.reserved, units) < units:
             return Blocked(meter.limit)
     return Granted(units, tightest)
 

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Callers, their rights and roles, and who may approve a call."""

@@ -1,17 +1,17 @@
-"""Who may say yes to an input. No I/O."""
+"""Who may approve an input. No I/O."""
 
 from dataclasses import dataclass
 
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.rights import CHAT, OPERATOR
 
-#: The role that approves where rules forbid approving one's own call, and name nobody.
+#: The role that approves if the rules forbid self-approval and name no approver.
 FALLBACK_APPROVER = "admin"
 
 
 @dataclass(frozen=True, slots=True)
 class Asked:
-    """Whose call an input is about, and what the rules demanded when it was asked."""
+    """The user whose call an input is about, and the approver that the rules required when it was created."""
 
     org_id: str
     user_id: str
@@ -22,7 +22,7 @@ class Asked:
         return (caller.org_id, caller.user_id) == (self.org_id, self.user_id)
 
     def is_put_to(self, caller: Caller) -> bool:
-        """Whether it is the caller's to decide, leaving aside the operator right."""
+        """Whether the input is assigned to the caller, ignoring the operator right."""
         if CHAT not in caller.rights or caller.org_id != self.org_id:
             return False
         return caller.role == self.approver if self.approver else self.is_by(caller)

@@ -21,7 +21,7 @@ class Roles:
     def __init__(
         self, config: Config, agents: Iterable[str], coding_agents: Iterable[str], *, host_has_roles: bool = False
     ) -> None:
-        """A host that brings its own users may also bring roles that the configuration does not know."""
+        """With `host_has_roles`, rules may name roles of the host application that the configuration lacks."""
         settings = config.settings
         agent_rights = {agent_right(agent) for agent in agents}
         coding_rights = {agent_right(agent) for agent in coding_agents}
@@ -30,11 +30,11 @@ class Roles:
         self.by_name = {name: self.granted(rights) for name, rights in defined.items()}
         self.known_rights = NAMED_RIGHTS | agent_rights
         self.owner_rights = OWNER_RIGHTS | ({SKIP_APPROVALS} if settings.approvals.owner_may_skip else set())
-        if faults := [(config.where(key), message) for key, message in self._faults(config, host_has_roles)]:
-            raise ConfigError(*faults[0], *faults[1:])
+        if problems := [(config.where(key), message) for key, message in self._config_problems(config, host_has_roles)]:
+            raise ConfigError(*problems[0], *problems[1:])
 
     def granted(self, named: frozenset[str]) -> frozenset[str]:
-        """The rights that a role, a host or a token's scopes give by naming these.
+        """The effective rights when a role, a host or a token's scopes name these.
 
         A coding agent can read the data folder, so it must be granted by name. On a server that has one, `agent:*` is
         replaced by the names of the other agents, and only the owner holds the wildcard itself.
@@ -42,7 +42,7 @@ class Roles:
         return (named - {ANY_AGENT}) | self._wildcard_rights if ANY_AGENT in named else named
 
     def rights_of(self, role: str) -> frozenset[str]:
-        """A role that has left the configuration has none."""
+        """A role's rights. A role that was removed from the configuration has none."""
         return self.by_name.get(role, frozenset())
 
     def role_fault(self, role: str) -> str | None:
@@ -52,12 +52,12 @@ class Roles:
         unknown = next((right[:100] for right in rights if right not in self.known_rights), None)
         return None if unknown is None else f"There is no right {unknown!r}. {suggest(unknown, self.known_rights)}"
 
-    def _faults(self, config: Config, host_has_roles: bool) -> Iterator[tuple[str, str]]:
+    def _config_problems(self, config: Config, host_has_roles: bool) -> Iterator[tuple[str, str]]:
         for name, role in config.settings.roles.items():
             if not (name.isprintable() and 0 < len(name) <= MAX_ROLE_CHARS):
                 yield "roles", f"a role's name is 1 to {MAX_ROLE_CHARS} printable characters, not {name[:100]!r}"
-            if fault := self.rights_fault(role.rights):
-                yield f"roles.{name}.rights", fault
+            if problem := self.rights_fault(role.rights):
+                yield f"roles.{name}.rights", problem
         for number, rule in enumerate(config.settings.policy, 1):
-            if rule.approver and not host_has_roles and (fault := self.role_fault(rule.approver)):
-                yield f"policy[{number}].approver", fault
+            if rule.approver and not host_has_roles and (problem := self.role_fault(rule.approver)):
+                yield f"policy[{number}].approver", problem

@@ -1,4 +1,4 @@
-"""Naming another user's threads, and what the HTTP interface serves about them."""
+"""API models for shared threads, and the filter that selects another user's threads."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from turnlog.core.schemas.threads import Resource, Thread
 
 @dataclass(frozen=True, slots=True)
 class OwnerFilter:
-    """Thread ids are per user, so a request for another's must say whose. `org` is by default the caller's."""
+    """Selects whose threads a request means, since thread ids are per user. `org` defaults to the caller's."""
 
     org: str | None = None
     owner: str | None = None
@@ -41,7 +41,7 @@ OWN = OwnerFilter()
 
 
 class Readers(Resource, frozen=True):
-    """Who may read a thread beside its owner: these users, and with `organisation` all of the owner's."""
+    """Who may read a thread besides its owner: these users and, with `organisation`, the owner's whole organisation."""
 
     user_ids: list[str]
     organisation: bool

@@ -1,4 +1,4 @@
-"""What the HTTP interface serves about threads and turns, and what the client reads."""
+"""API models for threads, turns, events and server information."""
 
 from operator import not_
 from typing import Literal
@@ -18,7 +18,7 @@ ENDED: frozenset[TurnStatus] = frozenset({"completed", "failed", "cancelled"})
 
 
 class Resource(BaseModel, frozen=True):
-    """Fields that a later release adds are ignored."""
+    """The base of all API models. It ignores unknown fields, so that a client can read a later release's responses."""
 
 
 class ErrorInfo(Resource, frozen=True):

@@ -1,4 +1,4 @@
-"""What the HTTP interface serves about tools, approvals, effects and connections."""
+"""API models for tools, rules, inputs, effects, connections and the audit log, and a turn's stored tool contract."""
 
 from typing import Literal
 
@@ -10,14 +10,14 @@ from turnlog.util.json_text import JsonObject
 
 Effect = Literal["read", "write", "send"]
 
-#: `restored` is about a whole turn, which a backup found unfinished. It has no call, and expires `NEVER`.
+#: A `restored` input is about a turn that was unfinished in a backup. It has no call, and expires `NEVER`.
 InputKind = Literal["approval", "form", "url", "restored"]
 NEVER = "9999-01-01T00:00:00.000Z"
 MAX_REMARK_CHARS = 4000
 
 InputStatus = Literal["pending", "approved", "rejected", "expired", "cancelled"]
 Decision = Literal["approve", "reject", "expire", "cancel"]
-#: Why a person is asked. The first is a rule or the default; the next three are about what the same call has done.
+#: Why a person is asked. `policy` is a rule or the default. The next three mean that the call may repeat an effect.
 AskReason = Literal["policy", "outcome_unknown", "left_behind", "repeat", "target_changed", "question"]
 
 #: `failed` is a failure that the tool reported. `not_done` means that certainly nothing happened.
@@ -109,7 +109,7 @@ class Input(Resource, frozen=True):
     status: InputStatus
     thread_id: str
     turn_id: str
-    #: If a step asks, this is its own thread, and the two above are those that it works for.
+    #: If a step asks, this is the step's thread, and `thread_id` and `turn_id` are those of the turn that it works for.
     step_thread_id: str | None = None
     step_id: str | None = None
     call_id: str
@@ -119,9 +119,9 @@ class Input(Resource, frozen=True):
     preview: str | None
     why: AskReason
     rule: str
-    #: The rule's own words.
+    #: The rule's `reason`.
     reason: str | None = None
-    #: For a form or a URL: what the tool says, and the form's flat JSON Schema or the page to visit.
+    #: For a form or a URL: the tool's message, and the form's flat JSON Schema or the page to visit.
     message: str | None = None
     form: JsonObject | None = None
     url: str | None = None
@@ -135,13 +135,13 @@ class Input(Resource, frozen=True):
     asked_by: str = ""
     asked_by_name: str = ""
     thread_class: ThreadClass = "chat"
-    #: The role that must approve, and whether the user who asks may, if they have it.
+    #: The role that must approve, and whether the requesting user may approve if they have that role.
     approver: str | None = None
     self_approval: bool = True
     #: What the caller may do.
     can_approve: bool = True
     can_open_thread: bool = True
-    #: The fields that the caller's rights keep from them.
+    #: The fields that were removed because the caller lacks the right to see them.
     withheld: tuple[str, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""What the HTTP interface serves about money and profiles."""
+"""API models for usage reports and model profiles."""
 
 from typing import Literal
 
@@ -47,11 +47,11 @@ class ProfileInfo(Resource, frozen=True):
     model: str
     effort: ReasoningEffort | None
     efforts: list[ReasoningEffort]
-    #: For admins alone.
+    #: Only for admins.
     settings: ProfileSettings | None = None
 
 
 class ProfileList(Resource, frozen=True):
     profiles: list[ProfileInfo]
-    #: For admins alone: the configured models that a profile may refer to.
+    #: Only for admins: the configured models that a profile may refer to.
     models: list[str]

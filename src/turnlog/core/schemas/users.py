@@ -1,10 +1,10 @@
-"""What the HTTP interface serves about organisations, users, roles and tokens."""
+"""API models for organisations, users, roles and tokens."""
 
 from typing import Literal
 
 from turnlog.core.schemas.threads import Resource
 
-#: Who vouches for a user: our own tokens, the identity provider, or the host's `authenticate`.
+#: What authenticates a user: a turnlog token, the identity provider, or the host's `authenticate`.
 UserOrigin = Literal["owner", "local", "oidc", "host"]
 
 
@@ -13,7 +13,7 @@ class User(Resource, frozen=True):
     org_id: str
     name: str
     role: str
-    #: As they stand now. An offboarded user has none.
+    #: The current rights. An offboarded user has none.
     rights: list[str]
     active: bool
     origin: UserOrigin
@@ -21,7 +21,7 @@ class User(Resource, frozen=True):
 
 
 class NewUser(User, frozen=True):
-    #: Shown this once.
+    #: Returned only in this response.
     token: str
 
 
@@ -46,14 +46,14 @@ class Token(Resource, frozen=True):
     token_id: str
     user_id: str
     name: str
-    #: The most that it may do. With none, it has whatever rights its user has.
+    #: The rights that the token is limited to. If null, it has all of its user's rights.
     scopes: list[str] | None
     created_at: str
     expires_at: str | None
 
 
 class NewToken(Token, frozen=True):
-    #: Shown this once.
+    #: Returned only in this response.
     token: str
 
 

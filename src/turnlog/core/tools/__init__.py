@@ -1,1 +1,1 @@
-"""Declaring tools, and the one path by which they are called."""
+"""Tools: their declaration, the authorization and execution of each call, and the masking and limiting of results."""

@@ -1,4 +1,7 @@
-"""Whether a call that no rule denies may run now, or a person must be asked."""
+"""Approval checks: whether a call that no rule denies may run now, or needs a person's approval first.
+
+An approval covers only what the approver was shown. A new risk of a repeat, or a changed target, asks again.
+"""
 
 import logging
 from functools import partial
@@ -12,52 +15,51 @@ from turnlog.core.tools.argument_masking import secret_arguments
 from turnlog.core.tools.call_context import CallContext
 from turnlog.core.tools.errors import OutcomeUnknown, ToolError
 from turnlog.core.tools.policy import PolicyDecision
-from turnlog.core.tools.probes import fingerprint_of
+from turnlog.core.tools.preflight import fingerprint_of
 from turnlog.core.tools.results import bound_message
 from turnlog.core.tools.spec import CONNECTION_ARGUMENT
-from turnlog.core.tools.verdicts import Ask, Candidate, Settle, deferred, failed
+from turnlog.core.tools.verdicts import Ask, Settle, ValidatedCall, deferred, failed
 
 logger = logging.getLogger(__name__)
 
 REJECTIONS_RULE = "approvals.max_rejections"
 
 
-async def permit_for(call_context: CallContext, valid: Candidate, ruling: PolicyDecision) -> Permit | Ask | Settle:
+async def check_approval(
+    call_context: CallContext, validated: ValidatedCall, decision: PolicyDecision
+) -> Permit | Ask | Settle:
     precedent = claims.Precedent()
-    if valid.spec.effect != "read":
-        writer = call_context.writer
-        read = partial(claims.precedent, is_exact=valid.spec.identity is not None, command=writer.state.command)
-        precedent = await writer.store.read(read, writer.thread_key, writer.root, valid.spec.name, valid.identity)
-    case = _Case(call_context, valid, ruling, precedent)
-    return await (case.honour(valid.call.approval) if valid.call.approval else case.without_approval())
+    if validated.spec.effect != "read":
+        writer, spec = call_context.writer, validated.spec
+        read = partial(claims.precedent, is_exact=spec.identity is not None, command=writer.state.command)
+        precedent = await writer.store.read(read, writer.thread_key, writer.root, spec.name, validated.identity)
+    check = _ApprovalCheck(call_context, validated, decision, precedent)
+    return await (check.with_approval(validated.call.approval) if validated.call.approval else check.without_approval())
 
 
-class _Case:
+class _ApprovalCheck:
     def __init__(
-        self, call_context: CallContext, valid: Candidate, ruling: PolicyDecision, precedent: claims.Precedent
+        self, call_context: CallContext, validated: ValidatedCall, decision: PolicyDecision, precedent: claims.Precedent
     ) -> None:
-        self._call_context, self._valid, self._ruling, self._precedent = call_context, valid, ruling, precedent
-        # Nothing but a person's approval of this very call overcomes a doubt.
-        self._doubt: AskReason | None = None
+        self._call_context, self._validated = call_context, validated
+        self._decision, self._precedent = decision, precedent
+        # If the call may repeat an earlier effect, only a person's approval of this exact call lets it run.
+        self._repeat_risk: AskReason | None = None
         if precedent.left_behind and not precedent.last_unknown:
-            self._doubt = "left_behind"
+            self._repeat_risk = "left_behind"
         elif precedent.last_unknown or precedent.unknown_calls:
-            self._doubt = "outcome_unknown"
+            self._repeat_risk = "outcome_unknown"
 
     async def without_approval(self) -> Permit | Ask | Settle:
-        call_context, call, writer, action = (
-            self._call_context,
-            self._valid.call,
-            self._call_context.writer,
-            self._ruling.action,
-        )
+        call_context, writer = self._call_context, self._call_context.writer
+        call, action = self._validated.call, self._decision.action
         has_asked = any(other.request for other in writer.state.calls.values())
         if has_asked and (refusal := deduplication.earlier_refusal(writer.state, self._terms(None).subject)):
             return Settle(failed(call, refusal.error.code, refusal.error.message))
-        if self._doubt is None and action == "allow":
+        if self._repeat_risk is None and action == "allow":
             return "policy"
-        # The user can waive being asked themselves, and nobody else's say.
-        can_be_waived = self._doubt is None and not self._ruling.approvers
+        # Users can waive their own approval, but not one that the rules require from a role.
+        can_be_waived = self._repeat_risk is None and not self._decision.approvers
         if can_be_waived and writer.state.command.skip_approvals and "skip_approvals" in call_context.caller.rights:
             return "skip"
         standing = await writer.store.read(inputs.standing, writer.thread_key, call.tool, self._terms(None).subject)
@@ -70,80 +72,84 @@ class _Case:
             return Settle(failed(call, "denied", message, rule=REJECTIONS_RULE))
         return await self._ask("policy")
 
-    async def honour(self, approval: Approval) -> Permit | Ask | Settle:
-        """An approval covers what the person was told: not what has happened since, and not another target."""
-        valid, terms = self._valid, approval.terms
+    async def with_approval(self, approval: Approval) -> Permit | Ask | Settle:
+        """Check that an approval still covers the call: no new risk of a repeat, the same target, and every role."""
+        validated, terms = self._validated, approval.terms
         if self._has_new_risk_of_repeat(approval):
             return await self._ask("repeat")
         fingerprint = await self._fingerprint(approval)
         if isinstance(fingerprint, Settle):
             return fingerprint
-        # A person who names a connection in their edit has chosen it.
+        # An approver who names a connection in their edit has chosen it.
         chosen = (approval.edited or {}).get(CONNECTION_ARGUMENT)
-        other_account = terms.connection_id and valid.connection_id not in (None, terms.connection_id, chosen)
+        other_account = terms.connection_id and validated.connection_id not in (None, terms.connection_id, chosen)
         if other_account or fingerprint != terms.fingerprint:
             return await self._ask("target_changed")
-        approved_as = self._roles_behind(approval)
-        return "approval" if set(self._ruling.approvers) <= set(approved_as) else await self._ask("policy", approved_as)
+        approved_as = self._approving_roles(approval)
+        return (
+            "approval" if set(self._decision.approvers) <= set(approved_as) else await self._ask("policy", approved_as)
+        )
 
     def _has_new_risk_of_repeat(self, approval: Approval) -> bool:
-        terms, now, identity = approval.terms, self._precedent, self._valid.identity
-        # The other calls of its reply were asked about beside it, so it is no retry of those.
+        terms, precedent, identity = approval.terms, self._precedent, self._validated.identity
+        # The approver saw the other calls of this reply together with it, so it is not a retry of those.
         siblings = {call.call_id for call in self._call_context.writer.state.replies[-1].calls}
-        for call_id, its_identity in now.unknown_calls.items():
-            is_covered = call_id in siblings or (its_identity == identity and now.last_unknown)
+        for call_id, other_identity in precedent.unknown_calls.items():
+            is_covered = call_id in siblings or (other_identity == identity and precedent.last_unknown)
             if not (is_covered or call_id in terms.unknown_calls):
                 return True
         if identity != terms.identity:
-            return bool(now.last_unknown or now.left_behind)
-        is_done_since = now.last_done > terms.last_done and not now.done_under_this_root
-        is_left_behind_since = self._doubt == "left_behind" != approval.why
-        return now.last_unknown > terms.last_unknown or is_done_since or is_left_behind_since
+            return bool(precedent.last_unknown or precedent.left_behind)
+        is_done_since = precedent.last_done > terms.last_done and not precedent.done_under_this_root
+        is_left_behind_since = self._repeat_risk == "left_behind" != approval.why
+        return precedent.last_unknown > terms.last_unknown or is_done_since or is_left_behind_since
 
-    def _roles_behind(self, approval: Approval) -> tuple[str, ...]:
-        """Those whose yes counts under the rules as they are now, for the arguments as they are now."""
+    def _approving_roles(self, approval: Approval) -> tuple[str, ...]:
+        """The roles whose approval counts under the current rules, for the current arguments."""
         terms = approval.terms
-        if terms.approver is None or (self._ruling.needs_another and not terms.needs_another):
+        if terms.approver is None or (self._decision.needs_another and not terms.needs_another):
             return ()
         return (*(terms.approved_as if approval.edited is None else ()), terms.approver)
 
     async def _ask(self, why: AskReason, approved_as: tuple[str, ...] = ()) -> Ask | Settle:
         if (step := self._call_context.writer.state.command.step) and step.stage == "delegate":
             message = "This call needs a person's approval, which a sub-agent cannot ask for. Say so in your answer."
-            return Settle(failed(self._valid.call, "denied", message, rule=self._ruling.rule))
+            return Settle(failed(self._validated.call, "denied", message, rule=self._decision.rule))
         if self._call_context.writer.state.command.never_asks:
             message = "This call needs a person's approval, and this run asks nobody. Say so in your answer."
-            return Settle(failed(self._valid.call, "denied", message, rule=self._ruling.rule))
+            return Settle(failed(self._validated.call, "denied", message, rule=self._decision.rule))
         fingerprint = await self._fingerprint()
         if isinstance(fingerprint, Settle):
             return fingerprint
-        return Ask(self._valid.spec, self._doubt or why, self._ruling, self._terms(fingerprint, approved_as))
+        return Ask(
+            self._validated.spec, self._repeat_risk or why, self._decision, self._terms(fingerprint, approved_as)
+        )
 
     def _terms(self, fingerprint: str | None, approved_as: tuple[str, ...] = ()) -> ApprovalTerms:
         return ApprovalTerms(
-            identity=self._valid.identity,
-            effect=self._valid.spec.effect,
-            version=self._valid.spec.version,
+            identity=self._validated.identity,
+            effect=self._validated.spec.effect,
+            version=self._validated.spec.version,
             fingerprint=fingerprint,
-            connection_id=self._valid.connection_id,
+            connection_id=self._validated.connection_id,
             last_unknown=self._precedent.last_unknown,
             last_done=self._precedent.last_done,
             unknown_calls=tuple(sorted(self._precedent.unknown_calls)),
-            approver=next((role for role in self._ruling.approvers if role not in approved_as), None),
-            needs_another=self._ruling.needs_another,
+            approver=next((role for role in self._decision.approvers if role not in approved_as), None),
+            needs_another=self._decision.needs_another,
             approved_as=approved_as,
         )
 
     async def _fingerprint(self, approval: Approval | None = None) -> str | Settle | None:
-        call, spec = self._valid.call, self._valid.spec
+        call, spec = self._validated.call, self._validated.spec
         try:
             return await fingerprint_of(
-                spec, self._call_context.probe(spec, call, approval.arguments if approval else None)
+                spec, self._call_context.preflight_runner(spec, call, approval.arguments if approval else None)
             )
         except ToolError as error:
             secrets = (*secret_arguments(call), *self._call_context.secrets)
             message = bound_message(str(error) or type(error).__name__, secrets, spec.untrusted)
-            # Whatever came of the look, the call itself has not run.
+            # Whatever happened in the fingerprint function, the call itself has not run.
             code = ToolError.code if isinstance(error, OutcomeUnknown) else error.code
             return Settle(failed(call, code, message, untrusted=spec.untrusted), final=False)
         except Exception as error:

@@ -1,4 +1,4 @@
-"""A call's arguments as people see them, and the way back from what a person has edited."""
+"""Masks the secrets in a call's arguments for display, and restores them in arguments that an approver edited."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,24 +11,24 @@ from turnlog.util.json_text import JsonObject, digest
 
 
 def masked_arguments(arguments: JsonObject, *schemas: JsonObject) -> JsonObject:
-    """The arguments as they may be stored and served: less what a key names as a secret, or a schema types as one."""
+    """The arguments as they are served, with each value masked that its key or its schema marks as a secret."""
     shown: JsonObject = redact(arguments)
     for schema in schemas:
-        options = _options([schema], schema)
-        shown = {key: _mask_passwords(item, _for_key(options, key), schema) for key, item in shown.items()}
+        options = _expand_schemas([schema], schema)
+        shown = {key: _mask_passwords(item, _schemas_for_key(options, key), schema) for key, item in shown.items()}
     return shown
 
 
 def secret_arguments(call: CallState) -> tuple[str, ...]:
-    """The texts behind the masks in a call's arguments and form answers, to be masked where the tool repeats them."""
+    """The secret values in a call's arguments and form answers, so that they can be masked in its output too."""
     exact = [call.arguments, *(resolution.exact_answer for *_, resolution in call.answered)]
     shown = [call.shown, *(resolution.answer for *_, resolution in call.answered)]
-    return () if exact == shown else secrets_in(_behind_masks(exact, shown))
+    return () if exact == shown else secrets_in(_masked_values(exact, shown))
 
 
 def restore_masked(edited: Any, exact: Any, shown: Any) -> Any:
-    """Where a person left a mask, they mean what is behind it. Raises BadArguments if that is not clear."""
-    # Python takes 1, 1.0 and True for equal, and a tool may not.
+    """Replace each mask left in an edit with its original value. Raises BadArguments if that is ambiguous."""
+    # Python treats 1, 1.0 and True as equal, but a tool may not.
     if edited == shown and digest(edited) == digest(shown):
         return exact
     if edited == MASK:
@@ -42,36 +42,36 @@ def restore_masked(edited: Any, exact: Any, shown: Any) -> Any:
     return edited
 
 
-def _behind_masks(exact: Any, shown: Any) -> Iterator[Any]:
+def _masked_values(exact: Any, shown: Any) -> Iterator[Any]:
     if shown == MASK and exact != MASK:
         yield exact
     elif isinstance(exact, dict) and isinstance(shown, dict):
         for key, item in shown.items():
-            yield from _behind_masks(exact.get(key), item)
+            yield from _masked_values(exact.get(key), item)
     elif isinstance(exact, list) and isinstance(shown, list):
         for pair in zip(exact, shown, strict=False):
-            yield from _behind_masks(*pair)
+            yield from _masked_values(*pair)
 
 
 def _origin_of(item: Any, pairs: list[tuple[Any, Any]], only: bool) -> tuple[Any, Any]:
-    """An item may have moved, so it is known by its look and never by its place."""
-    alike = pairs if only and len(pairs) == 1 else [pair for pair in pairs if pair[1] == item]
-    return alike[0] if alike and all(pair == alike[0] for pair in alike) else (None, None)
+    """The (exact, shown) pair of an edited list item. Items may have moved, so they match by value, not position."""
+    matches = pairs if only and len(pairs) == 1 else [pair for pair in pairs if pair[1] == item]
+    return matches[0] if matches and all(pair == matches[0] for pair in matches) else (None, None)
 
 
 def _mask_passwords(value: Any, schemas: list[Any], root: JsonObject) -> Any:
-    """A value is masked if any of the schemas that may apply to it calls it a password."""
-    options = _options(schemas, root)
+    """Mask each value that has the format `password` in any schema that may apply to it."""
+    options = _expand_schemas(schemas, root)
     if value is not None and any(option.get("format") == "password" for option in options):
         return MASK
     if options and isinstance(value, dict):
-        return {key: _mask_passwords(item, _for_key(options, key), root) for key, item in value.items()}
+        return {key: _mask_passwords(item, _schemas_for_key(options, key), root) for key, item in value.items()}
     if options and isinstance(value, list):
-        return [_mask_passwords(item, _for_index(options, index), root) for index, item in enumerate(value)]
+        return [_mask_passwords(item, _schemas_for_index(options, index), root) for index, item in enumerate(value)]
     return value
 
 
-def _options(schemas: list[Any], root: JsonObject) -> list[JsonObject]:
+def _expand_schemas(schemas: list[Any], root: JsonObject) -> list[JsonObject]:
     """These schemas, and those that they refer to or combine."""
     found: dict[int, JsonObject] = {}
     pending = list(schemas)
@@ -84,8 +84,8 @@ def _options(schemas: list[Any], root: JsonObject) -> list[JsonObject]:
     return list(found.values())
 
 
-def _for_key(options: list[JsonObject], key: str) -> list[Any]:
-    """A pattern may be costly, so it is taken to match any key that has no schema of its own."""
+def _schemas_for_key(options: list[JsonObject], key: str) -> list[Any]:
+    """The schemas for one key. Patterns can be slow, so each is assumed to match any key that has no schema."""
     found = []
     for option in options:
         if key in option.get("properties", {}):
@@ -95,5 +95,5 @@ def _for_key(options: list[JsonObject], key: str) -> list[Any]:
     return found
 
 
-def _for_index(options: list[JsonObject], index: int) -> list[Any]:
+def _schemas_for_index(options: list[JsonObject], index: int) -> list[Any]:
     return [(option.get("prefixItems", [])[index:] or [option.get("items")])[0] for option in options]

@@ -1,4 +1,7 @@
-"""Decides what is to become of one open call. The order of the checks is part of the guarantee."""
+"""The authorizer: decides whether one open call runs, asks for approval, waits, or ends without running.
+
+The order of the checks is part of the guarantees: validation, then deduplication, then rights, rules and approvals.
+"""
 
 import logging
 
@@ -11,15 +14,15 @@ from turnlog.core.store.calls import claims, connections, counts
 from turnlog.core.store.calls.connections import ConnectionRow
 from turnlog.core.store.sql import Tx, Work
 from turnlog.core.store.turn_writer import Interrupted
-from turnlog.core.tools import approvals, credentials, deduplication, jobs, probes
+from turnlog.core.tools import approvals, credentials, deduplication, jobs, preflight
 from turnlog.core.tools.argument_masking import secret_arguments
 from turnlog.core.tools.call_context import CallContext
 from turnlog.core.tools.credentials import KEY_VARIABLE, DecryptionFailed
 from turnlog.core.tools.mask_guard import MASK_WRITTEN_BACK, writes_back_a_mask
-from turnlog.core.tools.policy import Case, PolicyDecision
+from turnlog.core.tools.policy import PolicyDecision, PolicyInput
 from turnlog.core.tools.redaction import redact_text
 from turnlog.core.tools.spec import CONNECTION_ARGUMENT, BadArguments, ToolSpec
-from turnlog.core.tools.verdicts import Ask, Candidate, Run, Settle, Verdict, Wait, failed, unknown
+from turnlog.core.tools.verdicts import Ask, CallDecision, Run, Settle, ValidatedCall, WaitDecision, failed, unknown
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject
 
@@ -31,85 +34,83 @@ RIGHTS_RULE = "rights"
 class CallAuthorizer:
     def __init__(self, call_context: CallContext) -> None:
         self._call_context, self._catalog, self._disabled = call_context, call_context.catalog, call_context.disabled
-        self._writer, self._turn, self._policy = (
-            call_context.writer,
-            call_context.writer.state,
-            call_context.tool_runtime.policy,
-        )
+        self._writer, self._turn = call_context.writer, call_context.writer.state
+        self._policy, self._resolver = call_context.tool_runtime.policy, call_context.tool_runtime.resolver
 
-    async def verdict(self, call: CallState) -> Verdict:
+    async def decide(self, call: CallState) -> CallDecision:
         if call.is_asking or call.plan:
-            return Wait()
+            return WaitDecision()
         if call.job_id:
-            spec = self._call_context.tool_runtime.resolver.declared.specs.get(call.tool)
-            return await jobs.verdict(self._writer, call, spec, self._call_context.secrets)
+            spec = self._resolver.declared.specs.get(call.tool)
+            return await jobs.decide(self._writer, call, spec, self._call_context.secrets)
         if call.waiting:
-            return await self._continue(call)
+            return await self._resume_after_input(call)
         if call.started:
-            return await self._resume(call)
+            return await self._recover(call)
         if call.resolution and call.resolution.decision != "approve":
-            return self._turned_down(call)
-        valid = await self._validate(call)
-        if isinstance(valid, Settle):
-            return valid
-        if await writes_back_a_mask(self._writer, valid):
+            return self._not_approved(call)
+        validated = await self._validate(call)
+        if isinstance(validated, Settle):
+            return validated
+        if await writes_back_a_mask(self._writer, validated):
             return Settle(failed(call, "invalid_input", MASK_WRITTEN_BACK))
-        is_unrivalled = await deduplication.outwait_rivals(self._writer, valid)
-        earlier = await self._earlier_run(valid)
-        # What already happened is not for policy to decide again.
-        if (
-            earlier
-            and not valid.spec.repeatable
-            and (result := await deduplication.replay(self._writer, call, earlier))
-        ):
-            return Settle(result, final=False)
-        if earlier and not valid.spec.repeatable and self._is_parked_on_job(earlier):
-            return Wait(on_job=True)
-        # A second try at an unknown call keeps its key, so that a service which honours keys still acts once.
-        verdict = await self._authorise(valid, key=earlier.key if earlier and earlier.state == "unknown" else None)
-        if isinstance(verdict, Ask) and is_unrivalled and not await self._writer.store.read(is_unrivalled):
-            return await self.verdict(call)  # the doubt may be a rival that is about to end
-        return verdict.only_if(is_unrivalled) if isinstance(verdict, Run) else verdict
+        no_new_duplicate = await deduplication.wait_for_duplicates(self._writer, validated)
+        earlier = await self._earlier_run(validated)
+        # A replay comes before the rules, because the effect has already happened.
+        if earlier and not validated.spec.repeatable:
+            if result := await deduplication.replay(self._writer, call, earlier):
+                return Settle(result, final=False)
+            if self._is_waiting_on_job(earlier):
+                return WaitDecision(on_job=True)
+        # A retry of a call with an unknown outcome keeps its idempotency key, so the service can deduplicate it.
+        decision = await self._authorize(validated, key=earlier.key if earlier and earlier.state == "unknown" else None)
+        if isinstance(decision, Ask) and no_new_duplicate and not await self._writer.store.read(no_new_duplicate):
+            return await self.decide(call)  # the reason to ask may be a duplicate that is about to end
+        return decision.only_if(no_new_duplicate) if isinstance(decision, Run) else decision
 
-    async def permission(self, call: CallState, spec: ToolSpec) -> Verdict:
-        """For a call that another program is to make. It has no contract to check, and no result to replay."""
+    async def permission(self, call: CallState, spec: ToolSpec) -> CallDecision:
+        """Authorize a call that another program will run. It has no contract to check and no result to replay."""
         if call.is_asking:
-            return Wait()
+            return WaitDecision()
         if call.resolution and call.resolution.decision != "approve":
-            return self._turned_down(call)
-        return await self._authorise(Candidate(call, spec, call.arguments, None), key=None)
+            return self._not_approved(call)
+        return await self._authorize(ValidatedCall(call, spec, call.arguments, None), key=None)
 
-    def _is_parked_on_job(self, claim: claims.Claim) -> bool:
-        """Also one whose result is staged, and has yet to be stored."""
+    def _is_waiting_on_job(self, claim: claims.Claim) -> bool:
+        """Whether the claim belongs to a job call of this turn, including one whose result is staged but not stored."""
         starts = (call.started for call in self._turn.calls.values() if call.started and call.job_id)
         return claim.state == "started" and any(claim.key == (start.key or start.call_id) for start in starts)
 
-    async def _continue(self, call: CallState) -> Verdict:
-        """Go on with a call whose question is settled. It was allowed before it asked, and the answer adds nothing."""
+    async def _resume_after_input(self, call: CallState) -> CallDecision:
+        """Resume a call whose question is resolved. It was authorized before it asked, and an answer grants nothing."""
         assert call.waiting and call.resolution
         if call.resolution.decision != "approve" and not call.waiting.hears_refusal:
-            return self._turned_down(call)
-        valid = self._lacks_right(call) if self._call_context.lacking_right else await self._validate(call)
-        again = valid if isinstance(valid, Settle) else self._connect(valid, ToolCallResumed(call_id=call.call_id))
-        if isinstance(again, Settle) and call.may_have_acted:
+            return self._not_approved(call)
+        validated = self._lacks_right(call) if self._call_context.lacking_right else await self._validate(call)
+        rerun = (
+            validated
+            if isinstance(validated, Settle)
+            else self._with_credential(validated, ToolCallResumed(call_id=call.call_id))
+        )
+        if isinstance(rerun, Settle) and call.may_have_acted:
             return Settle(unknown(call, "The call could not go on after its question."))
-        return again
+        return rerun
 
-    async def _resume(self, call: CallState) -> Verdict:
-        """Settle a claim that a crash left open. Whatever stands in its way now, it must not read as a refusal."""
+    async def _recover(self, call: CallState) -> CallDecision:
+        """Recover a claim that a crash left open. A write that cannot rerun ends as unknown, never as refused."""
         assert call.started
-        valid = await self._validate(call)
+        validated = await self._validate(call)
         if self._call_context.lacking_right:
-            valid = self._lacks_right(call)
-        again = valid if isinstance(valid, Settle) else self._connect(valid, None)
+            validated = self._lacks_right(call)
+        rerun = validated if isinstance(validated, Settle) else self._with_credential(validated, None)
         if call.started.effect == "read":
-            return again
-        same_account = isinstance(valid, Candidate) and valid.connection_id == call.started.connection_id
-        if isinstance(again, Run) and call.started.idempotent and again.spec.idempotent and same_account:
-            return again
+            return rerun
+        same_account = isinstance(validated, ValidatedCall) and validated.connection_id == call.started.connection_id
+        if isinstance(rerun, Run) and call.started.idempotent and rerun.spec.idempotent and same_account:
+            return rerun
         return Settle(unknown(call, "The server stopped while this call ran."))
 
-    def _turned_down(self, call: CallState) -> Settle:
+    def _not_approved(self, call: CallState) -> Settle:
         assert call.resolution
         if call.resolution.decision == "reject":
             reason = f" Their reason: {call.resolution.reason}" if call.resolution.reason else ""
@@ -119,7 +120,7 @@ class CallAuthorizer:
             return Settle(failed(call, "expired", "Nobody answered in time, so this call did nothing."))
         return Settle(failed(call, "cancelled", "The turn was stopped, and this call was not run."))
 
-    async def _validate(self, call: CallState) -> Candidate | Settle:
+    async def _validate(self, call: CallState) -> ValidatedCall | Settle:
         contract = self._catalog.contracts.get(call.tool)
         spec = await self._find(call.tool) if contract else None
         if call.tool in self._disabled:
@@ -127,29 +128,27 @@ class CallAuthorizer:
         if spec is None or contract is None:
             hint = "" if contract else suggest(call.tool, (tool.name for tool in self._catalog.definitions()))
             return Settle(failed(call, "tool_unavailable", f"There is no tool {call.tool!r}. {hint}".strip()))
-        agreed = call.approval.terms if call.approval else contract
-        if (spec.version, spec.effect) != (agreed.version, agreed.effect):
-            return _changed(call)
+        expected = call.approval.terms if call.approval else contract
+        if (spec.version, spec.effect) != (expected.version, expected.effect):
+            return _tool_changed(call)
         try:
             if call.detail.unreadable:
                 raise BadArguments(call.detail.unreadable)
             arguments = spec.check(call.arguments)
-        except BadArguments as fault:
-            # Arguments that were once accepted, or that were made for another schema, are not the model's mistake.
+        except BadArguments as error:
+            # The model is not at fault if the arguments were accepted earlier, or were written for another schema.
             was_valid = call.approval or spec.schema_hash != contract.schema_hash
-            message = redact_text(str(fault), secret_arguments(call))
-            return _changed(call) if was_valid else Settle(failed(call, fault.code, message))
-        return Candidate(call, spec, arguments, await self._connection(spec, call, arguments))
+            message = redact_text(str(error), secret_arguments(call))
+            return _tool_changed(call) if was_valid else Settle(failed(call, error.code, message))
+        return ValidatedCall(call, spec, arguments, await self._connection(spec, call, arguments))
 
     async def _find(self, name: str) -> ToolSpec | None:
-        resolver = self._call_context.tool_runtime.resolver
-        if spec := resolver.declared.specs.get(name):
+        if spec := self._resolver.declared.specs.get(name):
             return spec
         try:
-            # Another server's tool may take a while to be listed, as after a restart.
-            return await self._writer.until_cancelled(
-                resolver.find(self._call_context.caller, name), self._writer.remaining_s
-            )
+            # Listing an MCP server's tools can take a while, for example after a restart.
+            lookup = self._resolver.find(self._call_context.caller, name)
+            return await self._writer.until_cancelled(lookup, self._writer.remaining_s)
         except Interrupted:
             return None
 
@@ -160,89 +159,93 @@ class CallAuthorizer:
         wanted = call.started.connection_id if call.started else args.get(CONNECTION_ARGUMENT)
         return credentials.choose(usable, spec.connection, wanted)
 
-    async def _earlier_run(self, valid: Candidate) -> claims.Claim | None:
-        if valid.spec.effect == "read":
+    async def _earlier_run(self, validated: ValidatedCall) -> claims.Claim | None:
+        if validated.spec.effect == "read":
             return None
-        writer, same = self._writer, (valid.identity, valid.connection_id)
+        writer, same = self._writer, (validated.identity, validated.connection_id)
         attempt_id = self._turn.turn_id if self._turn.command.step else None
         if attempt_id:
             where = writer.root, writer.thread_key, attempt_id
             if earlier := await writer.store.read(steps.done_in_earlier_attempt, *where, *same):
                 return earlier
-        # No later write undoes a job, so one is never worth starting again.
-        effect = "send" if valid.spec.waits_for else valid.spec.effect
+        # A later write cannot undo a job, so a job is deduplicated like a send.
+        effect = "send" if validated.spec.waits_for else validated.spec.effect
         return await writer.store.read(claims.earlier_run, writer.root, effect, *same, attempt_id)
 
-    async def _authorise(self, valid: Candidate, key: str | None) -> Verdict:
-        call, spec = valid.call, valid.spec
+    async def _authorize(self, validated: ValidatedCall, key: str | None) -> CallDecision:
+        call, spec = validated.call, validated.spec
         if self._call_context.lacking_right:
             return self._lacks_right(call)
-        ruling, still_right = await self._rule_on(valid)
-        if ruling.action == "deny":
-            message = f"The rule {ruling.rule} does not allow this call. {ruling.reason or ''}".strip()
-            return Settle(failed(call, "denied", message, rule=ruling.rule), final=False)
-        permit = await approvals.permit_for(self._call_context, valid, ruling)
+        policy_decision, recheck = await self._apply_policy(validated)
+        if policy_decision.action == "deny":
+            message = (
+                f"The rule {policy_decision.rule} does not allow this call. {policy_decision.reason or ''}".strip()
+            )
+            return Settle(failed(call, "denied", message, rule=policy_decision.rule), final=False)
+        permit = await approvals.check_approval(self._call_context, validated, policy_decision)
         if not isinstance(permit, str):
             return permit
         start = ToolCallStarted(
             call_id=call.call_id,
             tool=call.tool,
             effect=spec.effect,
-            rule=ruling.rule,
+            rule=policy_decision.rule,
             permit=permit,
-            identity=None if spec.effect == "read" else valid.identity,
+            identity=None if spec.effect == "read" else validated.identity,
             idempotent=spec.idempotent,
             key=key,
             root=self._turn.command.root,
-            connection_id=valid.connection_id,
+            connection_id=validated.connection_id,
             job_id=new_id("job") if spec.waits_for else None,
             provider=spec.waits_for,
             metered=spec.metered,
             max_cost_nano_usd=spec.max_cost_nano_usd,
-            counted=still_right is not None,
+            counted=recheck is not None,
         )
-        verdict = self._connect(valid, start)
-        return verdict.only_if(still_right) if isinstance(verdict, Run) else verdict
+        decision = self._with_credential(validated, start)
+        return decision.only_if(recheck) if isinstance(decision, Run) else decision
 
     def _lacks_right(self, call: CallState) -> Settle:
         message = f"The user does not have the right {self._call_context.lacking_right!r}, which this call needs."
         return Settle(failed(call, "denied", message, rule=RIGHTS_RULE))
 
-    async def _rule_on(self, valid: Candidate) -> tuple[PolicyDecision, Work[bool] | None]:
-        """The ruling; and, if it rests on counts, a check of it to be made in the claim's own transaction."""
-        spec, caller, turn, root = valid.spec, self._call_context.caller, self._turn, self._writer.root
+    async def _apply_policy(self, validated: ValidatedCall) -> tuple[PolicyDecision, Work[bool] | None]:
+        """The rules' decision and, if it depends on counts, a check to repeat in the claim's transaction."""
+        spec, caller, turn, root = validated.spec, self._call_context.caller, self._turn, self._writer.root
         facts = {}
         if names := self._policy.facts_needed(spec):
-            facts = await probes.facts_of(spec, names, self._call_context.probe(spec, valid.call))
-        case = Case(spec, valid.arguments, caller, turn.command.source, turn.opening.agent or "", facts)
+            facts = await preflight.facts_of(spec, names, self._call_context.preflight_runner(spec, validated.call))
+        case = PolicyInput(spec, validated.arguments, caller, turn.command.source, turn.opening.agent or "", facts)
         if not (needed := self._policy.counts_needed(spec)):
             return self._policy.decide(case, {}), None
 
         def tally(tx: Tx) -> counts.Tallies:
             return counts.tally(tx, needed, spec.effect, caller, root.thread_key, root.turn_id)
 
-        ruling = self._policy.decide(case, await self._writer.store.read(tally))
+        policy_decision = self._policy.decide(case, await self._writer.store.read(tally))
 
-        def still_right(tx: Tx) -> bool:
+        def recheck(tx: Tx) -> bool:
             counts.lock(tx, caller.org_id)
-            return self._policy.decide(case, tally(tx)) == ruling
+            return self._policy.decide(case, tally(tx)) == policy_decision
 
-        return ruling, still_right
+        return policy_decision, recheck
 
-    def _connect(self, valid: Candidate, start: ToolCallStarted | ToolCallResumed | None) -> Run | Settle:
-        connection = valid.connection
+    def _with_credential(
+        self, validated: ValidatedCall, start: ToolCallStarted | ToolCallResumed | None
+    ) -> Run | Settle:
+        connection = validated.connection
         if connection is None:
-            return Run(valid.spec, start)
+            return Run(validated.spec, start)
         if isinstance(connection, ErrorInfo):
-            return Settle(failed(valid.call, connection.code, connection.message))
+            return Settle(failed(validated.call, connection.code, connection.message))
         try:
             credential = self._call_context.tool_runtime.vault.open(connection.sealed or b"", connection.connection_id)
         except DecryptionFailed:
-            logger.error("no key opens connection %s. Was %s changed?", connection.connection_id, KEY_VARIABLE)
+            logger.error("no key decrypts connection %s. Was %s changed?", connection.connection_id, KEY_VARIABLE)
             message = f"The credential for {connection.provider} cannot be decrypted."
-            return Settle(failed(valid.call, "internal_error", message, fault=True))
-        return Run(valid.spec, start, connection, credential)
+            return Settle(failed(validated.call, "internal_error", message, fault=True))
+        return Run(validated.spec, start, connection, credential)
 
 
-def _changed(call: CallState) -> Settle:
+def _tool_changed(call: CallState) -> Settle:
     return Settle(failed(call, "tool_changed", f"The tool {call.tool} has changed since it was offered."))

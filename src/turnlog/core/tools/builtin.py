@@ -1,10 +1,7 @@
-"""Lets the model page through a result that was cut or shrunk. It is offered once a thread has one.
+"""The core's built-in tools: `read_result`, `search_tools`, `ask_user` and `job_result`.
 
-MERGED: Lets the model find tools in a catalogue that is too large to show. What it finds is shown from then on.
-
-MERGED: Lets the model put a question to its user in the middle of a turn.
-
-MERGED: Reads a job's state and result from the store. No provider is called, so it is free."""
+The docstrings of the decorated functions are sent to the model.
+"""
 
 import math
 import re
@@ -26,7 +23,7 @@ from turnlog.core.tools.catalog import SEARCH_TOOL
 from turnlog.core.tools.context import ToolContext, inner
 from turnlog.core.tools.decorator import Tool, tool
 from turnlog.core.tools.errors import InvalidInput, NotFound
-from turnlog.core.tools.jobs import COLLECT_TOOL
+from turnlog.core.tools.jobs import JOB_RESULT_TOOL
 from turnlog.core.tools.questions import Question
 from turnlog.core.tools.registry import builtin
 from turnlog.core.tools.results import ENVELOPE_BYTES, READER_TOOL, as_text
@@ -34,13 +31,21 @@ from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.json_text import JsonObject, decode, one_line
 from turnlog.util.truncation import cut_text
 
+ASK_TOOL = "ask_user"
 PAGE_NOTE_BYTES = 120
+MAX_SEARCH_RESULTS = 8
+SUMMARY_CHARS = 160
+NAME_WEIGHT = 3
+
+_JOB_STATUS = {"reserved": "running", "submitted": "running", "refused": "failed"}
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{0,64}$")]
 
 
 def result_reader(store: Callable[[], Store]) -> ToolSpec:
-    # Whatever its source was, a page is labelled as outside content: that is the safe side.
+    """Pages through a truncated result. It is offered once the thread has one."""
+
+    # A page is always labelled as untrusted, since its source may have been.
     @tool(name=READER_TOOL, effect="read", untrusted=True)
     async def read_result(
         ctx: ToolContext,
@@ -52,19 +57,19 @@ def result_reader(store: Callable[[], Store]) -> ToolSpec:
         """Read a tool result that was cut or left out, a page at a time. Each page ends with the next one's offset."""
         caller = Caller(ctx.user_id, ctx.org_id)
         try:
-            whole = await store().read_in_thread(_whole_result, caller, ctx.thread_id, artifact_id, call_id)
+            whole = await store().read_in_thread(_full_result, caller, ctx.thread_id, artifact_id, call_id)
         except errors.NotFound:
             raise NotFound(f"This thread has no result under the id {artifact_id or call_id!r}.") from None
-        room = store().limits.result_bytes - ENVELOPE_BYTES - PAGE_NOTE_BYTES
-        page = cut_text(whole[offset : offset + min(length or room, room)], room)
+        max_bytes = store().limits.result_bytes - ENVELOPE_BYTES - PAGE_NOTE_BYTES
+        page = cut_text(whole[offset : offset + min(length or max_bytes, max_bytes)], max_bytes)
         end = min(offset + len(page), len(whole))
-        onward = f"Next: offset={end}." if end < len(whole) else "That is all."
-        return f"{page}\n[Up to character {end} of {len(whole)}. {onward}]"
+        footer = f"Next: offset={end}." if end < len(whole) else "That is all."
+        return f"{page}\n[Up to character {end} of {len(whole)}. {footer}]"
 
     return builtin(read_result, on_demand=True)
 
 
-def _whole_result(tx: Tx, caller: Caller, thread_id: str, artifact_id: str, call_id: str) -> str:
+def _full_result(tx: Tx, caller: Caller, thread_id: str, artifact_id: str, call_id: str) -> str:
     thread_key = threads.find(tx, caller, thread_id).thread_key
     if not artifact_id and call_id and (completed := history.result_of(tx, thread_key, call_id)):
         if not completed.truncated:
@@ -76,18 +81,15 @@ def _whole_result(tx: Tx, caller: Caller, thread_id: str, artifact_id: str, call
     return as_text(fields["result"])
 
 
-MAX_FOUND = 8
-SUMMARY_CHARS = 160
-NAME_WEIGHT = 3
-
-
 def tool_search() -> ToolSpec:
+    """Searches a catalog that is too large to show. The tools that it finds are shown from then on."""
+
     @tool(name=SEARCH_TOOL, effect="read", untrusted=True)
     def search_tools(query: Annotated[str, Field(max_length=500)], ctx: ToolContext) -> list[dict[str, str]] | str:
         """Find tools by a few words about what they do, or by name. Those found become available to call."""
         catalog = inner(ctx).catalog
         hidden = [c for c in (catalog.contracts.values() if catalog else ()) if c.on_demand and c.name != READER_TOOL]
-        found = rank(hidden, query)[:MAX_FOUND]
+        found = rank(hidden, query)[:MAX_SEARCH_RESULTS]
         inner(ctx).disclosed += [contract.name for contract in found]
         listed = [{"name": c.model_name, "description": one_line(c.description, SUMMARY_CHARS)} for c in found]
         return listed or "No tool matches. Try other words, or fewer."
@@ -96,16 +98,16 @@ def tool_search() -> ToolSpec:
 
 
 def rank(contracts: Sequence[ToolContract], query: str) -> list[ToolContract]:
-    """Best first. A rare word counts for more than a common one, and a word of the name more than any other."""
+    """The matching tools, best first. Rare words weigh more than common ones, and words of the name weigh most."""
     wanted, asked_for = _terms(query), set(query.replace(",", " ").split())
     terms = [(_terms(contract.name), _terms(contract.description[:1000])) for contract in contracts]
-    spread = Counter(term for in_name, in_text in terms for term in (in_name | in_text) & wanted)
-    rarity = {term: math.log(1 + len(contracts) / count) for term, count in spread.items()}
+    frequency = Counter(term for in_name, in_text in terms for term in (in_name | in_text) & wanted)
+    rarity = {term: math.log(1 + len(contracts) / count) for term, count in frequency.items()}
 
     def score(contract: ToolContract, in_name: set[str], in_text: set[str]) -> float:
         if asked_for & {contract.name, contract.model_name}:
             return math.inf
-        # Of two names that hold the same words, the one with fewer others is the nearer.
+        # Of two names that match the same words, the shorter is the better match.
         named = sum(rarity[term] for term in wanted & in_name) * NAME_WEIGHT / math.sqrt(len(in_name) or 1)
         return named + sum(rarity[term] for term in wanted & in_text) / 2
 
@@ -118,10 +120,9 @@ def _terms(text: str) -> set[str]:
     return {re.sub(r"(?<=...)(ies|ing|es|ed|[sey])$", "", word) for word in words}
 
 
-ASK_TOOL = "ask_user"
-
-
 def question_tool() -> ToolSpec:
+    """Lets the model ask its user a question during a turn."""
+
     @tool(name=ASK_TOOL, effect="read")
     async def ask_user(
         question: Annotated[str, Field(max_length=2000)],
@@ -141,15 +142,14 @@ def question_tool() -> ToolSpec:
     return builtin(ask_user)
 
 
-_STATUS = {"reserved": "running", "submitted": "running", "refused": "failed"}
-
-
 def waits_for_a_job(declared: object) -> bool:
     return isinstance(declared, Tool) and "waits_for" in declared.options
 
 
 def job_collector(store: Callable[[], Store]) -> ToolSpec:
-    @tool(name=COLLECT_TOOL, effect="read", untrusted=True)
+    """Reads a job's state and result from the store. It calls no provider, so it costs nothing."""
+
+    @tool(name=JOB_RESULT_TOOL, effect="read", untrusted=True)
     async def job_result(
         job_id: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,64}$")], ctx: ToolContext
     ) -> JsonObject:
@@ -158,7 +158,7 @@ def job_collector(store: Callable[[], Store]) -> ToolSpec:
             job, report = await store().read_in_thread(jobs.collect, Caller(ctx.user_id, ctx.org_id), job_id)
         except errors.NotFound:
             raise NotFound(f"There is no job {job_id!r}.") from None
-        known = {"job_id": job_id, "tool": job.tool, "status": _STATUS.get(job.state, job.state)}
+        known = {"job_id": job_id, "tool": job.tool, "status": _JOB_STATUS.get(job.state, job.state)}
         return known | ({"result": report.result} if report else {"accepted": job.state in ("submitted", "running")})
 
     return builtin(job_result)

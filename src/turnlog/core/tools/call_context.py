@@ -1,6 +1,4 @@
-"""Where calls are made: one turn in its runner's hands, and what the server gives to all calls.
-
-MERGED: A turn's token lets a program that the turn started call tools over MCP, as part of that turn and while it lasts."""
+"""What tool calls depend on: `ToolRuntime` for the whole server, and `CallContext` for one step of one turn."""
 
 import hmac
 from collections.abc import Callable
@@ -23,19 +21,21 @@ from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
 from turnlog.core.store.turn_writer import TurnWriter
 from turnlog.core.tools.catalog import ToolCatalog
-from turnlog.core.tools.context import Inner, ToolContext
+from turnlog.core.tools.context import CallInternals, ToolContext
 from turnlog.core.tools.credentials import DecryptionFailed, Vault
 from turnlog.core.tools.jobs import Callbacks
 from turnlog.core.tools.policy import Policy
-from turnlog.core.tools.probes import PROBE_TIMEOUT_S, Probe
+from turnlog.core.tools.preflight import PREFLIGHT_TIMEOUT_S, PreflightRunner
 from turnlog.core.tools.redaction import longest_first, secret_parts, secrets_in
 from turnlog.core.tools.resolver import ToolResolver
-from turnlog.core.tools.spec import Function, ToolSpec
-from turnlog.core.tools.suspension import replies_to
+from turnlog.core.tools.spec import ToolFunction, ToolSpec
+from turnlog.core.tools.suspension import responses_to
 from turnlog.util.json_text import JsonObject, decode, encode
 
 
 class TurnTokens:
+    """Signs and verifies turn tokens, with which a program that a turn started calls its tools over MCP."""
+
     def __init__(self, key: str) -> None:
         self._key = blake2b(key.encode()).digest()
 
@@ -59,7 +59,7 @@ class ToolRuntime:
     budget: Budget
     roles: Roles
     callbacks: Callbacks
-    #: The server's own secrets, as `secrets_in` gives them.
+    #: The server's own secrets, in the forms that `secrets_in` returns.
     secrets: tuple[str, ...]
     #: Each takes the ids of a turn and a call, and is entered around the call's handler. Features may add to them.
     call_wrappers: list[Callable[[str, str], AbstractContextManager[Any]]] = field(default_factory=list)
@@ -70,11 +70,11 @@ class CallContext:
     tool_runtime: ToolRuntime
     writer: TurnWriter
     catalog: ToolCatalog
-    #: The texts to mask in whatever a tool gives back.
+    #: The strings to mask in a tool's output.
     secrets: tuple[str, ...]
-    #: With the rights that they were admitted with and still had when this step began.
+    #: Has only the rights that the user had at admission and still had when this step began.
     caller: Caller
-    #: The tools that were switched off by then.
+    #: The tools that were disabled when this step began.
     disabled: frozenset[str]
 
     @property
@@ -94,19 +94,19 @@ class CallContext:
             source=turn.command.source,
             idempotency_key=(call.started and call.started.key) or call.call_id,
             deadline=datetime.now(UTC) + timedelta(seconds=timeout_s),
-            # A copy, since the command must not change.
+            # A copy, because the turn's configuration must not change.
             context=decode(encode(turn.command.context)),
             deps=self.tool_runtime.deps,
             credential=credential,
             turn_token=self.tool_runtime.tokens.token_for(turn.turn_id) if call.started else "",
             job_id=call.job_id or "",
             callback_url=self.tool_runtime.callbacks.url_for(call.started) if call.started else "",
-            _inner=Inner(call.call_id, self.catalog, replies_to(call), self.writer),
+            _inner=CallInternals(call.call_id, self.catalog, responses_to(call), self.writer),
         )
 
-    def probe(self, spec: ToolSpec, call: CallState, arguments: JsonObject | None = None) -> Probe:
-        async def call_within_limit(function: Function) -> Any:
-            timeout_s = min(spec.timeout_s, PROBE_TIMEOUT_S, self.writer.remaining_s)
+    def preflight_runner(self, spec: ToolSpec, call: CallState, arguments: JsonObject | None = None) -> PreflightRunner:
+        async def call_within_limit(function: ToolFunction) -> Any:
+            timeout_s = min(spec.timeout_s, PREFLIGHT_TIMEOUT_S, self.writer.remaining_s)
             work = function(call.arguments if arguments is None else arguments, self.context(call, timeout_s))
             return await self.writer.until_cancelled(work, timeout_s)
 
@@ -120,9 +120,9 @@ async def build_call_context(tool_runtime: ToolRuntime, writer: TurnWriter, cata
 
 
 async def secrets_for(tool_runtime: ToolRuntime, store: Store, caller: Caller) -> tuple[str, ...]:
-    """The server's own, and those of the connections that the caller can use."""
+    """The strings to mask: the server's secrets, and the credentials of the connections that the caller can use."""
     secrets = tool_runtime.secrets
-    # With no key there is no connection, and so most servers never read any.
+    # Without a key there are no connections, so most servers skip this read.
     if keys := tool_runtime.vault.keys:
         known: list[Any] = list(keys)
         for row in await store.read(connections.usable_by, caller):
@@ -133,5 +133,5 @@ async def secrets_for(tool_runtime: ToolRuntime, store: Store, caller: Caller) -
 
 
 def standing(tx: Tx, tool_runtime: ToolRuntime, admitted: Caller) -> tuple[Caller, frozenset[str]]:
-    """What an admin can change under a running turn: its user's rights, and which tools are off."""
+    """The user's current rights and the disabled tools. An admin can change both while a turn runs."""
     return users.live(tx, tool_runtime.roles, admitted), disabled_tools.disabled(tx, admitted.org_id)

@@ -1,6 +1,6 @@
-"""The tools that a turn may call. It keeps these contracts to its end, whatever is deployed meanwhile.
+"""A turn's tool catalog: the tools that it may call. It is fixed for the turn, even across a deployment.
 
-A large catalogue is not shown whole: the model finds tools by a search, or is given them by a skill.
+A large catalog is partly hidden. The model finds hidden tools with a search, or a skill discloses them.
 """
 
 from collections import Counter
@@ -19,7 +19,7 @@ SEARCH_TOOL = "search_tools"
 
 # A few very large schemas cost as much as many small ones.
 BYTES_PER_TOOL = 2000
-MAX_GROUPS_NAMED = 30
+MAX_LISTED_GROUPS = 30
 
 
 class ToolCatalog:
@@ -32,9 +32,9 @@ class ToolCatalog:
     def choose(cls, specs: Iterable[ToolSpec], patterns: Sequence[str], max_shown: int) -> "ToolCatalog":
         chosen = [spec for spec in specs if spec.on_demand or any(fnmatchcase(spec.name, p) for p in patterns)]
         hidden = _to_hide([spec for spec in chosen if not spec.builtin], max_shown)
-        idle = {spec.name for spec in chosen if spec.hands_on_work}
+        unusable = {spec.name for spec in chosen if spec.hands_on_work}
         if any(not (spec.on_demand or spec.hands_on_work) for spec in chosen):
-            idle.clear()
+            unusable.clear()
         contracts = []
         for spec in chosen:
             contract = ToolContract.model_validate(spec, from_attributes=True)
@@ -42,7 +42,7 @@ class ToolCatalog:
                 description = f"{spec.description} {_summary(hidden)}"
                 contracts.append(contract.model_copy(update={"description": description, "on_demand": False}))
             elif spec.name != SEARCH_TOOL:
-                on_demand = spec.on_demand or spec.name in hidden or spec.name in idle
+                on_demand = spec.on_demand or spec.name in hidden or spec.name in unusable
                 contracts.append(contract.model_copy(update={"on_demand": on_demand}))
         return cls(contracts)
 
@@ -55,7 +55,7 @@ class ToolCatalog:
         return Prompt.of(list(self.contracts.values()))
 
     def definitions(self, disclosed: Iterable[str] = ()) -> tuple[ToolDefinition, ...]:
-        """What the model is shown, once these tools have been disclosed in its conversation."""
+        """The definitions to send to the model, given the tools that were disclosed in its conversation."""
         more = (self.contracts.get(name) for name in disclosed)
         shown = tuple(_definition(contract) for contract in more if contract and contract.on_demand)
         return self._always_shown + shown if shown else self._always_shown
@@ -69,7 +69,7 @@ def _definition(contract: ToolContract) -> ToolDefinition:
 
 
 def _to_hide(specs: list[ToolSpec], max_shown: int) -> dict[str, ToolSpec]:
-    """Nothing, if all fit. Else other servers' tools; and the host's own too, if those alone are too many."""
+    """The tools to hide: none if all fit, else those of MCP servers, and also the host's if those alone do not fit."""
 
     def fit(shown: list[ToolSpec]) -> bool:
         sizes = (len(spec.description) + size_of(spec.input_schema) for spec in shown)
@@ -84,6 +84,6 @@ def _to_hide(specs: list[ToolSpec], max_shown: int) -> dict[str, ToolSpec]:
 def _summary(hidden: dict[str, ToolSpec]) -> str:
     groups = Counter(".".join(name.split(".")[: 2 if spec.foreign else 1]) for name, spec in hidden.items())
     named = ", ".join(
-        f"{group} ({count})" if count > 1 else group for group, count in groups.most_common(MAX_GROUPS_NAMED)
+        f"{group} ({count})" if count > 1 else group for group, count in groups.most_common(MAX_LISTED_GROUPS)
     )
-    return f"{len(hidden)} tools are not shown until you find them: {named}{', …' * (len(groups) > MAX_GROUPS_NAMED)}."
+    return f"{len(hidden)} tools are not shown until you find them: {named}{', …' * (len(groups) > MAX_LISTED_GROUPS)}."

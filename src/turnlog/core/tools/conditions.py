@@ -1,6 +1,8 @@
-"""A rule's `when`: an expression in CEL, compiled once. The library is loaded only if a rule has one.
+"""Rule conditions: a rule's `when` expression in CEL, and the helpers for mail addresses and times.
 
-MERGED: Mail addresses and times in rules. Each can be spelt in many ways, and no spelling may get past a rule."""
+Addresses and times can be written in many forms, and no form may bypass a rule. The CEL library is imported only if a
+rule has a condition.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -19,10 +21,23 @@ _STRING = re.compile(r'"""(?:.|\n)*?"""|\'\'\'(?:.|\n)*?\'\'\'|"(?:\\.|[^"\\])*"
 _ADDRESS_AS_TEXT = re.compile(r"""(?:endsWith|contains)\s*\(\s*["']@""")
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")
 
+# The standard library's parser is slow on long texts.
+MAX_RECIPIENTS_CHARS = 10_000
+
+_TIME = re.compile(
+    r"""(?P<date>\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d([.,]\d+)?)? (\ ?(Z|[+-]\d\d(:?\d\d)?))?
+    # The shorter forms count only with a zone, since ids look like them too.
+    | (?P<short_date>\d{4}-?\d\d-?\d\d)T\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? (Z|[+-]\d\d(:?\d\d)?)
+    | \d\d:\d\d:\d\d(\.\d+)? (Z|[+-]\d\d:\d\d)""",
+    re.IGNORECASE | re.VERBOSE,
+)
+# As in 2027-06-01T09:00+02:00[Europe/Paris]. The offset alone determines the time.
+_ZONE_NAME = re.compile(r"([Zz]|[+-]\d\d:\d\d)\[[\w/+-]{1,64}\]$")
+
 
 class Condition:
     def __init__(self, source: str) -> None:
-        """Raises ValueError, saying what is wrong."""
+        """Compile the expression. Raises ValueError with the reason if it is invalid."""
         import cel
 
         try:
@@ -45,7 +60,7 @@ class Condition:
         return bool(used_whole) or field in self.fields_of(variable)
 
     def holds(self, variables: dict[str, Any]) -> bool:
-        """Raises ValueError if it cannot be evaluated, or is neither true nor false."""
+        """Evaluate the expression. Raises ValueError if that fails or the value is not a boolean."""
         import cel
         from cel.stdlib import add_stdlib_to_context
 
@@ -60,20 +75,6 @@ class Condition:
         if not isinstance(value, bool):
             raise ValueError(f"it gives {type(value).__name__}, not true or false")
         return value
-
-
-# The standard library's parser is slow on long texts.
-MAX_RECIPIENTS_CHARS = 10_000
-
-_TIME = re.compile(
-    r"""(?P<date>\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d([.,]\d+)?)? (\ ?(Z|[+-]\d\d(:?\d\d)?))?
-    # The shorter forms count only with a zone, since ids look like them too.
-    | (?P<short_date>\d{4}-?\d\d-?\d\d)T\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? (Z|[+-]\d\d(:?\d\d)?)
-    | \d\d:\d\d:\d\d(\.\d+)? (Z|[+-]\d\d:\d\d)""",
-    re.IGNORECASE | re.VERBOSE,
-)
-# As in 2027-06-01T09:00+02:00[Europe/Paris]. The offset alone fixes the moment.
-_ZONE_NAME = re.compile(r"([Zz]|[+-]\d\d:\d\d)\[[\w/+-]{1,64}\]$")
 
 
 def with_utc_times(value: Any) -> Any:
@@ -92,13 +93,13 @@ def with_utc_times(value: Any) -> Any:
 
 
 def all_recipients_in(recipients: Any, allowed: str | list[str]) -> bool:
-    """False if there is no recipient, or one cannot be read."""
+    """Whether every recipient is allowed. False if there is none, or if one cannot be parsed."""
     addresses = list(_addresses_in(recipients))
     return bool(addresses) and all(address and _is_listed(address, allowed) for address in addresses)
 
 
 def any_recipient_in(recipients: Any, listed: str | list[str]) -> bool:
-    """True if a recipient cannot be read."""
+    """Whether any recipient is listed. True if one cannot be parsed."""
     return any(address is None or _is_listed(address, listed) for address in _addresses_in(recipients))
 
 
@@ -111,7 +112,7 @@ def _is_listed(address: str, listed: str | list[str]) -> bool:
 
 
 def _addresses_in(recipients: Any) -> Iterator[str | None]:
-    """In lower case. None stands for what mail programs may read in different ways."""
+    """Each address in lower case, or None for text that mail programs may parse in different ways."""
     if isinstance(recipients, list):
         for item in recipients:
             yield from _addresses_in(item)
@@ -128,7 +129,7 @@ def _parse(text: str) -> list[str] | list[None]:
         with suppress(Exception):  # it raises many kinds of error for a malformed header
             header: Any = HeaderRegistry()("to", text.replace(";", ",").strip(", "))
             addresses = [address.addr_spec for address in header.addresses]
-            # An address inside a name or a comment, or a route inside an address, is one more recipient to some.
+            # Some mail programs treat an address in a name or comment, or a source route, as another recipient.
             is_plain = all(re.fullmatch(r"[\w.+'=-]+@[\w-]+(\.[\w-]+)*", one, re.ASCII) for one in addresses)
             if is_plain and not header.defects and text.count("@") == len(addresses) > 0 and "=?" not in text:
                 return [address.lower() for address in addresses]

@@ -1,4 +1,4 @@
-"""Managing credentials. One goes in, and never comes out again but to a tool's handler."""
+"""The service that manages connections. It stores credentials encrypted, and never returns one."""
 
 import asyncio
 from contextlib import suppress
@@ -52,27 +52,27 @@ class Connections:
             provider=provider,
             label=one_line(label or "", MAX_LABEL_CHARS) or provider,
             state="connected",
-            sealed=self._seal(credential, connection_id),
+            sealed=self._encrypt(credential, connection_id),
             updated_ms=now_ms(),
         )
         await self._store.write(connections.add, caller, row)
         return row.resource()
 
     async def renew(self, caller: Caller, connection_id: str, credential: Any) -> Connection:
-        await self._require_control(caller, connection_id)
-        sealed = self._seal(credential, connection_id)
-        return (await self._store.write(connections.change, caller, connection_id, "connected", sealed)).resource()
+        await self._require_manage_right(caller, connection_id)
+        encrypted = self._encrypt(credential, connection_id)
+        return (await self._store.write(connections.change, caller, connection_id, "connected", encrypted)).resource()
 
     async def revoke(self, caller: Caller, connection_id: str) -> Connection:
-        await self._require_control(caller, connection_id)
+        await self._require_manage_right(caller, connection_id)
         return (await self._store.write(connections.change, caller, connection_id, "revoked", None)).resource()
 
     async def remove(self, caller: Caller, connection_id: str) -> None:
-        await self._require_control(caller, connection_id)
+        await self._require_manage_right(caller, connection_id)
         await self._store.write(connections.remove, caller, connection_id)
 
     async def rotate_key(self, caller: Caller) -> Rotation:
-        """Seal every credential again under the newest key. Cut off midway, it leaves each one readable."""
+        """Encrypt every credential again with the newest key. If this is interrupted, all stay readable."""
         require(caller, OPERATOR)  # all organisations share the key
         async with self._rotating:
             await asyncio.to_thread(self._vault.add_key)
@@ -89,11 +89,11 @@ class Connections:
             await self._store.db.scrub()
         return Rotation(resealed=len(rows) - unreadable, unreadable=unreadable)
 
-    async def _require_control(self, caller: Caller, connection_id: str) -> None:
+    async def _require_manage_right(self, caller: Caller, connection_id: str) -> None:
         row = await self._store.read(connections.find, caller, require_valid_id("connection", connection_id))
         require(caller, "chat" if row.user_id else "admin")
 
-    def _seal(self, credential: Any, connection_id: str) -> bytes:
+    def _encrypt(self, credential: Any, connection_id: str) -> bytes:
         if not credential:
             raise Problem(422, "invalid_request", "The credential is empty.")
         if size_of(credential) > MAX_CREDENTIAL_BYTES:

@@ -24,7 +24,7 @@ class CatalogView(Protocol):
 
 
 @dataclass(slots=True)
-class Inner:
+class CallInternals:
     """State shared between the invoker and built-in tools. Not public."""
 
     call_id: str = ""
@@ -74,7 +74,7 @@ class ToolContext:
     job_id: str = ""
     #: For a tool with `waits_for`: the URL to which the provider must post its report. Otherwise empty.
     callback_url: str = ""
-    _inner: Inner = field(default_factory=Inner, repr=False)
+    _inner: CallInternals = field(default_factory=CallInternals, repr=False)
 
     @property
     def answers(self) -> list[Any]:
@@ -88,5 +88,5 @@ class ToolContext:
         self._inner.costs_nano_usd.append(nano_usd(usd))
 
 
-def inner(context: ToolContext) -> Inner:
+def inner(context: ToolContext) -> CallInternals:
     return context._inner

@@ -1,4 +1,4 @@
-"""The named points at which a crash must be survivable. Tests kill the process at each."""
+"""Named points for crash tests. Tests kill the process at each one, and check that the turn recovers."""
 
 from typing import Literal
 
@@ -7,4 +7,4 @@ Point = Literal[CallPoint, "steps_decided", "steps_stored", "report_stored", "th
 
 
 def reach(point: Point) -> None:
-    """Does nothing, until a test puts something in its place."""
+    """Does nothing. Tests replace it."""

@@ -1,6 +1,7 @@
-"""Which of a caller's connections a call uses. The model may choose one by id, and never sees a credential.
+"""Stored credentials: their encryption, and the choice of the connection that a call uses.
 
-MERGED: Seals credentials with AES-GCM. The first key seals and any key opens, so keys can be rotated."""
+The model may choose a connection by its id, but never sees a credential.
+"""
 
 import os
 import secrets
@@ -14,12 +15,17 @@ from turnlog.core.store.calls.connections import ConnectionRow
 from turnlog.util.errors import ConfigError
 from turnlog.util.json_text import decode, encode
 
+KEY_VARIABLE = "TURNLOG_SECRET_KEY"
+KEY_FILE = "keys"
+MIN_KEY_CHARS = 32
+FORMAT = b"\x01"
+NONCE_BYTES = 12
 MAX_LISTED = 20
 
 
 def choose(usable: Sequence[ConnectionRow], provider: str, wanted_id: object) -> ConnectionRow | ErrorInfo:
     candidates = [row for row in usable if row.provider == provider]
-    # One that needs a sign-in still counts: passing over it would act from an account that the user did not mean.
+    # A connection that needs a sign-in still counts. Skipping it could use an account that the user did not intend.
     live = [row for row in candidates if row.state != "revoked"]
     matches = [row for row in candidates if row.connection_id == wanted_id] if wanted_id else live or candidates[:1]
     listed = ", ".join(f"{row.connection_id} ({row.label})" for row in live[:MAX_LISTED])
@@ -31,25 +37,16 @@ def choose(usable: Sequence[ConnectionRow], provider: str, wanted_id: object) ->
         return ErrorInfo(code="connection_ambiguous", message=message)
     (chosen,) = matches
     if chosen.state == "needs_sign_in":
-        return ErrorInfo(
-            code="connection_expired", message=f"The user must sign in to {provider} again ({chosen.label})."
-        )
+        message = f"The user must sign in to {provider} again ({chosen.label})."
+        return ErrorInfo(code="connection_expired", message=message)
     if chosen.state == "revoked":
-        return ErrorInfo(
-            code="connection_revoked", message=f"The connection to {provider} was revoked ({chosen.label})."
-        )
+        message = f"The connection to {provider} was revoked ({chosen.label})."
+        return ErrorInfo(code="connection_revoked", message=message)
     return chosen
 
 
-KEY_VARIABLE = "TURNLOG_SECRET_KEY"
-KEY_FILE = "keys"
-MIN_KEY_CHARS = 32
-FORMAT = b"\x01"
-NONCE_BYTES = 12
-
-
 class DecryptionFailed(Exception):
-    """None of the keys opens it."""
+    """None of the keys decrypts the value."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -59,33 +56,35 @@ class DecryptionFailed(Exception):
 
 
 class Vault:
+    """Encrypts credentials with AES-GCM. The first key encrypts and any key decrypts, so keys can be rotated."""
+
     def __init__(self, folder: DataFolder, keys_from_environment: str | None) -> None:
         self._folder, self._key_file = folder, folder.path / KEY_FILE
-        self._given = (keys_from_environment or "").replace(",", " ").split()
-        if any(len(key) < MIN_KEY_CHARS for key in self._given):
+        self._environment_keys = (keys_from_environment or "").replace(",", " ").split()
+        if any(len(key) < MIN_KEY_CHARS for key in self._environment_keys):
             advice = "Make one with: openssl rand -hex 32"
             raise ConfigError(KEY_VARIABLE, f"each key must be at least {MIN_KEY_CHARS} random characters. {advice}")
 
     @property
     def keys(self) -> list[str]:
-        """The file's keys count after the variable's, so that a store can move from one to the other."""
-        # Asked before each call, and most folders have no such file.
+        """The variable's keys and then the file's, so that a store can move from one to the other."""
+        # This runs before each call, and most data folders have no key file.
         in_file = self._folder.read_secret(KEY_FILE) if os.access(self._key_file, os.F_OK) else None
-        return self._given + (in_file or "").split()
+        return self._environment_keys + (in_file or "").split()
 
     def sealing_key(self) -> str:
-        return (self._given or self._folder.ensure_secret(KEY_FILE).split())[0]
+        return (self._environment_keys or self._folder.ensure_secret(KEY_FILE).split())[0]
 
     def seal(self, credential: Any, connection_id: str) -> bytes:
-        """Bound to its connection: copied to another's row, it does not open."""
+        """The ciphertext is bound to `connection_id`, so it cannot be decrypted if it is copied to another row."""
         nonce = os.urandom(NONCE_BYTES)
-        sealed: bytes = _cipher(self.sealing_key()).encrypt(nonce, encode(credential), connection_id.encode())
-        return FORMAT + nonce + sealed
+        encrypted: bytes = _cipher(self.sealing_key()).encrypt(nonce, encode(credential), connection_id.encode())
+        return FORMAT + nonce + encrypted
 
-    def open(self, sealed: bytes, connection_id: str) -> Any:
+    def open(self, encrypted: bytes, connection_id: str) -> Any:
         from cryptography.exceptions import InvalidTag
 
-        nonce, body = sealed[1 : 1 + NONCE_BYTES], sealed[1 + NONCE_BYTES :]
+        nonce, body = encrypted[1 : 1 + NONCE_BYTES], encrypted[1 + NONCE_BYTES :]
         for key in self.keys:
             try:
                 return decode(_cipher(key).decrypt(nonce, body, connection_id.encode()))
@@ -94,8 +93,8 @@ class Vault:
         raise DecryptionFailed
 
     def add_key(self) -> None:
-        """Put a new key first, unless keys come from the variable. Old ones stay, since backups need them."""
-        if not self._given:
+        """Put a new key first in the file, unless the variable is set. Old keys stay, because backups need them."""
+        if not self._environment_keys:
             self._folder.replace_secret(KEY_FILE, "\n".join([secrets.token_urlsafe(32), *self.keys]))
 
 

@@ -11,7 +11,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 #: A `preview`, `fingerprint` or fact function. It takes any of the tool's parameters by name, and `ctx`.
-Probe = Callable[..., Any]
+PreflightFunction = Callable[..., Any]
 
 
 class ToolOptions(TypedDict, total=False):
@@ -54,12 +54,12 @@ class ToolOptions(TypedDict, total=False):
     #: data for the model.
     untrusted: bool
     #: Returns one line for the approver, cut at 512 bytes. If it fails, the approver sees only the arguments.
-    preview: Probe
+    preview: PreflightFunction
     #: Returns plain data that describes the call's target, such as its version. If that differs after the approval, the
     #: approver is asked again.
-    fingerprint: Probe
+    fingerprint: PreflightFunction
     #: Functions, by name, whose values rules can read as `facts.NAME`. Each is called only if a rule reads it.
-    facts: Mapping[str, Probe]
+    facts: Mapping[str, PreflightFunction]
     #: The name of the list parameter that `max_batch` limits.
     batch: str
     #: The most items that `batch` may have. A call with more is refused, and none of it runs.
@@ -78,7 +78,7 @@ class ToolOptions(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False)
 class Tool(Generic[P, R]):
-    """A function decorated with `@tool`. Calling it calls the function directly, with no rules, as a unit test needs."""
+    """A function decorated with `@tool`. Calling it calls the function directly, without rules, as in a unit test."""
 
     function: Callable[P, R]
     options: ToolOptions

@@ -1,4 +1,4 @@
-"""What earlier calls under the same root turn mean for one that is the same."""
+"""Deduplication: how a call is handled if an identical call was made earlier under the same root turn."""
 
 import asyncio
 import time
@@ -11,23 +11,24 @@ from turnlog.core.store.calls.claims import Claim
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.sql import Work
 from turnlog.core.store.turn_writer import TurnWriter
-from turnlog.core.tools.verdicts import Candidate
+from turnlog.core.tools.verdicts import ValidatedCall
 
 POLL_S = 0.05
 TAKEOVER_S = 30
 
 
-async def outwait_rivals(writer: TurnWriter, valid: Candidate) -> Work[bool] | None:
-    """Lets the same call end elsewhere in the plan. Returns a check, for the claim, that it still stands as it did.
+async def wait_for_duplicates(writer: TurnWriter, validated: ValidatedCall) -> Work[bool] | None:
+    """Wait for an identical call in another step to end. Returns a check that the call history has not changed.
 
-    Judging takes several reads. Between two, a step may make the call, or a person say that an earlier one happened.
+    The claim's transaction runs that check. Authorization takes several reads, and between two of them a step may make
+    the same call, or a person may record that an earlier one took effect.
     """
-    if valid.spec.effect == "read":
+    if validated.spec.effect == "read":
         return None
-    same = writer.root, valid.spec.name, valid.identity
-    give_up_at = time.monotonic() + valid.spec.timeout_s + TAKEOVER_S
+    same = writer.root, validated.spec.name, validated.identity
+    give_up_at = time.monotonic() + validated.spec.timeout_s + TAKEOVER_S
     seen = await writer.store.read(claims.latest, *same)
-    # A turn that a tool started must not wait: the call in flight may be that tool's.
+    # Only steps wait. For a turn that a tool started, the call in flight may be that tool's own.
     while writer.state.command.step and seen.is_under_way_beside(writer.thread_key):
         if writer.cancelled or writer.remaining_s <= 0 or time.monotonic() > give_up_at:
             break
@@ -37,7 +38,7 @@ async def outwait_rivals(writer: TurnWriter, valid: Candidate) -> Work[bool] | N
 
 
 async def replay(writer: TurnWriter, call: CallState, earlier: Claim) -> CallResult | None:
-    """The earlier result as this call's, if it is known."""
+    """The earlier call's result as this call's result, or None if it is not known."""
     if earlier.state not in ("done", "failed"):
         return None
     as_replay = {"call_id": call.call_id, "replayed": True, "replay_of": earlier.call_id}
@@ -48,12 +49,12 @@ async def replay(writer: TurnWriter, call: CallState, earlier: Claim) -> CallRes
     assert isinstance(result, CallResult)
     if isinstance(result, ToolCallCompleted) and result.artifact_id and earlier.thread_key != writer.thread_key:
         await writer.store.write_in_thread(artifacts.copy, earlier.thread_key, writer.thread_key, result.artifact_id)
-    unspent = {"duration_ms": None, "cost_nano_usd": None, "cost_estimated": False}
-    return result.model_copy(update=as_replay | unspent)
+    no_cost = {"duration_ms": None, "cost_nano_usd": None, "cost_estimated": False}
+    return result.model_copy(update=as_replay | no_cost)
 
 
 def earlier_refusal(turn: TurnState, subject: str) -> ToolCallFailed | None:
-    """How the same call ended, if it was rejected or deferred in this turn. It does not ask twice."""
+    """The result of an identical call that was rejected or deferred in this turn, so that nobody is asked twice."""
     for call in turn.calls.values():
         result = call.result
         asked = call.request is not None and call.request.terms.subject == subject

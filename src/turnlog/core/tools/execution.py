@@ -1,6 +1,6 @@
-"""Runs the handler of one started call, and says truthfully what came of it.
+"""Runs the handler of one started call, with timeouts and retries, and turns the outcome into events.
 
-A write or a send is dispatched again only if its handler said that nothing happened, or it is `idempotent`.
+A write or send is retried only if its handler reported that nothing happened, or if it is `idempotent`.
 """
 
 import asyncio
@@ -27,10 +27,10 @@ from turnlog.core.tools.context import ToolContext, inner
 from turnlog.core.tools.errors import InvalidInput, NotFound, OutcomeUnknown, Retryable, ToolError
 from turnlog.core.tools.questions import Question, Suspension
 from turnlog.core.tools.redaction import longest_first, redact_text, secrets_in
-from turnlog.core.tools.results import READER_TOOL, Bounded, bound, bound_message
+from turnlog.core.tools.results import READER_TOOL, BoundedResult, bound, bound_message
 from turnlog.core.tools.return_types import describe_faults
 from turnlog.core.tools.serialization import TooLarge
-from turnlog.core.tools.suspension import MAX_QUESTIONS, parking_events, parking_on_steps
+from turnlog.core.tools.suspension import MAX_QUESTIONS, suspend_for_input, suspend_for_steps
 from turnlog.core.tools.verdicts import Run, assumed_cost, failed, unknown
 from turnlog.util.truncation import cut_middle
 from turnlog.util.units import KIB
@@ -39,17 +39,17 @@ logger = logging.getLogger(__name__)
 
 QUICK_RETRY_PAUSES_S = (0.1, 0.3)
 MAX_FILES = 10
-MAX_NAMED_DELAYS = 5
+MAX_REQUESTED_RETRIES = 5
 START_WITHIN_S = 5.0
 SMALL_RESULT_CHARS = 16 * KIB
 MAX_TRACE_CHARS = 32 * KIB
 
-# What ordinary code raises for a mistyped argument.
-BAD_ARGUMENT = (LookupError, ValueError)
-# These return stored results, whose masks are the server's.
-STORED_RESULT_TOOLS = (READER_TOOL, jobs.COLLECT_TOOL)
+# What ordinary code raises for a wrong argument.
+ARGUMENT_ERRORS = (LookupError, ValueError)
+# These tools return stored results, so any mask in their output is the server's own.
+STORED_RESULT_TOOLS = (READER_TOOL, jobs.JOB_RESULT_TOOL)
 
-REFUSED_CREDENTIAL: dict[str, ConnectionState] = {
+CONNECTION_STATE_AFTER: dict[str, ConnectionState] = {
     "connection_expired": "needs_sign_in",
     "connection_revoked": "revoked",
 }
@@ -61,70 +61,61 @@ class Returned:
 
 
 class NotDispatched:
-    """The turn was cancelled, or ran out of time, first."""
+    """The handler was not called, because the turn was cancelled or ran out of time."""
 
 
-Outcome = Returned | NotDispatched | Exception
+HandlerOutcome = Returned | NotDispatched | Exception
 
 
-class Execution:
-    """Make it before the claim is committed: the time within which the handler must start runs from then."""
+class CallExecution:
+    """One run of a call. Create it before the claim is committed, since `START_WITHIN_S` counts from then."""
 
     def __init__(self, call_context: CallContext, call: CallState, run: Run) -> None:
-        self._call_context, self._writer, self._call, self._run, self._spec = (
-            call_context,
-            call_context.writer,
-            call,
-            run,
-            run.spec,
-        )
+        self._call_context, self._writer = call_context, call_context.writer
+        self._call, self._run, self._spec = call, run, run.spec
         self._is_read = run.spec.effect == "read"
         self.is_plain_read = self._is_read and not run.spec.metered
         self._start_by = time.monotonic() + START_WITHIN_S
-        # Whether an earlier try may have taken effect.
-        self._in_doubt = run.start is None and not self._is_read
-        # A held call has been under way since before its question, so "nothing happened" cannot be said of it.
+        # Whether an earlier attempt may have taken effect.
+        self._may_have_acted = run.start is None and not self._is_read
+        # A held call has been running remotely since before its question, so it may have taken effect.
         self._was_held = bool(call.waiting and call.waiting.held) and not self._is_read
         self._contexts: list[ToolContext] = []
 
     @property
     def _secrets(self) -> tuple[str, ...]:
-        gathered = [credential for context in self._contexts for credential in inner(context).credentials]
-        held = secrets_in([self._run.credential, *gathered]) if gathered or self._run.credential else ()
-        held += secret_arguments(self._call)
-        # A turn's token looks the same inside JSON and inside a URL.
-        tokens = [context.turn_token for context in self._contexts[:1] if context.turn_token]
-        return (
-            longest_first((*tokens, *held, *self._call_context.secrets))
-            if tokens or held
-            else self._call_context.secrets
-        )
+        obtained = [credential for context in self._contexts for credential in inner(context).credentials]
+        secrets = secrets_in([self._run.credential, *obtained]) if obtained or self._run.credential else ()
+        secrets += secret_arguments(self._call)
+        # A turn token needs no escaping in JSON or a URL, so it has only one form.
+        secrets += tuple(context.turn_token for context in self._contexts[:1] if context.turn_token)
+        return longest_first(secrets + self._call_context.secrets) if secrets else self._call_context.secrets
 
     async def events(self) -> list[EventData]:
-        """The call's result, or the events that park it."""
+        """Run the call. Returns its result, or the events that suspend it."""
         began_at = time.monotonic()
-        outcome = await self._try_enough()
+        outcome = await self._run_with_retries()
         value = outcome.value if isinstance(outcome, Returned) else None
-        is_refused = _is_reported(outcome) or isinstance(outcome, NotDispatched)
+        is_refused = _is_expected_failure(outcome) or isinstance(outcome, NotDispatched)
         if self._call.job_id and isinstance(value, (Question, Suspension)):
             outcome, value, is_refused = ToolError("A tool that starts a job cannot ask a question."), None, True
         if self._call.job_id and (not is_refused or await self._has_job_reported()):
-            # With no answer too: the provider may have the job, and then its report still finds the call.
+            # Wait even if the submit got no response: the provider may have the job, and may still report on it.
             vendor_id = jobs.vendor_id_in(value, self._secrets)
-            parked = jobs.parked(self._call, self._spec, unconfirmed=self._in_doubt, vendor_id=vendor_id)
-            return [parked.model_copy(update=self._reported_cost())]
+            job_wait = jobs.waiting_event(self._call, self._spec, unconfirmed=self._may_have_acted, vendor_id=vendor_id)
+            return [job_wait.model_copy(update=self._reported_cost())]
         if isinstance(value, PlanMade):
-            return parking_on_steps(self._call, value)
+            return suspend_for_steps(self._call, value)
         if isinstance(value, (Question, Suspension)):
-            first, *rest = self._park(value.suspension() if isinstance(value, Question) else value)
+            first, *rest = self._suspend(value.suspension() if isinstance(value, Question) else value)
             return [first.model_copy(update=self._reported_cost()), *rest]
-        result = await self._conclude(outcome)
-        may_be_charged = self._in_doubt or not is_refused
+        result = await self._result_of(outcome)
+        may_be_charged = self._may_have_acted or not is_refused
         cost = self._reported_cost() or (assumed_cost(self._call) if may_be_charged and self._is_uncharged else {})
         return [result.model_copy(update={"duration_ms": int((time.monotonic() - began_at) * 1000), **cost})]
 
     async def _has_job_reported(self) -> bool:
-        """If so the provider has the job, whatever it answered to the submit."""
+        """If a report has arrived, the provider has the job, whatever its response to the submit was."""
         if self._call.job_id:
             await self._writer.commit()
         return self._call.report is not None
@@ -137,56 +128,55 @@ class Execution:
         costs = [cost for context in self._contexts for cost in inner(context).costs_nano_usd]
         return {"cost_nano_usd": sum(costs), "cost_estimated": False} if costs else {}
 
-    def _park(self, suspension: Suspension) -> list[EventData]:
+    def _suspend(self, suspension: Suspension) -> list[EventData]:
         call = self._call
-        if self._in_doubt:
+        if self._may_have_acted:
             return [unknown(call, "One try was cut off, and the next asked a question.")]
         if self._writer.state.command.never_asks:
-            cause = "The tool had a question for a person, and this run asks nobody."
-            return [unknown(call, cause) if suspension.held and not self._is_read else failed(call, "denied", cause)]
-        if len(call.answered) >= MAX_QUESTIONS:
-            cause = f"The tool asked more than {MAX_QUESTIONS} questions."
-            return [
-                unknown(call, cause) if suspension.held and not self._is_read else failed(call, "unavailable", cause)
-            ]
-        return parking_events(
-            call, self._spec, suspension, self._call_context.tool_runtime.approvals.expires_s, self._secrets
-        )
+            code, cause = "denied", "The tool had a question for a person, and this run asks nobody."
+        elif len(call.answered) >= MAX_QUESTIONS:
+            code, cause = "unavailable", f"The tool asked more than {MAX_QUESTIONS} questions."
+        else:
+            lifetime_s = self._call_context.tool_runtime.approvals.expires_s
+            return suspend_for_input(call, self._spec, suspension, lifetime_s, self._secrets)
+        return [unknown(call, cause) if suspension.held and not self._is_read else failed(call, code, cause)]
 
-    async def _try_enough(self) -> Outcome:
-        outcome = await self._try_once()
-        # A metered read has money for one try, and the vendor may charge for each.
+    async def _run_with_retries(self) -> HandlerOutcome:
+        outcome = await self._attempt()
+        # A metered read is not retried: its reservation covers one attempt, and the vendor may charge for each.
         for pause_s in QUICK_RETRY_PAUSES_S if self.is_plain_read or self._spec.idempotent else ():
-            # A read that timed out, or refused its arguments, has nothing to find out by trying again.
-            settled = _is_reported(outcome) or (self._is_read and isinstance(outcome, (Interrupted, *BAD_ARGUMENT)))
-            if not isinstance(outcome, Exception) or settled or not await self._pause(pause_s):
+            # Retrying does not help a read that timed out or rejected its arguments.
+            is_final = _is_expected_failure(outcome) or (
+                self._is_read and isinstance(outcome, (Interrupted, *ARGUMENT_ERRORS))
+            )
+            if not isinstance(outcome, Exception) or is_final or not await self._pause(pause_s):
                 break
-            outcome = await self._try_once()
+            outcome = await self._attempt()
         return outcome
 
-    async def _try_once(self) -> Outcome:
-        """One timeout's worth, within which the delays that the upstream names are waited out."""
-        give_up_at = time.monotonic() + min(self._spec.timeout_s, self._writer.remaining_s)
-        outcome = await self._dispatch(give_up_at)
-        for _ in range(MAX_NAMED_DELAYS):
+    async def _attempt(self) -> HandlerOutcome:
+        """One attempt, within one timeout. It includes the waits and retries that `Retryable.after_s` asks for."""
+        deadline = time.monotonic() + min(self._spec.timeout_s, self._writer.remaining_s)
+        outcome = await self._dispatch(deadline)
+        for _ in range(MAX_REQUESTED_RETRIES):
             delay_s = outcome.after_s if isinstance(outcome, Retryable) else None
-            # Some time must be left over, or the next try would be cut off with its outcome unknown.
-            latest_s = give_up_at - time.monotonic() - self._spec.timeout_s / 10
+            # Keep some time for the retry, or it would time out with an unknown outcome.
+            latest_s = deadline - time.monotonic() - self._spec.timeout_s / 10
             if not isinstance(delay_s, (int, float)) or not delay_s < latest_s or not await self._pause(delay_s):
                 break
             if await self._has_job_reported():
                 break
-            outcome = await self._dispatch(give_up_at)
+            outcome = await self._dispatch(deadline)
         return outcome
 
-    async def _dispatch(self, give_up_at: float) -> Outcome:
+    async def _dispatch(self, deadline: float) -> HandlerOutcome:
         writer = self._writer
         if not self._is_read:
-            await self._confirm_hold()
-        if writer.cancelled or (timeout_s := give_up_at - time.monotonic()) <= 0:
+            await self._confirm_lease()
+        if writer.cancelled or (timeout_s := deadline - time.monotonic()) <= 0:
             return NotDispatched()
         self._contexts.append(context := self._call_context.context(self._call, timeout_s, self._run.credential))
-        # A cancel does not cut a write off: that would only make its outcome unknown.
+        # A cancel does not interrupt a write, because that would only make its outcome unknown.
         wait = writer.until_cancelled if self._is_read else writer.until_timeout
         try:
             with ExitStack() as wrappers:
@@ -194,21 +184,21 @@ class Execution:
                     wrappers.enter_context(wrapper(context.turn_id, self._call.call_id))
                 value = await wait(self._spec.handler.run(self._call.arguments, context), timeout_s)
         except Exception as error:
-            if self._is_read and isinstance(error, BAD_ARGUMENT):
-                # The cause may be a bug instead, and its author needs the place.
-                place = traceback.extract_tb(error.__traceback__)[-1]
+            if self._is_read and isinstance(error, ARGUMENT_ERRORS):
+                # The cause may be a bug in the tool, so log where it was raised.
+                frame = traceback.extract_tb(error.__traceback__)[-1]
                 logger.warning(
-                    "tool %s raised %s at %s:%s", self._spec.name, type(error).__name__, place.filename, place.lineno
+                    "tool %s raised %s at %s:%s", self._spec.name, type(error).__name__, frame.filename, frame.lineno
                 )
-            elif not _is_reported(error):
-                self._in_doubt = not self._is_read
+            elif not _is_expected_failure(error):
+                self._may_have_acted = not self._is_read
                 self._log(error)
             return error
         crash_points.reach("handler_returned")
         return Returned(value)
 
-    async def _confirm_hold(self) -> None:
-        """After a pause, such as a frozen process's, the thread may be another's. A commit is refused then."""
+    async def _confirm_lease(self) -> None:
+        """After a long pause, another runner may own the thread. An empty commit checks the fencing token."""
         allowance_s = START_WITHIN_S
         while time.monotonic() > self._start_by:
             self._start_by = time.monotonic() + allowance_s
@@ -216,14 +206,14 @@ class Execution:
             allowance_s *= 2
 
     async def _pause(self, seconds: float) -> bool:
-        """False if there is to be no further try."""
+        """Sleep before a retry. False if the turn was cancelled or ran out of time."""
         try:
             await self._writer.until_cancelled(asyncio.sleep(seconds), self._writer.remaining_s)
         except Interrupted:
             return False
         return True
 
-    async def _conclude(self, outcome: Outcome) -> CallResult:
+    async def _result_of(self, outcome: HandlerOutcome) -> CallResult:
         call, name = self._call, self._spec.name
         if isinstance(outcome, Returned):
             return await self._completed(outcome.value)
@@ -231,29 +221,33 @@ class Execution:
             cause = bound_message(str(outcome) or f"No answer came from {name}.", self._secrets, untrusted=True)
             return failed(call, "unavailable", cause) if self._is_read else unknown(call, cause)
         if isinstance(outcome, ToolError):
-            return await self._reported(outcome)
-        if self._is_read and isinstance(outcome, BAD_ARGUMENT):
-            return await self._reported(_as_tool_error(outcome))
+            return await self._failed(outcome)
+        if self._is_read and isinstance(outcome, ARGUMENT_ERRORS):
+            return await self._failed(_as_tool_error(outcome))
         if isinstance(outcome, (NotDispatched, Interrupted)):
-            if self._in_doubt or self._was_held:
+            if self._may_have_acted or self._was_held:
                 return unknown(call, f"The tool {name} did not finish in time.")
             if self._writer.cancelled or isinstance(outcome, NotDispatched):
                 return failed(call, "cancelled", "The turn was stopped before this call had done anything.")
             return failed(call, "timeout", f"The tool {name} did not answer in time.")
         cause = f"The tool {name} failed with {type(outcome).__name__}."
-        return unknown(call, cause, fault=True) if self._in_doubt else failed(call, "internal_error", cause, fault=True)
+        return (
+            unknown(call, cause, fault=True)
+            if self._may_have_acted
+            else failed(call, "internal_error", cause, fault=True)
+        )
 
-    async def _reported(self, error: ToolError) -> CallResult:
-        if self._run.connection and (state := REFUSED_CREDENTIAL.get(error.code)):
+    async def _failed(self, error: ToolError) -> CallResult:
+        if self._run.connection and (state := CONNECTION_STATE_AFTER.get(error.code)):
             await self._writer.write_aside(
                 connections.mark_refused, self._call_context.caller, self._run.connection, state
             )
-        # A refusal of this try says nothing of the one before.
-        if self._in_doubt or (self._was_held and error.code in NOTHING_HAPPENED):
+        # A refusal of this attempt says nothing about the previous one.
+        if self._may_have_acted or (self._was_held and error.code in NOTHING_HAPPENED):
             return unknown(self._call, f"One try was cut off, and the next ended {error.code}.")
         untrusted = self._spec.untrusted
         message = bound_message(str(error) or type(error).__name__, self._secrets, untrusted)
-        # Only the invoker can say that the money is gone.
+        # Only the invoker may report `budget_exhausted`.
         code = ToolError.code if error.code == "budget_exhausted" else error.code
         return failed(self._call, code, message, untrusted=untrusted)
 
@@ -265,7 +259,7 @@ class Execution:
             message = bound_message(f"The result {bounded}.", self._secrets, True)
             return failed(self._call, "invalid_output", message + ran)
         files = await self._files()
-        # Attached only now, with no wait to come, so that they share the commit of the event that names them.
+        # Attach them after the last await, so that they are committed with the event that refers to them.
         for blob in [*files, *([bounded.artifact] if bounded.artifact else ())]:
             self._writer.attach(blob)
         return ToolCallCompleted(
@@ -286,12 +280,12 @@ class Execution:
         files = [file for file in inner(self._contexts[-1]).files if len(file.content) <= limit][:MAX_FILES]
         return [await asyncio.to_thread(NewFile.of, self._call_context.caller, file) for file in files]
 
-    def _bound(self, value: Any) -> Bounded | str:
-        """The result as it is stored, or what is wrong with it."""
+    def _bound(self, value: Any) -> BoundedResult | str:
+        """The result as it will be stored, or a description of its problem."""
         spec, limit = self._spec, self._writer.store.limits.result_bytes
         try:
-            if fault := spec.handler.output_fault(value):
-                return f"does not fit the tool's schema ({fault})"
+            if violation := spec.handler.output_fault(value):
+                return f"does not fit the tool's schema ({violation})"
             return bound(
                 value,
                 max_bytes=min(spec.max_bytes or limit, limit),
@@ -307,21 +301,21 @@ class Execution:
 
     def _log(self, error: Exception) -> None:
         if not isinstance(error, (Interrupted, OutcomeUnknown)):
-            # Formatted here and not by the logger, so that the credential can be taken out.
+            # Format the traceback here, not in the logger, so that secrets can be masked.
             trace = redact_text("".join(traceback.format_exception(error)), self._secrets)
             trace = cut_middle(trace, MAX_TRACE_CHARS)
             logger.error("tool %s failed in turn %s\n%s", self._spec.name, self._writer.state.turn_id, trace)
 
 
-def _is_reported(outcome: Outcome) -> bool:
-    """Whether the handler has said what happened."""
+def _is_expected_failure(outcome: HandlerOutcome) -> bool:
+    """Whether the handler raised an expected failure, so that the outcome is known."""
     return isinstance(outcome, ToolError) and not isinstance(outcome, OutcomeUnknown)
 
 
 def _as_tool_error(error: LookupError | ValueError) -> ToolError:
-    # Pydantic's own text quotes the data that it was given.
-    said = f"{type(error).__name__}: {describe_faults(error) if isinstance(error, ValidationError) else error}"
-    return NotFound(f"Nothing was found. {said}") if isinstance(error, LookupError) else InvalidInput(said)
+    # Pydantic's own message quotes the input, which may be a secret.
+    message = f"{type(error).__name__}: {describe_faults(error) if isinstance(error, ValidationError) else error}"
+    return NotFound(f"Nothing was found. {message}") if isinstance(error, LookupError) else InvalidInput(message)
 
 
 def _is_short_text(value: Any) -> bool:

@@ -1,8 +1,8 @@
-"""The invoker: the only code that runs a tool's handler. Every call that comes here gets exactly one result.
+"""The invoker: the only code that runs a tool's handler.
 
-A write or send runs only after its claim is on disk.
-
-MERGED: Sets money aside for a metered call before it is claimed, or refuses it."""
+Every call gets exactly one result. A write or send runs only after its claim is on disk, and a metered call only after
+its budget is reserved.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -18,10 +18,10 @@ from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.core.tools import crash_points, jobs
 from turnlog.core.tools.argument_masking import secret_arguments
 from turnlog.core.tools.call_context import CallContext, ToolRuntime, build_call_context, standing
+from turnlog.core.tools.call_scheduler import CallBatch, CallScheduler, skipped, withdrawal_of
 from turnlog.core.tools.catalog import ToolCatalog
-from turnlog.core.tools.execution import Execution
-from turnlog.core.tools.probes import PROBE_TIMEOUT_S, preview_of
-from turnlog.core.tools.scheduling import Move, Scheduler, skipped, withdrawal_of
+from turnlog.core.tools.execution import CallExecution
+from turnlog.core.tools.preflight import PREFLIGHT_TIMEOUT_S, preview_of
 from turnlog.core.tools.verdicts import Ask, Run, deferred, failed, unknown
 from turnlog.util.ids import new_id, now_ms, rfc3339
 
@@ -32,33 +32,33 @@ class Invoker:
         self.declared = tool_runtime.resolver.declared.specs.values()
 
     async def step(self, writer: TurnWriter, catalog: ToolCatalog) -> bool:
-        """Move the open calls forward. False if the next is a write, which a process that is stopping must leave."""
+        """Advance the open calls. False if the next is a write, which must not start while the process is stopping."""
         specs = [self.tool_runtime.resolver.declared.specs.get(call.tool) for call in writer.state.open_calls]
-        # Plain reads can share the reply's commit. Anything else may run a tool's own code just to be judged.
+        # Plain reads can share the reply's commit. Authorizing any other call may already run the tool's own code.
         if not all(spec and spec.effect == "read" and not spec.facts for spec in specs):
             if not await writer.flush():
                 return True
             crash_points.reach("reply_stored")
         call_context = await build_call_context(self.tool_runtime, writer, catalog)
-        move = await Scheduler(call_context).next_move()
+        batch = await CallScheduler(call_context).next_batch()
         if writer.cancelled or writer.state.fault:
             await writer.commit()
-        elif move.withdrawal:
-            await writer.commit(*move.withdrawal)
-        elif writer.lease.draining and any(run.spec.effect != "read" for _, run in move.runs):
+        elif batch.withdrawal:
+            await writer.commit(*batch.withdrawal)
+        elif writer.lease.draining and any(run.spec.effect != "read" for _, run in batch.runs):
             await writer.flush()
             return False
-        elif (move.runs or move.asks or not move.settled_any) and await is_funded(call_context, move.runs):
-            await _make(call_context, move)
+        elif (batch.runs or batch.asks or not batch.settled_any) and await _reserve_budget(call_context, batch.runs):
+            await _execute_batch(call_context, batch)
         return True
 
     def abandon(self, writer: TurnWriter, why: str) -> list[EventData]:
-        """Give each open call its result without running anything. Returns the withdrawals of pending inputs."""
+        """End each open call without running anything. Returns the events that withdraw the pending inputs."""
         turn = writer.state
         faulty = turn.calls[turn.fault.call_id] if turn.fault and not turn.cancel else None
         for call in turn.open_calls:
             if call.job_id:
-                writer.stage(jobs.given_up(call, "cancelled", why))
+                writer.stage(jobs.abandoned_result(call, "cancelled", why))
             elif call.may_have_acted:
                 writer.stage(unknown(call, "This call was cut off."))
             elif faulty and not (call.started or self._is_read(faulty) or self._is_read(call)):
@@ -73,40 +73,41 @@ class Invoker:
         return spec is not None and spec.effect == "read"
 
 
-async def _make(call_context: CallContext, move: Move) -> None:
+async def _execute_batch(call_context: CallContext, batch: CallBatch) -> None:
+    """Commit the batch's inputs and claims, then run its calls."""
     writer = call_context.writer
-    for _, run in move.runs:
+    for _, run in batch.runs:
         if run.spec.prepare:
             with suppress(Interrupted):
-                await writer.until_cancelled(run.spec.prepare(), min(PROBE_TIMEOUT_S, writer.remaining_s))
+                await writer.until_cancelled(run.spec.prepare(), min(PREFLIGHT_TIMEOUT_S, writer.remaining_s))
     requests = (
-        await asyncio.gather(*(request_for(call_context, call, ask) for call, ask in move.asks)) if move.asks else []
+        await asyncio.gather(*(request_for(call_context, call, ask) for call, ask in batch.asks)) if batch.asks else []
     )
     decided: list[EventData] = [event for events in requests for event in events]
-    decided += [run.start for _, run in move.runs if run.start]
-    if not move.runs and not any(ask.deferred for _, ask in move.asks):
-        decided.append(_waiting(writer.state, is_asking=bool(move.asks)))
-    executions = [Execution(call_context, call, run) for call, run in move.runs]
+    decided += [run.start for _, run in batch.runs if run.start]
+    if not batch.runs and not any(ask.deferred for _, ask in batch.asks):
+        decided.append(_turn_waiting(writer.state, is_asking=bool(batch.asks)))
+    executions = [CallExecution(call_context, call, run) for call, run in batch.runs]
     if executions:
         crash_points.reach("before_claim")
 
-    def still_right(tx: Tx) -> bool:
-        """Judging took time, in which rights may have changed, counts grown or a tool been switched off."""
+    def recheck(tx: Tx) -> bool:
+        """Rights, counts and disabled tools may have changed since the calls were authorized."""
         caller, disabled = standing(tx, call_context.tool_runtime, writer.state.command.caller)
         return caller == call_context.caller and all(
-            call.tool not in disabled and (run.still_right is None or run.still_right(tx)) for call, run in move.runs
+            call.tool not in disabled and (run.still_right is None or run.still_right(tx)) for call, run in batch.runs
         )
 
-    if not await writer.commit(*decided, still_right=still_right if move.runs else None):
+    if not await writer.commit(*decided, still_right=recheck if batch.runs else None):
         return
-    if move.asks:
+    if batch.asks:
         crash_points.reach("input_stored")
     if executions:
         crash_points.reach("claim_stored")
         await _run_all(writer, executions)
 
 
-def _waiting(turn: TurnState, *, is_asking: bool) -> TurnWaiting:
+def _turn_waiting(turn: TurnState, *, is_asking: bool) -> TurnWaiting:
     deadlines = [call.waiting.until for call in turn.open_calls if call.job_id and call.waiting and call.waiting.until]
     until = min(deadlines, default=None)
     if is_asking or turn.pending_inputs:
@@ -114,13 +115,13 @@ def _waiting(turn: TurnState, *, is_asking: bool) -> TurnWaiting:
     return TurnWaiting(on="steps" if turn.open_plans else "job", until=until)
 
 
-async def _run_all(writer: TurnWriter, executions: list[Execution]) -> None:
-    async def run(execution: Execution) -> None:
+async def _run_all(writer: TurnWriter, executions: list[CallExecution]) -> None:
+    async def run(execution: CallExecution) -> None:
         events = await execution.events()
         for event in events:
             writer.stage(event)
-        # A read that ends last can share the next commit: at worst it runs again. Not so if it returned files,
-        # which the next request takes from the store before that commit.
+        # A single read's result can share the next commit: after a crash it just runs again. That does not hold if it
+        # returned files, because the next model request loads them from the store before that commit.
         if len(executions) > 1 or not execution.is_plain_read or any(map(attachments.used_by, events)):
             await writer.commit()
             crash_points.reach("result_stored")
@@ -139,7 +140,7 @@ async def request_for(call_context: CallContext, call: CallState, ask: Ask) -> l
     approvals = call_context.tool_runtime.approvals
     lifetime_s = approvals.deferred_expires_s if ask.deferred else approvals.expires_s
     preview = await preview_of(
-        ask.spec, call_context.probe(ask.spec, call), (*secret_arguments(call), *call_context.secrets)
+        ask.spec, call_context.preflight_runner(ask.spec, call), (*secret_arguments(call), *call_context.secrets)
     )
     request = InputRequested(
         input_id=new_id("input"),
@@ -158,12 +159,15 @@ async def request_for(call_context: CallContext, call: CallState, ask: Ask) -> l
     return [request, deferred(call)] if ask.deferred else [request]
 
 
-async def is_funded(call_context: CallContext, runs: Sequence[tuple[CallState, Run]]) -> bool:
-    """False if the calls must be judged again. A metered call runs alone, so it is the first or there is none."""
+async def _reserve_budget(call_context: CallContext, runs: Sequence[tuple[CallState, Run]]) -> bool:
+    """Reserve budget for a metered call. False if the calls must be authorized again.
+
+    A metered call runs alone, so only the first call can be one.
+    """
     if not runs:
         return True
     (call, run), writer, budget = runs[0], call_context.writer, call_context.tool_runtime.budget
-    # One that a crash left open, or that is still open at the other end, is past refusing.
+    # It is too late to refuse a call that a crash left open, or that is still running remotely.
     if not run.spec.metered or run.start is None or call.may_have_acted:
         return True
     if writer.reserved_call_id == call.call_id:
@@ -171,18 +175,18 @@ async def is_funded(call_context: CallContext, runs: Sequence[tuple[CallState, R
         return True
     declared, command = run.spec.max_cost_nano_usd, writer.state.command
     paid = sum(waiting.cost_nano_usd or 0 for waiting, _, _ in call.answered)
-    most = max(1, (declared or budget.tool_nano_usd) - paid)
-    # No answer follows a call that comes straight from outside.
-    is_all = command.direct_call is not None and command.root is None
-    need = Need.of_tool(call.call_id, call.tool, most, most if declared else 1, is_answer=is_all)
+    max_cost = max(1, (declared or budget.tool_nano_usd) - paid)
+    # No model answer follows a direct call from outside, so nothing is kept back for one.
+    is_last = command.direct_call is not None and command.root is None
+    need = Need.of_tool(call.call_id, call.tool, max_cost, max_cost if declared else 1, is_answer=is_last)
     async with budget.reserve(writer, need) as outcome:
         if isinstance(outcome, Short):
             stop = limits.exhausted(outcome.limit)
-            fate = "did not go on after its question" if call.started else "was not run"
-            writer.stage(failed(call, "budget_exhausted", f"{stop.message} This call {fate}."))
+            status = "did not go on after its question" if call.started else "was not run"
+            writer.stage(failed(call, "budget_exhausted", f"{stop.message} This call {status}."))
             if not writer.state.stop:
                 writer.stage(stop)
         elif isinstance(outcome, Granted):
-            # It may have waited for the money, and lost the right to run meanwhile.
+            # It may have waited for the budget, and lost its permission to run meanwhile.
             writer.reserved_call_id = call.call_id
     return False

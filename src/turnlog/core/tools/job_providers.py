@@ -1,6 +1,4 @@
-"""Gathers the providers at start, and checks that each tool's is there.
-
-MERGED: A provider that signs as Standard Webhooks describes, and reports in our own shape."""
+"""Builds the job providers at startup, checks that every tool's provider exists, and defines the standard one."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -27,7 +25,7 @@ def callbacks_for(
     *,
     offline: bool,
 ) -> Callbacks:
-    """A server that runs no turns is started without the secrets, and then believes no callback."""
+    """With `offline`, the secrets are not read, so the standard providers reject every callback."""
     providers, problems = dict(own), []
     for name, settings in config.settings.webhooks.items():
         where, keys = config.where(f"webhooks.{name}"), []
@@ -37,7 +35,7 @@ def callbacks_for(
             problems.append((f"{where}.secret_env", "names an environment variable that is not set"))
         except ValueError as error:
             problems.append((settings.secret_env, str(error)))
-        if providers.setdefault(name, provider := StandardProvider(keys)) is not provider:
+        if providers.setdefault(name, provider := StandardWebhookProvider(keys)) is not provider:
             problems.append((where, "has the name of another provider"))
     problems += [
         (f"provider {name!r}", "a name is 1 to 64 of A-Z, a-z, 0-9, _ and -")
@@ -56,7 +54,9 @@ def callbacks_for(
 
 
 @dataclass(frozen=True, slots=True)
-class StandardProvider:
+class StandardWebhookProvider:
+    """A provider that signs with Standard Webhooks and reports in turnlog's own format."""
+
     keys: list[bytes] = field(repr=False)
 
     def verify(self, body: bytes, headers: Mapping[str, str]) -> bool:

@@ -1,4 +1,7 @@
-"""Takes providers' callbacks: first the rate, then the signature, and only then anything of the store."""
+"""The service that receives job providers' callbacks.
+
+It checks the rate limit, then the signature, and only then reads the store.
+"""
 
 import asyncio
 import logging
@@ -28,24 +31,24 @@ from turnlog.util.units import nano_usd
 logger = logging.getLogger(__name__)
 
 STATUSES = ("running", *get_args(FinalStatus))
-# What plain code raises on a body that is not of the shape it expects.
-MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)
+# What an adapter raises for a body with an unexpected shape.
+SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class Jobs:
     def __init__(self, store: Store, tool_runtime: ToolRuntime, per_minute: int) -> None:
         self._store, self._tool_runtime, self._providers = store, tool_runtime, tool_runtime.callbacks.providers
-        self._windows = RateLimiter(per_minute, 60)
+        self._rate_limiter = RateLimiter(per_minute, 60)
 
     def let_in(self, provider: str, sender: str) -> None:
-        """Before the body is read."""
+        """Check the provider's name and the rate limit. Call it before reading the body."""
         if provider not in self._providers:
             raise NotFound("provider", provider)
-        if wait_s := self._windows.take((provider, sender)):
-            raise RateLimited("callbacks", self._windows.limit, wait_s)
+        if wait_s := self._rate_limiter.take((provider, sender)):
+            raise RateLimited("callbacks", self._rate_limiter.limit, wait_s)
 
     async def take(self, provider: str, job_id: str, body: bytes, headers: Mapping[str, str]) -> bool:
-        """Whether it changed anything. Either way, all that it had to say is on disk."""
+        """Store a callback's report, and return whether it changed anything. It is on disk when this returns."""
         adapter = self._providers[provider]
         if not _is_verified(adapter, body, headers):
             raise Problem(401, "bad_signature", "The signature does not match, or its timestamp is too far from now.")
@@ -59,18 +62,18 @@ class Jobs:
         job, call = found
         try:
             delivery = adapter.identify(payload, headers)
-            report = _checked(adapter.read(payload, call.arguments if call else {}))
-        except MISSHAPEN as error:
-            fault = one_line(str(error), 300) if isinstance(error, ValueError) else "it is of another shape"
+            report = _validated(adapter.read(payload, call.arguments if call else {}))
+        except SHAPE_ERRORS as error:
+            problem = one_line(str(error), 300) if isinstance(error, ValueError) else "it is of another shape"
             logger.warning("a report on job %s cannot be read: %s", job.job_id, type(error).__name__)
-            raise Problem(422, "invalid_report", f"The report cannot be read: {fault}.") from None
+            raise Problem(422, "invalid_report", f"The report cannot be read: {problem}.") from None
         secrets = await secrets_for(self._tool_runtime, self._store, Caller(job.user_id, job.org_id))
         secrets = longest_first((*secrets, *(secret_arguments(call) if call else ())))
         event = await asyncio.to_thread(self._as_event, job, report, secrets)
         delivery = replace(delivery, vendor_id=vendor_id_in(delivery.vendor_id, secrets))
-        is_news = await self._store.write_in_thread(jobs.take, job, delivery, event)
+        is_new = await self._store.write_in_thread(jobs.take, job, delivery, event)
         crash_points.reach("report_stored")
-        return is_news
+        return is_new
 
     def _as_event(self, job: jobs.Job, report: JobReport, secrets: Sequence[str]) -> JobReported | None:
         if report.status == "running":
@@ -89,12 +92,12 @@ class Jobs:
 def _is_verified(adapter: JobProvider, body: bytes, headers: Mapping[str, str]) -> bool:
     try:
         return adapter.verify(body, headers)
-    except MISSHAPEN as error:
+    except SHAPE_ERRORS as error:
         logger.warning("%s.verify raised %s, so a callback was refused", type(adapter).__name__, type(error).__name__)
         return False
 
 
-def _checked(report: JobReport) -> JobReport:
+def _validated(report: JobReport) -> JobReport:
     cost: Any = report.cost_usd
     if report.status not in STATUSES:
         raise ValueError(f"status must be one of {', '.join(STATUSES)}")

@@ -1,4 +1,4 @@
-"""A call that starts a provider's job: how it is parked, and what it comes to."""
+"""Calls that start a provider's job: their callback URL, their wait, and the result made from the job's report."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
@@ -20,12 +20,12 @@ from turnlog.core.store.turn_writer import TurnWriter
 from turnlog.core.tools.redaction import redact_text
 from turnlog.core.tools.results import as_text, bound, bound_message
 from turnlog.core.tools.spec import ToolSpec
-from turnlog.core.tools.verdicts import Settle, Wait, failed
+from turnlog.core.tools.verdicts import Settle, WaitDecision, failed
 from turnlog.util.ids import now_ms, parse_rfc3339, rfc3339
 from turnlog.util.json_text import one_line
 from turnlog.util.units import DAY_S
 
-COLLECT_TOOL = "job_result"
+JOB_RESULT_TOOL = "job_result"
 MAX_VENDOR_ID_CHARS = 200
 
 
@@ -33,15 +33,13 @@ MAX_VENDOR_ID_CHARS = 200
 class Callbacks:
     providers: Mapping[str, JobProvider]
     public_url: str | None
-    #: Stands in for that, for a provider on this machine.
+    #: Used if there is no public URL. Only a provider on this machine can reach it.
     local_url: str = "http://127.0.0.1:8700"
 
     @property
     def warnings(self) -> list[str]:
-        unreachable = self.providers and not self.public_url
-        return ["server.public_url is not set, so only a provider on this machine can report on a job"] * bool(
-            unreachable
-        )
+        warning = "server.public_url is not set, so only a provider on this machine can report on a job"
+        return [warning] if self.providers and not self.public_url else []
 
     def url_for(self, started: ToolCallStarted) -> str:
         address = self.public_url or self.local_url
@@ -54,38 +52,35 @@ def vendor_id_in(value: Any, secrets: Sequence[str]) -> str | None:
     return one_line(redact_text(str(value), secrets), MAX_VENDOR_ID_CHARS) or None
 
 
-def parked(
+def waiting_event(
     call: CallState, spec: ToolSpec | None, *, unconfirmed: bool, vendor_id: str | None = None
 ) -> ToolCallWaiting:
     until = rfc3339(now_ms() + round((spec.wait_s if spec else DAY_S) * 1000))
     return ToolCallWaiting(
-        call_id=call.call_id,
-        tool=call.tool,
-        on="job",
-        until=until,
-        unconfirmed=unconfirmed,
-        vendor_id=vendor_id,
+        call_id=call.call_id, tool=call.tool, on="job", until=until, unconfirmed=unconfirmed, vendor_id=vendor_id
     )
 
 
-async def verdict(writer: TurnWriter, call: CallState, spec: ToolSpec | None, secrets: Sequence[str]) -> Settle | Wait:
-    """For a call that has its claim. Whatever has happened since, its handler never runs again."""
+async def decide(
+    writer: TurnWriter, call: CallState, spec: ToolSpec | None, secrets: Sequence[str]
+) -> Settle | WaitDecision:
+    """The decision for a job call that has its claim. Its handler never runs again, whatever has happened since."""
     if call.report:
         return Settle(await _result_of(writer, call, call.report, spec, secrets))
     if call.waiting is None:
-        return Settle(parked(call, spec, unconfirmed=True))
+        return Settle(waiting_event(call, spec, unconfirmed=True))
     if call.waiting.until and parse_rfc3339(call.waiting.until) <= now_ms():
-        return Settle(given_up(call, "timeout", "The job did not report in time."))
-    return Wait(on_job=True)
+        return Settle(abandoned_result(call, "timeout", "The job did not report in time."))
+    return WaitDecision(on_job=True)
 
 
-def given_up(call: CallState, code: str, why: str) -> ToolCallFailed:
-    collect = f'{COLLECT_TOOL}(job_id="{call.job_id}")'
+def abandoned_result(call: CallState, code: str, why: str) -> ToolCallFailed:
+    collect = f'{JOB_RESULT_TOOL}(job_id="{call.job_id}")'
     later = f"{collect} has its result." if call.report else f"If it reports, {collect} will have its result."
     if call.report or (call.waiting and not call.waiting.unconfirmed):
         return failed(call, code, f"{why} The job was started, so do not start it again. {later}", job_id=call.job_id)
-    doubt = "Whether the provider got the job is unknown, and the same call again needs a person's approval."
-    error = ErrorInfo(code="outcome_unknown", message=f"{why} {doubt} {later}")
+    warning = "Whether the provider got the job is unknown, and the same call again needs a person's approval."
+    error = ErrorInfo(code="outcome_unknown", message=f"{why} {warning} {later}")
     return ToolCallFailed(call_id=call.call_id, tool=call.tool, error=error)
 
 
@@ -94,11 +89,11 @@ async def _result_of(
 ) -> CallResult:
     untrusted, limit = spec.untrusted if spec else True, writer.store.limits.result_bytes
     if report.status != "completed":
-        fate = "failed" if report.status == "failed" else "was cancelled by its provider"
-        said = f'The job {fate}. {COLLECT_TOOL}(job_id="{call.job_id}") has all of its report: {as_text(report.result)}'
-        return failed(
-            call, "unavailable", bound_message(said, secrets, untrusted), untrusted=untrusted, job_id=call.job_id
-        )
+        collect = f'{JOB_RESULT_TOOL}(job_id="{call.job_id}")'
+        status = "failed" if report.status == "failed" else "was cancelled by its provider"
+        text = f"The job {status}. {collect} has all of its report: {as_text(report.result)}"
+        message = bound_message(text, secrets, untrusted)
+        return failed(call, "unavailable", message, untrusted=untrusted, job_id=call.job_id)
     bounded = await asyncio.to_thread(
         bound,
         report.result,

@@ -1,4 +1,4 @@
-"""Finds the tools in the files and modules that the configuration names."""
+"""Loads the tools from the Python files and modules that `tools.python` lists."""
 
 import importlib
 import importlib.util
@@ -37,7 +37,7 @@ def load_tools(config: Config) -> list[Tool[..., Any]]:
 def _load(config: Config, entry: str) -> ModuleType:
     is_file = entry.endswith(".py") or "/" in entry
     path = config.resolve(entry)
-    # As for a script, the modules beside it can be imported.
+    # As with a script, the modules in the same folder can be imported.
     folder = str(path.parent)
     if folder not in sys.path:
         sys.path.append(folder)
@@ -45,7 +45,7 @@ def _load(config: Config, entry: str) -> ModuleType:
 
 
 def _run_file(path: Path) -> ModuleType:
-    # A name of its own each time, so that two servers in one process share no module state.
+    # A unique name, so that two servers in one process share no module state.
     module = ModuleType(new_id("turnlog_tools"))
     module.__file__ = str(path)
     code = compile(_source_of(path), path, "exec")
@@ -59,7 +59,7 @@ def _source_of(path: Path) -> str:
         return read_text(path)
     except ConfigError as error:
         try:
-            # Python's own rule: a file may name another encoding in its first lines.
+            # A Python file may declare another encoding in its first lines.
             return importlib.util.decode_source(path.read_bytes())
         except (OSError, SyntaxError, ValueError):
             raise error from None

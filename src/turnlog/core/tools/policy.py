@@ -1,4 +1,7 @@
-"""Rules, and what they say about a call. Of the rules that match, the strictest decides; one that fails denies."""
+"""The policy: validates the configured rules, and evaluates them for a call.
+
+The strictest matching rule decides. A rule that cannot be evaluated denies the call.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -20,7 +23,7 @@ from turnlog.util.json_text import JsonObject
 
 STRICTEST_FIRST: tuple[Action, ...] = ("deny", "defer", "ask", "allow")
 
-_ABOUT_ASKING = ("approver", "self_approval")
+_APPROVAL_KEYS = ("approver", "self_approval")
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +36,8 @@ class Rule:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
-    """All that a rule may know of a call, but for counts."""
+class PolicyInput:
+    """Everything that a rule can read about a call, except the counts."""
 
     spec: ToolSpec
     arguments: JsonObject
@@ -49,7 +52,7 @@ class PolicyDecision:
     action: Action
     rule: str
     reason: str | None = None
-    #: From every rule that matched: the roles that must each approve, and whether the caller may be among them.
+    #: Combined from all matching rules: the roles that must each approve, and whether self-approval is forbidden.
     approvers: tuple[str, ...] = ()
     needs_another: bool = False
 
@@ -63,15 +66,15 @@ class Policy:
             where = config.where(f"policy[{number}]")
             info = RuleInfo.model_validate(settings.model_dump() | {"name": settings.name or f"policy[{number}]"})
             if info.action in ("allow", "deny"):
-                unheard = f"nobody is asked under {info.action!r}. Make the action 'ask' or 'defer', or remove this"
-                problems += [(f"{where}.{key}", unheard) for key in _ABOUT_ASKING if key in settings.model_fields_set]
+                problem = f"nobody is asked under {info.action!r}. Make the action 'ask' or 'defer', or remove this"
+                problems += [(f"{where}.{key}", problem) for key in _APPROVAL_KEYS if key in settings.model_fields_set]
             try:
                 rule = Rule(info, Condition(settings.when) if settings.when else None)
             except ValueError as error:
                 problems.append((f"{where}.when", str(error)))
                 continue
             covered = [spec for spec in specs.values() if rule.covers(spec.name)]
-            problems += [(f"{where}.when", fault) for fault in _faults_of(rule, covered)]
+            problems += [(f"{where}.when", problem) for problem in _condition_problems(rule, covered)]
             if info.name in (DEFAULT_RULE, *(other.info.name for other in self.rules)):
                 problems.append((f"{where}.name", f"{info.name!r} is taken"))
             if not covered and not info.tool.startswith(("*", *LISTED_LATER)):
@@ -86,39 +89,38 @@ class Policy:
         return [fact for fact in spec.facts if any(c.may_read("facts", fact) for c in self._conditions(spec))]
 
     def counts_needed(self, spec: ToolSpec) -> frozenset[str]:
-        conditions = self._conditions(spec)
-        return frozenset(name for c in conditions for name in COUNTS if c.may_read("counts", name))
+        return frozenset(name for c in self._conditions(spec) for name in COUNTS if c.may_read("counts", name))
 
     def may_allow(self, spec: ToolSpec) -> bool:
-        """Whether any call to it could run with nobody asked."""
+        """Whether any call to this tool could run without an approval."""
         covering = [rule for rule in self.rules if rule.covers(spec.name)]
         outcomes = [
             RuleOutcome(rule=rule.info, matched=rule.condition is None or rule.info.action == "allow", counts={})
             for rule in covering
         ]
-        return ruling_of(spec, outcomes).action == "allow"
+        return combine_outcomes(spec, outcomes).action == "allow"
 
-    def decide(self, case: Case, tallies: Tallies) -> PolicyDecision:
-        return ruling_of(case.spec, self.try_rules(case, tallies)) if self.rules else _default_for(case.spec)
+    def decide(self, case: PolicyInput, tallies: Tallies) -> PolicyDecision:
+        return combine_outcomes(case.spec, self.evaluate(case, tallies)) if self.rules else _default_for(case.spec)
 
-    def try_rules(self, case: Case, tallies: Tallies) -> list[RuleOutcome]:
+    def evaluate(self, case: PolicyInput, tallies: Tallies) -> list[RuleOutcome]:
         if self._conditions(case.spec):
             case = replace(case, arguments=with_utc_times(case.arguments), facts=with_utc_times(case.facts))
-        return [_try(rule, case, tallies) for rule in self.rules if rule.covers(case.spec.name)]
+        return [_evaluate(rule, case, tallies) for rule in self.rules if rule.covers(case.spec.name)]
 
     def _conditions(self, spec: ToolSpec) -> list[Condition]:
         return [rule.condition for rule in self.rules if rule.condition and rule.covers(spec.name)]
 
 
-def ruling_of(spec: ToolSpec, outcomes: list[RuleOutcome]) -> PolicyDecision:
-    rulings = [
+def combine_outcomes(spec: ToolSpec, outcomes: list[RuleOutcome]) -> PolicyDecision:
+    decisions = [
         PolicyDecision(outcome.rule.action, outcome.rule.name, outcome.rule.reason)
         if outcome.matched
         else PolicyDecision("deny", outcome.rule.name, "The rule could not be evaluated for this call.")
         for outcome in outcomes
         if outcome.matched is not False
     ]
-    strictest = min(rulings, key=lambda ruling: STRICTEST_FIRST.index(ruling.action), default=_default_for(spec))
+    strictest = min(decisions, key=lambda decision: STRICTEST_FIRST.index(decision.action), default=_default_for(spec))
     matched = [outcome.rule for outcome in outcomes if outcome.matched]
     approvers = tuple(dict.fromkeys(rule.approver for rule in matched if rule.approver))
     if all(rule.self_approval for rule in matched):
@@ -130,7 +132,7 @@ def _default_for(spec: ToolSpec) -> PolicyDecision:
     return PolicyDecision("allow" if spec.effect == "read" or spec.builtin or spec.harmless else "ask", DEFAULT_RULE)
 
 
-def _try(rule: Rule, case: Case, tallies: Tallies) -> RuleOutcome:
+def _evaluate(rule: Rule, case: PolicyInput, tallies: Tallies) -> RuleOutcome:
     if rule.condition is None:
         return RuleOutcome(rule=rule.info, matched=True, counts={})
     counts = {name: sum(n for tool, n in by_tool.items() if rule.covers(tool)) for name, by_tool in tallies.items()}
@@ -155,7 +157,7 @@ def _try(rule: Rule, case: Case, tallies: Tallies) -> RuleOutcome:
         return RuleOutcome(rule=rule.info, matched=None, error=str(error), counts=counts)
 
 
-def _faults_of(rule: Rule, covered: list[ToolSpec]) -> Iterator[str]:
+def _condition_problems(rule: Rule, covered: list[ToolSpec]) -> Iterator[str]:
     if rule.condition is None:
         return
     known = {"counts": set(COUNTS), "tool": {"name", "effect"}, "caller": {"user_id", "org_id", "role", "rights"}}

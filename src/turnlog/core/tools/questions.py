@@ -1,4 +1,4 @@
-"""What a handler returns to park its call on a person. It is run again, from its start, with the answer."""
+"""The values that a handler returns to ask the user something. It runs again from its start with the answer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,23 +11,23 @@ MAX_CHOICES = 100
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Suspension:
-    """A form with a flat JSON Schema, or a page to visit."""
+    """A request for user input: a form with a flat JSON Schema, or a URL to visit."""
 
     message: str
     schema: JsonObject | None = None
     url: str | None = None
-    #: Any JSON. It is stored, is never served, and comes back with the reply.
+    #: Any JSON value. It is stored, never served, and returned with the response.
     state: Any = None
-    #: Run the handler again also if the person declines or the input expires.
+    #: Also run the handler again if the user declines or the input expires.
     hears_refusal: bool = False
-    #: The call is still open elsewhere, on a connection of this process. Without that, its outcome is unknown.
+    #: The call is still running remotely, over a connection of this process. If that is lost, the outcome is unknown.
     held: bool = False
     expires_s: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """What became of a suspension. `content` is the filled-in form."""
+    """The user's response to a suspension. `content` is the completed form."""
 
     action: Literal["accept", "decline", "cancel"]
     content: JsonObject | None
@@ -54,7 +54,7 @@ class Question:
         if not isinstance(self.text, str) or not self.text.strip():
             raise ValueError("A question needs a text.")
         if isinstance(self.choices, str) or not all(isinstance(choice, str) for choice in self.choices):
-            raise TypeError("choices must be a list of texts.")
+            raise TypeError("choices must be a list of strings.")
         if len(self.choices) > MAX_CHOICES or (self.choices and self.yes_no):
             raise ValueError(f"A question has up to {MAX_CHOICES} choices, or is answered yes or no.")
 

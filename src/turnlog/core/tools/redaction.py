@@ -1,4 +1,4 @@
-"""Masks secrets: by the name of their key, and by their value where that is known."""
+"""Redaction: masks secrets by the name of their key, and by their value if that is known."""
 
 import json
 import re
@@ -13,12 +13,12 @@ from turnlog.util.json_text import clean_text
 
 MASK = "[redacted]"
 
-# A short part of a credential, such as a port or a region, would be found in texts that have nothing to do with it.
+# A short part of a credential, such as a port or a region, would also match unrelated text.
 MIN_SECRET_CHARS = 4
 MIN_PART_CHARS = 8
 
-# These match a key's name, once it is split into lower-case words.
-# What stands under one of these is a credential, whatever it looks like.
+# These patterns match a key's name after it is split into lower-case words. A value under one of the following keys is
+# always a credential.
 _CREDENTIAL_KEY = re.compile(
     r"""(?:^|_)(?:
         (?:api|access|secret|private|signing|encryption|license)_?keys?
@@ -27,9 +27,9 @@ _CREDENTIAL_KEY = re.compile(
     )$""",
     re.VERBOSE,
 )
-# These have everyday meanings too, as in `token: "BTC"` or `authorization: "approved"`.
+# These keys also have ordinary meanings, as in `token: "BTC"` or `authorization: "approved"`.
 _AMBIGUOUS_KEY = re.compile(r"(?:^|_)(?:(?:client|app)?secrets|credentials?|cookies?|(?P<rarely>authorization|token))$")
-# Flags, rates, and the cursors that a model must hand back.
+# Flags, rates, and the pagination cursors that a model must send back.
 _ORDINARY_KEY = re.compile(
     r"""^(?:has|is|needs|requires|uses)_ | (?:^|_)per_\w+$
     | (?:^|_)(?:
@@ -52,16 +52,16 @@ SMALLEST_PIN = 1000
 class KeyMask:
     """Masks the credentials in the JSON value under a key. It keeps the value's shape, its flags and its counts."""
 
-    #: Whether any text is a credential: directly under the key, and inside an object under it.
+    #: Whether every string counts as a credential: directly under the key, and inside an object under it.
     any_text: bool
     any_text_in_object: bool
-    #: Whether a PIN may stand there as a number.
+    #: Whether a number there may be a PIN.
     digits: bool = False
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, dict):
             inside = KeyMask(self.any_text_in_object, self.any_text_in_object)
-            # As in a table of users by their API key.
+            # The keys may be secrets themselves, as in a table of users by API key.
             has_secret_keys = self.any_text_in_object and any(re.fullmatch(r"(?=.*\d)\S{16,}", key) for key in value)
             return MASK if has_secret_keys else {key: inside(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -72,7 +72,7 @@ class KeyMask:
 
 
 def redact(value: Any, secrets: Sequence[str] = ()) -> Any:
-    """Any value as JSON, less the credentials under a key such as `api_key`, and less each of `secrets` anywhere."""
+    """Any value as JSON, with credentials masked under keys such as `api_key`, and `secrets` masked everywhere."""
     return as_json(value, partial(redact_text, secrets=secrets), mask_for, partial(redact_bytes, secrets=secrets))
 
 
@@ -90,24 +90,24 @@ def redact_bytes(data: bytes, secrets: Sequence[str]) -> bytes:
 
 
 def mask_for(key: str) -> Callable[[Any], Any] | None:
-    """None unless a credential may stand under this key."""
+    """The function that masks the value under this key, or None if the key does not indicate a credential."""
     return _mask_for(key[-100:])
 
 
 def secrets_in(credentials: Iterable[Any]) -> tuple[str, ...]:
-    """The texts to mask for these credentials, also as they look inside JSON or a URL, longest first."""
+    """The strings to mask for these credentials, including their JSON and URL encodings, longest first."""
     parts = {part for credential in credentials for part in _parts_of(credential, MIN_SECRET_CHARS)}
     forms = {form for part in parts for form in (part, json.dumps(part)[1:-1], repr(part)[1:-1], quote(part, safe=""))}
     return longest_first(forms)
 
 
 def longest_first(secrets: Iterable[str]) -> tuple[str, ...]:
-    """If a secret that lies inside another were masked first, the rest of the other would show."""
+    """Sort secrets for masking. If one inside another were masked first, the rest of the longer one would show."""
     return tuple(sorted(secrets, key=lambda secret: (-len(secret), secret)))
 
 
 def secret_parts(credential: Any) -> list[Any]:
-    """Of an object, only what its keys call secret: its user or host may be any tool's business."""
+    """The secret strings of a credential. In an object, only secret keys count: a user or host name is not secret."""
     return list(_secret_parts(credential, is_secret=True))
 
 

@@ -1,4 +1,4 @@
-"""Every tool that this server has. A bad declaration is refused at start, with its reason."""
+"""The registry of declared and built-in tools. It validates each declaration at startup, and reports every problem."""
 
 import inspect
 import re
@@ -14,9 +14,9 @@ from turnlog.core.config.loader import suggest
 from turnlog.core.log.cli_events import CLI_TOOLS
 from turnlog.core.schemas.tools import Effect
 from turnlog.core.tools.context import MAX_COST_USD
-from turnlog.core.tools.decorator import Probe, Tool, ToolOptions
-from turnlog.core.tools.functions import FunctionHandler
-from turnlog.core.tools.spec import Function, ToolSpec
+from turnlog.core.tools.decorator import PreflightFunction, Tool, ToolOptions
+from turnlog.core.tools.function_handler import FunctionHandler
+from turnlog.core.tools.spec import ToolFunction, ToolSpec
 from turnlog.util.errors import ConfigError
 from turnlog.util.json_schema import schema_fault
 from turnlog.util.json_text import JsonObject, one_line
@@ -38,8 +38,8 @@ class Registry:
             raise ConfigError(*problems[0], *problems[1:])
 
     def _add(self, spec: ToolSpec) -> None:
-        if faults := [*_faults_of(spec), *_faults_in_limits(spec)]:
-            raise ValueError("; ".join(faults))
+        if problems := [*_declaration_problems(spec), *_limit_problems(spec)]:
+            raise ValueError("; ".join(problems))
         for other in self.specs.values():
             if other.name == spec.name:
                 raise ValueError(f"{'a built-in' if other.builtin else 'another'} tool has the same name")
@@ -83,20 +83,20 @@ def _check_options(options: Mapping[str, Any]) -> None:
         if option not in ToolOptions.__optional_keys__:
             raise TypeError(f"unknown option {option!r}. {suggest(option, ToolOptions.__optional_keys__)}")
         kind = ToolOptions.__annotations__[option]
-        # `idempotent="no"` must not count as a yes.
+        # `idempotent="no"` must not count as true.
         if kind in (bool, str, int) and type(value) is not kind:
             raise TypeError(f"{option} must be a {kind.__name__}")
-        if option.endswith("_schema") and (fault := schema_fault(value) if isinstance(value, dict) else "no object"):
-            raise ValueError(f"{option} is not a valid JSON Schema: {fault}")
+        if option.endswith("_schema") and (problem := schema_fault(value) if isinstance(value, dict) else "no object"):
+            raise ValueError(f"{option} is not a valid JSON Schema: {problem}")
     if not isinstance(options.get("facts", {}), Mapping):
         raise TypeError("each fact needs a resolver: facts={'name': function}")
     if isinstance(identity := options.get("identity", ()), str) or not isinstance(identity, Sequence):
         raise TypeError("identity must be a list of parameter names")
 
 
-def _adapt(handler: FunctionHandler, probe: Probe, what: str) -> Function:
+def _adapt(handler: FunctionHandler, preflight: PreflightFunction, what: str) -> ToolFunction:
     try:
-        return handler.adapt(probe)
+        return handler.adapt(preflight)
     except TypeError as error:
         raise TypeError(f"{what}: {error}") from None
 
@@ -111,7 +111,7 @@ def _unwrapped(function: Any) -> Any:
     return function.func if isinstance(function, partial) else function
 
 
-def _faults_of(spec: ToolSpec) -> Iterator[str]:
+def _declaration_problems(spec: ToolSpec) -> Iterator[str]:
     properties = spec.input_schema.get("properties", {})
     if not NAME.fullmatch(spec.name):
         yield "a name is 1 to 64 of A-Z, a-z, 0-9, _ . and -, and begins with a letter or _"
@@ -132,7 +132,7 @@ def _faults_of(spec: ToolSpec) -> Iterator[str]:
             yield f"identity names {name!r}, which is no parameter. {suggest(str(name), properties)}"
 
 
-def _faults_in_limits(spec: ToolSpec) -> Iterator[str]:
+def _limit_problems(spec: ToolSpec) -> Iterator[str]:
     properties = spec.input_schema.get("properties", {})
     if not isinstance(spec.timeout_s, (int, float)) or not 0 < spec.timeout_s <= DAY_S:
         yield "timeout_s must be a positive number, and at most a day"
@@ -144,9 +144,9 @@ def _faults_in_limits(spec: ToolSpec) -> Iterator[str]:
         yield "batch and max_batch go together"
     elif spec.batch is not None and not _is_array(properties.get(spec.batch), spec.input_schema):
         yield f"batch names {spec.batch!r}, which is no parameter that takes a list"
-    for option, least in (("max_batch", 1), ("max_items", 1), ("max_bytes", KIB)):
-        if (limit := getattr(spec, option)) is not None and limit < least:
-            yield f"{option} must be at least {least}"
+    for option, minimum in (("max_batch", 1), ("max_items", 1), ("max_bytes", KIB)):
+        if (limit := getattr(spec, option)) is not None and limit < minimum:
+            yield f"{option} must be at least {minimum}"
     if spec.max_items and spec.output_schema and spec.output_schema.get("type", "array") not in ("array", "object"):
         yield "max_items needs a result that is a list, or an object that holds lists"
 

@@ -1,4 +1,7 @@
-"""Tools that come and go while the server runs, and may differ by caller: those of MCP servers, and skills."""
+"""Resolves a caller's tools: the declared ones, plus those of sources such as MCP servers and skills.
+
+A source's tools can change while the server runs, and can differ by caller.
+"""
 
 from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
@@ -16,11 +19,11 @@ from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.json_schema_process import SchemaChecker
 from turnlog.util.json_text import digest
 
-# How the names begin that are not known at start.
+# The name prefixes of tools that are not known at startup.
 LISTED_LATER = ("mcp.", CLI_TOOLS, "load_skill", "read_skill")
 
 MAX_MODEL_NAME_CHARS = 64
-TOOL_SETS_KEPT = 256
+MAX_CACHED_TOOL_SETS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,13 +40,13 @@ class ToolSource(Protocol):
     server_names: Collection[str]
 
     def running(self, host: SourceDeps) -> AbstractAsyncContextManager[None]:
-        """Entered before the first turn, and left after the last. Entering waits for nothing slow."""
+        """Entered before the first turn and exited after the last. Entering must not wait for anything slow."""
 
     async def tools(self, caller: Caller, earlier: Mapping[str, ToolSpec], wanted: str | None) -> Sequence[ToolSpec]:
-        """Asked for every turn and call, so give the very same sequence until it changes.
+        """The caller's tools. Called for every turn and call, so return the same object until they change.
 
-        `earlier` holds the declared tools and those of the sources before this one. `wanted` is a tool that is
-        about to be called: if it may be ours and is not known yet, it is worth a longer wait.
+        `earlier` has the declared tools and those of the preceding sources. `wanted` names a tool that is about to be
+        called: if it may belong to this source and is not listed yet, wait longer for it.
         """
 
     def problems(self, caller: Caller) -> list[SetupProblem]: ...
@@ -51,7 +54,7 @@ class ToolSource(Protocol):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ToolSet:
-    """One caller's tools at one moment. The same object stands for the same tools."""
+    """A snapshot of one caller's tools. Snapshots compare by identity, so they can be cache keys."""
 
     specs: Mapping[str, ToolSpec]
 
@@ -59,7 +62,7 @@ class ToolSet:
 class ToolResolver:
     def __init__(self, registry: Registry, sources: Sequence[ToolSource] = ()) -> None:
         self.declared, self.sources = ToolSet(registry.specs), sources
-        # Each entry holds the objects that its key is the ids of, so that no other can take those.
+        # An LRU cache keyed by object ids. Each entry keeps those objects alive, so that their ids are not reused.
         self._merged: OrderedDict[tuple[int, int], tuple[ToolSet, Sequence[ToolSpec], ToolSet]] = OrderedDict()
 
     async def of(self, caller: Caller, wanted: str | None = None) -> ToolSet:
@@ -79,7 +82,7 @@ class ToolResolver:
         key = id(tools), id(more)
         if key not in self._merged:
             self._merged[key] = tools, more, ToolSet(_with_distinct_names(tools.specs, more))
-            if len(self._merged) > TOOL_SETS_KEPT:
+            if len(self._merged) > MAX_CACHED_TOOL_SETS:
                 self._merged.popitem(last=False)
         self._merged.move_to_end(key)
         return self._merged[key][2]
@@ -87,13 +90,13 @@ class ToolResolver:
 
 def _with_distinct_names(earlier: Mapping[str, ToolSpec], more: Sequence[ToolSpec]) -> dict[str, ToolSpec]:
     specs, taken = dict(earlier), {spec.model_name for spec in earlier.values()}
-    # In the order of their names, so that which of two keeps the plain one does not depend on the listing.
+    # Sorted, so that the listing's order does not decide which of two colliding tools keeps the plain name.
     for spec in sorted(more, key=lambda spec: spec.name):
         if spec.name in specs:
             continue
         name = spec.model_name
         if name in taken or len(name) > MAX_MODEL_NAME_CHARS:
             name = f"{name[: MAX_MODEL_NAME_CHARS - 9]}_{digest(spec.name)[:8]}"
-        specs[spec.name] = spec if name == spec.model_name else replace(spec, shown_as=name)
+        specs[spec.name] = spec if name == spec.model_name else replace(spec, model_alias=name)
         taken.add(name)
     return specs

@@ -1,4 +1,4 @@
-"""Fits a result into a number of bytes. Items go whole or not at all, and a marker says what went."""
+"""Truncates a result to a number of items or bytes. List items are dropped whole, and a marker says which."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def limit_items(value: Any, max_items: int) -> Any:
 
 
 def shrink(value: Any, budget: int) -> Any:
-    """Fits any budget of MIN_FIELD_BYTES or more."""
+    """Truncate a JSON value to `budget` bytes, which must be at least MIN_FIELD_BYTES."""
     size = size_of(value)
     if size <= budget:
         return value
@@ -35,12 +35,12 @@ def shrink(value: Any, budget: int) -> Any:
 
 def _shrink_list(items: list[Any], budget: int) -> list[Any]:
     reserve = min(MARKER_BYTES, max(budget // 4, MIN_FIELD_BYTES + 10))
-    room = left = budget - reserve - 2
+    capacity = left = budget - reserve - 2
     kept: list[Any] = []
     for item in items:
         size = size_of(item)
-        if size >= room:
-            # One item that could never fit must not cost the reader all those after it.
+        if size >= capacity:
+            # Replace an item that can never fit, so that the items after it are kept.
             item = {OMITTED: f"1 item of {size} bytes"} | ({"id": item["id"]} if _has_short_id(item) else {})
             size = size_of(item)
         if size >= left:
@@ -55,10 +55,10 @@ def _shrink_dict(fields: JsonObject, budget: int) -> JsonObject:
     sizes: dict[str, int] = {}
     for key, value in fields.items():
         size = size_of(value)
-        least = size_of(key) + 2 + min(size, MIN_FIELD_BYTES)
-        if least > left:
+        minimum = size_of(key) + 2 + min(size, MIN_FIELD_BYTES)
+        if minimum > left:
             break
-        sizes[key], left = size, left - least
+        sizes[key], left = size, left - minimum
     shares = share_out([max(0, size - MIN_FIELD_BYTES) for size in sizes.values()], left)
     kept = {key: shrink(fields[key], MIN_FIELD_BYTES + share) for key, share in zip(sizes, shares, strict=True)}
     if len(kept) < len(fields):

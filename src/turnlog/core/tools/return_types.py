@@ -1,4 +1,4 @@
-"""Holds what a Python tool returns to its annotation."""
+"""Validates a Python tool's result against its return annotation, and derives the output schema from it."""
 
 import logging
 from collections.abc import Iterator
@@ -17,32 +17,32 @@ from turnlog.util.json_text import JsonObject
 
 logger = logging.getLogger(__name__)
 
-MAX_FAULTS = 5
+MAX_VIOLATIONS = 5
 
 
-class WithoutTitles(GenerateJsonSchema):
-    """A title that repeats the field's name costs tokens in every request."""
+class ToolSchemaGenerator(GenerateJsonSchema):
+    """Generates schemas without field titles, which only repeat the name and cost tokens in every request."""
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
     def json_or_python_schema(self, schema: Any) -> JsonObject:
-        """Marks a `Secret[T]` as Pydantic marks a `SecretStr`, so that it is masked. Only its serialiser tells it."""
+        """Mark a `Secret[T]` like a `SecretStr`, so that it is masked. Only its serializer identifies it."""
         generated = super().json_or_python_schema(schema)
-        serialiser = schema.get("serialization", {}).get("function")
-        is_secret = getattr(serialiser, "__name__", "") == "_serialize_secret"
+        serializer = schema.get("serialization", {}).get("function")
+        is_secret = getattr(serializer, "__name__", "") == "_serialize_secret"
         return generated | {"format": "password", "writeOnly": True} if is_secret else generated
 
 
 @dataclass(frozen=True, slots=True)
-class Misfit:
-    """In place of a result that does not fit."""
+class InvalidResult:
+    """Replaces a result that does not match the annotation."""
 
-    fault: str
+    violation: str
 
 
-class Returns:
-    """An annotation that has no JSON Schema promises nothing, since any value can be a result."""
+class ReturnType:
+    """A return annotation. One that has no JSON Schema is not checked, since any value can be a result."""
 
     def __init__(self, hint: Any) -> None:
         self.schema: JsonObject | None = None
@@ -52,24 +52,24 @@ class Returns:
         if hint not in (Any, object, type(None), Question):
             try:
                 adapter = TypeAdapter(hint)
-                self.schema = adapter.json_schema(mode="serialization", schema_generator=WithoutTitles)
+                self.schema = adapter.json_schema(mode="serialization", schema_generator=ToolSchemaGenerator)
                 self._adapter = adapter
             except PydanticUserError:
                 return
 
-    def settle(self, value: Any) -> Any:
-        """Call it where the function ran: a cursor, or a row's lazy attribute, may work on that thread alone."""
+    def postprocess(self, value: Any) -> Any:
+        """Validate a result. Call it on the function's thread: a cursor or a lazy attribute may work only there."""
         value = drain(value) if isinstance(value, Iterator) else value
         if self._adapter is None or self.schema is None or isinstance(value, (Question, Suspension)):
             return value
         try:
             return self._checked(self._adapter, value, has_models=bool(self.schema.keys() & {"properties", "$defs"}))
         except ValidationError as error:
-            return Misfit(describe_faults(error))
+            return InvalidResult(describe_faults(error))
         except Exception as error:
-            # The function has returned, so this must not pass for a failure of the call.
+            # The function has already returned, so this must not look like a failure of the call.
             logger.warning("checking a tool's result raised %s", type(error).__name__)
-            return Misfit(f"checking it raised {type(error).__name__}")
+            return InvalidResult(f"checking it raised {type(error).__name__}")
 
     @staticmethod
     def _checked(adapter: TypeAdapter[Any], value: Any, has_models: bool) -> Any:
@@ -77,7 +77,7 @@ class Returns:
             validated = adapter.validate_python(value, from_attributes=True)
         except ValidationError:
             validated = adapter.validate_python(value := as_json(value))
-        # A model says which fields go out, also of a subclass's instance. Any other annotation only checks.
+        # A Pydantic model limits the output to its own fields, even for a subclass. Other annotations only validate.
         if not has_models:
             return value
         try:
@@ -88,7 +88,7 @@ class Returns:
 
 
 def _with_names(dumped: Any, value: Any) -> Any:
-    """Pydantic makes a named tuple a plain one, and redaction goes by the names."""
+    """Restore the field names of named tuples. Pydantic drops them, and redaction needs them."""
     if isinstance(dumped, dict):
         parts = value if isinstance(value, dict) else _fields_of(value)
         return {key: _with_names(item, parts.get(key)) for key, item in dumped.items()}
@@ -105,6 +105,6 @@ def _fields_of(value: Any) -> dict[str, Any]:
 
 
 def describe_faults(error: ValidationError) -> str:
-    """Names each place and cause, and never quotes the value, which may be a secret."""
-    faults = error.errors()[:MAX_FAULTS]
-    return "; ".join(f"{'.'.join(map(str, fault['loc']))[:200] or 'value'}: {fault['msg'][:300]}" for fault in faults)
+    """The location and cause of each error. It never quotes the value, which may be a secret."""
+    violations = error.errors()[:MAX_VIOLATIONS]
+    return "; ".join(f"{'.'.join(map(str, item['loc']))[:200] or 'value'}: {item['msg'][:300]}" for item in violations)

@@ -1,4 +1,4 @@
-"""Turns any Python value into plain JSON, in one walk that ends."""
+"""Converts any Python value to plain JSON in one pass, with limits on depth and size."""
 
 import base64
 import dataclasses
@@ -15,16 +15,16 @@ from pydantic_core import to_jsonable_python
 from turnlog.util.json_text import DEFAULT_MAX_DEPTH, clean_text
 from turnlog.util.units import MIB
 
-#: Takes a key, and may give a function that masks the JSON value under it.
+#: Takes a key, and returns a function that masks the JSON value under it, or None.
 MaskFor = Callable[[str], Callable[[Any], Any] | None]
 
 MAX_INT_BITS = 4096
-# A shorter secret would be found in counts and ids that have nothing to do with it.
+# A shorter number would also match unrelated counts and ids.
 SHORTEST_SECRET_NUMBER = 10**7
 MAX_DRAINED = 1_000_000
-# A value that holds one list many times over, as YAML's aliases do, is small until it is written out.
+# A value that refers to one list many times, as with YAML aliases, is small until it is serialized.
 MAX_RESULT_BYTES = 256 * MIB
-# About what one costs in memory, whatever it holds.
+# The approximate memory cost of one item, apart from its content.
 ITEM_BYTES = 16
 
 
@@ -39,25 +39,25 @@ def as_json(
     mask: MaskFor | None = None,
     on_bytes: Callable[[bytes], bytes] = bytes,
 ) -> Any:
-    """`on_text` sees each string and key. `on_bytes` sees bytes before they are encoded. Raises TooLarge."""
-    return _Walk(on_text, mask, on_bytes, MAX_RESULT_BYTES).walk(value, ())
+    """Convert a value. `on_text` filters each string and key, and `on_bytes` each bytes value. Raises TooLarge."""
+    return _Serializer(on_text, mask, on_bytes, MAX_RESULT_BYTES).convert(value, ())
 
 
 @dataclasses.dataclass(slots=True)
-class _Walk:
+class _Serializer:
     on_text: Callable[[str], str]
     mask: MaskFor | None
     on_bytes: Callable[[bytes], bytes]
-    room: int
+    remaining_bytes: int
 
     def spend(self, size: int) -> None:
-        self.room -= size
-        if self.room < 0:
+        self.remaining_bytes -= size
+        if self.remaining_bytes < 0:
             raise TooLarge
 
-    def walk(self, value: Any, ancestors: tuple[int, ...]) -> Any:
+    def convert(self, value: Any, ancestors: tuple[int, ...]) -> Any:
         if isinstance(value, Enum):
-            return self.walk(value.value, ancestors)
+            return self.convert(value.value, ancestors)
         if isinstance(value, str):
             self.spend(len(value))
             return self.on_text(str.__str__(value))
@@ -70,8 +70,8 @@ class _Walk:
             self.spend(len(value))
             return self.on_text(_bytes_as_text(self.on_bytes(bytes(value))))
         if isinstance(value, (SecretStr, SecretBytes, Secret)):
-            # Not Pydantic's own stars, so that a call which writes the mask back is caught.
-            return self.under("secret", "***") if self.mask else str(value)
+            # Use the server's mask, not Pydantic's asterisks, so that a call that writes it back is detected.
+            return self.masked("secret", "***") if self.mask else str(value)
         if id(value) in ancestors:
             return "[circular]"
         if len(ancestors) >= DEFAULT_MAX_DEPTH:
@@ -79,17 +79,17 @@ class _Walk:
         inside = (*ancestors, id(value))
         plain = value if type(value) in (dict, list) else _simplify(value)
         if not isinstance(plain, (list, dict)):
-            return self.walk(plain, inside)
+            return self.convert(plain, inside)
         self.spend(ITEM_BYTES * len(plain))
         if isinstance(plain, list):
-            items = [self.walk(item, inside) for item in plain]
-            # A header or a setting, as a pair.
+            items = [self.convert(item, inside) for item in plain]
+            # A header or a setting may be given as a (name, value) tuple.
             is_pair = type(value) is tuple and len(items) == 2 and isinstance(items[0], str)
-            return [items[0], self.under(items[0], items[1])] if is_pair else items
-        named = ((str(self.walk(key, inside)), item) for key, item in plain.items())
-        return {key: self.under(key, self.walk(item, inside)) for key, item in named}
+            return [items[0], self.masked(items[0], items[1])] if is_pair else items
+        named = ((str(self.convert(key, inside)), item) for key, item in plain.items())
+        return {key: self.masked(key, self.convert(item, inside)) for key, item in named}
 
-    def under(self, key: str, value: Any) -> Any:
+    def masked(self, key: str, value: Any) -> Any:
         masker = self.mask and self.mask(key)
         return masker(value) if masker else value
 
@@ -124,7 +124,7 @@ def _simplify(value: Any) -> Any:
             return list(value)
         if isinstance(value, Iterator):
             return drain(value)
-        # The fallback only notes that the type is unknown to Pydantic, whose own walk would not end on a cycle.
+        # The fallback only marks a type that Pydantic does not know. Recursing there would not end on a cycle.
         known = to_jsonable_python(value, fallback=lambda _: None)
         return _attributes_or_text(value) if known is None else known
     except TooLarge:
@@ -139,7 +139,7 @@ def drain(items: Iterator[Any]) -> list[Any]:
 
 
 def _attributes_or_text(value: Any) -> Any:
-    """An object with no text of its own is shown by its public attributes, among which secrets can be found."""
+    """An object without `__str__` becomes its public attributes, so that secrets among them can be masked."""
     has_text = (
         any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
         or callable(value)

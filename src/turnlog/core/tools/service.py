@@ -1,4 +1,4 @@
-"""Looking at the server's tools and rules, switching tools off, and asking how a call would be decided."""
+"""The service that lists tools and rules, enables and disables tools, and explains how a call would be decided."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,10 +16,10 @@ from turnlog.core.tools.argument_masking import masked_arguments
 from turnlog.core.tools.call_context import ToolRuntime
 from turnlog.core.tools.conditions import with_utc_times
 from turnlog.core.tools.context import ToolContext
-from turnlog.core.tools.policy import Case, ruling_of
-from turnlog.core.tools.probes import PROBE_TIMEOUT_S, facts_of
+from turnlog.core.tools.policy import PolicyInput, combine_outcomes
+from turnlog.core.tools.preflight import PREFLIGHT_TIMEOUT_S, facts_of
 from turnlog.core.tools.redaction import redact
-from turnlog.core.tools.spec import BadArguments, Function, ToolSpec
+from turnlog.core.tools.spec import BadArguments, ToolFunction, ToolSpec
 from turnlog.util.json_text import JsonObject
 
 
@@ -41,7 +41,7 @@ class Tools:
         return _describe(spec, enabled)
 
     async def own(self, caller: Caller) -> Sequence[ToolSpec]:
-        """Those that another program may call: not switched off, and not other servers'."""
+        """The tools that an MCP client may call: those that are enabled and do not come from another MCP server."""
         disabled = await self._store.read(disabled_tools.disabled, caller.org_id)
         specs = (await self._tool_runtime.resolver.of(caller)).specs.values()
         return [spec for spec in specs if not (spec.on_demand or spec.foreign or spec.name in disabled)]
@@ -61,33 +61,33 @@ class Tools:
         agent: str,
         facts: JsonObject,
     ) -> Explanation:
-        """As in a new thread. Facts that are not given are resolved for real. Nothing is run or stored."""
+        """Evaluate the rules as in a new thread. Missing facts are resolved. The tool is not run; nothing is stored."""
         require(admin, "admin")
-        spec, user = await self._find(admin, name), await self._imagined(admin, user_id)
+        spec, user = await self._find(admin, name), await self._user_to_explain(admin, user_id)
         try:
-            normalised = spec.check(arguments)
-        except BadArguments as fault:
-            raise Problem(422, fault.code, str(fault)) from None
+            normalized = spec.check(arguments)
+        except BadArguments as error:
+            raise Problem(422, error.code, str(error)) from None
 
-        async def probe(function: Function) -> Any:
-            return await asyncio.wait_for(function(arguments, self._context(user, source, agent)), PROBE_TIMEOUT_S)
+        async def run_preflight(function: ToolFunction) -> Any:
+            return await asyncio.wait_for(function(arguments, self._context(user, source, agent)), PREFLIGHT_TIMEOUT_S)
 
         missing = [fact for fact in self._policy.facts_needed(spec) if fact not in facts]
-        facts = facts | await facts_of(spec, missing, probe)
+        facts = facts | await facts_of(spec, missing, run_preflight)
         tallies = await self._store.read(counts.tally, self._policy.counts_needed(spec), spec.effect, user, 0, "")
-        outcomes = self._policy.try_rules(Case(spec, normalised, user, source, agent, facts), tallies)
-        ruling = ruling_of(spec, outcomes)
+        outcomes = self._policy.evaluate(PolicyInput(spec, normalized, user, source, agent, facts), tallies)
+        decision = combine_outcomes(spec, outcomes)
         return Explanation(
-            action=ruling.action,
-            rule=ruling.rule,
+            action=decision.action,
+            rule=decision.rule,
             enabled=name not in await self._store.read(disabled_tools.disabled, admin.org_id),
-            arguments=masked_arguments(with_utc_times(normalised), spec.input_schema),
+            arguments=masked_arguments(with_utc_times(normalized), spec.input_schema),
             facts=redact(with_utc_times(facts)),
             rules=outcomes,
         )
 
-    async def _imagined(self, admin: Caller, user_id: str | None) -> Caller:
-        """One whom the server has not met is taken for a member."""
+    async def _user_to_explain(self, admin: Caller, user_id: str | None) -> Caller:
+        """The user to evaluate the rules for. An unknown user is treated as a member."""
         if user_id is None or user_id == admin.user_id:
             return admin
         if not is_id(user_id):
@@ -110,7 +110,7 @@ class Tools:
             agent=agent,
             source=source,
             idempotency_key="",
-            deadline=datetime.now(UTC) + timedelta(seconds=PROBE_TIMEOUT_S),
+            deadline=datetime.now(UTC) + timedelta(seconds=PREFLIGHT_TIMEOUT_S),
             context={},
             deps=self._tool_runtime.deps,
         )

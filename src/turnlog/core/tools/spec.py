@@ -1,4 +1,4 @@
-"""What a tool is, wherever it comes from."""
+"""`ToolSpec` and `Handler`: the server's definition of a tool, whether it is a Python function or an MCP tool."""
 
 import re
 from collections.abc import Callable, Coroutine, Mapping
@@ -13,7 +13,7 @@ from turnlog.util.units import DAY_S, nano_usd
 
 CONNECTION_ARGUMENT = "connection_id"
 
-Function = Callable[[JsonObject, ToolContext], Coroutine[Any, Any, Any]]
+ToolFunction = Callable[[JsonObject, ToolContext], Coroutine[Any, Any, Any]]
 
 
 class BadArguments(Exception):
@@ -24,16 +24,18 @@ class BadArguments(Exception):
 
 class Handler(Protocol):
     def normalise(self, arguments: JsonObject) -> JsonObject:
-        """The arguments as the handler will understand them: converted, with defaults. Raises BadArguments."""
+        """The arguments as the handler will see them: converted, with defaults. Raises BadArguments."""
 
     async def run(self, arguments: JsonObject, context: ToolContext) -> Any: ...
 
     def output_fault(self, value: Any) -> str | None:
-        """How a result departs from the output schema, if it does."""
+        """How a result violates the output schema, or None."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ToolSpec:
+    """A validated tool. `ToolOptions` describes the fields that a declaration sets."""
+
     name: str
     description: str
     input_schema: JsonObject
@@ -45,15 +47,14 @@ class ToolSpec:
     repeatable: bool = False
     identity: tuple[str, ...] | None = None
     connection: str | None = None
-    #: The provider whose report of a job is the call's result, and how long that is waited for.
     waits_for: str | None = None
     wait_s: float = DAY_S
     metered: bool = False
     max_cost_usd: float | None = None
     untrusted: bool = False
-    preview: Function | None = None
-    fingerprint: Function | None = None
-    facts: Mapping[str, Function] = field(default_factory=dict)
+    preview: ToolFunction | None = None
+    fingerprint: ToolFunction | None = None
+    facts: Mapping[str, ToolFunction] = field(default_factory=dict)
     batch: str | None = None
     max_batch: int | None = None
     max_items: int | None = None
@@ -61,23 +62,23 @@ class ToolSpec:
     version: str | None = None
     #: Comes with the server, and is allowed unless a rule says otherwise.
     builtin: bool = False
-    #: In every catalogue, and shown only when the turn comes to need it.
+    #: In every catalog, but shown to the model only when the turn needs it.
     on_demand: bool = False
-    #: Shown only beside tools that do work of their own.
+    #: Starts steps, as a plan or a delegate does. Shown only if the agent also has ordinary tools.
     hands_on_work: bool = False
     #: A write that is allowed unless a rule says otherwise.
     harmless: bool = False
-    #: Another server's tool.
+    #: Comes from an MCP server.
     foreign: bool = False
-    #: Runs just before the claim, to find a lost connection while it is still certain that nothing was sent.
+    #: Runs just before the claim, to detect a lost connection while it is still certain that nothing was sent.
     prepare: Callable[[], Coroutine[Any, Any, None]] | None = None
-    #: The name that the model knows, where the derived one would not do.
-    shown_as: str | None = None
+    #: The name for the model, if the derived name is taken or too long.
+    model_alias: str | None = None
 
     @cached_property
     def model_name(self) -> str:
-        """Providers take letters, digits, `_` and `-` alone."""
-        return self.shown_as or re.sub(r"[^A-Za-z0-9_-]", "_", self.name)
+        """The name for the model. Providers accept only letters, digits, `_` and `-`."""
+        return self.model_alias or re.sub(r"[^A-Za-z0-9_-]", "_", self.name)
 
     @cached_property
     def max_cost_nano_usd(self) -> int | None:
@@ -88,40 +89,41 @@ class ToolSpec:
         return digest([self.input_schema, self.output_schema])
 
     def check(self, arguments: JsonObject) -> JsonObject:
-        """The normalised arguments. Rules and the journal go by these, so that no spelling gets around them."""
-        if self.batch and self.max_batch and isinstance(items := arguments.get(self.batch), list):
-            self._check_batch(len(items), self.max_batch)
+        """Validate and normalize arguments. Rules and deduplication use this form, so no other form bypasses them."""
+        items, limit = arguments.get(self.batch) if self.batch else None, self.max_batch
+        if limit and isinstance(items, list) and len(items) > limit:
+            message = f"{self.batch} has {len(items)} items, and {self.name} takes at most {limit}. Nothing was run."
+            raise BadArguments(message, "batch_too_large")
         return self.handler.normalise(arguments)
 
-    def identify(self, normalised: JsonObject) -> str:
-        """A hash that is equal for what counts as the same call."""
+    def identify(self, normalized: JsonObject) -> str:
+        """The call's identity: a hash that is equal for calls that count as the same."""
         properties = self.input_schema.get("properties", {})
         # Defaults are left out, so that adding a parameter does not make an earlier call look like another.
-        telling = {
+        significant = {
             name: value
-            for name, value in normalised.items()
+            for name, value in normalized.items()
             if (self.identity is None or name in self.identity)
             and not (self.connection and name == CONNECTION_ARGUMENT)
             and not _is_default(value, properties.get(name))
         }
-        return _canonical([self.name, telling])
-
-    def _check_batch(self, size: int, limit: int) -> None:
-        if size > limit:
-            message = f"{self.batch} has {size} items, and {self.name} takes at most {limit}. Nothing was run."
-            raise BadArguments(message, "batch_too_large")
+        return _canonical_hash([self.name, significant])
 
 
 def _is_default(value: Any, schema: Any) -> bool:
-    return isinstance(schema, dict) and "default" in schema and _canonical(schema["default"]) == _canonical(value)
+    return (
+        isinstance(schema, dict)
+        and "default" in schema
+        and _canonical_hash(schema["default"]) == _canonical_hash(value)
+    )
 
 
-def _canonical(value: Any) -> str:
+def _canonical_hash(value: Any) -> str:
     return digest(_whole_numbers(value))
 
 
 def _whole_numbers(value: Any) -> Any:
-    """JSON does not tell 1.0 from 1."""
+    """Convert whole floats to integers, since JSON does not distinguish 1.0 from 1."""
     if isinstance(value, dict):
         return {key: _whole_numbers(item) for key, item in value.items()}
     if isinstance(value, list):

@@ -1,4 +1,4 @@
-"""The events that park a started call on a person or on steps, and the replies that its handler then gets."""
+"""The events that suspend a started call for user input or for steps, and the responses that its handler then gets."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -21,7 +21,7 @@ MAX_QUESTIONS = 20
 _ACTIONS: dict[Decision, Literal["accept", "decline", "cancel"]] = {"approve": "accept", "reject": "decline"}
 
 
-def parking_events(
+def suspend_for_input(
     call: CallState, spec: ToolSpec, suspension: Suspension, default_lifetime_s: float, secrets: Sequence[str]
 ) -> list[EventData]:
     started = call.started
@@ -56,12 +56,12 @@ def parking_events(
     return [waiting, request]
 
 
-def replies_to(call: CallState) -> tuple[Reply, ...]:
+def responses_to(call: CallState) -> tuple[Reply, ...]:
     return tuple(
         Reply(_ACTIONS.get(resolution.decision, "cancel"), resolution.exact_answer, waiting.state)
         for waiting, _, resolution in call.answered
     )
 
 
-def parking_on_steps(call: CallState, plan: PlanMade) -> list[EventData]:
+def suspend_for_steps(call: CallState, plan: PlanMade) -> list[EventData]:
     return [ToolCallWaiting(call_id=call.call_id, tool=call.tool, on="steps", until=None), plan]

@@ -1,4 +1,4 @@
-"""What can be decided about an open call."""
+"""The decisions that the authorizer can make about an open call, and the failure results that they carry."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,8 +17,8 @@ from turnlog.util.json_text import JsonObject, one_line
 
 
 @dataclass
-class Candidate:
-    """A call to a tool that is there, with arguments that it takes."""
+class ValidatedCall:
+    """A call to an existing tool, with valid, normalized arguments."""
 
     call: CallState
     spec: ToolSpec
@@ -31,7 +31,7 @@ class Candidate:
 
     @property
     def connection_id(self) -> str | None:
-        """The one that it would use; or else the one that it asks for, which cannot be used."""
+        """The connection that the call would use or, if that is unusable, the one that it asked for."""
         if isinstance(self.connection, ConnectionRow):
             return self.connection.connection_id
         wanted = self.arguments.get(CONNECTION_ARGUMENT) if self.connection else None
@@ -40,7 +40,7 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class Settle:
-    """It ends, or is parked, without running. Unless that is `final`, an earlier call could yet change it."""
+    """End or suspend the call without running it. Unless `final`, an earlier call's outcome may still change this."""
 
     result: CallResult | ToolCallWaiting
     final: bool = True
@@ -48,6 +48,8 @@ class Settle:
 
 @dataclass(frozen=True, slots=True)
 class Ask:
+    """Request a person's approval."""
+
     spec: ToolSpec
     why: AskReason
     ruling: PolicyDecision
@@ -59,15 +61,15 @@ class Ask:
 
 
 @dataclass(frozen=True, slots=True)
-class Wait:
-    """Its input is pending, or its steps or its job are at work."""
+class WaitDecision:
+    """The call is waiting for an input, its steps or its job."""
 
     on_job: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class Run:
-    """`start` is None for a call that was started before a crash. `still_right` is checked with the claim."""
+    """Run the handler. `start` is None if the call started before a crash. `still_right` is checked with the claim."""
 
     spec: ToolSpec
     start: ToolCallStarted | ToolCallResumed | None
@@ -82,7 +84,7 @@ class Run:
         return replace(self, still_right=(lambda tx: earlier(tx) and check(tx)) if earlier else check)
 
 
-Verdict = Settle | Ask | Wait | Run
+CallDecision = Settle | Ask | WaitDecision | Run
 
 
 def failed(call: CallState, code: str, message: str, **fields: Any) -> ToolCallFailed:
@@ -98,7 +100,7 @@ def unknown(call: CallState, cause: str, **fields: Any) -> ToolCallFailed:
 
 
 def assumed_cost(call: CallState) -> dict[str, Any]:
-    """For a call that may have been charged for and has not said how much: the most that its tool declared."""
+    """The estimated cost of a call that may have been charged but reported no cost: its tool's declared maximum."""
     started = call.started
     return {"cost_nano_usd": started.max_cost_nano_usd, "cost_estimated": True} if started and started.metered else {}
 

@@ -1,7 +1,7 @@
-"""Decides which of a reply's open calls run, ask, wait or are skipped next.
+"""The call scheduler: decides which of a reply's open calls run, ask, wait or are skipped next.
 
-Reads run side by side. Writes and sends run one at a time, in the reply's order. The model wrote the whole reply before
-it saw any result, so once a write or send does not succeed, the later ones are skipped.
+Reads run concurrently. Writes and sends run one at a time, in the reply's order. The model wrote the whole reply before
+it saw any result, so after a write or send that does not succeed, the later ones are skipped.
 """
 
 from dataclasses import dataclass, field
@@ -13,21 +13,21 @@ from turnlog.core.store import history, step_links
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools.authorizer import CallAuthorizer
 from turnlog.core.tools.call_context import CallContext
-from turnlog.core.tools.verdicts import Ask, Run, Settle, Verdict, Wait, failed
+from turnlog.core.tools.verdicts import Ask, CallDecision, Run, Settle, WaitDecision, failed
 
-MAX_READS_AT_ONCE = 16
+MAX_CONCURRENT_READS = 16
 
-# How a call ends if the same call has already been put to a person.
+# The error codes of a call whose duplicate was already sent for approval.
 _ALREADY_ASKED = ("rejected", "deferred")
 
 
 @dataclass(slots=True)
-class Move:
-    """What to do next about a reply's open calls."""
+class CallBatch:
+    """The calls to run and to ask about next."""
 
     runs: list[tuple[CallState, Run]] = field(default_factory=list)
     asks: list[tuple[CallState, Ask]] = field(default_factory=list)
-    #: The end of a skipped call and of its pending input. A person's decision may come first, so they are not staged.
+    #: The events that end a skipped call and its pending input. An approval may race them, so they are not staged.
     withdrawal: list[EventData] = field(default_factory=list)
     settled_any: bool = False
 
@@ -40,33 +40,37 @@ class _Blocker(NamedTuple):
     subject: str | None
 
 
-class Scheduler:
+class CallScheduler:
     """One pass over the last reply's calls. It stages the results of those that end without running."""
 
     def __init__(self, call_context: CallContext) -> None:
-        self._call_context, self._writer, self._judge = call_context, call_context.writer, CallAuthorizer(call_context)
-        self._move = Move()
+        self._call_context, self._writer, self._authorizer = (
+            call_context,
+            call_context.writer,
+            CallAuthorizer(call_context),
+        )
+        self._batch = CallBatch()
         self._blockers: list[_Blocker] = []
         self._failures: list[CallState] = []
-        #: Replays whose arguments had no effect. They hold up only the calls to other tools.
-        self._not_run_as_asked: list[CallState] = []
-        #: Tools with a job under way. Further calls to the same tool do not wait for it.
+        #: Replayed calls whose differing arguments had no effect. They cause only calls to other tools to be skipped.
+        self._inexact_replays: list[CallState] = []
+        #: Tools with a running job. Further calls to the same tool do not wait for it.
         self._job_tools: set[str] = set()
 
-    async def next_move(self) -> Move:
+    async def next_batch(self) -> CallBatch:
         turn = self._writer.state
         for call in (turn.calls[made.call_id] for made in turn.replies[-1].calls):
-            if call.result is None and (move := await self._place(call)):
-                return move
+            if call.result is None and (batch := await self._schedule(call)):
+                return batch
             has_failed = _has_failed(call) or (call.result and call.plan and await self._has_failed_in_a_step(call))
             if has_failed and (self._may_act(call) or call.tool not in self._call_context.catalog.contracts):
                 self._failures.append(call)
             elif _was_replayed_for_other_arguments(call, turn):
-                self._not_run_as_asked.append(call)
-        return self._move
+                self._inexact_replays.append(call)
+        return self._batch
 
     async def _has_failed_in_a_step(self, call: CallState) -> bool:
-        """A step that could not write or send still ends with an answer, if only to say so."""
+        """Whether a write or send failed in one of this call's steps. Such a step still completes with an answer."""
         turn = self._writer.state
         if not any(self._effect(other) != "read" for other in turn.open_calls):
             return False
@@ -75,33 +79,33 @@ class Scheduler:
         contracts = self._call_context.catalog.contracts
         return any(tool in contracts and contracts[tool].effect != "read" for tool in tools)
 
-    async def _place(self, call: CallState) -> Move | None:
-        """Add the call to the move. Returns a move if the calls after it cannot be placed yet."""
+    async def _schedule(self, call: CallState) -> CallBatch | None:
+        """Add the call to the batch. Returns a batch if the later calls cannot be scheduled yet."""
         failures = self._failures_before(call)
         if cause := next((failure for failure in failures if failure.tool != call.tool), None):
             return self._skip(call, cause)
-        verdict = await self._judge.verdict(call)
+        decision = await self._authorizer.decide(call)
         if self._writer.cancelled:
-            return self._move
-        if failures and not _is_up_to_a_person(call, verdict):
+            return self._batch
+        if failures and not _needs_approval(call, decision):
             return self._skip(call, failures[0])
-        # A call that must wait is judged again when the calls before it have ended.
+        # A call that must wait is authorized again when the calls before it have ended.
         must_wait = self._must_wait(call)
-        if isinstance(verdict, Settle) and (verdict.final or not must_wait):
-            self._writer.stage(verdict.result)
-            self._move.settled_any = True
-            # The next may be the same call. It is judged by the stored claims, so this one's end goes first.
-            return Move(settled_any=True) if call.started and call.started.effect != "read" else None
-        if isinstance(verdict, Run) and not must_wait:
-            if self._effect(call) != "read" or verdict.still_right or verdict.spec.metered:
-                # It goes alone, after the reads before it. Whoever is to be asked is asked after it.
-                return Move(runs=self._move.runs or [(call, verdict)])
-            if len(self._move.runs) < MAX_READS_AT_ONCE:
-                self._move.runs.append((call, verdict))
+        if isinstance(decision, Settle) and (decision.final or not must_wait):
+            self._writer.stage(decision.result)
+            self._batch.settled_any = True
+            # The next call may be a duplicate. Deduplication reads the stored claims, so store this result first.
+            return CallBatch(settled_any=True) if call.started and call.started.effect != "read" else None
+        if isinstance(decision, Run) and not must_wait:
+            if self._effect(call) != "read" or decision.still_right or decision.spec.metered:
+                # It runs alone, after the reads before it. Approvals are requested after it.
+                return CallBatch(runs=self._batch.runs or [(call, decision)])
+            if len(self._batch.runs) < MAX_CONCURRENT_READS:
+                self._batch.runs.append((call, decision))
             if self._delegates(call):
                 self._blockers.append(_Blocker(call.tool, self._effect(call), None))
         else:
-            self._hold(call, verdict)
+            self._postpone(call, decision)
         return None
 
     def _effect(self, call: CallState) -> str:
@@ -119,10 +123,10 @@ class Scheduler:
     def _failures_before(self, call: CallState) -> list[CallState]:
         """The earlier calls whose failure skips this one."""
         is_refused = call.resolution is not None and call.resolution.decision != "approve"
-        failures = [*self._failures, *(other for other in self._not_run_as_asked if other.tool != call.tool)]
+        failures = [*self._failures, *(other for other in self._inexact_replays if other.tool != call.tool)]
         if not failures or call.started or is_refused or not self._may_act(call):
             return []
-        # Plans and delegates run side by side, so none depends on another.
+        # Plans and delegates run concurrently, so none depends on another.
         return [failure for failure in failures if not (self._delegates(failure) and self._delegates(call))]
 
     def _must_wait(self, call: CallState) -> bool:
@@ -132,40 +136,40 @@ class Scheduler:
             return bool(self._job_tools) or any(blocker.effect != "read" for blocker in self._blockers)
         return bool(self._blockers or self._job_tools - {call.tool})
 
-    def _skip(self, call: CallState, cause: CallState) -> Move | None:
+    def _skip(self, call: CallState, cause: CallState) -> CallBatch | None:
         if call.request and call.is_asking:
-            return Move(withdrawal=[withdrawal_of(call.request), skipped(call, cause)])
+            return CallBatch(withdrawal=[withdrawal_of(call.request), skipped(call, cause)])
         self._writer.stage(skipped(call, cause))
-        self._move.settled_any = True
+        self._batch.settled_any = True
         return None
 
-    def _hold(self, call: CallState, verdict: Verdict) -> None:
-        subject = call.request.terms.subject if isinstance(verdict, Wait) and call.request else None
-        if isinstance(verdict, Ask):
-            if self._repeats_one_ahead(verdict):
+    def _postpone(self, call: CallState, decision: CallDecision) -> None:
+        subject = call.request.terms.subject if isinstance(decision, WaitDecision) and call.request else None
+        if isinstance(decision, Ask):
+            if self._duplicates_open_call(decision):
                 return
-            subject = verdict.terms.subject
-            if not self._must_wait_to_ask(call, verdict):
-                self._move.asks.append((call, verdict))
-        if verdict == Wait(on_job=True):
+            subject = decision.terms.subject
+            if not self._must_wait_to_ask(call, decision):
+                self._batch.asks.append((call, decision))
+        if decision == WaitDecision(on_job=True):
             self._job_tools.add(call.tool)
         elif self._may_act(call):
             self._blockers.append(_Blocker(call.tool, self._effect(call), subject))
 
     def _must_wait_to_ask(self, call: CallState, ask: Ask) -> bool:
-        """Nobody is asked about a call that is about to be skipped. Nor is one deferred while it still could be."""
+        """Do not ask about a call that is about to be skipped, and do not defer one that still could be."""
         if not self._may_act(call):
             return False
         if ask.deferred:
             tools_ahead = self._job_tools | {blocker.tool for blocker in self._blockers}
         else:
-            tools_ahead = {other.tool for other, asked in self._move.asks if asked.deferred and self._may_act(other)}
+            tools_ahead = {other.tool for other, asked in self._batch.asks if asked.deferred and self._may_act(other)}
         return bool(tools_ahead - {call.tool})
 
-    def _repeats_one_ahead(self, ask: Ask) -> bool:
-        """It is judged again once the earlier call has ended, and is then most likely a replay or a refusal."""
+    def _duplicates_open_call(self, ask: Ask) -> bool:
+        """Whether it duplicates an earlier open call. If so, it is authorized again once that call has ended."""
         if ask.deferred:
-            return any(other.terms.subject == ask.terms.subject for _, other in self._move.asks)
+            return any(other.terms.subject == ask.terms.subject for _, other in self._batch.asks)
         subjects = [blocker.subject for blocker in self._blockers if blocker.effect == ask.spec.effect]
         return not ask.spec.repeatable and ask.terms.subject in (
             subjects[-1:] if ask.spec.effect == "write" else subjects
@@ -192,7 +196,7 @@ def _has_failed(call: CallState) -> bool:
 
 
 def _tools_failed_in_steps(tx: Tx, thread_key: int, turn_id: str, call_id: str) -> set[str]:
-    """At any depth below this call to a plan or a delegate."""
+    """The tools that failed in the steps of this plan or delegate call, at any depth."""
     keys = [
         key
         for key in step_links.descendants(tx, thread_key)
@@ -207,13 +211,13 @@ def _was_replayed_for_other_arguments(call: CallState, turn: TurnState) -> bool:
     earlier = turn.calls.get(call.result.replay_of or "") if call.result else None
     if earlier is None:
         return False
-    # Only what both name is compared, since the other may have left a default out.
+    # Compare only the arguments that both calls have, since one may have left out a default.
     return any(str(value) != str(earlier.arguments.get(name, value)) for name, value in call.arguments.items())
 
 
-def _is_up_to_a_person(call: CallState, verdict: Verdict) -> bool:
-    """Such a call outlives a failed call to the same tool, so that each item of a batch gets its own decision."""
-    if call.request or isinstance(verdict, Ask):
+def _needs_approval(call: CallState, decision: CallDecision) -> bool:
+    """Such a call is not skipped after a failed call to the same tool, so that each item is approved separately."""
+    if call.request or isinstance(decision, Ask):
         return True
-    result = verdict.result if isinstance(verdict, Settle) else None
+    result = decision.result if isinstance(decision, Settle) else None
     return isinstance(result, ToolCallFailed) and result.error.code in _ALREADY_ASKED

@@ -1,10 +1,4 @@
-"""Makes a handler and its input schema from a Python function's signature.
-
-MERGED: Validated arguments as plain JSON, in one spelling for each value.
-
-Pydantic's own dump will not do: it hides secrets and excluded fields, so two different calls would look the same.
-
-MERGED: A thread cannot be stopped. So that a tool which hangs cannot use up the process's, it is held to a number."""
+"""Adapts a Python function to a tool handler: its input schema, argument validation and normalization, and calling."""
 
 import asyncio
 import dataclasses
@@ -22,23 +16,25 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from turnlog.core.tools.context import ToolContext
-from turnlog.core.tools.decorator import Probe, ToolOptions
+from turnlog.core.tools.decorator import PreflightFunction, ToolOptions
 from turnlog.core.tools.errors import Unavailable
-from turnlog.core.tools.return_types import Misfit, Returns, WithoutTitles, describe_faults
+from turnlog.core.tools.return_types import InvalidResult, ReturnType, ToolSchemaGenerator, describe_faults
 from turnlog.core.tools.serialization import as_json
-from turnlog.core.tools.spec import CONNECTION_ARGUMENT, BadArguments, Function
+from turnlog.core.tools.spec import CONNECTION_ARGUMENT, BadArguments, ToolFunction
 from turnlog.util.callbacks import HostThreads, call_host, host_threads
 from turnlog.util.json_schema import value_fault
 from turnlog.util.json_text import JsonObject, digest, encode
 
 logger = logging.getLogger(__name__)
 
+MAX_ABANDONED_THREADS = 64
+
 ConnectionId = Annotated[str | None, Field(description="Which connection to use. Needed only if there are several.")]
 
 
 class FunctionHandler:
     def __init__(self, function: Callable[..., Any], options: ToolOptions) -> None:
-        """Raises TypeError, NameError or one of Pydantic's errors for a signature that cannot be offered."""
+        """Raises TypeError, NameError or a Pydantic error if the signature is not supported."""
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError("it is a generator, and a tool must return its result")
         hints, parameters = _hints_of(function), _parameters_of(function)
@@ -51,7 +47,7 @@ class FunctionHandler:
         }
         if options.get("connection"):
             arguments.setdefault(CONNECTION_ARGUMENT, (ConnectionId, None))
-        # Fields get neutral names, since a parameter may be called `schema` or `_x`, and a model's field may not.
+        # Fields get generated names, because a parameter may be called `schema` or `_x` and a Pydantic field may not.
         self._field_of = {name: f"field_{index}" for index, name in enumerate(arguments)}
         fields: dict[str, Any] = {
             self._field_of[name]: (Annotated[hint, Field(alias=_alias_in(hint) or name)], default)
@@ -60,13 +56,15 @@ class FunctionHandler:
         config = ConfigDict(extra="forbid", allow_inf_nan=False)
         self._model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
         self._given_input, self._given_output = options.get("input_schema"), options.get("output_schema")
-        returns = Returns(Any if self._given_output else hints.get("return", Any))
+        returns = ReturnType(Any if self._given_output else hints.get("return", Any))
         self.input_schema = self._given_input or self._derive_input_schema()
         self.output_schema = self._given_output or returns.schema
-        self.run = self.adapt(function, returns.settle)
+        self.run = self.adapt(function, returns.postprocess)
 
-    def adapt(self, function: Probe, settle: Callable[[Any], Any] = lambda value: value) -> Function:
-        """Let a function that takes some of the tool's parameters be called with the tool's arguments."""
+    def adapt(
+        self, function: PreflightFunction, postprocess: Callable[[Any], Any] = lambda value: value
+    ) -> ToolFunction:
+        """Wrap a function that takes some of the tool's parameters, so that it can be called with all the arguments."""
         if not callable(function):
             raise TypeError(f"{function!r} is not a function")
         hints, wanted = _hints_of(function), {}
@@ -75,21 +73,21 @@ class FunctionHandler:
                 wanted[name] = self._field_of.get(name)
             elif parameter.default is parameter.empty:
                 raise TypeError(f"it takes {name!r}, which is no parameter of the tool")
-        settled, stragglers = _followed_by(function, settle), AbandonedThreads()
+        wrapped, abandoned_threads = _with_postprocess(function, postprocess), AbandonedThreads()
 
         async def call(arguments: JsonObject, context: ToolContext) -> Any:
             values = self._validate(arguments)
-            return await stragglers.call(
-                settled, {name: getattr(values, field) if field else context for name, field in wanted.items()}
+            return await abandoned_threads.call(
+                wrapped, {name: getattr(values, field) if field else context for name, field in wanted.items()}
             )
 
         return call
 
     def normalise(self, arguments: JsonObject) -> JsonObject:
-        if self._given_input and (fault := value_fault(arguments, self._given_input, quote=False)):
-            raise BadArguments(fault)
+        if self._given_input and (violation := value_fault(arguments, self._given_input, quote=False)):
+            raise BadArguments(violation)
         try:
-            return normalised_fields(self._validate(arguments))
+            return normalized_fields(self._validate(arguments))
         except ValidationError as error:
             raise BadArguments(describe_faults(error)) from None
         except Exception as error:
@@ -97,30 +95,30 @@ class FunctionHandler:
             raise BadArguments(f"The tool could not read them: its check raised {type(error).__name__}.") from None
 
     def output_fault(self, value: Any) -> str | None:
-        if isinstance(value, Misfit):
-            return value.fault
+        if isinstance(value, InvalidResult):
+            return value.violation
         return value_fault(as_json(value), self._given_output, quote=False) if self._given_output else None
 
     def _validate(self, arguments: JsonObject) -> BaseModel:
-        # By way of JSON, so that each function gets its own copy, and strict types read as JSON has them.
+        # Validate from JSON, so that each function gets its own copy and strict types accept their JSON forms.
         return self._model.model_validate_json(encode(arguments))
 
     def _derive_input_schema(self) -> JsonObject:
-        schema = self._model.model_json_schema(schema_generator=WithoutTitles)
+        schema = self._model.model_json_schema(schema_generator=ToolSchemaGenerator)
         del schema["title"]
         return schema
 
 
-def _followed_by(function: Callable[..., Any], settle: Callable[[Any], Any]) -> Callable[[JsonObject], Any]:
-    async def settle_awaited(pending: Any) -> Any:
-        return settle(await pending)
+def _with_postprocess(function: Callable[..., Any], postprocess: Callable[[Any], Any]) -> Callable[[JsonObject], Any]:
+    async def postprocess_awaited(pending: Any) -> Any:
+        return postprocess(await pending)
 
     async def run_async(keywords: JsonObject) -> Any:
-        return settle(await function(**keywords))
+        return postprocess(await function(**keywords))
 
     def run_sync(keywords: JsonObject) -> Any:
         value = function(**keywords)
-        return settle_awaited(value) if inspect.isawaitable(value) else settle(value)
+        return postprocess_awaited(value) if inspect.isawaitable(value) else postprocess(value)
 
     return run_async if inspect.iscoroutinefunction(function) else run_sync
 
@@ -132,7 +130,7 @@ def _hints_of(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    # What a partial has bound is its maker's business, and not for the model to set.
+    # Keywords that a partial has bound are hidden, so that the model cannot set them.
     bound = function.keywords if isinstance(function, partial) else {}
     parameters = {name: found for name, found in inspect.signature(function).parameters.items() if name not in bound}
     for name, parameter in parameters.items():
@@ -150,54 +148,58 @@ def _alias_in(hint: Any) -> str | None:
     return next((part.alias for part in get_args(hint) if isinstance(part, FieldInfo) and part.alias), None)
 
 
-def normalised_fields(model: BaseModel) -> JsonObject:
+def normalized_fields(model: BaseModel) -> JsonObject:
+    """Validated arguments as plain JSON, with one canonical form for each value.
+
+    Pydantic's dump hides secrets and excluded fields, so with it two different calls could look the same.
+    """
     fields = {}
     for name, field in type(model).model_fields.items():
         value = getattr(model, name)
-        # A default that is made afresh, such as an id or the time, would make each repeat a different call.
+        # A generated default, such as an id or the time, would make each repeat look like a different call.
         if name in model.model_fields_set or field.default_factory is None or not value:
-            fields[field.alias or name] = _normalised(value)
-    return fields | {name: _normalised(value) for name, value in (model.model_extra or {}).items()}
+            fields[field.alias or name] = _normalize(value)
+    return fields | {name: _normalize(value) for name, value in (model.model_extra or {}).items()}
 
 
-def _normalised(value: Any) -> Any:
+def _normalize(value: Any) -> Any:
     if isinstance(value, Enum):
-        return _normalised(value.value)
+        return _normalize(value.value)
     if value is None or isinstance(value, (str, int, float)):
         return value
     if isinstance(value, RootModel):
-        return _normalised(value.root)
+        return _normalize(value.root)
     if isinstance(value, BaseModel):
-        return normalised_fields(value)
+        return normalized_fields(value)
     if dataclasses.is_dataclass(value):
-        return {field.name: _normalised(getattr(value, field.name)) for field in dataclasses.fields(value)}
+        return {field.name: _normalize(getattr(value, field.name)) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
-        return {str(_normalised(key)): _normalised(item) for key, item in value.items()}
+        return {str(_normalize(key)): _normalize(item) for key, item in value.items()}
     if isinstance(value, (list, tuple, deque)):
-        return [_normalised(item) for item in value]
+        return [_normalize(item) for item in value]
     if isinstance(value, (set, frozenset)):
-        return sorted(map(_normalised, value), key=digest)
+        return sorted(map(_normalize, value), key=digest)
     if isinstance(value, Decimal):
-        # As a number, so that a rule can compare it; as text only where a number would lose digits.
+        # A number, so that a rule can compare it. Text only if a float would lose digits.
         return float(value) if Decimal(str(float(value))) == value else str(value.normalize())
     if hasattr(value, "get_secret_value"):
-        return _normalised(value.get_secret_value())
+        return _normalize(value.get_secret_value())
     return to_jsonable_python(value, fallback=str, bytes_mode="base64")
 
 
-MAX_STRAGGLERS = 64
-
-
 class AbandonedThreads:
-    """The calls of one function that were given up, and whose threads have yet to return."""
+    """Tracks one function's calls that timed out or were cancelled, but whose threads still run.
+
+    A thread cannot be stopped. The limit keeps a tool that hangs from exhausting the process's threads.
+    """
 
     def __init__(self) -> None:
         self._calls: list[HostThreads] = []
 
     async def call(self, function: Callable[..., Any], *args: Any) -> Any:
-        if len(self._calls) >= MAX_STRAGGLERS:
+        if len(self._calls) >= MAX_ABANDONED_THREADS:
             self._calls = [threads for threads in self._calls if any(thread.is_alive() for thread in threads)]
-            if len(self._calls) >= MAX_STRAGGLERS:
+            if len(self._calls) >= MAX_ABANDONED_THREADS:
                 raise Unavailable(f"The tool was not run: {len(self._calls)} earlier calls of it have never returned.")
         threads: HostThreads = []
         token = host_threads.set(threads)
