@@ -201,7 +201,7 @@ async def test_one_who_waits_for_their_own_limit_holds_up_nobody_else(start, mod
 
 
 async def test_a_turn_that_waits_too_long_for_money_still_answers(start, model, monkeypatch):
-    monkeypatch.setattr("turnlog.core.budget.budget.PATIENCE", 0.0001)
+    monkeypatch.setattr("turnlog.core.budget.budget.MAX_WAIT_FRACTION", 0.0001)
     rig = await start({"budget": {"user_day_usd": 0.125}}, model=model.settings | PRICES)
     await rig.say(script({"text": "slow", "hold": "never"}), "other")
     await model.reached("never")
