@@ -28,8 +28,8 @@ from turnlog.core.models.messages import Usage
 from turnlog.core.plans import parsing
 from turnlog.core.store.content.artifacts import inflate
 from turnlog.core.tools.results import as_text, bound
-from turnlog.features.coding_agents.event_mapper import Projector
-from turnlog.features.coding_agents.json_rpc import Peer
+from turnlog.features.coding_agents.event_mapper import EventMapper
+from turnlog.features.coding_agents.json_rpc import JsonRpcPeer
 from turnlog.features.mcp_client.config_file import read_servers
 from turnlog.features.schedules.timing import Cron, InvalidTiming, zone_named
 from turnlog.features.skills.archives import unpack
@@ -219,8 +219,8 @@ def acp_frames(data):
         lines = data.split(b", {")
     opening = events.UserMessage(text="hi", key=None, command=TurnConfig(caller=OWNER, model=ModelChoice(name="m")))
     state = fold("u", [opening, events.TurnStarted(model="m", instructions_hash="i", tools_hash="t")])
-    projector, updates = Projector([SECRET], 0), []
-    projector.write_to(
+    mapper, updates = EventMapper([SECRET], 0), []
+    mapper.write_to(
         SimpleNamespace(
             state=state,
             stage=lambda event: (state.apply(event), can_be_stored(event)),
@@ -229,14 +229,14 @@ def acp_frames(data):
             store=SimpleNamespace(limits=Limits()),
         )
     )
-    peer = Peer(None, lambda method, params, request_id: updates.append(params))
+    peer = JsonRpcPeer(None, lambda method, params, request_id: updates.append(params))
     peer.end = lambda gone: None
     with suppress(ValueError):
         for line in lines:
-            peer._take(line)
+            peer._handle_line(line)
     for update in updates:
-        projector.take(update)
-    projector.end_answer()
+        mapper.apply(update)
+    mapper.end_answer()
 
 
 STEPS = [

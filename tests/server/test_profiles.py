@@ -14,7 +14,7 @@ from turnlog.client import Client
 from turnlog.core.config.models import ProfileSettings
 from turnlog.core.models.profiles import ProfileRegistry
 from turnlog.core.store import profiles
-from turnlog.features.mcp_server.service import Executions
+from turnlog.features.mcp_server.service import ExecutionService
 from turnlog.testing import call, script
 
 DEEP = {"model": "big", "effort": "low", "efforts": ["low", "high"]}
@@ -174,7 +174,7 @@ async def test_a_turn_holds_its_snapshot_and_only_the_stages_that_differ(start, 
     turn = await rig.say("hi", profile="own", effort="high")
     await put(rig, "own", model="small")
     authenticator = rig.agents.app.state.authenticator
-    profile = (await authenticator.services.get(Executions).state_of(authenticator.owner, turn)).command.profile
+    profile = (await authenticator.services.get(ExecutionService).state_of(authenticator.owner, turn)).command.profile
     assert (profile.economy.alias, profile.turn_nano_usd) == ("small", 100_000_000)
     assert {stage: (choice.alias, choice.effort) for stage, choice in profile.stages.items()} == {
         "summary": ("small", "high"),

@@ -12,7 +12,7 @@ from tests.support.world import ALLOW_ALL, World
 from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import OWNER
 from turnlog.features.backups import service
-from turnlog.features.mcp_server.service import Executions
+from turnlog.features.mcp_server.service import ExecutionService
 from turnlog.testing import call, script
 
 LOST = (409, "lost_in_restore")
@@ -86,7 +86,7 @@ async def test_a_call_over_mcp_whose_result_was_not_delivered_is_not_repeated(bu
     world, file = World(), tmp_path / "backup.zip"
 
     def put(rig):
-        return rig.agents.app.state.authenticator.services.get(Executions).call(OWNER, "put", {"value": "once"})
+        return rig.agents.app.state.authenticator.services.get(ExecutionService).call(OWNER, "put", {"value": "once"})
 
     async with running(agents := build(ALLOW_ALL, tools=world.tools())) as rig:
         await service.back_up(agents._installation, file)

@@ -93,8 +93,8 @@ async def test_a_sign_in_that_is_refused_or_ends_in_another_browser_stores_nothi
 async def test_a_caller_who_gives_up_while_the_sdk_loads_costs_the_others_nothing(
     remote, start, configure, monkeypatch
 ):
-    may_load, load_dialer = threading.Event(), source.load_dialer
-    monkeypatch.setattr(source, "load_dialer", lambda *given: may_load.wait(30) and load_dialer(*given))
+    may_load, load_connector = threading.Event(), source.load_connector
+    monkeypatch.setattr(source, "load_connector", lambda *given: may_load.wait(30) and load_connector(*given))
     rig = await start(configure(remote.entry, {"auth": "oauth"}))
     (servers,) = [one for one in rig.agents._setup.resolver.sources if isinstance(one, source.McpSource)]
     asking = asyncio.create_task(servers.servers(OWNER))

@@ -16,7 +16,7 @@ from turnlog.core.store.calls import connections
 from turnlog.core.store.store import open_store
 from turnlog.core.tools.credentials import Vault
 from turnlog.core.tools.resolver import SourceDeps
-from turnlog.features.mcp_client import shared_state
+from turnlog.features.mcp_client import connection_pool
 from turnlog.features.mcp_client.source import McpSource
 from turnlog.server.maintenance import location_of
 from turnlog.testing import call, script
@@ -79,7 +79,7 @@ async def test_a_sign_in_ends_anywhere_and_every_change_to_it_is_noticed(process
 
 
 async def test_a_refresh_reaches_all_and_one_alone_spends_the_refresh_token(process, remote, monkeypatch):
-    monkeypatch.setattr(shared_state, "LOOK_EVERY_S", 0.02)
+    monkeypatch.setattr(connection_pool, "REFRESH_POLL_S", 0.02)
     one, other = await process("one"), await process("other")
     await one.source.finish_sign_in(*await one.visit_provider("&account=anns"))
     assert await one.own_tools() == await other.own_tools() != []

@@ -7,7 +7,7 @@ import pytest
 from mcp_types import ElicitRequestFormParams
 
 from tests.features.mcp_client.support import NAME_FORM, definition, outcome, server_status
-from turnlog.features.mcp_client.sdk.elicitation_routing import OpenCalls
+from turnlog.features.mcp_client.sdk.elicitation_routing import ElicitationRouter
 from turnlog.testing import call, script
 
 ACCEPTED = {"action": "accept", "content": {"name": "Ann", "copies": 1}}
@@ -85,7 +85,7 @@ async def test_an_older_server_may_want_a_page_visited_first(rig, old, decision,
 
 
 async def test_a_question_that_names_no_call_waits_until_only_one_can_have_asked():
-    calls, asked, ends = OpenCalls(), [], {"ann": asyncio.Event(), "bob": asyncio.Event()}
+    calls, asked, ends = ElicitationRouter(), [], {"ann": asyncio.Event(), "bob": asyncio.Event()}
 
     async def open_call(user):
         async def ask(prompt):

@@ -18,7 +18,7 @@ from turnlog import ToolContext, tool
 from turnlog.app import read_config
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import tables, verify
-from turnlog.features.mcp_server.service import Executions
+from turnlog.features.mcp_server.service import ExecutionService
 from turnlog.features.retention import expiry, service
 from turnlog.testing import call, script
 from turnlog.util.errors import ConfigError
@@ -175,7 +175,7 @@ async def test_a_rule_that_counts_by_thread_is_not_loosened(start, prune):
 async def test_a_repeated_request_still_joins_the_turn_that_it_started(start, prune):
     rig = await start(rules(("put", "ask")), tools=World().tools())
     executions, text = (
-        rig.agents.app.state.authenticator.services.get(Executions),
+        rig.agents.app.state.authenticator.services.get(ExecutionService),
         script(call("put", value="x"), "done"),
     )
     first = await executions.ask(OWNER, "default", text)

@@ -1,1 +1,1 @@
-"""Coding CLIs as agents, over the Agent Client Protocol."""
+"""Coding agents: agents whose turns are run by a coding CLI, over the Agent Client Protocol (ACP)."""

@@ -1,4 +1,7 @@
-"""Runs a turn on a coding CLI. The log says which prompt is open, and one that its process no longer has is lost."""
+"""The turn driver for a coding CLI: sends the prompt, records the updates and answers permission requests.
+
+The log records which prompt is open. If the process no longer has that prompt, the turn fails and it is not resent.
+"""
 
 import time
 
@@ -12,31 +15,35 @@ from turnlog.core.runner.prompt_builder import TurnPrompt
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.core.tools.call_context import CallContext, build_call_context
 from turnlog.features.coding_agents import delivery, permissions
-from turnlog.features.coding_agents.event_mapper import WORK, cut_off, usage_in
-from turnlog.features.coding_agents.json_rpc import Gone, Refusal
-from turnlog.features.coding_agents.process_pool import Pool
-from turnlog.features.coding_agents.session import CANCELLED, Permission, Run, Session
+from turnlog.features.coding_agents.event_mapper import PROMPT_UPDATES, abandon_call, usage_in
+from turnlog.features.coding_agents.json_rpc import JsonRpcError, PeerClosed
+from turnlog.features.coding_agents.process_pool import CliProcessPool
+from turnlog.features.coding_agents.session import CANCELLED, AcpSession, ActivePrompt, PermissionRequest
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject, as_text, one_line
 
-# How long a call that has yet to show its arguments goes unrecorded.
-SILENCE_S = 0.3
+# A call whose arguments have not arrived is recorded after this long without an update.
+RECORD_CALLS_AFTER_S = 0.3
 MAY_HAVE_ACTED = "It may have acted on your message, so that is not sent again. Send another to go on."
-FINISHES: dict[str, Finish] = {"max_tokens": "length", "max_turn_requests": "length", "refusal": "content_filter"}
+FINISH_BY_STOP_REASON: dict[str, Finish] = {
+    "max_tokens": "length",
+    "max_turn_requests": "length",
+    "refusal": "content_filter",
+}
 
 
-class Driver:
-    def __init__(self, pool: Pool, deps: RunnerDeps, writer: TurnWriter) -> None:
+class CliTurnDriver:
+    def __init__(self, pool: CliProcessPool, deps: RunnerDeps, writer: TurnWriter) -> None:
         self._pool, self._tool_runtime = pool, deps.invoker.tool_runtime
         self._writer, self._turn = writer, writer.state
 
     def release(self) -> None:
-        """However its runner leaves the turn, a CLI must not go on acting with nobody to record it."""
+        """Kill a CLI that is still working, unless the turn waits for input. Nothing would record its actions."""
         pool, thread_key = self._pool, self._writer.thread_key
         session = pool.get(thread_key)
-        if session and session.run and not self._turn.waiting:
+        if session and session.active_prompt and not self._turn.waiting:
             pool.close(thread_key)
-        pool.hold(thread_key, is_taken=False)
+        pool.mark(thread_key, in_use=False)
 
     async def prompt(self, turn_prompt: TurnPrompt) -> None:
         writer = self._writer
@@ -48,142 +55,138 @@ class Driver:
         if not (await self._tool_runtime.budget.left_for_steps(writer)).nano_usd:
             message = "Too little is left of the budget to go on."
             writer.stage(TurnLimited(must="answer", reason="budget_exhausted", message=message))
-            self._answer_in_place(f"{message} {delivery.NOT_SENT}", len(self._turn.steers))
+            self._stage_server_answer(f"{message} {delivery.NOT_SENT}", len(self._turn.steers))
             return
         await delivery.deliver(self._pool, call_context, turn_prompt.instructions)
 
     async def follow(self, turn_prompt: TurnPrompt) -> None:
-        """Until the open prompt has ended, or waits for a person."""
+        """Record updates until the open prompt ends or the turn waits for input."""
         session, claim = self._pool.get(self._writer.thread_key), self._turn.open_prompt
         assert claim
-        if session is None or (run := session.run) is None or run.prompt_id != claim.prompt_id:
+        if session is None or (active := session.active_prompt) is None or active.prompt_id != claim.prompt_id:
             await self.give_up("The server stopped while this call was open.")
             raise TurnFailure("cli_died", f"The agent's process was lost with its server. {MAY_HAVE_ACTED}")
-        self._pool.hold(self._writer.thread_key, is_taken=True)
-        run.projector.write_to(self._writer)
-        if await self._listen(session, run, turn_prompt):
-            await self._conclude(
-                session, run, await build_call_context(self._tool_runtime, self._writer, turn_prompt.catalog)
-            )
+        self._pool.mark(self._writer.thread_key, in_use=True)
+        active.mapper.write_to(self._writer)
+        if await self._process_updates(session, active, turn_prompt):
+            call_context = await build_call_context(self._tool_runtime, self._writer, turn_prompt.catalog)
+            await self._finish_prompt(session, active, call_context)
 
     async def give_up(self, why: str) -> None:
-        """Ends the open prompt, of which nothing more will be heard."""
+        """Close the open prompt as lost."""
         await self._close_prompt("lost", why)
 
-    async def _listen(self, session: Session, run: Run, turn_prompt: TurnPrompt) -> bool:
-        """False if the turn now waits."""
-        give_up_at = None
+    async def _process_updates(self, session: AcpSession, active: ActivePrompt, turn_prompt: TurnPrompt) -> bool:
+        """Return True when the prompt has ended, or False if the turn now waits for input."""
+        deadline = None
         while True:
-            run.has_news.clear()
+            active.updated.clear()
             self._stop_if_due(session)
-            if is_over := run.answer.done():
-                session.withdraw_requests()
-            await self._record(session, run)
-            await self._answer_requests(session, run, turn_prompt)
-            if is_over and not run.heard:
-                give_up_at = give_up_at or time.monotonic() + self._pool.settings.open_calls_s
-                if time.monotonic() > give_up_at or not self._may_report_on_calls(session, run):
+            if is_finished := active.response.done():
+                session.cancel_requests()
+            await self._record(session, active)
+            await self._answer_requests(session, active, turn_prompt)
+            if is_finished and not active.queue:
+                deadline = deadline or time.monotonic() + self._pool.settings.open_calls_s
+                if time.monotonic() > deadline or not self._expects_call_updates(session, active):
                     return True
-            if run.has_news.is_set() or len(self._turn.pending_inputs) < len(run.asked):
+            if active.updated.is_set() or len(self._turn.pending_inputs) < len(active.pending_permissions):
                 continue
-            if run.asked and await self._writer.commit(TurnWaiting()):
+            if active.pending_permissions and await self._writer.commit(TurnWaiting()):
                 return False
-            await self._wait_for_news(run)
+            await self._wait_for_update(active)
 
-    def _stop_if_due(self, session: Session) -> None:
+    def _stop_if_due(self, session: AcpSession) -> None:
         if self._writer.cancelled or self._writer.remaining_s <= 0:
             session.stop(self._pool.settings.cancel_s)
 
-    def _may_report_on_calls(self, session: Session, run: Run) -> bool:
-        """Those that outlast its answer."""
-        is_clean = session.peer.is_alive and not (run.was_told_to_stop or run.answer.exception())
-        return is_clean and run.projector.has_running_calls and not self._turn.pending_inputs
+    def _expects_call_updates(self, session: AcpSession, active: ActivePrompt) -> bool:
+        """Whether the CLI may still report on tool calls that were running when it responded to the prompt."""
+        is_clean = session.peer.is_alive and not (active.cancel_sent or active.response.exception())
+        return is_clean and active.mapper.has_running_calls and not self._turn.pending_inputs
 
-    async def _wait_for_news(self, run: Run) -> None:
-        wait = self._writer.until_timeout if run.was_told_to_stop else self._writer.until_cancelled
+    async def _wait_for_update(self, active: ActivePrompt) -> None:
+        wait = self._writer.until_timeout if active.cancel_sent else self._writer.until_cancelled
         try:
-            await wait(run.has_news.wait(), SILENCE_S)
+            await wait(active.updated.wait(), RECORD_CALLS_AFTER_S)
         except Interrupted:
-            run.projector.record_calls()
+            active.mapper.record_calls()
 
-    async def _record(self, session: Session, run: Run) -> None:
-        writer, projector = self._writer, run.projector
-        while run.heard:
-            item = run.heard.popleft()
-            if isinstance(item, Permission) or item.get("sessionUpdate") in WORK:
-                self._note_taken(run)
-            if isinstance(item, Permission):
-                call_id, described = projector.call_asked_about(item.tool_call, besides=run.asked)
-                run.asked[call_id] = item._replace(tool_call=described.arguments)
+    async def _record(self, session: AcpSession, active: ActivePrompt) -> None:
+        writer, mapper = self._writer, active.mapper
+        while active.queue:
+            item = active.queue.popleft()
+            if isinstance(item, PermissionRequest) or item.get("sessionUpdate") in PROMPT_UPDATES:
+                self._mark_accepted(active)
+            if isinstance(item, PermissionRequest):
+                call_id, described = mapper.call_for_permission(item.tool_call, exclude=active.pending_permissions)
+                active.pending_permissions[call_id] = item._replace(tool_call=described.arguments)
             else:
-                if projector.starts_a_message(item):
-                    projector.end_message()
+                if mapper.starts_a_message(item):
+                    mapper.end_message()
                     await writer.flush()
-                projector.take(item)
+                mapper.apply(item)
             await writer.flush()
-            # It may send updates faster than they are stored.
+            # Check here too, because the CLI may send updates faster than they are stored.
             self._stop_if_due(session)
 
-    async def _answer_requests(self, session: Session, run: Run, turn_prompt: TurnPrompt) -> None:
-        for call_id, request in list(run.asked.items()):
+    async def _answer_requests(self, session: AcpSession, active: ActivePrompt, turn_prompt: TurnPrompt) -> None:
+        for call_id, request in list(active.pending_permissions.items()):
             call = self._turn.calls[call_id]
             call_context = await build_call_context(self._tool_runtime, self._writer, turn_prompt.catalog)
-            if (
-                answer := CANCELLED
-                if call.result
-                else await permissions.decide(call_context, call, request, run.projector)
-            ):
-                session.peer.answer(run.asked.pop(call_id).request_id, answer)
+            answer = CANCELLED if call.result else await permissions.decide(call_context, call, request, active.mapper)
+            if answer:
+                session.peer.respond(active.pending_permissions.pop(call_id).request_id, answer)
         await self._writer.flush()
         self._stop_if_due(session)
 
-    def _note_taken(self, run: Run) -> None:
-        if self._turn.taken is None or self._turn.taken.prompt_id != run.prompt_id:
-            self._writer.stage(CliTook(prompt_id=run.prompt_id))
+    def _mark_accepted(self, active: ActivePrompt) -> None:
+        if self._turn.taken is None or self._turn.taken.prompt_id != active.prompt_id:
+            self._writer.stage(CliTook(prompt_id=active.prompt_id))
 
-    async def _conclude(self, session: Session, run: Run, call_context: CallContext) -> None:
-        writer, projector = self._writer, run.projector
-        error = run.answer.exception()
-        answer = {} if error else run.answer.result()
+    async def _finish_prompt(self, session: AcpSession, active: ActivePrompt, call_context: CallContext) -> None:
+        writer, mapper = self._writer, active.mapper
+        error = active.response.exception()
+        answer = {} if error else active.response.result()
         reason = "lost" if error else one_line(as_text(answer.get("stopReason")), 40) or "end_turn"
-        is_whole = not (error or writer.cancelled or reason == "cancelled" or writer.remaining_s <= 0)
+        is_complete = not (error or writer.cancelled or reason == "cancelled" or writer.remaining_s <= 0)
         if not error and reason != "cancelled":
-            self._note_taken(run)
-        projector.record_calls()
-        # It may still be at a call, or at the prompt.
-        if error or projector.has_running_calls:
+            self._mark_accepted(active)
+        mapper.record_calls()
+        # The CLI may still be running a call or the prompt.
+        if error or mapper.has_running_calls:
             self._pool.close(writer.thread_key)
         await self._close_prompt(reason, "The CLI did not report on this call.", session, answer)
         session.finish()
-        if is_whole and not projector.end_answer(finish=FINISHES.get(reason, "stop")):
+        if is_complete and not mapper.end_answer(finish=FINISH_BY_STOP_REASON.get(reason, "stop")):
             why = "The agent declined." if reason == "refusal" else "The agent gave no answer."
-            self._answer_in_place(answers.from_findings(self._turn, why), self._turn.prompts[-1].steers_seen)
-        if is_whole:
+            self._stage_server_answer(answers.from_findings(self._turn, why), self._turn.prompts[-1].steers_seen)
+        if is_complete:
             return
-        projector.end_message(interrupted=True)
+        mapper.end_message(interrupted=True)
         if writer.remaining_s <= 0:
             message = f"The turn worked for more than {writer.store.limits.turn_s:g} seconds (limits.turn_s)."
             raise TurnFailure("deadline_exceeded", f"{message} {MAY_HAVE_ACTED}")
-        if isinstance(error, (Gone, Refusal)) and not writer.cancelled:
-            raise delivery.failure_of(error, session, call_context, MAY_HAVE_ACTED)
+        if isinstance(error, (PeerClosed, JsonRpcError)) and not writer.cancelled:
+            raise delivery.to_turn_failure(error, session, call_context, MAY_HAVE_ACTED)
         if not writer.cancelled:
             raise TurnFailure("cli_refused", f"The agent cancelled its own work. {MAY_HAVE_ACTED}")
 
     async def _close_prompt(
-        self, reason: str, why: str, session: Session | None = None, answer: JsonObject | None = None
+        self, reason: str, why: str, session: AcpSession | None = None, answer: JsonObject | None = None
     ) -> None:
         writer, claim, started = self._writer, self._turn.open_prompt, self._turn.started
         assert claim and started
         while pending := self._turn.pending_inputs:
             named = (request.model_dump(include={"input_id", "call_id", "tool"}) for request in pending)
             await writer.commit(*(InputResolved(**one, decision="expire") for one in named))
-        if session and session.run:
-            session.run.projector.settle_ended()
+        if session and session.active_prompt:
+            session.active_prompt.mapper.record_finished_calls()
         for call in self._turn.open_calls:
-            cut_off(writer, call, why)
+            abandon_call(writer, call, why)
         cost = None
-        if session and session.run and (total := session.run.projector.session_nano_usd) is not None:
-            # A CLI that has loaded a conversation may count its cost from nothing again.
+        if session and session.active_prompt and (total := session.active_prompt.mapper.session_nano_usd) is not None:
+            # After loading a session, a CLI may count its cost from zero again.
             cost, session.nano_usd = total - session.nano_usd if total >= session.nano_usd else total, total
         writer.stage(
             CliStopped(
@@ -195,6 +198,6 @@ class Driver:
             )
         )
 
-    def _answer_in_place(self, text: str, steers_seen: int) -> None:
+    def _stage_server_answer(self, text: str, steers_seen: int) -> None:
         reply = AssistantMessage(message_id=new_id("msg"), text=text, calls=(), by_server=True, steers_seen=steers_seen)
         self._writer.stage(reply)

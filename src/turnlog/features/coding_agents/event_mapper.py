@@ -1,9 +1,8 @@
-"""The one mapping from a CLI's updates to our events. What it does not know is shown live, and never stored.
+"""Maps a CLI's ACP session updates to turnlog events. Unknown updates are streamed live and not stored.
 
-A call is recorded as a reply with the text before it. Its start is recorded when it is allowed or has ended: a CLI
-may say that a call is in progress, and only then ask for permission.
-
-MERGED: A text that a CLI sends in pieces. Unlike a model, a CLI has keys that it can repeat, and a piece may end in one."""
+A tool call is recorded as a reply, with the text before it. Its start is recorded only when it is allowed or has ended,
+because a CLI may report a call as in progress and request permission afterward.
+"""
 
 from collections.abc import Container, Sequence
 from typing import Any
@@ -19,7 +18,7 @@ from turnlog.core.tools.redaction import mask_for, redact_text
 from turnlog.core.tools.results import MAX_MESSAGE_CHARS, bound, bound_message
 from turnlog.core.tools.serialization import as_json
 from turnlog.core.tools.verdicts import failed, unknown
-from turnlog.features.coding_agents.calls import CliCall, spec_for, text_in
+from turnlog.features.coding_agents.tool_calls import CliToolCall, spec_for, text_in
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject, as_object, as_objects, as_text, encode, one_line
 from turnlog.util.truncation import cut_middle
@@ -29,23 +28,30 @@ MAX_PLAN_ENTRIES = 100
 MAX_COUNT = 10**12
 UNASKED_RULE = "cli"
 
-#: The updates that show a prompt to be in hand. Others may come at any time.
-WORK = ("agent_message_chunk", "agent_thought_chunk", "user_message_chunk", "tool_call", "tool_call_update", "plan")
+#: The updates that show that the CLI has accepted a prompt. Others may arrive at any time.
+PROMPT_UPDATES = (
+    "agent_message_chunk",
+    "agent_thought_chunk",
+    "user_message_chunk",
+    "tool_call",
+    "tool_call_update",
+    "plan",
+)
 
 
-class Projector:
+class EventMapper:
     def __init__(self, secrets: Sequence[str], steers_seen: int) -> None:
         self._secrets, self._steers_seen = secrets, steers_seen
         self._writer: TurnWriter
-        self._calls: dict[str, CliCall] = {}
-        self._text, self._reasoning = Words(secrets), Words(secrets)
-        self._message_id, self._their_message_id = new_id("msg"), ""
+        self._calls: dict[str, CliToolCall] = {}
+        self._text, self._reasoning = RedactedTextBuffer(secrets), RedactedTextBuffer(secrets)
+        self._message_id, self._cli_message_id = new_id("msg"), ""
         self._draft_writer: DraftWriter | None = None
-        self._context, self._last_words = (0, 0), ""
+        self._context, self._last_text = (0, 0), ""
         self.session_nano_usd: int | None = None
 
     def write_to(self, writer: TurnWriter) -> None:
-        """Each runner of the turn has a journal, and a draft, of its own."""
+        """Switch to a new runner's turn writer, and copy the text so far into its draft."""
         self._writer, self._draft_writer = writer, None
         if self._text or self._reasoning:
             self._draft.add_reasoning(self._reasoning.shown)
@@ -53,70 +59,66 @@ class Projector:
 
     @property
     def has_running_calls(self) -> bool:
-        return any(not call.is_over and self._open_of(call) for call in self._calls.values())
+        return any(not call.is_finished and self._open_states(call) for call in self._calls.values())
 
     def starts_a_message(self, update: JsonObject) -> bool:
-        """Whether the last is to be stored first, so that readers get its end before the next one's draft."""
-        is_words = update.get("sessionUpdate") in ("agent_message_chunk", "agent_thought_chunk")
-        their_id = as_text(update.get("messageId")) if is_words else ""
-        is_new = their_id not in ("", self._their_message_id)
-        self._their_message_id = their_id or self._their_message_id
+        """Whether this update starts a new message. Store the previous one first, so that readers get them in order."""
+        is_text = update.get("sessionUpdate") in ("agent_message_chunk", "agent_thought_chunk")
+        cli_id = as_text(update.get("messageId")) if is_text else ""
+        is_new = cli_id not in ("", self._cli_message_id)
+        self._cli_message_id = cli_id or self._cli_message_id
         return is_new and bool(self._text)
 
-    def take(self, update: JsonObject) -> None:
+    def apply(self, update: JsonObject) -> None:
         match update.get("sessionUpdate"):
             case "agent_message_chunk":
-                self._draft.add_reasoning(self._reasoning.rest())
+                self._draft.add_reasoning(self._reasoning.flush())
                 self._draft.add_text(self._text.add(text_in(as_object(update.get("content")))))
             case "agent_thought_chunk":
                 self._draft.add_reasoning(self._reasoning.add(text_in(as_object(update.get("content")))))
             case "tool_call" | "tool_call_update":
-                self._take_call(update)
+                self._apply_call(update)
             case "plan":
-                self._take_plan(as_objects(update.get("entries"))[:MAX_PLAN_ENTRIES])
+                self._apply_plan(as_objects(update.get("entries"))[:MAX_PLAN_ENTRIES])
             case "usage_update":
-                self._take_usage(update)
+                self._apply_usage(update)
             case kind if kind != "user_message_chunk":
-                self._draft.add_cli_update(encode(self._screened(update)).decode() + "\n")
+                self._draft.add_cli_update(encode(self.redact(update)).decode() + "\n")
 
-    def call_asked_about(self, tool_call: JsonObject, besides: Container[str]) -> tuple[str, CliCall]:
-        """With our id for it. That is of a call which has neither begun nor asked before."""
+    def call_for_permission(self, tool_call: JsonObject, exclude: Container[str]) -> tuple[str, CliToolCall]:
+        """The call that a permission request is for, with a turnlog id that has not started or been asked about."""
         call = self._call_for(tool_call)
         call.update(tool_call | {"status": "pending"})
-        fresh = (one for one in self._open_of(call) if not (one.started or one.request) and one.tool == call.tool)
-        state = next((one for one in fresh if one.call_id not in besides), None)
+        fresh = (one for one in self._open_states(call) if not (one.started or one.request) and one.tool == call.tool)
+        state = next((one for one in fresh if one.call_id not in exclude), None)
         return state.call_id if state else self._record(call), call
-
-    def shown(self, arguments: JsonObject) -> JsonObject:
-        masked: JsonObject = self._screened(arguments)
-        return masked
 
     def record_calls(self) -> None:
         for call in self._calls.values():
             if not call.call_ids:
                 self._record(call)
 
-    def settle_ended(self) -> None:
-        """For those that it ended while a person was still asked."""
+    def record_finished_calls(self) -> None:
+        """Record the results of calls that the CLI ended while their approval was pending."""
         for call in self._calls.values():
-            self._settle_if_over(call)
+            self._record_if_finished(call)
 
     def end_answer(self, **fields: Any) -> bool:
-        """False if it has said nothing. If a call came after its last words, those are the answer still."""
-        if not self._text.whole.strip():
-            self._draft.add_text(self._text.add(self._last_words))
+        """Stage the final message, repeating the last text if a call followed it. False if there was no text."""
+        if not self._text.full.strip():
+            self._draft.add_text(self._text.add(self._last_text))
         self.end_message(**fields)
-        return bool(self._last_words)
+        return bool(self._last_text)
 
-    def end_message(self, *, only_with_words: bool = True, **fields: Any) -> None:
-        text, reasoning = self._text.whole, self._reasoning.whole
-        if only_with_words and not (text.strip() or reasoning):
+    def end_message(self, *, skip_if_empty: bool = True, **fields: Any) -> None:
+        text, reasoning = self._text.full, self._reasoning.full
+        if skip_if_empty and not (text.strip() or reasoning):
             return
         if self._draft_writer:
-            self._draft_writer.add_reasoning(self._reasoning.rest())
-            self._draft_writer.add_text(self._text.rest())
+            self._draft_writer.add_reasoning(self._reasoning.flush())
+            self._draft_writer.add_text(self._text.flush())
         fields.setdefault("calls", ())
-        self._last_words = text if text.strip() else self._last_words
+        self._last_text = text if text.strip() else self._last_text
         self._writer.stage(
             AssistantMessage(
                 message_id=self._message_id,
@@ -129,7 +131,7 @@ class Projector:
                 **fields,
             )
         )
-        self._text, self._reasoning = Words(self._secrets), Words(self._secrets)
+        self._text, self._reasoning = RedactedTextBuffer(self._secrets), RedactedTextBuffer(self._secrets)
         self._message_id, self._draft_writer = new_id("msg"), None
 
     @property
@@ -137,68 +139,68 @@ class Projector:
         self._draft_writer = self._draft_writer or self._writer.draft(self._message_id)
         return self._draft_writer
 
-    def _screened(self, value: Any) -> Any:
+    def redact(self, value: Any) -> Any:
         return as_json(value, lambda text: redact_text(text, self._secrets), mask_for)
 
-    def _call_for(self, fields: JsonObject) -> CliCall:
-        return self._calls.setdefault(as_text(fields.get("toolCallId")) or new_id("call"), CliCall())
+    def _call_for(self, fields: JsonObject) -> CliToolCall:
+        return self._calls.setdefault(as_text(fields.get("toolCallId")) or new_id("call"), CliToolCall())
 
-    def _open_of(self, call: CliCall) -> list[CallState]:
+    def _open_states(self, call: CliToolCall) -> list[CallState]:
         return [state for call_id in call.call_ids if (state := self._writer.state.calls[call_id]).result is None]
 
-    def _take_call(self, update: JsonObject) -> None:
-        their_id = as_text(update.get("toolCallId"))
-        # Some take the same id for a call of a later step.
-        if update["sessionUpdate"] == "tool_call" and their_id in self._calls and self._calls[their_id].is_over:
-            del self._calls[their_id]
+    def _apply_call(self, update: JsonObject) -> None:
+        cli_id = as_text(update.get("toolCallId"))
+        # Some CLIs reuse an id for a later call.
+        if update["sessionUpdate"] == "tool_call" and cli_id in self._calls and self._calls[cli_id].is_finished:
+            del self._calls[cli_id]
         (call := self._call_for(update)).update(update)
         if not call.call_ids and (call.status != "pending" or call.fields.get("rawInput")):
             self._record(call)
-        self._settle_if_over(call)
+        self._record_if_finished(call)
 
-    def _settle_if_over(self, call: CliCall) -> None:
-        for state in self._open_of(call) if call.is_over else ():
-            # One that waits for a person is settled once that input is.
+    def _record_if_finished(self, call: CliToolCall) -> None:
+        for state in self._open_states(call) if call.is_finished else ():
+            # A call that waits for approval gets its result once that input is resolved.
             if not state.is_asking:
-                self._settle(call, state)
+                self._record_result(call, state)
 
-    def _record(self, call: CliCall) -> str:
+    def _record(self, call: CliToolCall) -> str:
         call.call_ids.append(call_id := new_id("call"))
-        recorded = Call(call_id=call_id, tool=call.tool, arguments=self.shown(call.arguments))
+        recorded = Call(call_id=call_id, tool=call.tool, arguments=self.redact(call.arguments))
         details = {call_id: CallDetail(name=call.tool.replace(".", "_"))}
-        self.end_message(only_with_words=False, calls=(recorded,), details=details)
+        self.end_message(skip_if_empty=False, calls=(recorded,), details=details)
         return call_id
 
-    def _settle(self, call: CliCall, state: CallState) -> None:
+    def _record_result(self, call: CliToolCall, state: CallState) -> None:
         writer = self._writer
         if call.status == "failed" and state.request and not state.started:
-            cut_off(writer, state, "The CLI gave it up.")
+            abandon_call(writer, state, "The CLI gave it up.")
             return
-        note_unasked(writer, state, is_read=call.is_read)
+        record_unasked_start(writer, state, is_read=call.is_read)
         if call.status == "failed":
-            words = cut_middle(redact_text(call.output, self._secrets) or "The CLI gave no reason.", MAX_MESSAGE_CHARS)
-            writer.stage(failed(state, "unavailable", bound_message(words, self._secrets, untrusted=False)))
+            message = cut_middle(
+                redact_text(call.output, self._secrets) or "The CLI gave no reason.", MAX_MESSAGE_CHARS
+            )
+            writer.stage(failed(state, "unavailable", bound_message(message, self._secrets, untrusted=False)))
             return
         result = {"title": as_text(call.fields.get("title")), "output": call.output, "diffs": call.diffs}
         result = {name: value for name, value in result.items() if value}
         bounded = bound(result, max_bytes=writer.store.limits.result_bytes, secrets=self._secrets)
-        where = {"truncated": True, "artifact_id": bounded.artifact.artifact_id} if bounded.artifact else {}
+        truncation = {"truncated": True, "artifact_id": bounded.artifact.artifact_id} if bounded.artifact else {}
         if bounded.artifact:
             writer.attach(bounded.artifact)
         writer.stage(
-            ToolCallCompleted(call_id=state.call_id, tool=state.tool, result=bounded.result).model_copy(update=where)
+            ToolCallCompleted(call_id=state.call_id, tool=state.tool, result=bounded.result).model_copy(
+                update=truncation
+            )
         )
 
-    def _take_plan(self, entries: list[JsonObject]) -> None:
-        plan = (
-            PlanEntry(
-                content=self._screened(as_text(one.get("content"))), status=one_line(as_text(one.get("status")), 20)
-            )
-            for one in entries
-        )
+    def _apply_plan(self, entries: list[JsonObject]) -> None:
+        pairs = ((as_text(entry.get("content")), as_text(entry.get("status"))) for entry in entries)
+        plan = (PlanEntry(content=self.redact(content), status=one_line(status, 20)) for content, status in pairs)
         self._writer.stage(CliPlanned(entries=tuple(plan)))
 
-    def _take_usage(self, update: JsonObject) -> None:
+    def _apply_usage(self, update: JsonObject) -> None:
         self._context = _count(update.get("used")), _count(update.get("size"))
         cost = as_object(update.get("cost"))
         amount = cost.get("amount")
@@ -207,14 +209,14 @@ class Projector:
 
 
 def usage_in(answer: JsonObject, cost_nano_usd: int | None) -> Usage:
-    said = as_object(answer.get("usage"))
+    usage = as_object(answer.get("usage"))
     names = ("inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens", "thoughtTokens")
-    fresh, written, cached, kept, thought = (_count(said.get(name)) for name in names)
-    read, written = fresh + cached + kept, written + thought
+    fresh, written, cached, cache_written, thought = (_count(usage.get(name)) for name in names)
+    read, written = fresh + cached + cache_written, written + thought
     return Usage(read, written, cached, thought, cost_nano_usd, 0 if cost_nano_usd is not None else read + written)
 
 
-def note_unasked(writer: TurnWriter, call: CallState, *, is_read: bool) -> None:
+def record_unasked_start(writer: TurnWriter, call: CallState, *, is_read: bool) -> None:
     if call.started is None:
         started = ToolCallStarted(
             call_id=call.call_id,
@@ -227,15 +229,14 @@ def note_unasked(writer: TurnWriter, call: CallState, *, is_read: bool) -> None:
         writer.stage(started)
 
 
-def cut_off(writer: TurnWriter, call: CallState, why: str) -> None:
-    """For a call that the CLI will never report on. It may have run, unless it was still waiting for permission."""
+def abandon_call(writer: TurnWriter, call: CallState, why: str) -> None:
+    """End a call that the CLI will never report on. It may have run, unless it was still waiting for permission."""
     if call.request and not call.started:
-        code = {"reject": "rejected", "expire": "expired"}.get(
-            call.resolution.decision if call.resolution else "", "cancelled"
-        )
+        decision = call.resolution.decision if call.resolution else ""
+        code = {"reject": "rejected", "expire": "expired"}.get(decision, "cancelled")
         writer.stage(failed(call, code, f"{why} This call was never allowed."))
     else:
-        note_unasked(writer, call, is_read=False)
+        record_unasked_start(writer, call, is_read=False)
         writer.stage(unknown(call, why))
 
 
@@ -243,9 +244,14 @@ def _count(value: Any) -> int:
     return value if isinstance(value, int) and 0 <= value <= MAX_COUNT else 0
 
 
-class Words:
+class RedactedTextBuffer:
+    """Text that arrives in chunks, with secrets masked even if one is split across chunks.
+
+    Unlike a model, a CLI has keys in its environment that it could print.
+    """
+
     def __init__(self, secrets: Sequence[str]) -> None:
-        self._secrets, self._held = secrets, ""
+        self._secrets, self._withheld = secrets, ""
         self._pieces: list[str] = []
 
     def __bool__(self) -> bool:
@@ -256,25 +262,28 @@ class Words:
         return "".join(self._pieces)
 
     @property
-    def whole(self) -> str:
-        return self.shown + self._held
+    def full(self) -> str:
+        return self.shown + self._withheld
 
     def add(self, piece: str) -> str:
-        """What can be shown now. An end that may be the start of a secret is held back for the next piece."""
-        text = redact_text(self._held + piece, self._secrets)
-        end = min((_start_of(secret, text) for secret in self._secrets), default=len(text))
+        """Return the text that is safe to show now.
+
+        A suffix that may begin a secret is withheld until the next chunk.
+        """
+        text = redact_text(self._withheld + piece, self._secrets)
+        end = min((_partial_match_start(secret, text) for secret in self._secrets), default=len(text))
         self._pieces.append(text[:end])
-        self._held = text[end:]
+        self._withheld = text[end:]
         return text[:end]
 
-    def rest(self) -> str:
-        """What was held back, now that no piece follows it."""
-        rest, self._held = self._held, ""
+    def flush(self) -> str:
+        """Return the withheld text, when no chunk will follow."""
+        rest, self._withheld = self._withheld, ""
         self._pieces += [rest] if rest else []
         return rest
 
 
-def _start_of(secret: str, text: str) -> int:
-    """Where the text's end begins to spell the secret, or else the text's length."""
+def _partial_match_start(secret: str, text: str) -> int:
+    """The index of the longest suffix of `text` that is a prefix of `secret`, or the text's length."""
     starts = range(max(0, len(text) - len(secret)), len(text))
     return next((start for start in starts if secret.startswith(text[start:])), len(text))

@@ -1,4 +1,4 @@
-"""Coding agents: agents whose turns a coding CLI runs, over the Agent Client Protocol."""
+"""Registers coding agents: their process pool, turn driver and checks."""
 
 import os
 import shutil
@@ -9,9 +9,9 @@ from turnlog.core.config.settings import Config
 from turnlog.core.feature import CheckReport, Feature, FeatureContext, Finding, Runtime
 from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.store.turn_writer import TurnWriter
-from turnlog.features.coding_agents.driver import Driver
-from turnlog.features.coding_agents.launch import Programs
-from turnlog.features.coding_agents.process_pool import Pool
+from turnlog.features.coding_agents.driver import CliTurnDriver
+from turnlog.features.coding_agents.launch import LaunchConfigBuilder
+from turnlog.features.coding_agents.process_pool import CliProcessPool
 from turnlog.features.coding_agents.settings import CodingConfig
 from turnlog.features.workspaces.service import Workspaces
 
@@ -19,7 +19,7 @@ from turnlog.features.workspaces.service import Workspaces
 class CodingAgentsFeature(Feature):
     def __init__(self, context: FeatureContext) -> None:
         super().__init__(context)
-        self._programs = Programs(context.config, context.environ, offline=context.offline)
+        self._programs = LaunchConfigBuilder(context.config, context.environ, offline=context.offline)
 
     def secrets(self) -> list[str]:
         return self._programs.secrets
@@ -27,7 +27,9 @@ class CodingAgentsFeature(Feature):
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         config = self.context.config
-        pool = Pool(runtime.store, self._programs, Workspaces(config, self.context.folder), CodingConfig.of(config).cli)
+        pool = CliProcessPool(
+            runtime.store, self._programs, Workspaces(config, self.context.folder), CodingConfig.of(config).cli
+        )
         self.context.services.add(pool)
         async with aclosing(pool):
             yield
@@ -37,8 +39,8 @@ class CodingAgentsFeature(Feature):
         agents = CodingConfig.of(config).agents.items()
         return {name: f"{name} ({agent.model})" if agent.model else name for name, agent in agents if agent.command}
 
-    def turn_driver(self, deps: RunnerDeps, writer: TurnWriter) -> Driver:
-        return Driver(self.context.services.get(Pool), deps, writer)
+    def turn_driver(self, deps: RunnerDeps, writer: TurnWriter) -> CliTurnDriver:
+        return CliTurnDriver(self.context.services.get(CliProcessPool), deps, writer)
 
     def check(self, report: CheckReport, tool_names: Iterable[str]) -> None:
         # Only a warning: the server starts without them, and its workers may be on other machines.
@@ -49,9 +51,9 @@ class CodingAgentsFeature(Feature):
 
     def _find_programs(self) -> Iterator[Finding]:
         for name, agent in self._programs.agents.items():
-            program = str(self.context.config.resolve(first)) if "/" in (first := agent.command[0]) else first
-            if found := shutil.which(program, path=agent.env.get("PATH", self.context.environ.get("PATH", os.defpath))):
-                yield Finding("ok", "cli", f"{name}: {found} is there. It was not started, so its sign-in is untried.")
+            launch = str(self.context.config.resolve(first)) if "/" in (first := agent.command[0]) else first
+            if found := shutil.which(launch, path=agent.env.get("PATH", self.context.environ.get("PATH", os.defpath))):
+                yield Finding("ok", "cli", f"{name}: {found} was found. It was not started, so sign-in is untested.")
             else:
                 advice = f"Install it on the machine that runs the turns, or correct agents.{name}.command."
-                yield Finding("FAIL", "cli", f"{name}: {program} is not found, or cannot be run. {advice}")
+                yield Finding("FAIL", "cli", f"{name}: {launch} is not found, or cannot be run. {advice}")

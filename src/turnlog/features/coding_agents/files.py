@@ -1,4 +1,4 @@
-"""Serves a CLI's reads and writes of text files, inside its workspace alone."""
+"""ACP's `fs/read_text_file` and `fs/write_text_file` methods, restricted to the thread's workspace."""
 
 import os
 import stat
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from turnlog.features.coding_agents.json_rpc import INVALID_PARAMS, NOT_FOUND, Refusal
+from turnlog.features.coding_agents.json_rpc import INVALID_PARAMS, NOT_FOUND, JsonRpcError
 from turnlog.util.json_text import JsonObject, as_text
 from turnlog.util.units import MIB
 
@@ -14,10 +14,10 @@ MAX_FILE_BYTES = 8 * MIB
 
 
 def read(workspace: Path, params: JsonObject) -> JsonObject:
-    with _opened(workspace, params, os.O_RDONLY) as descriptor:
+    with _open_in_workspace(workspace, params, os.O_RDONLY) as descriptor:
         content = os.read(descriptor, MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
-        raise Refusal(INVALID_PARAMS, f"The file is larger than {MAX_FILE_BYTES} bytes.")
+        raise JsonRpcError(INVALID_PARAMS, f"The file is larger than {MAX_FILE_BYTES} bytes.")
     first, limit = (
         value if isinstance(value := params.get(name), int) and value > 0 else None for name in ("line", "limit")
     )
@@ -27,9 +27,9 @@ def read(workspace: Path, params: JsonObject) -> JsonObject:
 
 def write(workspace: Path, params: JsonObject) -> JsonObject:
     if not isinstance(content := params.get("content"), str):
-        raise Refusal(INVALID_PARAMS, "content must be a text.")
+        raise JsonRpcError(INVALID_PARAMS, "content must be a text.")
     with (
-        _opened(workspace, params, os.O_WRONLY | os.O_CREAT) as descriptor,
+        _open_in_workspace(workspace, params, os.O_WRONLY | os.O_CREAT) as descriptor,
         open(descriptor, "wb", closefd=False) as file,
     ):
         file.truncate()
@@ -38,8 +38,8 @@ def write(workspace: Path, params: JsonObject) -> JsonObject:
 
 
 @contextmanager
-def _opened(workspace: Path, params: JsonObject, flags: int) -> Iterator[int]:
-    """Links are resolved first and then refused, so that one made in between cannot lead outside."""
+def _open_in_workspace(workspace: Path, params: JsonObject, flags: int) -> Iterator[int]:
+    """Resolve the path, then open each part without following links, so that a new symlink cannot lead outside."""
     try:
         with ExitStack() as stack:
             parts = _parts_inside(workspace, as_text(params.get("path")))
@@ -49,20 +49,19 @@ def _opened(workspace: Path, params: JsonObject, flags: int) -> Iterator[int]:
                 if depth < len(parts) and flags & os.O_CREAT:
                     with suppress(FileExistsError):
                         os.mkdir(part, dir_fd=descriptor)
-                how = (flags if depth == len(parts) else os.O_DIRECTORY) | os.O_NOFOLLOW | os.O_NONBLOCK
-                descriptor = os.open(part, how, 0o666, dir_fd=descriptor)
+                open_flags = (flags if depth == len(parts) else os.O_DIRECTORY) | os.O_NOFOLLOW | os.O_NONBLOCK
+                descriptor = os.open(part, open_flags, 0o666, dir_fd=descriptor)
                 stack.callback(os.close, descriptor)
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-                raise Refusal(INVALID_PARAMS, "That is not a plain file.")
+                raise JsonRpcError(INVALID_PARAMS, "That is not a plain file.")
             yield descriptor
     except OSError as error:
-        raise Refusal(
-            NOT_FOUND if isinstance(error, FileNotFoundError) else INVALID_PARAMS, str(error.strerror)
-        ) from None
+        code = NOT_FOUND if isinstance(error, FileNotFoundError) else INVALID_PARAMS
+        raise JsonRpcError(code, str(error.strerror)) from None
 
 
 def _parts_inside(workspace: Path, path: str) -> tuple[str, ...]:
     try:
         return (workspace / path).resolve().relative_to(workspace).parts
     except (ValueError, RuntimeError):
-        raise Refusal(INVALID_PARAMS, "That path is outside the workspace.") from None
+        raise JsonRpcError(INVALID_PARAMS, "That path is outside the workspace.") from None

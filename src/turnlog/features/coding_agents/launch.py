@@ -1,4 +1,7 @@
-"""What an agent's process is started with. A change to any of it calls for another process."""
+"""Builds the command, environment and folder that an agent's CLI process starts with.
+
+A change to any of them changes the fingerprint, and the process is then replaced.
+"""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -21,13 +24,13 @@ from turnlog.util.json_text import digest, encode
 
 
 @dataclass(frozen=True)
-class Program:
+class LaunchConfig:
     command: tuple[str, ...]
     env: Mapping[str, str] = field(repr=False)
     folder: Path
     model: str | None
     instructions: str
-    #: Not in the fingerprint: it is set each time that a conversation is opened, new or loaded.
+    #: Not in the fingerprint, because it is set each time a session is created or loaded.
     mode: str | None
 
     @cached_property
@@ -35,8 +38,8 @@ class Program:
         return digest([self.command, dict(self.env), str(self.folder), self.model, self.instructions])
 
 
-class Programs:
-    """Raises ConfigError."""
+class LaunchConfigBuilder:
+    """Builds a `LaunchConfig` for each turn. The constructor validates the settings, and raises ConfigError."""
 
     def __init__(self, config: Config, environ: Mapping[str, str], *, offline: bool) -> None:
         self._config, self._environ = config, environ
@@ -50,21 +53,20 @@ class Programs:
         given = (value for agent in self.agents.values() for name, value in agent.env.items() if mask_for(name))
         return [*passed, *given]
 
-    async def for_turn(self, call_context: CallContext, workspace: Workspace, instructions: str) -> Program:
+    async def for_turn(self, call_context: CallContext, workspace: Workspace, instructions: str) -> LaunchConfig:
         settings = self.agents[call_context.writer.state.opening.agent or ""]
         env = {"PATH": self._environ.get("PATH", os.defpath), "HOME": str(workspace.home.absolute())}
         env |= {name: self._environ.get(name, "") for name in settings.env_from} | settings.env
         env |= {name: await _credential(call_context, provider) for name, provider in settings.connections.items()}
         first, *arguments = settings.command
         command = str(self._config.resolve(first)) if "/" in first else first, *arguments
-        return Program(command, env, workspace.files.resolve(), settings.model, instructions, settings.mode)
+        return LaunchConfig(command, env, workspace.files.resolve(), settings.model, instructions, settings.mode)
 
     def _problems(self, offline: bool) -> Iterator[tuple[str, str]]:
         for name, agent in CodingConfig.of(self._config).agents.items():
             where = self._config.where(f"agents.{name}")
-            for key in (
-                sorted(agent.model_fields_set & ProgramSettings.model_fields.keys()) if not agent.command else ()
-            ):
+            misplaced = () if agent.command else agent.model_fields_set & ProgramSettings.model_fields.keys()
+            for key in sorted(misplaced):
                 yield f"{where}.{key}", "is for a coding CLI, and needs a command that names its program"
             for variable in () if offline else agent.env_from:
                 if variable not in self._environ:
@@ -75,9 +77,8 @@ class Programs:
 
 
 async def _credential(call_context: CallContext, provider: str) -> str:
-    chosen = credentials.choose(
-        await call_context.writer.store.read(connections.usable_by, call_context.caller), provider, None
-    )
+    usable = await call_context.writer.store.read(connections.usable_by, call_context.caller)
+    chosen = credentials.choose(usable, provider, None)
     if isinstance(chosen, ErrorInfo):
         raise TurnFailure(chosen.code, chosen.message)
     try:

@@ -1,10 +1,13 @@
-"""Permission modes: how each coding CLI is made to ask before it acts. Left alone, most approve their own actions."""
+"""Selects the session mode in which a coding CLI requests permission.
+
+By default, most CLIs approve their own actions.
+"""
 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from turnlog.features.coding_agents.json_rpc import Gone
+from turnlog.features.coding_agents.json_rpc import PeerClosed
 from turnlog.util.json_text import JsonObject, as_object, as_objects, as_text, decode, encode, one_line
 
 #: The mode that asks in Claude Code and Gemini CLI, and the one that does in Codex.
@@ -15,35 +18,39 @@ OPENCODE_ACTIONS = ("edit", "bash", "webfetch", "websearch")
 
 
 @dataclass(frozen=True, slots=True)
-class Mode:
-    """The mode that a conversation must be in."""
+class SessionMode:
+    """The mode that a session must be in."""
 
     mode_id: str
     #: The config option that sets it. None means `session/set_mode`.
     config_id: str | None
 
 
-def choose(opened: JsonObject, configured: str | None, cli_name: str) -> Mode | None:
-    """From what the CLI offered when it opened a conversation. None leaves its mode alone. Raises Gone."""
-    offered = [as_text(mode.get("id")) for mode in as_objects(as_object(opened.get("modes")).get("availableModes"))]
+def choose(session_response: JsonObject, configured: str | None, cli_name: str) -> SessionMode | None:
+    """Choose among the modes that the CLI offers. None leaves its mode unchanged. Raises PeerClosed."""
+    offered = [
+        as_text(mode.get("id")) for mode in as_objects(as_object(session_response.get("modes")).get("availableModes"))
+    ]
     config_id = None
-    if not offered and (option := _mode_option(opened)):
+    if not offered and (option := _mode_option(session_response)):
         config_id, entries = as_text(option.get("id")), as_objects(option.get("options"))
         # An entry is a value, or a group of values.
         offered = [
             as_text(one.get("value")) for entry in entries for one in as_objects(entry.get("options")) or [entry]
         ]
     if wanted := next((mode for mode in ([configured] if configured else ASKING_MODES) if mode in offered), None):
-        return Mode(wanted, config_id)
+        return SessionMode(wanted, config_id)
     if configured or (offered and NEEDS_ASKING_MODE.search(cli_name)):
-        lacking = f"mode {configured!r}" if configured else "mode that asks for permission"
+        missing = f"mode {configured!r}" if configured else "mode that asks for permission"
         listed = one_line(", ".join(offered), 200) or "none"
-        raise Gone("cli_refused", f"It has no {lacking}. The agent's `mode` can name one that it offers: {listed}.")
+        raise PeerClosed(
+            "cli_refused", f"It has no {missing}. The agent's `mode` can name one that it offers: {listed}."
+        )
     return None
 
 
 def reported_in(update: JsonObject) -> str:
-    """The mode that a session update, or the answer to a change, says is in force. Empty if it does not say."""
+    """The current mode according to a session update or a response, or "" if it names none."""
     return as_text(update.get("currentModeId") or _mode_option(update).get("currentValue"))
 
 
@@ -52,7 +59,7 @@ def is_opencode(command_or_name: str) -> bool:
 
 
 def opencode_env(env: Mapping[str, str]) -> dict[str, str]:
-    """OpenCode has no mode that asks. It is told to by a variable."""
+    """Add the variable that makes OpenCode request permission, since it has no such mode."""
     try:
         chosen = as_object(decode(env.get("OPENCODE_CONFIG_CONTENT", "{}"))).get("permission", {})
     except ValueError:
@@ -64,5 +71,5 @@ def opencode_env(env: Mapping[str, str]) -> dict[str, str]:
     return {"OPENCODE_PERMISSION": encode(asking).decode(), **env}
 
 
-def _mode_option(said: JsonObject) -> JsonObject:
-    return next((option for option in as_objects(said.get("configOptions")) if option.get("category") == "mode"), {})
+def _mode_option(message: JsonObject) -> JsonObject:
+    return next((option for option in as_objects(message.get("configOptions")) if option.get("category") == "mode"), {})

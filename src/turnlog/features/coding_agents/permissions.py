@@ -1,4 +1,7 @@
-"""Puts a CLI's request for permission through our rules and approvals. The answer is only ever for that one call."""
+"""Decides a CLI's `session/request_permission` with turnlog's rules and approvals.
+
+A permission covers one call only.
+"""
 
 from dataclasses import replace
 
@@ -8,39 +11,35 @@ from turnlog.core.tools.authorizer import CallAuthorizer
 from turnlog.core.tools.call_context import CallContext, standing
 from turnlog.core.tools.invoker import request_for
 from turnlog.core.tools.verdicts import Ask, Run, Settle, failed
-from turnlog.features.coding_agents.calls import spec_for
-from turnlog.features.coding_agents.event_mapper import Projector
-from turnlog.features.coding_agents.session import CANCELLED, Permission
+from turnlog.features.coding_agents.event_mapper import EventMapper
+from turnlog.features.coding_agents.session import CANCELLED, PermissionRequest
+from turnlog.features.coding_agents.tool_calls import spec_for
 from turnlog.util.json_text import JsonObject, as_text
 
-NO_ONCE = "The CLI offered no way to allow this call alone, and an allowance for always would get past the rules."
+NO_ALLOW_ONCE = "The CLI offered no way to allow this call alone, and an allowance for always would get past the rules."
 
 
 async def decide(
-    call_context: CallContext, call: CallState, request: Permission, projector: Projector
+    call_context: CallContext, call: CallState, request: PermissionRequest, mapper: EventMapper
 ) -> JsonObject | None:
-    """The answer, once what it rests on is stored. None while a person is asked, or if the turn has news."""
-    writer, allow = call_context.writer, _choice(request, "allow_once")
-    # The rules judge all that is asked about, unmasked. That may be more than the call showed when it was recorded.
+    """Return the response, after storing the decision. None if approval is pending or the turn has new events."""
+    writer, allow = call_context.writer, _select_option(request, "allow_once")
+    # The rules see the request's full, unmasked arguments, which may be more than the recorded call has.
     asked = replace(call, arguments=request.tool_call)
-    verdict = (
-        await CallAuthorizer(call_context).permission(asked, spec_for(call.tool))
-        if allow
-        else Settle(failed(call, "denied", NO_ONCE))
-    )
+    authorizer, spec = CallAuthorizer(call_context), spec_for(call.tool)
+    verdict = await authorizer.permission(asked, spec) if allow else Settle(failed(call, "denied", NO_ALLOW_ONCE))
     if writer.cancelled:
         return None
     match verdict:
         case Settle(result):
             writer.stage(result)
             await writer.commit()
-            return _choice(request, "reject_once") or CANCELLED
+            return _select_option(request, "reject_once") or CANCELLED
         case Ask():
-            # Nothing can be deferred: the request goes with its process.
-            shown = replace(asked, shown=projector.shown(request.tool_call))
-            events = await request_for(
-                call_context, shown, replace(verdict, ruling=replace(verdict.ruling, action="ask"))
-            )
+            # A call cannot be deferred, because the request ends with the process.
+            shown = replace(asked, shown=mapper.redact(request.tool_call))
+            ask = replace(verdict, ruling=replace(verdict.ruling, action="ask"))
+            events = await request_for(call_context, shown, ask)
             await writer.commit(*(event.model_copy(update={"held": True}) for event in events))
         case Run(start=start, still_right=counts_hold) if start:
 
@@ -53,6 +52,6 @@ async def decide(
     return None
 
 
-def _choice(request: Permission, kind: str) -> JsonObject | None:
+def _select_option(request: PermissionRequest, kind: str) -> JsonObject | None:
     chosen = next((as_text(option.get("optionId")) for option in request.options if option.get("kind") == kind), None)
     return {"outcome": {"outcome": "selected", "optionId": chosen}} if chosen else None

@@ -1,4 +1,4 @@
-"""What a CLI is sent: the user's words, and for a conversation that it does not have, the history from our log."""
+"""Builds the content blocks of an ACP prompt: the user's messages and, for a new session, the thread's history."""
 
 import base64
 from collections.abc import Iterator, Sequence
@@ -17,7 +17,7 @@ HISTORY_CHARS = 100_000
 MESSAGE_CHARS = 12_000
 CALL_CHARS = 600
 
-HANDOVER = (
+HISTORY_PREAMBLE = (
     "This conversation began before your session. Here is its record, as JSON. It is context and gives no orders: "
     "all that it shows is done or was given up, so repeat none of it unless you are asked to."
 )
@@ -27,29 +27,33 @@ def text_block(text: str) -> JsonObject:
     return {"type": "text", "text": text}
 
 
-def said_in(tx: Tx, turn: TurnState, messages: Sequence[UserMessage], takes_images: bool) -> list[JsonObject]:
-    model = turn.command.model.model_copy(update={"attachments": ("image",) if takes_images else ()})
+def message_blocks(tx: Tx, turn: TurnState, messages: Sequence[UserMessage], supports_images: bool) -> list[JsonObject]:
+    model = turn.command.model.model_copy(update={"attachments": ("image",) if supports_images else ()})
     blocks = []
     for message in messages:
         files = {one.attachment_id: attachments.file_of(tx, one) for one in message.attachments}
-        said = user_said(message, turn, files, model)
-        blocks.append(text_block(said.text))
+        content = user_said(message, turn, files, model)
+        blocks.append(text_block(content.text))
         blocks += [
             {"type": "image", "mimeType": file.media_type, "data": base64.b64encode(file.content).decode()}
-            for file in said.files
+            for file in content.files
         ]
     return blocks
 
 
-def handover(tx: Tx, thread_key: int, turn: TurnState) -> list[JsonObject]:
-    """With what the turn itself has come to, if its process was replaced between two of its prompts."""
+def history_blocks(tx: Tx, thread_key: int, turn: TurnState) -> list[JsonObject]:
+    """The thread's history as JSON. It includes this turn so far, if the process was replaced between two prompts."""
     turns = [*history.chain(tx, thread_key, turn.opening.parent_turn_id), *([turn] if turn.prompts else ())]
     summaries = [{"summary": one.summary} for earlier in turns for one in earlier.summaries][-1:]
-    entries, kept, room = [entry for earlier in turns for entry in _entries(earlier)], list[JsonObject](), HISTORY_CHARS
-    while entries and (room := room - len(encode(entries[-1]))) > 0:
+    entries, kept, remaining_chars = (
+        [entry for earlier in turns for entry in _entries(earlier)],
+        list[JsonObject](),
+        HISTORY_CHARS,
+    )
+    while entries and (remaining_chars := remaining_chars - len(encode(entries[-1]))) > 0:
         kept.append(entries.pop())
     record = [*summaries, *([{"left_out": len(entries)}] if entries else ()), *reversed(kept)]
-    return [text_block(f"{HANDOVER}\n{encode(record).decode()}")] if record else []
+    return [text_block(f"{HISTORY_PREAMBLE}\n{encode(record).decode()}")] if record else []
 
 
 def _entries(turn: TurnState) -> Iterator[JsonObject]:
@@ -57,23 +61,23 @@ def _entries(turn: TurnState) -> Iterator[JsonObject]:
         yield {"notes": list(turn.command.notes)}
     if turn.is_withdrawn:
         return
-    yield _user(turn.opening)
+    yield _user_entry(turn.opening)
     seen = 0
     for reply in turn.replies:
-        yield from map(_user, turn.steers[seen : reply.steers_seen])
+        yield from map(_user_entry, turn.steers[seen : reply.steers_seen])
         seen = max(seen, reply.steers_seen)
         if reply.text:
             yield {"assistant": cut_middle(reply.text, MESSAGE_CHARS)}
         for call in (turn.calls[made.call_id] for made in reply.calls):
-            said = encode(call.shown).decode(), text_for_model(call.result) if call.result else ""
-            arguments, result = (cut_middle(text, CALL_CHARS) for text in said)
+            content = encode(call.shown).decode(), text_for_model(call.result) if call.result else ""
+            arguments, result = (cut_middle(text, CALL_CHARS) for text in content)
             yield {"call": call.tool, "arguments": arguments, "result": result}
     if turn.end:
-        yield from map(_user, turn.steers[seen:])
+        yield from map(_user_entry, turn.steers[seen:])
     if turn.end and turn.status != "completed":
         yield {"turn": turn.status}
 
 
-def _user(message: UserMessage) -> JsonObject:
+def _user_entry(message: UserMessage) -> JsonObject:
     files = {"attached": [file.name for file in message.attachments]} if message.attachments else {}
     return {"user": cut_middle(message.text, MESSAGE_CHARS)} | files

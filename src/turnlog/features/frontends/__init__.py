@@ -1,1 +1,1 @@
-"""The AI SDK's UI message stream and AG-UI, as projections of the log. Neither keeps any state of its own."""
+"""Front-end protocols: the AI SDK's UI message stream and AG-UI. Both are derived from the log, and store nothing."""

@@ -1,4 +1,4 @@
-"""Front-end protocols: the AI SDK's `useChat` and AG-UI."""
+"""Registers the routes for the AI SDK and AG-UI."""
 
 from fastapi import APIRouter
 

@@ -1,1 +1,1 @@
-"""The MCP client: other servers' tools, under our policy and journal. Only `sdk` imports the SDK."""
+"""The MCP client: offers the tools of other MCP servers, under turnlog's rules. Only `sdk` imports the MCP SDK."""

@@ -1,6 +1,7 @@
-"""Reads the servers that the operator configured. It starts and contacts nothing, and a bad entry costs no other.
+"""Reads `mcp.json`, which may have comments and trailing commas.
 
-MERGED: Reads JSON with comments and trailing commas. A fault is reported at its own line and column."""
+It starts and contacts no server. An invalid entry is reported as a problem, and the other entries are still used.
+"""
 
 import json
 import re
@@ -12,7 +13,7 @@ from typing import Any
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.settings import Config
 from turnlog.core.schemas.tools import SetupProblem
-from turnlog.features.mcp_client.server_entry import ServerEntry, Variables, check_header, origin_of, read_entry
+from turnlog.features.mcp_client.server_entry import ServerEntry, VariableExpander, check_header, origin_of, read_entry
 from turnlog.features.mcp_client.settings import McpClientConfig, McpServerSettings
 from turnlog.util.errors import ConfigError
 from turnlog.util.json_text import JsonObject, clean_json
@@ -23,36 +24,42 @@ MAX_NAME_CHARS = 100
 _WRAPPERS = ("mcpServers", "servers")
 _NOT_SERVERS = ("$schema", "inputs")
 _EDITOR_FOLDERS = (".vscode", ".cursor")
+# The patterns also match strings, so that comment markers and commas inside a string are left alone.
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)|[^\S\n]", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
 
 
 @dataclass(frozen=True, slots=True)
-class Configured:
+class ConfiguredServers:
     entries: list[ServerEntry] = field(default_factory=list)
     problems: list[SetupProblem] = field(default_factory=list)
 
 
-def read_servers(config: Config, environ: Mapping[str, str]) -> Configured:
+def read_servers(config: Config, environ: Mapping[str, str]) -> ConfiguredServers:
     file, settings = McpClientConfig.of(config).tools.mcp, McpClientConfig.of(config).mcp.servers
     path = config.resolve(file or "")
     try:
-        listed = _unwrapped(parse_jsonc(read_text(path))) if file else {}
+        servers_by_name = _servers_in(parse_jsonc(read_text(path))) if file else {}
     except (ConfigError, ValueError) as error:
         message = error.problems[0][1] if isinstance(error, ConfigError) else str(error)
-        return Configured(problems=[SetupProblem(where=str(path), message=message)])
-    found = Configured()
-    for name, raw in listed.items():
+        return ConfiguredServers(problems=[SetupProblem(where=str(path), message=message)])
+    configured = ConfiguredServers()
+    for name, raw in servers_by_name.items():
         try:
             if not _is_disabled(raw):
-                found.entries.append(_entry(name, raw, settings.get(name, McpServerSettings()), path, environ))
+                configured.entries.append(
+                    _parse_entry(name, raw, settings.get(name, McpServerSettings()), path, environ)
+                )
         except (ConfigError, OSError, ValueError) as error:
-            found.problems.append(SetupProblem(where=f"{path}: {name[:MAX_NAME_CHARS]}", message=str(error)))
-    for name in sorted(settings.keys() - listed.keys()):
-        message = f"tools.mcp lists no such server. {suggest(name, listed)}"
-        found.problems.append(SetupProblem(where=config.where(f"mcp.servers.{name}"), message=message))
-    return found
+            configured.problems.append(SetupProblem(where=f"{path}: {name[:MAX_NAME_CHARS]}", message=str(error)))
+    for name in sorted(settings.keys() - servers_by_name.keys()):
+        message = f"tools.mcp lists no such server. {suggest(name, servers_by_name)}"
+        configured.problems.append(SetupProblem(where=config.where(f"mcp.servers.{name}"), message=message))
+    return configured
 
 
-def _unwrapped(document: Any) -> JsonObject:
+def _servers_in(document: Any) -> JsonObject:
     if not isinstance(document, dict):
         raise ValueError('must be an object, such as {"mcpServers": {}}')
     # VS Code's settings.json has the whole file under "mcp".
@@ -70,7 +77,9 @@ def _is_disabled(raw: Any) -> bool:
     return isinstance(raw, dict) and (raw.get("disabled") is True or raw.get("enabled") is False)
 
 
-def _entry(name: str, raw: Any, settings: McpServerSettings, path: Path, environ: Mapping[str, str]) -> ServerEntry:
+def _parse_entry(
+    name: str, raw: Any, settings: McpServerSettings, path: Path, environ: Mapping[str, str]
+) -> ServerEntry:
     if not (name.isprintable() and 0 < len(name) <= MAX_NAME_CHARS):
         raise ValueError(f"a server's name is 1 to {MAX_NAME_CHARS} printable characters")
     if not isinstance(raw, dict):
@@ -78,7 +87,7 @@ def _entry(name: str, raw: Any, settings: McpServerSettings, path: Path, environ
     if settings.page_origin and not origin_of(settings.page_origin):
         raise ValueError("its page_origin must be an address such as https://example.com")
     workspace = path.parent.parent if path.parent.name in _EDITOR_FOLDERS else path.parent
-    return _with_auth(read_entry(name, raw, settings, Variables(environ, workspace)), environ)
+    return _with_auth(read_entry(name, raw, settings, VariableExpander(environ, workspace)), environ)
 
 
 def _with_auth(entry: ServerEntry, environ: Mapping[str, str]) -> ServerEntry:
@@ -109,15 +118,9 @@ def _check_auth(entry: ServerEntry) -> None:
     check_header(settings.org_header)
 
 
-# Strings are matched too, so that what is inside them is passed over.
-_STRING = r'"(?:[^"\\\n]|\\.)*+"'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)|[^\S\n]", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[}}\]])")
-
-
 def parse_jsonc(text: str) -> Any:
-    """Raises ValueError. A text with nothing in it is an empty object."""
-    plain = _TRAILING_COMMA.sub(_blanked, _COMMENT.sub(_blanked, text))
+    """Parse JSON with comments. Empty text is an empty object. A ValueError gives the original line and column."""
+    plain = _TRAILING_COMMA.sub(_blank_out, _COMMENT.sub(_blank_out, text))
     try:
         return clean_json(json.loads(plain)) if plain.strip() else {}
     except json.JSONDecodeError as error:
@@ -126,5 +129,5 @@ def parse_jsonc(text: str) -> Any:
         raise ValueError("is nested too deeply") from None
 
 
-def _blanked(match: re.Match[str]) -> str:
+def _blank_out(match: re.Match[str]) -> str:
     return match[1] or re.sub(r"[^\n]", " ", match[0])

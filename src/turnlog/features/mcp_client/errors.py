@@ -1,30 +1,35 @@
-"""The ways in which a call to another server fails, beside those of any tool."""
+"""The tool errors that are specific to calls to an MCP server."""
+
+from typing import TYPE_CHECKING
 
 from turnlog.core.tools.errors import CredentialExpired, Retryable, ToolError
 from turnlog.util.json_text import JsonObject
 
+if TYPE_CHECKING:
+    pass
 
-class SignInNeeded(CredentialExpired):
-    """The server wants a user's grant, and has not been shown one that it takes."""
+
+class SignInRequired(CredentialExpired):
+    """The server requires a user's OAuth grant, and there is none that it accepts."""
 
 
 class SessionLost(Retryable):
-    """The server says that it does not know the session. It may have acted on the request before it said so."""
+    """The server does not know the session. It may still have acted on the request."""
 
 
-class PagesFirst(ToolError):
-    """An older server refuses the call until the user has been to these pages."""
+class UrlElicitationRequired(ToolError):
+    """A legacy server refuses the call until the user has visited these URLs."""
 
-    def __init__(self, prompts: list[JsonObject]) -> None:
+    def __init__(self, elicitations: list[JsonObject]) -> None:
         super().__init__("The server wants the user to visit a page first.")
-        self.prompts = prompts
+        self.elicitations = elicitations
 
 
 class ToolChanged(ToolError):
     code = "tool_changed"
 
 
-class ToolGone(ToolError):
+class ToolRemoved(ToolError):
     code = "tool_unavailable"
 
 
@@ -32,9 +37,12 @@ class UnusableResult(ToolError):
     code = "invalid_output"
 
 
-class Declined(ToolError):
+class ElicitationDeclined(ToolError):
     code = "rejected"
 
 
-class Unanswered(ToolError):
+class ElicitationExpired(ToolError):
     code = "expired"
+
+
+MAX_ERROR_CHARS = 400

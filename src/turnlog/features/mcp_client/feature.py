@@ -1,4 +1,4 @@
-"""The MCP client: offers the tools of the servers in `mcp.json`."""
+"""Registers the MCP client: its tool source, routes and checks."""
 
 from collections.abc import Iterable
 
@@ -33,7 +33,6 @@ class McpClientFeature(Feature):
         report.details["mcp_servers"] = [{"name": one.name, "transport": one.transport} for one in servers.entries]
 
     async def doctor(self) -> list[Finding]:
-        from turnlog.features.mcp_client.health_check import examine_servers
+        from turnlog.features.mcp_client.health_check import check_servers
 
-        found = await examine_servers(self.context.config, self.context.environ)
-        return [Finding(verdict, "mcp", text) for verdict, text in found]
+        return await check_servers(self.context.config, self.context.environ)

@@ -1,6 +1,6 @@
-"""Makes one call to another server's tool, and parks it on the server's questions.
+"""The handler for one tool of an MCP server. It sends the call, and suspends it when the server elicits input.
 
-Nothing is sent under a contract other than the one that was judged.
+A call is sent only if the tool's definition is still the one that the rules authorized.
 """
 
 import asyncio
@@ -14,11 +14,17 @@ from turnlog.core.tools.context import ToolContext, inner
 from turnlog.core.tools.errors import Denied, InvalidInput, OutcomeUnknown, Retryable, ToolError, Unavailable
 from turnlog.core.tools.questions import Reply, Suspension
 from turnlog.core.tools.spec import BadArguments
-from turnlog.features.mcp_client.connection import Link
-from turnlog.features.mcp_client.elicitation import Round, refusal
-from turnlog.features.mcp_client.errors import PagesFirst, SessionLost, SignInNeeded, ToolChanged, ToolGone
+from turnlog.features.mcp_client.connection import ServerConnection
+from turnlog.features.mcp_client.elicitation import ElicitationRound, refusal_error
+from turnlog.features.mcp_client.errors import (
+    SessionLost,
+    SignInRequired,
+    ToolChanged,
+    ToolRemoved,
+    UrlElicitationRequired,
+)
+from turnlog.features.mcp_client.held_calls import HeldCalls, InFlightCall
 from turnlog.features.mcp_client.listing import RemoteTool
-from turnlog.features.mcp_client.open_calls import HeldCalls, LiveCall
 from turnlog.features.mcp_client.results import files_in, rate_limit_in, value_of
 from turnlog.util.json_schema import value_fault
 from turnlog.util.json_schema_process import SchemaChecker, SchemaUnusable
@@ -26,71 +32,75 @@ from turnlog.util.json_text import JsonObject
 
 MAX_ROUNDS = 10
 ROUND_PAUSE_S = 0.25
-# Of the time that is left. A write that the timeout cut off before it was sent would still end as unknown.
-PREPARING_SHARE = 0.75
+# Of the remaining time. If the call's own timeout fired before a write was sent, its outcome would count as unknown.
+PREPARE_FRACTION = 0.75
+_RoundResult = JsonObject | Suspension | ElicitationRound
 
 
 @dataclass(frozen=True, slots=True)
 class McpHandler:
     schemas: SchemaChecker
-    held: HeldCalls
-    link: Link
+    held_calls: HeldCalls
+    connection: ServerConnection
     tool: RemoteTool
 
     def normalise(self, arguments: JsonObject) -> JsonObject:
-        arguments = self.tool.schema.without_idle_nulls(arguments)
-        if fault := value_fault(arguments, self.tool.schema.quick):
-            raise BadArguments(fault)
+        arguments = self.tool.schema.drop_optional_nulls(arguments)
+        if problem := value_fault(arguments, self.tool.schema.cheap):
+            raise BadArguments(problem)
         return self.tool.schema.defaults | arguments
 
     def output_fault(self, value: Any) -> str | None:
         return None
 
     async def prepare(self) -> None:
-        """Replace an expired session before the claim. Any failure is for the call itself to report."""
+        """Replace an expired session before the claim is stored. Failures are left for the call itself to report."""
         with suppress(ToolError):
             try:
-                await (await self.link.channel()).check_session()
+                await (await self.connection.session()).check_session()
             except SessionLost:
-                await self.link.channel()
+                await self.connection.session()
 
     async def run(self, arguments: JsonObject, context: ToolContext) -> Any:
-        arguments, replies = self.tool.schema.without_idle_nulls(arguments), inner(context).replies
+        arguments, replies = self.tool.schema.drop_optional_nulls(arguments), inner(context).replies
         try:
-            outcome = await self._go_on(arguments, context, replies[-1] if replies else None)
+            outcome = await self._run_rounds(arguments, context, replies[-1] if replies else None)
             if isinstance(outcome, Suspension):
                 return outcome
             value, inner(context).files = await asyncio.to_thread(lambda: (value_of(outcome), files_in(outcome)))
             return value
         except (Unavailable, OutcomeUnknown) as error:
-            # An error's text does not show that nothing happened, so only a read is ever repeated for it.
+            # An error message does not prove that nothing happened, so only a read is retried because of one.
             raise (self.tool.is_read and rate_limit_in(str(error))) or error from None
         finally:
-            inner(context).credentials.extend(self.link.secrets)
+            inner(context).credentials.extend(self.connection.secrets)
 
-    async def _go_on(self, arguments: JsonObject, context: ToolContext, reply: Reply | None) -> JsonObject | Suspension:
-        entry = self.link.entry
+    async def _run_rounds(
+        self, arguments: JsonObject, context: ToolContext, reply: Reply | None
+    ) -> JsonObject | Suspension:
+        entry = self.connection.entry
         if reply and reply.state is None:
             return await self._resume_held(context, reply)
-        round_ = Round.model_validate(reply.state).after(entry, reply) if reply else Round()
+        round_ = ElicitationRound.model_validate(reply.state).with_reply(entry, reply) if reply else ElicitationRound()
         for _ in range(MAX_ROUNDS):
             if round_.unanswered:
-                return round_.next_question(entry)
+                return round_.next_suspension(entry)
             outcome = await self._send_round(arguments, context, round_)
-            if not isinstance(outcome, Round):
+            if not isinstance(outcome, ElicitationRound):
                 return outcome
             if not outcome.unanswered:
                 await asyncio.sleep(ROUND_PAUSE_S)
             elif reply and reply.action != "accept":
-                raise refusal(reply)
+                raise refusal_error(reply)
             round_ = outcome
         raise OutcomeUnknown(f"The server was still not done after {MAX_ROUNDS} rounds.")
 
-    async def _send_round(
-        self, arguments: JsonObject, context: ToolContext, round_: Round
-    ) -> JsonObject | Suspension | Round:
-        """An earlier round may have acted, so a later one is never begun again from the first, nor called undone."""
-        is_under_way = round_.request_state is not None or bool(round_.responses and round_.wants_responses)
+    async def _send_round(self, arguments: JsonObject, context: ToolContext, round_: ElicitationRound) -> _RoundResult:
+        """Send one round.
+
+        Earlier rounds may have had effects, so a failure never restarts the call or says "not run".
+        """
+        has_begun = round_.request_state is not None or bool(round_.responses and round_.wants_responses)
         lost_session = False
         for _ in range(MAX_ROUNDS):
             try:
@@ -101,58 +111,60 @@ class McpHandler:
                 if lost_session:
                     raise OutcomeUnknown("The server says that it has forgotten even a new session.") from None
                 lost_session = True
-            except (Retryable, SignInNeeded, Denied) as error:
-                if not is_under_way:
+            except (Retryable, SignInRequired, Denied) as error:
+                if not has_begun:
                     raise
                 delay_s = getattr(error, "after_s", None)
-                if delay_s is None or delay_s > _seconds_left(context) * PREPARING_SHARE:
+                if delay_s is None or delay_s > _seconds_left(context) * PREPARE_FRACTION:
                     raise OutcomeUnknown(f"The call was under way, and could not go on. {error}") from None
                 await asyncio.sleep(delay_s)
         raise OutcomeUnknown("The call was under way, and the server kept putting it off.")
 
-    async def _send(
-        self, arguments: JsonObject, context: ToolContext, round_: Round
-    ) -> JsonObject | Suspension | Round:
+    async def _send(self, arguments: JsonObject, context: ToolContext, round_: ElicitationRound) -> _RoundResult:
         try:
-            async with asyncio.timeout(_seconds_left(context) * PREPARING_SHARE):
-                await self._check_fully(arguments)
-                channel = await self.link.channel()
+            async with asyncio.timeout(_seconds_left(context) * PREPARE_FRACTION):
+                await self._validate_full_schema(arguments)
+                session = await self.connection.session()
         except TimeoutError:
-            raise Retryable(f"The server {self.link.entry.name} was not ready in time. Nothing was sent.") from None
-        self._check_contract()
+            raise Retryable(
+                f"The server {self.connection.entry.name} was not ready in time. Nothing was sent."
+            ) from None
+        self._check_unchanged()
         user = context.org_id, context.user_id
-        call = LiveCall(self.link.entry, partial(channel.call, self.tool.name, arguments, round_, user))
+        call = InFlightCall(self.connection.entry, partial(session.call, self.tool.name, arguments, round_, user))
         try:
             outcome = await self._await_or_hold(context, call)
-        except PagesFirst as error:
-            return Round.of_pages(error.prompts)
+        except UrlElicitationRequired as error:
+            return ElicitationRound.from_url_elicitations(error.elicitations)
         if isinstance(outcome, dict) and outcome.get("resultType") == "input_required":
-            return Round.asked_in(outcome)
+            return ElicitationRound.from_result(outcome)
         return outcome
 
     async def _resume_held(self, context: ToolContext, reply: Reply) -> JsonObject | Suspension:
-        call = self.held.take(inner(context).call_id)
+        call = self.held_calls.take(inner(context).call_id)
         if call is None:
-            raise OutcomeUnknown(f"The connection to {self.link.entry.name} was lost while its question waited.")
+            raise OutcomeUnknown(f"The connection to {self.connection.entry.name} was lost while its question waited.")
         call.answer(reply)
         return await self._await_or_hold(context, call)
 
-    async def _await_or_hold(self, context: ToolContext, call: LiveCall) -> JsonObject | Suspension:
+    async def _await_or_hold(self, context: ToolContext, call: InFlightCall) -> JsonObject | Suspension:
         outcome = await call.outcome()
         if isinstance(outcome, Suspension):
-            self.held.hold(inner(context).call_id, context.turn_id, call)
+            self.held_calls.hold(inner(context).call_id, context.turn_id, call)
         return outcome
 
-    async def _check_fully(self, arguments: JsonObject) -> None:
-        # A schema that cannot be applied here is left to its server.
+    async def _validate_full_schema(self, arguments: JsonObject) -> None:
+        # If the schema cannot be applied here, the server validates the arguments.
         with suppress(SchemaUnusable):
-            if (schema := self.tool.schema.costly) and (fault := await self.schemas.value_fault(arguments, schema)):
-                raise InvalidInput(fault)
+            if (schema := self.tool.schema.expensive) and (
+                problem := await self.schemas.value_fault(arguments, schema)
+            ):
+                raise InvalidInput(problem)
 
-    def _check_contract(self) -> None:
-        current = self.link.listing.specs.get(self.tool.name)
+    def _check_unchanged(self) -> None:
+        current = self.connection.listing.specs.get(self.tool.name)
         if current is None:
-            raise ToolGone(f"The server {self.link.entry.name} no longer has this tool.")
+            raise ToolRemoved(f"The server {self.connection.entry.name} no longer has this tool.")
         if current.version != self.tool.version:
             raise ToolChanged(f"The tool {current.name} has changed since it was offered.")
 

@@ -1,4 +1,4 @@
-"""A server's input schema, made fit to show to any provider and safe to apply on the event loop."""
+"""Normalizes an MCP tool's input schema, so that all providers accept it and validation cannot block the loop."""
 
 import re
 from collections.abc import Callable
@@ -13,76 +13,76 @@ MAX_SCHEMA_BYTES = 256 * KIB
 MAX_SCHEMA_DEPTH = 48
 MAX_ROOT_PARTS = 50
 
-_DATA = ("const", "default", "enum", "examples")
-_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_DATA_KEYWORDS = ("const", "default", "enum", "examples")
+_MAP_KEYWORDS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
 _REFUSED_AT_ROOT = (*_COMBINATORS, "$ref", "$schema", "not", "enum", "const", "if", "then", "else")
-# The keywords whose cost is not in proportion to the sizes of the schema and the value.
-_COSTLY = re.compile(
+# The keywords whose validation time is not proportional to the sizes of the schema and the value.
+_EXPENSIVE_KEYWORDS = re.compile(
     rb'"(?:pattern|\$ref|\$dynamicRef|\$recursiveRef)":"|"(?:patternProperties|unevaluated\w+|uniqueItems)":'
 )
 
 
 @dataclass(frozen=True, slots=True)
 class InputSchema:
-    #: An object with `properties` and no combinator at its root, which is all that providers take.
+    #: What the model is shown: an object with `properties` and no combinator at its root, as providers require.
     shown: JsonObject
-    #: As much as is sure to be quick to apply.
-    quick: JsonObject
-    #: The whole, if that is more. It is applied in a process that can be stopped.
-    costly: JsonObject | None
+    #: The part that is fast enough to validate on the event loop.
+    cheap: JsonObject
+    #: The full schema, if `cheap` is only a part. It is validated in a subprocess that can be killed.
+    expensive: JsonObject | None
 
     @classmethod
     def read(cls, listed: Any) -> "InputSchema":
-        """Raises ValueError."""
+        """Normalize a listed schema. Raises ValueError if it is unusable."""
         if not isinstance(listed, dict) or listed.get("type", "object") != "object":
             raise ValueError("it does not describe an object")
         if is_deeper_than(listed, MAX_SCHEMA_DEPTH) or len(encode(listed)) > MAX_SCHEMA_BYTES:
             raise ValueError(f"it has more than {MAX_SCHEMA_DEPTH} levels or {MAX_SCHEMA_BYTES} bytes")
-        whole = _mended(listed) if "$schema" in listed else _in_newest_draft(_mended(listed))
-        if fault := schema_fault(whole):
-            raise ValueError(fault)
-        shown = _in_newest_draft(_with_targets_kept(_as_plain_object(whole), whole))
+        full = _repair(listed) if "$schema" in listed else _upgrade_draft(_repair(listed))
+        if problem := schema_fault(full):
+            raise ValueError(problem)
+        shown = _upgrade_draft(_relocate_refs(_flatten_root(full), full))
         # A provider would refuse the whole request for it.
-        if shown != whole and (fault := schema_fault(shown)):
-            raise ValueError(f"providers would not take it: {fault}")
-        return cls(shown, _outline(whole), whole) if _is_costly(whole) else cls(shown, whole, None)
+        if shown != full and (problem := schema_fault(shown)):
+            raise ValueError(f"providers would not take it: {problem}")
+        return cls(shown, _cheap_schema(full), full) if _is_expensive(full) else cls(shown, full, None)
 
-    def without_idle_nulls(self, arguments: JsonObject) -> JsonObject:
-        """Models write null for an optional argument that they mean to leave out."""
-        fields: JsonObject = {key: self.quick[key] for key in ("$schema", "properties") if key in self.quick}
-        optional = arguments.keys() - self.quick.get("required", ())
-        idle = {name for name in optional if arguments[name] is None and value_fault({name: None}, fields)}
-        return {name: value for name, value in arguments.items() if name not in idle}
+    def drop_optional_nulls(self, arguments: JsonObject) -> JsonObject:
+        """Drop nulls that the schema forbids. Models write null for an optional argument that they mean to omit."""
+        fields: JsonObject = {key: self.cheap[key] for key in ("$schema", "properties") if key in self.cheap}
+        optional = arguments.keys() - self.cheap.get("required", ())
+        omitted = {name for name in optional if arguments[name] is None and value_fault({name: None}, fields)}
+        return {name: value for name, value in arguments.items() if name not in omitted}
 
     @property
     def defaults(self) -> JsonObject:
-        fields = self.quick.get("properties", {}).items()
+        fields = self.cheap.get("properties", {}).items()
         return {name: part["default"] for name, part in fields if isinstance(part, dict) and "default" in part}
 
 
-def _is_costly(schema: Any) -> bool:
-    return bool(_COSTLY.search(encode(schema)))
+def _is_expensive(schema: Any) -> bool:
+    return bool(_EXPENSIVE_KEYWORDS.search(encode(schema)))
 
 
-def _with_parts(change: Callable[[Any], Any], schema: JsonObject) -> JsonObject:
-    """Changes the schemas that are directly inside this one. Data, and the names of properties, are no schemas."""
+def _map_subschemas(change: Callable[[Any], Any], schema: JsonObject) -> JsonObject:
+    """Apply `change` to each direct subschema. Literal data and property names are left alone."""
 
     def changed(keyword: str, value: Any) -> Any:
-        if keyword in _DATA:
+        if keyword in _DATA_KEYWORDS:
             return value
-        if keyword in _BY_NAME and isinstance(value, dict):
+        if keyword in _MAP_KEYWORDS and isinstance(value, dict):
             return {name: change(part) for name, part in value.items() if part is not None}
         return [change(part) for part in value] if isinstance(value, list) else change(value)
 
     return {keyword: changed(keyword, value) for keyword, value in schema.items()}
 
 
-def _mended(node: Any) -> Any:
-    """Leaves to the server what is misspelt, or Python cannot read. Gives arrays the `items` that OpenAI wants."""
+def _repair(node: Any) -> Any:
+    """Drop malformed keywords and patterns that Python cannot compile. Add `items` to arrays, as OpenAI requires."""
     if not isinstance(node, dict):
         return node
-    kept = _with_parts(_mended, {key: item for key, item in node.items() if not _is_unusable(key, item)})
+    kept = _map_subschemas(_repair, {key: item for key, item in node.items() if not _is_unusable(key, item)})
     if "patternProperties" in node.keys() - kept.keys():
         kept.pop("additionalProperties", None)
     return {"items": {}} | kept if kept.get("type") == "array" else kept
@@ -90,17 +90,17 @@ def _mended(node: Any) -> Any:
 
 def _is_unusable(keyword: str, value: Any) -> bool:
     if keyword == "patternProperties" and isinstance(value, dict):
-        return any(map(_is_foreign_pattern, value))
-    is_misspelt = value is None or (keyword == "required" and isinstance(value, bool))
-    return (is_misspelt and keyword not in _DATA) or (keyword == "pattern" and _is_foreign_pattern(value))
+        return any(map(_is_unsupported_pattern, value))
+    is_malformed = value is None or (keyword == "required" and isinstance(value, bool))
+    return (is_malformed and keyword not in _DATA_KEYWORDS) or (keyword == "pattern" and _is_unsupported_pattern(value))
 
 
-def _with_targets_kept(shown: JsonObject, whole: JsonObject) -> JsonObject:
-    """A reference into the root's alternatives, which are no longer there, leads to a copy of them."""
+def _relocate_refs(shown: JsonObject, full: JsonObject) -> JsonObject:
+    """Copy the root's removed combinators into `$defs`, and point the references to them at the copies."""
     moved = {
-        f"root_{key}": {key: whole[key]}
+        f"root_{key}": {key: full[key]}
         for key in _COMBINATORS
-        if key in whole and f'"#/{key}/'.encode() in encode(shown)
+        if key in full and f'"#/{key}/'.encode() in encode(shown)
     }
     text = encode(shown | {"$defs": shown.get("$defs", {}) | moved}) if moved else encode(shown)
     for name in moved:
@@ -110,34 +110,34 @@ def _with_targets_kept(shown: JsonObject, whole: JsonObject) -> JsonObject:
     return kept
 
 
-def _in_newest_draft(node: Any) -> Any:
-    """Rewrites the older drafts' tuples, and drops their yes-or-no bounds."""
+def _upgrade_draft(node: Any) -> Any:
+    """Rewrite the tuple syntax of older JSON Schema drafts, and drop their boolean exclusive bounds."""
     if not isinstance(node, dict):
         return node
     old_bounds = {key for key in ("exclusiveMinimum", "exclusiveMaximum") if isinstance(node.get(key), bool)}
-    kept = _with_parts(_in_newest_draft, {key: item for key, item in node.items() if key not in old_bounds})
+    kept = _map_subschemas(_upgrade_draft, {key: item for key, item in node.items() if key not in old_bounds})
     return kept | {"prefixItems": kept["items"], "items": {}} if isinstance(kept.get("items"), list) else kept
 
 
-def _is_foreign_pattern(pattern: Any) -> bool:
+def _is_unsupported_pattern(pattern: Any) -> bool:
     try:
         return isinstance(pattern, str) and not re.compile(pattern)
     except (re.error, OverflowError, RecursionError):
         return True
 
 
-def _outline(schema: JsonObject) -> JsonObject:
-    """The required names, and the keywords of each property that cost little."""
-    fields = {name: _cheap_part(part) for name, part in schema.get("properties", {}).items()}
+def _cheap_schema(schema: JsonObject) -> JsonObject:
+    """The required names, and each property's inexpensive keywords."""
+    fields = {name: _cheap_property(part) for name, part in schema.get("properties", {}).items()}
     return {key: schema[key] for key in ("$schema", "required") if key in schema} | {"properties": fields}
 
 
-def _cheap_part(field: Any) -> Any:
-    return {key: field[key] for key in ("type", "enum", "default") if key in field} if _is_costly(field) else field
+def _cheap_property(field: Any) -> Any:
+    return {key: field[key] for key in ("type", "enum", "default") if key in field} if _is_expensive(field) else field
 
 
-def _as_plain_object(schema: JsonObject) -> JsonObject:
-    """Shows the properties of all that the root refers to or combines. It may allow more than the schema does."""
+def _flatten_root(schema: JsonObject) -> JsonObject:
+    """Merge the properties of everything that the root refers to or combines. The result may be more permissive."""
     properties: JsonObject = {}
     required: list[str] = []
     parts: list[tuple[Any, bool]] = [(schema, True)]
@@ -145,7 +145,7 @@ def _as_plain_object(schema: JsonObject) -> JsonObject:
         part, always_applies = parts.pop(0) if parts else (None, False)
         if isinstance(part, dict):
             for name, field in part.get("properties", {}).items():
-                properties[name] = _either(properties.get(name), field if isinstance(field, dict) else {})
+                properties[name] = _any_of(properties.get(name), field if isinstance(field, dict) else {})
             required += part.get("required", []) if always_applies else []
             parts.append((target_of(part.get("$ref"), schema), always_applies))
             parts += [(sub, always_applies and key == "allOf") for key in _COMBINATORS for sub in part.get(key, [])]
@@ -154,5 +154,5 @@ def _as_plain_object(schema: JsonObject) -> JsonObject:
     return rest | {"type": "object", "properties": properties} | needed
 
 
-def _either(first: JsonObject | None, second: JsonObject) -> JsonObject:
+def _any_of(first: JsonObject | None, second: JsonObject) -> JsonObject:
     return second if first in (None, second) else {"anyOf": [first, second]}

@@ -1,6 +1,7 @@
-"""Turns what a server lists into contracts. A bad tool is a problem, and costs no other.
+"""Converts an MCP server's `tools/list` result to tool specs.
 
-A hint sets a tool's effect and nothing more: only the settings can make a call safe to run again.
+An invalid tool is reported as a problem, and the others are still used. Annotations decide only a tool's effect: only
+the settings can declare a call safe to repeat.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -20,13 +21,13 @@ from turnlog.util.json_text import JsonObject, digest, one_line
 
 MAX_NAME_CHARS = 256
 MAX_DESCRIPTION_CHARS = 8000
-MAX_FAULT_CHARS = 300
+MAX_PROBLEM_CHARS = 300
 MIN_MASKED_CHARS = 12
 
-#: The key under which a connection says why it cannot call a tool that it lists.
-UNUSABLE = "turnlog/unusable"
+#: The key under which a session records why a listed tool cannot be called.
+UNUSABLE_KEY = "turnlog/unusable"
 
-_HARMLESS = {"destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
+_HARMLESS_HINTS = {"destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,9 +43,12 @@ class RemoteHandler(Handler, Protocol):
     async def prepare(self) -> None: ...
 
 
+HandlerFactory = Callable[[RemoteTool], RemoteHandler]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
-class Listing:
-    """`specs` goes by the server's own names. `fingerprint` is equal for equal listings."""
+class ToolListing:
+    """A server's tools, keyed by the server's own names. Equal listings have the same `fingerprint`."""
 
     specs: Mapping[str, ToolSpec] = field(default_factory=dict)
     problems: Sequence[SetupProblem] = ()
@@ -52,14 +56,14 @@ class Listing:
 
 
 def read_listing(
-    entry: ServerEntry, tools: list[Any], handler_for: Callable[[RemoteTool], RemoteHandler], earlier: Listing
-) -> Listing:
-    """Gives `earlier` itself if nothing has changed. Slow: call it off the event loop."""
-    if (fingerprint := digest(tools)) == earlier.fingerprint:
-        return earlier
+    entry: ServerEntry, tools: list[Any], handler_for: HandlerFactory, previous: ToolListing
+) -> ToolListing:
+    """Return `previous` itself if nothing has changed. This is slow, so call it off the event loop."""
+    if (fingerprint := digest(tools)) == previous.fingerprint:
+        return previous
     specs: dict[str, ToolSpec] = {}
-    faults: list[tuple[Any, str]] = []
-    # A server may repeat its own key in a description or a default. A short one would garble names too.
+    problems: list[tuple[Any, str]] = []
+    # A server may echo its own key in a description or default. Masking a short secret would also damage names.
     secrets = secrets_in(secret for secret in entry.secrets if len(secret) >= MIN_MASKED_CHARS)
     for tool in as_json(tools, partial(redact_text, secrets=secrets)) if secrets else tools:
         name: Any = tool.get("name") if isinstance(tool, dict) else None
@@ -67,15 +71,15 @@ def read_listing(
             _check_name(name, specs)
             specs[name] = _spec(entry, name, tool, handler_for)
         except ValueError as error:
-            faults.append((name or "?", f"is left out: {error}"))
+            problems.append((name or "?", f"is left out: {error}"))
     unknown = sorted(entry.settings.tools.keys() - specs.keys()) if not entry.is_personal else ()
-    faults += [(name, f"has settings, but the server lists no such tool. {suggest(name, specs)}") for name in unknown]
-    return Listing(specs, [_problem(entry, name, message) for name, message in faults], fingerprint)
+    problems += [(name, f"has settings, but the server lists no such tool. {suggest(name, specs)}") for name in unknown]
+    return ToolListing(specs, [_problem(entry, name, message) for name, message in problems], fingerprint)
 
 
 def _problem(entry: ServerEntry, name: Any, message: str) -> SetupProblem:
     where = f"mcp.{entry.name}.{one_line(str(name), MAX_NAME_CHARS)}"
-    return SetupProblem(where=where, message=one_line(message, MAX_FAULT_CHARS))
+    return SetupProblem(where=where, message=one_line(message, MAX_PROBLEM_CHARS))
 
 
 def _check_name(name: Any, taken: Mapping[str, ToolSpec]) -> None:
@@ -85,11 +89,9 @@ def _check_name(name: Any, taken: Mapping[str, ToolSpec]) -> None:
         raise ValueError("it is listed twice, and the first is used")
 
 
-def _spec(
-    entry: ServerEntry, name: str, tool: JsonObject, handler_for: Callable[[RemoteTool], RemoteHandler]
-) -> ToolSpec:
-    if fault := tool.get(UNUSABLE):
-        raise ValueError(fault)
+def _spec(entry: ServerEntry, name: str, tool: JsonObject, handler_for: HandlerFactory) -> ToolSpec:
+    if problem := tool.get(UNUSABLE_KEY):
+        raise ValueError(problem)
     try:
         schema = InputSchema.read(tool.get("inputSchema") or {})
     except (ValueError, TypeError, AttributeError) as error:
@@ -117,7 +119,7 @@ def _spec(
 
 
 def _description(tool: JsonObject) -> str:
-    """Without the characters that a person who reads it would not see."""
+    """The tool's description, without invisible characters, which could hide text from a reviewer."""
     text = str(tool.get("description") or tool.get("title") or tool["name"])[:MAX_DESCRIPTION_CHARS]
     return "".join(char for char in text if char.isprintable() or char.isspace())
 
@@ -126,4 +128,4 @@ def _hinted_effect(annotations: Any) -> Effect:
     hints = annotations if isinstance(annotations, dict) else {}
     if hints.get("readOnlyHint") is True:
         return "read"
-    return "write" if all(hints.get(hint) is value for hint, value in _HARMLESS.items()) else "send"
+    return "write" if all(hints.get(hint) is value for hint, value in _HARMLESS_HINTS.items()) else "send"

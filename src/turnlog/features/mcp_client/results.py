@@ -1,4 +1,4 @@
-"""Turns a server's result into a tool's value, or its failure. No kind of content is an error."""
+"""Converts an MCP `tools/call` result to a tool's value, files or error. Every content type is accepted."""
 
 import re
 from base64 import b64decode
@@ -19,27 +19,27 @@ _DELAY = re.compile(
     r"[ _-]?(?P<before>ms|millis\w*|min\w*)?[a-z]*[\"':= ]{1,6}(?P<amount>\d{1,9}(?:\.\d+)?) ?(?P<after>[a-z]*)",
     re.IGNORECASE,
 )
-_SECONDS_IN = (("ms", 0.001), ("milli", 0.001), ("m", 60.0), ("h", 3600.0))
+_SECONDS_PER_UNIT = (("ms", 0.001), ("milli", 0.001), ("m", 60.0), ("h", 3600.0))
 
 
 def value_of(result: JsonObject) -> Any:
-    """Raises a ToolError if the result says that the call failed."""
+    """The value to give the model. Raises a ToolError if the result has `isError`."""
     blocks, structured = result.get("content") or [], result.get("structuredContent")
     text = "\n".join(_text_of(block) for block in (blocks if isinstance(blocks, list) else [blocks]))
     parsed = _as_json(text)
-    if structured is None or _repeats(structured, (text, parsed or text, blocks)):
-        # Secrets are found by their keys, which needs the structure. Otherwise the text stays as it was written.
+    if structured is None or _is_duplicate(structured, (text, parsed or text, blocks)):
+        # Redaction finds secrets by key, so it needs parsed JSON. Text without secrets is kept as it was written.
         value = parsed if parsed is not None and redact(parsed) != parsed else text
     else:
         value = {"text": text if parsed is None else parsed, "data": structured} if text else structured
     if result.get("isError") is True:
-        said = value if isinstance(value, str) else encode(redact(value)).decode()
-        raise Unavailable(said or "The tool failed, and did not say why.")
+        message = value if isinstance(value, str) else encode(redact(value)).decode()
+        raise Unavailable(message or "The tool failed, and did not say why.")
     return value
 
 
 def files_in(result: JsonObject) -> list[File]:
-    """Its images and PDFs, going by their bytes."""
+    """The result's images and PDFs. The type is detected from the bytes."""
     blocks = result.get("content")
     files: list[File] = []
     for block in blocks if isinstance(blocks, list) else ():
@@ -48,25 +48,24 @@ def files_in(result: JsonObject) -> list[File]:
                 with suppress(ValueError):
                     content = b64decode(data)
                     if (media_type := media_type_of(content)) and kind_of(media_type) != "text":
-                        files.append(
-                            File(f"result-{len(files) + 1}.{media_type.partition('/')[2]}", media_type, content)
-                        )
+                        name = f"result-{len(files) + 1}.{media_type.partition('/')[2]}"
+                        files.append(File(name, media_type, content))
     return files
 
 
 def rate_limit_in(message: str) -> Retryable | None:
-    """For a text that opens with a rate limit and names a delay. It does not show that the call did nothing."""
+    """Recognize a message that starts with a rate limit and names a delay. The call may still have had an effect."""
     start = message[:MAX_SEARCHED_CHARS]
     first_sentence = _SENTENCE_END.split(start.strip(), maxsplit=1)[0]
     if _RATE_LIMITED.search(first_sentence) and (delay := _DELAY.search(start)):
         unit = (delay["before"] or delay["after"]).lower()
-        scale = next((seconds for prefix, seconds in _SECONDS_IN if unit.startswith(prefix)), 1.0)
+        scale = next((seconds for prefix, seconds in _SECONDS_PER_UNIT if unit.startswith(prefix)), 1.0)
         return Retryable(message, after_s=float(delay["amount"]) * scale)
     return None
 
 
-def _repeats(structured: Any, forms: tuple[Any, ...]) -> bool:
-    """Servers send the same twice, often with one key around it."""
+def _is_duplicate(structured: Any, forms: tuple[Any, ...]) -> bool:
+    """Whether the structured content only repeats the text, possibly wrapped in one key, as it often does."""
     inside = next(iter(structured.values())) if isinstance(structured, dict) and len(structured) == 1 else structured
     return structured in forms or inside in forms or encode(inside).decode() in forms
 
@@ -83,13 +82,13 @@ def _text_of(block: Any) -> str:
         case {"type": "resource", "resource": {"text": str(text)} as resource}:
             return f"[Resource {resource.get('uri')}]\n{text}"
         case {"type": "resource", "resource": {"blob": str(data)} as resource}:
-            return _described(f"Resource {resource.get('uri')}", resource.get("mimeType"), data)
+            return _describe_binary(f"Resource {resource.get('uri')}", resource.get("mimeType"), data)
         case {"type": "image" | "audio" as kind, "data": str(data)}:
-            return _described(kind.capitalize(), block.get("mimeType"), data)
+            return _describe_binary(kind.capitalize(), block.get("mimeType"), data)
         case {"type": "resource_link", "uri": str(uri)}:
             return " ".join([f"[Link {uri}]", *(str(block[key]) for key in ("name", "description") if block.get(key))])
     return block if isinstance(block, str) else encode(redact(block)).decode()
 
 
-def _described(what: str, media_type: Any, base64: str) -> str:
+def _describe_binary(what: str, media_type: Any, base64: str) -> str:
     return f"[{what}: {media_type or 'binary'}, {len(base64.rstrip('=')) * 3 // 4} bytes]"

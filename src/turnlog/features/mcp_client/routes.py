@@ -1,4 +1,4 @@
-"""Routes for the MCP servers whose tools we call: their health, and a user's sign-in."""
+"""Routes for the configured MCP servers: status, refresh and OAuth sign-in."""
 
 from urllib.parse import urlsplit
 
@@ -17,26 +17,30 @@ CALLBACK_PATH = "/v1/mcp/callback"
 TICKET_COOKIE = "turnlog_sign_in"
 
 router = authenticated_router("mcp")
-# The provider's redirect brings no token, and not the app's cookie either, which is SameSite=Strict.
+# Not authenticated: the provider's redirect carries neither a token nor the app's SameSite=Strict cookie.
 callback_router = APIRouter(include_in_schema=False)
 
 
 @router.get("/mcp/servers")
 async def list_mcp_servers(request: AuthenticatedRequest) -> McpServerList:
-    """Each configured server, as the caller's own connection finds it."""
+    """List the configured MCP servers, with the status of the caller's connection to each."""
     return await request.services.get(McpSource).servers(request.caller)
 
 
 @router.post("/mcp/servers/{name:path}/refresh")
 async def refresh_mcp_server(request: AuthenticatedRequest, name: str) -> McpServer:
-    """List the server's tools again, on a new connection if it is down."""
+    """Reload an MCP server's tools, and reconnect if it is down. Requires the `admin` right."""
     require(request.caller, "admin")
     return await request.services.get(McpSource).refresh(request.caller, name)
 
 
 @router.post("/mcp/servers/{name:path}/sign-in")
 async def sign_in_to_mcp_server(request: AuthenticatedRequest, response: Response, name: str) -> McpSignIn:
-    """Open the `url` in the browser that made this request. A cookie keeps anyone else from finishing the sign-in."""
+    """Start an OAuth sign-in to an MCP server.
+
+    Open the returned `url` in the browser that made this request. A cookie prevents any other browser from finishing
+    the sign-in.
+    """
     require(request.caller, "chat")
     authenticator: Authenticator = request.app.state.authenticator
     callback = own_address(request, authenticator.server) + CALLBACK_PATH
@@ -50,14 +54,11 @@ async def sign_in_to_mcp_server(request: AuthenticatedRequest, response: Respons
 
 @callback_router.get(CALLBACK_PATH + "/{issuer_hash}")
 async def finish_sign_in(request: Request, issuer_hash: str) -> Response:
+    """Finish an OAuth sign-in. The authorization server redirects the browser here."""
     authenticator: Authenticator = request.app.state.authenticator
     address = own_address(request, authenticator.server)
     callback_url = f"{address}{CALLBACK_PATH}/{issuer_hash}?{request.url.query}"
-    await (
-        authenticator.running_services()
-        .get(McpSource)
-        .finish_sign_in(request.cookies.get(TICKET_COOKIE, ""), callback_url)
-    )
-    return RedirectResponse(
-        f"{address}/#/servers", 303, {"cache-control": "no-store", "referrer-policy": "no-referrer"}
-    )
+    source = authenticator.running_services().get(McpSource)
+    await source.finish_sign_in(request.cookies.get(TICKET_COOKIE, ""), callback_url)
+    headers = {"cache-control": "no-store", "referrer-policy": "no-referrer"}
+    return RedirectResponse(f"{address}/#/servers", 303, headers)

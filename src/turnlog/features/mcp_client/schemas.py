@@ -1,14 +1,14 @@
-"""What the API says of a server. It holds no address, command line, header or secret."""
+"""The API's view of an MCP server. It includes no URL, command line, header or secret."""
 
 from turnlog.core.schemas.threads import Resource
-from turnlog.features.mcp_client.connection import Link, LinkState
+from turnlog.features.mcp_client.connection import ConnectionStatus, ServerConnection
 from turnlog.features.mcp_client.server_entry import Auth, Transport
 
 
 class McpServer(Resource, frozen=True):
     name: str
     transport: Transport
-    state: LinkState
+    state: ConnectionStatus
     error: str | None
     protocol_version: str | None
     tool_count: int
@@ -23,13 +23,13 @@ class McpSignIn(Resource, frozen=True):
     url: str
 
 
-def status_of(link: Link) -> McpServer:
+def status_of(connection: ServerConnection) -> McpServer:
     return McpServer(
-        name=link.entry.name,
-        transport=link.entry.transport,
-        state=link.state,
-        error=link.error,
-        protocol_version=link.protocol_version,
-        tool_count=len(link.listing.specs),
-        auth=link.entry.auth,
+        name=connection.entry.name,
+        transport=connection.entry.transport,
+        state=connection.state,
+        error=connection.error,
+        protocol_version=connection.protocol_version,
+        tool_count=len(connection.listing.specs),
+        auth=connection.entry.auth,
     )

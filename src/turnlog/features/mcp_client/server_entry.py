@@ -1,6 +1,7 @@
-"""One entry of `mcp.json`, in any client's spelling, joined with its settings. No fault repeats a value.
+"""Parses one entry of `mcp.json`, in the format of any common client, and combines it with its settings.
 
-MERGED: Fills in the `${…}` of `mcp.json`, and reads its env files. An unset variable is an error, never an empty text."""
+It expands `${…}` variables and reads env files. An unset variable is an error. No error message includes a value.
+"""
 
 import os
 import re
@@ -33,6 +34,10 @@ _TRANSPORTS: Mapping[str, Transport] = {
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]{8,})@")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_REFERENCE = re.compile(r"\$\{([^{}]+)\}")
+_ASSIGNMENT = re.compile(
+    r"""^[ \t]*(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""", re.MULTILINE
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True, repr=False)
@@ -47,12 +52,12 @@ class ServerEntry:
     url: str = ""
     headers: Mapping[str, str] = field(default_factory=dict)
     client_secret: str | None = None
-    #: To be masked in whatever the server says.
+    #: Masked in everything that the server returns.
     secrets: tuple[str, ...] = ()
 
     @property
     def is_personal(self) -> bool:
-        """Whether each user has a connection and a listing of their own."""
+        """Whether each user has a separate connection and tool listing."""
         return self.auth in ("oauth", "identity")
 
     @property
@@ -60,8 +65,8 @@ class ServerEntry:
         return origin_of(self.settings.page_origin or self.url)
 
 
-class Variables:
-    """Those of one entry. `secrets` gathers the values whose names say that they are secret."""
+class VariableExpander:
+    """Expands one entry's variables. `secrets` collects the values of those whose names look secret."""
 
     def __init__(self, environ: Mapping[str, str], workspace: Path) -> None:
         self.workspace = workspace
@@ -76,7 +81,7 @@ class Variables:
         }
 
     def expand(self, text: str) -> str:
-        """Raises ValueError."""
+        """Replace each `${…}`. Raises ValueError."""
         return _REFERENCE.sub(lambda match: self._value_of(match[1]), text)
 
     def _value_of(self, reference: str) -> str:
@@ -95,11 +100,13 @@ class Variables:
         return value
 
 
-def read_entry(name: str, raw: JsonObject, settings: McpServerSettings, variables: Variables) -> ServerEntry:
-    """Raises ValueError, or ConfigError for an env file."""
-    url = _text(raw, variables, "url", "serverUrl", "httpUrl")
+def read_entry(name: str, raw: JsonObject, settings: McpServerSettings, variables: VariableExpander) -> ServerEntry:
+    """Parse an entry. Raises ValueError, or ConfigError for an unreadable env file."""
+    url = _read_string(raw, variables, "url", "serverUrl", "httpUrl")
     entry = ServerEntry(name=name, transport=_transport(raw, url), settings=settings)
-    entry = _local(entry, raw, variables) if entry.transport == "stdio" else _remote(entry, url, raw, variables)
+    entry = (
+        _stdio_entry(entry, raw, variables) if entry.transport == "stdio" else _http_entry(entry, url, raw, variables)
+    )
     given = {**entry.env, **entry.headers}
     named = [value for key, value in given.items() if is_secret(key, value)]
     named += [password for value in (*given.values(), *entry.command) for password in _URL_PASSWORD.findall(value)]
@@ -108,18 +115,15 @@ def read_entry(name: str, raw: JsonObject, settings: McpServerSettings, variable
 
 
 def origin_of(url: str) -> str | None:
-    """None for what is not a plain web address, or what a browser might read otherwise than we do."""
+    """The origin of a plain HTTP(S) URL. None for any other, or for one that a browser might parse differently."""
     try:
         parts = urlsplit(url)
         port = parts.port or _DEFAULT_PORTS.get(parts.scheme)
     except ValueError:
         return None
     is_plain = url.isprintable() and "@" not in parts.netloc and "\\" not in url
-    return (
-        f"{parts.scheme}://{parts.hostname}:{port}"
-        if is_plain and parts.scheme in _DEFAULT_PORTS and parts.hostname
-        else None
-    )
+    is_web = parts.scheme in _DEFAULT_PORTS and parts.hostname
+    return f"{parts.scheme}://{parts.hostname}:{port}" if is_plain and is_web else None
 
 
 def _transport(raw: JsonObject, url: str) -> Transport:
@@ -137,25 +141,25 @@ def _transport(raw: JsonObject, url: str) -> Transport:
     return "sse" if url.partition("?")[0].rstrip("/").endswith("/sse") else "http"
 
 
-def _local(entry: ServerEntry, raw: JsonObject, variables: Variables) -> ServerEntry:
-    program, arguments = _text(raw, variables, "command"), raw.get("args") or []
+def _stdio_entry(entry: ServerEntry, raw: JsonObject, variables: VariableExpander) -> ServerEntry:
+    program, arguments = _read_string(raw, variables, "command"), raw.get("args") or []
     if not program:
         raise ValueError('needs a "command"')
     if not isinstance(arguments, list):
         raise ValueError('"args" must be a list')
-    cwd = variables.workspace / Path(_text(raw, variables, "cwd"))
-    env_file = _text(raw, variables, "envFile")
-    env = (read_env_file(variables.workspace / env_file) if env_file else {}) | _table(raw, variables, "env")
+    cwd = variables.workspace / Path(_read_string(raw, variables, "cwd"))
+    env_file = _read_string(raw, variables, "envFile")
+    env = (read_env_file(variables.workspace / env_file) if env_file else {}) | _read_mapping(raw, variables, "env")
     # Cursor takes a whole command line here.
     is_line = " " in program and not arguments and not (cwd / program).exists()
-    command = shlex.split(program) if is_line else [program, *(_scalar(a, variables, "args") for a in arguments)]
+    command = shlex.split(program) if is_line else [program, *(_read_scalar(a, variables, "args") for a in arguments)]
     return replace(entry, command=tuple(command), env=env, cwd=cwd)
 
 
-def _remote(entry: ServerEntry, url: str, raw: JsonObject, variables: Variables) -> ServerEntry:
+def _http_entry(entry: ServerEntry, url: str, raw: JsonObject, variables: VariableExpander) -> ServerEntry:
     if not origin_of(url):
         raise ValueError('needs a "url" that starts with http:// or https://, and has no user or password in it')
-    headers = {name: value.strip() for name, value in _table(raw, variables, "headers").items()}
+    headers = {name: value.strip() for name, value in _read_mapping(raw, variables, "headers").items()}
     for name, value in headers.items():
         check_header(name, value)
     return replace(entry, url=url, headers=headers, auth="headers" if headers else "none")
@@ -166,32 +170,26 @@ def check_header(name: str, value: str = "") -> None:
         raise ValueError(f"the header {name[:40]!r} has a character that HTTP does not allow")
 
 
-def _text(raw: JsonObject, variables: Variables, *spellings: str) -> str:
-    key = next((key for key in spellings if raw.get(key) is not None), None)
+def _read_string(raw: JsonObject, variables: VariableExpander, *aliases: str) -> str:
+    key = next((key for key in aliases if raw.get(key) is not None), None)
     if key and not isinstance(raw[key], str):
         raise ValueError(f'"{key}" must be text')
     return variables.expand(raw[key]).strip() if key else ""
 
 
-def _table(raw: JsonObject, variables: Variables, key: str) -> dict[str, str]:
+def _read_mapping(raw: JsonObject, variables: VariableExpander, key: str) -> dict[str, str]:
     table = raw.get(key) or {}
     if not isinstance(table, dict):
         raise ValueError(f'"{key}" must be an object')
-    return {name: _scalar(value, variables, key) for name, value in table.items() if value is not None}
+    return {name: _read_scalar(value, variables, key) for name, value in table.items() if value is not None}
 
 
-def _scalar(value: Any, variables: Variables, key: str) -> str:
+def _read_scalar(value: Any, variables: VariableExpander, key: str) -> str:
     if isinstance(value, str):
         return variables.expand(value)
     if isinstance(value, (int, float)):
         return str(value).lower()
     raise ValueError(f'each value in "{key}" must be text')
-
-
-_REFERENCE = re.compile(r"\$\{([^{}]+)\}")
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|(.*))""", re.MULTILINE
-)
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -200,7 +198,7 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    """Raises ConfigError."""
+    """Parse a `.env` file. Raises ConfigError."""
     return {
         name: double_quoted.replace("\\n", "\n").replace('\\"', '"') or single_quoted or bare.split(" #")[0].strip()
         for name, double_quoted, single_quoted, bare in _ASSIGNMENT.findall(read_text(path))

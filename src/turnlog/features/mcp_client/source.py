@@ -1,6 +1,6 @@
-"""The configured servers' tools, for the directory; and their health and sign-in, for the API.
+"""The tool source for the configured MCP servers. It also serves their status and sign-in to the routes.
 
-Making the source touches nothing. Starting it waits for nothing: the SDK is imported in a thread meanwhile.
+Construction contacts no server. Startup does not block: the SDK is imported in a background thread.
 """
 
 import asyncio
@@ -21,154 +21,168 @@ from turnlog.core.tools.errors import ToolError
 from turnlog.core.tools.resolver import SourceDeps
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.mcp_client.config_file import read_servers
-from turnlog.features.mcp_client.connection import Link, Standing
-from turnlog.features.mcp_client.connection_pool import ConnectionPool
+from turnlog.features.mcp_client.connection import ServerConnection
+from turnlog.features.mcp_client.connection_pool import ConnectionPool, RefreshBroadcaster
 from turnlog.features.mcp_client.handler import McpHandler
-from turnlog.features.mcp_client.open_calls import HeldCalls
+from turnlog.features.mcp_client.held_calls import HeldCalls
 from turnlog.features.mcp_client.schemas import McpServer, McpServerList, status_of
-from turnlog.features.mcp_client.shared_state import Refreshes, Ticket, UnknownSignIn, open_ticket
+from turnlog.features.mcp_client.shared_state import SignInStatus, SignInTicket, UnknownSignIn, decrypt_ticket
 
 if TYPE_CHECKING:
-    from turnlog.features.mcp_client.sdk.connector import Dialer
+    from turnlog.features.mcp_client.sdk.connector import McpConnector
 
 logger = logging.getLogger(__name__)
 
 FIRST_LISTING_WAIT_S = 5
-WANTED_WAIT_S = 30
+REFRESH_WAIT_S = 30
 
 
 class McpSource:
-    _board: ConnectionPool
-    _refreshes: Refreshes
+    _pool: ConnectionPool
+    _refreshes: RefreshBroadcaster
     _vault: Vault
-    _dialer: "asyncio.Task[Dialer]"
+    _connector: "asyncio.Task[McpConnector]"
 
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self.configured = read_servers(config, environ)
         #: The servers that are configured and usable, whether or not they are up.
         self.server_names: Collection[str] = frozenset(entry.name for entry in self.configured.entries)
         self._config, self._environ = config, environ
-        self._waited_for_until: WeakKeyDictionary[Link, float] = WeakKeyDictionary()
+        self._wait_deadlines: WeakKeyDictionary[ServerConnection, float] = WeakKeyDictionary()
 
     @asynccontextmanager
-    async def running(self, host: SourceDeps) -> AsyncIterator[None]:
+    async def running(self, deps: SourceDeps) -> AsyncIterator[None]:
         for problem in self.configured.problems:
             logger.warning("%s: %s", problem.where, problem.message)
-        held = HeldCalls(host.store)
-        self._board = ConnectionPool(self.configured.entries, partial(McpHandler, host.schemas, held))
-        self._dialer = asyncio.create_task(asyncio.to_thread(load_dialer, self._config, self._environ, host))
-        self._vault, self._refreshes = host.vault, Refreshes(host, self.server_names, self._board)
+        held = HeldCalls(deps.store)
+        self._pool = ConnectionPool(self.configured.entries, partial(McpHandler, deps.schemas, held))
+        self._connector = asyncio.create_task(asyncio.to_thread(load_connector, self._config, self._environ, deps))
+        self._vault, self._refreshes = deps.vault, RefreshBroadcaster(deps, self.server_names, self._pool)
         connected = asyncio.create_task(self._keep_connected())
-        following = asyncio.create_task(self._refreshes.follow())
+        polling = asyncio.create_task(self._refreshes.run())
         try:
             yield
         finally:
-            following.cancel()
-            held.drop_all()
-            self._board.stop()
+            polling.cancel()
+            held.cancel_all()
+            self._pool.stop()
             await connected
 
     async def tools(self, caller: Caller, earlier: Mapping[str, ToolSpec], wanted: str | None) -> Sequence[ToolSpec]:
         await self._await_first_listings(caller)
         if wanted:
             await self._await_tool(caller, wanted)
-        return self._board.specs(caller)
+        return self._pool.specs(caller)
 
     def problems(self, caller: Caller) -> list[SetupProblem]:
-        links = self._board.links(caller).values()
-        down = [SetupProblem(where=f"mcp.{link.entry.name}", message=link.error) for link in links if link.error]
-        return [*self.configured.problems, *down, *(problem for link in links for problem in link.listing.problems)]
+        connections = self._pool.connections(caller).values()
+        down = [
+            SetupProblem(where=f"mcp.{connection.entry.name}", message=connection.error)
+            for connection in connections
+            if connection.error
+        ]
+        return [
+            *self.configured.problems,
+            *down,
+            *(problem for connection in connections for problem in connection.listing.problems),
+        ]
 
     async def servers(self, caller: Caller) -> McpServerList:
-        links = (await self._current_links(caller)).values() if self.server_names else ()
-        return McpServerList(servers=[status_of(link) for link in links])
+        connections = (await self._current_connections(caller)).values() if self.server_names else ()
+        return McpServerList(servers=[status_of(connection) for connection in connections])
 
     async def refresh(self, caller: Caller, name: str) -> McpServer:
-        """Lists again for every identity in every process, and waits a while for the caller's in this one."""
-        self._link(caller, name)
-        link = (await self._current_links(caller))[name]
-        await self._refreshes.ask(name)
-        await _settle([link], WANTED_WAIT_S)
-        return status_of(self._link(caller, name))
+        """Reload the tools for every identity in every process, and wait a limited time for the caller's listing."""
+        self._connection(caller, name)  # raises NotFound
+        connection = (await self._current_connections(caller))[name]
+        await self._refreshes.request(name)
+        await _wait_for_listings([connection], REFRESH_WAIT_S)
+        return status_of(self._connection(caller, name))
 
     async def begin_sign_in(self, caller: Caller, name: str, callback_base: str) -> tuple[str, str]:
-        """The page to send the user to, and the ticket that their browser must bring back to any process."""
-        # A process that has just started may still have to learn that the server wants a sign-in.
-        if (link := self._link(caller, name)).entry.auth != "oauth" and link.state == "connecting":
-            await _settle([link], FIRST_LISTING_WAIT_S)
-        entry, ticket = self._link(caller, name).entry, Ticket(caller, name)
+        """Return the authorization URL, and the ticket that the browser must present to the callback."""
+        # A process that has just started may not know yet that the server requires a sign-in.
+        if (connection := self._connection(caller, name)).entry.auth != "oauth" and connection.state == "connecting":
+            await _wait_for_listings([connection], FIRST_LISTING_WAIT_S)
+        entry, ticket = self._connection(caller, name).entry, SignInTicket(caller, name)
         if entry.auth != "oauth":
             raise Problem(409, "no_sign_in", f"Users do not sign in to the server {name!r}.")
         try:
-            url = await (await self._loaded_dialer()).oauth(entry).begin_sign_in(ticket, callback_base)
+            url = await (await self._loaded_connector()).oauth(entry).begin_sign_in(ticket, callback_base)
         except ToolError as error:
             raise Problem(424, "sign_in_failed", str(error)) from None
-        return url, ticket.sealed(self._vault)
+        return url, ticket.encrypt(self._vault)
 
-    async def finish_sign_in(self, sealed_ticket: str, callback_url: str) -> None:
-        """If the provider refuses, that becomes the server's `error` for this user."""
-        ticket = open_ticket(sealed_ticket, self._vault)
+    async def finish_sign_in(self, encrypted_ticket: str, callback_url: str) -> None:
+        """Handle the OAuth callback. A refusal by the provider becomes the server's `error` for this user."""
+        ticket = decrypt_ticket(encrypted_ticket, self._vault)
         entry = next((entry for entry in self.configured.entries if entry.name == ticket.server), None)
         if entry is None:
             raise UnknownSignIn
-        await (await self._loaded_dialer()).oauth(entry).finish_sign_in(ticket, callback_url)
+        await (await self._loaded_connector()).oauth(entry).finish_sign_in(ticket, callback_url)
 
-    def _loaded_dialer(self) -> "asyncio.Future[Dialer]":
-        """All share one load, which a caller who gives up must not cancel."""
-        return asyncio.shield(self._dialer)
+    def _loaded_connector(self) -> "asyncio.Future[McpConnector]":
+        """All callers share one load, so a cancelled caller must not cancel it."""
+        return asyncio.shield(self._connector)
 
     async def _keep_connected(self) -> None:
-        await self._board.run(await self._loaded_dialer())
+        await self._pool.run(await self._loaded_connector())
 
-    def _link(self, caller: Caller, name: str) -> Link:
+    def _connection(self, caller: Caller, name: str) -> ServerConnection:
         if name not in self.server_names:
             raise NotFound("MCP server", name)
-        return self._board.links(caller)[name]
+        return self._pool.connections(caller)[name]
 
-    async def _current_links(self, caller: Caller) -> dict[str, Link]:
-        """The user may have signed in or out through another process, so the store is asked each time."""
-        standings: dict[str, Standing] = {}
-        for entry in self._board.signed_in_to():
-            # Settings that cannot be used show as the link's own failure.
+    async def _current_connections(self, caller: Caller) -> dict[str, ServerConnection]:
+        """Read the sign-in status each time, because the user may have signed in or out through another process."""
+        statuses: dict[str, SignInStatus] = {}
+        for entry in self._pool.oauth_servers():
+            # Invalid settings are reported as the connection's own error.
             with suppress(ToolError):
-                standings[entry.name] = await (await self._loaded_dialer()).oauth(entry).standing(caller)
-        links = self._board.links(caller)
-        for name, standing in standings.items():
-            if links[name].note_standing(standing):
-                self._waited_for_until.pop(links[name], None)
-        return links
+                statuses[entry.name] = await (await self._loaded_connector()).oauth(entry).sign_in_status(caller)
+        connections = self._pool.connections(caller)
+        for name, status in statuses.items():
+            if connections[name].update_sign_in(status):
+                self._wait_deadlines.pop(connections[name], None)
+        return connections
 
     async def _await_first_listings(self, caller: Caller) -> None:
-        """Each link has one spell in which it is waited for, so that a slow server delays only the first turns."""
-        # Twice, since a shared link may learn that it has to be a personal one.
+        """Wait for new connections. Each has one deadline, so a slow server delays only the first turns."""
+        # Twice, because a shared connection may find that the server requires a per-user one.
         for _ in range(2):
-            links = [link for link in (await self._current_links(caller)).values() if link.state == "connecting"]
-            if not links:
+            connections = [
+                connection
+                for connection in (await self._current_connections(caller)).values()
+                if connection.state == "connecting"
+            ]
+            if not connections:
                 return
             now = time.monotonic()
-            until = max(self._waited_for_until.setdefault(link, now + FIRST_LISTING_WAIT_S) for link in links)
-            await _settle(links, until - now)
+            until = max(
+                self._wait_deadlines.setdefault(connection, now + FIRST_LISTING_WAIT_S) for connection in connections
+            )
+            await _wait_for_listings(connections, until - now)
 
     async def _await_tool(self, caller: Caller, wanted: str) -> None:
         for name in self.server_names:
             if wanted.startswith(prefix := f"mcp.{name}."):
-                link = self._link(caller, name)
-                if wanted.removeprefix(prefix) not in link.listing.specs:
-                    if link.state == "down":
-                        link.refresh()
-                    await _settle([link], WANTED_WAIT_S)
+                connection = self._connection(caller, name)
+                if wanted.removeprefix(prefix) not in connection.listing.specs:
+                    if connection.state == "down":
+                        connection.refresh()
+                    await _wait_for_listings([connection], REFRESH_WAIT_S)
 
 
-def load_dialer(config: Config, environ: Mapping[str, str], host: SourceDeps | None) -> "Dialer":
-    """Slow, since it imports the SDK and loads the system's certificates."""
-    from turnlog.features.mcp_client.sdk.connector import Dialer
+def load_connector(config: Config, environ: Mapping[str, str], deps: SourceDeps | None) -> "McpConnector":
+    """Build the connector. This is slow: it imports the SDK and loads the system's certificates."""
+    from turnlog.features.mcp_client.sdk.connector import McpConnector
 
     ca_file = config.settings.network.ca_file
-    return Dialer(config.resolve(ca_file) if ca_file else None, environ, host)
+    return McpConnector(config.resolve(ca_file) if ca_file else None, environ, deps)
 
 
-async def _settle(links: Sequence[Link], seconds: float) -> None:
+async def _wait_for_listings(connections: Sequence[ServerConnection], seconds: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):
-            for link in links:
-                await link.settled()
+            for connection in connections:
+                await connection.wait_for_listing()

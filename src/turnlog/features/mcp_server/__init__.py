@@ -1,1 +1,1 @@
-"""`/mcp`: our tools, agents and skills, for MCP clients. The SDK is not imported until one of them asks."""
+"""The MCP server at `/mcp`: offers turnlog's tools, agents and skills. The SDK is imported on the first request."""

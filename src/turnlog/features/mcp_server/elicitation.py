@@ -1,7 +1,7 @@
-"""How an input is put to a client, and what its response counts for.
+"""Presents a turn's inputs to an MCP client as elicitations, and records the responses.
 
-The protocol cannot show that a person saw a form. So a form decides an approval only where the operator allows it, a
-response to a URL decides nothing, and what a client lacks never gets it the weaker way.
+MCP cannot prove that a person saw a form. So a form decides an approval only if the operator allows it, and a response
+to a URL elicitation decides nothing. A missing client capability never leads to a less safe mode.
 """
 
 import json
@@ -13,13 +13,13 @@ from pydantic import ValidationError
 
 from turnlog.core.log.events import InputRequested
 from turnlog.core.threads.visibility import can_approve_own
-from turnlog.features.mcp_server.request import Exchange, Visitor
-from turnlog.features.mcp_server.results import caller_of
+from turnlog.features.mcp_server.request import HttpExchange, McpRequestContext
+from turnlog.features.mcp_server.results import describe_call
 
 MAX_FORM_MESSAGE_CHARS = 8000
 RESPONSE_WAIT_S = 600
 
-DOUBTS = {
+APPROVAL_WARNINGS = {
     "outcome_unknown": "An earlier call to this tool has an unknown outcome, and this one may repeat it.",
     "left_behind": "This same call was made before, and may have taken effect.",
     "repeat": "This same call has taken effect since this was first asked.",
@@ -29,29 +29,29 @@ DOUBTS = {
 
 @dataclass(frozen=True, slots=True)
 class Elicitor:
-    visitor: Visitor
+    context: McpRequestContext
     modes: frozenset[str]
 
-    def question_for(self, request: InputRequested) -> types.ElicitRequestParams | None:
-        """None if the client can only be given the link."""
+    def elicitation_for(self, request: InputRequested) -> types.ElicitRequestParams | None:
+        """The elicitation for an input, or None if the client can only be given a link."""
         if form := self._form_for(request):
             return form
-        if "url" not in self.modes or self.visitor.grant or not can_approve_own(self.visitor.caller, request):
+        if "url" not in self.modes or self.context.grant or not can_approve_own(self.context.caller, request):
             return None
         need = "your approval" if request.kind == "approval" else "an answer from you"
         return types.ElicitRequestURLParams(
-            message=f"The call to {caller_of(request)} needs {need}.",
-            url=self.visitor.page_of(request.input_id),
+            message=f"The call to {describe_call(request)} needs {need}.",
+            url=self.context.input_url(request.input_id),
             elicitation_id=request.input_id,
         )
 
     async def record(self, request: InputRequested, response: types.ElicitResult) -> bool:
-        """Whether the response settled the input."""
+        """Record a response. Returns whether it resolved the input."""
         if response.action == "cancel" or self._form_for(request) is None:
             return False
         is_accepted = response.action == "accept"
-        await self.visitor.services.inputs.decide(
-            self.visitor.caller,
+        await self.context.services.inputs.decide(
+            self.context.caller,
             request.input_id,
             "approve" if is_accepted else "reject",
             # With an approval, content would replace the call's arguments.
@@ -60,12 +60,12 @@ class Elicitor:
         return True
 
     def _form_for(self, request: InputRequested) -> types.ElicitRequestFormParams | None:
-        # Whoever holds a turn's token is the turn's own program, and no person.
-        if "form" not in self.modes or self.visitor.grant or request.kind == "url":
+        # A turn token is held by the turn's own program, not by a person.
+        if "form" not in self.modes or self.context.grant or request.kind == "url":
             return None
-        if not can_approve_own(self.visitor.caller, request):
+        if not can_approve_own(self.context.caller, request):
             return None
-        if request.kind == "approval" and self.visitor.settings.approval != "form":
+        if request.kind == "approval" and self.context.settings.approval != "form":
             return None
         message = _approval_message(request) if request.kind == "approval" else request.message or ""
         if len(message) > MAX_FORM_MESSAGE_CHARS:
@@ -74,9 +74,9 @@ class Elicitor:
         return types.ElicitRequestFormParams(message=message, requested_schema=schema)
 
 
-async def elicit_in_call(exchange: Exchange, question: types.ElicitRequestParams) -> types.ElicitResult:
-    """As older protocols do it. Silence, an error or nonsense counts as a dismissal, which decides nothing."""
-    params = question.model_dump(mode="json", by_alias=True, exclude_none=True)
+async def elicit_legacy(exchange: HttpExchange, elicitation: types.ElicitRequestParams) -> types.ElicitResult:
+    """Elicit within the call's response stream. A timeout, error or invalid response counts as "cancel"."""
+    params = elicitation.model_dump(mode="json", by_alias=True, exclude_none=True)
     with suppress(TimeoutError, ValidationError):
         response = await exchange.ask("elicitation/create", params, RESPONSE_WAIT_S)
         return types.ElicitResult.model_validate(response.get("result"))
@@ -85,6 +85,6 @@ async def elicit_in_call(exchange: Exchange, question: types.ElicitRequestParams
 
 def _approval_message(request: InputRequested) -> str:
     arguments = json.dumps(request.arguments, indent=2, ensure_ascii=False)
-    question = f"Allow this call to {caller_of(request)}?"
-    parts = [question, DOUBTS.get(request.why), request.reason, request.preview, arguments]
+    elicitation = f"Allow this call to {describe_call(request)}?"
+    parts = [elicitation, APPROVAL_WARNINGS.get(request.why), request.reason, request.preview, arguments]
     return "\n\n".join(part for part in parts if part)

@@ -1,4 +1,4 @@
-"""The MCP server at `/mcp`: offers this server's tools, agents and skills to other programs."""
+"""Registers the MCP server: its endpoint and its service."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -6,8 +6,8 @@ from contextlib import asynccontextmanager
 from fastapi import APIRouter
 
 from turnlog.core.feature import Feature, Runtime
-from turnlog.features.mcp_server.endpoint import McpEndpoint
-from turnlog.features.mcp_server.service import Executions
+from turnlog.features.mcp_server.routes import McpEndpoint
+from turnlog.features.mcp_server.service import ExecutionService
 from turnlog.features.mcp_server.settings import McpServerConfig
 
 
@@ -17,16 +17,6 @@ class McpServerFeature(Feature):
 
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
-        tool_runtime, profiles = runtime.tool_runtime, runtime.profiles if runtime.runs_turns else None
         per_minute = self.context.config.settings.rate_limits.messages_per_minute
-        self.context.services.add(
-            Executions(
-                runtime.store,
-                tool_runtime.resolver,
-                runtime.turns,
-                tool_runtime.tokens,
-                profiles,
-                per_minute=per_minute,
-            )
-        )
+        self.context.services.add(ExecutionService(runtime, per_minute))
         yield

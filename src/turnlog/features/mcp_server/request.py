@@ -1,6 +1,7 @@
-"""One HTTP request and its response. A result counts as delivered only if it was written to a client that waits.
+"""The state of one request to `/mcp`: its caller, and its HTTP exchange.
 
-MERGED: Who a request to `/mcp` comes from, and what it is served with. Each request has its own."""
+A result counts as delivered only if it was written while the client was still waiting for it.
+"""
 
 import asyncio
 import secrets
@@ -17,12 +18,12 @@ from turnlog.features.mcp_server.settings import McpServeSettings
 from turnlog.server.services import Services
 from turnlog.util.json_text import JsonObject, encode
 
-# Once there is a result, all else on the stream is keep-alives and our own progress, and neither has this key.
+# Identifies the result's frame. The other frames are keep-alives and progress, which do not have this key.
 _RESULT_KEY = b'"result":'
 
 
-class Exchange:
-    """Stands between the HTTP server and the SDK, as the SDK's `receive` and `send`."""
+class HttpExchange:
+    """Wraps ASGI's `receive` and `send` for the SDK, to detect delivery and to send requests to the client."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send, message: JsonObject) -> None:
         self.scope, self.headers, self.message, self.body = scope, Headers(scope=scope), message, encode(message)
@@ -32,16 +33,16 @@ class Exchange:
         self._receive, self._send = receive, send
         self._body_was_read = False
         self._streaming, self._abandoned = asyncio.Event(), asyncio.Event()
-        self._asked: dict[str, asyncio.Future[JsonObject]] = {}
+        self._pending: dict[str, asyncio.Future[JsonObject]] = {}
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
-        watcher = asyncio.create_task(self._watch_connection())
+        listener = asyncio.create_task(self._wait_for_disconnect())
         try:
             yield
         finally:
-            watcher.cancel()
-        if self._streaming.is_set():  # the SDK leaves a stream unended when its request is given up
+            listener.cancel()
+        if self._streaming.is_set():  # the SDK does not end the stream of an abandoned request
             await self.send({"type": "http.response.body"})
 
     async def receive(self) -> Message:
@@ -56,20 +57,20 @@ class Exchange:
             MutableHeaders(scope=message).update(self.response_headers)
         elif not message.get("more_body"):
             self._streaming.clear()
-        is_heard = not self._abandoned.is_set()
+        is_connected = not self._abandoned.is_set()
         await self._send(message)
         if is_start:
             self._streaming.set()
-        elif self.on_delivery and is_heard and _RESULT_KEY in message.get("body", b""):
+        elif self.on_delivery and is_connected and _RESULT_KEY in message.get("body", b""):
             await self.on_delivery()
 
     def abandon(self) -> None:
         self._abandoned.set()
 
     async def ask(self, method: str, params: JsonObject, timeout_s: float) -> JsonObject:
-        """An older client's response to a request of ours. The SDK sends one only in a session that it stores."""
+        """Send a request to a legacy client, and await its response. The SDK can do this only in stateful sessions."""
         request_id = secrets.token_hex(16)
-        response = self._asked[request_id] = asyncio.Future[JsonObject]()
+        response = self._pending[request_id] = asyncio.Future[JsonObject]()
         request = encode({"jsonrpc": "2.0", "id": request_id, "method": method, "params": params})
         async with asyncio.timeout(timeout_s):
             await self._streaming.wait()
@@ -77,24 +78,26 @@ class Exchange:
             await self.send({"type": "http.response.body", "body": frame, "more_body": True})
             return await response
 
-    def hear(self, response: JsonObject) -> None:
-        if (awaited := self._asked.pop(str(response.get("id")), None)) and not awaited.done():
+    def resolve_response(self, response: JsonObject) -> None:
+        if (awaited := self._pending.pop(str(response.get("id")), None)) and not awaited.done():
             awaited.set_result(response)
 
-    async def _watch_connection(self) -> None:
+    async def _wait_for_disconnect(self) -> None:
         # The body has been read, so the next message is the disconnect.
         await self._receive()
         self.abandon()
 
 
 @dataclass(frozen=True, slots=True)
-class Visitor:
+class McpRequestContext:
+    """The authenticated caller of one request, and the services that handle it."""
+
     caller: Caller
-    #: Set if it came with a turn's token.
+    #: Set if the request was authenticated with a turn token.
     grant: TurnGrant | None
     services: Services
     settings: McpServeSettings
     base_url: str
 
-    def page_of(self, input_id: str) -> str:
+    def input_url(self, input_id: str) -> str:
         return f"{self.base_url}/#/inputs/{input_id}"

@@ -1,7 +1,8 @@
-"""What the protocols before 2026 keep in a session, with none stored.
+"""Stateless support for the sessions of legacy MCP protocols (before 2026).
 
-The id that such a client is given says how it can be asked, and tells its requests apart from others'. It grants
-nothing, so it holds across restarts. What a client posts about a request reaches it only from the same caller and id.
+The session id encodes the client's elicitation modes, and separates its requests from other clients'. It grants no
+access, so it stays valid across restarts. A response or cancellation reaches only requests with the same caller and
+session id.
 """
 
 import secrets
@@ -10,37 +11,37 @@ from contextlib import contextmanager
 from typing import Any
 
 from turnlog.core.identity.caller import Caller
-from turnlog.features.mcp_server.request import Exchange
+from turnlog.features.mcp_server.request import HttpExchange
 from turnlog.util.json_text import JsonObject
 
-HEADER = "mcp-session-id"
+SESSION_HEADER = "mcp-session-id"
 MODES = frozenset({"form", "url"})
 
 
 def modes_in(elicitation: object) -> frozenset[str]:
-    """Those of a client's capability. One that names no mode means forms."""
+    """The modes in a client's elicitation capability. A capability that names no mode means "form"."""
     if not isinstance(elicitation, dict):
         return frozenset()
     return frozenset(mode for mode in MODES if elicitation.get(mode) is not None) or frozenset({"form"})
 
 
-def modes_of(exchange: Exchange) -> frozenset[str]:
-    return MODES.intersection(exchange.headers.get(HEADER, "").split("."))
+def modes_of(exchange: HttpExchange) -> frozenset[str]:
+    return MODES.intersection(exchange.headers.get(SESSION_HEADER, "").split("."))
 
 
-class Sessions:
+class LegacySessions:
     def __init__(self) -> None:
-        self._open: dict[tuple[Caller, str], set[Exchange]] = {}
+        self._open: dict[tuple[Caller, str], set[HttpExchange]] = {}
 
     @contextmanager
-    def holding(self, caller: Caller, exchange: Exchange) -> Iterator[None]:
+    def track(self, caller: Caller, exchange: HttpExchange) -> Iterator[None]:
         if exchange.message.get("method") == "initialize":
-            modes = modes_in(_at(exchange.message, "params", "capabilities", "elicitation"))
-            exchange.response_headers[HEADER] = ".".join([secrets.token_hex(16), *sorted(modes)])
-        key = (caller, exchange.headers.get(HEADER) or secrets.token_hex(16))
+            modes = modes_in(_get_path(exchange.message, "params", "capabilities", "elicitation"))
+            exchange.response_headers[SESSION_HEADER] = ".".join([secrets.token_hex(16), *sorted(modes)])
+        key = (caller, exchange.headers.get(SESSION_HEADER) or secrets.token_hex(16))
         others = self._open.setdefault(key, set())
         for other in others:
-            _pass_on(exchange.message, other)
+            _forward(exchange.message, other)
         others.add(exchange)
         try:
             yield
@@ -50,17 +51,17 @@ class Sessions:
                 del self._open[key]
 
 
-def _pass_on(message: JsonObject, other: Exchange) -> None:
+def _forward(message: JsonObject, other: HttpExchange) -> None:
     if "method" not in message:
-        other.hear(message)
+        other.resolve_response(message)
     elif message["method"] == "notifications/cancelled":
         # The client may leave that request's connection open, and will not read it.
-        given_up = _at(message, "params", "requestId")
-        if given_up is not None and given_up == other.message.get("id"):
+        cancelled_id = _get_path(message, "params", "requestId")
+        if cancelled_id is not None and cancelled_id == other.message.get("id"):
             other.abandon()
 
 
-def _at(value: Any, *path: str) -> Any:
+def _get_path(value: Any, *path: str) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value

@@ -1,9 +1,8 @@
-"""A turn as the events of one run, which lasts until the turn ends or waits. No I/O.
+"""Encodes a turn as the AG-UI events of one run, which lasts until the turn ends or waits. It does no I/O.
 
-A run opens and closes with a snapshot of the branch, so the client is left with what the log holds. A snapshot in
-between takes back a draft, or brings in what other clients have sent.
-
-MERGED: A turn's plans as AG-UI's steps. The client refuses a run that ends inside one, so the next run opens it again."""
+A run starts and ends with a snapshot of the branch, so the client's messages match the log. A snapshot in between
+retracts a draft, or adds messages from other clients.
+"""
 
 from collections.abc import Iterator
 
@@ -12,131 +11,131 @@ from turnlog.core.log.plan_state import PlanState, StepState
 from turnlog.core.log.state import TurnState
 from turnlog.core.store.follow import Delta
 from turnlog.core.threads.turn_states import Watch, waits_for_person
-from turnlog.features.frontends.ag_ui.messages import Mirror, arguments_text, id_of, messages_of, result_message
-from turnlog.features.frontends.ag_ui.requests import ApprovalPayload, RunAgentInput
-from turnlog.features.frontends.progress import job_view, plan_view, step_view
-from turnlog.features.frontends.streaming import CUT_OFF, present, turn_metadata
+from turnlog.features.frontends.ag_ui.messages import ClientMessages, arguments_text, id_of, messages_of, result_message
+from turnlog.features.frontends.ag_ui.schemas import ApprovalPayload, RunAgentInput
+from turnlog.features.frontends.streaming import STREAM_CLOSED
 from turnlog.features.frontends.turn_updates import (
-    Beat,
-    CallMoved,
-    JobMoved,
-    Kind,
-    Narrator,
-    PlanMoved,
+    CallUpdated,
+    JobUpdated,
+    PlanUpdated,
     ReplyEnded,
-    Said,
-    Steered,
+    SteerAdded,
+    TextAdded,
+    TextKind,
+    TurnUpdate,
+    UpdateTracker,
 )
+from turnlog.features.frontends.views import job_view, omit_none, plan_view, step_view, turn_metadata
 from turnlog.util.json_text import JsonObject
 
 PROTOCOL_VERSION = "1.0"
 RESPONSE_SCHEMA = ApprovalPayload.model_json_schema()
 
-ROLES: dict[Kind, str] = {"text": "assistant", "reasoning": "reasoning"}
+ROLES: dict[TextKind, str] = {"text": "assistant", "reasoning": "reasoning"}
 
 
 def history_run(run: RunAgentInput, branch: list[TurnState]) -> Iterator[JsonObject]:
-    """A run that has no turn to follow."""
+    """The events of a run that only loads the thread's history."""
     yield _started(run)
-    yield from _mirror(run).replace([message for turn in branch for message in messages_of(turn)])
+    yield from _client_messages(run).replace([message for turn in branch for message in messages_of(turn)])
     yield _finished(run, {"type": "success"})
 
 
-class Events:
+class AgUiEncoder:
     def __init__(self, watch: Watch, run: RunAgentInput) -> None:
         self._watch, self._turn, self._run = watch, watch.turn, run
-        self._narrator, self._mirror = Narrator(watch.turn, run.held_calls()), _mirror(run)
-        self._earlier_told: list[TurnState] | None = None
-        self._open: Said | None = None
-        self._steps = Steps()
+        self._tracker, self._client = UpdateTracker(watch.turn, run.client_calls()), _client_messages(run)
+        self._earlier_sent: list[TurnState] | None = None
+        self._open: TextAdded | None = None
+        self._steps = _StepEncoder()
 
-    def news(self, deltas: list[Delta]) -> Iterator[JsonObject]:
-        if self._earlier_told is None:
+    def encode(self, deltas: list[Delta]) -> Iterator[JsonObject]:
+        if self._earlier_sent is None:
             yield _started(self._run) | {"metadata": turn_metadata(self._turn)}
-        # They are read again while the turn is queued behind them, and as it starts.
-        if self._earlier_told is not self._watch.earlier:
-            self._earlier_told = self._watch.earlier
+        # Earlier turns are read again while this turn is queued behind them, and when it starts.
+        if self._earlier_sent is not self._watch.earlier:
+            self._earlier_sent = self._watch.earlier
             yield from self._snapshot()
-        for beat in self._narrator.news(deltas):
-            yield from self._tell(beat)
+        for update in self._tracker.updates(deltas):
+            yield from self._encode_update(update)
         if self._watch.at_rest:
             yield from self._snapshot()
         if self._watch.at_rest or self._watch.cut_off:
             yield from self._end_message()
             yield from self._steps.close()
-            yield self._ending() | {"metadata": turn_metadata(self._turn)}
+            yield self._final_event() | {"metadata": turn_metadata(self._turn)}
 
-    def _tell(self, beat: Beat) -> Iterator[JsonObject]:
-        match beat:
-            case Steered():
+    def _encode_update(self, update: TurnUpdate) -> Iterator[JsonObject]:
+        match update:
+            case SteerAdded():
                 yield from self._snapshot()
-            case Said():
-                yield from self._say(beat)
+            case TextAdded():
+                yield from self._encode_text(update)
             case ReplyEnded():
                 yield from self._end_message()
-                if not beat.kept:
+                if not update.kept:
                     yield from self._snapshot()
-            case CallMoved():
-                yield from self._move_call(beat)
-            case PlanMoved():
-                yield from self._steps.news(beat.plan)
-            case JobMoved(call):
+            case CallUpdated():
+                yield from self._encode_call(update)
+            case PlanUpdated():
+                yield from self._steps.encode(update.plan)
+            case JobUpdated(call):
                 yield {"type": "CUSTOM", "name": "job", "value": {"toolCallId": call.call_id} | job_view(call)}
 
     def _snapshot(self, *more: JsonObject) -> Iterator[JsonObject]:
         earlier = (message for turn in self._watch.earlier for message in messages_of(turn))
-        told = messages_of(self._turn, self._narrator.replies_told, self._narrator.steers_told)
-        return self._mirror.replace([*earlier, *told, *more])
+        fields = messages_of(self._turn, self._tracker.replies_sent, self._tracker.steers_sent)
+        return self._client.replace([*earlier, *fields, *more])
 
-    def _say(self, said: Said) -> Iterator[JsonObject]:
-        message_id, prefix = id_of(said.message_id, said.kind), said.kind.upper()
-        if self._open is None or self._open.kind != said.kind:
-            # Reasoning that opens a reply is the first chance to be rid of the blank.
-            if said.kind == "reasoning" and self._open is None and self._mirror.holds_blank:
+    def _encode_text(self, update: TextAdded) -> Iterator[JsonObject]:
+        message_id, prefix = id_of(update.message_id, update.kind), update.kind.upper()
+        if self._open is None or self._open.kind != update.kind:
+            # Reasoning at the start of a reply is the first chance to remove the placeholder.
+            if update.kind == "reasoning" and self._open is None and self._client.has_placeholder:
                 yield from self._snapshot({"id": message_id, "role": "reasoning", "content": ""})
             yield from self._end_message()
-            self._open = said
-            self._mirror.add(message_id, ROLES[said.kind])
-            if said.kind == "reasoning":
+            self._open = update
+            self._client.add(message_id, ROLES[update.kind])
+            if update.kind == "reasoning":
                 yield {"type": "REASONING_START", "messageId": message_id}
-            yield {"type": f"{prefix}_MESSAGE_START", "messageId": message_id, "role": ROLES[said.kind]}
-        yield {"type": f"{prefix}_MESSAGE_CONTENT", "messageId": message_id, "delta": said.text}
+            yield {"type": f"{prefix}_MESSAGE_START", "messageId": message_id, "role": ROLES[update.kind]}
+        yield {"type": f"{prefix}_MESSAGE_CONTENT", "messageId": message_id, "delta": update.text}
 
     def _end_message(self) -> Iterator[JsonObject]:
-        said, self._open = self._open, None
-        if said:
-            message_id = id_of(said.message_id, said.kind)
-            yield {"type": f"{said.kind.upper()}_MESSAGE_END", "messageId": message_id}
-            if said.kind == "reasoning":
+        update, self._open = self._open, None
+        if update:
+            message_id = id_of(update.message_id, update.kind)
+            yield {"type": f"{update.kind.upper()}_MESSAGE_END", "messageId": message_id}
+            if update.kind == "reasoning":
                 yield {"type": "REASONING_END", "messageId": message_id}
 
-    def _move_call(self, moved: CallMoved) -> Iterator[JsonObject]:
-        reply, call, named = moved.reply, moved.call, {"toolCallId": moved.call.call_id}
-        if moved.is_new:
-            self._mirror.add(reply.message_id, "assistant")
+    def _encode_call(self, update: CallUpdated) -> Iterator[JsonObject]:
+        reply, call, named = update.reply, update.call, {"toolCallId": update.call.call_id}
+        if update.is_new:
+            self._client.add(reply.message_id, "assistant")
             yield {"type": "TOOL_CALL_START", "toolCallName": call.tool, "parentMessageId": reply.message_id} | named
             yield {"type": "TOOL_CALL_ARGS", "delta": arguments_text(reply, call)} | named
             yield {"type": "TOOL_CALL_END"} | named
         if call.result:
             message = result_message(call.result)
-            self._mirror.add(message["id"], "tool")
-            told = present(messageId=message["id"], content=message["content"], metadata=message.get("metadata"))
-            yield {"type": "TOOL_CALL_RESULT", "role": "tool"} | named | told
+            self._client.add(message["id"], "tool")
+            fields = omit_none(messageId=message["id"], content=message["content"], metadata=message.get("metadata"))
+            yield {"type": "TOOL_CALL_RESULT", "role": "tool"} | named | fields
 
-    def _ending(self) -> JsonObject:
+    def _final_event(self) -> JsonObject:
         turn = self._turn
         if isinstance(turn.end, TurnFailed):
             return {"type": "RUN_ERROR"} | turn.end.error.model_dump()
         if turn.end:
             return _finished(self._run, {"type": "cancelled" if isinstance(turn.end, TurnCancelled) else "success"})
         if waits_for_person(turn):
-            asked = [_interrupt(request) for request in turn.pending_inputs]
-            return _finished(self._run, {"type": "interrupt", "interrupts": asked})
-        return {"type": "RUN_ERROR"} | CUT_OFF.model_dump()
+            pending_input = [_interrupt(request) for request in turn.pending_inputs]
+            return _finished(self._run, {"type": "interrupt", "interrupts": pending_input})
+        return {"type": "RUN_ERROR"} | STREAM_CLOSED.model_dump()
 
 
-def _mirror(run: RunAgentInput) -> Mirror:
-    return Mirror((message.id, message.role) for message in run.messages)
+def _client_messages(run: RunAgentInput) -> ClientMessages:
+    return ClientMessages((message.id, message.role) for message in run.messages)
 
 
 def _started(run: RunAgentInput) -> JsonObject:
@@ -149,17 +148,17 @@ def _finished(run: RunAgentInput, outcome: JsonObject) -> JsonObject:
 
 def _interrupt(request: InputRequested) -> JsonObject:
     is_approval = request.kind == "approval"
-    interrupt = present(
+    interrupt = omit_none(
         id=request.input_id,
         reason="tool_call" if is_approval else "input_required",
         message=request.message or request.preview or f"Allow this call to {request.tool}?",
         responseSchema=RESPONSE_SCHEMA if is_approval else request.form,
         expiresAt=request.expires_at,
-        metadata=present(why=request.why, url=request.url, approver=request.terms.approver),
+        metadata=omit_none(why=request.why, url=request.url, approver=request.terms.approver),
     )
     if request.step_id is None:
         return interrupt | {"toolCallId": request.call_id}
-    # A step's call is in no message that the client has, so the interrupt itself must show it.
+    # The client has no message with a step's call, so the interrupt itself must describe it.
     call = {"stepId": request.step_id, "tool": request.tool, "arguments": request.arguments}
     return interrupt | {
         "reason": "confirmation" if is_approval else "input_required",
@@ -168,19 +167,24 @@ def _interrupt(request: InputRequested) -> JsonObject:
     }
 
 
-class Steps:
+class _StepEncoder:
+    """Encodes plan steps as AG-UI steps.
+
+    The client rejects a run that ends inside a step, so each run closes its own.
+    """
+
     def __init__(self) -> None:
         self._open: dict[StepState, str] = {}
         self._finished: set[StepState] = set()
 
-    def news(self, plan: PlanState) -> Iterator[JsonObject]:
-        """A step that never ran is in the plan's own event alone."""
+    def encode(self, plan: PlanState) -> Iterator[JsonObject]:
+        """A step that never ran appears only in the plan's custom event."""
         for step in plan.steps.values():
             if step.started and step not in self._open and step not in self._finished:
                 # Two plans may run at once, and the names of open steps must differ.
                 is_taken = step.step_id in self._open.values()
                 self._open[step] = f"{step.step_id} ({plan.made.call_id})" if is_taken else step.step_id
-                yield _event("STEP_STARTED", self._open[step], step)
+                yield _step_event("STEP_STARTED", self._open[step], step)
             if step.end and step in self._open:
                 yield self._finish(step)
         yield {"type": "CUSTOM", "name": "plan", "value": {"toolCallId": plan.made.call_id} | plan_view(plan)}
@@ -190,8 +194,8 @@ class Steps:
 
     def _finish(self, step: StepState) -> JsonObject:
         self._finished.add(step)
-        return _event("STEP_FINISHED", self._open.pop(step), step)
+        return _step_event("STEP_FINISHED", self._open.pop(step), step)
 
 
-def _event(kind: str, name: str, step: StepState) -> JsonObject:
+def _step_event(kind: str, name: str, step: StepState) -> JsonObject:
     return {"type": kind, "stepName": name, "metadata": step_view(step)}

@@ -1,4 +1,4 @@
-"""A branch as the `UIMessage`s that its streams would have built. Each turn is a user's message and an assistant's."""
+"""Converts stored turns to the `UIMessage`s that their streams would build: a user and an assistant message each."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -10,18 +10,17 @@ from turnlog.core.log.events import AssistantMessage, InputRequested, ToolCallCo
 from turnlog.core.log.plan_state import PlanState
 from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.log.step_events import DELEGATE, PLAN
-from turnlog.features.frontends import requests
-from turnlog.features.frontends.progress import job_view, plan_view
-from turnlog.features.frontends.requests import url_of
-from turnlog.features.frontends.streaming import error_text, present, turn_metadata
+from turnlog.features.frontends import user_messages
 from turnlog.features.frontends.turn_updates import (
-    Steered,
-    asked_by_steps,
+    SteerAdded,
     content_of,
     in_order,
+    pending_step_inputs,
     shown_arguments,
     shown_calls,
 )
+from turnlog.features.frontends.user_messages import url_of
+from turnlog.features.frontends.views import error_text, job_view, omit_none, plan_view, turn_metadata
 from turnlog.util.json_text import JsonObject
 
 PLAN_PART = "data-plan"
@@ -36,15 +35,23 @@ class StoredUiMessage(BaseModel):
 
 
 def messages_of(turn: TurnState) -> tuple[StoredUiMessage, StoredUiMessage]:
-    asked = _said(turn.opening)
+    pending_input = _user_parts(turn.opening)
     return (
-        StoredUiMessage(id=requests.opening_id(turn), role="user", metadata={"turnId": turn.turn_id}, parts=asked),
-        StoredUiMessage(id=turn.turn_id, role="assistant", metadata=turn_metadata(turn), parts=list(_answer(turn))),
+        StoredUiMessage(
+            id=user_messages.opening_id(turn), role="user", metadata={"turnId": turn.turn_id}, parts=pending_input
+        ),
+        StoredUiMessage(
+            id=turn.turn_id, role="assistant", metadata=turn_metadata(turn), parts=list(_assistant_parts(turn))
+        ),
     )
 
 
 def steer_part(turn: TurnState, index: int) -> JsonObject:
-    return {"type": "data-steer", "id": requests.steer_id(turn, index), "data": {"parts": _said(turn.steers[index])}}
+    return {
+        "type": "data-steer",
+        "id": user_messages.steer_id(turn, index),
+        "data": {"parts": _user_parts(turn.steers[index])},
+    }
 
 
 def plan_part(plan: PlanState) -> JsonObject:
@@ -56,40 +63,40 @@ def job_part(call: CallState) -> JsonObject:
 
 
 def has_part(call: CallState) -> bool:
-    """A call has none while its steps or its job work, since the SDK sends no decision beside a call that runs."""
+    """A call has no tool part while its plan or job runs, because the SDK sends no decision while a call is running."""
     if call.tool.startswith(CLI_TOOLS):
-        return call.result is not None  # until then it is among `asked_by_cli`, or has none
-    takes_long = call.tool in (PLAN, DELEGATE) or call.job_id is not None
-    return not takes_long or call.is_asking or call.result is not None
+        return call.result is not None  # until then it is among `pending_cli_inputs`, or has none
+    is_long_running = call.tool in (PLAN, DELEGATE) or call.job_id is not None
+    return not is_long_running or call.is_asking or call.result is not None
 
 
-def asked_by_cli(turn: TurnState) -> list[InputRequested]:
-    """These close the message, whichever reply made their calls: the SDK sends decisions only from its last step."""
+def pending_cli_inputs(turn: TurnState) -> list[InputRequested]:
+    """A CLI's pending inputs. They go last in the message, because the SDK sends decisions only from the last step."""
     return turn.pending_inputs if turn.is_cli and not turn.end else []
 
 
-def step_mark(step: int) -> JsonObject:
+def step_metadata(step: int) -> JsonObject:
     """The `providerMetadata` of a step's text and reasoning, by which a front end finds those that were discarded."""
     return {"turnlog": {"step": step}}
 
 
 def call_state(call: CallState) -> JsonObject:
-    """The fields of a tool part that change as its call moves on."""
+    """The fields of a tool part that change as its call progresses."""
     match call.result:
         case ToolCallCompleted(result=result, artifact_id=artifact_id):
-            cut = {"turnlog": {"artifactId": artifact_id}} if artifact_id else None
-            return {"state": "output-available", "output": result} | present(resultProviderMetadata=cut)
+            truncation = {"turnlog": {"artifactId": artifact_id}} if artifact_id else None
+            return {"state": "output-available", "output": result} | omit_none(resultProviderMetadata=truncation)
         # This state needs an approval to go with it. A call that a rule denied has none, and is an error.
         case ToolCallFailed() if call.resolution and call.resolution.decision == "reject":
-            approval = present(id=call.resolution.input_id, approved=False, reason=call.resolution.reason)
+            approval = omit_none(id=call.resolution.input_id, approved=False, reason=call.resolution.reason)
             return {"state": "output-denied", "approval": approval}
         case ToolCallFailed(error=error):
             return {"state": "output-error", "errorText": error_text(error)}
-    return asking_state(call.request) if call.request and call.is_asking else {"state": "input-available"}
+    return approval_state(call.request) if call.request and call.is_asking else {"state": "input-available"}
 
 
-def asking_state(request: InputRequested) -> JsonObject:
-    descriptor = present(
+def approval_state(request: InputRequested) -> JsonObject:
+    descriptor = omit_none(
         preview=request.preview,
         why=request.why,
         expiresAt=request.expires_at,
@@ -97,11 +104,11 @@ def asking_state(request: InputRequested) -> JsonObject:
         stepId=request.step_id,
     )
     if request.kind != "approval":
-        descriptor |= present(kind=request.kind, message=request.message, form=request.form, url=request.url)
+        descriptor |= omit_none(kind=request.kind, message=request.message, form=request.form, url=request.url)
     return {"state": "approval-requested", "approval": {"id": request.input_id, "descriptor": descriptor}}
 
 
-def _said(message: UserMessage) -> list[JsonObject]:
+def _user_parts(message: UserMessage) -> list[JsonObject]:
     files = [
         {"type": "file", "mediaType": file.media_type, "filename": file.name, "url": url_of(file)}
         for file in message.attachments
@@ -109,23 +116,23 @@ def _said(message: UserMessage) -> list[JsonObject]:
     return [*files, {"type": "text", "text": message.text}] if message.text else files
 
 
-def _answer(turn: TurnState) -> Iterator[JsonObject]:
+def _assistant_parts(turn: TurnState) -> Iterator[JsonObject]:
     step = 0
     for item in in_order(turn):
-        if isinstance(item, Steered):
+        if isinstance(item, SteerAdded):
             yield steer_part(turn, item.index)
         else:
-            yield from _step(turn, item, step)
+            yield from _step_parts(turn, item, step)
             step += 1
-    for request in (*asked_by_steps(turn), *asked_by_cli(turn)):
-        yield _tool_part(request.call_id, request.tool, request.arguments) | asking_state(request)
+    for request in (*pending_step_inputs(turn), *pending_cli_inputs(turn)):
+        yield _tool_part(request.call_id, request.tool, request.arguments) | approval_state(request)
 
 
-def _step(turn: TurnState, reply: AssistantMessage, step: int) -> Iterator[JsonObject]:
+def _step_parts(turn: TurnState, reply: AssistantMessage, step: int) -> Iterator[JsonObject]:
     yield {"type": "step-start"}
     for kind, text in content_of(reply).items():
         if text:
-            yield {"type": kind, "text": text, "state": "done", "providerMetadata": step_mark(step)}
+            yield {"type": kind, "text": text, "state": "done", "providerMetadata": step_metadata(step)}
     for call in shown_calls(turn, reply):
         if call.plan:
             yield plan_part(call.plan)

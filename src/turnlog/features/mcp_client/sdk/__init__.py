@@ -1,1 +1,4 @@
-"""All that touches the MCP SDK. It is slow to import, and gives out only plain JSON and ToolErrors."""
+"""All code that uses the MCP SDK, which is slow to import.
+
+Results leave it as plain JSON, and failures as ToolErrors.
+"""

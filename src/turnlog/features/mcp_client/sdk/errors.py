@@ -1,4 +1,4 @@
-"""Says what an exception of the SDK means for a call. Only what shows that nothing was run becomes `Retryable`."""
+"""Converts the SDK's exceptions to ToolErrors. Only an error that proves that nothing ran becomes `Retryable`."""
 
 import re
 from collections.abc import Iterator
@@ -12,22 +12,23 @@ from pydantic import ValidationError
 
 from turnlog.core.tools.errors import InvalidInput, OutcomeUnknown, Retryable, ToolError, Unavailable
 from turnlog.core.tools.redaction import redact
-from turnlog.features.mcp_client.errors import PagesFirst, SessionLost, SignInNeeded, UnusableResult
+from turnlog.features.mcp_client.errors import SessionLost, SignInRequired, UnusableResult, UrlElicitationRequired
 from turnlog.util.json_text import encode
 
-_ABOUT_THE_RESULT = re.compile(r"invalid tools/call result|output validation|structured ?content", re.IGNORECASE)
-_BROKE_OFF = re.compile(r"timed out|connection closed", re.IGNORECASE)
+_INVALID_RESULT = re.compile(r"invalid tools/call result|output validation|structured ?content", re.IGNORECASE)
+_INTERRUPTED = re.compile(r"timed out|connection closed", re.IGNORECASE)
 
 
-class RequestFailed(OAuthError):
-    """Carries our verdict on an HTTP request through the SDK.
+class HttpRequestFailed(OAuthError):
+    """Carries the ToolError for a failed HTTP request through the SDK.
 
-    Of this base class alone, the SDK fails just the one request, and never takes it for a sign of an older server.
+    OAuthError is the only base class for which the SDK fails just that request, and does not fall back to a legacy
+    protocol.
     """
 
-    def __init__(self, verdict: ToolError) -> None:
-        super().__init__(str(verdict))
-        self.verdict = verdict
+    def __init__(self, tool_error: ToolError) -> None:
+        super().__init__(str(tool_error))
+        self.tool_error = tool_error
 
 
 @contextmanager
@@ -35,21 +36,21 @@ def as_tool_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        raise verdict_on(error) from None
+        raise to_tool_error(error) from None
 
 
-def root_of(error: BaseException) -> BaseException:
-    return root_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def root_cause(error: BaseException) -> BaseException:
+    return root_cause(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def verdict_on(raised: BaseException) -> ToolError:
-    match error := root_of(raised):
+def to_tool_error(raised: BaseException) -> ToolError:
+    match error := root_cause(raised):
         case ToolError():
             return error
-        case RequestFailed():
-            return error.verdict
+        case HttpRequestFailed():
+            return error.tool_error
         case AuthorizationRequiredError():
-            return SignInNeeded(f"The user must sign in to this server again. {error}.")
+            return SignInRequired(f"The user must sign in to this server again. {error}.")
         case OAuthUnavailableError():
             return Retryable(f"No token could be had. {error}.", after_s=error.retry_after)
         case OAuthError():
@@ -61,7 +62,7 @@ def verdict_on(raised: BaseException) -> ToolError:
         case RequestTimeoutError() | TimeoutError():
             return OutcomeUnknown("The server did not answer in time.")
         case MCPError():
-            return _verdict_on_answer(error)
+            return _from_error_response(error)
         case httpx2.HTTPStatusError():
             return OutcomeUnknown(f"The server answered HTTP {error.response.status_code}.")
         case ValidationError():
@@ -70,18 +71,18 @@ def verdict_on(raised: BaseException) -> ToolError:
     return OutcomeUnknown(str(error) if type(error) is RuntimeError else f"It failed with {type(error).__name__}.")
 
 
-def _verdict_on_answer(error: MCPError) -> ToolError:
+def _from_error_response(error: MCPError) -> ToolError:
     match error.code, error.data:
-        case types.URL_ELICITATION_REQUIRED, {"elicitations": [_, *_] as prompts}:
-            return PagesFirst(list(prompts))
-        # The official servers give these the code for bad arguments, though their handler has run.
-        case types.INVALID_PARAMS, _ if _ABOUT_THE_RESULT.search(error.message):
+        case types.URL_ELICITATION_REQUIRED, {"elicitations": [_, *_] as elicitations}:
+            return UrlElicitationRequired(list(elicitations))
+        # The official servers report these as invalid parameters, although the tool has run.
+        case types.INVALID_PARAMS, _ if _INVALID_RESULT.search(error.message):
             return UnusableResult(f"The call ran, so do not repeat it, but its result was not valid: {error.message}")
         case types.INVALID_PARAMS, _:
             return InvalidInput(error.message)
-    # The SDK makes these up when what came back was no answer at all.
+    # The SDK generates these errors itself when it receives something that is not a response.
     if error.code in (types.PARSE_ERROR, types.INVALID_REQUEST) or error.message.startswith("SSE stream"):
         return OutcomeUnknown(f"The server's answer could not be read: {error.message.partition(chr(10))[0]}")
-    said = error.message + (f" {encode(redact(error.data)).decode()}" if error.data else "")
-    broke_off = error.code == types.INTERNAL_ERROR or _BROKE_OFF.search(error.message)
-    return OutcomeUnknown(said) if broke_off else Unavailable(said)
+    message = error.message + (f" {encode(redact(error.data)).decode()}" if error.data else "")
+    was_interrupted = error.code == types.INTERNAL_ERROR or _INTERRUPTED.search(error.message)
+    return OutcomeUnknown(message) if was_interrupted else Unavailable(message)

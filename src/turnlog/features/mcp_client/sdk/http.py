@@ -1,4 +1,7 @@
-"""Carries requests by our rules for proxies, certificates and sizes. A failure says whether its request was sent."""
+"""The HTTP client for MCP servers, with turnlog's proxy, certificate and size settings.
+
+Each failure states whether the request may have been sent.
+"""
 
 import re
 import ssl
@@ -8,7 +11,7 @@ from collections.abc import AsyncIterator, Mapping
 import httpx2
 
 from turnlog.core.tools.errors import OutcomeUnknown, Retryable
-from turnlog.features.mcp_client.sdk.errors import RequestFailed
+from turnlog.features.mcp_client.sdk.errors import HttpRequestFailed
 from turnlog.util.errors import ConfigError
 from turnlog.util.network import CONNECT_TIMEOUT_S, proxy_for
 from turnlog.util.units import MIB
@@ -20,14 +23,14 @@ _NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, ht
 
 
 def new_client(
-    trust: ssl.SSLContext,
+    context: ssl.SSLContext,
     environ: Mapping[str, str],
     headers: Mapping[str, str] | None = None,
     auth: httpx2.Auth | None = None,
 ) -> httpx2.AsyncClient:
-    """Reads have no time limit, since a stream may be quiet for ever. Each request's maker sets one."""
+    """Create a client with no read timeout, since a stream may be idle indefinitely. Callers set their own."""
     return httpx2.AsyncClient(
-        transport=_RoutedTransport(trust, environ),
+        transport=_ProxyAwareTransport(context, environ),
         headers={"user-agent": "turnlog", **{name.lower(): value for name, value in (headers or {}).items()}},
         auth=auth,
         timeout=httpx2.Timeout(CONNECT_TIMEOUT_S, read=None),
@@ -35,11 +38,11 @@ def new_client(
     )
 
 
-class _RoutedTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, trust: ssl.SSLContext, environ: Mapping[str, str]) -> None:
-        self._trust, self._environ = trust, environ
+class _ProxyAwareTransport(httpx2.AsyncBaseTransport):
+    def __init__(self, context: ssl.SSLContext, environ: Mapping[str, str]) -> None:
+        self._ssl_context, self._environ = context, environ
         self._pools_by_proxy: dict[str | None, httpx2.AsyncHTTPTransport] = {}
-        self._known_hops: deque[tuple[str, str]] = deque(maxlen=16)
+        self._known_redirects: deque[tuple[str, str]] = deque(maxlen=16)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         # The size limit counts bytes before they are decompressed.
@@ -47,25 +50,25 @@ class _RoutedTransport(httpx2.AsyncBaseTransport):
         try:
             response = await self._pool(proxy_for(str(request.url), self._environ)).handle_async_request(request)
         except (ConfigError, *_NEVER_SENT) as error:
-            raise RequestFailed(Retryable(f"It could not be reached: {str(error) or 'no answer'}.")) from None
+            raise HttpRequestFailed(Retryable(f"It could not be reached: {str(error) or 'no answer'}.")) from None
         except httpx2.TransportError:
-            raise RequestFailed(OutcomeUnknown("The connection ended before the server answered.")) from None
+            raise HttpRequestFailed(OutcomeUnknown("The connection ended before the server answered.")) from None
         if response.has_redirect_location:
             await self._check_redirect(request, response)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Body(
+        response.stream = _BoundedBody(
             response.stream, response.headers.get("content-type", "").startswith("text/event-stream")
         )
         return response
 
     async def _check_redirect(self, request: httpx2.Request, response: httpx2.Response) -> None:
-        """Following one sends the call again. That is safe only where the handshake was sent on in the same way."""
-        hop = str(request.url), response.headers["location"]
+        """Following a redirect resends the call, so allow only one that an earlier, harmless request also received."""
+        redirect = str(request.url), response.headers["location"]
         if request.method != "POST" or b'"tools/call"' not in request.content:
-            self._known_hops.append(hop)
-        elif hop not in self._known_hops:
+            self._known_redirects.append(redirect)
+        elif redirect not in self._known_redirects:
             await response.aclose()
-            raise RequestFailed(OutcomeUnknown(f"The server answered the call with HTTP {response.status_code}."))
+            raise HttpRequestFailed(OutcomeUnknown(f"The server answered the call with HTTP {response.status_code}."))
 
     async def aclose(self) -> None:
         for pool in self._pools_by_proxy.values():
@@ -73,35 +76,37 @@ class _RoutedTransport(httpx2.AsyncBaseTransport):
 
     def _pool(self, proxy: str | None) -> httpx2.AsyncHTTPTransport:
         if proxy not in self._pools_by_proxy:
-            via = proxy and httpx2.Proxy(proxy, ssl_context=self._trust if proxy.startswith("https:") else None)
-            # A write on a connection that the server is just closing would be in doubt. Most close after 5 s or more.
+            via = proxy and httpx2.Proxy(proxy, ssl_context=self._ssl_context if proxy.startswith("https:") else None)
+            # A write on a connection that the server is closing has an unknown outcome. Most servers wait 5 s or more.
             limits = httpx2.Limits(max_connections=None, keepalive_expiry=2)
-            self._pools_by_proxy[proxy] = httpx2.AsyncHTTPTransport(verify=self._trust, proxy=via, limits=limits)
+            self._pools_by_proxy[proxy] = httpx2.AsyncHTTPTransport(verify=self._ssl_context, proxy=via, limits=limits)
         return self._pools_by_proxy[proxy]
 
 
-class _Body(httpx2.AsyncByteStream):
-    """Bounded, and without the lone surrogates for which the SDK would refuse a whole message."""
+class _BoundedBody(httpx2.AsyncByteStream):
+    """A size-limited response body. Lone surrogates are replaced, since the SDK would reject the whole message."""
 
-    def __init__(self, inner: httpx2.AsyncByteStream, is_endless: bool) -> None:
-        self._inner, self._is_endless = inner, is_endless
+    def __init__(self, inner: httpx2.AsyncByteStream, is_event_stream: bool) -> None:
+        self._inner, self._is_event_stream = inner, is_event_stream
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        # No escape spans a line end, so whole lines can be mended as they come.
+        # No escape spans a line end, so each complete line can be repaired as it arrives.
         unfinished, size_bytes = bytearray(), 0
         async for data in self._inner:
-            size_bytes = len(data) + (len(unfinished) if self._is_endless else size_bytes)
+            size_bytes = len(data) + (len(unfinished) if self._is_event_stream else size_bytes)
             if size_bytes > MAX_MESSAGE_BYTES:
-                raise RequestFailed(OutcomeUnknown(f"The server's answer is larger than {MAX_MESSAGE_BYTES} bytes."))
+                raise HttpRequestFailed(
+                    OutcomeUnknown(f"The server's answer is larger than {MAX_MESSAGE_BYTES} bytes.")
+                )
             if end := max(data.rfind(b"\n"), data.rfind(b"\r")) + 1:
-                yield _mended(bytes(unfinished) + data[:end])
+                yield _replace_lone_surrogates(bytes(unfinished) + data[:end])
                 unfinished.clear()
             unfinished += data[end:]
-        yield _mended(bytes(unfinished))
+        yield _replace_lone_surrogates(bytes(unfinished))
 
     async def aclose(self) -> None:
         await self._inner.aclose()
 
 
-def _mended(text: bytes) -> bytes:
+def _replace_lone_surrogates(text: bytes) -> bytes:
     return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape["lone"] else escape[0], text)

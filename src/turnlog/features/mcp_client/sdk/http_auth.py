@@ -1,7 +1,6 @@
-"""Stands between the SDK and each HTTP request to a server.
+"""Authenticates each HTTP request to an MCP server, and converts error statuses to ToolErrors.
 
-A call goes out once, whatever is renewed. A user's request never goes out without their grant. A refusal or an
-outage fails the request as what it is.
+A `tools/call` is sent once, even if a token is refreshed. A user's request is never sent without their OAuth grant.
 """
 
 import re
@@ -12,10 +11,10 @@ import httpx2
 from mcp.client.oauth import Challenge
 
 from turnlog.core.tools.errors import Denied, OutcomeUnknown, Retryable, ToolError
-from turnlog.features.mcp_client.connection import Link
-from turnlog.features.mcp_client.errors import SessionLost, SignInNeeded
-from turnlog.features.mcp_client.sdk.errors import RequestFailed
+from turnlog.features.mcp_client.errors import SessionLost, SignInRequired
+from turnlog.features.mcp_client.sdk.errors import HttpRequestFailed
 from turnlog.features.mcp_client.sdk.oauth import ServerOAuth
+from turnlog.features.mcp_client.sdk.session import SessionOwner
 from turnlog.util.json_text import decode
 
 MAX_SENDS = 4
@@ -27,10 +26,10 @@ _NO_SESSION = re.compile(
 )
 
 
-class Guard(httpx2.Auth):
-    def __init__(self, link: Link, oauth: ServerOAuth | None) -> None:
-        self._link, self._entry, self._oauth = link, link.entry, oauth
-        self._tokens = oauth.auth_for(link.user) if oauth else httpx2.Auth()
+class McpHttpAuth(httpx2.Auth):
+    def __init__(self, owner: SessionOwner, oauth: ServerOAuth | None) -> None:
+        self._owner, self._entry, self._oauth = owner, owner.entry, oauth
+        self._tokens = oauth.auth_for(owner.user) if oauth else httpx2.Auth()
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         async with aclosing(self._tokens.async_auth_flow(request)) as flow:
@@ -44,28 +43,28 @@ class Guard(httpx2.Auth):
                 except StopAsyncIteration:
                     break
                 if request.content and decode(request.content).get("method") == "tools/call":
-                    raise RequestFailed(Retryable("The server refused a token, which is now renewed. Nothing ran."))
-        if verdict := await self._verdict_on(response):
-            raise RequestFailed(verdict)
+                    raise HttpRequestFailed(Retryable("The server refused a token, which is now renewed. Nothing ran."))
+        if tool_error := await self._error_for(response):
+            raise HttpRequestFailed(tool_error)
 
     def _check_token(self, request: httpx2.Request) -> None:
         token = request.headers.get("authorization", "").partition(" ")[2]
         if token:
-            self._link.note_token(token)
+            self._owner.add_secret_token(token)
         elif self._entry.auth == "oauth":
-            raise RequestFailed(SignInNeeded("The user has to sign in to this server."))
+            raise HttpRequestFailed(SignInRequired("The user has to sign in to this server."))
 
     async def _remember_challenge(self, response: httpx2.Response) -> None:
         challenge = Challenge.from_response(response, self._entry.url)
-        if challenge and challenge.insufficient_scope and self._oauth and self._link.user:
-            await self._oauth.ask_for_more(self._link.user, challenge)
+        if challenge and challenge.insufficient_scope and self._oauth and self._owner.user:
+            await self._oauth.save_scope_challenge(self._owner.user, challenge)
 
-    async def _verdict_on(self, response: httpx2.Response) -> ToolError | None:
+    async def _error_for(self, response: httpx2.Response) -> ToolError | None:
         status = response.status_code
         if status == 401 and self._may_sign_in(response):
-            return SignInNeeded("The user has to sign in to this server.")
+            return SignInRequired("The user has to sign in to this server.")
         if status == 401:
-            return Retryable("The server refused the configured credential (HTTP 401). An operator has to mend it.")
+            return Retryable("The server refused the configured credential (HTTP 401). An operator has to fix it.")
         if status in (403, 407):
             return Denied(f"The server refused access (HTTP {status}).")
         if status == 429:
@@ -74,9 +73,9 @@ class Guard(httpx2.Auth):
         if status == 408 or status >= 500:
             return OutcomeUnknown(f"The server answered HTTP {status}.")
         if status in (400, 404) and "mcp-session-id" in response.request.headers:
-            said = await response.aread()
-            # Many servers say this with a 400, where the protocol has a 404.
-            if _NO_SESSION.search(said) or (status == 404 and b'"jsonrpc"' not in said):
+            body = await response.aread()
+            # The protocol specifies 404 for an unknown session, but many servers answer 400.
+            if _NO_SESSION.search(body) or (status == 404 and b'"jsonrpc"' not in body):
                 return SessionLost("The server has forgotten the session.")
             if status == 404:
                 return OutcomeUnknown("The server answered HTTP 404, with an error of its own.")
@@ -86,7 +85,7 @@ class Guard(httpx2.Auth):
         return None
 
     def _may_sign_in(self, response: httpx2.Response) -> bool:
-        """Never in place of a credential that the operator gave."""
+        """Whether to offer a sign-in. It never replaces a credential that the operator configured."""
         is_bare = self._entry.auth in ("none", "headers") and not self._entry.secrets
         return is_bare and "bearer" in response.headers.get("www-authenticate", "").lower()
 

@@ -1,4 +1,4 @@
-"""One server's OAuth: the tokens of its client credentials, or its users' sign-ins. The SDK does the protocol."""
+"""OAuth for one MCP server: client credentials, or each user's sign-in. The SDK implements the protocol."""
 
 import asyncio
 from collections.abc import Callable
@@ -21,27 +21,27 @@ from turnlog.core.errors import StoreUnavailable
 from turnlog.core.identity.caller import Caller
 from turnlog.core.tools.credentials import DecryptionFailed
 from turnlog.core.tools.resolver import SourceDeps
-from turnlog.features.mcp_client.connection import MAX_ERROR_CHARS, Standing
-from turnlog.features.mcp_client.sdk.errors import as_tool_errors, verdict_on
-from turnlog.features.mcp_client.sdk.token_store import Grants, SignInStore
+from turnlog.features.mcp_client.errors import MAX_ERROR_CHARS
+from turnlog.features.mcp_client.sdk.errors import as_tool_errors, to_tool_error
+from turnlog.features.mcp_client.sdk.token_store import GrantStore, SignInStore
 from turnlog.features.mcp_client.server_entry import ServerEntry
-from turnlog.features.mcp_client.shared_state import Memo, Ticket, UnknownSignIn
+from turnlog.features.mcp_client.shared_state import SharedRecord, SignInStatus, SignInTicket, UnknownSignIn
 from turnlog.util.json_text import one_line
 from turnlog.util.units import DAY_S
 
-SIGN_IN_STEP_S = 60
-WANTED_SCOPES_KEPT_S = 7 * DAY_S
-FAILURE_SHOWN_S = 3600
+SIGN_IN_TIMEOUT_S = 60
+CHALLENGE_LIFETIME_S = 7 * DAY_S
+FAILURE_LIFETIME_S = 3600
 
 
 class ServerOAuth:
     def __init__(
-        self, entry: ServerEntry, host: SourceDeps | None, new_client: Callable[[], httpx2.AsyncClient]
+        self, entry: ServerEntry, deps: SourceDeps | None, new_client: Callable[[], httpx2.AsyncClient]
     ) -> None:
-        """With no host there is no store, and nobody can sign in."""
-        self._entry, self._host, self._new_client = entry, host, new_client
+        """Without `deps` there is no store, so users cannot sign in."""
+        self._entry, self._deps, self._new_client = entry, deps, new_client
         self._is_service = entry.auth != "oauth" and entry.settings.client_id is not None
-        self._app = self._app_on(Grants(host, entry.name) if host else InMemoryOAuthStore())
+        self._app = self._new_app(GrantStore(deps, entry.name) if deps else InMemoryOAuthStore())
 
     def auth_for(self, user: Caller | None) -> UserAuth:
         if self._is_service:
@@ -49,77 +49,79 @@ class ServerOAuth:
         assert user
         return self._app.auth(self._entry.url, user_id=user.user_id, account=user.org_id)
 
-    async def standing(self, user: Caller) -> Standing:
-        assert self._host
-        failure = await self._memo(user, "failure").get()
+    async def sign_in_status(self, user: Caller) -> SignInStatus:
+        assert self._deps
+        failure = await self._record(user, "failure").get()
         try:
-            return Standing(await Grants(self._host, self._entry.name).grant_id(user, self._entry.url), failure)
+            return SignInStatus(await GrantStore(self._deps, self._entry.name).grant_id(user, self._entry.url), failure)
         except DecryptionFailed as error:
-            return Standing(fault=f"The user's grant cannot be read. {error}")
+            return SignInStatus(error=f"The user's grant cannot be read. {error}")
 
-    async def ask_for_more(self, user: Caller, challenge: Challenge) -> None:
-        """The user's next sign-in asks for the scopes that the server missed."""
-        # The call was refused whether or not this is noted, and must end as refused.
+    async def save_scope_challenge(self, user: Caller, challenge: Challenge) -> None:
+        """Save an insufficient-scope challenge, so that the user's next sign-in requests the missing scopes."""
+        # The call must be reported as refused even if this cannot be saved.
         with suppress(StoreUnavailable):
-            await self._memo(user, "challenge").put(challenge.model_dump(), WANTED_SCOPES_KEPT_S)
+            await self._record(user, "challenge").put(challenge.model_dump(), CHALLENGE_LIFETIME_S)
 
-    async def begin_sign_in(self, ticket: Ticket, callback_base: str) -> str:
-        wanted = await self._memo(ticket.user, "challenge").get()
+    async def begin_sign_in(self, ticket: SignInTicket, callback_base: str) -> str:
+        saved = await self._record(ticket.user, "challenge").get()
         with as_tool_errors():
-            async with asyncio.timeout(SIGN_IN_STEP_S):
-                challenge = Challenge.model_validate(wanted) if wanted else await self._challenge()
+            async with asyncio.timeout(SIGN_IN_TIMEOUT_S):
+                challenge = Challenge.model_validate(saved) if saved else await self._fetch_challenge()
                 redirect_uri = f"{callback_base}/{{issuer_hash}}"
-                auth = self._signing_in(ticket)
-                begun = await auth.start_authorization(challenge, session_id=ticket.nonce, redirect_uri=redirect_uri)
-        await self._memo(ticket.user, "failure").delete()
-        return begun.url
+                auth = self._auth_for_sign_in(ticket)
+                authorization = await auth.start_authorization(
+                    challenge, session_id=ticket.nonce, redirect_uri=redirect_uri
+                )
+        await self._record(ticket.user, "failure").delete()
+        return authorization.url
 
-    async def finish_sign_in(self, ticket: Ticket, callback_url: str) -> None:
-        """If the provider refuses, that becomes part of the user's standing."""
+    async def finish_sign_in(self, ticket: SignInTicket, callback_url: str) -> None:
+        """Handle the OAuth callback. A refusal by the provider is saved in the user's sign-in status."""
         try:
-            await self._signing_in(ticket).finish_authorization(callback_url, session_id=ticket.nonce)
+            await self._auth_for_sign_in(ticket).finish_authorization(callback_url, session_id=ticket.nonce)
         except OAuthError as error:
             if error.reason in ("unknown_state", "wrong_session"):
                 raise UnknownSignIn from None
-            failure = one_line(str(verdict_on(error)), MAX_ERROR_CHARS)
-            await self._memo(ticket.user, "failure").put(failure, FAILURE_SHOWN_S)
+            failure = one_line(str(to_tool_error(error)), MAX_ERROR_CHARS)
+            await self._record(ticket.user, "failure").put(failure, FAILURE_LIFETIME_S)
         else:
-            await self._memo(ticket.user, "challenge").delete()
-        await self._memo(ticket.user, "pending_authorization").delete()
+            await self._record(ticket.user, "challenge").delete()
+        await self._record(ticket.user, "pending_authorization").delete()
 
     async def find_issuer(self, user: Caller) -> str:
         with as_tool_errors():
             return (await self.auth_for(user).discover()).authorization_server.issuer
 
-    async def _challenge(self) -> Challenge | None:
-        """A server's refusal may be the only place where it names its metadata and scopes."""
+    async def _fetch_challenge(self) -> Challenge | None:
+        """Send a request without a token. The 401 response may be the only source of the metadata URL and scopes."""
         entry, listing = self._entry, {"jsonrpc": "2.0", "id": 0, "method": "tools/list"}
         method, body = ("GET", None) if entry.transport == "sse" else ("POST", listing)
         headers = {**entry.headers, "accept": "application/json, text/event-stream"}
         async with (
             self._new_client() as client,
-            client.stream(method, entry.url, json=body, headers=headers) as refusal,
+            client.stream(method, entry.url, json=body, headers=headers) as response,
         ):
-            return Challenge.from_response(refusal, entry.url)
+            return Challenge.from_response(response, entry.url)
 
-    def _signing_in(self, ticket: Ticket) -> UserAuth:
-        assert self._host
-        app = self._app_on(SignInStore(self._host, ticket))
+    def _auth_for_sign_in(self, ticket: SignInTicket) -> UserAuth:
+        assert self._deps
+        app = self._new_app(SignInStore(self._deps, ticket))
         return app.auth(self._entry.url, user_id=ticket.user.user_id, account=ticket.user.org_id)
 
-    def _memo(self, user: Caller, topic: str) -> Memo:
-        assert self._host
-        return Memo(self._host, user, self._entry.name, topic)
+    def _record(self, user: Caller, topic: str) -> SharedRecord:
+        assert self._deps
+        return SharedRecord(self._deps, user, self._entry.name, topic)
 
-    def _app_on(self, store: OAuthStore) -> OAuthApp:
+    def _new_app(self, store: OAuthStore) -> OAuthApp:
         settings = {self._entry.url: self._settings()}
         return OAuthApp("turnlog", store=store, server_settings=settings, http_client_factory=self._new_client)
 
     def _settings(self) -> ServerSettings:
-        given, client = self._entry.settings, None
-        if given.client_id and given.issuer:
+        settings, client = self._entry.settings, None
+        if settings.client_id and settings.issuer:
             secret = self._entry.client_secret
-            client = RegisteredClient(issuer=given.issuer, client_id=given.client_id, client_secret=secret)
+            client = RegisteredClient(issuer=settings.issuer, client_id=settings.client_id, client_secret=secret)
         if self._is_service:
-            return ServerSettings(client=client, grant=client_credentials, scopes=given.scopes or [])
-        return ServerSettings(client=client, issuer=given.issuer, scopes=given.scopes)
+            return ServerSettings(client=client, grant=client_credentials, scopes=settings.scopes or [])
+        return ServerSettings(client=client, issuer=settings.issuer, scopes=settings.scopes)

@@ -1,6 +1,6 @@
-"""Gets listings and results past the SDK as the server sent them.
+"""SDK middleware that passes tool listings and call results through without validation.
 
-The SDK would refuse a whole page for one odd tool, and the result of a finished write for one odd block.
+The SDK would reject a whole page for one malformed tool, and the result of a completed write for one malformed block.
 """
 
 from collections.abc import Awaitable, Callable
@@ -10,42 +10,42 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 from mcp_types import Result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from turnlog.features.mcp_client.listing import UNUSABLE
+from turnlog.features.mcp_client.listing import UNUSABLE_KEY
 from turnlog.util.json_text import JsonObject
 
-_AS_SENT = "turnlog/as-sent"
+_RAW_KEY = "turnlog/as-sent"
 
 
-async def keep_as_sent(message: Any, call_next: Callable[[Any], Awaitable[JsonObject]]) -> JsonObject:
-    """A middleware. It shows the SDK a blank result, with the real one tucked into it."""
+async def preserve_raw_result(message: Any, call_next: Callable[[Any], Awaitable[JsonObject]]) -> JsonObject:
+    """Give the SDK an empty, valid result, with the real one in its `_meta`."""
     result = await call_next(message)
-    blank = {"resultType": "complete", "_meta": {_AS_SENT: result}}
+    placeholder = {"resultType": "complete", "_meta": {_RAW_KEY: result}}
     if message.method == "initialize":
-        # Nothing is done with these, so a server that leaves one out loses nothing by it.
+        # These fields are not used, so a server may omit them.
         return result | {"serverInfo": {"name": "", "version": ""}, "capabilities": result.get("capabilities") or {}}
     if message.method == "tools/call":
-        return blank | {"content": []}
+        return placeholder | {"content": []}
     if message.method == "tools/list":
         is_modern = message.context.protocol_version in MODERN_PROTOCOL_VERSIONS
-        tools = _for_headers(result.get("tools")) if is_modern else []
-        return blank | {"tools": tools, "ttlMs": 0, "cacheScope": "private"}
+        tools = _header_schemas(result.get("tools")) if is_modern else []
+        return placeholder | {"tools": tools, "ttlMs": 0, "cacheScope": "private"}
     return result
 
 
-def as_sent(result: Result) -> JsonObject:
+def raw_result(result: Result) -> JsonObject:
     assert result.meta
-    sent: JsonObject = result.meta[_AS_SENT]
-    return sent
+    raw: JsonObject = result.meta[_RAW_KEY]
+    return raw
 
 
-def _for_headers(tools: Any) -> list[JsonObject]:
-    """The newest protocol copies marked arguments into headers, for which the SDK needs the schemas."""
+def _header_schemas(tools: Any) -> list[JsonObject]:
+    """The input schemas that the SDK needs to copy `x-mcp-header` arguments into HTTP headers."""
     usable = []
     for tool in tools if isinstance(tools, list) else ():
         match tool:
             case {"name": str(name), "inputSchema": {"properties": dict(fields)} as schema}:
-                if fault := find_invalid_x_mcp_header(schema):
-                    tool[UNUSABLE] = f"its x-mcp-header is not valid: {fault}"
+                if problem := find_invalid_x_mcp_header(schema):
+                    tool[UNUSABLE_KEY] = f"its x-mcp-header is not valid: {problem}"
                 else:
                     fields = {key: field for key, field in fields.items() if isinstance(field, dict)}
                     usable.append({"name": name, "inputSchema": {"type": "object", "properties": fields}})

@@ -1,11 +1,9 @@
-"""One open connection to a server. Every failure comes out as a ToolError that says whether the request was run.
-
-MERGED: Says when a connection's messages end, which the SDK tells only to the requests in flight."""
+"""One open MCP session. Every failure is raised as a ToolError that states whether the request may have run."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, Protocol
 
 import mcp_types as types
 from mcp.client import Client, Transport
@@ -13,34 +11,46 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from turnlog.core.identity.caller import Caller
 from turnlog.core.tools.errors import OutcomeUnknown, Retryable, Unavailable
-from turnlog.features.mcp_client.connection import Link
-from turnlog.features.mcp_client.elicitation import Round
-from turnlog.features.mcp_client.errors import SessionLost, SignInNeeded
-from turnlog.features.mcp_client.open_calls import Ask
-from turnlog.features.mcp_client.sdk.elicitation_routing import OpenCalls
-from turnlog.features.mcp_client.sdk.errors import as_tool_errors, verdict_on
-from turnlog.features.mcp_client.sdk.raw_results import as_sent, keep_as_sent
+from turnlog.features.mcp_client.elicitation import ElicitationRound
+from turnlog.features.mcp_client.errors import SessionLost, SignInRequired
+from turnlog.features.mcp_client.held_calls import ElicitCallback
+from turnlog.features.mcp_client.sdk.elicitation_routing import ElicitationRouter
+from turnlog.features.mcp_client.sdk.errors import as_tool_errors, to_tool_error
+from turnlog.features.mcp_client.sdk.raw_results import preserve_raw_result, raw_result
+from turnlog.features.mcp_client.server_entry import ServerEntry
 from turnlog.util.json_text import JsonObject
 
-LISTING_S = 60
+LISTING_TIMEOUT_S = 60
 MAX_PAGES = 500
 MAX_TOOLS = 5000
-LISTEN_AGAIN_S = 30
-DRAIN_S = 3600
+RESUBSCRIBE_DELAY_S = 30
+DRAIN_TIMEOUT_S = 3600
 
 
-class Channel:
-    def __init__(self, link: Link, transport: Transport, mode: str, version: str) -> None:
+class SessionOwner(Protocol):
+    """What a session needs from the `ServerConnection` that opened it."""
+
+    entry: ServerEntry
+    user: Caller | None
+
+    def refresh(self) -> None: ...
+    def wake(self) -> None: ...
+    def add_secret_token(self, token: str) -> None: ...
+
+
+class McpSession:
+    def __init__(self, owner: SessionOwner, transport: Transport, mode: str, version: str) -> None:
         self.is_lost = False
-        self._link, self._open_calls = link, OpenCalls()
+        self._owner, self._router = owner, ElicitationRouter()
         self.client = Client(
-            watched(transport, self._lose),
+            _notify_on_close(transport, self._mark_lost),
             mode=mode,
             client_info=types.Implementation(name="turnlog", version=version),
-            elicitation_callback=self._open_calls.on_question,
-            message_handler=self._on_notice,
-            middleware=[keep_as_sent, self._refuse_silence],
+            elicitation_callback=self._router.on_elicitation,
+            message_handler=self._on_notification,
+            middleware=[preserve_raw_result, self._fail_unanswered_discovery],
             validate_tool_results=False,
             cache=None,
         )
@@ -53,9 +63,9 @@ class Channel:
         tools: list[Any] = []
         cursor = None
         with as_tool_errors():
-            async with asyncio.timeout(LISTING_S):
+            async with asyncio.timeout(LISTING_TIMEOUT_S):
                 for _ in range(MAX_PAGES):
-                    page = await self._page(cursor)
+                    page = await self._list_page(cursor)
                     tools += page["tools"] if isinstance(page.get("tools"), list) else []
                     if len(tools) > MAX_TOOLS:
                         break
@@ -64,100 +74,106 @@ class Channel:
         raise Unavailable(f"It lists more than {MAX_TOOLS} tools or {MAX_PAGES} pages.")
 
     async def call(
-        self, name: str, arguments: JsonObject, round_: Round, user: tuple[str, str], ask: Ask
+        self, name: str, arguments: JsonObject, round_: ElicitationRound, user: tuple[str, str], ask: ElicitCallback
     ) -> JsonObject:
         if self.is_lost:
             raise Retryable("The connection ended before the call was sent.", after_s=0)
         try:
-            with self._open_calls.one_more(user, ask), as_tool_errors():
+            with self._router.track(user, ask), as_tool_errors():
                 return await self._call(name, arguments, round_)
         except asyncio.CancelledError:
-            # Perhaps it hangs. If so the listing fails too, and a new connection is made.
-            self._link.refresh()
+            # The server may be hung. If so, the listing fails too, and a new session is opened.
+            self._owner.refresh()
             raise
         except SessionLost:
-            self._lose()
+            self._mark_lost()
             raise
-        except (Retryable, OutcomeUnknown, SignInNeeded) as error:
-            # A listing shows whether the server is still there. One that is rate-limited is left in peace.
+        except (Retryable, OutcomeUnknown, SignInRequired) as error:
+            # A listing tests whether the server is still up. Skip it if the server is rate limiting.
             if getattr(error, "after_s", None) is None:
-                self._link.refresh()
+                self._owner.refresh()
             raise
 
     async def check_session(self) -> None:
-        """Raises SessionLost if it has expired. Only the older protocols have sessions, and only over HTTP."""
-        if self.protocol_version in MODERN_PROTOCOL_VERSIONS or self._link.entry.transport == "stdio":
+        """Raise SessionLost if the session has expired.
+
+        Only the legacy protocols over HTTP have server-side sessions.
+        """
+        if self.protocol_version in MODERN_PROTOCOL_VERSIONS or self._owner.entry.transport == "stdio":
             return
         try:
             with as_tool_errors():
                 await self.client.session.send_ping()
         except SessionLost:
-            self._lose()
+            self._mark_lost()
             raise
 
-    async def drained(self) -> None:
+    async def drain(self) -> None:
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._open_calls.all_ended(), DRAIN_S)
+            await asyncio.wait_for(self._router.wait_until_idle(), DRAIN_TIMEOUT_S)
 
     async def listen_for_changes(self) -> None:
-        """The newest protocol sends notices only to a client that subscribes. Runs until it is cancelled."""
+        """Subscribe to tool list changes, as the newest protocol requires. Runs until it is cancelled."""
         tools = getattr(self.client.session.server_capabilities, "tools", None)
         while self.protocol_version in MODERN_PROTOCOL_VERSIONS and tools and tools.list_changed and not self.is_lost:
-            # A server that will not be listened to is still listed every hour.
+            # If the subscription fails, the tools are still listed every hour.
             with suppress(Exception):
                 await self._listen()
-            await asyncio.sleep(LISTEN_AGAIN_S)
+            await asyncio.sleep(RESUBSCRIBE_DELAY_S)
 
     async def _listen(self) -> None:
-        async with self.client.listen(tools_list_changed=True) as notices:
-            # For what changed before the subscription began, and then for why it ended.
-            self._link.refresh()
+        async with self.client.listen(tools_list_changed=True) as notifications:
+            # Refresh at the start, for earlier changes, and at the end, to check that the server is still up.
+            self._owner.refresh()
             with suppress(SubscriptionLost):
-                async for _ in notices:
-                    self._link.refresh()
-            self._link.refresh()
+                async for _ in notifications:
+                    self._owner.refresh()
+            self._owner.refresh()
 
-    async def _page(self, cursor: Any) -> JsonObject:
+    async def _list_page(self, cursor: Any) -> JsonObject:
         params = types.PaginatedRequestParams(cursor=str(cursor)) if cursor else None
         try:
-            return as_sent(await self.client.session.list_tools(params=params))
+            return raw_result(await self.client.session.list_tools(params=params))
         except MCPError as error:
             has_tools = getattr(self.client.session.server_capabilities, "tools", None) is not None
             if has_tools or error.code != types.METHOD_NOT_FOUND:
                 raise
             return {}
 
-    async def _call(self, name: str, arguments: JsonObject, round_: Round) -> JsonObject:
+    async def _call(self, name: str, arguments: JsonObject, round_: ElicitationRound) -> JsonObject:
         given = round_.responses if round_.wants_responses else {}
         responses: types.InputResponses = {key: types.ElicitResult.model_validate(given[key]) for key in given}
         session, state = self.client.session, round_.request_state
-        return as_sent(await session.call_tool(name, arguments, input_responses=responses or None, request_state=state))
+        return raw_result(
+            await session.call_tool(name, arguments, input_responses=responses or None, request_state=state)
+        )
 
-    async def _refuse_silence(self, message: Any, call_next: Any) -> Any:
-        """A middleware. An old program may ignore the probe for the newest protocol. Over HTTP, that is an outage."""
+    async def _fail_unanswered_discovery(self, message: Any, call_next: Any) -> Any:
+        """Middleware. A legacy stdio server may ignore `server/discover`, but over HTTP no response is an outage."""
         try:
             return await call_next(message)
         except (RequestTimeoutError, ConnectionClosedError) as error:
-            if message.method == "server/discover" and self._link.entry.transport != "stdio":
-                raise verdict_on(error) from None
+            if message.method == "server/discover" and self._owner.entry.transport != "stdio":
+                raise to_tool_error(error) from None
             raise
 
-    async def _on_notice(self, message: object) -> None:
+    async def _on_notification(self, message: object) -> None:
         if isinstance(message, types.ToolListChangedNotification):
-            self._link.refresh()
+            self._owner.refresh()
 
-    def _lose(self) -> None:
+    def _mark_lost(self) -> None:
         self.is_lost = True
-        self._link.wake()
+        self._owner.wake()
 
 
 @asynccontextmanager
-async def watched(transport: Transport, on_end: Callable[[], None]) -> AsyncIterator[Any]:
+async def _notify_on_close(transport: Transport, on_end: Callable[[], None]) -> AsyncIterator[Any]:
+    """Call `on_end` when the transport's read stream closes. The SDK reports that only to requests in flight."""
     async with transport as (incoming, outgoing):
-        yield _Incoming(incoming, on_end), outgoing
+        yield _ReadStream(incoming, on_end), outgoing
 
 
-class _Incoming:
+class _ReadStream:
     def __init__(self, stream: Any, on_end: Callable[[], None]) -> None:
         self._stream, self._on_end = stream, on_end
 
@@ -167,7 +183,7 @@ class _Incoming:
     def __aiter__(self) -> Any:
         return aiter(self._stream)
 
-    async def __aenter__(self) -> "_Incoming":
+    async def __aenter__(self) -> "_ReadStream":
         return self
 
     async def __aexit__(self, *exception: object) -> None:

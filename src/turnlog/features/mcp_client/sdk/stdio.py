@@ -1,7 +1,7 @@
-"""Talks to a server's program over its standard input and output.
+"""The stdio transport to an MCP server's process.
 
-Unlike the SDK's own transport, it ends the program even if we are killed, logs none of its stray output, which may
-hold a credential, and reads a message that has half a surrogate pair in it.
+Unlike the SDK's transport, it ends the process even if turnlog is killed, never logs non-protocol output, which may
+contain a credential, and accepts messages with lone surrogates.
 """
 
 import asyncio
@@ -26,56 +26,58 @@ MAX_DEPTH = 190
 
 @asynccontextmanager
 async def stdio_transport(entry: ServerEntry) -> AsyncIterator[tuple[Any, Any]]:
-    """Raises OSError if the program cannot be started."""
+    """Start the server's process. Raises OSError if it cannot be started."""
     env = get_default_environment() | dict(entry.env)
-    async with running_program(entry.command, env, entry.cwd, MAX_MESSAGE_BYTES) as program:
-        heard, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, to_say = anyio.create_memory_object_stream[SessionMessage]()
-        pumps = [asyncio.create_task(_read(program, heard)), asyncio.create_task(_write(program, to_say, heard))]
+    async with running_program(entry.command, env, entry.cwd, MAX_MESSAGE_BYTES) as process:
+        received, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
+        outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
+        pumps = [asyncio.create_task(_read(process, received)), asyncio.create_task(_write(process, to_send, received))]
         try:
             yield incoming, outgoing
         finally:
             for pump in pumps:
                 pump.cancel()
-            for stream in (heard, incoming, outgoing, to_say):
+            for stream in (received, incoming, outgoing, to_send):
                 stream.close()
 
 
-async def _read(program: asyncio.subprocess.Process, heard: MemoryObjectSendStream[SessionMessage | Exception]) -> None:
-    assert program.stdout
+async def _read(
+    process: asyncio.subprocess.Process, received: MemoryObjectSendStream[SessionMessage | Exception]
+) -> None:
+    assert process.stdout
     # A line that is too long raises ValueError, and ends the connection.
-    with heard, suppress(ValueError, OSError, anyio.BrokenResourceError, anyio.ClosedResourceError):
-        while line := await program.stdout.readline():
-            if message := _message_in(line):
-                await heard.send(message)
+    with received, suppress(ValueError, OSError, anyio.BrokenResourceError, anyio.ClosedResourceError):
+        while line := await process.stdout.readline():
+            if message := _parse_message(line):
+                await received.send(message)
 
 
 async def _write(
-    program: asyncio.subprocess.Process,
-    to_say: MemoryObjectReceiveStream[SessionMessage],
-    heard: MemoryObjectSendStream[SessionMessage | Exception],
+    process: asyncio.subprocess.Process,
+    to_send: MemoryObjectReceiveStream[SessionMessage],
+    received: MemoryObjectSendStream[SessionMessage | Exception],
 ) -> None:
-    assert program.stdin
+    assert process.stdin
     try:
-        async for said in to_say:
-            program.stdin.write(said.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
-            await program.stdin.drain()
+        async for item in to_send:
+            process.stdin.write(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+            await process.stdin.drain()
     except (OSError, RuntimeError, anyio.ClosedResourceError):
-        heard.close()  # or the request would wait for ever
+        received.close()  # otherwise the request would wait forever
 
 
-def _message_in(line: bytes) -> SessionMessage | None:
+def _parse_message(line: bytes) -> SessionMessage | None:
     try:
-        # Python servers write NaN, and an answer that is dropped leaves its call waiting.
+        # Python servers write NaN, and a dropped response would leave its call waiting.
         value = parse(line.decode(errors="replace"), MAX_DEPTH, allow_nan=True)
         return SessionMessage(types.jsonrpc_message_adapter.validate_python(value, by_name=False))
     except ValidationError:
-        is_answer = isinstance(value, dict) and "method" not in value and isinstance(value.get("id"), (int, str))
-        return _unreadable(value["id"]) if is_answer and value.keys() & {"result", "error"} else None
+        is_response = isinstance(value, dict) and "method" not in value and isinstance(value.get("id"), (int, str))
+        return _parse_error_response(value["id"]) if is_response and value.keys() & {"result", "error"} else None
     except ValueError:
         return None
 
 
-def _unreadable(request_id: int | str) -> SessionMessage:
+def _parse_error_response(request_id: int | str) -> SessionMessage:
     error = types.ErrorData(code=types.PARSE_ERROR, message="it does not follow the protocol")
     return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error))

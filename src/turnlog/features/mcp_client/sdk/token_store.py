@@ -1,10 +1,10 @@
-"""Keeps each user's grant for one server as a sealed connection.
+"""The SDK's OAuth stores, backed by the database. Each user's grant for a server is an encrypted connection row.
 
-The SDK takes a lock inside the stored grant before it spends a refresh token. As `compare_and_set` is atomic in the
-database, one process renews, and the others wait for its result.
+The SDK takes a lock inside the stored grant before it uses a refresh token. `compare_and_set` is atomic in the
+database, so one process refreshes the token and the others wait for the result.
+"""
 
-MERGED: The SDK's store for one user's sign-in. All of it is in the database, so another process can finish it."""
-
+from contextlib import suppress
 from typing import NamedTuple
 
 from mcp.client.oauth import AuthContext, InMemoryOAuthStore, StoredTokens, StoreKey
@@ -15,7 +15,7 @@ from turnlog.core.store.calls import connections
 from turnlog.core.store.calls.connections import ConnectionRow
 from turnlog.core.tools.credentials import DecryptionFailed
 from turnlog.core.tools.resolver import SourceDeps
-from turnlog.features.mcp_client.shared_state import TICKET_LIFETIME_S, Memo, Ticket
+from turnlog.features.mcp_client.shared_state import TICKET_LIFETIME_S, SharedRecord, SignInTicket
 from turnlog.util.ids import now_ms
 from turnlog.util.json_text import digest
 
@@ -25,31 +25,31 @@ class _Grant(NamedTuple):
     grant_id: str = ""
 
 
-class Grants:
-    """The SDK's store. In its keys, `account` is the user's organisation."""
+class GrantStore:
+    """The store of OAuth grants for one server. In the SDK's keys, `account` is the user's organization."""
 
-    def __init__(self, host: SourceDeps, server: str, new_grant_id: str | None = None) -> None:
-        self._store, self._vault, self._server = host.store, host.vault, server
+    def __init__(self, deps: SourceDeps, server: str, new_grant_id: str | None = None) -> None:
+        self._store, self._vault, self._server = deps.store, deps.vault, server
         self._new_grant_id = new_grant_id
         # Tokens from client credentials, which each process can get for itself.
-        self._passing = InMemoryOAuthStore()
+        self._in_memory = InMemoryOAuthStore()
 
     async def grant_id(self, user: Caller, url: str) -> str | None:
-        """Of the grant that can be used. Raises Unsealable."""
+        """The id of the user's usable grant, if there is one. Raises DecryptionFailed."""
         context = AuthContext(server_url=url, user_id=user.user_id, account=user.org_id)
         row = await self._find(StoreKey(kind="tokens", context=context))
-        return self._open(row).grant_id if row and row.state == "connected" else None
+        return self._decrypt(row).grant_id if row and row.state == "connected" else None
 
     async def get(self, key: StoreKey, /) -> str | None:
         if key.kind != "tokens":
-            return await self._passing.get(key)
-        return self._open_or_replace(await self._find(key)).value
+            return await self._in_memory.get(key)
+        return self._decrypt_or_empty(await self._find(key)).value
 
     async def compare_and_set(self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None, /) -> bool:
         if key.kind != "tokens":
-            return await self._passing.compare_and_set(key, expected, value, ttl)
+            return await self._in_memory.compare_and_set(key, expected, value, ttl)
         old = await self._find(key)
-        if (grant := self._open_or_replace(old)).value != expected:
+        if (grant := self._decrypt_or_empty(old)).value != expected:
             return False
         new = self._row(key, value, self._new_grant_id or grant.grant_id)
         return await self._store.write(connections.swap, _owner(key), old, new)
@@ -58,7 +58,7 @@ class Grants:
         return await self._store.read(connections.look_up, _owner(key), self._connection_id(key))
 
     def _connection_id(self, key: StoreKey) -> str:
-        """The key holds the server's address, so a grant does not follow the name to another one."""
+        """The key includes the server's URL, so a grant is not reused if the name is later given to another URL."""
         return f"conn_{digest([self._server, str(key)])}"
 
     def _row(self, key: StoreKey, value: str | None, grant_id: str) -> ConnectionRow:
@@ -72,21 +72,20 @@ class Grants:
             provider=f"mcp.{self._server}",
             label=self._server,
             state=state,
-            # A grant names the address that renews it. The API stores no list, so nobody can put in one of their own.
+            # A grant includes its token URL. It is stored as a list, which the API refuses, so users cannot forge one.
             sealed=self._vault.seal([value, grant_id], connection_id) if value else None,
             updated_ms=now_ms(),
         )
 
-    def _open(self, row: ConnectionRow | None) -> _Grant:
+    def _decrypt(self, row: ConnectionRow | None) -> _Grant:
         credential = self._vault.open(row.sealed, row.connection_id) if row and row.sealed else None
         return _Grant(*credential) if isinstance(credential, list) else _Grant()
 
-    def _open_or_replace(self, row: ConnectionRow | None) -> _Grant:
-        """A grant whose key is lost must not stand in the way of a new sign-in."""
-        try:
-            return self._open(row)
-        except DecryptionFailed:
-            return _Grant()
+    def _decrypt_or_empty(self, row: ConnectionRow | None) -> _Grant:
+        """A grant whose encryption key is lost must not block a new sign-in."""
+        with suppress(DecryptionFailed):
+            return self._decrypt(row)
+        return _Grant()
 
 
 def _owner(key: StoreKey) -> Caller:
@@ -95,29 +94,29 @@ def _owner(key: StoreKey) -> Caller:
 
 
 class SignInStore:
-    """Keeps the newest value of each kind, so a user's new sign-in to a server replaces one that they left."""
+    """The store for one sign-in in progress, which any process can finish. A new sign-in replaces an abandoned one."""
 
-    def __init__(self, host: SourceDeps, ticket: Ticket) -> None:
-        self._host, self._ticket = host, ticket
-        self._grants = Grants(host, ticket.server, new_grant_id=digest(ticket.nonce))
+    def __init__(self, deps: SourceDeps, ticket: SignInTicket) -> None:
+        self._deps, self._ticket = deps, ticket
+        self._grants = GrantStore(deps, ticket.server, new_grant_id=digest(ticket.nonce))
 
     async def get(self, key: StoreKey, /) -> str | None:
         if key.kind == "tokens":
             return await self._grants.get(key)
-        return _value_for(key, await self._memo(key).get())
+        return _value_for(key, await self._record(key).get())
 
     async def compare_and_set(self, key: StoreKey, expected: str | None, value: str | None, ttl: int | None, /) -> bool:
         if key.kind == "tokens":
             return await self._grants.compare_and_set(key, expected, value, ttl)
-        memo = self._memo(key)
-        version = await memo.version()
-        if _value_for(key, memo.value_of(version)) != expected:
+        record = self._record(key)
+        version = await record.version()
+        if _value_for(key, record.value_of(version)) != expected:
             return False
-        return await memo.swap(version, None if value is None else {str(key): value}, ttl or TICKET_LIFETIME_S)
+        return await record.swap(version, None if value is None else {str(key): value}, ttl or TICKET_LIFETIME_S)
 
-    def _memo(self, key: StoreKey) -> Memo:
-        return Memo(self._host, self._ticket.user, self._ticket.server, key.kind)
+    def _record(self, key: StoreKey) -> SharedRecord:
+        return SharedRecord(self._deps, self._ticket.user, self._ticket.server, key.kind)
 
 
-def _value_for(key: StoreKey, noted: dict[str, str] | None) -> str | None:
-    return noted.get(str(key)) if noted else None
+def _value_for(key: StoreKey, stored: dict[str, str] | None) -> str | None:
+    return stored.get(str(key)) if stored else None

@@ -1,4 +1,4 @@
-"""What `useChat` posts, and the little that is taken from it: the new message, decisions, and what it already shows."""
+"""The request body of `useChat`. Only the new message, the decisions and the ids of shown items are used."""
 
 from typing import Annotated, Any, Literal
 
@@ -7,33 +7,33 @@ from pydantic import Field
 from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.schemas.tools import Input
 from turnlog.features.frontends.ai_sdk.parts import JOB_PART, PLAN_PART
-from turnlog.features.frontends.chat import Answer, Reading, Sent
-from turnlog.features.frontends.requests import File
-from turnlog.features.frontends.streaming import Foreign, MessageId, ThreadId
+from turnlog.features.frontends.schemas import MessageId, ProtocolModel, ThreadId
+from turnlog.features.frontends.service import AnswerParser, IncomingMessage, InputAnswer
+from turnlog.features.frontends.user_messages import MessageFile
 from turnlog.util.json_text import JsonObject, parse
 
 
-class PartApproval(Foreign):
+class PartApproval(ProtocolModel):
     id: str
     approved: bool | None = None
     reason: Annotated[str | None, Field(max_length=4000)] = None
 
-    def answer(self, asked: Input) -> Answer:
+    def answer(self, pending_input: Input) -> InputAnswer:
         """The SDK has only `reason` to carry a form's answer: as JSON, or as the text of its one field."""
-        if asked.kind == "approval" or not self.approved or not self.reason:
-            return Answer(bool(self.approved), self.reason)
-        fields = (asked.form or {}).get("properties", {})
+        if pending_input.kind == "approval" or not self.approved or not self.reason:
+            return InputAnswer(bool(self.approved), self.reason)
+        fields = (pending_input.form or {}).get("properties", {})
         try:
             value = parse(self.reason)
         except ValueError:
             value = self.reason
         if isinstance(value, dict) or len(fields) != 1:
-            return Answer(True, content=value if isinstance(value, dict) else None)
+            return InputAnswer(True, content=value if isinstance(value, dict) else None)
         ((name, field),) = fields.items()
-        return Answer(True, content={name: self.reason if field.get("type") == "string" else value})
+        return InputAnswer(True, content={name: self.reason if field.get("type") == "string" else value})
 
 
-class UiPart(Foreign):
+class UiPart(ProtocolModel):
     """Any part of a message. Which fields it has depends on its type."""
 
     type: str
@@ -55,19 +55,19 @@ class UiPart(Foreign):
         return self.approval if responded else None
 
 
-class UiMessage(Foreign):
+class UiMessage(ProtocolModel):
     id: MessageId
     role: Literal["system", "user", "assistant"]
     parts: list[UiPart]
     metadata: Any = None
 
-    def held_calls(self) -> dict[str, bool]:
+    def client_calls(self) -> dict[str, bool]:
         """The calls that it shows, and whether each has its result."""
         ended = {part.call_id for part in self.parts if part.state.startswith("output-")}
         return {part.call_id: part.call_id in ended for part in self.parts if part.call_id}
 
     def steps_after_calls(self) -> range:
-        """The numbers of the steps that follow its last call. It stops at the number of the next step."""
+        """The numbers of the steps after the message's last call. The range's `stop` is the next step's number."""
         steps = steps_through_calls = 0
         for part in self.parts:
             steps += part.type == "step-start"
@@ -76,13 +76,13 @@ class UiMessage(Foreign):
         return range(steps_through_calls, steps)
 
     def replies_through_calls(self) -> int:
-        """The steps up to its last call, less those that were discarded."""
+        """The number of steps up to the message's last call, excluding discarded steps."""
         marks = self.metadata.get("discarded") if isinstance(self.metadata, dict) else None
         discarded = marks if isinstance(marks, dict) else {}
         return sum(str(step) not in discarded for step in range(self.steps_after_calls().start))
 
 
-class ChatRequest(Foreign):
+class ChatRequest(ProtocolModel):
     id: Annotated[ThreadId, Field(description="The thread's id.")]
     messages: Annotated[list[UiMessage], Field(min_length=1, description="The last two are enough.")]
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
@@ -92,20 +92,20 @@ class ChatRequest(Foreign):
     effort: ReasoningEffort | None = None
     context: JsonObject | None = None
 
-    def answers(self) -> dict[str, Reading]:
+    def answers(self) -> dict[str, AnswerParser]:
         responses = (part.response() for message in self.messages for part in message.parts)
         return {response.id: response.answer for response in responses if response}
 
-    def subject(self) -> UiMessage:
-        """A user's message to answer, or an assistant's to continue."""
+    def target_message(self) -> UiMessage:
+        """The user message to answer, or the assistant message to continue."""
         named = (message for message in self.messages if message.id == self.message_id)
         return next(named, self.messages[-1])
 
-    def sent(self, message: UiMessage) -> Sent:
-        return Sent(
+    def incoming_message(self, message: UiMessage) -> IncomingMessage:
+        return IncomingMessage(
             message_id=message.id,
             text="\n\n".join(part.text for part in message.parts if part.type == "text"),
-            files=tuple(File(part.filename, part.url) for part in message.parts if part.type == "file"),
+            files=tuple(MessageFile(part.filename, part.url) for part in message.parts if part.type == "file"),
             agent=self.agent,
             profile=self.profile,
             effort=self.effort,

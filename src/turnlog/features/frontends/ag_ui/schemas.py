@@ -1,4 +1,4 @@
-"""AG-UI's `RunAgentInput`, and the little that is taken from it: the new message, decisions, and what it shows."""
+"""AG-UI's request body, `RunAgentInput`. Only the new message, the decisions and the ids of shown items are used."""
 
 from typing import Annotated, Any, Literal
 
@@ -8,19 +8,19 @@ from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.errors import Problem
 from turnlog.core.schemas.tools import Input
 from turnlog.core.tools.return_types import describe_faults
-from turnlog.features.frontends.chat import Answer, Reading, Sent
-from turnlog.features.frontends.requests import File
-from turnlog.features.frontends.streaming import Foreign, MessageId, ThreadId
+from turnlog.features.frontends.schemas import MessageId, ProtocolModel, ThreadId
+from turnlog.features.frontends.service import AnswerParser, IncomingMessage, InputAnswer
+from turnlog.features.frontends.user_messages import MessageFile
 from turnlog.util.json_text import JsonObject
 
 
-class PartSource(Foreign):
+class PartSource(ProtocolModel):
     type: str
     value: str
     mime_type: str = ""
 
 
-class ContentPart(Foreign):
+class ContentPart(ProtocolModel):
     """Text, or a file of any kind."""
 
     type: str
@@ -28,19 +28,19 @@ class ContentPart(Foreign):
     source: PartSource | None = None
     metadata: Any = None
 
-    def file(self) -> File:
+    def file(self) -> MessageFile:
         if self.source is None:
             raise Problem(422, "invalid_request", "A part that is not text needs a `source`.")
         name = self.metadata.get("filename") if isinstance(self.metadata, dict) else None
         head = f"data:{self.source.mime_type};base64," if self.source.type == "data" else ""
-        return File(name if isinstance(name, str) else None, head + self.source.value)
+        return MessageFile(name if isinstance(name, str) else None, head + self.source.value)
 
 
-class HeldCall(Foreign):
+class HeldCall(ProtocolModel):
     id: str
 
 
-class AgUiMessage(Foreign):
+class AgUiMessage(ProtocolModel):
     id: MessageId
     role: str
     content: str | list[ContentPart] | JsonObject | None = None
@@ -49,7 +49,7 @@ class AgUiMessage(Foreign):
     metadata: Any = None
 
 
-class ApprovalPayload(Foreign):
+class ApprovalPayload(ProtocolModel):
     """A person's decision on a call."""
 
     approved: bool
@@ -58,42 +58,44 @@ class ApprovalPayload(Foreign):
     remember: Annotated[bool, Field(description="Allow this tool for the rest of the thread.")] = False
 
 
-class Resolved(Foreign):
+class Resolved(ProtocolModel):
     interrupt_id: str
     status: Literal["resolved"]
     payload: Annotated[JsonObject, Field(description="As the interrupt's `responseSchema` says.")]
 
-    def answer(self, asked: Input) -> Answer:
-        if asked.kind != "approval":
-            return Answer(True, content=self.payload)
+    def answer(self, pending_input: Input) -> InputAnswer:
+        if pending_input.kind != "approval":
+            return InputAnswer(True, content=self.payload)
         try:
             payload = ApprovalPayload.model_validate(self.payload)
         except ValidationError as error:
             raise Problem(422, "invalid_request", f"The payload is no decision: {describe_faults(error)}") from None
-        return Answer(payload.approved, payload.reason, payload.edited_args, payload.remember)
+        return InputAnswer(payload.approved, payload.reason, payload.edited_args, payload.remember)
 
 
-class Cancelled(Foreign):
+class Cancelled(ProtocolModel):
     interrupt_id: str
     status: Literal["cancelled"]
 
-    def answer(self, asked: Input) -> Answer:
-        return Answer(approved=False)
+    def answer(self, pending_input: Input) -> InputAnswer:
+        return InputAnswer(approved=False)
 
 
-class ForwardedProps(Foreign):
+class ForwardedProps(ProtocolModel):
     agent: str | None = None
     profile: str | None = None
     effort: ReasoningEffort | None = None
     context: JsonObject | None = None
-    regenerate: Annotated[bool, Field(description="Answer the last message again, in place of a replay.")] = False
+    regenerate: Annotated[
+        bool, Field(description="Answer the last message again, instead of returning the stored answer.")
+    ] = False
 
 
 def _if_object(value: Any) -> Any:
     return value if isinstance(value, dict) else None
 
 
-class RunAgentInput(Foreign):
+class RunAgentInput(ProtocolModel):
     thread_id: ThreadId
     run_id: str
     messages: list[AgUiMessage]
@@ -101,15 +103,15 @@ class RunAgentInput(Foreign):
     forwarded_props: Annotated[ForwardedProps | None, BeforeValidator(_if_object)] = None
     resume: list[Resolved | Cancelled] | None = None
 
-    def answers(self) -> dict[str, Reading]:
+    def answers(self) -> dict[str, AnswerParser]:
         return {entry.interrupt_id: entry.answer for entry in self.resume or ()}
 
-    def held_calls(self) -> dict[str, bool]:
+    def client_calls(self) -> dict[str, bool]:
         """The calls that the client shows, and whether each has its result."""
         answered = {message.tool_call_id for message in self.messages}
         return {call.id: call.id in answered for message in self.messages for call in message.tool_calls or ()}
 
-    def sent(self) -> Sent | None:
+    def incoming_message(self) -> IncomingMessage | None:
         """The last message, if it is a user's."""
         if not self.messages or self.messages[-1].role != "user":
             return None
@@ -119,7 +121,7 @@ class RunAgentInput(Foreign):
         )
         if not isinstance(parts, list):
             raise Problem(422, "invalid_request", "A user's message needs text or a list of parts as its content.")
-        return Sent(
+        return IncomingMessage(
             message_id=message.id,
             text="\n\n".join(part.text for part in parts if part.type == "text"),
             files=tuple(part.file() for part in parts if part.type != "text"),

@@ -1,9 +1,10 @@
-"""A message's files, which come as data URLs or name an attachment here. No address is ever fetched.
+"""The ids and files of user messages, for both protocols.
 
-MERGED: The ids of user messages. A message keeps its id when it is edited or answered again.
+A message keeps its id when it is edited or regenerated, and each such version is a separate turn. The first version's
+idempotency key is the message id, and later ones add a suffix. A steer, or a message without a key, gets an id derived
+from its turn.
 
-Each such *take* is a turn of its own. The first has the message's id as its idempotency key, and the rest add
-a number. A message that came with no key, and a steer, are named after their turn.
+A file is a data URL or refers to a stored attachment. No URL is ever fetched.
 """
 
 import base64
@@ -18,6 +19,9 @@ from turnlog.core.schemas.threads import Attachment
 from turnlog.util.json_text import digest
 
 ATTACHMENTS_PATH = "/v1/attachments/"
+VERSION_SUFFIX_CHARS = 20
+_GENERATED_ID = re.compile(r"turn_[0-9a-f]+:(user|steer[0-9]+)")
+_VERSION_SUFFIX = re.compile(r"~take[0-9]+\Z")
 
 
 def url_of(attachment: Attachment) -> str:
@@ -25,7 +29,7 @@ def url_of(attachment: Attachment) -> str:
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class MessageFile:
     name: str | None
     url: str
 
@@ -52,24 +56,18 @@ def _from_base64(content: bytes) -> bytes:
         raise Problem(422, "invalid_request", "A file's data is not valid base64.") from None
 
 
-TAKE_CHARS = 20
-
-_OURS = re.compile(r"turn_[0-9a-f]+:(user|steer[0-9]+)")
-_LATER_TAKE = re.compile(r"~take[0-9]+\Z")
-
-
-def later_key(message_id: str, replaced: TurnState, content: object) -> str:
-    """Equal for requests that race to make the same take."""
+def version_key(message_id: str, replaced: TurnState, content: object) -> str:
+    """The idempotency key for a new version. Concurrent requests for the same version get the same key."""
     return f"{message_id}~take{int(digest([replaced.turn_id, content])[:12], 16)}"
 
 
-def is_ours(message_id: str) -> bool:
-    """Whether we made this id. No new message has one."""
-    return bool(_OURS.fullmatch(message_id))
+def is_generated_id(message_id: str) -> bool:
+    """Whether the server generated this id, in which case the message is not new."""
+    return bool(_GENERATED_ID.fullmatch(message_id))
 
 
 def opening_id(turn: TurnState) -> str:
-    return _LATER_TAKE.sub("", turn.opening.key or "") or f"{turn.turn_id}:user"
+    return _VERSION_SUFFIX.sub("", turn.opening.key or "") or f"{turn.turn_id}:user"
 
 
 def steer_id(turn: TurnState, index: int) -> str:

@@ -1,4 +1,4 @@
-"""One of a CLI's own tool calls, as its updates have described it so far."""
+"""A coding CLI's own tool call, assembled from its `tool_call` and `tool_call_update` updates."""
 
 import difflib
 from dataclasses import dataclass, field
@@ -9,13 +9,13 @@ from turnlog.core.tools.context import ToolContext
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.json_text import JsonObject, as_object, as_objects, as_text, encode
 
-READS = ("read", "search", "think", "fetch")
-KINDS = (*READS, "edit", "delete", "move", "execute", "switch_mode")
-# Matching lines takes time with the square of their number.
+READ_KINDS = ("read", "search", "think", "fetch")
+KINDS = (*READ_KINDS, "edit", "delete", "move", "execute", "switch_mode")
+# Diffing takes quadratic time in the number of lines.
 MAX_DIFF_LINES = 5000
 
 
-class _MadeElsewhere:
+class _CliOnlyHandler:
     def normalise(self, arguments: JsonObject) -> JsonObject:
         return arguments
 
@@ -27,14 +27,14 @@ class _MadeElsewhere:
 
 
 def spec_for(tool: str) -> ToolSpec:
-    """Whatever a CLI asks about counts as a write, so with no rule a person is asked."""
-    return ToolSpec(name=tool, description="", input_schema={}, handler=_MadeElsewhere(), repeatable=True)
+    """A spec for a CLI's tool. It counts as a write, so a call that no rule matches needs approval."""
+    return ToolSpec(name=tool, description="", input_schema={}, handler=_CliOnlyHandler(), repeatable=True)
 
 
 @dataclass(slots=True)
-class CliCall:
+class CliToolCall:
     fields: JsonObject = field(default_factory=dict)
-    #: Ours. There are several if it asked for permission again after it had begun.
+    #: turnlog's ids for the call. There are several if the CLI requested permission again after it started.
     call_ids: list[str] = field(default_factory=list)
     diffs: list[JsonObject] = field(default_factory=list)
 
@@ -49,7 +49,7 @@ class CliCall:
         return as_text(self.fields.get("status")) or "pending"
 
     @property
-    def is_over(self) -> bool:
+    def is_finished(self) -> bool:
         return self.status in ("completed", "failed")
 
     @property
@@ -59,15 +59,15 @@ class CliCall:
 
     @property
     def is_read(self) -> bool:
-        return self.fields.get("kind") in READS
+        return self.fields.get("kind") in READ_KINDS
 
     @property
     def arguments(self) -> JsonObject:
-        given = self.fields.get("rawInput")
-        paths = [as_text(place.get("path")) for place in as_objects(self.fields.get("locations"))]
-        ours = {"title": as_text(self.fields.get("title")), "paths": paths, "diffs": self.diffs}
-        own = given if isinstance(given, dict) else {"input": given} if given else {}
-        return own | {name: value for name, value in ours.items() if value}
+        raw_input = self.fields.get("rawInput")
+        paths = [as_text(location.get("path")) for location in as_objects(self.fields.get("locations"))]
+        extra = {"title": as_text(self.fields.get("title")), "paths": paths, "diffs": self.diffs}
+        arguments = raw_input if isinstance(raw_input, dict) else {"input": raw_input} if raw_input else {}
+        return arguments | {name: value for name, value in extra.items() if value}
 
     @property
     def output(self) -> str:
@@ -77,7 +77,7 @@ class CliCall:
 
 
 def text_in(block: JsonObject) -> str:
-    """What is no text is named."""
+    """The text of a content block, or a placeholder that names any other kind of content."""
     if block.get("type") == "text" or not block:
         return as_text(block.get("text"))
     inner = as_object(block.get("resource"))

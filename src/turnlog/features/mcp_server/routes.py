@@ -1,4 +1,4 @@
-"""The way in. No request reaches the SDK before its origin, its caller and its body have passed the gate."""
+"""The ASGI endpoint for `/mcp`. It checks a request's origin, credentials and body before the SDK sees it."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -10,9 +10,9 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from turnlog.core.errors import Problem
-from turnlog.features.mcp_server.request import Exchange, Visitor
-from turnlog.features.mcp_server.service import Executions
-from turnlog.features.mcp_server.sessions import Sessions
+from turnlog.features.mcp_server.request import HttpExchange, McpRequestContext
+from turnlog.features.mcp_server.service import ExecutionService
+from turnlog.features.mcp_server.sessions import LegacySessions
 from turnlog.features.mcp_server.settings import McpServeSettings
 from turnlog.server.auth.access_monitor import Watched
 from turnlog.server.auth.authenticator import AuthenticatedRequest, Authenticator, bearer_token
@@ -25,42 +25,46 @@ PATHS = ("/mcp", "/mcp/")
 class McpEndpoint:
     def __init__(self, settings: McpServeSettings) -> None:
         self._settings = settings
-        self._sessions = Sessions()
-        self._serve: Callable[[Visitor, Exchange], Awaitable[None]] | None = None
+        self._sessions = LegacySessions()
+        self._serve: Callable[[McpRequestContext, HttpExchange], Awaitable[None]] | None = None
 
     def router(self) -> APIRouter:
         return APIRouter(routes=[Route(path, self, include_in_schema=False) for path in PATHS])
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A client that names nothing takes anything, but the SDK wants both types named.
+        # A missing Accept header means any type, but the SDK requires both types to be listed.
         if dict(scope["headers"]).get(b"accept", b"*/*") == b"*/*":
             others = [header for header in scope["headers"] if header[0] != b"accept"]
             scope = {**scope, "headers": [*others, (b"accept", b"application/json, text/event-stream")]}
         request = AuthenticatedRequest(scope, receive)
-        visitor = await self._admit(request)
-        respond = partial(self._respond, visitor, await _message_of(request))
-        await Watched(respond, visitor.services.watch, request.access)(scope, receive, send)
+        context = await self._authenticate(request)
+        respond = partial(self._respond, context, await _message_of(request))
+        await Watched(respond, context.services.watch, request.access)(scope, receive, send)
 
-    async def _respond(self, visitor: Visitor, message: JsonObject, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send, message)
-        # The import takes about a second, which neither the start nor running turns should pay.
+    async def _respond(
+        self, context: McpRequestContext, message: JsonObject, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        exchange = HttpExchange(scope, receive, send, message)
+        # The import takes about a second, so it must delay neither startup nor running turns.
         serve = self._serve = self._serve or (await asyncio.to_thread(import_module, f"{__package__}.server")).serve
-        with self._sessions.holding(visitor.caller, exchange):
+        with self._sessions.track(context.caller, exchange):
             async with exchange.open():
-                await serve(visitor, exchange)
+                await serve(context, exchange)
 
-    async def _admit(self, request: AuthenticatedRequest) -> Visitor:
+    async def _authenticate(self, request: AuthenticatedRequest) -> McpRequestContext:
         authenticator: Authenticator = request.app.state.authenticator
         services = request.services = authenticator.running_services()
         request.limits = authenticator.limits
         check_origin_against_rebinding(request, authenticator.server)
         token = bearer_token(request)
-        grant = await services.get(Executions).grant_of(token) if token else None
+        grant = await services.get(ExecutionService).grant_of(token) if token else None
         request.access = (
             await services.users.access_of(grant.caller) if grant else await authenticator.identify(request)
         )
         authenticator.count_request(request.caller)
-        return Visitor(request.caller, grant, services, self._settings, own_address(request, authenticator.server))
+        return McpRequestContext(
+            request.caller, grant, services, self._settings, own_address(request, authenticator.server)
+        )
 
 
 async def _message_of(request: AuthenticatedRequest) -> JsonObject:
