@@ -19,16 +19,16 @@ from turnlog.features.workspaces.service import Workspaces
 class CodingAgentsFeature(Feature):
     def __init__(self, context: FeatureContext) -> None:
         super().__init__(context)
-        self._programs = LaunchConfigBuilder(context.config, context.environ, offline=context.offline)
+        self._launches = LaunchConfigBuilder(context.config, context.environ, offline=context.offline)
 
     def secrets(self) -> list[str]:
-        return self._programs.secrets
+        return self._launches.secrets
 
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         config = self.context.config
         pool = CliProcessPool(
-            runtime.store, self._programs, Workspaces(config, self.context.folder), CodingConfig.of(config).cli
+            runtime.store, self._launches, Workspaces(config, self.context.folder), CodingConfig.of(config).cli
         )
         self.context.services.add(pool)
         async with aclosing(pool):
@@ -50,7 +50,7 @@ class CodingAgentsFeature(Feature):
         return list(self._find_programs())
 
     def _find_programs(self) -> Iterator[Finding]:
-        for name, agent in self._programs.agents.items():
+        for name, agent in self._launches.agents.items():
             launch = str(self.context.config.resolve(first)) if "/" in (first := agent.command[0]) else first
             if found := shutil.which(launch, path=agent.env.get("PATH", self.context.environ.get("PATH", os.defpath))):
                 yield Finding("ok", "cli", f"{name}: {found} was found. It was not started, so sign-in is untested.")

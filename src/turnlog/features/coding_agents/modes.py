@@ -28,9 +28,8 @@ class SessionMode:
 
 def choose(session_response: JsonObject, configured: str | None, cli_name: str) -> SessionMode | None:
     """Choose among the modes that the CLI offers. None leaves its mode unchanged. Raises PeerClosed."""
-    offered = [
-        as_text(mode.get("id")) for mode in as_objects(as_object(session_response.get("modes")).get("availableModes"))
-    ]
+    available = as_objects(as_object(session_response.get("modes")).get("availableModes"))
+    offered = [as_text(mode.get("id")) for mode in available]
     config_id = None
     if not offered and (option := _mode_option(session_response)):
         config_id, entries = as_text(option.get("id")), as_objects(option.get("options"))
@@ -43,9 +42,8 @@ def choose(session_response: JsonObject, configured: str | None, cli_name: str) 
     if configured or (offered and NEEDS_ASKING_MODE.search(cli_name)):
         missing = f"mode {configured!r}" if configured else "mode that asks for permission"
         listed = one_line(", ".join(offered), 200) or "none"
-        raise PeerClosed(
-            "cli_refused", f"It has no {missing}. The agent's `mode` can name one that it offers: {listed}."
-        )
+        message = f"It has no {missing}. The agent's `mode` can name one that it offers: {listed}."
+        raise PeerClosed("cli_refused", message)
     return None
 
 

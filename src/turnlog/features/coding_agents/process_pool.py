@@ -74,10 +74,9 @@ class CliProcessPool:
             self._waiting -= 1
         started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         channels = self._store.feed.channels
-        entry = _PoolEntry(
-            AcpSession(launch, erasures, lambda: channels[thread_key].wake() if thread_key in channels else None),
-            as_opencode=is_opencode(launch.command[0]) or launch.command in self._opencode_scripts,
-        )
+        session = AcpSession(launch, erasures, lambda: channels[thread_key].wake() if thread_key in channels else None)
+        as_opencode = is_opencode(launch.command[0]) or launch.command in self._opencode_scripts
+        entry = _PoolEntry(session, as_opencode)
         self._supervisors[supervisor := asyncio.create_task(self._supervise(thread_key, entry, started))] = entry
         supervisor.add_done_callback(self._supervisors.pop)
         await started
@@ -157,11 +156,8 @@ class CliProcessPool:
         while not channel.closed and self._entries.get(thread_key) is entry:
             if entry.is_idle and (not session.peer.is_alive or time.monotonic() - entry.used_at > self.settings.idle_s):
                 return
-            if (
-                (active := session.active_prompt)
-                and (active.response.done() or not session.peer.is_alive)
-                and not entry.in_use
-            ):
+            active = session.active_prompt
+            if active and (active.response.done() or not session.peer.is_alive) and not entry.in_use:
                 await self._expire(list(active.pending_permissions))
             await channel.changed(min(POLL_S, self.settings.idle_s))
 

@@ -152,10 +152,8 @@ class AcpSession:
         elif request_id is None:
             return
         elif method == "session/request_permission" and active and not active.cancel_sent:
-            request = PermissionRequest(
-                request_id, as_object(params.get("toolCall")), as_objects(params.get("options"))
-            )
-            self._enqueue(active, request, params)
+            tool_call, options = as_object(params.get("toolCall")), as_objects(params.get("options"))
+            self._enqueue(active, PermissionRequest(request_id, tool_call, options), params)
         elif method == "session/request_permission":
             self.peer.respond(request_id, CANCELLED)
         elif method in _FILE_METHODS and active and not active.cancel_sent:

@@ -48,9 +48,8 @@ def read_servers(config: Config, environ: Mapping[str, str]) -> ConfiguredServer
     for name, raw in servers_by_name.items():
         try:
             if not _is_disabled(raw):
-                configured.entries.append(
-                    _parse_entry(name, raw, settings.get(name, McpServerSettings()), path, environ)
-                )
+                entry = _parse_entry(name, raw, settings.get(name, McpServerSettings()), path, environ)
+                configured.entries.append(entry)
         except (ConfigError, OSError, ValueError) as error:
             configured.problems.append(SetupProblem(where=f"{path}: {name[:MAX_NAME_CHARS]}", message=str(error)))
     for name in sorted(settings.keys() - servers_by_name.keys()):

@@ -107,9 +107,8 @@ class ElicitationRound(BaseModel, frozen=True):
 
     @classmethod
     def from_url_elicitations(cls, elicitations: list[JsonObject]) -> "ElicitationRound":
-        return cls(
-            unanswered=[(str(key), elicitation) for key, elicitation in enumerate(elicitations)], wants_responses=False
-        )
+        unanswered = [(str(key), elicitation) for key, elicitation in enumerate(elicitations)]
+        return cls(unanswered=unanswered, wants_responses=False)
 
     def next_suspension(self, entry: ServerEntry) -> Suspension:
         if len(self.unanswered) > MAX_ELICITATIONS:

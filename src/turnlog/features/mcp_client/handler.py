@@ -156,9 +156,8 @@ class McpHandler:
     async def _validate_full_schema(self, arguments: JsonObject) -> None:
         # If the schema cannot be applied here, the server validates the arguments.
         with suppress(SchemaUnusable):
-            if (schema := self.tool.schema.expensive) and (
-                problem := await self.schemas.value_fault(arguments, schema)
-            ):
+            schema = self.tool.schema.expensive
+            if schema and (problem := await self.schemas.value_fault(arguments, schema)):
                 raise InvalidInput(problem)
 
     def _check_unchanged(self) -> None:

@@ -37,11 +37,8 @@ async def _connect_and_check(entries: list[ServerEntry], connector: "McpConnecto
     pool = ConnectionPool(entries, partial(McpHandler, SchemaChecker(), HeldCalls(store=None)))
     connected = asyncio.create_task(pool.run(connector))
     try:
-        return [
-            finding
-            for connection in pool.connections(OWNER).values()
-            for finding in await _check_connection(connection, connector)
-        ]
+        connections = pool.connections(OWNER).values()
+        return [finding for one in connections for finding in await _check_connection(one, connector)]
     finally:
         pool.stop()
         await connected
@@ -54,19 +51,15 @@ async def _check_connection(connection: ServerConnection, connector: "McpConnect
         return [await _check_sign_in(connection.entry, connector)]
     if connection.state != "ready":
         return [Finding("FAIL", "mcp", f"{name}: {connection.error}")]
-    warnings = [
-        Finding("warn", "mcp", f"{problem.where}: {problem.message}") for problem in connection.listing.problems
-    ]
-    return [
-        Finding("ok", "mcp", f"{name}: {len(connection.listing.specs)} tools, protocol {connection.protocol_version}"),
-        *warnings,
-    ]
+    listing = connection.listing
+    warnings = [Finding("warn", "mcp", f"{problem.where}: {problem.message}") for problem in listing.problems]
+    summary = f"{name}: {len(listing.specs)} tools, protocol {connection.protocol_version}"
+    return [Finding("ok", "mcp", summary), *warnings]
 
 
 async def _check_sign_in(entry: ServerEntry, connector: "McpConnector") -> Finding:
     try:
-        return Finding(
-            "ok", "mcp", f"{entry.name}: each user signs in at {await connector.oauth(entry).find_issuer(OWNER)}"
-        )
+        issuer = await connector.oauth(entry).find_issuer(OWNER)
+        return Finding("ok", "mcp", f"{entry.name}: each user signs in at {issuer}")
     except ToolError as error:
         return Finding("FAIL", "mcp", f"{entry.name}: {error}")

@@ -76,16 +76,9 @@ class McpSource:
 
     def problems(self, caller: Caller) -> list[SetupProblem]:
         connections = self._pool.connections(caller).values()
-        down = [
-            SetupProblem(where=f"mcp.{connection.entry.name}", message=connection.error)
-            for connection in connections
-            if connection.error
-        ]
-        return [
-            *self.configured.problems,
-            *down,
-            *(problem for connection in connections for problem in connection.listing.problems),
-        ]
+        down = [SetupProblem(where=f"mcp.{one.entry.name}", message=one.error) for one in connections if one.error]
+        unusable_tools = [problem for connection in connections for problem in connection.listing.problems]
+        return [*self.configured.problems, *down, *unusable_tools]
 
     async def servers(self, caller: Caller) -> McpServerList:
         connections = (await self._current_connections(caller)).values() if self.server_names else ()
@@ -150,18 +143,13 @@ class McpSource:
         """Wait for new connections. Each has one deadline, so a slow server delays only the first turns."""
         # Twice, because a shared connection may find that the server requires a per-user one.
         for _ in range(2):
-            connections = [
-                connection
-                for connection in (await self._current_connections(caller)).values()
-                if connection.state == "connecting"
-            ]
-            if not connections:
+            connections = (await self._current_connections(caller)).values()
+            pending = [connection for connection in connections if connection.state == "connecting"]
+            if not pending:
                 return
             now = time.monotonic()
-            until = max(
-                self._wait_deadlines.setdefault(connection, now + FIRST_LISTING_WAIT_S) for connection in connections
-            )
-            await _wait_for_listings(connections, until - now)
+            until = max(self._wait_deadlines.setdefault(one, now + FIRST_LISTING_WAIT_S) for one in pending)
+            await _wait_for_listings(pending, until - now)
 
     async def _await_tool(self, caller: Caller, wanted: str) -> None:
         for name in self.server_names:

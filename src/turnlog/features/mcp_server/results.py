@@ -34,10 +34,7 @@ def describe_call(event: InputRequested | InputResolved) -> str:
 
 
 def input_links(context: McpRequestContext, pending: Sequence[InputRequested]) -> types.CallToolResult:
-    lines = [
-        f"{describe_call(asked)} needs {_describe_need(asked)}: {context.input_url(asked.input_id)}"
-        for asked in pending
-    ]
+    lines = [f"{describe_call(one)} needs {_describe_need(one)}: {context.input_url(one.input_id)}" for one in pending]
     advice = "Give your user the link. Once they have decided, make this same call again: it joins this one."
     code = "deferred" if any(request.deferred for request in pending) else "input_required"
     return failure(code, "\n".join(["This call waits for a person, and is not done.", *lines, advice]))

@@ -62,9 +62,8 @@ class McpEndpoint:
             await services.users.access_of(grant.caller) if grant else await authenticator.identify(request)
         )
         authenticator.count_request(request.caller)
-        return McpRequestContext(
-            request.caller, grant, services, self._settings, own_address(request, authenticator.server)
-        )
+        base_url = own_address(request, authenticator.server)
+        return McpRequestContext(request.caller, grant, services, self._settings, base_url)
 
 
 async def _message_of(request: AuthenticatedRequest) -> JsonObject:

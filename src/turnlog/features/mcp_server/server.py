@@ -27,9 +27,8 @@ INSTRUCTIONS = (
 async def serve(context: McpRequestContext, exchange: HttpExchange) -> None:
     # The endpoint has already applied the size limit to the body as it was received.
     max_bytes = max(len(exchange.body), context.services.store.limits.request_bytes)
-    manager = StreamableHTTPSessionManager(
-        _build_server(context, exchange), stateless=True, max_request_body_size=max_bytes
-    )
+    server = _build_server(context, exchange)
+    manager = StreamableHTTPSessionManager(server, stateless=True, max_request_body_size=max_bytes)
     async with manager.run():
         await manager.handle_request(exchange.scope, exchange.receive, exchange.send)
 

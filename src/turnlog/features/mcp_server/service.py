@@ -105,9 +105,8 @@ class ExecutionService:
         identity = digest([spec.identify(normalised), grant and grant.root.turn_id])
         key = digest([identity, normalised.get(CONNECTION_ARGUMENT)])
         opening = UserMessage(text=f"Call {name}.", key=key, agent=agent, command=command)
-        return await self._admit(
-            ExecutionRequest(caller, MCP_PREFIX + identity, name, opening, spec.effect == "read"), resuming
-        )
+        request = ExecutionRequest(caller, MCP_PREFIX + identity, name, opening, is_read=spec.effect == "read")
+        return await self._admit(request, resuming)
 
     async def ask(self, caller: Caller, agent: str, text: str, resuming: str | None = None) -> McpExecution:
         """Send one message to an agent, with no history. It joins and resumes as `call` does."""

@@ -33,12 +33,11 @@ async def get_prompt(context: McpRequestContext, params: types.GetPromptRequestP
 
 
 async def list_resources(context: McpRequestContext) -> types.ListResourcesResult:
-    return types.ListResourcesResult(
-        resources=[
-            types.Resource(uri=_uri(skill.name), name=skill.name, description=skill.description, mime_type=MEDIA_TYPE)
-            for skill in await context.services.get(Skills).usable(context.caller)
-        ]
-    )
+    resources = [
+        types.Resource(uri=_uri(skill.name), name=skill.name, description=skill.description, mime_type=MEDIA_TYPE)
+        for skill in await context.services.get(Skills).usable(context.caller)
+    ]
+    return types.ListResourcesResult(resources=resources)
 
 
 async def list_templates() -> types.ListResourceTemplatesResult:

@@ -129,8 +129,8 @@ class AgUiEncoder:
         if turn.end:
             return _finished(self._run, {"type": "cancelled" if isinstance(turn.end, TurnCancelled) else "success"})
         if waits_for_person(turn):
-            pending_input = [_interrupt(request) for request in turn.pending_inputs]
-            return _finished(self._run, {"type": "interrupt", "interrupts": pending_input})
+            interrupts = [_interrupt(request) for request in turn.pending_inputs]
+            return _finished(self._run, {"type": "interrupt", "interrupts": interrupts})
         return {"type": "RUN_ERROR"} | STREAM_CLOSED.model_dump()
 
 

@@ -86,9 +86,7 @@ class ForwardedProps(ProtocolModel):
     profile: str | None = None
     effort: ReasoningEffort | None = None
     context: JsonObject | None = None
-    regenerate: Annotated[
-        bool, Field(description="Answer the last message again, instead of returning the stored answer.")
-    ] = False
+    regenerate: Annotated[bool, Field(description="Generate a new answer to the last message.")] = False
 
 
 def _if_object(value: Any) -> Any:

@@ -172,8 +172,8 @@ def _state_chunks(call_id: str, part: JsonObject, *, is_new: bool = False) -> It
     named = {"toolCallId": call_id}
     match part["state"]:
         case "approval-requested":
-            pending_input = {"approvalId": part["approval"]["id"], "approvalDescriptor": part["approval"]["descriptor"]}
-            yield {"type": "tool-approval-request"} | named | pending_input
+            approval = {"approvalId": part["approval"]["id"], "approvalDescriptor": part["approval"]["descriptor"]}
+            yield {"type": "tool-approval-request"} | named | approval
         case "output-available":
             truncation = omit_none(providerMetadata=part.get("resultProviderMetadata"))
             yield {"type": "tool-output-available", "output": part["output"]} | named | truncation

@@ -35,14 +35,11 @@ class StoredUiMessage(BaseModel):
 
 
 def messages_of(turn: TurnState) -> tuple[StoredUiMessage, StoredUiMessage]:
-    pending_input = _user_parts(turn.opening)
+    opening_id = user_messages.opening_id(turn)
+    user_parts, parts = _user_parts(turn.opening), list(_assistant_parts(turn))
     return (
-        StoredUiMessage(
-            id=user_messages.opening_id(turn), role="user", metadata={"turnId": turn.turn_id}, parts=pending_input
-        ),
-        StoredUiMessage(
-            id=turn.turn_id, role="assistant", metadata=turn_metadata(turn), parts=list(_assistant_parts(turn))
-        ),
+        StoredUiMessage(id=opening_id, role="user", metadata={"turnId": turn.turn_id}, parts=user_parts),
+        StoredUiMessage(id=turn.turn_id, role="assistant", metadata=turn_metadata(turn), parts=parts),
     )
 
 

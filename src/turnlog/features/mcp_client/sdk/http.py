@@ -56,9 +56,8 @@ class _ProxyAwareTransport(httpx2.AsyncBaseTransport):
         if response.has_redirect_location:
             await self._check_redirect(request, response)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _BoundedBody(
-            response.stream, response.headers.get("content-type", "").startswith("text/event-stream")
-        )
+        is_event_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+        response.stream = _BoundedBody(response.stream, is_event_stream)
         return response
 
     async def _check_redirect(self, request: httpx2.Request, response: httpx2.Response) -> None:

@@ -144,9 +144,8 @@ class McpSession:
         given = round_.responses if round_.wants_responses else {}
         responses: types.InputResponses = {key: types.ElicitResult.model_validate(given[key]) for key in given}
         session, state = self.client.session, round_.request_state
-        return raw_result(
-            await session.call_tool(name, arguments, input_responses=responses or None, request_state=state)
-        )
+        result = await session.call_tool(name, arguments, input_responses=responses or None, request_state=state)
+        return raw_result(result)
 
     async def _fail_unanswered_discovery(self, message: Any, call_next: Any) -> Any:
         """Middleware. A legacy stdio server may ignore `server/discover`, but over HTTP no response is an outage."""
