@@ -1,6 +1,4 @@
-"""A backup's file: a ZIP archive of a manifest, and of the files whose sizes and hashes that lists.
-
-MERGED: Folders for work in progress. One that a kill left holds a whole store, which no erasure reaches, so it must go."""
+"""The backup file format: a ZIP archive with a manifest that lists the size and hash of each other file."""
 
 import fcntl
 import os
@@ -44,7 +42,7 @@ class Manifest(BaseModel, frozen=True):
 
 
 def write(path: Path, manifest: Manifest, files: Sequence[Path]) -> None:
-    """Readable by its owner alone, and on disk before this returns."""
+    """Write an archive that only its owner can read, and sync it to disk."""
     with open(path, "xb", opener=_privately) as output:
         with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
             checksums = {}
@@ -56,7 +54,7 @@ def write(path: Path, manifest: Manifest, files: Sequence[Path]) -> None:
 
 
 def extract(path: Path, into: Path) -> Manifest:
-    """Raises ConfigError unless every file is as the manifest says."""
+    """Extract an archive. Raises ConfigError unless every file matches the manifest."""
     try:
         with zipfile.ZipFile(path) as archive:
             manifest = _manifest_of(archive, path)
@@ -85,7 +83,7 @@ def sync_folder(folder: Path) -> None:
 def _manifest_of(archive: zipfile.ZipFile, path: Path) -> Manifest:
     with archive.open(MANIFEST) as entry:
         fields = parse(entry.read(MAX_MANIFEST_BYTES))
-    # A later version may have other fields, so these two are looked at first.
+    # Check these two first, because a later version may have other fields.
     for name, known in (("version", VERSION), ("schema_revision", schema.REVISION)):
         if isinstance(fields, dict) and isinstance(found := fields.get(name), int) and found > known:
             cause = f"its {name} is {found}, and this one knows {known}"
@@ -115,13 +113,16 @@ PREFIX = ".turnlog-draft-"
 
 @contextmanager
 def draft_folder(parent: Path) -> Iterator[Path]:
-    """A new one, once those that no process holds are gone."""
+    """Create a temporary folder, after deleting any that no process has locked.
+
+    One that a killed process left holds a whole store, which no erasure would reach.
+    """
     for other in parent.glob(f"{PREFIX}*"):
         with suppress(OSError), _opened(other) as descriptor:  # it is in use, or another user's
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             shutil.rmtree(other)
     with tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent) as name, _opened(Path(name)) as descriptor:
-        with suppress(OSError):  # where folders cannot be locked, as on some network disks, none is cleared away
+        with suppress(OSError):  # some network disks cannot lock folders, so nothing is cleaned up there
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield Path(name)
 

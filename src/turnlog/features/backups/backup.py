@@ -1,6 +1,7 @@
-"""Makes a backup. Its file appears whole, or not at all.
+"""Creates a backup from a snapshot of the store, while the server keeps writing.
 
-MERGED: Copies a store, as it stood at one moment, to a new SQLite file. Its server goes on writing meanwhile."""
+The file appears whole or not at all.
+"""
 
 import shutil
 import sqlite3
@@ -24,7 +25,7 @@ from turnlog.util.ids import now_ms, rfc3339
 def back_up(
     source: schema.Location, file: Path, key_file: Path | None, extensions: Sequence[StoreExtension]
 ) -> list[str]:
-    """Returns the damage that was found in the copy. It is saved all the same, since it is better than none."""
+    """Write a backup and return the damage found in it. A damaged backup is still saved, as it is better than none."""
     revision = schema.existing_revision(source)
     if revision > schema.REVISION:
         raise ConfigError(str(source), f"has schema {revision}, so only a newer turnlog can back all of it up")
@@ -65,7 +66,7 @@ _TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE
 
 
 def take(source: schema.Location, target: Path) -> None:
-    """The copy has the source's schema, which may be an older one."""
+    """Copy a consistent snapshot to a new SQLite file. The copy has the source's schema, which may be an older one."""
     try:
         if source.url:
             _from_postgres(source, source.url, target)

@@ -50,14 +50,14 @@ _CARRY = "INSERT OR IGNORE INTO turnlog_carried_keys VALUES (?, ?, ?, ?, ?)"
 
 @dataclass(slots=True)
 class Carried:
-    #: Of idempotency keys.
+    #: The number of idempotency keys.
     count: int = 0
     #: False if some of the old store could not be read.
     is_complete: bool = True
 
 
 def carry_over(replaced: Path, draft: Path, limits: Limits, extensions: Sequence[StoreExtension]) -> Carried:
-    """Both are SQLite files, and no server uses either."""
+    """Copy keys and revocations from `replaced` to `draft`. Both are SQLite files that no server is using."""
     carried = Carried()
     with closing(sqlite3.connect(draft)) as new, new:
         carried.count = new.executemany(_CARRY, _lost_keys(replaced, new, carried)).rowcount
@@ -79,12 +79,12 @@ def _revoke_again(replaced: Path, tx: Tx, carried: Carried, extensions: Sequence
 
 
 def _lost_keys(replaced: Path, new: sqlite3.Connection, carried: Carried) -> Iterator[Row]:
-    """Rows for `carried_keys`: what the old store had accepted, and the new one lacks."""
+    """Rows for `carried_keys`: requests that the old store accepted and the restored one lacks."""
     for org_id, user_id, thread_id, key, request_hash, turn_id in _readable(replaced, _ADMISSIONS, carried):
         if not isinstance(key, str):
             carried.is_complete = False
         elif not request_hash:
-            # A request over MCP whose result was not delivered. Its key is its content, so it must not last.
+            # An MCP request whose result was not delivered. Its key is derived from its content, so it must expire.
             if not new.execute(_HAS_TURN, [turn_id]).fetchone():
                 yield org_id, user_id, thread_id, carried_keys.hash_of(key), now_ms() + carried_keys.JOIN_WITHIN_MS
         elif key != FORK_KEY and not new.execute(_HAS_KEY, [org_id, user_id, thread_id, key]).fetchone():
@@ -97,7 +97,7 @@ def _lost_keys(replaced: Path, new: sqlite3.Connection, carried: Carried) -> Ite
 
 
 def _readable(path: Path, query: str, carried: Carried) -> Iterator[Row]:
-    """The rows up to a damaged page, and then those from the far end back to one."""
+    """Read rows up to the first damaged page, then backwards from the end up to the last one."""
     for direction in ("ASC", "DESC"):
         try:
             with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as old:
@@ -111,6 +111,6 @@ def _readable(path: Path, query: str, carried: Carried) -> Iterator[Row]:
 def _revision(path: Path, carried: Carried) -> int:
     try:
         return schema.revision_of(schema.Location(path))
-    except ConfigError:  # this also notices a damaged write-ahead log, which SQLite would skip in silence
+    except ConfigError:  # this also notices a damaged write-ahead log, which SQLite would silently skip
         carried.is_complete = False
         return schema.REVISION

@@ -1,6 +1,4 @@
-"""`turnlog backup` and `turnlog restore`.
-
-MERGED: `turnlog migrate-store`."""
+"""The `turnlog backup`, `turnlog restore` and `turnlog migrate-store` commands."""
 
 import asyncio
 from pathlib import Path
@@ -17,13 +15,13 @@ from turnlog.core.config.data_folder import DataFolder
 def backup(
     file: Annotated[Path, Argument(metavar="FILE", help="The file to make. It must not exist.")],
     with_key: Annotated[
-        bool, Option("--with-key", help="Add the key that opens the connections' credentials.")
+        bool, Option("--with-key", help="Add the key that decrypts connection credentials.")
     ] = False,
     config: ConfigFile = None,
     data: DataDir = None,
     app: AppSpec = None,
 ) -> None:
-    """Save the whole store as it stands, also beside a running server."""
+    """Save a snapshot of the whole store. The server can keep running."""
     from turnlog.features.backups import service
 
     installation = Project(config, data, app=app, run_turns=False).installation
@@ -39,20 +37,20 @@ def backup(
 def restore(
     file: Annotated[Path, Argument(metavar="FILE", help="A file that `turnlog backup` made.")],
     replace: Annotated[
-        bool, Option("--replace", help="Take the place of a store that is there. A copy of it is kept.")
+        bool, Option("--replace", help="Replace an existing store. A copy of it is kept.")
     ] = False,
     config: ConfigFile = None,
     data: DataDir = None,
     app: AppSpec = None,
 ) -> None:
-    """Put a backup in place. Stop the server first. Work that was unfinished then waits for a person."""
+    """Restore a backup. Stop the server first. Unfinished turns then wait for their users."""
     from turnlog.features.backups import service
 
     installation = Project(config, data, app=app, run_turns=False).installation
     restored = asyncio.run(service.restore(installation, file.expanduser(), replace=replace))
     say(f"Restored the store as it was at {local_time(restored.manifest.made_at)}.")
     if restored.breaches:
-        tell("\n".join(["The backup has these breaches, and so has the store:", *restored.breaches]))
+        tell("\n".join(["The backup has these violations, and so has the store:", *restored.breaches]))
     if restored.waiting_turns:
         say(f"Unfinished turns that now wait for their users: {restored.waiting_turns}. See: turnlog inputs")
     if restored.sealed and "keys" not in restored.manifest.files:
@@ -78,7 +76,7 @@ Target = Annotated[
 
 
 def migrate_store(config: ConfigFile = None, data: DataDir = None, to: Target = None) -> None:
-    """Move a SQLite store to PostgreSQL, whole. Stop its server first."""
+    """Move a whole SQLite store to PostgreSQL. Stop its server first."""
     from turnlog.core.store import tables
     from turnlog.features.backups import service
 
@@ -91,7 +89,7 @@ def migrate_store(config: ConfigFile = None, data: DataDir = None, to: Target = 
     if copied.mended_texts:
         tell(f"Texts with a NUL, which PostgreSQL refuses, have U+FFFD in its place: {copied.mended_texts}.")
     if copied.breaches:
-        tell("\n".join(["The copy has the same breaches as the source:", *copied.breaches]))
+        tell("\n".join(["The copy has the same violations as the source:", *copied.breaches]))
     else:
         say("Every invariant holds.")
     say("\n".join(["", "Next:", *(f"  {n}. {step}" for n, step in enumerate(_next_steps(project.folder), 1))]))

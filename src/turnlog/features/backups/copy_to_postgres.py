@@ -1,4 +1,4 @@
-"""Copying a SQLite store to an empty PostgreSQL one. The copy is checked before its one commit."""
+"""Copies a SQLite store to PostgreSQL in one transaction, and verifies the copy before the commit."""
 
 import sqlite3
 import time
@@ -18,7 +18,7 @@ from turnlog.core.store.tables import facts, metadata, organisations, users
 from turnlog.util.errors import ConfigError
 from turnlog.util.units import MIB
 
-# The driver buffers what PostgreSQL has yet to take, so each COPY ends at about this size.
+# The driver buffers what PostgreSQL has not yet read, so each COPY ends at about this size.
 COPY_BYTES = 8 * MIB
 # How many rows the migrations put in a new store: the default organisation, and its owner. The source has its own.
 SEEDED = {organisations: 1, users: 1}
@@ -35,7 +35,7 @@ class Copied:
     rows: dict[Table, int] = field(default_factory=dict)
     #: Texts that held a NUL, which PostgreSQL refuses, and now hold U+FFFD. Events are bytes, and never among them.
     mended_texts: int = 0
-    #: What `verify` finds in the source too.
+    #: Violations that `verify` also finds in the source.
     breaches: list[str] = field(default_factory=list)
 
 
@@ -47,7 +47,7 @@ def copy_store(
     *,
     replace: bool = False,
 ) -> Copied:
-    """Nobody may be writing to the source. With `replace`, the same commit removes all that the target held."""
+    """Copy every table. The source must have no writer. With `replace`, the same commit deletes the target's data."""
     if schema.prepare(target, migrate=True) > schema.REVISION:
         raise ConfigError(str(target), "was set up by a newer turnlog. Name an empty database")
     import psycopg
@@ -69,7 +69,7 @@ def copy_store(
 def holds_data(target: schema.Location) -> bool:
     """Whether a PostgreSQL database has more than a new store does. Raises ConfigError if turnlog is using it."""
     with schema.connect(target) as connection:
-        # On Temporal nobody holds the engine's lock. A connection of our own may take an instant to go.
+        # On Temporal no process holds the engine lock, so look for connections. Our own may take a moment to close.
         for _ in range(LOOKS_FOR_OTHERS):
             connection.rollback()
             if not connection.exec_driver_sql(_OTHERS).first():
@@ -92,7 +92,7 @@ def _open_to_read(source: schema.Location) -> sqlite3.Connection:
 def _take_empty(connection: Connection, target: schema.Location, limits: Limits, replace: bool) -> Tx:
     from turnlog.adapters.postgres.database import ENGINE_LOCK
 
-    # A server that started there has a fence token which the copied threads know nothing of.
+    # A server that started on the target has a fencing token that the copied threads do not know.
     if not connection.scalar(select(func.pg_try_advisory_xact_lock(ENGINE_LOCK))):
         raise ConfigError(str(target), "is in use by a turnlog server. Stop it first")
     write = Tx(connection.connection.cursor(), Compiler(connection.dialect), limits)
@@ -151,7 +151,7 @@ def _copy_rows(rows: Iterator[Row], write: Tx, table: Table) -> None:
 
 
 def _carry_sequence(read: Tx, write: Tx, table: Table) -> None:
-    """SQLite remembers the keys of deleted threads too, and the ledgers still name them."""
+    """Set the key sequence past all keys ever used, because the ledgers still name deleted threads."""
     if (column := table.autoincrement_column) is None:
         return
     remembered = read.cursor.execute("SELECT seq FROM sqlite_sequence WHERE name = ?", [table.name]).fetchone()

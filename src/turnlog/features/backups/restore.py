@@ -1,6 +1,7 @@
-"""Restores a backup. All is made ready in a folder apart, and one rename or one commit puts it in place.
+"""Restores a backup. It is prepared in a temporary folder, and one rename or one commit puts it in place.
 
-MERGED: Makes all that was unfinished in a backup wait for a person, before any server can see it."""
+Every turn that was unfinished in the backup is made to wait for a person, before any server can see it.
+"""
 
 import os
 import shutil
@@ -37,17 +38,17 @@ _SEALED = select(func.count()).where(tables.connections.c.sealed.is_not(None))
 class Restored:
     manifest: archive.Manifest
     waiting_turns: int
-    #: The connections that take the vault's key to open.
+    #: The number of connections whose credentials are encrypted.
     sealed: int
-    #: What `verify` finds in the backup. A store with a flaw is better than none.
+    #: Violations that `verify` finds in the backup. They do not stop the restore: a flawed store is better than none.
     breaches: list[str]
-    #: A data folder that holds the store which was there before.
+    #: A data folder with a copy of the replaced store.
     replaced: Path | None = None
     carried: Carried | None = None
 
 
 def restore_file(file: Path, installation: Installation, *, replace: bool) -> Restored:
-    """The folder must be locked."""
+    """Restore a backup file. The caller must hold the data folder's lock."""
     folder, target, limits, extensions = (
         installation.folder,
         installation.location,
@@ -83,7 +84,7 @@ def restore_file(file: Path, installation: Installation, *, replace: bool) -> Re
 
 
 def _holds_data(target: schema.Location) -> bool:
-    """Raises if a server uses it."""
+    """Whether the target already has a store. Raises ConfigError if a server is using it."""
     if not target.url:
         return any(file.exists() for file in _files_of(target.path.resolve())[:2])
     if schema.revision_of(target) > schema.REVISION:
@@ -110,14 +111,14 @@ def _make_ready(file: Path, draft: DataFolder, limits: Limits, extensions: Seque
 
 
 def _add_keys(draft: DataFolder, folder: DataFolder) -> None:
-    """After the folder's own, which the replaced store may need."""
+    """Append the backup's encryption keys to the folder's own, which the replaced store may still need."""
     if theirs := draft.read_secret(archive.KEYS):
         keys = dict.fromkeys([*(folder.read_secret(archive.KEYS) or "").split(), *theirs.split()])
         folder.replace_secret(archive.KEYS, "\n".join(keys))
 
 
 def _keep(target: schema.Location, folder: DataFolder) -> Path:
-    """It may be all that tells what happened after the backup."""
+    """Copy the store that is being replaced. It may be the only record of what happened after the backup."""
     kept = DataFolder(Path(tempfile.mkdtemp(prefix="replaced-", dir=folder.path)))
     try:
         if target.url:
@@ -139,7 +140,7 @@ def _keep(target: schema.Location, folder: DataFolder) -> Path:
 def _put_in_place(draft: Path, database: Path) -> None:
     with draft.open("rb") as written:
         os.fsync(written.fileno())
-    # The old log must not meet the new file. Emptied into the old one first, it can go at no loss.
+    # The old write-ahead log must not be applied to the new file. After a checkpoint it can be deleted without loss.
     if database.exists():
         with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as old:
             old.execute("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -163,15 +164,15 @@ _UNFINISHED = (
 
 
 def stop_unfinished(tx: Tx, made_at: str, extensions: Sequence[StoreExtension]) -> int:
-    """How many turns now wait. One that is being cancelled starts nothing more, and is left to end."""
+    """Make unfinished turns wait, and return their number. A cancelling turn starts nothing, so it is left to end."""
     waiting, steps = set[str](), set[int]()
     for thread_key, turn_id, root_turn_id in tx.all(_UNFINISHED):
         if (thread := threads.lock_by_key(tx, thread_key)) is None:
             continue
-        # Or the money that is set aside for a try at a model would stay so for as long as the turn waits.
+        # Otherwise the budget reserved for a model attempt would stay reserved while the turn waits.
         append(tx, thread, turn_id, reservations.cut_off(tx, turn_id))
         steps.update(link.thread_key for link in step_links.open_under(tx, thread_key, turn_id))
-        # A step waits with its root, unless that has ended, as it may have for work that was deferred.
+        # A step waits with its root turn, unless the root has ended, which is possible for deferred work.
         if not (thread_key in steps and root_turn_id in waiting):
             waiting.add(turn_id)
             if not restored.is_waiting(tx, thread_key, turn_id):

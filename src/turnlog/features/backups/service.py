@@ -1,4 +1,4 @@
-"""Backing up, restoring and moving a store, with no server."""
+"""The entry points for backup, restore and the move to PostgreSQL. They need no server."""
 
 import asyncio
 from pathlib import Path
@@ -15,7 +15,7 @@ from turnlog.util.errors import ConfigError
 
 
 async def back_up(installation: Installation, file: Path, *, with_key: bool = False) -> list[str]:
-    """Returns the damage that the store, and so the backup, has."""
+    """Write a backup. Returns the damage found in the store, which the backup has too."""
     key_file = installation.folder.path / KEY_FILE if with_key else None
     if key_file and not key_file.exists():
         raise ConfigError(str(key_file), f"does not exist: no key was made yet, or it is in {KEY_VARIABLE}")
@@ -23,11 +23,13 @@ async def back_up(installation: Installation, file: Path, *, with_key: bool = Fa
 
 
 async def restore(installation: Installation, file: Path, *, replace: bool = False) -> Restored:
+    """Restore a backup, holding the data folder's lock."""
     async with lock_folder(installation.folder):
         return await asyncio.to_thread(restore_file, file, installation, replace=replace)
 
 
 async def move_to_postgres(installation: Installation, url: str) -> Copied:
+    """Copy the data folder's SQLite store to the empty database at `url`."""
     folder, limits = installation.folder, installation.config.settings.limits
     source, target = schema.Location(folder.database), store_location(folder.database, url)
     found = await asyncio.to_thread(schema.existing_revision, source)

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Thread export and import: Markdown, JSON, and a JSON Lines file that another server can import."""

@@ -1,4 +1,4 @@
-"""Moving a thread, with its steps and its files, from one server or user to another."""
+"""The Python client for thread export and import: `client.thread_files`."""
 
 from typing import BinaryIO, Unpack
 
@@ -8,6 +8,7 @@ from turnlog.core.schemas.threads import Thread
 
 
 class ThreadFiles:
+    """Move a thread, with its steps and attachments, to another server or user."""
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
@@ -18,6 +19,6 @@ class ThreadFiles:
         )
 
     async def import_(self, thread_id: str, file: BinaryIO) -> Thread:
-        """Make a new thread of yours from such a file."""
+        """Create a new thread of yours, with the id `thread_id`, from an exported file."""
         path = route("threads", thread_id, "import")
         return read_as(Thread, await self._transport.request_once("POST", path, body=file.read()))

@@ -1,4 +1,4 @@
-"""`turnlog threads export` and `import`."""
+"""The `turnlog threads export` and `turnlog threads import` commands."""
 
 from pathlib import Path
 from typing import Annotated
@@ -37,7 +37,7 @@ def import_(
     path: Annotated[Path, Argument(metavar="FILE", help="A file that `turnlog threads export` made.")],
     thread: Annotated[str | None, Option("--thread", "-t", metavar="ID", help="Its id. Default: a new one.")] = None,
 ) -> None:
-    """Make a new thread of yours from a file."""
+    """Create a new thread of yours from an exported file."""
     try:
         file = path.open("rb")
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A thread to take away. It holds what the thread's reader may see, and no private part."""
+"""Exports a thread as JSON or Markdown. An export has only what its reader may see, and no event's private part."""
 
 import re
 from collections.abc import AsyncIterator, Iterator
@@ -48,7 +48,7 @@ class Exports:
         return await self._store.read_in_thread(_markdown, owner, thread_id, turn_id, VisibilityFilter.of(caller))
 
     async def json_parts(self, thread_key: int, thread: Thread, visibility: VisibilityFilter) -> AsyncIterator[bytes]:
-        """For a thread that is known to be in its reader's reach."""
+        """Stream the JSON export. The caller must already have checked access to the thread."""
         yield b'{"thread":%b,\n"events":[' % encode(thread)
         after = 0
         artifact_ids: dict[str | None, None] = {}
@@ -140,5 +140,5 @@ def _plan_lines(plan: PlanState) -> Iterator[str]:
 
 
 def _escaped(text: str) -> str:
-    """Text that is not the model's Markdown stays text."""
+    """Escape Markdown syntax, for text that the model did not write."""
     return re.sub(r"[\\`*_\[\]<>#|~&]", r"\\\g<0>", text)

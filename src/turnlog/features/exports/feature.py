@@ -1,4 +1,4 @@
-"""Exports: a thread as Markdown, as JSON, or as a file that another server can import."""
+"""Connects thread export and import to the server."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,8 +1,8 @@
-"""A thread as a file, in JSON Lines: a header, records, and an end that shows the file to be whole.
+"""The importable thread file, in JSON Lines: a header, records, and an end record that shows the file is complete.
 
 Each `thread` record is followed by that thread's events. A file or an artifact precedes the first event that names it.
-The first thread is the chat, and the rest are those of its steps. It holds what is served. Of the private parts
-it has only the hashes by which a repeated call is recognised, and only if the thread's owner exports it.
+The first thread is the chat, and the rest are its steps' threads. Events have their public parts. Of the private parts,
+the file has only the hashes that identify repeated calls, and only if the thread's owner exports it.
 """
 
 from collections.abc import Iterator
@@ -15,10 +15,10 @@ from turnlog.util.json_text import JsonObject, encode, parse
 from turnlog.util.units import KIB
 
 FORMAT, VERSION = "turnlog-thread", 1
-# A file may have a line, and a JSON value, for each so many bytes of its limit. Storing a line takes time, and a parsed
-# value takes many times the bytes that it is written in.
+# The size limit allows one line and one JSON value per this many bytes. Storing a line takes time, and a parsed value
+# uses many times the memory of its text.
 BYTES_PER_LINE, BYTES_PER_VALUE = 4 * KIB, 32
-#: A record's own levels, around content that may be as deep as `limits.json_depth`.
+#: The nesting that a record adds around content, which may itself be as deep as `limits.json_depth`.
 WRAPPING_DEPTH = 8
 
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9._:-]{1,128}$")]
@@ -39,7 +39,7 @@ class FileRecord(BaseModel, frozen=True):
 
 
 class ArtifactRecord(BaseModel, frozen=True):
-    """The whole of a result that was cut for the model."""
+    """The full text of a result that was truncated for the model."""
 
     record: Literal["artifact"] = "artifact"
     artifact_id: Id
@@ -47,7 +47,7 @@ class ArtifactRecord(BaseModel, frozen=True):
 
 
 class EventRecord(BaseModel, frozen=True):
-    """`data` is uncut. `identities` has the hash of each write or send that it records, by the call's id."""
+    """An event, with untruncated `data`. `identities` has the hash of each write or send, by call id."""
 
     record: Literal["event"] = "event"
     seq: int
@@ -60,7 +60,7 @@ class EventRecord(BaseModel, frozen=True):
 
 class EndRecord(BaseModel, frozen=True):
     record: Literal["end"] = "end"
-    #: How many came before it.
+    #: The number of records before this one.
     records: int
 
 
@@ -76,7 +76,7 @@ def line_of(record: Record) -> bytes:
 
 
 class Reader:
-    """Holds one line at a time, and raises ValueError for a bad one. A byte order mark and CRLF make no difference."""
+    """Reads one line at a time, and raises ValueError for a bad one. It accepts a byte order mark and CRLF."""
 
     def __init__(self, file: IO[bytes], limits: Limits) -> None:
         """The file must be within `limits.import_bytes`."""
@@ -109,7 +109,7 @@ class Reader:
             self.line_number += 1
             if self.line_number > max_lines:
                 raise ValueError(f"it has more than {max_lines} lines (limits.import_bytes)")
-            # Counted before they are parsed, so those marks count inside strings too.
+            # Values are counted before parsing, so these characters also count inside strings.
             if (values_left := values_left - sum(map(line.count, b",[{"))) < 0:
                 raise ValueError("it has too many values (limits.import_bytes)")
             if line := line.removeprefix(b"\xef\xbb\xbf").strip():

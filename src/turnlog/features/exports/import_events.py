@@ -1,6 +1,6 @@
-"""Makes a file's event fit to be stored: it then names nothing outside the import, and grants nothing.
+"""Sanitizes imported events, so that they refer to nothing outside the import and grant no rights.
 
-Of the private parts, only calls' identities are taken from the file. The rest get harmless values, for the fold.
+Of the private fields, only call identities come from the file. The rest get harmless values that the fold accepts.
 """
 
 from collections import defaultdict
@@ -19,7 +19,7 @@ from turnlog.features.exports.file_format import EventRecord
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject
 
-#: What may stand outside a turn. All but the first two must.
+#: Event types that may occur outside a turn. All but the first two occur only there.
 _OF_A_THREAD = (
     events.InputResolved,
     events.JobReported,
@@ -34,7 +34,7 @@ Identify = Callable[[str, JsonObject], str]
 
 
 class NewIds:
-    """For all the threads of one import."""
+    """Maps the file's ids to new ones, across all threads of one import."""
 
     def __init__(self) -> None:
         self.turns: defaultdict[str, str] = defaultdict(lambda: new_id("turn"))
@@ -44,7 +44,7 @@ class NewIds:
 
 
 class Adopter:
-    """Is shown one thread's events in order. Raises ValueError."""
+    """Sanitizes one thread's events, which must be given in order. Raises ValueError."""
 
     def __init__(self, caller: Caller, ids: NewIds, blank_hashes: Mapping[str, str], identify: Identify) -> None:
         self._ids, self._blank_hashes, self._identify = ids, blank_hashes, identify
@@ -64,7 +64,7 @@ class Adopter:
         return record.turn_id and self._ids.turns[record.turn_id], event.model_copy(update=changes)
 
     def _private_for(self, kind: type[EventData]) -> Mapping[str, Any]:
-        """What the type cannot do without."""
+        """Placeholder values for the type's required private fields."""
         required: dict[type[EventData], Mapping[str, Any]] = {
             events.TurnStarted: self._blank_hashes,
             events.ContextSummarised: {"transcript_bytes": 0, "max_bytes": 0},
@@ -74,6 +74,7 @@ class Adopter:
         return required.get(kind, {})
 
     def _links(self, event: EventData) -> dict[str, Any]:
+        """The event's references, mapped to the new ids."""
         ids, links = self._ids, dict[str, Any]()
         if input_id := getattr(event, "input_id", None):
             links["input_id"] = ids.inputs[input_id]
@@ -100,6 +101,7 @@ class Adopter:
         return links
 
     def _own_words(self, turn_id: str, event: EventData, was_withheld: bool) -> dict[str, Any]:
+        """The fields that this server sets itself, instead of trusting the file."""
         match event:
             case events.UserMessage():
                 if event.steer != (turn_id in self._steers):
@@ -122,7 +124,7 @@ class Adopter:
         return {}
 
     def _identities_for(self, event: EventData, given: Mapping[str, str]) -> dict[str, Any]:
-        """So that a call which is made again in this thread is recognised."""
+        """The call identities by which a call that is repeated in this thread is recognized."""
         if isinstance(event, events.ThreadForked):
             return {"identities": {one.call_id: given.get(one.call_id, ANY_IDENTITY) for one in event.left_behind}}
         if isinstance(event, events.ToolCallStarted):

@@ -1,4 +1,4 @@
-"""Storing a thread from a file, all or nothing. Its events are copies: they start no work, and reach no ledger."""
+"""Stores an imported thread in one transaction. Its events are copies: they start no work and change no ledger."""
 
 import binascii
 from base64 import b64decode
@@ -63,7 +63,7 @@ def store_thread(tx: Tx, caller: Caller, thread_id: str, reader: Reader, identif
 
 
 def _is_refused_by_database(error: Exception) -> bool:
-    """By the names that every driver gives these."""
+    """Match by the DB-API class names, which every driver uses."""
     return any(kind.__name__ in ("IntegrityError", "DataError") for kind in type(error).__mro__)
 
 
@@ -139,7 +139,7 @@ class _Importer:
             raise ValueError("a file's content is not base64") from None
         if len(content) > self._tx.limits.attachment_bytes:
             raise ValueError("a file is too large (limits.attachment_bytes)")
-        # The type decides how a browser shows it, so it goes by the bytes. A tool may return any.
+        # The media type decides how a browser shows the file, so detect it from the bytes. A tool may return any type.
         media_type = media_type_of(content) or OTHER_MEDIA_TYPE
         new = attachments.NewFile.of(self._caller, File(one_line(record.name, 255) or "file", media_type, content))
         attachments.put(self._tx, new)
@@ -155,7 +155,7 @@ class _Importer:
             for prompt in _BLANKS.values():
                 prompts.put(self._tx, thread.thread_key, prompt)
         elif isinstance(event, ToolCallStarted) and self._root_turn_id:
-            # So that the chat, and any fork of it, knows what its steps have done.
+            # The root lets the chat, and any fork of it, see the calls that its steps made.
             root = Root(thread_key=self._threads[0][0].thread_key, turn_id=self._root_turn_id)
             event = event.model_copy(update={"root": root})
         elif isinstance(event, StepStarted):
@@ -173,6 +173,6 @@ class _Importer:
         append(tx, thread, turn_id, [event], copied_from_ms=time_ms)
         if len(tx.appended[-1][1][-1].body) > 2 * tx.limits.event_bytes:
             raise ValueError("the event is too large (limits.event_bytes)")
-        # Nobody can be following a thread that does not exist yet, and these would grow with the file.
+        # A thread that does not exist yet has no subscribers, and these lists would grow with the file.
         for announced in (tx.appended, tx.written, tx.wakeups):
             announced.clear()

@@ -1,4 +1,4 @@
-"""Routes that export and import a thread."""
+"""HTTP routes that export and import a thread."""
 
 from typing import Literal
 
@@ -31,9 +31,10 @@ async def export_thread(
     owner: Owner = None,
     org: Org = None,
 ) -> Response:
-    """JSON holds the whole log. Markdown holds one branch: the newest, or the one that ends at `turn_id`.
+    """Download a thread.
 
-    `jsonl` has the steps' threads and the attachments too, and can be imported.
+    `json` has the whole log. `markdown` has one branch: the newest, or the one that ends at `turn_id`. `jsonl` also has
+    the steps' threads and the attachments, and can be imported.
     """
     exports, owner_filter = request.services.get(Exports), OwnerFilter(org, owner)
     if format == "jsonl":
@@ -52,7 +53,7 @@ async def export_thread(
     openapi_extra={"requestBody": {"required": True, "content": {JSON_LINES: {"schema": {"type": "string"}}}}},
 )
 async def import_thread(request: AuthenticatedRequest, thread_id: str) -> Thread:
-    """The body is an export in the format `jsonl`. It becomes a new thread of the caller's."""
+    """Create a new thread of the caller's from the body, which is an export in the `jsonl` format."""
     body = pieces_of(request, request.limits.import_bytes, "limits.import_bytes")
     async with request.services.watch.during(request.access):
         return await request.services.get(ThreadFiles).import_(request.caller, thread_id, body)

@@ -1,4 +1,4 @@
-"""Exporting a thread to a file that can be imported, and importing one."""
+"""The service that exports a thread to an importable file, and imports such a file."""
 
 import asyncio
 import tempfile
@@ -39,7 +39,7 @@ from turnlog.util.json_text import JsonObject, decode, encode
 class ThreadFiles:
     def __init__(self, store: Store, resolver: ToolResolver) -> None:
         self._store, self._resolver, self._thread_access = store, resolver, ThreadAccess(store)
-        # SQLite has one writer, and other writes are to wait for one import at most.
+        # SQLite has one writer. With this lock, other writes wait for at most one import.
         self._storing = asyncio.Lock()
 
     async def export(self, caller: Caller, thread_id: str, owner_filter: OwnerFilter = OWN) -> AsyncIterator[bytes]:
@@ -70,7 +70,7 @@ class ThreadFiles:
                 )
 
     def _identify(self, tool: str, arguments: JsonObject) -> str:
-        """For a file that has no identities. That of another server's tool depends on a schema that we may lack."""
+        """Compute a call's identity if the file has none. That needs the tool's schema, which this server may lack."""
         spec = self._resolver.declared.specs.get(tool)
         if spec and MASK not in encode(arguments).decode():
             with suppress(BadArguments):

@@ -1,1 +1,1 @@
-"""Work emails from FullEnrich: a tool that submits a batch, and the adapter that reads its report."""
+"""Work emails from FullEnrich: a tool that submits a batch, and the job provider that reads its report."""

@@ -1,4 +1,7 @@
-"""Submits a batch to FullEnrich, in one POST. It takes no idempotency key, so a second would be a second batch."""
+"""The `fullenrich.find_emails` tool.
+
+It submits a batch in one POST and never retries, as there is no idempotency key.
+"""
 
 import logging
 

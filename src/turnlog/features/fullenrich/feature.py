@@ -1,4 +1,4 @@
-"""What `[fullenrich]` adds to a server: one tool and one provider, or nothing."""
+"""Connects FullEnrich to the server: one tool and one job provider, if `[fullenrich]` is set."""
 
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager

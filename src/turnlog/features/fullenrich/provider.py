@@ -1,6 +1,7 @@
-"""Reads FullEnrich's callback, which is signed with the API key and has no id or timestamp of its own.
+"""The job provider for FullEnrich's callback, which is signed with the API key and has no id or timestamp.
 
-MERGED: A batch's rows become one small finding for each ref. Position, name and domain never stand in for a ref."""
+A batch's rows become one small result per contact. Rows are matched only by `ref`, never by position, name or domain.
+"""
 
 import hmac
 import re
@@ -16,7 +17,7 @@ from turnlog.util.json_text import JsonObject
 
 BATCH_NAME_PREFIX = "turnlog "
 
-# Only these are documented to end a batch. To take another for final would shut out the real report, and its cost.
+# Only these are documented as final. Treating another as final would reject the real report and its cost.
 _FINAL: dict[str, FinalStatus] = {"FINISHED": "completed", "CREDITS_INSUFFICIENT": "failed", "CANCELED": "cancelled"}
 
 
@@ -30,7 +31,7 @@ class _Batch(BaseModel, strict=True):
 
 @dataclass(frozen=True, slots=True)
 class FullEnrichProvider:
-    #: Empty on a server that runs no turns. Anyone could sign with that, so nothing is believed.
+    #: Empty on a server that runs no turns. Anyone could sign with an empty key, so every callback is then refused.
     key: str = field(repr=False)
     credit_usd: float
 
@@ -64,7 +65,7 @@ def _batch_in(payload: Any) -> _Batch:
 
 Outcome = Literal["found", "not_found", "missing", "ambiguous", "unreadable"]
 
-# The most that SMTP carries. A longer one is dropped, since a part of an address would be another.
+# SMTP's limit. A longer address is dropped, because a truncated one would be a different address.
 MAX_EMAIL_BYTES = 254
 MAX_GRADE_CHARS = 32
 
@@ -87,7 +88,7 @@ class _Row(BaseModel):
 
 
 def findings(refs: Sequence[str], rows: Sequence[Any]) -> JsonObject:
-    """Rows that belong to no ref are only counted, so nothing of their text gets through."""
+    """One result for each ref. Rows that match no ref are only counted, so none of their text reaches the model."""
     rows_of: dict[str, list[Any]] = {ref: [] for ref in refs}
     ignored = {"unknown_ref": 0, "no_ref": 0}
     for row in rows:

@@ -1,4 +1,4 @@
-"""The batch that the model may submit. It is checked before a job is reserved."""
+"""The arguments of `fullenrich.find_emails`. They are validated before a job is reserved."""
 
 import re
 from typing import Annotated, Self
@@ -15,7 +15,7 @@ _PROFILE_URL = re.compile(r"https?://(?:[a-z]{2,3}\.)?linkedin\.com/(?:in|sales/
 
 
 def _ref(text: str) -> str:
-    # Refused and not tidied: a result is matched by the very text that the call holds.
+    # Refused rather than normalized, because results are matched by the exact text in the call.
     if not text.isprintable() or text != text.strip():
         raise ValueError("must be printable, with no space at either end")
     return text

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Memory: short notes about a user, which the model keeps across threads."""

@@ -1,4 +1,4 @@
-"""Memory: short notes about a user, which tools keep across threads."""
+"""Connects memory to the server: its tools, routes and store extension."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager

@@ -22,7 +22,7 @@ _DELETE = delete(memories).where(_OWN, matching(memories, "memory_id"))
 
 
 def all_of(tx: Tx, caller: Caller) -> list[Memory]:
-    """Newest first."""
+    """The user's memories, newest first."""
     return [
         Memory(memory_id=memory_id, kind=kind, text=text, created_at=rfc3339(created_ms))
         for memory_id, kind, text, created_ms in tx.all(_LIST, **owned_by(caller))
@@ -30,7 +30,7 @@ def all_of(tx: Tx, caller: Caller) -> list[Memory]:
 
 
 def add(tx: Tx, caller: Caller, kind: str, text: str) -> str | None:
-    """The memory's id, which comes from its content, so that it is kept once. None if there is no room."""
+    """Store a memory and return its id, or None at the limit. The id is a content hash, so a repeat adds nothing."""
     memory_id = f"mem_{digest([kind, text.casefold()])[:16]}"
     is_new = tx.run(_INSERT, **owned_by(caller), memory_id=memory_id, kind=kind, text=text, created_ms=now_ms())
     if is_new and tx.value(_COUNT, **owned_by(caller)) > MAX_MEMORIES:

@@ -1,4 +1,4 @@
-"""Tools to remember a user's preferences and observations across threads. Each user has their own."""
+"""The model's tools to store, search and delete memories. Each user has separate memories."""
 
 import re
 from collections.abc import Callable
@@ -56,7 +56,7 @@ def _user(ctx: ToolContext) -> Caller:
 
 
 def _best_matches(newest_first: list[Memory], query: str) -> list[Memory]:
-    # A word's start stands for its other forms, and a match inside a text serves scripts that have no spaces.
+    # A prefix matches a word's other forms. Substring matching also works for scripts without spaces.
     stems = {word[:STEM_CHARS] for word in re.findall(r"\w+", query[:MAX_CHARS].casefold())}
     if not stems:
         return newest_first

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Notifications: signed webhooks for pending inputs and finished runs, delivered through a transactional outbox."""

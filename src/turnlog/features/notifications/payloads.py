@@ -1,4 +1,4 @@
-"""Which events the operator's addresses are told of, and in what words: ids and codes, and never content."""
+"""Decides which events cause a notification, and builds its payload. A payload has ids and codes, never content."""
 
 from turnlog.core.config.settings import Config
 from turnlog.core.errors import Damaged
@@ -15,7 +15,7 @@ from turnlog.util.json_text import JsonObject, encode
 
 
 def kind_of(at: EventPosition, event: EventData) -> NotificationKind | None:
-    """What the event may be, going by itself. Only its turn's command shows whether an end is a run's."""
+    """The kind of notification that the event may cause. Only the turn's config shows if an end is a run's."""
     if at.is_copy or at.thread.closed:
         return None
     if isinstance(event, (InputRequested, TurnRestored)) and not is_echo(event):
@@ -26,7 +26,7 @@ def kind_of(at: EventPosition, event: EventData) -> NotificationKind | None:
 
 
 def add_for_written(config: Config, tx: Tx) -> None:
-    """The last step of a transaction: its events and their notifications are stored together, or not at all."""
+    """Add outbox rows for the transaction's events. It runs last, so both are stored together or not at all."""
     configured, public_url = NotificationsConfig.of(config).notifications, config.settings.server.public_url
     for at, event in tx.written:
         if kind := kind_of(at, event):
@@ -46,12 +46,12 @@ def _data_of(tx: Tx, at: EventPosition, event: EventData, public_url: str | None
     turn = turns.get(tx, at.turn_id)
     opening, command = _opening_of(tx, turn)
     if isinstance(event, (InputRequested, TurnRestored)):
-        # As in the inbox, a step's input goes by the turn that the step works for.
+        # As in the inbox, a step's input is reported under the step's root turn.
         if command.root and step_links.get(tx, turn.thread_key):
             turn = turns.get(tx, command.root.turn_id)
         page = f"inputs/{event.input_id}"
         own = {"input_id": event.input_id, **_terms_of(event), "status": "pending"}
-    # A step, and the turn that follows up a deferred approval, have the run's `source` and are no runs.
+    # Steps and follow-ups of deferred approvals inherit the run's `source`, but are not runs.
     elif command.source == SCHEDULE_SOURCE and not command.root and not opening.input_id:
         page = f"chat/{turn.thread_id}"
         reason = event.error.code if isinstance(event, TurnFailed) else turn.partial_reason

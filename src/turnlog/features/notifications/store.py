@@ -13,7 +13,7 @@ from turnlog.util.ids import new_id, now_ms
 class Delivery(NamedTuple):
     webhook_id: str
     body: bytes
-    #: How many have begun. It tells one claim from the next.
+    #: The number of attempts that have started. It also tells one lease from the next.
     tries: int
 
 
@@ -41,7 +41,7 @@ def due(tx: Tx, address: str, limit: int) -> list[Delivery]:
 
 
 def claim(tx: Tx, seen: Sequence[Delivery], for_s: float) -> list[Delivery]:
-    """Those that nobody else has taken since they were seen. All lock them in one order."""
+    """Lease the rows that no other process has taken since the read. Sorting gives all processes one lock order."""
     times = {"by_ms": now_ms(), "due_ms": _in(for_s)}
     won = [one for one in sorted(seen) if tx.run(_CLAIM, **_as_known(one), **times)]
     return [one._replace(tries=one.tries + 1) for one in won]
@@ -52,7 +52,7 @@ def postpone(tx: Tx, claimed: Delivery, wait_s: float) -> None:
 
 
 def give_up(tx: Tx, claimed: Delivery) -> bool:
-    """False if the claim has passed to another, or the row has gone with its thread."""
+    """Delete the row. False if another process now has the lease, or the row was deleted with its thread."""
     return bool(tx.run(_GIVE_UP, **_as_known(claimed)))
 
 

@@ -4,8 +4,8 @@ from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, T
 
 from turnlog.core.store.tables.base import metadata
 
-# It names things and holds no content. `address` is the NAME of a `[notifications.NAME]`. A try begins by adding one to
-# `tries` and moving `due_ms` past its own timeout, so the row of a process that died comes due again by itself.
+# A row holds ids, never content. `address` is the NAME of a `[notifications.NAME]`. An attempt starts by incrementing
+# `tries` and moving `due_ms` past its timeout, so if its process dies the row becomes due again.
 outbox = Table(
     "turnlog_outbox",
     metadata,

@@ -1,4 +1,7 @@
-"""Delivers the notifications of one address. Each address has a courier of its own, so none waits for another."""
+"""Delivers the notifications of one endpoint, with retries.
+
+Each endpoint has its own sender, so none blocks another.
+"""
 
 import asyncio
 import logging
@@ -34,7 +37,7 @@ MAX_IN_FLIGHT = 8
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Address:
-    """Only the name may be shown: many receivers keep a secret in their URL's path or query."""
+    """A configured receiver. Log only its name: many receivers have a secret in their URL's path or query."""
 
     name: str
     url: str
@@ -61,7 +64,7 @@ class WebhookSender:
         self._woken.set()
 
     async def deliver_notifications(self) -> None:
-        """One round. Nobody wakes it for a retry or for another process's row, so it also looks unasked."""
+        """Wait, then start the due deliveries. It also polls: retries and other processes' rows do not wake it."""
         with suppress(TimeoutError):
             async with asyncio.timeout(LOOK_EVERY_S):
                 await self._woken.wait()
@@ -69,7 +72,7 @@ class WebhookSender:
         await self._begin_due()
 
     async def finish(self) -> None:
-        """A command that ends at an approval has only just written its notification."""
+        """Deliver what is due before shutdown. A command that ends at an approval has just added a notification."""
         with suppress(StoreUnavailable):
             await self._begin_due()
         if self._tries:
@@ -85,12 +88,12 @@ class WebhookSender:
                 for delivery in await self._store.write(outbox.claim, due, CLAIM_S):
                     self._tries.add(one := asyncio.create_task(self._try(delivery)))
                     one.add_done_callback(self._make_room)
-                # More may be due, behind these or behind those that another process won.
+                # More may be due, after these rows or after those that another process leased.
                 self.wake()
 
     async def _try(self, delivery: Delivery) -> None:
         failure = await self._post(delivery)
-        # Where the outcome cannot be stored, the claim runs out and the try is made again.
+        # If the outcome cannot be stored, the lease expires and the attempt is repeated.
         with suppress(StoreUnavailable):
             if failure:
                 await self._put_back(delivery, failure)
@@ -104,7 +107,7 @@ class WebhookSender:
         self.wake()
 
     async def _post(self, delivery: Delivery) -> Failure | None:
-        """The status says it all, so the answer's body is never read."""
+        """Send one request. Only the status matters, so the response body is never read."""
         signed = webhook_signatures.headers_for(self._address.keys, delivery.webhook_id, delivery.body)
         try:
             async with (

@@ -1,1 +1,1 @@
-"""OpenID Connect. What needs the JWT library is imported only when `[oidc]` is set."""
+"""OpenID Connect: single sign-on and bearer tokens. The JWT library is imported only when `[oidc]` is set."""

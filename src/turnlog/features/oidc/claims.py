@@ -1,4 +1,4 @@
-"""Who a token's claims say that someone is, by the `[oidc]` settings."""
+"""Maps a token's claims to a user, an organisation and a role, according to the `[oidc]` settings."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ class Identity:
     name: str
     org_id: str
     role: str
-    #: The provider decides the role, each time. Otherwise it is only a new user's first.
+    #: If true, the provider sets the role at every sign-in. Otherwise `role` applies only to a new user.
     role_is_claimed: bool
 
 
@@ -84,7 +84,7 @@ def _role_values(claims: JsonObject, path: str) -> list[str]:
 
 
 def _claim(claims: Any, path: str) -> Any:
-    """A dot goes into an object, unless it is part of a name, as in a URL. The longest name wins."""
+    """Look up a dotted path. A claim's name may itself contain dots, as a URL does, so the longest name wins."""
     if not isinstance(claims, dict):
         return None
     if path in claims:
@@ -94,5 +94,5 @@ def _claim(claims: Any, path: str) -> Any:
 
 
 def _values(claim: Any) -> list[str]:
-    """A text is one value. Split at spaces, a group called "not admin" would hold "admin"."""
+    """A claim's values. A string is one value: split at spaces, the group "not admin" would match "admin"."""
     return [str(item) for item in (claim if isinstance(claim, list | dict) else [claim]) if type(item) in (str, int)]

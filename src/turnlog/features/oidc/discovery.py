@@ -15,12 +15,13 @@ from turnlog.util.units import DAY_S
 
 BETWEEN_FETCHES_S = 5
 FRESH_S = 600
-# Through an outage, known keys still count for this long.
+# During an outage, cached keys stay valid for this long.
 USABLE_S = DAY_S
 
 
 @dataclass(frozen=True, slots=True)
 class Published:
+    """The provider's discovery document and signing keys."""
     #: As the provider spells it, which may be with a slash at the end.
     issuer: str
     metadata: JsonObject
@@ -31,6 +32,7 @@ class Published:
 
 
 class Discovery:
+    """Caches the provider's metadata."""
     def __init__(self, issuer: str, transport: Transport) -> None:
         self._issuer, self._transport = issuer, transport
         self._known: Published | None = None
@@ -38,7 +40,7 @@ class Discovery:
         self._fetch: asyncio.Task[Published | None] | None = None
 
     async def current(self) -> Published:
-        """Waits for the provider only if nothing usable is known."""
+        """The cached metadata. This waits for the provider only if nothing usable is cached."""
         age_s = time.monotonic() - self._fetched_at
         if self._known is None or age_s > USABLE_S:
             return await self.renewed()
@@ -47,7 +49,7 @@ class Discovery:
         return self._known
 
     async def renewed(self) -> Published:
-        """At most a few seconds old."""
+        """Metadata that is at most a few seconds old."""
         # Shielded, since other requests wait for the same fetch.
         if published := await asyncio.shield(self._latest_fetch()):
             return published

@@ -1,10 +1,10 @@
-"""Why someone was not let in. The web app explains each `code`."""
+"""The errors of OIDC sign-in and token checks. The web app explains each `code`."""
 
 from turnlog.core.errors import Problem
 
 
 class ProviderUnavailable(Problem):
-    """Never a 401: a client would throw away a token that may be good."""
+    """The provider cannot be reached. This is not a 401, or a client would discard a valid token."""
 
     def __init__(self) -> None:
         super().__init__(503, "provider_unavailable", "The identity provider cannot be used now. See the server's log.")
@@ -16,7 +16,7 @@ class InvalidToken(Problem):
 
 
 class NotAdmitted(Problem):
-    """The provider vouches for them, and the settings give them no place."""
+    """The provider authenticated the user, but the settings give them no role or organisation."""
 
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(403, code, detail)

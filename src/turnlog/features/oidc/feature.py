@@ -1,4 +1,4 @@
-"""OpenID Connect: single sign-on for the web app, and an identity provider's bearer tokens."""
+"""Connects OpenID Connect to the server: the sign-in routes and the check of bearer tokens."""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager

@@ -22,6 +22,7 @@ MAX_KEYS = 100
 
 
 class Keys:
+    """The provider's public keys, each bound to the algorithms that it may be used with."""
     def __init__(self, key_set: JsonObject) -> None:
         listed = key_set.get("keys")
         self._keys = [key for jwk in listed[:MAX_KEYS] for key in _usable(jwk)] if isinstance(listed, list) else []
@@ -37,7 +38,7 @@ class Keys:
 
 
 def _usable(jwk: Any) -> Iterator[jwt.PyJWK]:
-    """A key that is odd is passed over, so that the others still work. One whose private part is out is no key."""
+    """Skip a malformed key, so that the others still work. Also skip one whose private part is published."""
     with suppress(jwt.PyJWTError, TypeError, ValueError):
         if isinstance(jwk, dict) and jwk.get("use", "sig") == "sig" and "d" not in jwk:
             for algorithm in _BY_KEY_TYPE.get((jwk.get("kty", ""), jwk.get("crv")), ()):

@@ -1,4 +1,4 @@
-"""The provider's two uses: the code flow with PKCE, and bearer tokens. Both end in an identity."""
+"""The OIDC client: the authorization code flow with PKCE, and bearer tokens. Both produce an identity."""
 
 from base64 import b64encode
 from collections.abc import Mapping
@@ -31,7 +31,7 @@ class Provider:
         self._discovery = Discovery(self._issuer, self._transport)
 
     async def identify_bearer(self, token: str) -> tuple[Identity, int] | None:
-        """With the time, in ms, at which the token stops counting. None if it is not meant for us."""
+        """The token's identity and its expiry in ms. None if the token is not addressed to this server."""
         audience = self._settings.audience
         if not (audience and tokens.is_addressed(token, self._issuer, audience)):
             return None
@@ -53,7 +53,7 @@ class Provider:
         return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
 
     async def finish(self, flow: Flow, answer: Mapping[str, str]) -> Identity:
-        """`answer` is the query that the browser came back with."""
+        """Complete a sign-in. `params` is the query string that the browser returned with."""
         if "error" in answer or not answer.get("code"):
             raise _refusal("denied" if answer.get("error") == "access_denied" else "provider_error", answer)
         published = await self._discovery.current()

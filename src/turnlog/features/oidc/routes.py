@@ -1,4 +1,4 @@
-"""Signing in through an OpenID Connect provider."""
+"""HTTP routes for signing in through an OpenID Connect provider."""
 
 import logging
 import re
@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# A fragment, so that it can lead nowhere but into the web app.
+# Only a fragment is accepted, so the redirect cannot leave the web app.
 _PAGE = re.compile(r"#/[!-~]{0,500}")
 
-# Not behind the gate: whoever comes here has yet to sign in.
+# These routes need no authentication, because their callers have not signed in yet.
 router = APIRouter(prefix="/v1", tags=["sign-in"])
 
 
@@ -38,7 +38,7 @@ class SignInOffers(Resource, frozen=True):
 
 @router.get("/sign-in")
 async def list_sign_in_offers(request: Request) -> SignInOffers:
-    """The ways to sign in beside a token. Open to all."""
+    """List the ways to sign in other than a token. This route needs no authentication."""
     authenticator: Authenticator = request.app.state.authenticator
     settings = authenticator.context.services.get(Oidc).settings
     return SignInOffers(oidc=OidcOffer(label=settings.label) if settings.client_id else None)
@@ -46,6 +46,7 @@ async def list_sign_in_offers(request: Request) -> SignInOffers:
 
 @router.get("/oidc/start", include_in_schema=False)
 async def start_oidc_sign_in(request: Request) -> Response:
+    """Redirect the browser to the identity provider."""
     authenticator: Authenticator = request.app.state.authenticator
     provider, address = _provider_for_browsers(authenticator), own_address(request, authenticator.server)
     page = wanted if _PAGE.fullmatch(wanted := request.query_params.get("next", "")) else "#/"
@@ -65,6 +66,7 @@ async def start_oidc_sign_in(request: Request) -> Response:
 
 @router.get("/oidc/callback", include_in_schema=False)
 async def finish_oidc_sign_in(request: Request) -> Response:
+    """Complete the sign-in when the browser returns from the identity provider, and start a session."""
     authenticator: Authenticator = request.app.state.authenticator
     provider, address, services = (
         _provider_for_browsers(authenticator),
@@ -95,7 +97,7 @@ def _provider_for_browsers(authenticator: Authenticator) -> "Provider":
 
 
 def _failure_page(address: str, problem: Problem) -> Response:
-    """Only the code: a text in the address would let any link put words on our page."""
+    """Redirect with only the error code. A message in the URL would let any link put text on our page."""
     return _redirect(f"{address}/#/sign-in?failed={problem.code}")
 
 

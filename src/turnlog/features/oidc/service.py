@@ -1,4 +1,4 @@
-"""The identity provider, as the gate and the sign-in routes see it."""
+"""The OIDC service, which the authenticator and the sign-in routes share. It loads the provider only if configured."""
 
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -20,7 +20,7 @@ class Oidc:
         self.provider = _load_provider(config, environ) if self.settings.issuer else None
 
     async def recognise(self, services: Services, token: str) -> Access | None:
-        """None if the bearer token does not even claim to be the provider's, and for us."""
+        """The access that a bearer token gives. None unless it names the provider as issuer and us as audience."""
         found = await self.provider.identify_bearer(token) if self.provider else None
         if found is None:
             return None
@@ -37,7 +37,7 @@ async def user_of(services: Services, identity: Identity) -> Caller:
 
 
 def _load_provider(config: Config, environ: Mapping[str, str]) -> "Provider":
-    """Most servers have none, and start sooner without the JWT library."""
+    """Import lazily: most servers have no provider, and start faster without the JWT library."""
     from turnlog.features.oidc.provider import Provider
 
     return Provider(config, environ)

@@ -1,4 +1,7 @@
-"""One browser's sign-in while it is away at the provider. It travels in a cookie, so any process can finish it."""
+"""The state of a sign-in while the browser is at the provider.
+
+It is in a signed cookie, so any process can finish it.
+"""
 
 import hmac
 import time
@@ -22,7 +25,7 @@ _COOKIE_PREFIX = "turnlog_oidc_"
 
 @dataclass(frozen=True, slots=True)
 class Flow:
-    #: This server's, as the browser reaches it.
+    #: This server's URL, as the browser reaches it.
     address: str
     next_page: str
     expires_at: float = field(default_factory=lambda: time.time() + LIFETIME_S)
@@ -71,7 +74,7 @@ def _is_cookie_name(name: str) -> bool:
 
 
 def _set_cookie(response: Response, address: str, name: str, value: str) -> None:
-    """An empty value removes it. Lax, since the way back from the provider is a navigation from another site."""
+    """An empty value deletes the cookie. SameSite is Lax, because the return from the provider is cross-site."""
     parts, max_age = urlsplit(address), LIFETIME_S if value else 0
     path, secure = f"{parts.path}/v1/oidc", parts.scheme == "https"
     response.set_cookie(name, value, max_age, path=path, secure=secure, httponly=True, samesite="lax")

@@ -1,6 +1,4 @@
-"""Checks the provider's JWTs. A key comes from its key set alone, never from an address or a key in the token.
-
-MERGED: The provider's public keys, each bound to the algorithms that it may be used with."""
+"""Verifies the provider's JWTs. Keys come only from its key set, never from a URL or a key in the token."""
 
 from collections.abc import Sequence
 
@@ -18,7 +16,7 @@ CLIENT_CLAIMS = ("azp", "client_id", "cid", "appid")
 
 
 def is_addressed(token: str, issuer: str, audience: str) -> bool:
-    """Whether it says that it is from that issuer and for that audience. This proves nothing."""
+    """Whether the token's unverified claims name this issuer and audience."""
     try:
         claims = _unverified(token)["payload"]
     except InvalidToken:
@@ -58,7 +56,7 @@ async def _verify(discovery: Discovery, token: str, audience: str) -> JsonObject
 
 
 def _decode(published: Published, token: str, header: JsonObject, audience: str) -> JsonObject | None:
-    """None if no key signed it."""
+    """The verified claims, or None if none of the keys signed the token."""
     for key in published.keys.matching(header["alg"], header.get("kid")):
         try:
             return jwt.decode(

@@ -1,4 +1,4 @@
-"""Requests to the provider, bounded in time and size. They follow no redirect, since some carry secrets."""
+"""HTTP requests to the identity provider, limited in time and size. They follow no redirect, as some carry secrets."""
 
 import asyncio
 import logging
@@ -27,7 +27,7 @@ class Transport:
     async def ask(
         self, url: str, *, form: Mapping[str, str] | None = None, authorization: str | None = None
     ) -> tuple[int, JsonObject]:
-        """The status and the JSON object, which is empty if there is none. An outage is ProviderUnavailable."""
+        """Returns the status and the JSON object, which is empty if there is none. Raises ProviderUnavailable."""
         headers = {"accept": "application/json"} | ({"authorization": authorization} if authorization else {})
         try:
             self._session = self._session or open_session(self._ca_file, self._environ)
@@ -54,7 +54,7 @@ class Transport:
 
 
 def unusable(url: str, cause: str) -> ProviderUnavailable:
-    """The cause is for the operator alone: whoever asked has not signed in."""
+    """Log the cause and return a generic error, because the caller has not signed in."""
     logger.warning("the identity provider cannot be used at %s: %s", url, one_line(cause, 400))
     return ProviderUnavailable()
 

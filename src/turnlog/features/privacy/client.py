@@ -1,4 +1,4 @@
-"""Exporting and erasing what users stored. `org_id` is for the operator, and names another organisation."""
+"""The Python client for data export and erasure: `client.privacy`."""
 
 from typing import BinaryIO, Unpack
 
@@ -8,17 +8,19 @@ from turnlog.features.privacy.schemas import EventErasure
 
 
 class Privacy:
+    """Export and erase users' data. The operator can pass `org_id` to act in another organisation."""
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
     async def export(self, user_id: str, into: BinaryIO, *, org_id: str | None = None) -> None:
-        """Write the user's ZIP archive to a file. `me` is oneself."""
+        """Write a ZIP archive of a user's data to a file. The id `me` means yourself."""
         await self._transport.download_into(into, user_route(user_id, "export"), {"org_id": org_id})
 
     async def erase_user(self, user_id: str, *, org_id: str | None = None) -> None:
+        """Offboard a user and delete all their data. Ledger rows are kept under a pseudonym."""
         await self._transport.request("DELETE", user_route(user_id), query={"org_id": org_id})
 
     async def erase_event(self, thread_id: str, seq: int, **owner_filter: Unpack[OfAnother]) -> EventErasure:
-        """An admin names the thread's user in `owner`."""
+        """Erase an event's content and the server's copies of it. An admin names the thread's user in `owner`."""
         path = route("threads", thread_id, "events", str(seq), "erase")
         return read_as(EventErasure, await self._transport.request("POST", path, query=owner_filter))

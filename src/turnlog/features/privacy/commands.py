@@ -1,4 +1,4 @@
-"""`turnlog export` and `turnlog erase`."""
+"""The `turnlog export` and `turnlog erase` commands."""
 
 from pathlib import Path
 from typing import Annotated
@@ -14,7 +14,7 @@ UserId = Annotated[str, Argument(metavar="USER_ID", help="As `turnlog users` lis
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The archive to make. It must not exist.")]
 Seq = Annotated[int, Argument(metavar="SEQ", min=1, help="As `turnlog threads show --json` prints it.")]
 
-erase = Typer(name="erase", help="Erase a user, or the content of one event, for good.", no_args_is_help=True)
+erase = Typer(name="erase", help="Permanently erase a user, or the content of one event.", no_args_is_help=True)
 
 
 def register(app: Typer) -> None:
@@ -24,7 +24,7 @@ def register(app: Typer) -> None:
 
 @with_server
 def export(server: Server, user_id: UserId, output: Output = Path("turnlog-export.zip"), org: InOrg = None) -> None:
-    """Save all that a user stored, as a ZIP archive. `me` is yourself."""
+    """Save all of a user's data as a ZIP archive. The id `me` means yourself."""
     with new_file(output) as file:
         server.call(lambda client: client.privacy.export(user_id, file, org_id=org))
 
@@ -32,7 +32,7 @@ def export(server: Server, user_id: UserId, output: Output = Path("turnlog-expor
 @erase.command()
 @with_server
 def user(server: Server, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
-    """Offboard a user and delete all that they stored. The ledgers keep their rows under a pseudonym."""
+    """Offboard a user and delete all their data. Ledger rows are kept under a pseudonym."""
     if not yes:
         confirm(f"Erase {user_id}, with all their threads, files and memories, for good?", abort=True, err=True)
     server.call(lambda client: client.privacy.erase_user(user_id, org_id=org))

@@ -1,7 +1,8 @@
-"""Where the server itself has copied an event's content, within a thread and to the threads that are related to it.
+"""Tracks where the server copied an event's content, within a thread and across related threads.
 
-Each event `holds` some pieces of content and `gives` some, named by what a copy keeps: a call's id, a message's id,
-a time. Erasing an event erases each event that holds what it gives, and so on. In doubt, an event counts as a copy.
+Each event `contains` some content and `provides` some. Content is keyed by something that a copy keeps: a call id, a
+message id or a time. Erasing an event also erases every event that contains what it provides, transitively. When in
+doubt, an event counts as a copy.
 """
 
 from collections import defaultdict
@@ -50,7 +51,7 @@ class _Pieces:
 
 
 class Copies:
-    """Is shown each thread's events in order, and keeps none of their content."""
+    """The graph of copies. Add each thread's events in order. It keeps none of their content."""
 
     def __init__(self) -> None:
         self._holders: defaultdict[Piece, list[Spot]] = defaultdict(list)
@@ -89,14 +90,14 @@ class Copies:
                 self._summaries[spot.thread_key] += 1
         if isinstance(event, ModelCall):
             pieces.share("message", event.message_id)
-        # The thread's next summary may quote it, and each summary is the stuff of the one after it.
+        # The thread's next summary may quote this event, and each summary is input to the one after it.
         pieces.gives.append(("summary", spot.thread_key, self._summaries[spot.thread_key]))
         self._gives[spot] = pieces.gives
         for piece in pieces.holds:
             self._holders[piece].append(spot)
 
     def spread(self, spots: Iterable[Spot]) -> set[Spot]:
-        """These events, and all that hold a copy of their content."""
+        """These events, and all events that contain a copy of their content."""
         found, pieces_seen = set(spots), set[Piece]()
         unvisited = list(found)
         while unvisited:
@@ -107,7 +108,7 @@ class Copies:
         return found
 
     def quoting(self, turn_ids: Iterable[str]) -> set[Spot]:
-        """The events that hold what these turns found."""
+        """The events that contain these turns' findings."""
         return {spot for turn_id in turn_ids for spot in self._holders["findings", turn_id]}
 
     def summaries_after(self, spot: Spot) -> list[Spot]:
@@ -127,7 +128,7 @@ class Copies:
             if message.input_id:
                 pieces.share("input", message.input_id)
             if command.approved_call:
-                # A fork renames the first, and has no copy of a deferred input.
+                # A fork changes `message.input_id`, and has no copy of a deferred input.
                 pieces.share("input", command.approved_call.input_id)
 
     def _in_reply(self, pieces: _Pieces, turn_id: str | None, reply: AssistantMessage) -> None:
@@ -143,7 +144,7 @@ class Copies:
 
     def _in_result(self, pieces: _Pieces, turn_id: str | None, result: CallResult) -> None:
         pieces.share("result", result.call_id)
-        # The journal replays a result under one root turn, as that of another call.
+        # Under one root turn, the call history replays a result as the result of another call.
         content = result.model_dump(mode="json", include={"tool", "result", "error"})
         pieces.share("replay", self._roots.get(turn_id, turn_id), digest(content))
         pieces.holds.append(("answer", result.call_id))

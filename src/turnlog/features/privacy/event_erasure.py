@@ -1,7 +1,7 @@
-"""Erasing an event's content with each copy that the server made of it, all in one transaction.
+"""Erases an event's content and every copy that the server made of it, in one transaction.
 
-A runner holds its thread's text in memory, and may be about to store a summary of it. So nothing is erased while a
-turn is at work in a thread that would change: that turn is cancelled, and the caller comes back once it has ended.
+A runner holds its thread's text in memory, and may be about to store a summary of it. So nothing is erased while a turn
+is running in an affected thread: that turn is cancelled, and the caller tries again after it has ended.
 """
 
 from collections import Counter
@@ -51,11 +51,11 @@ _TURN_AT = select(tables.events.c.turn_id).where(matching(tables.events, "thread
 
 @dataclass(slots=True)
 class _Plan:
-    """What changes in one thread."""
+    """The changes that an erasure makes to one thread."""
 
     thread: ThreadRow
     erased: dict[int, EventData] = field(default_factory=dict)
-    #: Messages that keep their text and lose a note, a context or an attachment: as they are, and as they will be.
+    #: Messages that keep their text but lose a note, a context or an attachment: before and after.
     trimmed: dict[int, tuple[UserMessage, UserMessage]] = field(default_factory=dict)
     attachment_uses: Counter[str] = field(default_factory=Counter)
     #: The new ids of maps' steps: for each event that names one, and for each plan's call.
@@ -64,7 +64,7 @@ class _Plan:
 
 
 def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> EventErasure | TurnRow:
-    """What was erased; or a turn that is stopping, and must end before anything can be."""
+    """Erase an event, or else return a cancelled turn that must end first."""
     found = threads.find(tx, owner, thread_id)
     family = related_threads.lock(tx, found)
     event = history.event_at(tx, found.thread_key, seq) if found.thread_key in family else None
@@ -167,7 +167,7 @@ def _has_context_of(message: UserMessage, sources: list[UserMessage]) -> bool:
 
 
 def _without_quotes(message: UserMessage, originals: list[EventData]) -> UserMessage:
-    """A note ends with a person's words."""
+    """Remove erased text from the message's notes. A note ends with the text that it quotes."""
     notes = message.command.notes if message.command else ()
     for original in originals:
         match original:
@@ -181,7 +181,10 @@ def _with_command(message: UserMessage, **changes: object) -> UserMessage:
 
 
 def _bring_to_rest(tx: Tx, plan: _Plan) -> TurnRow | None:
-    """A turn that waits holds nothing in memory. It stays, with those behind it, unless it would lose its own words."""
+    """Cancel the turns that block the erasure, and return one that has not ended yet.
+
+    A waiting turn holds nothing in memory. It is kept, with the turns queued behind it, unless its own content changes.
+    """
     thread, thread_key = plan.thread, plan.thread.thread_key
     changing = [seq for seq, event in plan.erased.items() if not isinstance(event, ContextSummarised)]
     # A turn can do without a note, but its tools may depend on its context and its files.
@@ -198,7 +201,7 @@ def _bring_to_rest(tx: Tx, plan: _Plan) -> TurnRow | None:
 
 
 def _only_waits(tx: Tx, turn: TurnRow | None) -> bool:
-    """A turn is at work for as long as any of its steps is."""
+    """Whether the turn and all its steps are waiting."""
     if turn is None or turn.status != "waiting":
         return False
     steps = step_links.open_under(tx, turn.thread_key, turn.turn_id)
@@ -206,7 +209,7 @@ def _only_waits(tx: Tx, turn: TurnRow | None) -> bool:
 
 
 def _stop_parent(tx: Tx, family: dict[int, ThreadRow], thread_key: int) -> TurnRow | None:
-    """The turn that an unfinished step works for. It is about to copy from the step's thread, and may have read it."""
+    """Cancel an unfinished step's parent turn, which is about to copy from the step and may have read it."""
     listening = [link for link in step_links.way_up(tx, thread_key) if link.heard_seq != step_links.HEARD_ALL]
     if not listening or (thread := family.get(listening[-1].parent_thread_key)) is None:
         return None

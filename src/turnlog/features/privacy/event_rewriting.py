@@ -1,4 +1,4 @@
-"""The only way to change a stored event. Whoever does holds the thread's row, and announces the change."""
+"""The only code that changes a stored event. The caller must lock the thread's row, and then call `announce`."""
 
 from collections.abc import Iterable
 
@@ -32,7 +32,7 @@ def replace_private(tx: Tx, thread_key: int, seq: int, event: EventData) -> None
 
 
 def announce(tx: Tx, thread: ThreadRow, seqs: Iterable[int]) -> None:
-    """Tell readers, and every process that keeps something built from the log. `seqs` are now served otherwise."""
+    """Notify subscribers, and invalidate what processes built from the log. `seqs` have new public parts."""
     tx.run(_COUNT, thread_key=thread.thread_key)
     if changed := tuple(sorted(seqs)):
         append(tx, thread, None, [EventErased(seqs=changed)])

@@ -22,7 +22,7 @@ SHARES = Listing(
     "reader_id created_ms",
     matching(tables.shares, "thread_key"),
 )
-#: Each is a file of the archive.
+#: Each listing becomes one file of the archive.
 RECORDS = {
     "jobs": Listing((tables.jobs.c.job_id,), "job_id provider vendor_id state tool turn_id created_ms"),
     "connections": Listing(

@@ -1,4 +1,4 @@
-"""Privacy: exporting what a user has stored, and erasing a user or an event."""
+"""Connects data export and erasure to the server."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""The threads that may hold copies of one another's events: forks, imports, steps, and those with one journal."""
+"""Finds the threads that may hold copies of each other's events: forks, imports, steps and shared call histories."""
 
 from collections import defaultdict
 
@@ -27,16 +27,16 @@ _COPIED_FIRST_TURNS = _FIRST_TURNS.where(turns.c.created_ms < tables.threads.c.c
 
 
 def lock(tx: Tx, thread: ThreadRow) -> dict[int, ThreadRow]:
-    """The thread and its relatives, by key, less any that are being deleted."""
+    """Lock the thread and its related threads, and return them by key. Threads that are being deleted are omitted."""
     locked: dict[int, ThreadRow | None] = {}
-    # One may have been forked while we waited for it. A thread that is locked cannot be, so this ends.
+    # A thread may have been forked while we waited for its lock. A locked thread cannot be forked, so the loop ends.
     while new := _family(tx, thread) - locked.keys():
         locked |= {thread_key: threads.lock_by_key(tx, thread_key) for thread_key in sorted(new)}
     return {thread_key: row for thread_key, row in locked.items() if row and not row.closed}
 
 
 def _family(tx: Tx, thread: ThreadRow) -> set[int]:
-    """The keys may be of deleted threads too, which still link the others."""
+    """The keys of the related threads. They include deleted threads, which still link the others."""
     owner = {"org_id": thread.org_id, "user_id": thread.user_id}
     links = [pair for statement in _LINKS for pair in tx.all(statement, **owner)]
     if copies := {time_ms: key for key, time_ms in tx.all(_COPIED_FIRST_TURNS, **owner)}:

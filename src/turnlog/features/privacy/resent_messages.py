@@ -16,12 +16,12 @@ from turnlog.util.json_text import digest
 
 
 class Resent:
-    """Is shown each thread's events in order, and keeps none of their content."""
+    """An index of repeated messages. Add each thread's events in order. It keeps none of their content."""
 
     def __init__(self) -> None:
         self._opened_at: dict[str | None, str] = {}
         self._turn_of: dict[Spot, str | None] = {}
-        #: For each turn that a person can redo. An interrupt can give a queued turn a second parent.
+        #: For each turn that a user can redo. An interrupt can give a queued turn a second parent.
         self._parents_of: dict[str | None, list[str | None]] = {}
         self._root_of: dict[Spot, str] = {}
         #: For each regenerate: when its original was opened.
@@ -87,7 +87,7 @@ class Resent:
         return found & self._turn_of.keys()
 
     def same_calls(self, spots: set[Spot]) -> set[Spot]:
-        """These replies' follow-ups, and the reverse, where the input that linked them went with its thread."""
+        """Link replies and follow-ups by their call, where the input that linked them was deleted with its thread."""
         found = set[Spot]()
         for follow_up, (call, input_ids) in self._follow_ups.items():
             linked = {follow_up, *self._replies[call]}
@@ -113,7 +113,7 @@ class Resent:
 
 
 def is_made_from(message: UserMessage, source: UserMessage) -> bool:
-    """A regenerate's text is that of its original and of the steers, each as whole paragraphs."""
+    """Whether `message` may be a regenerate of `source`, which it would then contain as whole paragraphs."""
     return _has_own_text(source) and f"\n\n{source.text}\n\n" in f"\n\n{message.text}\n\n"
 
 
@@ -125,5 +125,5 @@ def repeats(message: UserMessage, source: UserMessage) -> bool:
 
 
 def _has_own_text(message: UserMessage) -> bool:
-    """A follow-up's text is the server's."""
+    """Whether the user wrote the text. The server writes a follow-up's text."""
     return bool(message.text.strip()) and not (message.erased or message.input_id)

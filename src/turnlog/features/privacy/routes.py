@@ -1,4 +1,4 @@
-"""Routes that export and erase what users stored."""
+"""HTTP routes that export and erase users' data."""
 
 from typing import Annotated
 
@@ -20,14 +20,14 @@ Owner = Annotated[str | None, Query(description="For an admin: the user whose th
 
 @router.get("/users/{user_id:path}/export", response_class=Response, responses={200: {"content": {ZIP: {}}}})
 async def export_user(request: AuthenticatedRequest, user_id: str, org_id: Org = None) -> Response:
-    """A ZIP archive of all that the user stored. For oneself, also as `me`, and for an admin of the organisation."""
+    """Download all of a user's data as a ZIP archive. Allowed for that user, also as `me`, and for their admins."""
     parts = await request.services.get(Privacy).export(request.caller, user_id, org_id)
     return StreamingResponse(parts, headers=download_headers("turnlog-export.zip"), media_type=ZIP)
 
 
 @router.delete("/users/{user_id:path}", status_code=204)
 async def erase_user(request: AuthenticatedRequest, user_id: str, org_id: Org = None) -> None:
-    """Offboard a user and delete all that they stored. Their rows in the ledgers stay, under a pseudonym."""
+    """Offboard a user and delete all their data. Ledger rows are kept under a pseudonym."""
     await request.services.get(Privacy).erase_user(request.services.users, request.caller, user_id, org_id)
 
 
@@ -39,5 +39,5 @@ async def erase_event(
     owner: Owner = None,
     org: Org = None,
 ) -> EventErasure:
-    """Leave a tombstone in place of the event's content and of its copies. A turn that is at work is cancelled."""
+    """Replace an event's content, and the server's copies of it, with a tombstone. A running turn is cancelled."""
     return await request.services.get(Privacy).erase_event(request.caller, thread_id, seq, owner, org)

@@ -1,4 +1,4 @@
-"""Exporting and erasing what users stored. An erasure that is in doubt is a 503, and a repeat finishes it."""
+"""The privacy service: exports and erases users' data. An unfinished erasure is a 503, and a repeat completes it."""
 
 from collections.abc import AsyncIterator
 
@@ -20,7 +20,7 @@ from turnlog.server.auth.user_management import managed_user
 from turnlog.server.auth.users import UserService
 from turnlog.util.ids import rfc3339
 
-# The first try may have to stop turns. After that, only a new message makes another try necessary.
+# The first attempt may have to cancel turns. After that, only a new message makes another attempt necessary.
 MAX_TRIES = 5
 
 
@@ -29,7 +29,7 @@ class Privacy:
         self._store = store
 
     async def export(self, caller: Caller, user_id: str, org_id: str | None = None) -> AsyncIterator[bytes]:
-        """A ZIP archive, in pieces."""
+        """Stream a ZIP archive of the user's data."""
         store, user = self._store, await self._subject(caller, user_id, org_id, "user_exported")
         row = await store.read(users.find, user.org_id, user.user_id)
         await store.write(audit.record_in, user.org_id, caller, "user.exported", user_id=user.user_id)
@@ -38,13 +38,13 @@ class Privacy:
         return zipped(takeout.members(profile | {"created_at": rfc3339(row.created_ms)}))
 
     async def erase_user(self, people: UserService, caller: Caller, user_id: str, org_id: str | None = None) -> None:
-        """Whoever may offboard a user may erase them, so `people` is the judge of that."""
+        """Erase a user. That needs the same rights as offboarding them, which `user_service` checks."""
         store = self._store
         try:
             offboarded = await people.change(caller, user_id, org_id, active=False)
         except NotFound:
             if ADMIN in caller.rights:
-                # An earlier request may have got as far as the last step, which leaves no user to find.
+                # An earlier request may have deleted the user and then failed before the scrub.
                 await store.db.scrub()
             raise
         user = Caller(offboarded.user_id, offboarded.org_id)
@@ -77,6 +77,6 @@ class Privacy:
         raise Problem(503, "still_stopping", "A turn has yet to stop, so nothing is erased. Repeat the request.")
 
     async def _subject(self, caller: Caller, user_id: str, org_id: str | None, doing: str) -> Caller:
-        """The caller, or someone whom they manage: only to name whose rows are meant."""
+        """The caller, or a user whom they manage. The result has no rights, and only selects rows."""
         org_id, user_id = await managed_user(self._store, caller, user_id, org_id, doing)
         return Caller(user_id, org_id, frozenset())

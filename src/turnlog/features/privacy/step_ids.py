@@ -10,7 +10,7 @@ from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.tables import steps
 from turnlog.features.privacy.copies import Spot
 
-#: New ids, by the old.
+#: Maps old step ids to new ones.
 Renames = dict[str, str]
 
 _RENAME = update(steps).where(matching(steps, "thread_key")).values(step_id=bindparam("new_id"))
@@ -18,13 +18,13 @@ _LINKS_UNDER = select(steps.c.thread_key, steps.c.call_id, steps.c.step_id).wher
 
 
 class StepIds:
-    """Finds the events that name a map's steps. Is shown each thread's events in order."""
+    """An index of the events that name a map's steps. Add each thread's events in order."""
 
     def __init__(self) -> None:
         self._expansions: dict[Spot, str] = {}
         self._renames: defaultdict[str, Renames] = defaultdict(dict)
         self._mentions: defaultdict[str, list[Spot]] = defaultdict(list)
-        #: An echo does not name its plan. These are the calls that may be it, by turn and step, and then by input.
+        #: An echoed input does not name its plan. These are the candidate plan calls, by turn and step, and by input.
         self._plans_in_turn: defaultdict[tuple[str | None, str], set[str]] = defaultdict(set)
         self._plans_of_input: dict[str, set[str]] = {}
 

@@ -1,4 +1,4 @@
-"""What stays of an event whose content is erased: all that the fold and the indexes go by, and nothing said."""
+"""Builds tombstones. A tombstone is an event without its content, but with all that the fold and the indexes need."""
 
 from typing import Any
 
@@ -28,7 +28,7 @@ ERASED = "[erased]"
 
 
 def tombstone_of(event: EventData) -> EventData | None:
-    """None for a type of event that holds no content."""
+    """The event's tombstone, or None if its type holds no content."""
     blanks = _blanks(event)
     return event.model_copy(update={**blanks, "erased": True}) if blanks else None
 
@@ -72,7 +72,7 @@ def _blanks(event: EventData) -> dict[str, Any]:
 
 
 def _replaced(event: EventData, *names: str) -> dict[str, Any]:
-    """A text that was empty or missing stays so, since the fold may go by that."""
+    """Replace these texts. An empty or missing text stays as it is, because the fold may depend on that."""
     return {name: getattr(event, name) and ERASED for name in names}
 
 

@@ -1,6 +1,6 @@
-"""Erasing a user who has been offboarded: first their threads, and then all the rest in one transaction.
+"""Erases an offboarded user: first their threads, then everything else in one transaction.
 
-The pseudonym is made in that transaction and written nowhere beside the user's id, so nothing leads back from it.
+The pseudonym is generated in that transaction and never stored with the user's id, so it cannot be traced back.
 """
 
 import secrets
@@ -60,7 +60,7 @@ _DECISIONS = (
 
 
 def close_threads(tx: Tx, user: Caller) -> list[int]:
-    """The keys of some of the user's threads, now closed. None are left once this is empty."""
+    """Close a batch of the user's threads and return their keys. An empty list means that none are left."""
     _lock_offboarded(tx, user)
     locked = (threads.lock_by_key(tx, thread_key) for (thread_key,) in tx.all(_THREADS, **owned_by(user)))
     return [deletion.close_locked(tx, thread) for thread in locked if thread]
@@ -109,7 +109,7 @@ def _rename_in_audit(tx: Tx, user: Caller, pseudonym: str) -> None:
 
 
 def _rename_in_decisions(tx: Tx, user: Caller, pseudonym: str) -> None:
-    """Those that they made in other people's threads, as an approver or as the operator."""
+    """Pseudonymize the decisions that the user made in others' threads, as an approver or as the operator."""
     theirs, after = [], ""
     while rows := tx.all(_DECISIONS, after=after):
         theirs += [

@@ -32,7 +32,10 @@ Member = tuple[str, AsyncIterable[bytes]]
 
 
 class Takeout:
-    """No snapshot is held, since a slow download would hold it for long. What is deleted meanwhile is left out."""
+    """The files of one user's export. It holds no snapshot, which a slow download would keep open for too long.
+
+    Data that is deleted during the download is left out.
+    """
 
     def __init__(self, store: Store, user: Caller, visibility: VisibilityFilter) -> None:
         self._store, self._user, self._visibility = store, user, visibility
@@ -96,6 +99,7 @@ class Takeout:
             after = events[-1]["seq"]
 
     def _file(self, tx: Tx, attachment_id: str) -> bytes:
+        """An attachment's content, if the reader may see it."""
         threads = origins.threads_with(tx, attachment_id) if self._visibility.lacks else []
         if threads and not any(
             self._visibility.includes_file(tx, thread.thread_key, attachment_id) for thread in threads
@@ -129,12 +133,12 @@ def _lines(rows: Iterable[JsonObject]) -> bytes:
 
 
 def _file_name(name: str) -> str:
-    """One that every system can unpack, and that leads nowhere else."""
+    """A file name that is valid on every system and cannot leave its folder."""
     return re.sub(r"[^\w.-]", "_", name)[-MAX_NAME_CHARS:].strip(".") or "_"
 
 
 class _Outbox(RawIOBase):
-    """It cannot seek, so `zipfile` never goes back to what has been sent."""
+    """A write buffer that cannot seek, so `zipfile` never rewrites bytes that were already sent."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
@@ -149,6 +153,7 @@ class _Outbox(RawIOBase):
 
 
 async def zipped(members: AsyncIterable[Member]) -> AsyncIterator[bytes]:
+    """Stream a ZIP archive. An interrupted one has no central directory, so no tool mistakes it for complete."""
     outbox = _Outbox()
     with ZipFile(outbox, "w") as archive:
         async for name, pieces in members:

@@ -1,1 +1,1 @@
-"""Metered reads from research vendors: one client for each, whose methods are the tools."""
+"""Research tools: metered reads from Exa, Parallel, Firecrawl and Hunter. Each client's methods are the tools."""

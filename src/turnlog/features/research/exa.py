@@ -1,4 +1,4 @@
-"""Exa's search, of the web and of people. It reports each search's cost in dollars."""
+"""The client for Exa's web and people search. Exa reports each search's cost in dollars."""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal

@@ -1,4 +1,4 @@
-"""The vendors that are configured, and the tools that they make possible."""
+"""Connects the configured research vendors to the server, and declares their tools."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager

@@ -1,4 +1,7 @@
-"""Firecrawl's scrape. The page is fetched by Firecrawl, never by this server. It reports the credits that it used."""
+"""The client for Firecrawl's scrape API.
+
+Firecrawl fetches the page, never this server, and reports the credits used.
+"""
 
 import re
 
@@ -44,7 +47,7 @@ class Firecrawl(Vendor[FirecrawlSettings]):
 
     async def fetch_page(self, ctx: ToolContext, url: PageUrl) -> Page:
         """Read the main content of a public web page or PDF, as Markdown."""
-        # Firecrawl gives up on a slow site before we give up on Firecrawl, and so says what happened.
+        # Firecrawl's timeout is shorter than ours, so that it can report a slow site as the cause.
         timeout_ms = int(0.9 * (1 - WAITING_SHARE) * self.settings.timeout_s * 1000)
         body = {
             "url": url,
@@ -71,7 +74,10 @@ class Firecrawl(Vendor[FirecrawlSettings]):
 
 
 def _blames_the_site(answer: Answer) -> bool:
-    """The status does not tell: an unknown host is a 200, a broken site a 500, and a 403 may be about the key."""
+    """Whether the site caused the failure. The status cannot show that.
+
+    An unknown host is a 200, a broken site is a 500, and a 403 may be about the key.
+    """
     code = answer.text_at("code")
     if answer.status == 403 and not code:
         return bool(_NOT_SERVED.search(answer.text_at("error")))

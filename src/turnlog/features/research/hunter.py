@@ -1,6 +1,4 @@
-"""Hunter's Company Enrichment and Email Finder. It reports no cost, and charges only for what it finds.
-
-MERGED: Tells a shared mailbox from a person's by its name, since Hunter's Email Finder does not say."""
+"""The client for Hunter's Company Enrichment and Email Finder. Hunter reports no cost, and charges only for hits."""
 
 import re
 from collections.abc import Mapping
@@ -33,7 +31,7 @@ class _Enrichment(BaseModel):
 
 
 class _Contact(BaseModel):
-    #: Null for a miss. An answer without the key is not one.
+    #: Null if nothing was found. A response without the key is invalid.
     email: Annotated[str, Field(pattern=r"^([^@\s\p{C}]+@[^@\s\p{C}]+)?$", max_length=320)] | None
     first_name: str | None = None
     last_name: str | None = None
@@ -109,7 +107,7 @@ class Hunter(Vendor[HunterSettings]):
 
 
 def _verification(contact: _Contact) -> Verification:
-    """What Hunter found of this address counts before what it knows of the domain."""
+    """The status of the address itself takes precedence over the domain's `accept_all`."""
     match contact.status:
         case "valid" | "invalid" | "accept_all" as status:
             return status
@@ -128,6 +126,6 @@ _ROLES = re.compile(
 
 
 def is_role_mailbox(email: str) -> bool:
-    """True also for `no-reply@`, `sales.emea@` and `info+web@`."""
+    """Whether the name is a shared mailbox, such as `no-reply@`, `sales.emea@` or `info+web@`. Hunter does not say."""
     words = re.findall(r"[^\W\d_]+", re.split("[+@]", email.casefold())[0])
     return any(_ROLES.fullmatch(name) for name in ("".join(words), *words[:1]))

@@ -1,4 +1,4 @@
-"""Parallel's Search, which reports what it used by SKU, and its Entity Search, which reports nothing."""
+"""The client for Parallel's Search, which reports usage by SKU, and Entity Search, which reports none."""
 
 from pydantic import BaseModel, NonNegativeInt
 

@@ -1,6 +1,8 @@
-"""What the model may pass. It is checked before any money is set aside, and sent only as a JSON or query value.
+"""The argument and result types of the research tools.
 
-MERGED: What the tools return. Prose is cut short. An address never is, since a part of one would be another."""
+Arguments are validated before budget is reserved, and are sent only as JSON or query values. Text in results is
+truncated, but never a URL or an email address, because a part of one would be a different address.
+"""
 
 import re
 from functools import partial
@@ -62,7 +64,7 @@ class Hit(BaseModel):
 class Page(BaseModel):
     url: str
     title: Line
-    #: Of a PDF that is longer than the operator pays for.
+    #: The pages of a PDF beyond `pdf_pages`.
     pages_left_out: int
     markdown: str
 

@@ -1,6 +1,7 @@
-"""Requests to one vendor: a limit on those in flight, patience with its rate limit, and no charge for a refusal.
+"""The base class of vendor clients.
 
-MERGED: A vendor's answer, and what its status means unless the vendor says otherwise."""
+It limits concurrency, retries on rate limits, and charges nothing for a refusal.
+"""
 
 import asyncio
 import random
@@ -26,7 +27,8 @@ if TYPE_CHECKING:
 
 MAX_ANSWER_BYTES = 16 * MIB
 FIRST_PAUSE_S = 0.25
-# The rest of a call's time is kept for the answer: a request that the timeout cuts off may be billed.
+# The share of a call's time that may be spent waiting. The rest is for the response, because a request that times out
+# may still be billed.
 WAITING_SHARE = 0.5
 
 SettingsT = TypeVar("SettingsT", bound=VendorSettings)
@@ -37,6 +39,7 @@ Shape = TypeVar("Shape", bound=BaseModel)
 
 @dataclass(frozen=True, slots=True)
 class Answer:
+    """A vendor's HTTP response."""
     vendor: str
     status: int
     #: None if it is not JSON.
@@ -44,7 +47,7 @@ class Answer:
     retry_after_s: float | None = None
 
     def text_at(self, *path: str | int) -> str:
-        """A text in the body, or else "". An error's body may be a proxy's, and so of any shape."""
+        """The string at this path in the body, or "". An error body may come from a proxy, and have any shape."""
         value = self.body
         try:
             for step in path:
@@ -54,7 +57,7 @@ class Answer:
         return value if isinstance(value, str) else ""
 
     def read(self, shape: type[Shape], complaint_at: tuple[str | int, ...]) -> Shape:
-        """The body of a success. Any other status is raised, with the vendor's words where they help the model."""
+        """Parse a 200 response. Any other status raises, with the vendor's message where that helps the model."""
         if self.status != 200:
             raise self._failure(self.text_at(*complaint_at))
         try:
@@ -97,11 +100,14 @@ class Vendor(Generic[SettingsT]):
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> Answer:
-        """The first answer that is no rate limit. With a `body` it is a POST. The caller reports a success's cost."""
+        """Send a request, retrying while rate limited.
+
+        A `body` makes it a POST. The caller reports a success's cost.
+        """
         now = asyncio.get_running_loop().time
         start_by = now() + (ctx.deadline - datetime.now(UTC)).total_seconds() * WAITING_SHARE
-        # A fault or a cancel with no cost reported is charged the tool's maximum, and a cancel does not wait for us.
-        # So a cost of nothing stands reported whenever no request is out, and none has succeeded.
+        # A fault or a cancel with no reported cost is charged the tool's maximum, and a cancel does not wait for this
+        # code. So a zero cost stays reported whenever no request is in flight and none has succeeded.
         costs, pause_s = inner(ctx).costs_nano_usd, FIRST_PAUSE_S
         costs.append(0)
         while True:
@@ -112,7 +118,7 @@ class Vendor(Generic[SettingsT]):
                 costs.append(0)
             if answer.status != self.rate_limit_status:
                 return answer
-            # Spread out, so that calls which were refused together do not come back together.
+            # Jitter, so that calls that were refused together do not retry together.
             wait_s = max(answer.retry_after_s or 0, pause_s * random.uniform(0.5, 1))
             if now() + wait_s >= start_by:
                 raise Retryable(f"{self.name}'s rate limit is reached. Try again later.")
@@ -149,12 +155,12 @@ class Vendor(Generic[SettingsT]):
         self._session = self._session or open_session(self._ca_file)
         method, url = "POST" if body else "GET", self.settings.base_url + path
         try:
-            # A redirect would take the key along.
+            # A redirect would leak the key.
             async with self._session.request(
                 method, url, json=body, params=query, headers=headers, allow_redirects=False
             ) as response:
                 content = await self._content_of(response)
-        # Only the type is told: the text of these may hold a header, or a proxy's password.
+        # Report only the type: the message may contain a header or a proxy's password.
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, aiohttp.ClientHttpProxyError) as error:
             raise Retryable(f"{self.name} cannot be reached ({type(error).__name__}).") from None
         except aiohttp.ClientError as error:

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Data retention: thread expiry, cold storage, ledger pruning and the limit on the store's size."""

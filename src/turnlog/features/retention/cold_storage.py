@@ -1,4 +1,4 @@
-"""Moving the large events of old turns to cold storage. By a thread's `cooled_seq`, none is looked at twice."""
+"""Moves the large events of old turns to cold storage. A thread's `cooled_seq` ensures that each is examined once."""
 
 from contextlib import suppress
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from turnlog.util.units import KIB
 
 LARGE_BYTES = 2 * KIB
 THREADS_AT_ONCE = 200
-# What one transaction does at most, give or take an event.
+# The approximate limits of one transaction.
 EVENTS_AT_ONCE = 500
 BYTES_AT_ONCE = 256 * KIB
 
@@ -31,7 +31,7 @@ _NEXT = (
     .limit(THREADS_AT_ONCE)
 )
 _OPEN = matching(threads, "thread_key") & (threads.c.closed == false())
-# One that somebody holds is not waited for, since this transaction holds others.
+# Skip a locked thread instead of waiting, because this transaction holds other locks.
 _TRY_LOCK = select(threads.c.cooled_seq).where(_OPEN).with_for_update(skip_locked=True)
 _ADVANCE = update(threads).where(_OPEN).values(given("cooled_seq"))
 _SIZE = func.length(events.c.body) + func.coalesce(func.length(events.c.private), 0)
@@ -47,7 +47,10 @@ class Span(NamedTuple):
 
 
 def due(tx: Tx, after: int, before_ms: int) -> tuple[list[Span], int | None]:
-    """In the next few threads, and the key to go on from. A span stops short of a turn that is recent or unfinished."""
+    """The due spans in the next batch of threads, and the next cursor.
+
+    A span ends before a recent or unfinished turn.
+    """
     spans = [Span(*row) for row in tx.all(_NEXT, after=after, before_ms=before_ms)]
     return [span for span in spans if span.after < span.through], spans[-1].thread_key if spans else None
 
@@ -57,10 +60,10 @@ def count(tx: Tx, spans: list[Span]) -> int:
 
 
 def cool(tx: Tx, spans: list[Span]) -> tuple[int, list[Span]]:
-    """How many events were moved, and the spans that are left for another transaction."""
+    """Move a batch of events. Returns their number, and the spans that remain for another transaction."""
     moved = seen = moved_bytes = 0
     for done, (thread_key, _, through) in enumerate(spans):
-        # Another process may have come further meanwhile.
+        # Read `cooled_seq` again, because another process may have advanced it.
         if (seq := tx.value(_TRY_LOCK, thread_key=thread_key)) is None:
             continue
         sizes = tx.all(_SIZES, thread_key=thread_key, after=seq, through=through, limit=EVENTS_AT_ONCE - seen)

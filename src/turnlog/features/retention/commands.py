@@ -1,4 +1,4 @@
-"""`turnlog prune`: the pass that a server makes each hour, now."""
+"""The `turnlog prune` command, which runs the server's hourly retention pass on demand."""
 
 import asyncio
 from collections.abc import Iterator
@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 
 
 def prune(
-    dry_run: Annotated[bool, Option("--dry-run", help="Say what would go, and change nothing.")] = False,
-    rewrite: Annotated[bool, Option("--rewrite", help="Then pack the store's files. Stop the server first.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Report what is due, and change nothing.")] = False,
+    rewrite: Annotated[bool, Option("--rewrite", help="Then compact the store. Stop the server first.")] = False,
     config: ConfigFile = None,
     data: DataDir = None,
     app: AppSpec = None,
 ) -> None:
-    """Apply the retention settings now, also beside a running server."""
+    """Apply the retention settings now. The server can keep running."""
     from turnlog.core.store.quota import mebibytes
     from turnlog.features.retention import service
 

@@ -1,7 +1,7 @@
-"""Which threads have had their time, and closing them for deletion.
+"""Finds expired threads and closes them for deletion.
 
-A thread is judged again under its lock, which an admission takes too. So a message either comes first and keeps the
-thread, or finds it closed and is refused.
+Each thread is checked again under its lock, which admitting a message also takes. So a message either comes first and
+keeps the thread, or finds it closed and is refused.
 """
 
 import logging
@@ -35,7 +35,7 @@ _NEXT = (
     .order_by(all_threads.c.thread_key)
     .limit(THREADS_AT_ONCE)
 )
-# One that somebody holds is not waited for, since this transaction holds others.
+# Skip a locked thread instead of waiting, because this transaction holds other locks.
 _TRY_LOCK = SELECT_THREADS.where(matching(all_threads, "thread_key")).with_for_update(skip_locked=True)
 
 _ITS_TURN, _ITS_INPUT, _other = matching(turns, "thread_key"), matching(inputs, "thread_key"), turns.alias()
@@ -47,14 +47,14 @@ _IS_AT_WORK = select(
         exists().where(_ITS_TURN, _other.c.root_turn_id == turns.c.turn_id, _other.c.end_seq.is_(None)),
     )
 )
-# The same call over MCP comes back to the same thread, where these decide what becomes of it.
+# A repeated MCP call returns to the same thread, where these rows decide its outcome.
 _IS_RELIED_ON = select(
     or_(
         exists().where(claims.c.root_thread_key == bindparam("thread_key"), claims.c.state == word("unknown")),
         exists().where(_ITS_INPUT, inputs.c.status == word("rejected"), inputs.c.expires_ms > bindparam("now_ms")),
-        # Its claims are in the journal of the thread that it worked for.
+        # Its claims are in the call history of the thread that it worked for.
         exists().where(_ITS_TURN, _other.c.turn_id == turns.c.root_turn_id, _other.c.thread_key != turns.c.thread_key),
-        # It has the note by which a repeated request joins a turn elsewhere.
+        # It has the admission by which a repeated request joins a turn in another thread.
         exists().where(
             matching(admissions, "thread_key"),
             _other.c.turn_id == admissions.c.turn_id,
@@ -68,21 +68,21 @@ _HAS_COUNTS = select(exists().where(matching(counts, "thread_key")))
 @dataclass(frozen=True, slots=True)
 class Terms:
     now_ms: int
-    #: A thread's newest event must be older.
+    #: A thread expires if its newest event is older than this.
     before_ms: dict[ThreadClass, int]
     #: Whether a rule of the policy counts by thread.
     counts_by_thread: bool
 
 
 def due(tx: Tx, after: int, terms: Terms) -> tuple[list[ThreadRow], int | None]:
-    """Among the next few threads, and the key to go on from. A step's thread goes only with its parent."""
+    """The expired threads in the next batch, and the next cursor. A step's thread expires only with its parent."""
     rows = tx.all(_NEXT, after=after)
     quiet = [thread for row in rows if row[-1] < terms.before_ms[(thread := ThreadRow(*row[:-1])).thread_class]]
     return [thread for thread in quiet if _has_expired(tx, thread, terms)], rows[-1][0] if rows else None
 
 
 def close(tx: Tx, thread_keys: Sequence[int], terms: Terms) -> tuple[list[ThreadRow], list[int]]:
-    """Those that are still due, and the keys of all that was closed, their steps' threads among them."""
+    """Close the threads that are still expired. Returns them, and the keys of all closed threads, including steps."""
     expired, closed = [], []
     by_org: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for thread_key in thread_keys:

@@ -1,4 +1,4 @@
-"""Data retention: expiry, cold storage, pruning and the limit on the store's size."""
+"""Connects retention to the server: the hourly pass, the size limit and `turnlog doctor`."""
 
 import random
 from collections.abc import AsyncIterator
@@ -19,7 +19,7 @@ class RetentionFeature(Feature):
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         config, store = self.context.config, runtime.store
         if runtime.runs_turns:
-            # Not during the start, and not in step with the other processes of a cluster.
+            # A random delay keeps the pass away from startup, and from those of a cluster's other processes.
             delay_s = FIRST_PASS_AFTER_S * random.uniform(0.5, 1.5)
             retention = Retention(store, config, runtime.deletion)
             runtime.periodic_tasks.append(PeriodicTask(retention.prune_unattended, PASS_EVERY_S, delay_s))

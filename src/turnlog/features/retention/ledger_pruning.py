@@ -1,7 +1,7 @@
-"""Dropping old rows of the ledgers. But for the audit's, a row stays as long as the thread that it tells of.
+"""Defines which old ledger rows retention may delete. Except in the audit log, a row stays as long as its thread.
 
-So every limit on a turn or a thread still finds its rows, and `verify` those that the log calls for. A row is tested
-again as it is deleted, and totals change only by the rows that this transaction took.
+So every limit on a turn or a thread still finds its rows, and `verify` finds those that the log requires. Each row is
+checked again when it is deleted, and totals change only by the rows that this transaction deleted.
 """
 
 from collections import Counter
@@ -75,6 +75,6 @@ CHARGES = Ledger(
 AUDIT = Ledger(
     tables.audit,
     tables.audit.c.time_ms < BEFORE,
-    # SQLite would give the newest entry's id out again, and a reader's cursor would then pass over an entry.
+    # Keep the newest entry. SQLite would reuse its id, and a reader's cursor would then skip an entry.
     tables.audit.c.entry_id < select(func.max(tables.audit.alias().c.entry_id)).scalar_subquery(),
 )

@@ -1,6 +1,6 @@
-"""One pass of retention. It reads to find what is due, and changes the store in short transactions with rests between.
+"""The retention pass. It finds what is due with reads, and changes the store in short transactions with pauses.
 
-Each of those tests its own conditions again, so any number of processes may be making a pass at once.
+Each transaction checks its conditions again, so many processes may run a pass at once.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ DELETED_AT_ONCE = 20
 # The longest window of a rule's count.
 COUNT_DAYS = 1
 MAX_STEP_MS = DAY_S * 1000
-#: A fact: the furthest that a pass which nobody asked for has taken the time to be.
+#: The key of a stored fact: the latest time that a periodic pass has used as the present.
 PRUNED_MS = "pruned_ms"
 
 Cursor = TypeVar("Cursor")
@@ -43,14 +43,14 @@ Terms = TypeVar("Terms")
 
 @dataclass(slots=True)
 class Pruned:
-    """What went, or would."""
+    """What a pass removed, or would remove in a dry run."""
 
     threads: Counter[ThreadClass] = field(default_factory=Counter)
     #: By the ledger's name.
     rows: Counter[str] = field(default_factory=Counter)
     cooled_events: int = 0
     returned_bytes: int = 0
-    #: Free in a SQLite file that only a rewrite can shrink.
+    #: Free space in a SQLite file that only a rewrite can shrink.
     stranded_bytes: int = 0
 
 
@@ -69,7 +69,7 @@ class Retention:
         self._counts_by_thread = any(_counts_by_thread(rule.when) for rule in config.settings.policy if rule.when)
 
     async def prune_unattended(self) -> Pruned:
-        """A clock that jumps ahead by years must not take all that there is before anybody can set it right."""
+        """The periodic pass. Its time advances at most a day per pass, so a clock jump cannot delete everything."""
         return await self.prune(await self._store.write(_step_towards, now_ms()))
 
     async def prune(self, as_of_ms: int | None = None) -> Pruned:
@@ -135,7 +135,7 @@ class Retention:
         elif self._dry_run:
             pruned.returned_bytes = free_bytes
         elif free_bytes:
-            # Turns free pages too, so only as many are taken as there were at first.
+            # Turns also free pages, so stop at the amount that was free at the start.
             while pruned.returned_bytes < free_bytes:
                 if not (returned := await _then_rest(self._store.write_in_thread(disk_space.shrink))):
                     break
@@ -154,7 +154,7 @@ class Retention:
 
 
 def _step_towards(tx: Tx, now: int) -> int:
-    """The last step is in the store, since a wrong clock most often comes with a reboot."""
+    """Advance the pass's time towards `now`. It is stored, because a wrong clock most often follows a reboot."""
     last = facts.get(tx, PRUNED_MS) or now
     step = min(now, last + MAX_STEP_MS)
     facts.put(tx, PRUNED_MS, max(last, step))
@@ -165,11 +165,11 @@ def _counts_by_thread(when: str) -> bool:
     try:
         return Condition(when).may_read("counts", "thread")
     except ValueError:
-        return True  # it may, once it has been mended
+        return True  # it may, once it has been fixed
 
 
 async def _then_rest(work: Awaitable[T]) -> T:
-    """For as long as it took, so that a pass has the database for half of the time at most."""
+    """Await the work, then sleep for as long as it took, so that a pass uses the database at most half the time."""
     began = time.monotonic()
     result = await work
     await asyncio.sleep(time.monotonic() - began)
@@ -179,20 +179,20 @@ async def _then_rest(work: Awaitable[T]) -> T:
 async def prune_site(
     installation: Installation, *, dry_run: bool, on_expired: Callable[[ThreadRow], object] | None = None
 ) -> Pruned:
-    """One pass, with no server."""
+    """Run one pass without a server."""
     async with existing_store(installation) as store:
         deletion = Deletion(store, forget=lambda _: None)
         return await Retention(store, installation.config, deletion, dry_run=dry_run, on_expired=on_expired).prune()
 
 
 async def rewrite(installation: Installation) -> tuple[int, int]:
-    """Pack the store's files. Returns their size before and after."""
+    """Compact the store's files. Returns their size before and after."""
     async with nullcontext() if installation.location.url else lock_folder(installation.folder):
         return await asyncio.to_thread(disk_space.rewrite, installation.location)
 
 
 async def fill_of(config: Config, location: schema.Location) -> Fill | None:
-    """None without a limit, or without a store that this release can open as it is."""
+    """The store's size and its limit. None if there is no limit, or the store is missing or needs a migration."""
     max_bytes = RetentionConfig.of(config).retention.max_bytes
     if max_bytes is None or await asyncio.to_thread(schema.revision_of, location) < schema.REVISION:
         return None

@@ -1,1 +1,1 @@
-"""Commands and files under bubblewrap, in a workspace for each thread."""
+"""The sandbox: tools that run bash and Python under bubblewrap, with no network, in a thread's workspace."""

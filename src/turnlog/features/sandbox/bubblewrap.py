@@ -1,6 +1,4 @@
-"""Starts a sandbox. No other code starts anything for a model.
-
-MERGED: What a command sees of the host: its programs, read-only, less anything of the server's that lies among them."""
+"""Starts a sandbox process under bubblewrap. No other code starts a process for a model's command."""
 
 import asyncio
 import os
@@ -20,13 +18,13 @@ from turnlog.features.sandbox.settings import SandboxConfig, SandboxSettings
 from turnlog.features.workspaces.service import NOBODY, Workspace
 
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
-# Programs need these, and they say nothing of the host.
+# Programs need these, and they reveal nothing about the host.
 FROM_ETC = ("alternatives", "fonts", "ld.so.cache", "matplotlibrc", "mime.types")
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 USER_ID = 1000
 CODE = "/run/sandbox"
 START = f"import sys; sys.path.append({CODE!r}); from {inside.__name__}.main import main; main()"
-# Where root puts a workspace within nobody's reach, in a mount namespace of the command's own.
+# If the server is root, it mounts the workspace here, in a private mount namespace, for the user `nobody`.
 HANDOVER = Path("/dev/shm")
 
 ISOLATION = (
@@ -53,10 +51,11 @@ ETC = {
 
 
 class CannotStart(Exception):
-    """Nothing ran."""
+    """The sandbox did not start, so nothing ran."""
 
 
 class Mounts:
+    """What a command sees of the host: its programs, read-only, with any of the server's own files hidden."""
     def __init__(self, config: Config, *own_folders: Path) -> None:
         self.extra = [config.resolve(folder) for folder in SandboxConfig.of(config).sandbox.read_only]
         self._private = [*own_folders, *_named_in(config), Path("/usr/local/etc"), Path("/usr/etc")]
@@ -66,7 +65,7 @@ class Mounts:
         return ":".join([*(f"{folder}/bin" for folder in self.extra), SYSTEM_PATH])
 
     def arguments(self) -> list[str]:
-        """For bubblewrap. Made anew for each command, since folders come and go."""
+        """The mount arguments for bubblewrap. They are rebuilt for each command, because folders can change."""
         system = [*map(Path, SYSTEM), *(Path("/etc", name) for name in FROM_ETC)]
         links = [path for path in system[: len(SYSTEM)] if path.is_symlink()]
         shown = [path for path in system if path.exists() and path not in links] + self.extra
@@ -133,14 +132,14 @@ def _own_folders(settings: SandboxSettings, workspace: Workspace) -> list[str]:
 
 @cache
 def _own_files() -> dict[str, bytes]:
-    """Copied in, since the folder that the server is installed in is not shown."""
+    """The files that are copied into the sandbox, because the server's installation is not mounted."""
     folder = f"{CODE}/{inside.__name__.replace('.', '/')}"
     code = {f"{folder}/{one.name}": one.read_bytes() for one in files(inside).iterdir() if one.name.endswith(".py")}
     return code | {path: text.encode() for path, text in ETC.items()}
 
 
 def _as_nobody(workspace: Workspace) -> list[str]:
-    """The kernel does not limit root's processes, and lets root into files of /proc, even with no capabilities."""
+    """A launcher that drops root. Even with no capabilities, root has no process limit and can open files in /proc."""
     hand_over = f'"$0" -n --bind "$1" {HANDOVER} && shift && exec "$@"'
     return [
         *(_program("unshare"), "--mount", "/bin/sh", "-c", hand_over, _program("mount"), str(workspace.folder)),

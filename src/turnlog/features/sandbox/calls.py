@@ -1,4 +1,4 @@
-"""Takes a tool's call to its thread's sandbox, within the call's time, and stops it when its turn is cancelled."""
+"""Runs a tool call in its thread's sandbox, within the call's deadline, and stops it if the turn is cancelled."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from turnlog.util.json_text import JsonObject
 
 logger = logging.getLogger(__name__)
 
-#: Of a call's time, this much is kept for stopping its command and bringing back the result.
+#: The part of a call's time that is reserved for stopping its command and returning the result.
 GRACE_S = 3.0
 
 #: Takes an organisation and a skill's name.
@@ -103,6 +103,6 @@ def _usable_s(ctx: ToolContext) -> float:
 
 
 async def _wait_for(writer: TurnWriter, timeout_s: float, task: asyncio.Task[Any]) -> None:
-    """Or for a cancel, or the time's end. The task goes on in any case."""
+    """Wait until the task ends, the turn is cancelled or the timeout passes. This never cancels the task."""
     with suppress(Interrupted):
         await writer.until_cancelled(asyncio.wait([task]), timeout_s)

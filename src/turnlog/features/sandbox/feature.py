@@ -1,4 +1,4 @@
-"""The sandbox: tools that run bash and Python with no network, in a thread's workspace."""
+"""Connects the sandbox to the server: its tools, a self-test at startup, and `turnlog doctor`."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

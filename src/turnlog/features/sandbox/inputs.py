@@ -26,27 +26,28 @@ from turnlog.util.json_text import decode
 
 OWN_TOOLS = "sandbox."
 MAX_NAME_BYTES = 240
-# Such as where an earlier revision of a skill had a file, and this one has a folder. That must not stop every command.
+# Such as a file in an earlier revision of a skill that is now a folder. That must not block every command.
 UNUSABLE_PATH = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
-#: A skill's files by its name, unless it is gone or switched off.
+#: Returns a skill's files by its name, or None if it is removed or disabled.
 SkillFiles = Callable[[str], Awaitable[Files | None]]
 
 
 class Inputs:
-    """Each copy appears whole. Their order matters for files of one name, so hold the workspace's lock."""
+    """Writes each copy atomically. Order matters for files with the same name, so hold the workspace's lock."""
 
     def __init__(self, store: Store, folder: Path, skill_files: SkillFiles) -> None:
         self._store, self._folder, self._skill_files = store, folder, skill_files
-        #: What the model should hear of, as a command names it.
+        #: The new paths to report to the model, as a command sees them.
         self.news: list[str] = []
 
     async def catch_up(self, thread_key: int) -> None:
+        """Copy the files of the thread's events that have not been copied yet."""
         mark = f".read/{thread_key}"
         seq = await asyncio.to_thread(self._read_mark, mark)
         while page := await self._store.read_in_thread(workspaces.messages_and_results, thread_key, seq):
             for seq, event in page:  # noqa: B007
-                # What has been removed meanwhile is simply not there.
+                # Skip anything that has been removed since.
                 with suppress(NotFound, InvalidSkill):
                     await self._copy_from(thread_key, event)
             await asyncio.to_thread(self._put, mark, str(seq).encode())
@@ -54,7 +55,7 @@ class Inputs:
     async def _copy_from(self, thread_key: int, event: EventData | None) -> None:
         if isinstance(event, ToolCallCompleted):
             await self._copy_result(thread_key, event)
-            # What steps made is in the workspace, and must not take the place of an attachment of the same name.
+            # Files that steps made are already in the workspace, and must not replace an attachment of the same name.
             if event.tool.startswith(OWN_TOOLS) or event.tool in (PLAN, DELEGATE):
                 return
             if event.skill and event.tool == LOAD_TOOL:
@@ -63,7 +64,7 @@ class Inputs:
             await self._copy_attachment(attachment)
 
     async def _copy_result(self, thread_key: int, event: ToolCallCompleted) -> None:
-        """Under each id that the model may be given for it: a cut one's artifact, and a shrunk one's call."""
+        """Copy a large result under each id that the model may see: the artifact's if truncated, and the call's."""
         result, ids = event.result, [event.call_id]
         if event.truncated and event.artifact_id:
             result = decode(await self._store.read_in_thread(artifacts.get, thread_key, event.artifact_id))["result"]
@@ -99,7 +100,7 @@ class Inputs:
             return 0
 
     def _set_aside(self, path: str, newer: bytes) -> None:
-        """The newest file has the plain name, and earlier ones are numbered as `cp --backup` does it."""
+        """Rename an earlier file of this name to a numbered backup, as `cp --backup` does."""
         with suppress(FileNotFoundError):
             if (earlier := self._folder / path).read_bytes() != newer:
                 backups = (self._folder / f"{path}.~{number}~" for number in count(1))

@@ -1,4 +1,4 @@
-"""Puts one request to a new sandbox, and sees to it that the sandbox is gone afterwards."""
+"""Sends one request to a new sandbox process, and ensures that the process is gone afterwards."""
 
 import asyncio
 import json
@@ -22,19 +22,19 @@ from turnlog.util.json_text import JsonObject
 from turnlog.util.units import MIB
 
 TRIAL_S = 20
-# JSON spells a control character in six bytes.
+# JSON escapes a control character as six bytes.
 WORST_ESCAPE = 6
 ADVICE = (
     "Install bubblewrap 0.8 or later, bash and python3 (apt install bubblewrap python3), "
     "and let the server's user make user namespaces. See docs/sandbox.md"
 )
 
-#: Returns once the answer is there, or once the work is to be stopped.
+#: Returns when the response has arrived, or when the work must be stopped.
 Patience = Callable[[asyncio.Task[Any]], Awaitable[object]]
 
 
 class BrokeOff(Exception):
-    """The work began, and no answer came."""
+    """The sandbox started the work, but sent no response."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +55,10 @@ class Sandbox:
         self._limits["file_bytes"] = config.settings.limits.attachment_bytes
 
     async def ask(self, workspace: Workspace, request: JsonObject, patience: Patience, grace_s: float) -> Answer:
-        """Raises CannotStart, BrokeOff, or the OSError that a file gave. A stop has `grace_s` to bring its answer."""
+        """Run a request.
+
+        Raises SandboxStartError, SandboxAborted or a file's OSError. A stop has `grace_s` to respond.
+        """
         line_bytes = WORST_ESCAPE * (self.settings.output_bytes + MIB)
         process = await bubblewrap.start(self.settings, self._mounts, workspace, line_bytes)
         assert process.stdin
@@ -76,7 +79,7 @@ class Sandbox:
             await process.communicate()
 
     async def try_out(self, *, is_cluster: bool = False) -> str:
-        """Runs a command as a turn would, and says what it found. Raises ConfigError."""
+        """Run a command as a turn would, and describe the result. Raises ConfigError."""
         where, folder = self._config.where, self.workspaces.folder
         if is_cluster and not WorkspacesConfig.of(self._config).sandbox.folder:
             raise ConfigError(where("sandbox.folder"), "must name a volume that every server and worker shares")

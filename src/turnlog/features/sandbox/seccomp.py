@@ -1,4 +1,4 @@
-"""A filter of system calls, as classic BPF. It closes what namespaces leave open, and the ways around the limits."""
+"""The sandbox's seccomp filter, as classic BPF. It blocks system calls that escape the namespaces or the limits."""
 
 import errno
 import struct
@@ -20,9 +20,9 @@ _REFUSED = {
     "shmget": (29, 194),
     "semget": (64, 190),
     "msgget": (68, 186),
-    # It takes disk space faster than anyone could watch. The C library falls back on writing.
+    # It allocates disk space faster than polling can detect. The C library falls back to writing.
     "fallocate": (285, 47),
-    # Much of the kernel, for little use. The first also makes calls that no filter sees.
+    # These expose much of the kernel, and are rarely needed. io_uring also makes calls that no filter sees.
     "io_uring_setup": (425, 425),
     "bpf": (321, 280),
     "perf_event_open": (298, 241),

@@ -17,6 +17,6 @@ _MESSAGES_AND_RESULTS = (
 
 
 def messages_and_results(tx: Tx, thread_key: int, after: int) -> list[tuple[int, EventData | None]]:
-    """The next page of them, by `seq`."""
+    """The thread's next page of user messages and tool results, each with its `seq`."""
     rows = tx.all(_MESSAGES_AND_RESULTS, thread_key=thread_key, after=after)
     return [(seq, history.event_at(tx, thread_key, seq)) for (seq,) in rows]

@@ -1,4 +1,4 @@
-"""The sandbox's tools. Whatever a command does, from a bad exit code to passing a limit, is an ordinary result."""
+"""The sandbox's tools. Anything that a command does, such as failing or exceeding a limit, is an ordinary result."""
 
 from dataclasses import replace
 from typing import Annotated
@@ -19,7 +19,7 @@ from turnlog.util.files import OTHER_MEDIA_TYPE, File, kind_of, media_type_of, t
 from turnlog.util.json_text import JsonObject, one_line
 from turnlog.util.units import MIB
 
-#: A call gets this much more than its command, in which to wait for a place and to copy the inputs.
+#: A call gets this much more time than its command, to wait for a slot and to copy the input files.
 ALLOWANCE_S = 60 + GRACE_S
 PAGE_CHARS = 16_000
 # As base64 that is 5 MB, the most that some providers take.
@@ -78,7 +78,7 @@ def sandbox_tools(sandbox: Sandbox, find_skill: FindSkill) -> list[ToolSpec]:
         """List a folder of the sandbox and those in it. /inputs has attachments, skills' files and large results."""
         return (await calls.make(ctx, action="list", path=path)).answer.result or "[The folder is empty.]"
 
-    # What they give back may come from an attachment, or from another tool's outside content.
+    # Untrusted, because their output may come from an attachment or from another tool's external content.
     return [
         replace(builtin(declared), timeout_s=settings.timeout_s + ALLOWANCE_S, untrusted=True)
         for declared in (run_bash, run_python, write_file, read_file, list_files)

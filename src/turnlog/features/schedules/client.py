@@ -1,4 +1,4 @@
-"""Schedules, their runs and their histories."""
+"""The Python client for schedules: `client.schedules`."""
 
 from datetime import datetime
 from typing import TypedDict, Unpack
@@ -11,13 +11,14 @@ from turnlog.util.json_text import JsonObject
 
 
 class ScheduleFields(TypedDict, total=False):
+    """The optional fields of a schedule, as `add` and `change` take them."""
     cron: str | None
-    #: With its offset.
+    #: The time of a single run, with its UTC offset.
     at: datetime | str | None
     timezone: str | None
     name: str | None
     agent: str | None
-    #: Empty: the organisation's default.
+    #: An empty string selects the organisation's default profile.
     profile: str | None
     context: JsonObject | None
     on_input: OnInput | None
@@ -26,44 +27,49 @@ class ScheduleFields(TypedDict, total=False):
 
 
 class Schedules:
+    """Manage schedules, run them on request and read their history."""
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
     async def list(
         self, *, everyones: bool = False, cursor: str | None = None, limit: int | None = None
     ) -> SchedulePage:
-        """`everyones` is for admins."""
+        """List your schedules, oldest first. With `everyones`, an admin lists those of the whole organisation."""
         query = {"all": "true" if everyones else None, "cursor": cursor, "limit": limit}
         return read_as(SchedulePage, await self._transport.request("GET", route("schedules"), query=query))
 
     async def get(self, schedule_id: str) -> Schedule:
+        """Get one schedule, with its next time and its last firing."""
         return read_as(Schedule, await self._transport.request("GET", route("schedules", schedule_id)))
 
     async def add(self, text: str, **fields: Unpack[ScheduleFields]) -> Schedule:
-        """It takes either `cron` or `at`."""
+        """Create a schedule that sends `text` to an agent. Give either `cron` or `at`."""
         body = _body(text, fields)
         return read_as(Schedule, await self._transport.request_once("POST", route("schedules"), body=body))
 
     async def change(self, schedule_id: str, *, text: str | None = None, **fields: Unpack[ScheduleFields]) -> Schedule:
-        """What is left out, or None, stays as it is."""
+        """Change a schedule. A field that is omitted or None keeps its value."""
         path = route("schedules", schedule_id)
         return read_as(Schedule, await self._transport.request("PATCH", path, body=_body(text, fields)))
 
     async def delete(self, schedule_id: str) -> None:
+        """Delete a schedule. The threads of its runs are kept."""
         await self._transport.request("DELETE", route("schedules", schedule_id))
 
     async def run(self, schedule_id: str, *, key: str | None = None) -> Turn:
-        """Start a run now, once. `Client.answer` waits for it."""
+        """Start a run now. The same `key` starts no second run. Pass the turn to `Client.answer` to wait for it."""
         path = route("schedules", schedule_id, "run")
         return read_as(Turn, await self._transport.request("POST", path, key=key or new_id("key")))
 
     async def firings(self, schedule_id: str, *, cursor: str | None = None, limit: int | None = None) -> FiringPage:
+        """List a schedule's runs, skips and failures, newest first."""
         path, query = route("schedules", schedule_id, "firings"), {"cursor": cursor, "limit": limit}
         return read_as(FiringPage, await self._transport.request("GET", path, query=query))
 
     async def preview(
         self, cron: str, timezone: str = DEFAULT_ZONE, *, after: datetime | str | None = None, count: int | None = None
     ) -> Preview:
+        """Compute the next times of a cron expression, without creating a schedule."""
         query = {"cron": cron, "timezone": timezone, "after": _as_text(after), "count": count}
         return read_as(Preview, await self._transport.request("GET", route("schedules", "preview"), query=query))
 

@@ -1,4 +1,4 @@
-"""`turnlog schedules`."""
+"""The `turnlog schedules` commands."""
 
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -26,23 +26,23 @@ class OnInput(StrEnum):
 
 ScheduleId = Annotated[str, Argument(metavar="SCHEDULE_ID", help="As `turnlog schedules` lists it.")]
 Cron = Annotated[str | None, Option("--cron", metavar="EXPR", help='Five fields, such as "0 9 * * MON-FRI".')]
-At = Annotated[str | None, Option("--at", metavar="TIME", help="Once, such as at 2030-01-02T08:00:00+01:00.")]
-Zone = Annotated[str | None, Option("--timezone", metavar="ZONE", help="That of the cron expression. At first: UTC.")]
-Name = Annotated[str | None, Option("--name", metavar="NAME", help="At first: the start of the text.")]
+At = Annotated[str | None, Option("--at", metavar="TIME", help="Run once, such as at 2030-01-02T08:00:00+01:00.")]
+Zone = Annotated[str | None, Option("--timezone", metavar="ZONE", help="For --cron. A new schedule uses UTC.")]
+Name = Annotated[str | None, Option("--name", metavar="NAME", help="A new schedule is named after its text.")]
 Agent = Annotated[str | None, Option("--agent", metavar="NAME", help="The agent that runs.")]
-Profile = Annotated[str | None, Option("--profile", metavar="NAME", help="Empty: the default one.")]
+Profile = Annotated[str | None, Option("--profile", metavar="NAME", help="Empty for the default profile.")]
 Context = Annotated[str | None, Option("--context", metavar="JSON", help="Each turn's context.")]
-Inputs = Annotated[OnInput | None, Option("--on-input", help="What becomes of a call that needs a person.")]
-Skip = Annotated[bool | None, Option("--skip-approvals/--no-skip-approvals", help="While you have that right.")]
+Inputs = Annotated[OnInput | None, Option("--on-input", help="What to do with a call that needs a person.")]
+Skip = Annotated[bool | None, Option("--skip-approvals/--no-skip-approvals", help="Only while you have that right.")]
 
-commands = listing_group("schedules", "Have an agent work at set times.")
+commands = listing_group("schedules", "Run an agent at set times.")
 
 
 @commands.command("list")
 @with_server
 def list_schedules(
     server: Server,
-    everyones: Annotated[bool, Option("--all", help="For an admin: the whole organisation's.")] = False,
+    everyones: Annotated[bool, Option("--all", help="Admins only: include all users.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List the schedules. `turnlog schedules` alone does the same."""
@@ -77,7 +77,7 @@ def add(
     skip_approvals: Skip = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a schedule, with either --cron or --at."""
+    """Create a schedule. Give either --cron or --at."""
     fields = _fields(cron, at, timezone, name, agent, profile, context, on_input, skip_approvals)
     _say_stored(server.call(lambda client: client.schedules.add(text, **fields)), as_json)
 
@@ -99,7 +99,7 @@ def edit(
     skip_approvals: Skip = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change what is given of a schedule."""
+    """Change a schedule. Options that you omit keep their values."""
     fields = _fields(cron, at, timezone, name, agent, profile, context, on_input, skip_approvals)
     _say_stored(server.call(lambda client: client.schedules.change(schedule_id, text=text, **fields)), as_json)
 
@@ -114,21 +114,21 @@ def show(server: Server, schedule_id: ScheduleId) -> None:
 @commands.command()
 @with_server
 def pause(server: Server, schedule_id: ScheduleId) -> None:
-    """Fire it no more until it is resumed. A run under way goes on."""
+    """Stop a schedule from firing until it is resumed. A run in progress continues."""
     _say_stored(server.call(lambda client: client.schedules.change(schedule_id, paused=True)))
 
 
 @commands.command()
 @with_server
 def resume(server: Server, schedule_id: ScheduleId) -> None:
-    """Go on from its next time."""
+    """Resume a paused schedule from its next time."""
     _say_stored(server.call(lambda client: client.schedules.change(schedule_id, paused=False)))
 
 
 @commands.command()
 @with_server
 def delete(server: Server, schedule_id: ScheduleId, yes: Yes = False) -> None:
-    """Delete a schedule. The threads of its runs stay."""
+    """Delete a schedule. The threads of its runs are kept."""
     if not yes:
         confirm(f"Delete the schedule {schedule_id}?", abort=True, err=True)
     server.call(lambda client: client.schedules.delete(schedule_id))
@@ -186,7 +186,7 @@ def preview(
     cron: Annotated[str, Argument(metavar="EXPR", help='Five fields, such as "0 9 * * MON-FRI".')],
     timezone: Annotated[str, Option("--timezone", metavar="ZONE", help="Such as Europe/Berlin.")] = DEFAULT_ZONE,
     after: Annotated[str | None, Option(metavar="TIME", help="With its offset. Default: now.")] = None,
-    count: Annotated[int, Option(metavar="N", help="How many.")] = 5,
+    count: Annotated[int, Option(metavar="N", help="How many times to print.")] = 5,
 ) -> None:
     """Print the next times of a cron expression."""
     for time in server.call(lambda client: client.schedules.preview(cron, timezone, after=after, count=count)).times:

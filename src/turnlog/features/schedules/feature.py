@@ -1,4 +1,4 @@
-"""Schedules: messages that are sent to an agent at set times."""
+"""Connects schedules to the server: the routes, the periodic task that fires them, and the store extension."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,7 +1,7 @@
-"""Firing a schedule: one transaction records the firing, admits its turn and moves the schedule on.
+"""The transactions that fire a schedule. Each records the firing, admits its turn and advances the schedule.
 
-A firing is worked out beforehand, from the schedule as it was read. It is stored only if the schedule is still at that
-revision, so of any number of processes one fires, and none fires what has since been changed.
+The scheduler prepares a firing from a snapshot of the schedule. The firing is stored only if the schedule still has
+that revision. So exactly one process fires each time, and none fires a schedule that has changed since it was read.
 """
 
 from contextlib import suppress
@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """What became of a firing."""
+    """The outcome of a firing, as it is stored in the schedule's history."""
 
     outcome: FiringOutcome
     reason: str | None = None
@@ -52,7 +52,7 @@ RAN_BEFORE_RESTORE = Entry("skipped", "lost_in_restore")
 
 
 def still_works(tx: Tx, schedule: ScheduleRow) -> bool:
-    """Whether a turn in the last run's thread has yet to end. One that waits has not."""
+    """Whether the last run's thread has an unfinished turn. A waiting turn is unfinished."""
     if schedule.last_turn_id:
         with suppress(NotFound):  # its thread was deleted
             return turns.active(tx, turns.get(tx, schedule.last_turn_id).thread_key) is not None
@@ -60,6 +60,7 @@ def still_works(tx: Tx, schedule: ScheduleRow) -> bool:
 
 
 def fire(tx: Tx, seen: ScheduleRow, times: Overdue, plan: Run | Entry) -> None:
+    """Record a due time and start its run, unless `plan` is a skip or a failure, or the schedule has changed."""
     try:
         users.hold_active(tx, seen.creator)
     except Offboarded:
@@ -82,7 +83,7 @@ def fire(tx: Tx, seen: ScheduleRow, times: Overdue, plan: Run | Entry) -> None:
 
 
 def recall(tx: Tx, schedule: ScheduleRow, key: str | None) -> Admitted | None:
-    """The turn that this key was given before, if any. Even once that is deleted, the key starts no other."""
+    """The turn that this idempotency key started, if any. The key stays used even after that turn is deleted."""
     turn_id = key and tx.value(_RECALL, schedule_id=schedule.schedule_id, key_hash=digest(key))
     if key and not turn_id:
         carried_keys.refuse(tx, schedule.creator, schedule.schedule_id, key)
@@ -90,6 +91,7 @@ def recall(tx: Tx, schedule: ScheduleRow, key: str | None) -> Admitted | None:
 
 
 def run_now(tx: Tx, seen: ScheduleRow, run: Run, key: str | None, *, per_minute: int | None) -> Admitted:
+    """Start a run on request. A repeated key returns the earlier turn."""
     users.hold_active(tx, seen.creator)
     schedule = store.find(tx, seen.org_id, seen.schedule_id, lock=True)
     if earlier := recall(tx, schedule, key):
@@ -117,7 +119,7 @@ def _start(tx: Tx, schedule: ScheduleRow, run: Run, *doubts: TurnRestored) -> En
 def _record(
     tx: Tx, schedule: ScheduleRow, entry: Entry, *, due_ms: int | None = None, key_hash: str | None = None
 ) -> ScheduleRow:
-    """The schedule as it is then to be saved."""
+    """Add a firing to the history. Returns the updated schedule, which the caller must save."""
     number = schedule.firings + 1
     owner_filter = {"schedule_id": schedule.schedule_id, "org_id": schedule.org_id, "user_id": schedule.user_id}
     tx.run(_RECORD, **owner_filter, **asdict(entry), number=number, due_ms=due_ms, key_hash=key_hash, fired_ms=now_ms())

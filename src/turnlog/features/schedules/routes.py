@@ -1,4 +1,4 @@
-"""Routes for schedules."""
+"""HTTP routes for schedules, and their request bodies."""
 
 import asyncio
 from typing import Annotated, Any
@@ -35,7 +35,7 @@ class ScheduleChange(Body):
     timezone: str | None = None
     name: Annotated[str | None, Field(max_length=TITLE_CHARS)] = None
     agent: str | None = None
-    profile: Annotated[str | None, Field(description="Empty: the organisation's default.")] = None
+    profile: Annotated[str | None, Field(description="Empty for the organisation's default profile.")] = None
     context: JsonObject | None = None
     on_input: OnInput | None = None
     skip_approvals: bool | None = None
@@ -51,7 +51,7 @@ class NewSchedule(ScheduleChange):
 
 @router.post("/schedules", status_code=201)
 async def add_schedule(request: AuthenticatedRequest, body: NewSchedule) -> Schedule:
-    """It takes either `cron` or `at`."""
+    """Create a schedule. Give either `cron` or `at`."""
     return await request.services.get(Schedules).add(
         request.caller, Definition(**body.given()), paused=bool(body.paused)
     )
@@ -62,8 +62,9 @@ async def list_schedules(
     request: AuthenticatedRequest,
     cursor: str = "",
     limit: Limit = 100,
-    everyones: Annotated[bool, Query(alias="all", description="For an admin: the whole organisation's.")] = False,
+    everyones: Annotated[bool, Query(alias="all", description="Admins only: include all users.")] = False,
 ) -> SchedulePage:
+    """List the caller's schedules, oldest first."""
     return await request.services.get(Schedules).page(request.caller, cursor, limit, everyones=everyones)
 
 
@@ -74,13 +75,14 @@ async def preview_schedule(
     after: str | None = None,
     count: Annotated[int, Query(ge=1, le=MAX_PREVIEW)] = 5,
 ) -> Preview:
-    """The next times of a cron expression."""
-    # An expression that matches once in decades takes a while.
+    """Compute the next times of a cron expression, without creating a schedule."""
+    # On a thread, because an expression that matches once in decades is slow to evaluate.
     return await asyncio.to_thread(preview, cron, timezone, after, count)
 
 
 @router.get("/schedules/{schedule_id}")
 async def get_schedule(request: AuthenticatedRequest, schedule_id: str) -> Schedule:
+    """Get one schedule, with its next time and its last firing."""
     return await request.services.get(Schedules).get(request.caller, schedule_id)
 
 
@@ -92,6 +94,7 @@ async def change_schedule(request: AuthenticatedRequest, schedule_id: str, body:
 
 @router.delete("/schedules/{schedule_id}", status_code=204)
 async def delete_schedule(request: AuthenticatedRequest, schedule_id: str) -> None:
+    """Delete a schedule. The threads of its runs are kept."""
     await request.services.get(Schedules).delete(request.caller, schedule_id)
 
 
@@ -102,7 +105,7 @@ async def run_schedule(
     schedule_id: str,
     idempotency_key: Annotated[str | None, Header(max_length=MAX_KEY_CHARS)] = None,
 ) -> Turn:
-    """Start a run now. The answer is 200 for a repeated key."""
+    """Start a run now. A repeated `Idempotency-Key` returns the earlier turn, with status 200."""
     turn, is_new = await request.services.get(Schedules).run(request.caller, schedule_id, idempotency_key)
     response.status_code = 201 if is_new else 200
     return shown_to(request.caller, turn)
@@ -112,5 +115,5 @@ async def run_schedule(
 async def list_firings(
     request: AuthenticatedRequest, schedule_id: str, cursor: str = "", limit: Limit = 50
 ) -> FiringPage:
-    """What became of each of its times, and the runs on request, newest first."""
+    """List a schedule's runs, skips and failures, newest first. Runs on request are included."""
     return await request.services.get(Schedules).firings(request.caller, schedule_id, cursor, limit)

@@ -1,4 +1,4 @@
-"""Starts the runs of schedules: those that are due, and one on request. Any number of processes may do so at once."""
+"""The scheduler: prepares and starts runs, when they are due or on request. Many processes may run it at once."""
 
 import asyncio
 import logging
@@ -35,18 +35,19 @@ class Scheduler:
     def __init__(
         self, store: Store, roles: Roles, turns: Turns, book: ProfileRegistry | None, *, per_minute: int | None
     ) -> None:
-        """Without a `book` of profiles, this server runs no turns."""
+        """`profile_registry` is None if this server runs no turns."""
         self._store, self._roles, self._turns, self._profiles, self._per_minute = store, roles, turns, book, per_minute
 
     async def fire_due(self) -> None:
+        """Fire every schedule that is due."""
         while self._profiles and (due := await self._store.read(schedules.due, now_ms(), AT_ONCE)):
-            # One that fails stays due, and does not keep the others from firing.
+            # A schedule that fails stays due, and does not block the others in its batch.
             for failure in await asyncio.gather(*map(self._fire, due), return_exceptions=True):
                 if failure:
                     raise failure
 
     async def run_now(self, caller: Caller, schedule: ScheduleRow, key: str | None) -> Admitted:
-        # A repeat gets its turn back, even if the run would now be refused.
+        # A repeated request gets its turn back, even if a new run would now be refused.
         if earlier := await self._store.read(firings.recall, schedule, key):
             return earlier
         run = await self._prepare(schedule, in_common(schedule.creator.rights, caller.rights))
@@ -55,7 +56,7 @@ class Scheduler:
     async def _fire(self, schedule: ScheduleRow) -> None:
         assert schedule.next_ms
         try:
-            # A clock that was set back meanwhile must not make the same time due again.
+            # If the clock was set back since the read, the same time must not become due again.
             times = overdue(timing_of(schedule.defined), schedule.next_ms, max(now_ms(), schedule.next_ms))
         except InvalidTiming as problem:
             times = Overdue(schedule.next_ms, missed=0, next_ms=None)
@@ -65,6 +66,7 @@ class Scheduler:
         await self._store.write(firings.fire, schedule, times, plan)
 
     async def _plan(self, schedule: ScheduleRow) -> Run | Entry:
+        """The run to start, or else the skip or failure to record."""
         if await self._store.read(firings.still_works, schedule):
             return STILL_WORKING
         try:
@@ -78,6 +80,7 @@ class Scheduler:
             return Entry("failed", "admission_failed")
 
     async def _prepare(self, schedule: ScheduleRow, within: frozenset[str]) -> Run:
+        """Build the run's first message, with those of the owner's current rights that are also in `max_rights`."""
         if self._profiles is None:
             raise Problem(409, "not_running_turns", "This server runs no turns. Start one with: turnlog serve")
         self._store.quota.require()
@@ -124,7 +127,7 @@ class Scheduler:
 
 
 def _failure(schedule: ScheduleRow, problem: Problem) -> Entry:
-    """Only the code is kept, since the ledger holds no content."""
+    """Only the error code is stored, because the history of firings must hold no content."""
     reason = one_line(problem.code, MAX_REASON_CHARS)
     logger.warning("schedule %s could not run: %s", schedule.schedule_id, reason)
     return Entry("failed", reason)

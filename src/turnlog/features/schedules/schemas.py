@@ -1,4 +1,4 @@
-"""What the HTTP interface serves about schedules, and what the client reads."""
+"""The API's resources for schedules, shared by the routes and the client."""
 
 from typing import Literal
 
@@ -16,7 +16,7 @@ FiringOutcome = Literal["started", "skipped", "failed"]
 
 
 class Definition(Resource, frozen=True):
-    """What a schedule's owner has said. It has either `cron` or `at`."""
+    """The fields of a schedule that its owner sets. It has either `cron` or `at`."""
 
     name: str = ""
     text: str
@@ -31,13 +31,14 @@ class Definition(Resource, frozen=True):
 
 
 class Firing(Resource, frozen=True):
+    """One entry in a schedule's history: a run, a skip or a failure."""
     number: int
     #: None for a run on request.
     due_at: str | None
     fired_at: str
     outcome: FiringOutcome
     reason: str | None
-    #: How many times it stands for. Missed ones share an entry.
+    #: The number of due times that the entry covers. Consecutive missed times share one entry.
     count: int
     thread_id: str | None
     turn_id: str | None
@@ -51,6 +52,7 @@ class FiringPage(Resource, frozen=True):
 
 
 class Schedule(Definition, frozen=True):
+    """A message that is sent to an agent at set times."""
     schedule_id: str
     user_id: str
     user_name: str
@@ -67,4 +69,5 @@ class SchedulePage(Resource, frozen=True):
 
 
 class Preview(Resource, frozen=True):
+    """The next times of a cron expression."""
     times: list[str]

@@ -1,4 +1,7 @@
-"""Making, changing and reading schedules. An organisation's admins read them all, and only its owner changes one."""
+"""The schedule service: validates, creates, changes and reads schedules.
+
+An organisation's admins can read all its schedules. Only the owner can change or run one.
+"""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -70,7 +73,7 @@ class Schedules:
     async def change(
         self, caller: Caller, schedule_id: str, changes: Mapping[str, Any], *, paused: bool | None = None
     ) -> Schedule:
-        """`changes` are fields of a Definition. A pause alone checks nothing, so a broken schedule can be paused."""
+        """`changes` holds ScheduleDefinition fields. A pause alone skips validation, so a broken schedule can pause."""
         only_pauses = paused and not changes
 
         def change(tx: Tx) -> Schedule:
@@ -124,21 +127,21 @@ class Schedules:
     def _redefined(
         self, tx: Tx, caller: Caller, old: ScheduleRow, changes: Mapping[str, Any], *, resumes: bool
     ) -> ScheduleRow:
-        """It takes on the caller's rights, or a narrow token could put its words in the mouth of a wider one."""
+        """The schedule takes the caller's rights. Otherwise a narrow token could run text with a wider one's rights."""
         replaced = {"cron": None, "at": None} if changes.keys() & {"cron", "at"} else {}
         defined = self._checked(tx, caller, old.defined.model_copy(update={**replaced, **changes}))
         new = replace(old, definition=encode(defined.model_dump()), rights=users.packed(caller.rights))
         is_stopped = old.status in ("paused", "offboarded")
         if _times_in(defined) == _times_in(old.defined) and not (resumes and is_stopped):
             return new
-        # This clock may be behind that of the process which fired last.
+        # This clock may be behind that of the process that fired last, so skip times that have fired.
         next_ms = self._first_time(defined, now_ms())
         while schedules.has_fired(tx, old.schedule_id, next_ms):
             next_ms = self._first_time(defined, next_ms)
         return new if is_stopped and not resumes else replace(new, status="active", next_ms=next_ms)
 
     def _checked(self, tx: Tx, caller: Caller, defined: Definition) -> Definition:
-        """As it is stored."""
+        """Validate a definition, and return it in its normalized, stored form."""
         for right in (SCHEDULE, CHAT, *([SKIP_APPROVALS] if defined.skip_approvals else [])):
             require(caller, right)
         if not defined.text.strip():
@@ -169,6 +172,7 @@ class Schedules:
 
 
 def preview(expression: str, timezone: str, after: str | None, count: int) -> Preview:
+    """The next `count` times of a cron expression, in its time zone."""
     cron = Cron(expression, zone_named(timezone))
     times = islice(cron.after(now_ms() if after is None else instant("after", after)), count)
     return Preview(times=[datetime.fromtimestamp(time_ms // 1000, cron.zone).isoformat() for time_ms in times])
@@ -184,7 +188,7 @@ def _visible(tx: Tx, caller: Caller, schedule_id: str, *, lock: bool = False) ->
 def _own(tx: Tx, caller: Caller, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
     schedule = _visible(tx, caller, schedule_id, lock=lock)
     if schedule.user_id != caller.user_id:
-        raise Problem(403, "read_only", "This schedule is another's. Only its owner can change it or run it.")
+        raise Problem(403, "read_only", "This schedule is another user's. Only its owner can change it or run it.")
     require(caller, CHAT)
     return schedule
 

@@ -1,4 +1,4 @@
-"""The part of schedules in the store's upkeep: erasure, export, retention, `verify` and a clock that is set back."""
+"""The store extension of schedules: erasure, export, retention, `verify` and recovery from a clock rollback."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -47,7 +47,7 @@ FIRINGS = Ledger(
     firings,
     firings.c.fired_ms < BEFORE,
     ~exists().where(turns.c.turn_id == firings.c.turn_id),
-    # A schedule shows its last firing and its last run.
+    # Keep each schedule's last firing and last run, which the API shows.
     ~exists().where(
         schedules.c.schedule_id == firings.c.schedule_id,
         or_(schedules.c.firings == firings.c.number, schedules.c.last_turn_id == firings.c.turn_id),
@@ -69,7 +69,7 @@ _OF_TURN = select(*firings.c["schedule_id", "thread_id"]).where(matching(firings
 
 
 def check_run(tx: Tx, thread: ThreadRow, turn: TurnState) -> Iterator[str]:
-    """Steps, follow-ups and a fork's copies name their schedule too, and no firing started those."""
+    """Check that a run has a firing. Steps, follow-ups and forks also name a schedule, but no firing starts them."""
     command = turn.command
     is_run = command.schedule_id and thread.thread_class == "execution" and not (command.root or turn.opening.input_id)
     if is_run and tx.one(_OF_TURN, turn_id=turn.turn_id) != (command.schedule_id, thread.thread_id):
@@ -77,6 +77,7 @@ def check_run(tx: Tx, thread: ThreadRow, turn: TurnState) -> Iterator[str]:
 
 
 def check_all(tx: Tx) -> Iterator[str]:
+    """Check each schedule against its firings and its owner."""
     after = ""
     while rows := store.page(tx, after, AT_ONCE):
         yield from (f"schedule {row.schedule_id}: {one}" for row in rows for one in guarded("it", _check(tx, row)))
@@ -117,6 +118,7 @@ def _sooner_time(tx: Tx, schedule: ScheduleRow) -> int | None:
 
 
 async def _retime_all(opened: Store) -> None:
+    """After a clock rollback, bring forward each next time that was computed while the clock was ahead."""
     for schedule in await opened.read_in_thread(_late_schedules):
         await opened.write(_retime, schedule)
 

@@ -1,4 +1,4 @@
-"""Schedules and their histories. Locks are taken in this order: the user, the schedule, a thread."""
+"""Queries for schedules and their firings. Take locks in this order: the user, the schedule, a thread."""
 
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
@@ -36,7 +36,7 @@ class ScheduleRow:
 
     @cached_property
     def creator(self) -> Caller:
-        """With the rights that it was saved with, which they may since have lost."""
+        """The owner, with the rights that the schedule was saved with. They may have lost some since."""
         return Caller(self.user_id, self.org_id, frozenset(decode(self.rights)))
 
 
@@ -78,13 +78,14 @@ def get(tx: Tx, schedule_id: str, *, lock: bool = False) -> ScheduleRow | None:
 
 
 def find(tx: Tx, org_id: str, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
+    """Like `get`, but raises NotFound unless the schedule is in this organisation."""
     if (schedule := get(tx, schedule_id, lock=lock)) is None or schedule.org_id != org_id:
         raise NotFound("schedule", schedule_id)
     return schedule
 
 
 def page(tx: Tx, after: str, limit: int, org_id: str | None = None, user_id: str | None = None) -> list[ScheduleRow]:
-    """Oldest first: one user's, one organisation's, or all."""
+    """A page of schedules, oldest first: one user's, one organisation's, or all."""
     statement = _OF_USER if user_id else _OF_ORG if org_id else _PAGE
     return [ScheduleRow(*row) for row in tx.all(statement, org_id=org_id, user_id=user_id, after=after, limit=limit)]
 
@@ -94,7 +95,7 @@ def due(tx: Tx, now_ms: int, limit: int) -> list[ScheduleRow]:
 
 
 def hold_count(tx: Tx, user: Caller) -> int:
-    """How many they have. Nobody else who asks adds one until the commit."""
+    """Count a user's schedules, under a lock that blocks other callers until the commit."""
     tx.lock("schedules", user.org_id, user.user_id)
     count: int = tx.value(_COUNT, org_id=user.org_id, user_id=user.user_id)
     return count
@@ -105,7 +106,7 @@ def add(tx: Tx, schedule: ScheduleRow) -> None:
 
 
 def save(tx: Tx, schedule: ScheduleRow) -> None:
-    """It must have been read under its lock."""
+    """Store a changed schedule and increase its revision. It must have been read with `lock=True`."""
     tx.run(_SAVE, schedule_id=schedule.schedule_id, **{name: getattr(schedule, name) for name in _CHANGING})
 
 
@@ -114,28 +115,30 @@ def remove(tx: Tx, schedule_id: str) -> None:
 
 
 def stop_all(tx: Tx, org_id: str, user_id: str) -> None:
+    """Stop the active schedules of a user who is offboarded."""
     tx.run(_STOP_ALL, org_id=org_id, user_id=user_id)
 
 
 def has_fired(tx: Tx, schedule_id: str, due_ms: int) -> bool:
-    """Also a time in the future may have, by a clock that was ahead."""
+    """Whether this time has a firing. A future time can have one, if a clock was ahead."""
     return tx.one(_FIRING_AT, schedule_id=schedule_id, due_ms=due_ms) is not None
 
 
 def unfired_from(tx: Tx, schedule: ScheduleRow, time_ms: int | None) -> int | None:
-    """That time of the schedule's, or the first after it that has yet to fire."""
+    """The schedule's first time that has not fired, starting at `time_ms`."""
     while time_ms and has_fired(tx, schedule.schedule_id, time_ms):
         time_ms = first_after(timing_of(schedule.defined), time_ms)
     return time_ms
 
 
 def history(tx: Tx, schedule: ScheduleRow, limit: int, before: int | None = None) -> list[Firing]:
-    """Newest first."""
+    """A page of the schedule's firings, newest first."""
     before = schedule.firings + 1 if before is None else before
     return [_firing(row) for row in tx.all(_HISTORY, schedule_id=schedule.schedule_id, before=before, limit=limit)]
 
 
 def describe(tx: Tx, schedule: ScheduleRow) -> Schedule:
+    """The schedule as the API returns it."""
     return Schedule(
         **dict(schedule.defined),
         schedule_id=schedule.schedule_id,

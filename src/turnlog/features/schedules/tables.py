@@ -1,11 +1,11 @@
-"""What falls due by the clock: schedules, and the notifications that have yet to be delivered."""
+"""The tables of schedules and their firings."""
 
 from sqlalchemy import BigInteger, Column, Index, Integer, LargeBinary, Table, Text
 
 from turnlog.core.store.tables.base import metadata
 
-# `rights`: those that it was last saved with. `next_ms` is set while its `status` is `active`. `revision` grows with
-# each change and each firing, and `firings` counts those, the `pruned_firings` among them.
+# `rights` are those that the schedule was last saved with. `next_ms` is set while `status` is `active`. `revision`
+# grows with each change and each firing. `firings` counts all firings, including the `pruned_firings`.
 schedules = Table(
     "turnlog_schedules",
     metadata,

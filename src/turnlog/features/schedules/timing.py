@@ -1,4 +1,4 @@
-"""When a schedule is due. No clock is read here."""
+"""Computes when a schedule is due. These functions never read the clock."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -30,6 +30,7 @@ class InvalidTiming(Problem):
 
 @dataclass(frozen=True, slots=True)
 class Once:
+    """The timing of a schedule with `at`."""
     at_ms: int
 
     def after(self, time_ms: int) -> Iterator[int]:
@@ -39,11 +40,12 @@ class Once:
 
 @dataclass(frozen=True, slots=True)
 class Cron:
+    """The timing of a schedule with `cron`."""
     expression: str
     zone: tzinfo
 
     def __post_init__(self) -> None:
-        # cronsim would take a sixth field, for seconds, and then make no allowance for a change of the clocks.
+        # cronsim accepts a sixth field, for seconds, but then ignores daylight saving time.
         if len(self.expression) > MAX_CRON_CHARS or len(self.expression.split()) != 5:
             raise InvalidTiming("cron has five fields: minute, hour, day of the month, month and day of the week.")
         try:
@@ -52,14 +54,19 @@ class Cron:
             raise InvalidTiming(f"cron cannot be read: {str(error).lower()}.") from None
 
     def after(self, time_ms: int) -> Iterator[int]:
-        """It ends where nothing matches for fifty years."""
+        """The times after `time_ms`. The iterator ends if nothing matches for fifty years."""
         for time in CronSim(self.expression, datetime.fromtimestamp(time_ms // 1000, self.zone)):
-            # Begun in an hour's second pass, cronsim gives a time of its first. And all times of a gap are its end.
+            # Daylight saving time: started in the repeat of an hour, cronsim returns a time from the first occurrence.
+            # It also maps all times in a skipped hour to that hour's end. So yield only increasing times.
             if (found_ms := int(time.timestamp()) * 1000) > time_ms:
                 yield (time_ms := found_ms)
 
     def has_gap_below(self, seconds: int, from_ms: int) -> bool:
-        """By the wall clock, so that a day of 23 hours is still a day. A year, or a day's worth of times, tells."""
+        """Whether two consecutive times are less than `seconds` apart.
+
+        It uses wall-clock time, so a 23-hour day counts as a full day. Checking one year, or two days of minutes, is
+        enough.
+        """
         times = islice(Cron(self.expression, UTC).after(from_ms), 2 * MINUTES_IN_A_DAY)
         within_a_year = takewhile(lambda pair: pair[0] < from_ms + 366 * DAY_S * 1000, pairwise(times))
         return seconds > 60 and any(later - earlier < seconds * 1000 for earlier, later in within_a_year)
@@ -69,7 +76,7 @@ Timing = Once | Cron
 
 
 class Overdue(NamedTuple):
-    """The latest time that has come, how many came before it (up to MAX_MISSED), and the first that has not."""
+    """The latest due time, the number of missed times before it (up to MAX_MISSED), and the first future time."""
 
     due_ms: int
     missed: int
@@ -91,7 +98,7 @@ def first_after(timing: Timing, time_ms: int) -> int | None:
 
 
 def overdue(timing: Timing, first_ms: int, now_ms: int) -> Overdue:
-    """For a schedule that has been due since `first_ms`. It is quick however long ago that was."""
+    """The times of a schedule that has been due since `first_ms`. Bisection keeps this fast after a long outage."""
 
     def is_past_the_last(time_ms: int) -> bool:
         return (found_ms := first_after(timing, time_ms)) is None or found_ms > now_ms
@@ -104,6 +111,7 @@ def overdue(timing: Timing, first_ms: int, now_ms: int) -> Overdue:
 
 
 def instant(field: str, text: str) -> int:
+    """Parse an RFC 3339 time to milliseconds. `field` names it in the error."""
     try:
         time = datetime.fromisoformat(text.upper())
     except ValueError:
@@ -116,7 +124,7 @@ def instant(field: str, text: str) -> int:
 
 @cache
 def zone_named(name: str) -> ZoneInfo:
-    """From the package and never from the machine, so that all the processes of a cluster agree."""
+    """Load a time zone from `tzdata`, never from the host, so that all processes of a cluster agree."""
     if name not in (names := _zone_names()):
         nearest = next(iter(get_close_matches(name[:100].title(), names, n=1)), "Europe/Berlin")
         raise InvalidTiming(f"There is no time zone {name[:100]!r}. Give an IANA name, such as {nearest!r}.")

@@ -1,1 +1,1 @@
-"""Agent Skills and Agent Plugins: reading them, and offering them to the model."""
+"""Skills: instructions and files, in the Agent Skills and Agent Plugins formats, that the model loads on demand."""

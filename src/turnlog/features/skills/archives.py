@@ -1,4 +1,4 @@
-"""Zip and tar archives. One is unpacked in memory alone, within fixed limits, and holds only plain files."""
+"""Packs and unpacks skill archives. Unpacking is in memory, within fixed limits, and accepts only regular files."""
 
 import gzip
 import stat
@@ -14,7 +14,7 @@ from turnlog.features.skills.file_tree import is_left_out
 from turnlog.features.skills.schemas import MAX_FILES, MAX_UNPACKED_BYTES, InvalidSkill
 
 MAX_PATH_CHARS = 400
-# Folders count too, and so does what is left out.
+# This includes folders and ignored files.
 MAX_ENTRIES = 10 * MAX_FILES
 
 _TOO_LARGE = f"it unpacks to more than {MAX_UNPACKED_BYTES} bytes"
@@ -26,7 +26,7 @@ Member = tuple[PurePosixPath, IO[bytes]]
 
 
 def unpack(archive: bytes) -> dict[PurePosixPath, bytes]:
-    """Raises InvalidSkill."""
+    """The files of a zip or tar.gz, by path. Raises InvalidSkill."""
     files: dict[PurePosixPath, bytes] = {}
     room = MAX_UNPACKED_BYTES
     try:
@@ -57,7 +57,7 @@ def _members(archive: bytes) -> Iterator[Member]:
     if archive.startswith(b"PK"):
         return _zip_members(archive)
     if archive.startswith(b"\x1f\x8b"):
-        # Expanded first, since tarfile would read a header of any size.
+        # Decompress first, because tarfile would read a header of any size.
         return _tar_members(_read_at_most(gzip.GzipFile(fileobj=BytesIO(archive)), MAX_UNPACKED_BYTES))
     raise InvalidSkill("it is neither a zip nor a tar.gz")
 
@@ -73,7 +73,7 @@ def _zip_members(data: bytes) -> Iterator[Member]:
                 continue
             if stat.S_ISLNK(entry.external_attr >> 16):
                 raise _not_plain(path)
-            # The other methods expand a whole block at once, however little is asked for.
+            # Other methods decompress a whole block at once, whatever the read size.
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise InvalidSkill(f"{path} is compressed by another method than deflate")
             with archive.open(entry) as stream:

@@ -1,6 +1,4 @@
-"""An organisation's skills at one moment: those of the configured folders, and those that were installed.
-
-MERGED: A skill's files beside its SKILL.md, wherever they are kept. Only a file that is listed can be read."""
+"""The skill catalog: a snapshot of an organisation's folder skills and installed skills, and access to their files."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -20,7 +18,7 @@ from turnlog.features.skills.schemas import Skill, SkillInfo
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """A skill has a folder or a revision, and never both."""
+    """A skill in the catalog. It has either a folder or a revision."""
 
     skill: Skill
     enabled: bool
@@ -45,8 +43,9 @@ class Entry:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Shelf:
+    """An organisation's skills at one version."""
     marks: store.Marks
-    #: In the order of their names.
+    #: Sorted by name.
     entries: Mapping[str, Entry]
     problems: list[SetupProblem]
 
@@ -67,6 +66,7 @@ def read_shelf(tx: Tx, org_id: str, folders: Discovery) -> Shelf:
 
 @dataclass(frozen=True, slots=True)
 class Files:
+    """A skill's files other than SKILL.md, on disk or in the store. Only a listed file can be read."""
     sizes: Mapping[str, int]
     _fetch: Callable[[str], Awaitable[bytes]]
 

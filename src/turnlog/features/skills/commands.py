@@ -1,4 +1,4 @@
-"""`turnlog skills`. An edit never overwrites another's, and one that is refused is kept in a file."""
+"""The `turnlog skills` commands. An edit never overwrites a concurrent one, and a refused edit is kept in a file."""
 
 import os
 import shlex
@@ -73,9 +73,9 @@ def history(server: Server, name: SkillName) -> None:
 def install(
     server: Server,
     path: Annotated[Path, Argument(metavar="PATH", exists=True, help="A folder, zip, tar.gz or lone SKILL.md.")],
-    enable: Annotated[bool, Option("--enable", help="Also switch on all that it holds.")] = False,
+    enable: Annotated[bool, Option("--enable", help="Also enable the installed skills.")] = False,
 ) -> None:
-    """Install or update a skill, several, or a package."""
+    """Install or update one or more skills, or a package."""
     archive = _as_archive(path)
 
     async def work(client: "Client") -> SkillList:
@@ -111,7 +111,7 @@ def edit(
 @commands.command()
 @with_server
 def enable(server: Server, name: SkillName) -> None:
-    """Switch a skill on for the whole organisation."""
+    """Enable a skill for the whole organisation."""
     skill = server.call(lambda client: client.skills.switch(name, enabled=True))
     say(f"{name} is enabled.")
     _tell_warnings(skill)
@@ -120,7 +120,7 @@ def enable(server: Server, name: SkillName) -> None:
 @commands.command()
 @with_server
 def disable(server: Server, name: SkillName) -> None:
-    """Switch a skill off for the whole organisation."""
+    """Disable a skill for the whole organisation."""
     server.call(lambda client: client.skills.switch(name, enabled=False))
     say(f"{name} is disabled.")
 
@@ -132,7 +132,7 @@ def rollback(
     name: SkillName,
     revision: Annotated[int, Argument(metavar="REVISION", min=1, help="As `turnlog skills history` lists it.")],
 ) -> None:
-    """Bring an earlier revision back, as a new one."""
+    """Restore an earlier revision, as a new revision."""
     say(_standing(server.call(lambda client: client.skills.roll_back(name, revision))))
 
 
@@ -143,7 +143,7 @@ def export(
     name: SkillName,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: SKILL.zip.")] = None,
 ) -> None:
-    """Write a skill to a zip. Overwrites nothing."""
+    """Write a skill to a new zip file."""
     archive, path = server.call(lambda client: client.skills.export(name)), output or Path(f"{name}.zip")
     try:
         with path.open("xb") as file:
@@ -156,7 +156,7 @@ def export(
 @commands.command()
 @with_server
 def remove(server: Server, name: SkillName, yes: Yes = False) -> None:
-    """Remove an installed skill and all its revisions, for good."""
+    """Permanently remove an installed skill and all its revisions."""
     if not yes:
         confirm(f"Remove {name} and all its revisions for good?", abort=True, err=True)
     server.call(lambda client: client.skills.remove(name))

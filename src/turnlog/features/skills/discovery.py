@@ -1,6 +1,7 @@
-"""Finds the skills in a tree of files. One that is broken is reported, and costs no other.
+"""Finds the skills and Agent Plugins packages in a file tree. A broken one is reported, and the others still load.
 
-MERGED: Reads an Agent Plugins package for its name and its servers' names. Commands, URLs and hooks are never kept."""
+Only a package's name and its MCP servers' names are read. Its commands, URLs and hooks are never kept.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -28,13 +29,14 @@ class Found:
 
 
 class Discovery:
+    """Collects the skills and problems of one or more searches."""
     def __init__(self, tree: Tree) -> None:
         self.found: dict[str, Found] = {}
         self.problems: list[SetupProblem] = []
         self._tree = tree
 
     def search(self, root: PurePosixPath) -> None:
-        """`root` is a skill, a package, or a folder with some of either in it."""
+        """Search `root`, which is a skill, a package, or a folder that contains some."""
         level = [root]
         for _ in range(MAX_DEPTH + 1):
             plain = [folder for folder in level if not self._take(folder)]
@@ -44,6 +46,7 @@ class Discovery:
         self.problems.append(SetupProblem(where=str(where), message=message))
 
     def _take(self, folder: PurePosixPath) -> bool:
+        """Load the folder as a package or a skill. False if it is neither."""
         manifest = self._first_file(folder, MANIFESTS)
         if manifest is None:
             return self._take_skill(folder)
@@ -102,7 +105,7 @@ def discover_on_disk(folders: Iterable[Path]) -> Discovery:
     return discovery
 
 
-# The format's own places, and then Claude Code's.
+# The standard's locations first, then Claude Code's.
 MANIFESTS = ("plugin.json", ".claude-plugin/plugin.json")
 SERVER_LISTS = ("mcp.json", ".mcp.json")
 

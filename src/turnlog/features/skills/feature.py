@@ -1,4 +1,4 @@
-"""Skills: instructions and files that the model loads when a task calls for them."""
+"""Connects skills to the server: the tool source, routes, store extension and `turnlog check`."""
 
 import logging
 from collections.abc import AsyncIterator, Iterable

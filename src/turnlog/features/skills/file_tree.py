@@ -1,4 +1,4 @@
-"""Files on disk and files from an archive, behind one interface. No file is read from outside its skill."""
+"""One interface to files on disk and files from an archive. No file is read from outside its skill."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -8,7 +8,7 @@ from typing import Protocol
 
 from turnlog.features.skills.schemas import MAX_FILES, MAX_UNPACKED_BYTES, InvalidSkill
 
-# What tools leave in a folder, and where people keep secrets.
+# Files that development tools create, and files that often hold secrets.
 _LEFT_OUT = frozenset({".git", ".venv", "node_modules", "__pycache__", "__MACOSX", ".DS_Store", ".env", ".env.local"})
 
 
@@ -43,7 +43,7 @@ class ArchiveTree:
 
 
 class DiskTree:
-    """Its paths are absolute. What cannot be looked into counts as empty."""
+    """The file system, by absolute paths. An unreadable folder counts as empty."""
 
     def folders_in(self, folder: PurePosixPath) -> list[PurePosixPath]:
         try:
@@ -67,7 +67,7 @@ def is_left_out(path: PurePosixPath) -> bool:
 
 
 def sizes_in(folder: Path) -> dict[str, int]:
-    """The files under a folder, by their paths in it. It stops at one more than a skill may have."""
+    """The size of each file under a folder, by relative path. It stops after MAX_FILES + 1 files."""
     try:
         return {name: path.stat().st_size for name, path in islice(_walk(folder), MAX_FILES + 1)}
     except OSError as error:

@@ -1,9 +1,7 @@
-"""Makes a skill of a SKILL.md. What can be understood is accepted, and the rest is refused with its cause.
+"""Parses SKILL.md. It accepts whatever it can understand, and refuses the rest with a cause.
 
-MERGED: Reads front matter as people write it, which is often not valid YAML.
-
-Each key is read by itself, so a fault under one that we do not use costs nothing. YAML is given single quoted or
-block texts alone, and builds nothing from them: no alias is expanded, and no tag is followed.
+Real front matter is often invalid YAML, so each key is parsed separately and an error under an unused key is harmless.
+The YAML parser sees only single quoted or block scalars and constructs nothing: it expands no alias and follows no tag.
 """
 
 import re
@@ -21,7 +19,7 @@ MAX_NAME_CHARS = 64
 
 
 def parse_skill(data: bytes, folder_name: str, package: Package | None = None) -> Skill:
-    """The folder's name stands in for one that is missing or unfit. Raises InvalidSkill."""
+    """Parse a SKILL.md. The folder's name replaces a missing or invalid name. Raises InvalidSkill."""
     text = _as_text(data)
     front = FrontMatter(text)
     written_name, description = front.label("name"), " ".join(clean_text(front.prose("description")).split())
@@ -97,15 +95,16 @@ class FrontMatter:
         self._values = _values_by_key(text[opening.end() : closing.start()])
 
     def prose(self, key: str) -> str:
-        """Unquoted text is taken as it stands, with its colons, brackets and `#`."""
+        """A text value. Unquoted text is taken literally, including colons, brackets and `#`."""
         written = self._values.get(key, "").strip()
         return _unquoted(written) if written.startswith(("'", '"', "|", ">")) else written
 
     def label(self, key: str) -> str:
+        """A short value, without a trailing comment."""
         return _COMMENT.sub("", self.prose(key)).strip()
 
     def words(self, key: str) -> tuple[str, ...]:
-        """From a list of either kind, or a text divided by spaces or commas."""
+        """The items of a block list, a flow list, or text separated by spaces or commas."""
         found = _WORD.findall(_COMMENT.sub("", self._values.get(key, "")))
         return tuple(dict.fromkeys(word for word in found if not _PUNCTUATION.fullmatch(word)))
 

@@ -1,7 +1,7 @@
-"""Matches a skill's `allowed-tools` to the tools that exist. That finds and discloses tools, and grants nothing.
+"""Matches a skill's `allowed-tools` to existing tools. A match discloses a tool to the model, and grants no right.
 
-`mcp__SERVER__TOOL` names a tool of a server that the operator configured, and `mcp__turnlog__TOOL` one of ours.
-Anything else is another product's, and is ignored.
+`mcp__SERVER__TOOL` names a tool of a configured MCP server, and `mcp__turnlog__TOOL` one of turnlog's own. Any other
+name belongs to another product, and is ignored.
 """
 
 import re
@@ -15,7 +15,7 @@ from turnlog.features.skills.schemas import Skill
 OWN_SERVER = "turnlog"
 NEAR = 0.85
 
-# With no tool it means all of the server's. Claude Code puts `plugin_PACKAGE_` before a package's server.
+# With no tool it means all the server's tools. Claude Code prefixes a package's server with `plugin_PACKAGE_`.
 _REFERENCE = re.compile(r"mcp__(?P<server>.+?)(?:__(?P<tool>[^(]+))?(?:\(.*\))?")
 _PACKAGE_PREFIX = re.compile(r"^plugin_[^_]+_")
 _MEANT_AS_REFERENCE = re.compile(r"mcp[_.:/-]", re.IGNORECASE)
@@ -23,17 +23,17 @@ _MEANT_AS_REFERENCE = re.compile(r"mcp[_.:/-]", re.IGNORECASE)
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    #: Real names.
+    #: The matched tools, by their names in turnlog.
     tools: tuple[str, ...]
-    #: As the skill wrote them.
+    #: The unmatched references, as the skill wrote them.
     missing: tuple[str, ...]
 
 
 class Inventory:
-    """The tools that are there, by the names that skills use for them."""
+    """The available tools, indexed by the names that skills use for them."""
 
     def __init__(self, tool_names: Iterable[str], servers: Collection[str], *, listed: bool = True) -> None:
-        """Unless the servers' tools have been `listed`, a configured server is taken to have any."""
+        """With `listed=False` the servers' tools are unknown, so any tool of a configured server is assumed."""
         self._unlisted = set() if listed else {_spelt(server) for server in servers}
         self._tools: dict[str, dict[str, str]] = {_spelt(server): {} for server in (OWN_SERVER, *servers)}
         longest_first = sorted(servers, key=len, reverse=True)
@@ -45,7 +45,7 @@ class Inventory:
     def needs_of(self, skill: Skill) -> Needs:
         tools: list[str] = []
         missing = []
-        # Those named outright come first, should there be too many to disclose.
+        # Exact names come before patterns, in case there are too many tools to disclose.
         for written in sorted(skill.tools, key=lambda written: "*" in written):
             if reference := self._parse(written):
                 tools += (matched := self._matching(*reference))
@@ -104,7 +104,7 @@ def _did_you_mean(word: str, references: dict[str, str]) -> str:
 
 
 def _spelt(name: str) -> str:
-    """As other products write a name that holds dots or spaces."""
+    """The name as other products write it, with `_` for dots and spaces."""
     return re.sub(r"[^A-Za-z0-9_*-]", "_", name)
 
 

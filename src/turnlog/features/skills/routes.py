@@ -1,4 +1,4 @@
-"""Routes for skills."""
+"""HTTP routes for skills, and their request bodies."""
 
 from typing import Annotated
 
@@ -21,7 +21,7 @@ _BYTES = {"schema": {"type": "string", "format": "binary"}}
 class SkillText(Body):
     text: Annotated[str, Field(description="The whole SKILL.md.")]
     base_revision: Annotated[
-        int | None, Field(ge=0, le=MAX_REVISION, description="Refuse unless this is the newest. 0: unless it is new.")
+        int | None, Field(ge=0, le=MAX_REVISION, description="Must be the newest revision, or 0 for a new skill.")
     ] = None
 
 
@@ -35,6 +35,7 @@ class SkillRollback(Body):
 
 @router.get("/skills")
 async def list_skills(request: AuthenticatedRequest) -> SkillList:
+    """List the organisation's skills. An admin also gets the problems found in the configured folders."""
     return await request.services.get(Skills).list(request.caller)
 
 
@@ -44,8 +45,8 @@ async def list_skills(request: AuthenticatedRequest) -> SkillList:
     openapi_extra={"requestBody": {"required": True, "content": {"application/octet-stream": _BYTES}}},
 )
 async def install_skills(request: AuthenticatedRequest) -> SkillList:
-    """The body is a zip or tar.gz of a skill, several, or a package. A new skill is off until it is enabled."""
-    # Before a large body is taken in.
+    """Install the body: a zip or tar.gz of one or more skills, or of a package. A new skill starts disabled."""
+    # Checked here too, before a large body is read.
     require(request.caller, "admin")
     archive = await request.take_body(request.limits.attachment_bytes, "limits.attachment_bytes")
     return await request.services.get(Skills).install(request.caller, archive)
@@ -55,18 +56,19 @@ async def install_skills(request: AuthenticatedRequest) -> SkillList:
 async def get_skill(
     request: AuthenticatedRequest, name: str, revision: Annotated[int | None, Query(ge=1, le=MAX_REVISION)] = None
 ) -> SkillDetail:
+    """Get a skill's SKILL.md, file list and history. The default is the newest revision."""
     return await request.services.get(Skills).get(request.caller, name, revision)
 
 
 @router.put("/skills/{name}")
 async def write_skill(request: AuthenticatedRequest, name: str, body: SkillText) -> SkillDetail:
-    """Add a revision with this SKILL.md and the same other files. A new skill is off until it is enabled."""
+    """Add a revision with this SKILL.md, keeping the other files. A new skill starts disabled."""
     return await request.services.get(Skills).write(request.caller, name, body.text, body.base_revision)
 
 
 @router.patch("/skills/{name}")
 async def switch_skill(request: AuthenticatedRequest, name: str, body: SkillChange) -> SkillDetail:
-    """Switch a skill on or off for the organisation. That holds through updates."""
+    """Enable or disable a skill for the organisation. Updates to the skill keep this state."""
     return await request.services.get(Skills).switch(request.caller, name, body.enabled)
 
 
@@ -78,10 +80,12 @@ async def roll_back_skill(request: AuthenticatedRequest, name: str, body: SkillR
 
 @router.delete("/skills/{name}", status_code=204)
 async def remove_skill(request: AuthenticatedRequest, name: str) -> None:
+    """Remove an installed skill and all its revisions."""
     await request.services.get(Skills).remove(request.caller, name)
 
 
 @router.get("/skills/{name}/export", response_class=Response, responses={200: {"content": {"application/zip": _BYTES}}})
 async def export_skill(request: AuthenticatedRequest, name: str) -> Response:
+    """Download the skill's folder as a zip."""
     archive = await request.services.get(Skills).export(request.caller, name)
     return Response(archive, headers=download_headers(f"{name}.zip"), media_type="application/zip")

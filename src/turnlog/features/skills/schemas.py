@@ -1,4 +1,4 @@
-"""What a skill is, how large it may be, and what the HTTP interface serves about it."""
+"""The parsed form of a skill, its size limits, and the API's resources for skills."""
 
 import re
 from typing import Literal
@@ -11,7 +11,7 @@ from turnlog.util.units import KIB, MIB
 
 MAIN_FILE = "SKILL.md"
 
-# Wider than the format's own rule, which people do not keep to. A name is safe in a URL and as a folder's.
+# More lenient than the standard, which real skills often break. A name is still safe in a URL and as a folder name.
 SKILL_NAME = re.compile(r"[^\W_][\w.-]{0,63}")
 
 MAX_SKILLS = 500
@@ -26,12 +26,12 @@ class InvalidSkill(Exception):
 
 class Package(BaseModel, frozen=True):
     name: str
-    #: Of its MCP servers only the names are kept, so nothing can start or contact them.
+    #: Only the names of its MCP servers are kept, so nothing can start or contact them.
     servers: tuple[str, ...] = ()
 
 
 class Skill(BaseModel, frozen=True):
-    """A SKILL.md, and what was read from it."""
+    """A parsed SKILL.md."""
 
     name: str
     description: str
@@ -54,7 +54,7 @@ class SkillInfo(Resource, frozen=True):
     origin: Literal["folder", "installed"]
     package: str | None
     enabled: bool
-    #: Enabled, and with all its tools there for the caller.
+    #: The skill is enabled, and the caller has all its tools.
     usable: bool
     revision: int | None
     tools: list[str]
@@ -80,7 +80,7 @@ class SkillRevision(Resource, frozen=True):
 
 class SkillDetail(SkillInfo, frozen=True):
     text: str
-    #: Those beside SKILL.md.
+    #: The files other than SKILL.md.
     files: list[SkillFile]
     #: Newest first.
     revisions: list[SkillRevision]

@@ -1,4 +1,4 @@
-"""Looking at an organisation's skills, and changing them. Only an admin may, and a configured folder never changes."""
+"""The skill service: reads and changes an organisation's skills. Changes need an admin, and never touch a folder."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
@@ -41,16 +41,16 @@ class Skills:
         self._store, self._source, self._resolver = store, source, resolver
 
     async def usable(self, caller: Caller) -> Sequence[Skill]:
-        """Those that are enabled, and whose tools the caller has."""
+        """The enabled skills whose tools the caller has."""
         return [usable.entry.skill for usable in (await self._offer(caller)).usable.values()]
 
     async def list(self, caller: Caller) -> SkillList:
         offer = await self._offer(caller)
-        # Looking for near misses among many tools takes a while.
+        # On a thread, because finding similar names among many tools is slow.
         listed = await asyncio.to_thread(
             lambda: [one.describe(offer.inventory) for one in offer.shelf.entries.values()]
         )
-        # Problems name the server's own paths.
+        # Problems are for admins only, because they contain the server's paths.
         return SkillList(skills=listed, problems=offer.shelf.problems if "admin" in caller.rights else [])
 
     async def get(self, caller: Caller, name: str, revision: int | None = None) -> SkillDetail:
@@ -76,7 +76,7 @@ class Skills:
         return await asyncio.to_thread(pack, name, contents | {MAIN_FILE: entry.skill.text.encode()})
 
     async def install(self, caller: Caller, archive: bytes) -> SkillList:
-        """The archive's skills as they now stand, and why any was left out."""
+        """Returns the archive's skills as installed, and the reason for each that was skipped."""
         require(caller, "admin")
         self._store.quota.require()
         with _refusing("The archive cannot be installed"):
@@ -113,7 +113,7 @@ class Skills:
         return await self.get(caller, name)
 
     async def roll_back(self, caller: Caller, name: str, revision: int) -> SkillDetail:
-        """Adds a revision that is a copy of that one."""
+        """Add a new revision that is a copy of `revision`."""
         require(caller, "admin")
         self._refuse_if_in_folder(name)
         _entry_in(await self._offer(caller), name)
@@ -121,7 +121,7 @@ class Skills:
         return await self.get(caller, name)
 
     async def remove(self, caller: Caller, name: str) -> None:
-        """With all its revisions. That works also where a folder's skill has taken its place."""
+        """Remove an installed skill and its revisions, even if a folder's skill of the same name hides it."""
         require(caller, "admin")
         removed = (
             await self._store.write_in_thread(skills.remove, caller, name) if SKILL_NAME.fullmatch(name) else False

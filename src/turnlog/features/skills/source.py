@@ -1,4 +1,7 @@
-"""Offers each caller the skills that are enabled and have their tools. While nothing changes, that costs one read."""
+"""The tool source for skills. It offers a caller the enabled skills whose tools they have.
+
+Catalogs are cached, so a turn costs one read while nothing changes.
+"""
 
 import asyncio
 from collections import OrderedDict
@@ -30,7 +33,7 @@ V = TypeVar("V")
 
 @dataclass(frozen=True, eq=False)
 class Offer:
-    """A shelf, as it is for someone with these tools."""
+    """A skill catalog, as seen by a caller who has these tools."""
 
     store: Store
     shelf: Shelf
@@ -62,7 +65,7 @@ class SkillSource:
         self._store: Store | None = None
         self._reading = asyncio.Lock()
         self._shelves: OrderedDict[str, Shelf] = OrderedDict()
-        # An offer holds the objects that its key is the ids of, so that no other can take those.
+        # Keyed by object ids. Each value references those objects, so their ids cannot be reused.
         self._offers: OrderedDict[tuple[int, int], Offer] = OrderedDict()
 
     @asynccontextmanager
@@ -79,7 +82,7 @@ class SkillSource:
         return (await self.offer(caller, earlier)).tools
 
     def problems(self, caller: Caller) -> list[SetupProblem]:
-        """None: they are listed with the skills."""
+        """Always empty: problems are listed with the skills."""
         return []
 
     async def offer(self, caller: Caller, specs: Mapping[str, ToolSpec]) -> Offer:
@@ -92,14 +95,14 @@ class SkillSource:
         return offer
 
     async def files(self, org_id: str, name: str) -> Files | None:
-        """None if the skill is gone or switched off."""
+        """A skill's files, or None if it is removed or disabled."""
         store = self._store
         assert store is not None, "the source is not running"
         entry = (await self._shelf(store, org_id)).entries.get(name)
         return await files_of(store, org_id, entry) if entry and entry.enabled else None
 
     def check(self, tool_names: Iterable[str]) -> SkillList:
-        """The folders' skills, and all that can be found wrong without a store or a server."""
+        """The folders' skills, and the problems that can be found without a store or a server."""
         inventory = Inventory([*tool_names, LOAD_TOOL, FILE_TOOL], self._servers, listed=False)
         listed, problems = [], list(self.folders.problems)
         for found in self.folders.found.values():
@@ -113,7 +116,7 @@ class SkillSource:
         marks = await store.read(skills.marks, org_id)
         if shelf := self._held(org_id, marks):
             return shelf
-        # Turns that begin together share one reading.
+        # Turns that start together share one read.
         async with self._reading:
             shelf = self._held(org_id, marks) or await store.read_in_thread(read_shelf, org_id, self.folders)
             _keep(self._shelves, org_id, shelf, SHELVES_KEPT)

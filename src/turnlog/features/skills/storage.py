@@ -1,4 +1,4 @@
-"""The part of skills in the store's upkeep: erasure, export and `verify`."""
+"""The store extension of skills: erasure, export and `verify`."""
 
 from collections.abc import Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""An organisation's installed skills. A revision is never changed, and every change is audited."""
+"""Queries for an organisation's installed skills. Revisions are immutable, and every change is audited."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -63,7 +63,7 @@ _ENABLE_IN_FOLDER = delete(disabled_folder_skills).where(matching(disabled_folde
 
 
 class Marks(NamedTuple):
-    """While these stay the same, so does all that the store has to say about which skills are usable."""
+    """The cache key of a catalog. It changes whenever stored data changes which skills are usable."""
 
     stamp: str | None
     disabled_tools: frozenset[str]
@@ -87,7 +87,7 @@ class Revision:
 
 
 def marks(tx: Tx, org_id: str) -> Marks:
-    """One statement, since every turn asks."""
+    """Read the version in one statement, because every turn needs it."""
     rows = tx.all(_MARKS, org_id=org_id)
     stamp = next((value for kind, value in rows if kind == "stamp"), None)
     return Marks(stamp, frozenset(value for kind, value in rows if kind == "tool"))
@@ -127,7 +127,7 @@ def content(tx: Tx, org_id: str, name: str, file: StoredFile) -> bytes:
 
 
 def install(tx: Tx, caller: Caller, bundles: Sequence[tuple[Skill, Mapping[str, bytes]]]) -> None:
-    """Each skill with its other files. A package replaces only its own skills."""
+    """Install each skill with its other files. A package can replace only its own skills."""
     _begin_change(tx, caller)
     for skill, contents in bundles:
         _, newest = _newest(tx, caller, skill.name)
@@ -139,7 +139,7 @@ def install(tx: Tx, caller: Caller, bundles: Sequence[tuple[Skill, Mapping[str, 
 
 
 def edit(tx: Tx, caller: Caller, skill: Skill, base: int | None) -> None:
-    """Keeps the other files. A `base` of 0 means that there is no such skill yet."""
+    """Replace the SKILL.md and keep the other files. A `base` of 0 means that the skill must be new."""
     _begin_change(tx, caller)
     number, newest = _newest(tx, caller, skill.name)
     if base not in (None, number):
@@ -171,7 +171,7 @@ def remove(tx: Tx, caller: Caller, name: str) -> bool:
 
 
 def _begin_change(tx: Tx, caller: Caller) -> None:
-    """Tells every process to read again. The row's lock also puts an organisation's changes in order."""
+    """Invalidate every process's cached catalog. The row lock also serializes an organisation's changes."""
     tx.run(_STAMP, org_id=caller.org_id, stamp=new_id("stamp"))
 
 
@@ -191,7 +191,7 @@ def _keep(tx: Tx, caller: Caller, name: str, data: bytes) -> StoredFile:
 
 
 def _append(tx: Tx, caller: Caller, new: Revision, action: str) -> None:
-    """A new skill starts switched off, and a known one stays as it was. What changes nothing adds no revision."""
+    """Add a revision, unless nothing changed. A new skill starts disabled, and an existing one keeps its state."""
     number, newest = _newest(tx, caller, new.skill.name)
     if new == newest:
         return

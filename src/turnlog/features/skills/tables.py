@@ -14,7 +14,7 @@ skills = Table(
     Column("enabled", Boolean, nullable=False),
     sqlite_with_rowid=False,
 )
-# `skill`: the SKILL.md and what was read from it. `files`: the hash and size of each other file, by its path.
+# `skill` is the parsed SKILL.md. `files` has the hash and size of each other file, by path.
 skill_revisions = Table(
     "turnlog_skill_revisions",
     metadata,
@@ -26,7 +26,7 @@ skill_revisions = Table(
     Column("skill", LargeBinary, nullable=False),
     Column("files", LargeBinary, nullable=False),
 )
-# A file is kept once, however many of its skill's revisions have it.
+# Each file is stored once, however many revisions of its skill contain it.
 skill_contents = Table(
     "turnlog_skill_contents",
     metadata,
@@ -42,7 +42,7 @@ disabled_folder_skills = Table(
     Column("name", Text, primary_key=True),
     sqlite_with_rowid=False,
 )
-# Replaced at each change to an organisation's skills, so that a process can tell whether what it holds is current.
+# The stamp is replaced at each change to an organisation's skills, which invalidates cached catalogs.
 skill_stamps = Table(
     "turnlog_skill_stamps",
     metadata,

@@ -1,4 +1,4 @@
-"""`load_skill` and `read_skill_file`. A body reaches the model as it was written, with nothing put into it."""
+"""The model's tools `load_skill` and `read_skill_file`. A skill's body reaches the model without substitutions."""
 
 import posixpath
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,7 +36,7 @@ MAX_READ_BYTES = 2 * 1024 * 1024
 @dataclass(frozen=True, slots=True)
 class Usable:
     entry: Entry
-    #: The real names of the tools that it declares.
+    #: The tools that it declares, by their names in turnlog.
     tools: tuple[str, ...]
 
 
@@ -85,7 +85,7 @@ def _revision_of(entry: Entry) -> str:
 
 
 def _listing(usable: Sequence[Usable]) -> str:
-    """Every name. Tools take up to half of the room left. If the descriptions do not all fit, the longest are cut."""
+    """List every skill's name. Tool names get up to half the remaining space, and the longest descriptions are cut."""
     skills = [one.entry.skill for one in usable]
     summaries = {
         skill.name: "Only if the user asks for it by name." if skill.only_when_asked else skill.description
@@ -103,7 +103,7 @@ def _listing(usable: Sequence[Usable]) -> str:
 
 
 def _tools_note(tools: Sequence[str], max_chars: int) -> str:
-    """Whole names only, since a model would call one that was cut."""
+    """List whole tool names only, because a model would try to call a truncated one."""
     for count in range(min(len(tools), MAX_TOOLS_DISCLOSED), 0, -1):
         more = f", and {len(tools) - count} more" * (count < len(tools))
         if len(note := f" (tools: {', '.join(tools[:count])}{more})") <= max_chars:
@@ -112,10 +112,10 @@ def _tools_note(tools: Sequence[str], max_chars: int) -> str:
 
 
 def _split_by_catalogue(tools: Sequence[str], ctx: ToolContext) -> tuple[list[str], list[str]]:
-    """Those that the turn's agent has, and those that it has not."""
+    """Split tools into those that the turn's agent has and those that it lacks."""
     catalog = inner(ctx).catalog
     known = catalog.contracts if catalog else {}
-    # Another program that calls this tool brings tools of its own.
+    # An MCP client that calls this tool has its own tools.
     withheld = [] if ctx.source == "mcp" else [name for name in tools if name not in known]
     return [name for name in tools if name in known], withheld
 
@@ -140,7 +140,7 @@ def _as_text(path: str, data: bytes) -> str:
 
 @contextmanager
 def _as_failure() -> Iterator[None]:
-    """A skill that is removed or unreadable under a call does not fail the turn."""
+    """Convert errors to tool errors, so that a skill that is removed or unreadable does not fail the turn."""
     try:
         yield
     except InvalidSkill as fault:

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Workspaces: a folder for each thread, in which the sandbox and coding agents work."""

@@ -1,4 +1,4 @@
-"""Workspaces: a folder for each thread, which the sandbox and coding agents work in."""
+"""Connects workspaces to the server: deletes them with their threads, and periodically removes orphans."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

@@ -1,4 +1,4 @@
-"""Each thread's folder on the host. The server makes and deletes it, and opens nothing that a command can write."""
+"""Creates and deletes each thread's workspace on the host. The server opens nothing there that a command can write."""
 
 import asyncio
 import fcntl
@@ -25,10 +25,10 @@ from turnlog.features.workspaces.settings import WorkspacesConfig
 
 logger = logging.getLogger(__name__)
 
-#: Whom commands run as when the server is root.
+#: The user id that commands run as when the server is root.
 NOBODY = 65534
 LOCK_POLL_S = 0.01
-# Whoever holds the lock for longer has most likely frozen, and must not stop the thread's commands for good.
+# A process that holds the lock for longer has probably frozen, and must not block the thread's commands forever.
 LOCK_WAIT_S = 20
 
 _NAME = re.compile(r"([0-9]{1,18})-[0-9]+")
@@ -49,7 +49,7 @@ class Workspace:
 
     @property
     def home(self) -> Path:
-        """A coding CLI's, which keeps its own record of the conversation there."""
+        """The home folder of a coding CLI, which keeps its own record of the conversation there."""
         return self.folder / "home"
 
     def create(self) -> None:
@@ -63,7 +63,7 @@ class Workspace:
 
     @asynccontextmanager
     async def inputs_locked(self) -> AsyncIterator[None]:
-        """Against other calls, in any process. The lock's file lies where no command can hold it."""
+        """Lock the input files against other calls, in any process. No command can reach the lock file."""
         with await asyncio.to_thread((self.folder / "lock").open, "ab") as file:
             give_up_at = time.monotonic() + LOCK_WAIT_S
             while not await asyncio.to_thread(_try_lock, file) and time.monotonic() < give_up_at:  # noqa: ASYNC110
@@ -71,7 +71,7 @@ class Workspace:
             yield
 
     def remove_inputs(self) -> None:
-        # Moved away first, so that no command takes half of them for all. An earlier try may have left some.
+        # Rename first, so that no command sees a partly deleted folder. An earlier attempt may have left files.
         _remove_tree(going := self.folder / "erased-inputs")
         with suppress(FileNotFoundError):
             self.inputs.rename(going)
@@ -80,7 +80,7 @@ class Workspace:
 
 
 class Workspaces:
-    """Deleting needs no bubblewrap, and goes on after the sandbox has been turned off."""
+    """Manages all workspaces. Deletion needs no bubblewrap, and still works after the sandbox is disabled."""
 
     def __init__(self, config: Config, data: DataFolder) -> None:
         named = WorkspacesConfig.of(config).sandbox.folder
@@ -90,23 +90,23 @@ class Workspaces:
         home = await self._home(store)
         if not (found := await store.read(names, [thread_key])):
             raise FileNotFoundError("the thread has been deleted")
-        # This one keeps the host's other users out.
+        # This folder's mode keeps the host's other users out.
         await asyncio.to_thread(home.mkdir, 0o700, parents=True, exist_ok=True)
         await asyncio.to_thread((workspace := Workspace(home / found[0])).create)
         return workspace
 
     async def remove(self, store: Store, thread_keys: Sequence[int]) -> None:
-        """Call it while the threads still have their rows, so that a deletion that is cut off comes back to it."""
+        """Delete workspaces. Call it while the threads still have rows, so that an interrupted deletion is retried."""
         for workspace in await self._of(store, thread_keys):
             await asyncio.to_thread(_remove_tree, workspace.folder)
 
     async def remove_inputs(self, store: Store, thread_keys: Sequence[int]) -> None:
-        """The next command gets new copies of what is left."""
+        """Delete the input files after an erasure. The next command copies what remains."""
         for workspace in await self._of(store, thread_keys):
             await asyncio.to_thread(workspace.remove_inputs)
 
     async def remove_orphans(self, store: Store) -> None:
-        """Those of threads that a process without this folder deleted, or that a restored store never had."""
+        """Delete workspaces whose thread was deleted by a process without this folder, or lost in a restore."""
         home = await self._home(store)
         listed = await asyncio.to_thread(lambda: [path.name for path in home.glob("*")])
         keys = {name: int(match[1]) for name in listed if (match := _NAME.fullmatch(name))}
@@ -124,7 +124,7 @@ class Workspaces:
 
 
 def make_readable_folder(folder: Path) -> None:
-    """Whatever the server's umask is, since a command may run as another user."""
+    """Create a world-readable folder whatever the umask is, because a command may run as another user."""
     folder.mkdir(exist_ok=True)
     folder.chmod(0o755)
 
@@ -156,6 +156,6 @@ _CREATED = select(tables.threads.c.created_ms).where(matching(tables.threads, "t
 
 
 def names(tx: Tx, thread_keys: Sequence[int]) -> list[str]:
-    """Of those threads that exist. A key alone would not do: a store restored from a backup gives it out again."""
+    """The folder names of the threads that exist. They include the creation time, as a restored store reuses keys."""
     created = ((thread_key, tx.value(_CREATED, thread_key=thread_key)) for thread_key in thread_keys)
     return [f"{thread_key}-{created_ms}" for thread_key, created_ms in created if created_ms is not None]

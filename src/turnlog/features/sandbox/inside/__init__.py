@@ -1,4 +1,4 @@
-"""Runs inside the sandbox, as its first process, so the server never opens what a command has left.
+"""The code that runs inside the sandbox, as its first process, so the server never opens a file that a command wrote.
 
-The interpreter is the system's: only the standard library of Python 3.9 and this package can be imported.
+It runs on the system's interpreter, and can import only this package and the standard library of Python 3.9.
 """

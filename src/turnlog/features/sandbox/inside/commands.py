@@ -1,4 +1,4 @@
-"""Runs a command within its limits. They are kept from in here, so they hold while the server is frozen too."""
+"""Runs a command and enforces its limits. That happens inside the sandbox, so they hold even if the server freezes."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class _Command:
         self._open = [out, err]
 
     def watch(self, deadline: float, disk_bytes: int) -> str | None:
-        """Until the command ends, or there is a reason to stop it."""
+        """Wait until the command ends, or return the reason to stop it."""
         # On a thread, since a large workspace takes long to measure. Should that fail, the command is stopped too.
         disk = threading.Thread(target=_wait_until_over, args=(disk_bytes,), daemon=True)
         disk.start()

@@ -1,4 +1,4 @@
-"""Reads, writes and lists files. From in here a link can lead only to what a command may see anyway."""
+"""Reads, writes and lists files. Inside the sandbox, a link can lead only to what a command may see anyway."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def write(request: dict[str, Any], parcel: Parcel) -> Any:
 
 def list_folder(request: dict[str, Any], parcel: Parcel) -> Any:
     folder = Path(request["path"])
-    # The walk passes over what it cannot open.
+    # Raise here if the folder cannot be opened, because the walk would skip it.
     os.scandir(folder).close()
     found = list(islice(_walk(folder), MAX_LISTED + 1))
     lines = sorted(_shown(str(path.relative_to(folder))) + _remark(status) for path, status in found[:MAX_LISTED])
@@ -72,13 +72,13 @@ def list_folder(request: dict[str, Any], parcel: Parcel) -> Any:
 
 
 def outputs() -> dict[Path, tuple[int, ...]]:
-    """Each file for the user, with something that differs once it has been written."""
+    """Each file for the user, with a fingerprint that changes when the file is written."""
     found = () if Path(OUTPUTS).is_symlink() else islice(_walk(Path(OUTPUTS)), MAX_OUTPUTS)
     return {path: (one.st_ino, one.st_size, one.st_ctime_ns) for path, one in found if stat.S_ISREG(one.st_mode)}
 
 
 def _walk(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
-    """The nearest first, and not into hidden folders."""
+    """Walk breadth first, without entering hidden folders."""
     folders = deque([top])
     while folders:
         with suppress(OSError):
@@ -105,5 +105,5 @@ def _remark(status: os.stat_result) -> str:
 
 
 def _shown(name: str) -> str:
-    """A name on disk need not be UTF-8."""
+    """Make a file name printable. On disk it need not be UTF-8."""
     return os.fsencode(name).decode(errors="replace")

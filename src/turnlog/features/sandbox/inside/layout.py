@@ -1,4 +1,4 @@
-"""Where things are, as a command sees them."""
+"""The sandbox's paths, as a command sees them."""
 
 WORKSPACE = "/workspace"
 OUTPUTS = "/workspace/outputs"

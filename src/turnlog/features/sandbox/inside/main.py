@@ -1,7 +1,7 @@
-"""Serves one request, and exits. The kernel then kills whatever else is in the sandbox.
+"""The sandbox's entry point. It serves one request and exits, and the kernel then kills all other processes in it.
 
-The request is a line of JSON on stdin, which stays open for as long as the server wants the answer. The answer is an
-empty line to say that work begins, a line of JSON, and the bytes of the files that it lists.
+The request is a line of JSON on stdin, which stays open for as long as the server wants the response. The response is
+an empty line to say that work has started, a line of JSON, and the bytes of the files that the JSON lists.
 """
 
 import ctypes
@@ -35,7 +35,7 @@ def main() -> None:
 
 
 def _stand_apart() -> None:
-    # If the machine runs out of memory, the sandbox goes before the server does.
+    # If the machine runs out of memory, the kernel kills the sandbox before the server.
     Path("/proc/self/oom_score_adj").write_text("1000")
     # Commands run as the same user. But they cannot send a first process a signal that it has no handler for,
     # nor trace one that is not dumpable, nor open its pipes.

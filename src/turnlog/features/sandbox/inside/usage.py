@@ -1,4 +1,4 @@
-"""What the sandbox uses in all. The kernel's own limits are for one process or one file, unless one has a cgroup."""
+"""Measures the sandbox's total disk and memory use. Without a cgroup, kernel limits apply only per process or file."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from turnlog.features.sandbox.inside.layout import IN_MEMORY, WORKSPACE
 
-# What an entry counts for at least, so that their number is limited too.
+# The minimum size of a directory entry, so that the number of entries is limited too.
 ENTRY_BYTES = 4096
 UNMEASURABLE_BYTES = 2**60
 
@@ -70,7 +70,7 @@ def _in_deleted_files() -> int:
 
 
 def _processes() -> Iterator[Path]:
-    """One live thread of each of the command's processes. Their first may have ended, and then shows nothing."""
+    """One live thread of each of the command's processes. A main thread that has ended reports no usage."""
     for process in Path("/proc").iterdir():
         if process.name.isdigit() and process.name != "1":
             with suppress(*_CHANGED_MEANWHILE):
