@@ -31,9 +31,9 @@ from turnlog.core.tools.results import as_text, bound
 from turnlog.features.coding_agents.event_mapper import EventMapper
 from turnlog.features.coding_agents.json_rpc import JsonRpcPeer
 from turnlog.features.mcp_client.config_file import read_servers
-from turnlog.features.schedules.timing import Cron, InvalidTiming, zone_named
+from turnlog.features.schedules.timing import Cron, InvalidTiming, load_zone
 from turnlog.features.skills.archives import unpack
-from turnlog.features.skills.discovery import Discovery
+from turnlog.features.skills.discovery import SkillDiscovery
 from turnlog.features.skills.file_tree import ArchiveTree
 from turnlog.features.skills.parsing import parse_skill
 from turnlog.features.skills.schemas import InvalidSkill
@@ -181,7 +181,7 @@ def skill_archive(data):
         # A change to compressed bytes would get no further than their checksum.
         files = unpack(data if data.startswith(b"PK") else gzip.compress(data + bytes(1024), 1))
         assert not any(path.is_absolute() or ".." in path.parts for path in files)
-        (discovery := Discovery(ArchiveTree(files))).search(PurePosixPath())
+        (discovery := SkillDiscovery(ArchiveTree(files))).search(PurePosixPath())
         encode(discovery.problems)
 
 
@@ -262,5 +262,5 @@ def plan_draft(data):
 def cron(data):
     expression, _, zone = data.decode(errors="replace").partition("|")
     with suppress(InvalidTiming):
-        times = islice(Cron(expression, zone_named(zone)).after(1_800_000_000_000), 3)
+        times = islice(Cron(expression, load_zone(zone)).after(1_800_000_000_000), 3)
         assert all(earlier < later for earlier, later in pairwise(times))

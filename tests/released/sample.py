@@ -79,7 +79,7 @@ class Sample:
         schedule = await must(ann, "POST", "schedules", {"text": "Report.", "cron": "0 0 29 2 *"})
         await ann.finish((await must(ann, "POST", f"schedules/{schedule['schedule_id']}/run"))["turn_id"])
         spans, _ = await owner.store.read(cold_storage.due, 0, 2**62)
-        await owner.store.write(cold_storage.cool, spans)
+        await owner.store.write(cold_storage.move_batch, spans)
         return ann
 
     async def leave_unfinished(self, ann):

@@ -13,7 +13,7 @@ from turnlog.core.tools import approvals, deduplication, invoker
 from turnlog.core.tools.authorizer import CallAuthorizer
 from turnlog.core.tools.scheduling import Scheduler
 from turnlog.features.privacy import event_erasure, related_threads
-from turnlog.features.privacy.copies import Copies
+from turnlog.features.privacy.copies import CopyGraph
 
 TWICE, UNPERMITTED, LOST = "no effect twice", "no effect without its permission", "no lost message"
 LEDGER, ENDS = "the ledger is inside its limit", "every turn ends"
@@ -195,7 +195,7 @@ GUARDS = [
     ),
     Guard(
         "erasure-reaches-summaries",
-        (Copies.add, 'pieces.holds.append(("summary", ', 'pieces.holds.append(("other", '),
+        (CopyGraph.add, 'keys.contains.append(("summary", ', 'keys.contains.append(("other", '),
         ERASED,
         "erase compacts one_thread many_moves",
     ),

@@ -194,4 +194,4 @@ async def test_a_backup_with_a_damaged_unfinished_turn_still_restores(build, tmp
         await service.back_up(rig.agents._installation, tmp_path / "backup.zip")
         await delete(rig)
     restored = await service.restore(build(HOOK)._installation, tmp_path / "backup.zip", replace=True)
-    assert restored.breaches == ["thread 't' of @owner: event 1 does not match its checksum"]
+    assert restored.violations == ["thread 't' of @owner: event 1 does not match its checksum"]

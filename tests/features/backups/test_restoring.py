@@ -11,7 +11,7 @@ from turnlog.app import FEATURES
 from turnlog.client import Approve, Client
 from turnlog.core.store import restored, schema, tables
 from turnlog.core.store import turn_commits as runners
-from turnlog.features.backups import archive, restore, service
+from turnlog.features.backups import archive, local_files, restore, service
 from turnlog.features.schedules.tables import schedules
 from turnlog.server import maintenance
 from turnlog.testing import call, script
@@ -62,7 +62,7 @@ async def test_what_was_unfinished_waits_for_a_person_and_no_send_is_repeated(
         with pytest.raises(ConfigError, match="--replace"):
             await service.restore(agents._installation, file)
     outcome = await service.restore(agents._installation, file, replace=is_taken)
-    assert (outcome.waiting_turns, outcome.breaches, bool(outcome.replaced, FEATURES)) == (3, [], is_taken)
+    assert (outcome.waiting_turns, outcome.violations, bool(outcome.replaced, FEATURES)) == (3, [], is_taken)
     if is_taken:
         assert await maintenance.verify(maintenance.installation_of(agents.config, outcome.replaced, FEATURES)) == []
 
@@ -128,8 +128,8 @@ async def test_a_refused_or_interrupted_restore_changes_nothing(build, tmp_path,
     agents, file = build(), tmp_path / "backup.zip"
     async with running(agents) as rig:
         await rig.http("POST", "/v1/connections", {"provider": "chat", "credential": "secret"})
-        with archive.draft_folder(tmp_path) as in_use:
-            (tmp_path / f"{archive.PREFIX}left-by-a-kill").mkdir()
+        with local_files.draft_folder(tmp_path) as in_use:
+            (tmp_path / f"{local_files.PREFIX}left-by-a-kill").mkdir()
             await service.back_up(agents._installation, file, with_key=True)
             assert list(tmp_path.glob(".*")) == [in_use]
         await rig.run("after the backup")
@@ -158,10 +158,10 @@ async def test_a_refused_or_interrupted_restore_changes_nothing(build, tmp_path,
         patch.setattr(restore.Path, "replace", _no_space)
         await service.restore(agents._installation, file, replace=True)
     assert agents.folder.database.read_bytes() == live
-    assert not list(agents.folder.path.glob(f"{archive.PREFIX}*"))
+    assert not list(agents.folder.path.glob(f"{local_files.PREFIX}*"))
 
     elsewhere = build(data=tmp_path / "elsewhere")
-    assert (await service.restore(elsewhere._installation, file)).sealed == 1
+    assert (await service.restore(elsewhere._installation, file)).encrypted_connections == 1
     assert elsewhere.folder.read_secret("keys") == agents.folder.read_secret("keys")
 
 

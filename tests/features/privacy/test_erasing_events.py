@@ -10,7 +10,7 @@ from turnlog.adapters.postgres.backend import store_location
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.runner.inspection import requests_of
 from turnlog.core.store.store import open_store
-from turnlog.features.privacy.service import Privacy
+from turnlog.features.privacy.service import PrivacyService
 from turnlog.testing import ScriptedModel, call
 
 sqlite_only = pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
@@ -82,7 +82,7 @@ async def test_a_kept_conversation_is_not_used_after_another_process_erased(star
     async with open_store(
         store_location(rig.agents.folder.database, database_url), rig.store.limits, migrate=False
     ) as other:
-        await Privacy(other).erase_event(OWNER, "t", 1)
+        await PrivacyService(other).erase_event(OWNER, "t", 1)
     await assert_gone(rig, model)
 
 

@@ -9,7 +9,7 @@ from tests.features.privacy.test_erasing_copies import fork
 from tests.features.privacy.test_erasing_events import erase, erase_first
 from tests.support.rig import said
 from tests.support.world import World, rules
-from turnlog.features.privacy.step_ids import StepIds
+from turnlog.features.privacy.step_ids import MapStepIndex
 from turnlog.testing import ScriptedModel, call
 
 STEPS = [
@@ -78,7 +78,7 @@ async def test_erasing_a_map_reaches_its_steps_messages_and_the_ids_in_an_older_
     rig = await start(rules(("mail", "allow")), tools=World().tools())
     source, *others = [step["step_thread_id"] for step in (await rig.run("go")).of("step_started")]
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(StepIds, "renames_for", lambda self, erased: {})
+        earlier_release.setattr(MapStepIndex, "renames_for", lambda self, erased: {})
         await erase_first(rig, "step_expanded")
     assert SECRET in str(await rig.log())
 

@@ -6,7 +6,7 @@ from turnlog.app import FEATURES
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
 from turnlog.core.store.tables import metadata, ownership
-from turnlog.features.privacy import export_queries
+from turnlog.features.privacy import user_export
 
 EXTENSIONS = FEATURES.store_extensions(Config(), DataFolder(Path()))
 OF_A_THREAD = [*ownership.OF_A_THREAD, *(table for extension in EXTENSIONS for table in extension.thread_tables)]
@@ -67,10 +67,10 @@ def test_erasing_a_user_knows_every_table():
 
 def test_the_export_knows_every_table():
     listings = [
-        export_queries.THREADS,
-        export_queries.SHARES,
-        export_queries.ATTACHMENTS,
-        *export_queries.RECORDS.values(),
+        user_export.THREADS,
+        user_export.SHARES,
+        user_export.ATTACHMENTS,
+        *user_export.RECORDS.values(),
         *(listing for extension in EXTENSIONS for listing in extension.exports.values()),
     ]
     exported = names(listing.table for listing in listings) | EXPORTED_BY_OWN_CODE

@@ -63,7 +63,7 @@ async def test_a_moved_store_serves_the_same_bytes_and_goes_on(build, move, targ
     source = (tmp_path / "data" / "turnlog.db").read_bytes()
 
     copied = await move()
-    assert (copied.rows.keys(), copied.mended_texts, copied.breaches) == (EVERY_ROW.keys(), 1, [])
+    assert (copied.rows.keys(), copied.repaired_texts, copied.violations) == (EVERY_ROW.keys(), 1, [])
     assert (tmp_path / "data" / "turnlog.db").read_bytes() == source
 
     async with running(build(database_url=target, **options)) as rig:
@@ -89,6 +89,6 @@ async def test_a_move_is_refused_or_undone_and_can_then_be_made(build, move, tmp
     with pytest.raises(ConfigError, match=r"did not take the copy: .* Nothing was moved"):
         await move()
     change_source(tmp_path, "UPDATE turnlog_turns SET attempts = 0, steers = 1")
-    assert "steers is 1" in (await move()).breaches[0]
+    assert "steers is 1" in (await move()).violations[0]
     with pytest.raises(ConfigError, match="already holds data"):
         await move()

@@ -127,7 +127,7 @@ def broken_off(request):
 
 
 async def test_a_failure_that_the_model_can_work_around_lets_the_turn_go_on(start, vendors, monkeypatch):
-    monkeypatch.setattr(vendor, "MAX_ANSWER_BYTES", 10_000)
+    monkeypatch.setattr(vendor, "MAX_RESPONSE_BYTES", 10_000)
     rig = await start({"research": vendors.settings()})
     for made, answer, expected in [
         (SEARCH, refusal("exa", 400, "Bad filter"), ("invalid_input", 0)),

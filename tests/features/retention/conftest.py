@@ -12,6 +12,6 @@ def prune(monkeypatch):
     def make_pass(rig, days, **options):
         monkeypatch.setattr(service, "now_ms", lambda: now_ms() + round(days * DAY_S * 1000))
         deletion = rig.agents.app.state.authenticator.services.deletion
-        return service.Retention(rig.store, rig.agents.config, deletion, **options).prune()
+        return service.RetentionService(rig.store, rig.agents.config, deletion, **options).prune()
 
     return make_pass

@@ -38,7 +38,7 @@ async def as_served(rig):
 
 
 async def test_nobody_can_tell_that_an_event_is_cold(start, model, prune, monkeypatch):
-    monkeypatch.setattr(cold_storage, "BYTES_AT_ONCE", 10_000)
+    monkeypatch.setattr(cold_storage, "BYTES_PER_BATCH", 10_000)
     rig = await start(tools=World().tools())
     file = await uploaded(rig, "notes.txt", b"notes")
     turn = await rig.say(script(call("mail", to=LONG, password="private"), LONG), attachments=[file])

@@ -80,7 +80,7 @@ async def test_a_message_at_the_last_moment_keeps_its_thread_or_is_refused(start
     for thread in ("first", "second"):
         await rig.run("hello", thread)
     await asyncio.sleep(0.002)
-    terms = expiry.Terms(now_ms(), {"chat": now_ms(), "execution": 0}, counts_by_thread=False)
+    terms = expiry.ExpiryCriteria(now_ms(), {"chat": now_ms(), "execution": 0}, counts_by_thread=False)
     due, _ = await rig.store.read(expiry.due, 0, terms)
     assert [thread.thread_id for thread in due] == ["first", "second"]
 
@@ -99,7 +99,7 @@ async def test_a_message_that_is_not_yet_committed_keeps_its_thread(start):
     rig, written, go_on = await start(), threading.Event(), threading.Event()
     await rig.run("hello")
     await asyncio.sleep(0.002)
-    terms = expiry.Terms(now_ms(), {"chat": now_ms(), "execution": 0}, counts_by_thread=False)
+    terms = expiry.ExpiryCriteria(now_ms(), {"chat": now_ms(), "execution": 0}, counts_by_thread=False)
     (due,), _ = await rig.store.read(expiry.due, 0, terms)
 
     def hold_the_admission(tx):
@@ -214,8 +214,10 @@ async def test_a_process_that_starts_under_a_wrong_clock_deletes_nothing(start, 
     await rig.run("hello")
     for ahead_ms in (0, 10**12, -(10**12), 10**12):
         monkeypatch.setattr(service, "now_ms", lambda ahead_ms=ahead_ms: now_ms() + ahead_ms)
-        anew = service.Retention(rig.store, rig.agents.config, rig.agents.app.state.authenticator.services.deletion)
-        assert (await anew.prune_unattended()).threads == {}
+        anew = service.RetentionService(
+            rig.store, rig.agents.config, rig.agents.app.state.authenticator.services.deletion
+        )
+        assert (await anew.prune_periodically()).threads == {}
     assert (await anew.prune()).threads == {"chat": 1}
 
 

@@ -2,7 +2,7 @@ from sqlalchemy import update
 
 from tests.support.rig import until
 from turnlog.core.store.sql import given, matching
-from turnlog.features.schedules.service import Schedules
+from turnlog.features.schedules.service import ScheduleService
 from turnlog.features.schedules.tables import schedules
 from turnlog.util.ids import now_ms, parse_rfc3339
 
@@ -38,7 +38,7 @@ async def history(rig, path, at_least=0):
 async def fire(rig, path, reader=None):
     """What becomes of its next time. The chore is not waited for, though it may be the one to fire."""
     await make_due(rig, path)
-    await rig.agents.app.state.authenticator.services.get(Schedules).scheduler.fire_due()
+    await rig.agents.app.state.authenticator.services.get(ScheduleService).scheduler.fire_due()
     return (await (reader or rig).get(path))["last_firing"]
 
 

@@ -104,7 +104,7 @@ async def test_schedules_are_moved_exported_verified_and_erased(build, postgres,
         before = await ann.get(path)
     target = postgres.new_database()
     installation = installation_of(Config(), tmp_path / "data", FEATURES)
-    assert (await service.move_to_postgres(installation, target)).breaches == []
+    assert (await service.move_to_postgres(installation, target)).violations == []
 
     def lose_the_firings(tx):
         tx.run(delete(tables.firings))

@@ -9,7 +9,7 @@ from tests.features.privacy.support import rows_of
 from tests.features.schedules.support import add, history, make_due, outcomes
 from tests.support.rig import running, until
 from turnlog.core.store import tables
-from turnlog.features.schedules.service import Schedules
+from turnlog.features.schedules.service import ScheduleService
 
 KILLING = """
     import os, signal
@@ -72,7 +72,7 @@ async def test_kills_before_and_after_the_commit_leave_one_run(build, spawn, mod
     async with running(build(run_turns=False, worker=False)) as idle:
         path = await add(idle)
         await make_due(idle, path)
-        await idle.agents.app.state.authenticator.services.get(Schedules).scheduler.fire_due()
+        await idle.agents.app.state.authenticator.services.get(ScheduleService).scheduler.fire_due()
 
     server = spawn(tools=KILLING)
     for moment, stored in (("before the commit", []), ("after the commit", ["queued"])):

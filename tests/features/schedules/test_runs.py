@@ -110,7 +110,7 @@ async def test_a_run_spends_its_creators_budget(start, model):
 
 
 async def test_a_schedule_that_cannot_run_says_why_and_the_others_fire(build, monkeypatch):
-    monkeypatch.setattr(scheduler, "ADMIT_WITHIN_S", 0.2)
+    monkeypatch.setattr(scheduler, "ADMISSION_TIMEOUT_S", 0.2)
     async with running(build({"agents": {"old": {}}, "profiles": {"old": {}}}, run_turns=False)) as idle:
         paths = [await add(idle, agent="old"), await add(idle, profile="old")]
         paths += [await add(idle, text) for text in ("refuse", "raise", "hang", "fine")]

@@ -4,7 +4,7 @@ from itertools import islice, takewhile
 import pytest
 
 from turnlog.features.schedules.service import preview
-from turnlog.features.schedules.timing import MAX_MISSED, Cron, first_after, overdue, zone_named
+from turnlog.features.schedules.timing import MAX_MISSED, Cron, first_after, load_zone, overdue
 from turnlog.util.ids import parse_rfc3339, rfc3339
 
 
@@ -27,7 +27,7 @@ def test_the_days_that_clocks_change(cron, after, times):
 def test_a_daily_time_fires_once_on_each_day_of_a_year(zone):
     days = [date(2027, 1, 1) + timedelta(n) for n in range(365)]
     for clock in ("0 0", "30 0", "45 1", "15 2", "30 23"):
-        cron = Cron(f"{clock} * * *", zone_named(zone))
+        cron = Cron(f"{clock} * * *", load_zone(zone))
         time_ms, fired = int(datetime(2027, 1, 1, tzinfo=cron.zone).timestamp()) * 1000 - 1, []
         for _ in days:
             time_ms = first_after(cron, time_ms)
@@ -36,7 +36,7 @@ def test_a_daily_time_fires_once_on_each_day_of_a_year(zone):
 
 
 def test_the_latest_time_is_found_after_any_downtime():
-    cron, first = Cron("* 9 * * MON", zone_named("Europe/Berlin")), parse_rfc3339("2027-01-04T08:00:00Z")
+    cron, first = Cron("* 9 * * MON", load_zone("Europe/Berlin")), parse_rfc3339("2027-01-04T08:00:00Z")
     for now in map(parse_rfc3339, ("2027-01-04T08:00:00.5Z", "2027-01-12T00:00:00Z", "2027-12-06T08:30:00Z")):
         passed = [first, *takewhile(now.__ge__, cron.after(first))]
         assert overdue(cron, first, now) == (passed[-1], min(len(passed) - 1, MAX_MISSED), first_after(cron, now))

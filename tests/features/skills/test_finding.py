@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 
 from tests.features.skills.samples import manifest, skill, tarred, zipped
 from turnlog.features.skills.archives import unpack
-from turnlog.features.skills.discovery import Discovery, discover_on_disk
+from turnlog.features.skills.discovery import SkillDiscovery, discover_on_disk
 from turnlog.features.skills.file_tree import ArchiveTree, read_folder
 from turnlog.features.skills.schemas import MAX_FILES, MAX_UNPACKED_BYTES, InvalidSkill
 
 
 def search(files):
-    discovery = Discovery(ArchiveTree(unpack(zipped(files))))
+    discovery = SkillDiscovery(ArchiveTree(unpack(zipped(files))))
     discovery.search(PurePosixPath())
     return discovery
 

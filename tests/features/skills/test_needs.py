@@ -2,11 +2,11 @@ import pytest
 
 from tests.features.skills.samples import skill
 from turnlog.features.skills.parsing import parse_skill
-from turnlog.features.skills.required_tools import Inventory
+from turnlog.features.skills.required_tools import ToolInventory
 
 TOOLS = ["crm.find", "read", "mcp.github.get_me", "mcp.github.list_issues", "mcp.my.db.run.sql"]
 SERVERS = ["github", "my.db", "down"]
-INVENTORY = Inventory(TOOLS, SERVERS)
+INVENTORY = ToolInventory(TOOLS, SERVERS)
 
 
 def needing(tools):
@@ -26,7 +26,7 @@ def needing(tools):
     ],
 )
 def test_a_reference_finds_its_tools(written, tools):
-    needs = INVENTORY.needs_of(needing(written))
+    needs = INVENTORY.required_by(needing(written))
     assert (list(needs.tools), needs.missing, list(INVENTORY.warnings_for(needing(written)))) == (tools, (), [])
 
 
@@ -40,9 +40,11 @@ def test_a_reference_finds_its_tools(written, tools):
     ],
 )
 def test_a_missing_tool_has_a_cause(written, cause, known_unlisted):
-    assert INVENTORY.needs_of(needing(written)).missing == (written,)
+    assert INVENTORY.required_by(needing(written)).missing == (written,)
     assert cause in INVENTORY.why_missing(written)
-    assert bool(Inventory(["crm.find"], SERVERS, listed=False).needs_of(needing(written)).missing) == known_unlisted
+    assert (
+        bool(ToolInventory(["crm.find"], SERVERS, listed=False).required_by(needing(written)).missing) == known_unlisted
+    )
 
 
 @pytest.mark.parametrize(
@@ -54,5 +56,5 @@ def test_a_missing_tool_has_a_cause(written, cause, known_unlisted):
     ],
 )
 def test_a_near_miss_is_ignored_with_a_warning(written, advice):
-    needs, (warning,) = INVENTORY.needs_of(needing(written)), INVENTORY.warnings_for(needing(written))
+    needs, (warning,) = INVENTORY.required_by(needing(written)), INVENTORY.warnings_for(needing(written))
     assert (needs.tools, needs.missing, advice in warning) == ((), (), True)

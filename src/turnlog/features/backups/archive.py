@@ -1,13 +1,9 @@
 """The backup file format: a ZIP archive with a manifest that lists the size and hash of each other file."""
 
-import fcntl
 import os
-import shutil
-import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import IO, Literal
@@ -43,7 +39,7 @@ class Manifest(BaseModel, frozen=True):
 
 def write(path: Path, manifest: Manifest, files: Sequence[Path]) -> None:
     """Write an archive that only its owner can read, and sync it to disk."""
-    with open(path, "xb", opener=_privately) as output:
+    with open(path, "xb", opener=_open_private) as output:
         with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED, compresslevel=3) as archive:
             checksums = {}
             for file in files:
@@ -62,7 +58,7 @@ def extract(path: Path, into: Path) -> Manifest:
                 expected = manifest.files[name]  # type: ignore[index]
                 if archive.getinfo(name).file_size != expected.size:
                     raise ValueError(f"{name} has another size than the manifest says")
-                with archive.open(name) as entry, open(into / name, "xb", opener=_privately) as output:
+                with archive.open(name) as entry, open(into / name, "xb", opener=_open_private) as output:
                     if _copy(entry, output) != expected:
                         raise ValueError(f"{name} does not match its checksum")
                     _sync(output)
@@ -70,14 +66,6 @@ def extract(path: Path, into: Path) -> Manifest:
         cause = "its manifest is not one" if isinstance(error, ValidationError) else one_line(str(error), 200)
         raise ConfigError(str(path), f"is damaged, cut short or no backup ({cause}). Nothing was restored") from None
     return manifest
-
-
-def sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def _manifest_of(archive: zipfile.ZipFile, path: Path) -> Manifest:
@@ -99,38 +87,10 @@ def _copy(source: IO[bytes], target: IO[bytes]) -> Checksum:
     return Checksum(size=size, sha256=digest.hexdigest())
 
 
-def _privately(path: str, flags: int) -> int:
+def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
 def _sync(file: IO[bytes]) -> None:
     file.flush()
     os.fsync(file.fileno())
-
-
-PREFIX = ".turnlog-draft-"
-
-
-@contextmanager
-def draft_folder(parent: Path) -> Iterator[Path]:
-    """Create a temporary folder, after deleting any that no process has locked.
-
-    One that a killed process left holds a whole store, which no erasure would reach.
-    """
-    for other in parent.glob(f"{PREFIX}*"):
-        with suppress(OSError), _opened(other) as descriptor:  # it is in use, or another user's
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(other)
-    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent) as name, _opened(Path(name)) as descriptor:
-        with suppress(OSError):  # some network disks cannot lock folders, so nothing is cleaned up there
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield Path(name)
-
-
-@contextmanager
-def _opened(folder: Path) -> Iterator[int]:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)

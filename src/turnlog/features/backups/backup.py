@@ -10,16 +10,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy.dialects import sqlite
-
 from turnlog.core.config.settings import Limits
 from turnlog.core.store import schema, tables, verify
 from turnlog.core.store.extension import StoreExtension
-from turnlog.core.store.sql import Compiler, Tx
 from turnlog.features.backups import archive
-from turnlog.features.backups.archive import draft_folder
+from turnlog.features.backups.local_files import draft_folder, open_read_only, sqlite_tx, sync_folder
 from turnlog.util.errors import ConfigError
 from turnlog.util.ids import now_ms, rfc3339
+
+_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name != ?"
 
 
 def back_up(
@@ -32,17 +31,17 @@ def back_up(
     kind = "postgresql" if source.url else "sqlite"
     manifest = archive.Manifest(schema_revision=revision, made_at=rfc3339(now_ms()), made_from=kind)
     try:
-        _require_free(file)
+        _require_absent(file)
         with draft_folder(file.parent) as folder:
             files = [folder / archive.DATABASE]
-            take(source, files[0])
+            copy_snapshot(source, files[0])
             damage = _damage_in(files[0], extensions) if revision == schema.REVISION else []
             if key_file:
                 files.append(shutil.copyfile(key_file, folder / archive.KEYS))
             archive.write(draft := folder / "draft", manifest, files)
-            _require_free(file)
+            _require_absent(file)
             draft.rename(file)
-        archive.sync_folder(file.parent)
+        sync_folder(file.parent)
     except OSError as error:
         raise ConfigError(str(file), f"cannot be written: {error.strerror}") from None
     return damage
@@ -50,29 +49,21 @@ def back_up(
 
 def _damage_in(database: Path, extensions: Sequence[StoreExtension]) -> list[str]:
     with closing(sqlite3.connect(database)) as connection:
-        return verify.damage_in(
-            Tx(connection.cursor(), Compiler(sqlite.dialect(paramstyle="named")), Limits()), extensions
-        )
+        return verify.damage_in(sqlite_tx(connection.cursor(), Limits()), extensions)
 
 
-def _require_free(file: Path) -> None:
+def _require_absent(file: Path) -> None:
     if file.exists() or file.is_symlink():
         raise ConfigError(str(file), "exists already, and a backup overwrites nothing. Name a new file")
 
 
-LOCK_WAIT_S = 5.0
-
-_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%' AND name != ?"
-
-
-def take(source: schema.Location, target: Path) -> None:
+def copy_snapshot(source: schema.Location, target: Path) -> None:
     """Copy a consistent snapshot to a new SQLite file. The copy has the source's schema, which may be an older one."""
     try:
         if source.url:
             _from_postgres(source, source.url, target)
         else:
-            uri = f"{source.path.absolute().as_uri()}?mode=ro"
-            with closing(sqlite3.connect(uri, LOCK_WAIT_S, uri=True)) as connection:
+            with open_read_only(source.path) as connection:
                 connection.execute("VACUUM INTO ?", [str(target)])
     except sqlite3.Error as error:
         raise ConfigError(str(source), f"cannot be copied to {target}: {error}") from None

@@ -9,15 +9,14 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sqlalchemy.dialects import sqlite
-
 from turnlog.core.config.settings import Limits
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import carried_keys, schema
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.forks import FORK_KEY
 from turnlog.core.store.identity import tokens, users
-from turnlog.core.store.sql import Compiler, Row, Tx
+from turnlog.core.store.sql import Row, Tx
+from turnlog.features.backups.local_files import open_read_only, sqlite_tx
 from turnlog.util.errors import ConfigError
 from turnlog.util.ids import now_ms
 from turnlog.util.json_text import decode
@@ -49,25 +48,23 @@ _CARRY = "INSERT OR IGNORE INTO turnlog_carried_keys VALUES (?, ?, ?, ?, ?)"
 
 
 @dataclass(slots=True)
-class Carried:
+class CarryOverResult:
     #: The number of idempotency keys.
     count: int = 0
     #: False if some of the old store could not be read.
     is_complete: bool = True
 
 
-def carry_over(replaced: Path, draft: Path, limits: Limits, extensions: Sequence[StoreExtension]) -> Carried:
+def carry_over(replaced: Path, draft: Path, limits: Limits, extensions: Sequence[StoreExtension]) -> CarryOverResult:
     """Copy keys and revocations from `replaced` to `draft`. Both are SQLite files that no server is using."""
-    carried = Carried()
+    carried = CarryOverResult()
     with closing(sqlite3.connect(draft)) as new, new:
         carried.count = new.executemany(_CARRY, _lost_keys(replaced, new, carried)).rowcount
-        _revoke_again(
-            replaced, Tx(new.cursor(), Compiler(sqlite.dialect(paramstyle="named")), limits), carried, extensions
-        )
+        _revoke_again(replaced, sqlite_tx(new.cursor(), limits), carried, extensions)
     return carried
 
 
-def _revoke_again(replaced: Path, tx: Tx, carried: Carried, extensions: Sequence[StoreExtension]) -> None:
+def _revoke_again(replaced: Path, tx: Tx, carried: CarryOverResult, extensions: Sequence[StoreExtension]) -> None:
     """A restore must not give access back to a leaked token, or to someone who has left."""
     for (detail,) in _readable(replaced, _REVOKED, carried):
         with suppress(ValueError, LookupError, TypeError):  # the entry is damaged
@@ -78,7 +75,7 @@ def _revoke_again(replaced: Path, tx: Tx, carried: Carried, extensions: Sequence
             users.offboard(tx, OWNER, org_id, user_id, extensions)
 
 
-def _lost_keys(replaced: Path, new: sqlite3.Connection, carried: Carried) -> Iterator[Row]:
+def _lost_keys(replaced: Path, new: sqlite3.Connection, carried: CarryOverResult) -> Iterator[Row]:
     """Rows for `carried_keys`: requests that the old store accepted and the restored one lacks."""
     for org_id, user_id, thread_id, key, request_hash, turn_id in _readable(replaced, _ADMISSIONS, carried):
         if not isinstance(key, str):
@@ -96,11 +93,11 @@ def _lost_keys(replaced: Path, new: sqlite3.Connection, carried: Carried) -> Ite
         yield from _readable(replaced, _CARRIED, carried)
 
 
-def _readable(path: Path, query: str, carried: Carried) -> Iterator[Row]:
+def _readable(path: Path, query: str, carried: CarryOverResult) -> Iterator[Row]:
     """Read rows up to the first damaged page, then backwards from the end up to the last one."""
     for direction in ("ASC", "DESC"):
         try:
-            with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as old:
+            with open_read_only(path) as old:
                 old.execute("PRAGMA writable_schema=ON")  # or SQLite refuses all of a file that was cut short
                 yield from old.execute(query.format(direction))
                 return
@@ -108,7 +105,7 @@ def _readable(path: Path, query: str, carried: Carried) -> Iterator[Row]:
             carried.is_complete = False
 
 
-def _revision(path: Path, carried: Carried) -> int:
+def _revision(path: Path, carried: CarryOverResult) -> int:
     try:
         return schema.revision_of(schema.Location(path))
     except ConfigError:  # this also notices a damaged write-ahead log, which SQLite would silently skip

@@ -11,12 +11,16 @@ from turnlog.cli.project import TOKEN_VARIABLE, Project
 from turnlog.cli.terminal import local_time, say, tell
 from turnlog.core.config.data_folder import DataFolder
 
+URL_VARIABLE = "TURNLOG_DATABASE_URL"
+
+Target = Annotated[
+    str | None, Option("--to", envvar=URL_VARIABLE, metavar="URL", help="An empty database, as postgresql://…")
+]
+
 
 def backup(
     file: Annotated[Path, Argument(metavar="FILE", help="The file to make. It must not exist.")],
-    with_key: Annotated[
-        bool, Option("--with-key", help="Add the key that decrypts connection credentials.")
-    ] = False,
+    with_key: Annotated[bool, Option("--with-key", help="Add the key that decrypts connection credentials.")] = False,
     config: ConfigFile = None,
     data: DataDir = None,
     app: AppSpec = None,
@@ -36,9 +40,7 @@ def backup(
 
 def restore(
     file: Annotated[Path, Argument(metavar="FILE", help="A file that `turnlog backup` made.")],
-    replace: Annotated[
-        bool, Option("--replace", help="Replace an existing store. A copy of it is kept.")
-    ] = False,
+    replace: Annotated[bool, Option("--replace", help="Replace an existing store. A copy of it is kept.")] = False,
     config: ConfigFile = None,
     data: DataDir = None,
     app: AppSpec = None,
@@ -49,12 +51,12 @@ def restore(
     installation = Project(config, data, app=app, run_turns=False).installation
     restored = asyncio.run(service.restore(installation, file.expanduser(), replace=replace))
     say(f"Restored the store as it was at {local_time(restored.manifest.made_at)}.")
-    if restored.breaches:
-        tell("\n".join(["The backup has these violations, and so has the store:", *restored.breaches]))
+    if restored.violations:
+        tell("\n".join(["The backup has these violations, and so has the store:", *restored.violations]))
     if restored.waiting_turns:
         say(f"Unfinished turns that now wait for their users: {restored.waiting_turns}. See: turnlog inputs")
-    if restored.sealed and "keys" not in restored.manifest.files:
-        say(f"Connections that open only with the original server's key: {restored.sealed}.")
+    if restored.encrypted_connections and "keys" not in restored.manifest.files:
+        say(f"Connections that open only with the original server's key: {restored.encrypted_connections}.")
     if restored.replaced:
         say(f"The store that was there is in {restored.replaced}. Run no server on it, and delete it when you can.")
         say("The next server deletes the workspaces of threads that the backup lacks. Copy what you need first.")
@@ -68,13 +70,6 @@ def restore(
     say("Whatever was deleted or erased after the backup is back, and so are shares and roles. Do that again.")
 
 
-URL_VARIABLE = "TURNLOG_DATABASE_URL"
-
-Target = Annotated[
-    str | None, Option("--to", envvar=URL_VARIABLE, metavar="URL", help="An empty database, as postgresql://…")
-]
-
-
 def migrate_store(config: ConfigFile = None, data: DataDir = None, to: Target = None) -> None:
     """Move a whole SQLite store to PostgreSQL. Stop its server first."""
     from turnlog.core.store import tables
@@ -86,10 +81,10 @@ def migrate_store(config: ConfigFile = None, data: DataDir = None, to: Target = 
     copied = asyncio.run(service.move_to_postgres(project.installation, to))
     threads, events = copied.rows[tables.threads], copied.rows[tables.events]
     say(f"Copied {sum(copied.rows.values()):,} rows (threads: {threads:,}, events: {events:,}). The counts agree.")
-    if copied.mended_texts:
-        tell(f"Texts with a NUL, which PostgreSQL refuses, have U+FFFD in its place: {copied.mended_texts}.")
-    if copied.breaches:
-        tell("\n".join(["The copy has the same violations as the source:", *copied.breaches]))
+    if copied.repaired_texts:
+        tell(f"Texts with a NUL, which PostgreSQL refuses, have U+FFFD in its place: {copied.repaired_texts}.")
+    if copied.violations:
+        tell("\n".join(["The copy has the same violations as the source:", *copied.violations]))
     else:
         say("Every invariant holds.")
     say("\n".join(["", "Next:", *(f"  {n}. {step}" for n, step in enumerate(_next_steps(project.folder), 1))]))

@@ -3,18 +3,17 @@
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any
 
 from sqlalchemy import Boolean, Connection, Table, Text, delete, func, inspect, literal, select
-from sqlalchemy.dialects import sqlite
 
 from turnlog.core.config.settings import Limits
 from turnlog.core.store import schema, verify
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.sql import Compiler, Row, Tx
 from turnlog.core.store.tables import facts, metadata, organisations, users
+from turnlog.features.backups.local_files import open_read_only, sqlite_tx
 from turnlog.util.errors import ConfigError
 from turnlog.util.units import MIB
 
@@ -22,21 +21,21 @@ from turnlog.util.units import MIB
 COPY_BYTES = 8 * MIB
 # How many rows the migrations put in a new store: the default organisation, and its owner. The source has its own.
 SEEDED = {organisations: 1, users: 1}
-LOOKS_FOR_OTHERS, LOOK_EVERY_S = 10, 0.05
+MAX_POLLS, POLL_INTERVAL_S = 10, 0.05
 
-_OTHERS = (
+_OTHER_CONNECTIONS = (
     "SELECT 1 FROM pg_stat_activity "
     "WHERE datname = current_database() AND application_name = 'turnlog' AND pid != pg_backend_pid()"
 )
 
 
 @dataclass(slots=True)
-class Copied:
+class CopyResult:
     rows: dict[Table, int] = field(default_factory=dict)
     #: Texts that held a NUL, which PostgreSQL refuses, and now hold U+FFFD. Events are bytes, and never among them.
-    mended_texts: int = 0
+    repaired_texts: int = 0
     #: Violations that `verify` also finds in the source.
-    breaches: list[str] = field(default_factory=list)
+    violations: list[str] = field(default_factory=list)
 
 
 def copy_store(
@@ -46,16 +45,16 @@ def copy_store(
     extensions: Sequence[StoreExtension],
     *,
     replace: bool = False,
-) -> Copied:
+) -> CopyResult:
     """Copy every table. The source must have no writer. With `replace`, the same commit deletes the target's data."""
     if schema.prepare(target, migrate=True) > schema.REVISION:
         raise ConfigError(str(target), "was set up by a newer turnlog. Name an empty database")
     import psycopg
 
     try:
-        with closing(_open_to_read(source)) as origin, schema.connect(target) as connection:
-            read = Tx(origin.execute("BEGIN"), Compiler(sqlite.dialect(paramstyle="named")), limits)
-            write = _take_empty(connection, target, limits, replace)
+        with open_read_only(source.path) as origin, schema.connect(target) as connection:
+            read = sqlite_tx(origin.execute("BEGIN"), limits)
+            write = _lock_and_clear(connection, target, limits, replace)
             copied = _copy_all(read, write, target, extensions)
             connection.commit()
     except sqlite3.Error as error:
@@ -70,11 +69,11 @@ def holds_data(target: schema.Location) -> bool:
     """Whether a PostgreSQL database has more than a new store does. Raises ConfigError if turnlog is using it."""
     with schema.connect(target) as connection:
         # On Temporal no process holds the engine lock, so look for connections. Our own may take a moment to close.
-        for _ in range(LOOKS_FOR_OTHERS):
+        for _ in range(MAX_POLLS):
             connection.rollback()
-            if not connection.exec_driver_sql(_OTHERS).first():
+            if not connection.exec_driver_sql(_OTHER_CONNECTIONS).first():
                 break
-            time.sleep(LOOK_EVERY_S)
+            time.sleep(POLL_INTERVAL_S)
         else:
             raise ConfigError(str(target), "is in use by a turnlog server or worker. Stop them all first")
         names = set(inspect(connection).get_table_names())
@@ -85,11 +84,7 @@ def holds_data(target: schema.Location) -> bool:
         )
 
 
-def _open_to_read(source: schema.Location) -> sqlite3.Connection:
-    return sqlite3.connect(f"{source.path.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None)
-
-
-def _take_empty(connection: Connection, target: schema.Location, limits: Limits, replace: bool) -> Tx:
+def _lock_and_clear(connection: Connection, target: schema.Location, limits: Limits, replace: bool) -> Tx:
     from turnlog.adapters.postgres.database import ENGINE_LOCK
 
     # A server that started on the target has a fencing token that the copied threads do not know.
@@ -105,8 +100,8 @@ def _take_empty(connection: Connection, target: schema.Location, limits: Limits,
     return write
 
 
-def _copy_all(read: Tx, write: Tx, target: schema.Location, extensions: Sequence[StoreExtension]) -> Copied:
-    copied = Copied()
+def _copy_all(read: Tx, write: Tx, target: schema.Location, extensions: Sequence[StoreExtension]) -> CopyResult:
+    copied = CopyResult()
     for table in metadata.sorted_tables:
         _copy_rows(_rows_for_postgres(read, table, copied), write, table)
         _carry_sequence(read, write, table)
@@ -117,13 +112,13 @@ def _copy_all(read: Tx, write: Tx, target: schema.Location, extensions: Sequence
             raise ConfigError(str(target), f"took {found}. Nothing was moved")
         # Without statistics, the checks below would scan whole tables for each thread.
         write.cursor.execute(f"ANALYZE {table.name}")
-    copied.breaches = verify.breaches_in(write, extensions)
-    if copied.breaches and (new := set(copied.breaches) - set(verify.breaches_in(read, extensions))):
+    copied.violations = verify.breaches_in(write, extensions)
+    if copied.violations and (new := set(copied.violations) - set(verify.breaches_in(read, extensions))):
         raise ConfigError(str(target), f"took a copy that fails `verify`: {min(new)}. Nothing was moved")
     return copied
 
 
-def _rows_for_postgres(read: Tx, table: Table, copied: Copied) -> Iterator[Row]:
+def _rows_for_postgres(read: Tx, table: Table, copied: CopyResult) -> Iterator[Row]:
     booleans = [index for index, column in enumerate(table.columns) if isinstance(column.type, Boolean)]
     texts = [index for index, column in enumerate(table.columns) if isinstance(column.type, Text)]
     read.run(select(table))
@@ -134,7 +129,7 @@ def _rows_for_postgres(read: Tx, table: Table, copied: Copied) -> Iterator[Row]:
         for index in texts:
             if row[index] and "\0" in row[index]:
                 values[index] = row[index].replace("\0", "\ufffd")
-                copied.mended_texts += 1
+                copied.repaired_texts += 1
         yield tuple(values)
 
 

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import false, func, select
-from sqlalchemy.dialects import sqlite
 
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Limits
@@ -22,39 +21,43 @@ from turnlog.core.store import audit, restored, schema, step_links, tables, thre
 from turnlog.core.store.append import append
 from turnlog.core.store.budget import reservations
 from turnlog.core.store.extension import StoreExtension
-from turnlog.core.store.sql import Compiler, Tx
+from turnlog.core.store.sql import Tx
 from turnlog.core.store.verify.errors import cause_of
 from turnlog.features.backups import archive, backup, copy_to_postgres
-from turnlog.features.backups.archive import draft_folder
-from turnlog.features.backups.carry_over import Carried, carry_over
+from turnlog.features.backups.carry_over import CarryOverResult, carry_over
+from turnlog.features.backups.local_files import draft_folder, sqlite_tx, sync_folder
 from turnlog.server.maintenance import Installation
 from turnlog.util.errors import ConfigError
 from turnlog.util.ids import now_ms, parse_rfc3339
 
-_SEALED = select(func.count()).where(tables.connections.c.sealed.is_not(None))
+_ENCRYPTED_CONNECTIONS = select(func.count()).where(tables.connections.c.sealed.is_not(None))
+
+
+# A step's thread is made after its parent's, and so comes after it here.
+_UNFINISHED = (
+    select(*tables.turns.c["thread_key", "turn_id", "root_turn_id"])
+    .where(tables.turns.c.end_seq.is_(None), tables.turns.c.cancelling == false())
+    .order_by(*tables.turns.c["thread_key", "first_seq"])
+)
 
 
 @dataclass(slots=True)
-class Restored:
+class RestoreResult:
     manifest: archive.Manifest
     waiting_turns: int
     #: The number of connections whose credentials are encrypted.
-    sealed: int
+    encrypted_connections: int
     #: Violations that `verify` finds in the backup. They do not stop the restore: a flawed store is better than none.
-    breaches: list[str]
+    violations: list[str]
     #: A data folder with a copy of the replaced store.
     replaced: Path | None = None
-    carried: Carried | None = None
+    carried: CarryOverResult | None = None
 
 
-def restore_file(file: Path, installation: Installation, *, replace: bool) -> Restored:
+def restore_file(file: Path, installation: Installation, *, replace: bool) -> RestoreResult:
     """Restore a backup file. The caller must hold the data folder's lock."""
-    folder, target, limits, extensions = (
-        installation.folder,
-        installation.location,
-        installation.config.settings.limits,
-        installation.extensions,
-    )
+    folder, target = installation.folder, installation.location
+    limits, extensions = installation.config.settings.limits, installation.extensions
     if not file.is_file():
         raise ConfigError(str(file), "does not exist, or is not a file")
     if (is_taken := _holds_data(target)) and not replace:
@@ -63,10 +66,10 @@ def restore_file(file: Path, installation: Installation, *, replace: bool) -> Re
         # Beside the database, which may be a link to another disk.
         with draft_folder(folder.path if target.url else target.path.resolve().parent) as path:
             draft = DataFolder(path)
-            restored = _make_ready(file, draft, limits, extensions)
+            restored = _prepare(file, draft, limits, extensions)
             _add_keys(draft, folder)
             if is_taken:
-                restored.replaced = _keep(target, folder)
+                restored.replaced = _copy_replaced_store(target, folder)
                 restored.carried = carry_over(
                     DataFolder(restored.replaced).database, draft.database, limits, extensions
                 )
@@ -92,7 +95,7 @@ def _holds_data(target: schema.Location) -> bool:
     return copy_to_postgres.holds_data(target)
 
 
-def _make_ready(file: Path, draft: DataFolder, limits: Limits, extensions: Sequence[StoreExtension]) -> Restored:
+def _prepare(file: Path, draft: DataFolder, limits: Limits, extensions: Sequence[StoreExtension]) -> RestoreResult:
     manifest = archive.extract(file, draft.path)
     location = schema.Location(draft.database)
     try:
@@ -100,9 +103,11 @@ def _make_ready(file: Path, draft: DataFolder, limits: Limits, extensions: Seque
             raise ConfigError(str(file), "its schema is not that of its manifest")
         schema.prepare(location, migrate=True)
         with closing(sqlite3.connect(draft.database, isolation_level=None)) as connection:
-            tx = Tx(connection.execute("BEGIN"), Compiler(sqlite.dialect(paramstyle="named")), limits)
+            tx = sqlite_tx(connection.execute("BEGIN"), limits)
             waiting_turns = stop_unfinished(tx, manifest.made_at, extensions)
-            restored = Restored(manifest, waiting_turns, tx.value(_SEALED), verify.breaches_in(tx, extensions))
+            restored = RestoreResult(
+                manifest, waiting_turns, tx.value(_ENCRYPTED_CONNECTIONS), verify.breaches_in(tx, extensions)
+            )
             connection.commit()
     except Exception as error:  # damaged data can fail in any way
         cause = error.problems[0][1].partition(". ")[0] if isinstance(error, ConfigError) else cause_of(error)
@@ -117,20 +122,20 @@ def _add_keys(draft: DataFolder, folder: DataFolder) -> None:
         folder.replace_secret(archive.KEYS, "\n".join(keys))
 
 
-def _keep(target: schema.Location, folder: DataFolder) -> Path:
+def _copy_replaced_store(target: schema.Location, folder: DataFolder) -> Path:
     """Copy the store that is being replaced. It may be the only record of what happened after the backup."""
     kept = DataFolder(Path(tempfile.mkdtemp(prefix="replaced-", dir=folder.path)))
     try:
         if target.url:
-            backup.take(target, kept.database)
+            backup.copy_snapshot(target, kept.database)
         else:
             # Byte for byte, since it may be damaged.
             for file, copy in zip(_files_of(target.path.resolve())[:2], _files_of(kept.database), strict=False):
                 if file.exists():
                     with shutil.copyfile(file, copy).open("rb") as written:
                         os.fsync(written.fileno())
-        archive.sync_folder(kept.path)
-        archive.sync_folder(folder.path)
+        sync_folder(kept.path)
+        sync_folder(folder.path)
     except BaseException:
         shutil.rmtree(kept.path)
         raise
@@ -146,21 +151,13 @@ def _put_in_place(draft: Path, database: Path) -> None:
             old.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     for file in _files_of(database)[1:]:
         file.unlink(missing_ok=True)
-    archive.sync_folder(database.parent)
+    sync_folder(database.parent)
     draft.replace(database)
-    archive.sync_folder(database.parent)
+    sync_folder(database.parent)
 
 
 def _files_of(database: Path) -> list[Path]:
     return [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")]
-
-
-# A step's thread is made after its parent's, and so comes after it here.
-_UNFINISHED = (
-    select(*tables.turns.c["thread_key", "turn_id", "root_turn_id"])
-    .where(tables.turns.c.end_seq.is_(None), tables.turns.c.cancelling == false())
-    .order_by(*tables.turns.c["thread_key", "first_seq"])
-)
 
 
 def stop_unfinished(tx: Tx, made_at: str, extensions: Sequence[StoreExtension]) -> int:

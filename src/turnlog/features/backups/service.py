@@ -8,8 +8,8 @@ from turnlog.core.config.data_folder import lock_folder
 from turnlog.core.store import schema
 from turnlog.core.tools.credentials import KEY_FILE, KEY_VARIABLE
 from turnlog.features.backups import backup, copy_to_postgres
-from turnlog.features.backups.copy_to_postgres import Copied
-from turnlog.features.backups.restore import Restored, restore_file
+from turnlog.features.backups.copy_to_postgres import CopyResult
+from turnlog.features.backups.restore import RestoreResult, restore_file
 from turnlog.server.maintenance import Installation
 from turnlog.util.errors import ConfigError
 
@@ -22,13 +22,13 @@ async def back_up(installation: Installation, file: Path, *, with_key: bool = Fa
     return await asyncio.to_thread(backup.back_up, installation.location, file, key_file, installation.extensions)
 
 
-async def restore(installation: Installation, file: Path, *, replace: bool = False) -> Restored:
+async def restore(installation: Installation, file: Path, *, replace: bool = False) -> RestoreResult:
     """Restore a backup, holding the data folder's lock."""
     async with lock_folder(installation.folder):
         return await asyncio.to_thread(restore_file, file, installation, replace=replace)
 
 
-async def move_to_postgres(installation: Installation, url: str) -> Copied:
+async def move_to_postgres(installation: Installation, url: str) -> CopyResult:
     """Copy the data folder's SQLite store to the empty database at `url`."""
     folder, limits = installation.folder, installation.config.settings.limits
     source, target = schema.Location(folder.database), store_location(folder.database, url)

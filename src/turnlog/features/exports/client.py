@@ -9,6 +9,7 @@ from turnlog.core.schemas.threads import Thread
 
 class ThreadFiles:
     """Move a thread, with its steps and attachments, to another server or user."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 

@@ -27,10 +27,10 @@ from turnlog.core.threads.visibility import VisibilityFilter
 from turnlog.core.tools.results import as_text
 from turnlog.util.json_text import decode, encode, fenced
 
-EVENTS_AT_ONCE = 200
+PAGE_SIZE = 200
 
 
-class Exports:
+class DocumentExporter:
     def __init__(self, store: Store) -> None:
         self._store, self._thread_access = store, ThreadAccess(store)
 
@@ -54,7 +54,7 @@ class Exports:
         artifact_ids: dict[str | None, None] = {}
         while after < thread.tip:
             page = await self._store.read_in_thread(
-                pages.read, thread_key, after=after, before=thread.tip + 1, limit=EVENTS_AT_ONCE
+                pages.read, thread_key, after=after, before=thread.tip + 1, limit=PAGE_SIZE
             )
             if page is None:
                 raise NotFound("thread", thread.thread_id)

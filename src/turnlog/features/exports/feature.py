@@ -7,8 +7,8 @@ from fastapi import APIRouter
 
 from turnlog.core.feature import Feature, Runtime
 from turnlog.features.exports import routes
-from turnlog.features.exports.documents import Exports
-from turnlog.features.exports.thread_files import ThreadFiles
+from turnlog.features.exports.documents import DocumentExporter
+from turnlog.features.exports.service import ThreadFileService
 
 
 class ExportsFeature(Feature):
@@ -17,5 +17,7 @@ class ExportsFeature(Feature):
 
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
-        self.context.services.add(Exports(runtime.store), ThreadFiles(runtime.store, runtime.tool_runtime.resolver))
+        self.context.services.add(
+            DocumentExporter(runtime.store), ThreadFileService(runtime.store, runtime.tool_runtime.resolver)
+        )
         yield

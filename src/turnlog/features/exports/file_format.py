@@ -75,7 +75,7 @@ def line_of(record: Record) -> bytes:
     return encode(record) + b"\n"
 
 
-class Reader:
+class ThreadFileReader:
     """Reads one line at a time, and raises ValueError for a bad one. It accepts a byte order mark and CRLF."""
 
     def __init__(self, file: IO[bytes], limits: Limits) -> None:

@@ -7,8 +7,8 @@ from fastapi.responses import StreamingResponse
 
 from turnlog.core.schemas.sharing import OwnerFilter
 from turnlog.core.schemas.threads import Thread
-from turnlog.features.exports.documents import Exports
-from turnlog.features.exports.thread_files import ThreadFiles
+from turnlog.features.exports.documents import DocumentExporter
+from turnlog.features.exports.service import ThreadFileService
 from turnlog.server.auth.authenticator import AuthenticatedRequest, pieces_of
 from turnlog.server.auth.owner_params import Org, Owner
 from turnlog.server.routing import authenticated_router, download_headers
@@ -36,9 +36,9 @@ async def export_thread(
     `json` has the whole log. `markdown` has one branch: the newest, or the one that ends at `turn_id`. `jsonl` also has
     the steps' threads and the attachments, and can be imported.
     """
-    exports, owner_filter = request.services.get(Exports), OwnerFilter(org, owner)
+    exports, owner_filter = request.services.get(DocumentExporter), OwnerFilter(org, owner)
     if format == "jsonl":
-        lines = await request.services.get(ThreadFiles).export(request.caller, thread_id, owner_filter)
+        lines = await request.services.get(ThreadFileService).export(request.caller, thread_id, owner_filter)
         return StreamingResponse(lines, headers=download_headers(f"{thread_id}.jsonl"), media_type=JSON_LINES)
     if format == "json":
         parts = await exports.as_json(request.caller, thread_id, owner_filter)
@@ -56,4 +56,4 @@ async def import_thread(request: AuthenticatedRequest, thread_id: str) -> Thread
     """Create a new thread of the caller's from the body, which is an export in the `jsonl` format."""
     body = pieces_of(request, request.limits.import_bytes, "limits.import_bytes")
     async with request.services.watch.during(request.access):
-        return await request.services.get(ThreadFiles).import_(request.caller, thread_id, body)
+        return await request.services.get(ThreadFileService).import_(request.caller, thread_id, body)

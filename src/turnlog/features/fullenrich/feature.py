@@ -9,10 +9,10 @@ from turnlog.core.schemas.jobs import JobProvider
 from turnlog.core.tools.decorator import ToolOptions, tool
 from turnlog.core.tools.registry import builtin
 from turnlog.core.tools.spec import ToolSpec
-from turnlog.features.fullenrich.client import Client
 from turnlog.features.fullenrich.provider import FullEnrichProvider
 from turnlog.features.fullenrich.schemas import MAX_CONTACTS
 from turnlog.features.fullenrich.settings import FullEnrichConfig
+from turnlog.features.fullenrich.tools import FullEnrichClient
 
 PROVIDER = "fullenrich"
 
@@ -22,12 +22,12 @@ class FullEnrichFeature(Feature):
         super().__init__(context)
         config, environ, offline = context.config, context.environ, context.offline
         self._providers: dict[str, JobProvider] = {}
-        self._client: Client | None = None
+        self._client: FullEnrichClient | None = None
         if settings := FullEnrichConfig.of(config).fullenrich:
             ca_file, where = config.settings.network.ca_file, config.where("fullenrich.api_key_env")
             key = "" if offline else read_variable(settings.api_key_env, environ, where)
             self._providers[PROVIDER] = FullEnrichProvider(key, settings.credit_usd)
-            self._client = Client(settings, key, config.resolve(ca_file) if ca_file else None)
+            self._client = FullEnrichClient(settings, key, config.resolve(ca_file) if ca_file else None)
 
     def job_providers(self) -> dict[str, JobProvider]:
         return self._providers

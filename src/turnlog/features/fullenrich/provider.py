@@ -21,12 +21,36 @@ BATCH_NAME_PREFIX = "turnlog "
 _FINAL: dict[str, FinalStatus] = {"FINISHED": "completed", "CREDITS_INSUFFICIENT": "failed", "CANCELED": "cancelled"}
 
 
+LookupOutcome = Literal["found", "not_found", "missing", "ambiguous", "unreadable"]
+
+# SMTP's limit. A longer address is dropped, because a truncated one would be a different address.
+MAX_EMAIL_BYTES = 254
+MAX_GRADE_CHARS = 32
+
+_EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
+# Any word, so that a grade which the vendor adds comes through as it is.
+_GRADE = re.compile(rf"[A-Za-z_]{{1,{MAX_GRADE_CHARS}}}")
+
+
 class _Batch(BaseModel, strict=True):
     id: str = Field(min_length=1)
     name: str | None = None
     status: Literal["CREATED", "IN_PROGRESS", "RATE_LIMIT", "UNKNOWN", "FINISHED", "CREDITS_INSUFFICIENT", "CANCELED"]
     credits: float | None = Field(default=None, ge=0, validation_alias=AliasPath("cost", "credits"))
     data: list[Any] | None = None
+
+
+class _Email(BaseModel):
+    email: str | None = None
+    status: Any = None
+
+
+class _ContactInfo(BaseModel):
+    most_probable_work_email: _Email | None = None
+
+
+class _BatchRow(BaseModel):
+    contact_info: _ContactInfo | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,30 +87,6 @@ def _batch_in(payload: Any) -> _Batch:
         raise ValueError(describe_faults(error)) from None
 
 
-Outcome = Literal["found", "not_found", "missing", "ambiguous", "unreadable"]
-
-# SMTP's limit. A longer address is dropped, because a truncated one would be a different address.
-MAX_EMAIL_BYTES = 254
-MAX_GRADE_CHARS = 32
-
-_EMAIL = re.compile(r"[^@\s]+@[^@\s]+")
-# Any word, so that a grade which the vendor adds comes through as it is.
-_GRADE = re.compile(rf"[A-Za-z_]{{1,{MAX_GRADE_CHARS}}}")
-
-
-class _Email(BaseModel):
-    email: str | None = None
-    status: Any = None
-
-
-class _ContactInfo(BaseModel):
-    most_probable_work_email: _Email | None = None
-
-
-class _Row(BaseModel):
-    contact_info: _ContactInfo | None = None
-
-
 def findings(refs: Sequence[str], rows: Sequence[Any]) -> JsonObject:
     """One result for each ref. Rows that match no ref are only counted, so none of their text reaches the model."""
     rows_of: dict[str, list[Any]] = {ref: [] for ref in refs}
@@ -113,7 +113,7 @@ def _finding(rows: Sequence[Any]) -> JsonObject:
     if len(rows) != 1:
         return _without_email("ambiguous" if rows else "missing")
     try:
-        info = _Row.model_validate(rows[0]).contact_info
+        info = _BatchRow.model_validate(rows[0]).contact_info
     except ValidationError:
         return _without_email("unreadable")
     best = info.most_probable_work_email if info else None
@@ -125,5 +125,5 @@ def _finding(rows: Sequence[Any]) -> JsonObject:
     return {"outcome": "found", "email": best.email, "grade": best.status if is_graded else None}
 
 
-def _without_email(outcome: Outcome) -> JsonObject:
+def _without_email(outcome: LookupOutcome) -> JsonObject:
     return {"outcome": outcome, "email": None, "grade": None}

@@ -1,19 +1,17 @@
 """Connects memory to the server: its tools, routes and store extension."""
 
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
 
 from fastapi import APIRouter
 
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
-from turnlog.core.feature import Feature, Runtime
+from turnlog.core.feature import Feature
 from turnlog.core.store.extension import Listing, StoreExtension
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.memory import routes
-from turnlog.features.memory.service import Memories
 from turnlog.features.memory.settings import MemoryConfig
-from turnlog.features.memory.tables import memories
+from turnlog.features.memory.store import memories
 from turnlog.features.memory.tools import memory_tools
 
 _EXTENSION = StoreExtension(
@@ -27,11 +25,6 @@ class MemoryFeature(Feature):
 
     def routers(self) -> list[APIRouter]:
         return [routes.router]
-
-    @asynccontextmanager
-    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
-        self.context.services.add(Memories(runtime.store))
-        yield
 
     @classmethod
     def store_extension(cls, config: Config, folder: DataFolder) -> StoreExtension:

@@ -1,16 +1,27 @@
-"""What is remembered of a user across threads."""
+"""The table of memories, its queries, and the resources that they return."""
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import BigInteger, Column, Table, Text, delete, func, select
 
 from turnlog.core.identity.caller import Caller
+from turnlog.core.schemas.threads import Resource
 from turnlog.core.store.sql import Tx, matching, upsert
+from turnlog.core.store.tables.base import metadata
 from turnlog.core.store.threads import owned_by
-from turnlog.features.memory.schemas import Memory
-from turnlog.features.memory.tables import memories
 from turnlog.util.ids import now_ms, rfc3339
 from turnlog.util.json_text import digest
 
 MAX_MEMORIES = 1000
+
+memories = Table(
+    "turnlog_memories",
+    metadata,
+    Column("org_id", Text, primary_key=True),
+    Column("user_id", Text, primary_key=True),
+    Column("memory_id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    Column("created_ms", BigInteger, nullable=False),
+)
 
 _OWN = matching(memories, "org_id", "user_id")
 _LIST = (
@@ -21,7 +32,18 @@ _INSERT = upsert(memories).on_conflict_do_nothing()
 _DELETE = delete(memories).where(_OWN, matching(memories, "memory_id"))
 
 
-def all_of(tx: Tx, caller: Caller) -> list[Memory]:
+class Memory(Resource, frozen=True):
+    memory_id: str
+    kind: str
+    text: str
+    created_at: str
+
+
+class MemoryList(Resource, frozen=True):
+    memories: list[Memory]
+
+
+def list_for(tx: Tx, caller: Caller) -> list[Memory]:
     """The user's memories, newest first."""
     return [
         Memory(memory_id=memory_id, kind=kind, text=text, created_at=rfc3339(created_ms))

@@ -14,20 +14,20 @@ from turnlog.core.tools.errors import Conflict, InvalidInput
 from turnlog.core.tools.registry import builtin
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.memory import store as memories
-from turnlog.features.memory.schemas import Memory
+from turnlog.features.memory.store import Memory
 from turnlog.util.json_text import one_line
 
 MAX_CHARS = 1000
 MAX_FOUND = 20
 STEM_CHARS = 5
 
-Kind = Literal["preference", "observation"]
+MemoryKind = Literal["preference", "observation"]
 
 
 def memory_tools(store: Callable[[], Store]) -> list[ToolSpec]:
     @tool(name="memory.remember", idempotent=True)
     async def remember(
-        text: Annotated[str, Field(max_length=MAX_CHARS)], ctx: ToolContext, kind: Kind = "observation"
+        text: Annotated[str, Field(max_length=MAX_CHARS)], ctx: ToolContext, kind: MemoryKind = "observation"
     ) -> dict[str, str]:
         """Keep one short fact about the user for later threads: a preference they stated, or an observation."""
         if not (line := one_line(text, MAX_CHARS)):
@@ -38,9 +38,9 @@ def memory_tools(store: Callable[[], Store]) -> list[ToolSpec]:
         return {"memory_id": memory_id}
 
     @tool(name="memory.search", effect="read")
-    async def search(ctx: ToolContext, query: str = "", kind: Kind | None = None) -> list[Memory]:
+    async def search(ctx: ToolContext, query: str = "", kind: MemoryKind | None = None) -> list[Memory]:
         """Find what is remembered of the user, by words. With no query, the newest."""
-        known = await store().read(memories.all_of, _user(ctx))
+        known = await store().read(memories.list_for, _user(ctx))
         return _best_matches([memory for memory in known if kind in (None, memory.kind)], query)[:MAX_FOUND]
 
     @tool(name="memory.forget", idempotent=True)

@@ -50,7 +50,7 @@ def _data_of(tx: Tx, at: EventPosition, event: EventData, public_url: str | None
         if command.root and step_links.get(tx, turn.thread_key):
             turn = turns.get(tx, command.root.turn_id)
         page = f"inputs/{event.input_id}"
-        own = {"input_id": event.input_id, **_terms_of(event), "status": "pending"}
+        own = {"input_id": event.input_id, **_input_fields(event), "status": "pending"}
     # Steps and follow-ups of deferred approvals inherit the run's `source`, but are not runs.
     elif command.source == SCHEDULE_SOURCE and not command.root and not opening.input_id:
         page = f"chat/{turn.thread_id}"
@@ -69,7 +69,7 @@ def _data_of(tx: Tx, at: EventPosition, event: EventData, public_url: str | None
     }
 
 
-def _terms_of(event: InputRequested | TurnRestored) -> JsonObject:
+def _input_fields(event: InputRequested | TurnRestored) -> JsonObject:
     if isinstance(event, TurnRestored):
         return {"kind": "restored", "tool": "", "expires_at": NEVER, "approver": None}
     return {"kind": event.kind, "tool": event.tool, "expires_at": event.expires_at, "approver": event.terms.approver}

@@ -12,7 +12,7 @@ MAX_NAME_CHARS = 100
 
 
 @dataclass(frozen=True, slots=True)
-class Identity:
+class OidcIdentity:
     issuer: str
     subject: str
     name: str
@@ -22,12 +22,12 @@ class Identity:
     role_is_claimed: bool
 
 
-def identity_in(claims: JsonObject, settings: OidcSettings) -> Identity:
+def identity_in(claims: JsonObject, settings: OidcSettings) -> OidcIdentity:
     if not is_id(subject := claims["sub"]):
         raise InvalidToken(f"its subject is not 1 to {MAX_ID_CHARS} printable characters")
     if settings.domains and _domain(claims, settings) not in settings.domains:
         raise NotAdmitted("no_role", "The account is not verified as belonging to a domain in oidc.domains.")
-    return Identity(
+    return OidcIdentity(
         issuer=claims["iss"],
         subject=subject,
         name=_name(claims, settings),

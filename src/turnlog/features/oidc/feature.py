@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from turnlog.core.feature import Feature, FeatureContext, Runtime
 from turnlog.core.identity.caller import Access
 from turnlog.features.oidc import routes
-from turnlog.features.oidc.service import Oidc
+from turnlog.features.oidc.service import OidcService
 from turnlog.features.oidc.settings import OidcConfig
 from turnlog.server.services import Services
 from turnlog.util.errors import ConfigError
@@ -18,17 +18,17 @@ class OidcFeature(Feature):
     def __init__(self, context: FeatureContext) -> None:
         super().__init__(context)
         named = OidcConfig.of(context.config).oidc.named_roles()
-        faults = [(key, fault) for key, role in named if (fault := context.roles.role_fault(role))]
-        if problems := [(context.config.where(f"oidc.{key}"), fault) for key, fault in faults]:
+        invalid = [(key, problem) for key, role in named if (problem := context.roles.role_fault(role))]
+        if problems := [(context.config.where(f"oidc.{key}"), problem) for key, problem in invalid]:
             raise ConfigError(*problems[0], *problems[1:])
-        self._oidc = Oidc(context.config, context.environ)
+        self._oidc = OidcService(context.config, context.environ)
         context.services.add(self._oidc)
 
     def routers(self) -> list[APIRouter]:
         return [routes.router]
 
     async def authenticate(self, token: str) -> Access | None:
-        return await self._oidc.recognise(self.context.services.get(Services), token)
+        return await self._oidc.authenticate(self.context.services.get(Services), token)
 
     def secrets(self) -> list[str]:
         return [self.context.environ.get(self._oidc.settings.client_secret_env or "", "")]

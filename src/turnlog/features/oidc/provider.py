@@ -6,12 +6,12 @@ from urllib.parse import quote_plus, urlencode
 
 from turnlog.core.config.settings import Config
 from turnlog.features.oidc import tokens
-from turnlog.features.oidc.claims import Identity, identity_in, lacks_any
-from turnlog.features.oidc.discovery import Discovery, Published
+from turnlog.features.oidc.claims import OidcIdentity, identity_in, lacks_any
+from turnlog.features.oidc.discovery import MetadataCache, ProviderMetadata
 from turnlog.features.oidc.errors import FlowFailed, InvalidToken
+from turnlog.features.oidc.http_client import ProviderHttpClient
 from turnlog.features.oidc.settings import OidcConfig
-from turnlog.features.oidc.sign_in_state import Flow
-from turnlog.features.oidc.transport import Transport
+from turnlog.features.oidc.sign_in_state import SignInFlow
 from turnlog.util.errors import ConfigError
 from turnlog.util.json_text import JsonObject, one_line
 
@@ -19,7 +19,7 @@ from turnlog.util.json_text import JsonObject, one_line
 LATEST_MS = 253_402_300_799_000
 
 
-class Provider:
+class OidcProvider:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         settings = self._settings = OidcConfig.of(config).oidc
         self._issuer, self._client_id = str(settings.issuer), settings.client_id or ""
@@ -27,10 +27,10 @@ class Provider:
         if settings.client_secret_env and not self._secret:
             raise ConfigError(config.where("oidc.client_secret_env"), f"{settings.client_secret_env} is not set")
         ca_file = config.settings.network.ca_file
-        self._transport = Transport(config.resolve(ca_file) if ca_file else None, environ)
-        self._discovery = Discovery(self._issuer, self._transport)
+        self._http = ProviderHttpClient(config.resolve(ca_file) if ca_file else None, environ)
+        self._discovery = MetadataCache(self._issuer, self._http)
 
-    async def identify_bearer(self, token: str) -> tuple[Identity, int] | None:
+    async def identify_bearer(self, token: str) -> tuple[OidcIdentity, int] | None:
         """The token's identity and its expiry in ms. None if the token is not addressed to this server."""
         audience = self._settings.audience
         if not (audience and tokens.is_addressed(token, self._issuer, audience)):
@@ -38,7 +38,7 @@ class Provider:
         claims = await tokens.verify_bearer(self._discovery, token, audience, self._settings.bearer_clients)
         return identity_in(claims, self._settings), min((int(claims["exp"]) + tokens.LEEWAY_S) * 1000, LATEST_MS)
 
-    async def authorization_url(self, flow: Flow) -> str:
+    async def authorization_url(self, flow: SignInFlow) -> str:
         endpoint = (await self._discovery.current()).endpoint("authorization_endpoint")
         query = {
             "response_type": "code",
@@ -52,14 +52,14 @@ class Provider:
         }
         return f"{endpoint}{'&' if '?' in endpoint else '?'}{urlencode(query)}"
 
-    async def finish(self, flow: Flow, answer: Mapping[str, str]) -> Identity:
+    async def finish(self, flow: SignInFlow, params: Mapping[str, str]) -> OidcIdentity:
         """Complete a sign-in. `params` is the query string that the browser returned with."""
-        if "error" in answer or not answer.get("code"):
-            raise _refusal("denied" if answer.get("error") == "access_denied" else "provider_error", answer)
+        if "error" in params or not params.get("code"):
+            raise _refusal("denied" if params.get("error") == "access_denied" else "provider_error", params)
         published = await self._discovery.current()
-        if answer.get("iss", published.issuer) != published.issuer:
+        if params.get("iss", published.issuer) != published.issuer:
             raise FlowFailed("provider_error", "The answer comes from another issuer.")
-        granted = await self._redeem(published, flow, answer["code"])
+        granted = await self._redeem(published, flow, params["code"])
         claims = await tokens.verify_id_token(self._discovery, granted["id_token"], self._client_id, flow.nonce)
         settings = self._settings
         # Many providers keep the ID token small, and give the rest only when asked.
@@ -70,9 +70,9 @@ class Provider:
 
     async def aclose(self) -> None:
         await self._discovery.aclose()
-        await self._transport.aclose()
+        await self._http.aclose()
 
-    async def _redeem(self, published: Published, flow: Flow, code: str) -> JsonObject:
+    async def _redeem(self, published: ProviderMetadata, flow: SignInFlow, code: str) -> JsonObject:
         form = {
             "grant_type": "authorization_code",
             "code": code,
@@ -82,20 +82,20 @@ class Provider:
         basic = None
         if not self._secret:
             form["client_id"] = self._client_id
-        elif _takes_secret_only_in_form(published):
+        elif _requires_secret_in_form(published):
             form |= {"client_id": self._client_id, "client_secret": self._secret}
         else:
             basic = "Basic " + b64encode(f"{quote_plus(self._client_id)}:{quote_plus(self._secret)}".encode()).decode()
-        _, granted = await self._transport.ask(published.endpoint("token_endpoint"), form=form, authorization=basic)
+        _, granted = await self._http.request(published.endpoint("token_endpoint"), form=form, authorization=basic)
         if not isinstance(granted.get("id_token"), str):
             raise _refusal("provider_error", granted)
         return granted
 
-    async def _user_info(self, published: Published, granted: JsonObject, subject: str) -> JsonObject:
+    async def _user_info(self, published: ProviderMetadata, granted: JsonObject, subject: str) -> JsonObject:
         if not (published.metadata.get("userinfo_endpoint") and granted.get("access_token")):
             return {}
         url, bearer = published.endpoint("userinfo_endpoint"), f"Bearer {granted['access_token']}"
-        status, info = await self._transport.ask(url, authorization=bearer)
+        status, info = await self._http.request(url, authorization=bearer)
         if status != 200 or not info:
             return {}
         if info.get("sub") != subject:
@@ -103,11 +103,11 @@ class Provider:
         return info
 
 
-def _takes_secret_only_in_form(published: Published) -> bool:
+def _requires_secret_in_form(published: ProviderMetadata) -> bool:
     methods = published.metadata.get("token_endpoint_auth_methods_supported")
     return isinstance(methods, list) and "client_secret_post" in methods and "client_secret_basic" not in methods
 
 
-def _refusal(code: str, answer: Mapping[str, object]) -> FlowFailed:
-    said = f"{answer.get('error', 'no code or ID token')} {answer.get('error_description', '')}"
+def _refusal(code: str, params: Mapping[str, object]) -> FlowFailed:
+    said = f"{params.get('error', 'no code or ID token')} {params.get('error_description', '')}"
     return FlowFailed(code, f"The provider answered: {one_line(said, 300)}")

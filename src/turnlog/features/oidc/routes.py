@@ -10,14 +10,14 @@ from fastapi.responses import RedirectResponse
 
 from turnlog.core.errors import Problem
 from turnlog.core.schemas.threads import Resource
-from turnlog.features.oidc.service import Oidc, user_of
-from turnlog.features.oidc.sign_in_state import Flow, drop_flow, flow_in, keep_flow
+from turnlog.features.oidc.service import OidcService, user_of
+from turnlog.features.oidc.sign_in_state import SignInFlow, clear_flow, load_flow, save_flow
 from turnlog.server.auth.authenticator import Authenticator
 from turnlog.server.auth.origins import own_address
 from turnlog.server.auth.session import begin_session
 
 if TYPE_CHECKING:
-    from turnlog.features.oidc.provider import Provider
+    from turnlog.features.oidc.provider import OidcProvider
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class SignInOffers(Resource, frozen=True):
 async def list_sign_in_offers(request: Request) -> SignInOffers:
     """List the ways to sign in other than a token. This route needs no authentication."""
     authenticator: Authenticator = request.app.state.authenticator
-    settings = authenticator.context.services.get(Oidc).settings
+    settings = authenticator.context.services.get(OidcService).settings
     return SignInOffers(oidc=OidcOffer(label=settings.label) if settings.client_id else None)
 
 
@@ -53,14 +53,14 @@ async def start_oidc_sign_in(request: Request) -> Response:
     # The cookie must be set on the host that the browser comes back to. Only once, as a proxy may rewrite `Host`.
     if urlsplit(address).netloc != request.url.netloc and "moved" not in request.query_params:
         return _redirect(f"{address}/v1/oidc/start?{urlencode({'next': page, 'moved': 1})}")
-    flow = Flow(address, page)
+    flow = SignInFlow(address, page)
     try:
         response = _redirect(await provider.authorization_url(flow))
     except Problem as problem:
         if "text/html" not in request.headers.get("accept", ""):
             raise
         return _failure_page(address, problem)
-    keep_flow(request, response, flow, str(authenticator.owner_token))
+    save_flow(request, response, flow, str(authenticator.owner_token))
     return response
 
 
@@ -68,29 +68,26 @@ async def start_oidc_sign_in(request: Request) -> Response:
 async def finish_oidc_sign_in(request: Request) -> Response:
     """Complete the sign-in when the browser returns from the identity provider, and start a session."""
     authenticator: Authenticator = request.app.state.authenticator
-    provider, address, services = (
-        _provider_for_browsers(authenticator),
-        own_address(request, authenticator.server),
-        authenticator.running_services(),
-    )
+    provider, address = _provider_for_browsers(authenticator), own_address(request, authenticator.server)
+    services = authenticator.running_services()
     state = request.query_params.get("state", "")
     try:
-        flow = flow_in(request, state, str(authenticator.owner_token))
+        flow = load_flow(request, state, str(authenticator.owner_token))
         user = await user_of(services, await provider.finish(flow, request.query_params))
         response = _redirect(f"{address}/{flow.next_page}")
-        lifetime_s = authenticator.context.services.get(Oidc).settings.session_s
+        lifetime_s = authenticator.context.services.get(OidcService).settings.session_s
         await begin_session(request, response, authenticator, user, how="oidc", lifetime_s=lifetime_s)
     except Problem as problem:
         logger.warning("a sign-in through the identity provider failed with %s: %s", problem.code, problem.detail)
         await services.tokens.note_failed_sign_in("oidc")
         response = _failure_page(address, problem)
-    drop_flow(response, address, state)
+    clear_flow(response, address, state)
     return response
 
 
-def _provider_for_browsers(authenticator: Authenticator) -> "Provider":
+def _provider_for_browsers(authenticator: Authenticator) -> "OidcProvider":
     authenticator.running_services()
-    oidc = authenticator.context.services.get(Oidc)
+    oidc = authenticator.context.services.get(OidcService)
     if not (oidc.provider and oidc.settings.client_id):
         raise Problem(404, "not_found", "This server has no single sign-on. See oidc.client_id.")
     return oidc.provider

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING
 
 from turnlog.core.config.settings import Config
 from turnlog.core.identity.caller import Access, Caller
-from turnlog.features.oidc.claims import Identity
+from turnlog.features.oidc.claims import OidcIdentity
 from turnlog.features.oidc.settings import OidcConfig
 from turnlog.server.services import Services
 
 if TYPE_CHECKING:
-    from turnlog.features.oidc.provider import Provider
+    from turnlog.features.oidc.provider import OidcProvider
 
 
-class Oidc:
+class OidcService:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self.settings = OidcConfig.of(config).oidc
         self.provider = _load_provider(config, environ) if self.settings.issuer else None
 
-    async def recognise(self, services: Services, token: str) -> Access | None:
+    async def authenticate(self, services: Services, token: str) -> Access | None:
         """The access that a bearer token gives. None unless it names the provider as issuer and us as audience."""
         found = await self.provider.identify_bearer(token) if self.provider else None
         if found is None:
@@ -32,12 +32,12 @@ class Oidc:
             await self.provider.aclose()
 
 
-async def user_of(services: Services, identity: Identity) -> Caller:
+async def user_of(services: Services, identity: OidcIdentity) -> Caller:
     return await services.users.from_identity(**asdict(identity))
 
 
-def _load_provider(config: Config, environ: Mapping[str, str]) -> "Provider":
+def _load_provider(config: Config, environ: Mapping[str, str]) -> "OidcProvider":
     """Import lazily: most servers have no provider, and start faster without the JWT library."""
-    from turnlog.features.oidc.provider import Provider
+    from turnlog.features.oidc.provider import OidcProvider
 
-    return Provider(config, environ)
+    return OidcProvider(config, environ)

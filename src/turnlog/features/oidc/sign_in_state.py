@@ -24,7 +24,7 @@ _COOKIE_PREFIX = "turnlog_oidc_"
 
 
 @dataclass(frozen=True, slots=True)
-class Flow:
+class SignInFlow:
     #: This server's URL, as the browser reaches it.
     address: str
     next_page: str
@@ -42,7 +42,7 @@ class Flow:
         return _base64(sha256(self.verifier.encode()).digest())
 
 
-def keep_flow(request: Request, response: Response, flow: Flow, secret: str) -> None:
+def save_flow(request: Request, response: Response, flow: SignInFlow, secret: str) -> None:
     # A browser sends its oldest cookies first.
     newest_first = [name for name in reversed(request.cookies) if _is_cookie_name(name)]
     for name in newest_first[MAX_OPEN_FLOWS - 1 :]:
@@ -51,17 +51,17 @@ def keep_flow(request: Request, response: Response, flow: Flow, secret: str) -> 
     _set_cookie(response, flow.address, _cookie_name(flow.state), f"{body}.{_signature(body, secret)}")
 
 
-def flow_in(request: Request, state: str, secret: str) -> Flow:
+def load_flow(request: Request, state: str, secret: str) -> SignInFlow:
     body, _, signature = request.cookies.get(_cookie_name(state), "").partition(".")
     if body and not hmac.compare_digest(signature.encode(), _signature(body, secret).encode()):
         raise FlowFailed("expired", "The sign-in's cookie is not ours. Do all processes share TURNLOG_TOKEN?")
-    flow = Flow(*decode(urlsafe_b64decode(f"{body}=="))) if body else None
+    flow = SignInFlow(*decode(urlsafe_b64decode(f"{body}=="))) if body else None
     if flow is None or flow.state != state or flow.expires_at < time.time():
         raise FlowFailed("expired", "The sign-in took too long, is over, or began in another browser.")
     return flow
 
 
-def drop_flow(response: Response, address: str, state: str) -> None:
+def clear_flow(response: Response, address: str, state: str) -> None:
     _set_cookie(response, address, _cookie_name(state), "")
 
 

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 import jwt
 
-from turnlog.features.oidc.discovery import Discovery, Published
+from turnlog.features.oidc.discovery import ALGORITHMS, MetadataCache, ProviderMetadata
 from turnlog.features.oidc.errors import InvalidToken
-from turnlog.features.oidc.keys import ALGORITHMS
 from turnlog.util.json_text import JsonObject, one_line
 
 LEEWAY_S = 30
@@ -24,7 +23,7 @@ def is_addressed(token: str, issuer: str, audience: str) -> bool:
     return str(claims.get("iss")).rstrip("/") == issuer and audience in _audiences(claims)
 
 
-async def verify_id_token(discovery: Discovery, token: str, client_id: str, nonce: str) -> JsonObject:
+async def verify_id_token(discovery: MetadataCache, token: str, client_id: str, nonce: str) -> JsonObject:
     claims = await _verify(discovery, token, client_id)
     if claims.get("nonce") != nonce:
         raise InvalidToken("it belongs to another sign-in (nonce)")
@@ -33,14 +32,16 @@ async def verify_id_token(discovery: Discovery, token: str, client_id: str, nonc
     return claims
 
 
-async def verify_bearer(discovery: Discovery, token: str, audience: str, clients: Sequence[str] | None) -> JsonObject:
+async def verify_bearer(
+    discovery: MetadataCache, token: str, audience: str, clients: Sequence[str] | None
+) -> JsonObject:
     claims = await _verify(discovery, token, audience)
     if clients is not None and next((claims[name] for name in CLIENT_CLAIMS if name in claims), None) not in clients:
         raise InvalidToken("it was issued to a client that is not in oidc.bearer_clients")
     return claims
 
 
-async def _verify(discovery: Discovery, token: str, audience: str) -> JsonObject:
+async def _verify(discovery: MetadataCache, token: str, audience: str) -> JsonObject:
     header = _unverified(token)["header"]
     if header.get("alg") not in ALGORITHMS:
         raise InvalidToken("it is not signed with a public-key algorithm that is allowed")
@@ -55,7 +56,7 @@ async def _verify(discovery: Discovery, token: str, audience: str) -> JsonObject
     return claims
 
 
-def _decode(published: Published, token: str, header: JsonObject, audience: str) -> JsonObject | None:
+def _decode(published: ProviderMetadata, token: str, header: JsonObject, audience: str) -> JsonObject | None:
     """The verified claims, or None if none of the keys signed the token."""
     for key in published.keys.matching(header["alg"], header.get("kid")):
         try:

@@ -9,6 +9,7 @@ from turnlog.features.privacy.schemas import EventErasure
 
 class Privacy:
     """Export and erase users' data. The operator can pass `org_id` to act in another organisation."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 

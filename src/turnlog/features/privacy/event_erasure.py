@@ -31,10 +31,10 @@ from turnlog.core.store.content import artifacts, attachments
 from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.sql import Tx, matching
 from turnlog.features.privacy import event_rewriting, related_threads
-from turnlog.features.privacy.copies import Copies, Spot
-from turnlog.features.privacy.resent_messages import Resent, is_made_from, repeats
+from turnlog.features.privacy.copies import CopyGraph, EventRef
+from turnlog.features.privacy.resent_messages import ResentMessageIndex, is_made_from, repeats
 from turnlog.features.privacy.schemas import EventErasure
-from turnlog.features.privacy.step_ids import Renames, StepIds, rename_links, renamed
+from turnlog.features.privacy.step_ids import MapStepIndex, Renames, rename_links, renamed
 from turnlog.features.privacy.tombstones import ERASED, tombstone_of
 from turnlog.util.json_text import encode
 
@@ -50,7 +50,7 @@ _TURN_AT = select(tables.events.c.turn_id).where(matching(tables.events, "thread
 
 
 @dataclass(slots=True)
-class _Plan:
+class _ErasurePlan:
     """The changes that an erasure makes to one thread."""
 
     thread: ThreadRow
@@ -74,91 +74,95 @@ def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> Ev
         raise Problem(422, "nothing_to_erase", f"Event {seq} is of the type {event.type}, which holds no content.")
     # An older tombstone of a map may still have its steps' ids.
     is_done = event.erased and not isinstance(event, StepExpanded)
-    plans = {} if is_done else _plan(tx, family, Spot(found.thread_key, seq))
+    plans = {} if is_done else _plan(tx, family, EventRef(found.thread_key, seq))
     if found.thread_key not in plans:
         return EventErasure(seqs=[], other_threads=0)
 
-    stopping = [_stop_parent(tx, family, key) for key in plans] + [_bring_to_rest(tx, plan) for plan in plans.values()]
+    stopping = [_stop_parent(tx, family, key) for key in plans] + [
+        _cancel_blocking_turns(tx, plan) for plan in plans.values()
+    ]
     if turn := next(filter(None, stopping), None):
         return turn
     for plan in plans.values():
-        _carry_out(tx, plan)
+        _apply(tx, plan)
     audit.record_in(
         tx, owner.org_id, caller, "event.erased", user_id=owner.user_id, thread_key=found.thread_key, seq=seq
     )
     return EventErasure(seqs=sorted(plans[found.thread_key].erased), other_threads=len(plans) - 1)
 
 
-def _plan(tx: Tx, family: dict[int, ThreadRow], named: Spot) -> dict[int, _Plan]:
-    plans = {thread_key: _Plan(thread) for thread_key, thread in family.items()}
-    copies, resent, step_ids, noted = Copies(), Resent(), StepIds(), set[Spot]()
+def _plan(tx: Tx, family: dict[int, ThreadRow], named: EventRef) -> dict[int, _ErasurePlan]:
+    plans = {thread_key: _ErasurePlan(thread) for thread_key, thread in family.items()}
+    copies, resent, step_ids, noted = CopyGraph(), ResentMessageIndex(), MapStepIndex(), set[EventRef]()
     for thread_key, plan in plans.items():
         for seq, turn_id, time, event in history.entries(tx, thread_key):
-            copies.add(spot := Spot(thread_key, seq), turn_id, time, event)
-            resent.add(spot, turn_id, time, event)
-            step_ids.add(spot, turn_id, event)
+            copies.add(ref := EventRef(thread_key, seq), turn_id, time, event)
+            resent.add(ref, turn_id, time, event)
+            step_ids.add(ref, turn_id, event)
             plan.attachment_uses.update(attachments.used_by(event))
             if isinstance(event, UserMessage) and event.command and event.command.notes:
-                noted.add(spot)
+                noted.add(ref)
 
     siblings = resent.siblings_of([named])
     sources, repeating = _same_message(tx, named, siblings, resent)
-    spots = copies.spread([named, *repeating])
+    refs = copies.with_copies([named, *repeating])
     if isinstance(expansion := history.event_at(tx, *named), StepExpanded):
         # Each step's message quotes its item.
-        spots |= copies.spread(copies.quoting(expansion.sources))
-    while more := resent.same_calls(spots) - spots:
-        spots |= copies.spread(more)
+        refs |= copies.with_copies(copies.quoting(expansion.sources))
+    while more := resent.same_calls(refs) - refs:
+        refs |= copies.with_copies(more)
 
-    inheriting = resent.heirs_of(spots) if sources else set()
-    originals = [event for _, event in _events_at(tx, spots)]
+    inheriting = resent.inheritors_of(refs) if sources else set()
+    originals = [event for _, event in _events_at(tx, refs)]
     files = {file for source in sources for file in attachments.used_by(source)}
-    for spot, message in _messages_at(tx, inheriting | noted):
+    for ref, message in _messages_at(tx, inheriting | noted):
         trimmed = _without_quotes(message, originals)
-        if spot in inheriting and _has_context_of(message, sources):
+        if ref in inheriting and _has_context_of(message, sources):
             trimmed = _with_command(trimmed, context={})
-        if spot in siblings and files.intersection(attachments.used_by(message)):
+        if ref in siblings and files.intersection(attachments.used_by(message)):
             kept = tuple(file for file in message.attachments if file.attachment_id not in files)
             trimmed = trimmed.model_copy(update={"attachments": kept})
-            spots |= set() if kept or message.text.strip() else {spot}
+            refs |= set() if kept or message.text.strip() else {ref}
         if trimmed != message:
-            plans[spot.thread_key].trimmed[spot.seq] = message, trimmed
-            spots |= copies.spread(copies.summaries_after(spot))
-    for spot, event in _events_at(tx, spots):
+            plans[ref.thread_key].trimmed[ref.seq] = message, trimmed
+            refs |= copies.with_copies(copies.summaries_after(ref))
+    for ref, event in _events_at(tx, refs):
         if not event.erased and tombstone_of(event):
-            plans[spot.thread_key].erased[spot.seq] = event
-    _plan_renames(tx, plans, step_ids, spots)
+            plans[ref.thread_key].erased[ref.seq] = event
+    _plan_renames(tx, plans, step_ids, refs)
     return {thread_key: plan for thread_key, plan in plans.items() if plan.erased or plan.trimmed or plan.renamed}
 
 
-def _same_message(tx: Tx, named: Spot, siblings: set[Spot], resent: Resent) -> tuple[list[UserMessage], set[Spot]]:
+def _same_message(
+    tx: Tx, named: EventRef, siblings: set[EventRef], resent: ResentMessageIndex
+) -> tuple[list[UserMessage], set[EventRef]]:
     """The named message with those that it was regenerated from, and the siblings that repeat any of these."""
     message = history.event_at(tx, *named)
     if not isinstance(message, UserMessage):
         return [], set()
     others, originals = dict(_messages_at(tx, siblings)), resent.originals_of(named, siblings)
     sources = {named: message}
-    sources |= {spot: other for spot, other in others.items() if spot in originals or is_made_from(message, other)}
-    repeating = {spot for spot, other in others.items() if any(repeats(other, one) for one in sources.values())}
+    sources |= {ref: other for ref, other in others.items() if ref in originals or is_made_from(message, other)}
+    repeating = {ref for ref, other in others.items() if any(repeats(other, one) for one in sources.values())}
     repeating |= sources.keys()
     regenerates = resent.regenerates_of(repeating, siblings)
     # The host may have given each of them another context.
-    return [*sources.values(), *(others[spot] for spot in regenerates)], repeating | regenerates
+    return [*sources.values(), *(others[ref] for ref in regenerates)], repeating | regenerates
 
 
-def _events_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, EventData]]:
-    return ((spot, event) for spot in sorted(spots) if (event := history.event_at(tx, *spot)))
+def _events_at(tx: Tx, refs: set[EventRef]) -> Iterator[tuple[EventRef, EventData]]:
+    return ((ref, event) for ref in sorted(refs) if (event := history.event_at(tx, *ref)))
 
 
-def _plan_renames(tx: Tx, plans: dict[int, _Plan], step_ids: StepIds, spots: set[Spot]) -> None:
-    for call_id, renames in step_ids.renames_for(spots).items():
-        for spot, event in _events_at(tx, step_ids.mentions_of(call_id)):
+def _plan_renames(tx: Tx, plans: dict[int, _ErasurePlan], step_ids: MapStepIndex, refs: set[EventRef]) -> None:
+    for call_id, renames in step_ids.renames_for(refs).items():
+        for ref, event in _events_at(tx, step_ids.mentions_of(call_id)):
             if renamed(event, renames) != event:
-                plans[spot.thread_key].renamed[spot.seq] = plans[spot.thread_key].renames[call_id] = renames
+                plans[ref.thread_key].renamed[ref.seq] = plans[ref.thread_key].renames[call_id] = renames
 
 
-def _messages_at(tx: Tx, spots: set[Spot]) -> Iterator[tuple[Spot, UserMessage]]:
-    return ((spot, event) for spot, event in _events_at(tx, spots) if isinstance(event, UserMessage))
+def _messages_at(tx: Tx, refs: set[EventRef]) -> Iterator[tuple[EventRef, UserMessage]]:
+    return ((ref, event) for ref, event in _events_at(tx, refs) if isinstance(event, UserMessage))
 
 
 def _has_context_of(message: UserMessage, sources: list[UserMessage]) -> bool:
@@ -180,7 +184,7 @@ def _with_command(message: UserMessage, **changes: object) -> UserMessage:
     return message.model_copy(update={"command": message.command and message.command.model_copy(update=changes)})
 
 
-def _bring_to_rest(tx: Tx, plan: _Plan) -> TurnRow | None:
+def _cancel_blocking_turns(tx: Tx, plan: _ErasurePlan) -> TurnRow | None:
     """Cancel the turns that block the erasure, and return one that has not ended yet.
 
     A waiting turn holds nothing in memory. It is kept, with the turns queued behind it, unless its own content changes.
@@ -217,7 +221,7 @@ def _stop_parent(tx: Tx, family: dict[int, ThreadRow], thread_key: int) -> TurnR
     return turn
 
 
-def _carry_out(tx: Tx, plan: _Plan) -> None:
+def _apply(tx: Tx, plan: _ErasurePlan) -> None:
     thread_key, uses, changed = plan.thread.thread_key, plan.attachment_uses, set(plan.erased)
     for seq, (message, trimmed) in plan.trimmed.items():
         if seq in plan.erased or message.attachments == trimmed.attachments:
@@ -235,8 +239,8 @@ def _carry_out(tx: Tx, plan: _Plan) -> None:
         event_rewriting.replace(tx, thread_key, seq, tombstone)
         _erase_beside_log(tx, plan.thread, seq, event, tombstone)
         uses.subtract(attachments.used_by(event))
-    for spot, event in _events_at(tx, {Spot(thread_key, seq) for seq in plan.renamed}):
-        event_rewriting.replace(tx, *spot, renamed(event, plan.renamed[spot.seq]))
+    for ref, event in _events_at(tx, {EventRef(thread_key, seq) for seq in plan.renamed}):
+        event_rewriting.replace(tx, *ref, renamed(event, plan.renamed[ref.seq]))
     rename_links(tx, thread_key, plan.renames)
     attachments.release(tx, thread_key, [attachment_id for attachment_id, count in uses.items() if not count])
     event_rewriting.announce(tx, plan.thread, changed | plan.renamed.keys())

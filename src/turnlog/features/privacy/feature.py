@@ -7,7 +7,7 @@ from fastapi import APIRouter
 
 from turnlog.core.feature import Feature, Runtime
 from turnlog.features.privacy import routes
-from turnlog.features.privacy.service import Privacy
+from turnlog.features.privacy.service import PrivacyService
 
 
 class PrivacyFeature(Feature):
@@ -16,5 +16,5 @@ class PrivacyFeature(Feature):
 
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
-        self.context.services.add(Privacy(runtime.store))
+        self.context.services.add(PrivacyService(runtime.store))
         yield

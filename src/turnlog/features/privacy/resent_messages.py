@@ -10,31 +10,31 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from turnlog.core.log.events import AssistantMessage, EventData, InputRequested, TurnRequeued, UserMessage
-from turnlog.features.privacy.copies import Spot
+from turnlog.features.privacy.copies import EventRef
 from turnlog.util.ids import rfc3339
 from turnlog.util.json_text import digest
 
 
-class Resent:
+class ResentMessageIndex:
     """An index of repeated messages. Add each thread's events in order. It keeps none of their content."""
 
     def __init__(self) -> None:
         self._opened_at: dict[str | None, str] = {}
-        self._turn_of: dict[Spot, str | None] = {}
+        self._turn_of: dict[EventRef, str | None] = {}
         #: For each turn that a user can redo. An interrupt can give a queued turn a second parent.
         self._parents_of: dict[str | None, list[str | None]] = {}
-        self._root_of: dict[Spot, str] = {}
+        self._root_of: dict[EventRef, str] = {}
         #: For each regenerate: when its original was opened.
-        self._original_at: dict[Spot, str] = {}
+        self._original_at: dict[EventRef, str] = {}
         self._asked_in: dict[str | None, str | None] = {}
-        self._replies: defaultdict[str, list[Spot]] = defaultdict(list)
+        self._replies: defaultdict[str, list[EventRef]] = defaultdict(list)
         #: For each follow-up: a hash of its call, and the ids that its input has had.
-        self._follow_ups: dict[Spot, tuple[str, set[str | None]]] = {}
+        self._follow_ups: dict[EventRef, tuple[str, set[str | None]]] = {}
 
-    def add(self, spot: Spot, turn_id: str | None, time: str, event: EventData) -> None:
+    def add(self, ref: EventRef, turn_id: str | None, time: str, event: EventData) -> None:
         match event:
             case UserMessage():
-                self._add_message(spot, turn_id, time, event)
+                self._add_message(ref, turn_id, time, event)
             case TurnRequeued(parent_turn_id=str(parent)) if turn_id in self._parents_of:
                 self._parents_of[turn_id].append(parent)
             case InputRequested(step_id=None):
@@ -42,74 +42,72 @@ class Resent:
             case AssistantMessage(by_server=False):
                 for call in event.calls:
                     exact = event.details[call.call_id].arguments if call.call_id in event.details else None
-                    self._replies[digest([call.tool, call.arguments if exact is None else exact])].append(spot)
+                    self._replies[digest([call.tool, call.arguments if exact is None else exact])].append(ref)
 
-    def siblings_of(self, spots: Iterable[Spot]) -> set[Spot]:
+    def siblings_of(self, refs: Iterable[EventRef]) -> set[EventRef]:
         """The messages, steers too, of every turn that has the same parent as one of these messages' turns."""
         parents = {turn_id: set(map(self._opened_at.get, ids)) for turn_id, ids in self._parents_of.items()}
-        wanted = {parent for turn_id in self._turns_of(spots) for parent in parents.get(turn_id, ())}
+        wanted = {parent for turn_id in self._turns_of(refs) for parent in parents.get(turn_id, ())}
         while more := [times for times in parents.values() if times & wanted and times - wanted]:
             wanted.update(*more)
-        return {spot for spot, turn_id in self._turn_of.items() if not wanted.isdisjoint(parents.get(turn_id, ()))}
+        return {ref for ref, turn_id in self._turn_of.items() if not wanted.isdisjoint(parents.get(turn_id, ()))}
 
-    def originals_of(self, spot: Spot, siblings: set[Spot]) -> set[Spot]:
+    def originals_of(self, ref: EventRef, siblings: set[EventRef]) -> set[EventRef]:
         """The messages, steers too, that this one was regenerated from, at any distance."""
-        found, newest = set[Spot](), {spot}
+        found, newest = set[EventRef](), {ref}
         while newest:
             times = {self._original_at[one] for one in newest & self._original_at.keys()}
             newest = {one for one in siblings - found if self._opened_at.get(self._turn_of[one]) in times}
             found |= newest
         return found
 
-    def regenerates_of(self, spots: set[Spot], siblings: set[Spot]) -> set[Spot]:
+    def regenerates_of(self, refs: set[EventRef], siblings: set[EventRef]) -> set[EventRef]:
         """The messages that were regenerated from these, at any distance."""
-        found, newest = set[Spot](), spots
+        found, newest = set[EventRef](), refs
         while newest:
             times = {self._opened_at.get(turn_id) for turn_id in self._turns_of(newest)}
             newest = {one for one, time in self._original_at.items() if time in times} & (siblings - found)
             found |= newest
         return found
 
-    def heirs_of(self, spots: set[Spot]) -> set[Spot]:
+    def inheritors_of(self, refs: set[EventRef]) -> set[EventRef]:
         """These messages, and all that may have inherited their context: siblings, steps, follow-ups, and so on."""
-        origins: dict[Spot, set[str | None]] = {spot: {root} for spot, root in self._root_of.items()}
-        for spot, (_, input_ids) in self._follow_ups.items():
-            origins[spot] = origins.get(spot, set()) | {
-                self._asked_in[one] for one in input_ids & self._asked_in.keys()
-            }
+        origins: dict[EventRef, set[str | None]] = {ref: {root} for ref, root in self._root_of.items()}
+        for ref, (_, input_ids) in self._follow_ups.items():
+            origins[ref] = origins.get(ref, set()) | {self._asked_in[one] for one in input_ids & self._asked_in.keys()}
         # One whose origin was deleted may come from any turn.
-        newest = spots | {spot for spot, turn_ids in origins.items() if turn_ids.isdisjoint(self._opened_at)}
-        found = set[Spot]()
+        newest = refs | {ref for ref, turn_ids in origins.items() if turn_ids.isdisjoint(self._opened_at)}
+        found = set[EventRef]()
         while newest:
             found |= newest
             turn_ids = self._turns_of(newest)
-            newest = (self.siblings_of(newest) | {spot for spot in origins if origins[spot] & turn_ids}) - found
+            newest = (self.siblings_of(newest) | {ref for ref in origins if origins[ref] & turn_ids}) - found
         return found & self._turn_of.keys()
 
-    def same_calls(self, spots: set[Spot]) -> set[Spot]:
+    def same_calls(self, refs: set[EventRef]) -> set[EventRef]:
         """Link replies and follow-ups by their call, where the input that linked them was deleted with its thread."""
-        found = set[Spot]()
+        found = set[EventRef]()
         for follow_up, (call, input_ids) in self._follow_ups.items():
             linked = {follow_up, *self._replies[call]}
-            if input_ids.isdisjoint(self._asked_in) and linked & spots:
+            if input_ids.isdisjoint(self._asked_in) and linked & refs:
                 found |= linked
         return found
 
-    def _turns_of(self, spots: Iterable[Spot]) -> set[str | None]:
-        return {self._turn_of[spot] for spot in spots if spot in self._turn_of}
+    def _turns_of(self, refs: Iterable[EventRef]) -> set[str | None]:
+        return {self._turn_of[ref] for ref in refs if ref in self._turn_of}
 
-    def _add_message(self, spot: Spot, turn_id: str | None, time: str, message: UserMessage) -> None:
-        self._turn_of[spot] = turn_id
+    def _add_message(self, ref: EventRef, turn_id: str | None, time: str, message: UserMessage) -> None:
+        self._turn_of[ref] = turn_id
         if command := message.command:
             self._opened_at[turn_id] = time
             if command.original_ms is not None:
-                self._original_at[spot] = rfc3339(command.original_ms)
+                self._original_at[ref] = rfc3339(command.original_ms)
             if command.root:
-                self._root_of[spot] = command.root.turn_id
+                self._root_of[ref] = command.root.turn_id
             elif not (command.direct_call or message.stage):
                 self._parents_of[turn_id] = [message.parent_turn_id]
             if call := command.approved_call:
-                self._follow_ups[spot] = digest([call.tool, call.arguments]), {call.input_id, message.input_id}
+                self._follow_ups[ref] = digest([call.tool, call.arguments]), {call.input_id, message.input_id}
 
 
 def is_made_from(message: UserMessage, source: UserMessage) -> bool:

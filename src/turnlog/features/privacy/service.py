@@ -15,16 +15,16 @@ from turnlog.core.threads.visibility import VisibilityFilter
 from turnlog.features.privacy import event_erasure, user_erasure
 from turnlog.features.privacy.related_threads import family_of
 from turnlog.features.privacy.schemas import EventErasure
-from turnlog.features.privacy.user_export import Takeout, zipped
+from turnlog.features.privacy.user_export import UserArchive, zipped
 from turnlog.server.auth.user_management import managed_user
 from turnlog.server.auth.users import UserService
 from turnlog.util.ids import rfc3339
 
 # The first attempt may have to cancel turns. After that, only a new message makes another attempt necessary.
-MAX_TRIES = 5
+MAX_ATTEMPTS = 5
 
 
-class Privacy:
+class PrivacyService:
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -34,14 +34,16 @@ class Privacy:
         row = await store.read(users.find, user.org_id, user.user_id)
         await store.write(audit.record_in, user.org_id, caller, "user.exported", user_id=user.user_id)
         profile = {name: getattr(row, name) for name in ("org_id", "user_id", "name", "role", "origin")}
-        takeout = Takeout(store, user, VisibilityFilter.of(caller))
-        return zipped(takeout.members(profile | {"created_at": rfc3339(row.created_ms)}))
+        archive = UserArchive(store, user, VisibilityFilter.of(caller))
+        return zipped(archive.members(profile | {"created_at": rfc3339(row.created_ms)}))
 
-    async def erase_user(self, people: UserService, caller: Caller, user_id: str, org_id: str | None = None) -> None:
+    async def erase_user(
+        self, user_service: UserService, caller: Caller, user_id: str, org_id: str | None = None
+    ) -> None:
         """Erase a user. That needs the same rights as offboarding them, which `user_service` checks."""
         store = self._store
         try:
-            offboarded = await people.change(caller, user_id, org_id, active=False)
+            offboarded = await user_service.change(caller, user_id, org_id, active=False)
         except NotFound:
             if ADMIN in caller.rights:
                 # An earlier request may have deleted the user and then failed before the scrub.
@@ -61,7 +63,7 @@ class Privacy:
         store, owner = self._store, await self._subject(caller, owner_id or caller.user_id, org_id, "event_erased")
         if (owner.org_id, owner.user_id) == (caller.org_id, caller.user_id) and ADMIN not in caller.rights:
             require(caller, CHAT)
-        for _ in range(MAX_TRIES):
+        for _ in range(MAX_ATTEMPTS):
             outcome = await store.write_in_thread(
                 event_erasure.erase, caller, owner, require_valid_id("thread", thread_id), seq
             )
@@ -76,7 +78,7 @@ class Privacy:
                 break
         raise Problem(503, "still_stopping", "A turn has yet to stop, so nothing is erased. Repeat the request.")
 
-    async def _subject(self, caller: Caller, user_id: str, org_id: str | None, doing: str) -> Caller:
+    async def _subject(self, caller: Caller, user_id: str, org_id: str | None, action: str) -> Caller:
         """The caller, or a user whom they manage. The result has no rights, and only selects rows."""
-        org_id, user_id = await managed_user(self._store, caller, user_id, org_id, doing)
+        org_id, user_id = await managed_user(self._store, caller, user_id, org_id, action)
         return Caller(user_id, org_id, frozenset())

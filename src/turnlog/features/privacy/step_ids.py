@@ -8,7 +8,7 @@ from turnlog.core.log.events import EventData, InputRequested, InputResolved
 from turnlog.core.log.step_events import StepEvent, StepExpanded
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.tables import steps
-from turnlog.features.privacy.copies import Spot
+from turnlog.features.privacy.copies import EventRef
 
 #: Maps old step ids to new ones.
 Renames = dict[str, str]
@@ -17,39 +17,39 @@ _RENAME = update(steps).where(matching(steps, "thread_key")).values(step_id=bind
 _LINKS_UNDER = select(steps.c.thread_key, steps.c.call_id, steps.c.step_id).where(matching(steps, "parent_thread_key"))
 
 
-class StepIds:
+class MapStepIndex:
     """An index of the events that name a map's steps. Add each thread's events in order."""
 
     def __init__(self) -> None:
-        self._expansions: dict[Spot, str] = {}
+        self._expansions: dict[EventRef, str] = {}
         self._renames: defaultdict[str, Renames] = defaultdict(dict)
-        self._mentions: defaultdict[str, list[Spot]] = defaultdict(list)
+        self._mentions: defaultdict[str, list[EventRef]] = defaultdict(list)
         #: An echoed input does not name its plan. These are the candidate plan calls, by turn and step, and by input.
         self._plans_in_turn: defaultdict[tuple[str | None, str], set[str]] = defaultdict(set)
         self._plans_of_input: dict[str, set[str]] = {}
 
-    def add(self, spot: Spot, turn_id: str | None, event: EventData) -> None:
+    def add(self, ref: EventRef, turn_id: str | None, event: EventData) -> None:
         match event:
             case StepExpanded():
-                self._expansions[spot] = event.call_id
-                self._mentions[event.call_id].append(spot)
+                self._expansions[ref] = event.call_id
+                self._mentions[event.call_id].append(ref)
                 for number, step in enumerate(event.steps, 1):
                     self._renames[event.call_id][step.step_id] = f"{event.step_id}/erased-{number}"
                     self._plans_in_turn[turn_id, step.step_id].add(event.call_id)
             case StepEvent() if getattr(event, "step_id", None) in self._renames.get(event.call_id, ()):
-                self._mentions[event.call_id].append(spot)
+                self._mentions[event.call_id].append(ref)
             case InputRequested(step_id=str(step_id)) | InputResolved(step_id=str(step_id)):
                 # The decision on a deferred call comes later, in no turn.
                 for call_id in self._plans_of_input.setdefault(
                     event.input_id, {*self._plans_in_turn[turn_id, step_id]}
                 ):
-                    self._mentions[call_id].append(spot)
+                    self._mentions[call_id].append(ref)
 
-    def renames_for(self, erased: set[Spot]) -> dict[str, Renames]:
+    def renames_for(self, erased: set[EventRef]) -> dict[str, Renames]:
         """For each plan that loses items, by its call's id."""
-        return {call_id: self._renames[call_id] for spot, call_id in self._expansions.items() if spot in erased}
+        return {call_id: self._renames[call_id] for ref, call_id in self._expansions.items() if ref in erased}
 
-    def mentions_of(self, call_id: str) -> set[Spot]:
+    def mentions_of(self, call_id: str) -> set[EventRef]:
         return set(self._mentions[call_id])
 
 

@@ -23,14 +23,14 @@ from turnlog.core.store.threads import owned_by
 from turnlog.features.privacy import event_rewriting
 from turnlog.util.json_text import decode, encode
 
-THREADS_AT_ONCE = 200
-ROWS_AT_ONCE = 1000
+THREADS_PER_BATCH = 200
+ROWS_PER_BATCH = 1000
 
 _THREADS = (
     select(tables.threads.c.thread_key)
     .where(matching(tables.threads, "org_id", "user_id"))
     .order_by(tables.threads.c.thread_key)
-    .limit(THREADS_AT_ONCE)
+    .limit(THREADS_PER_BATCH)
 )
 _FILES = select(tables.attachments.c.attachment_id).where(matching(tables.attachments, "org_id", "user_id"))
 _DELETE = [
@@ -42,7 +42,7 @@ _AUDIT = (
     .where(matching(tables.audit, "org_id") | matching(tables.audit, "user_id"))
     .where(tables.audit.c.entry_id > bindparam("after"))
     .order_by(tables.audit.c.entry_id)
-    .limit(ROWS_AT_ONCE)
+    .limit(ROWS_PER_BATCH)
 )
 _REWRITE_ENTRY = update(tables.audit).where(matching(tables.audit, "entry_id")).values(given("user_id", "detail"))
 _DECISIONS = (
@@ -55,7 +55,7 @@ _DECISIONS = (
     )
     .where(tables.inputs.c.input_id > bindparam("after"))
     .order_by(tables.inputs.c.input_id)
-    .limit(ROWS_AT_ONCE)
+    .limit(ROWS_PER_BATCH)
 )
 
 
@@ -118,8 +118,8 @@ def _rename_in_decisions(tx: Tx, user: Caller, pseudonym: str) -> None:
             if decode(event.body)["data"].get("by") == user.user_id
         ]
         after = rows[-1][-1]
-    for thread_key, spots in groupby(sorted(theirs), key=lambda spot: spot[0]):
-        thread, seqs = threads.lock_by_key(tx, thread_key), [seq for _, seq in spots]
+    for thread_key, refs in groupby(sorted(theirs), key=lambda ref: ref[0]):
+        thread, seqs = threads.lock_by_key(tx, thread_key), [seq for _, seq in refs]
         if thread is None or thread.closed:
             continue
         renamed = []

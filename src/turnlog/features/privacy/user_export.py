@@ -1,6 +1,7 @@
-"""What the archive of one user holds, as `docs/privacy.md` describes it. It shows what its reader's rights show.
+"""Exports all of one user's data as a streamed ZIP archive, which `docs/privacy.md` describes.
 
-MERGED: A ZIP archive that is sent as it is written. One that breaks off has no directory, so no tool takes it for whole."""
+It reads a bounded page at a time, and includes only what the reader's rights allow.
+"""
 
 import asyncio
 import re
@@ -8,18 +9,21 @@ import time
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from contextlib import contextmanager
 from io import RawIOBase
-from typing import Any
+from typing import Any, get_args
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
+
+from sqlalchemy import false
 
 from turnlog.core.errors import Damaged, NotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.rights import SEE_COST
-from turnlog.core.store import extension, pages
+from turnlog.core.schemas.tools import ConnectionState
+from turnlog.core.store import extension, pages, tables
 from turnlog.core.store.content import attachments, origins
-from turnlog.core.store.sql import Tx
+from turnlog.core.store.extension import Listing
+from turnlog.core.store.sql import Tx, matching, word
 from turnlog.core.store.store import Store
 from turnlog.core.threads.visibility import VisibilityFilter
-from turnlog.features.privacy import export_queries
 from turnlog.util.ids import now_ms, rfc3339
 from turnlog.util.json_text import JsonObject, encode
 
@@ -31,7 +35,40 @@ MAX_NAME_CHARS = 60
 Member = tuple[str, AsyncIterable[bytes]]
 
 
-class Takeout:
+THREADS = Listing(
+    (tables.threads.c.thread_key,),
+    "thread_key thread_id thread_class title metadata profile tip created_ms updated_ms",
+    matching(tables.threads, "org_id", "user_id"),
+    tables.threads.c.closed == false(),
+)
+ATTACHMENTS = Listing((tables.attachments.c.attachment_id,), "attachment_id name media_type size")
+#: Takes a `thread_key`.
+SHARES = Listing(
+    (tables.shares.c.created_ms, tables.shares.c.reader_id),
+    "reader_id created_ms",
+    matching(tables.shares, "thread_key"),
+)
+#: Each listing becomes one file of the archive.
+RECORDS = {
+    "jobs": Listing((tables.jobs.c.job_id,), "job_id provider vendor_id state tool turn_id created_ms"),
+    "connections": Listing(
+        (tables.connections.c.connection_id,),
+        "connection_id provider label state updated_ms",
+        matching(tables.connections, "org_id", "user_id"),
+        tables.connections.c.state.in_([word(state) for state in get_args(ConnectionState)]),
+    ),
+    "tokens": Listing((tables.tokens.c.token_id,), "token_id kind name scopes created_ms expires_ms"),
+    "charges": Listing(
+        tuple(tables.charges.c["time_ms", "root_turn_id", "charge_id"]),
+        "time_ms root_turn_id charge_id kind name purpose outcome input_tokens cached_tokens output_tokens "
+        "reasoning_tokens cost_nano_usd estimated",
+    ),
+    "counts": Listing(tuple(tables.counts.c["time_ms", "call_id"]), "time_ms turn_id call_id tool effect"),
+    "audit": Listing((tables.audit.c.entry_id,), "entry_id time_ms action detail"),
+}
+
+
+class UserArchive:
     """The files of one user's export. It holds no snapshot, which a slow download would keep open for too long.
 
     Data that is deleted during the download is left out.
@@ -45,14 +82,14 @@ class Takeout:
         about = {"format": FORMAT, "exported_at": rfc3339(now_ms()), "withheld": sorted(self._visibility.lacks)}
         yield "manifest.json", _once(encode(about | {"user": profile}))
         of_features = (export for extension in self._store.extensions for export in extension.exports.items())
-        for name, listing in (*export_queries.RECORDS.items(), *of_features):
+        for name, listing in (*RECORDS.items(), *of_features):
             yield f"{name}.jsonl", (_lines(map(self._record, page)) async for page in self._pages(listing))
         number = 0
-        async for thread in self._rows(export_queries.THREADS):
+        async for thread in self._rows(THREADS):
             number += 1
             async for member in self._thread(f"threads/{number}-{_file_name(thread['thread_id'])}", thread):
                 yield member
-        async for attachment in self._rows(export_queries.ATTACHMENTS):
+        async for attachment in self._rows(ATTACHMENTS):
             attachment_id = attachment["attachment_id"]
             with self._unless_unreadable(f"attachments/{attachment_id}"):
                 content = await self._store.read_in_thread(self._file, attachment_id)
@@ -73,7 +110,7 @@ class Takeout:
 
     async def _thread(self, folder: str, thread: JsonObject) -> AsyncIterator[Member]:
         thread_key, artifact_ids = thread.pop("thread_key"), list[str]()
-        shares = [share async for share in self._rows(export_queries.SHARES, thread_key=thread_key)]
+        shares = [share async for share in self._rows(SHARES, thread_key=thread_key)]
         yield f"{folder}/thread.json", _once(encode(thread | {"shares": shares}))
         yield f"{folder}/events.jsonl", self._events(folder, thread_key, thread["tip"], artifact_ids)
         for artifact_id in dict.fromkeys(artifact_ids):
@@ -137,7 +174,7 @@ def _file_name(name: str) -> str:
     return re.sub(r"[^\w.-]", "_", name)[-MAX_NAME_CHARS:].strip(".") or "_"
 
 
-class _Outbox(RawIOBase):
+class _StreamBuffer(RawIOBase):
     """A write buffer that cannot seek, so `zipfile` never rewrites bytes that were already sent."""
 
     def __init__(self) -> None:
@@ -154,13 +191,13 @@ class _Outbox(RawIOBase):
 
 async def zipped(members: AsyncIterable[Member]) -> AsyncIterator[bytes]:
     """Stream a ZIP archive. An interrupted one has no central directory, so no tool mistakes it for complete."""
-    outbox = _Outbox()
-    with ZipFile(outbox, "w") as archive:
+    buffer = _StreamBuffer()
+    with ZipFile(buffer, "w") as archive:
         async for name, pieces in members:
             info = ZipInfo(name, time.gmtime()[:6])
             info.compress_type = ZIP_DEFLATED
             with archive.open(info, "w", force_zip64=True) as member:
                 async for piece in pieces:
                     await asyncio.to_thread(member.write, piece)
-                    yield outbox.take()
-    yield outbox.take()
+                    yield buffer.take()
+    yield buffer.take()

@@ -9,7 +9,7 @@ from turnlog.core.tools.context import ToolContext
 from turnlog.core.tools.errors import Unavailable
 from turnlog.features.research.schemas import EXCERPT_CHARS, Hit, Limit, Person, Query, joined
 from turnlog.features.research.settings import ExaSettings
-from turnlog.features.research.vendor import Vendor
+from turnlog.features.research.vendor import VendorClient
 from turnlog.util.json_text import JsonObject
 
 Category = Literal["news", "company", "publication", "financial report"]
@@ -19,33 +19,33 @@ Days = Annotated[int, Field(ge=1, le=3650)]
 MODERATION_TAGS = ("CONTENT_FILTER_ERROR", "PROHIBITED_CONTENT")
 
 
-class _Job(BaseModel):
+class _Employment(BaseModel):
     title: str | None = None
     company: str | None = Field(default=None, validation_alias=AliasPath("company", "name"))
     until: str | None = Field(default=None, validation_alias=AliasPath("dates", "to"))
 
 
-class _Entity(BaseModel):
+class _ExaEntity(BaseModel):
     type: str = ""
     name: str | None = Field(default=None, validation_alias=AliasPath("properties", "name"))
     location: str | None = Field(default=None, validation_alias=AliasPath("properties", "location"))
-    jobs: list[_Job] | None = Field(default=None, validation_alias=AliasPath("properties", "workHistory"))
+    jobs: list[_Employment] | None = Field(default=None, validation_alias=AliasPath("properties", "workHistory"))
 
 
-class _Result(BaseModel):
+class _ExaResult(BaseModel):
     url: str
     title: str | None = None
     published: str | None = Field(default=None, validation_alias="publishedDate")
     highlights: list[str] | None = None
-    entities: list[_Entity] | None = None
+    entities: list[_ExaEntity] | None = None
 
 
-class _Search(BaseModel):
-    results: list[_Result]
+class _ExaSearch(BaseModel):
+    results: list[_ExaResult]
     usd: float | None = Field(default=None, validation_alias=AliasPath("costDollars", "total"))
 
 
-class Exa(Vendor[ExaSettings]):
+class Exa(VendorClient[ExaSettings]):
     name = "Exa"
 
     async def search_web(
@@ -69,20 +69,20 @@ class Exa(Vendor[ExaSettings]):
     async def people(self, ctx: ToolContext, wanted: str, limit: int) -> list[Person]:
         return [_person(result) for result in await self._search(ctx, wanted, limit, {"category": "people"})]
 
-    async def _search(self, ctx: ToolContext, query: str, limit: int, filters: JsonObject) -> list[_Result]:
+    async def _search(self, ctx: ToolContext, query: str, limit: int, filters: JsonObject) -> list[_ExaResult]:
         contents = {"highlights": {"maxCharacters": EXCERPT_CHARS}}
         body = {"query": query, "type": "auto", "numResults": limit, "contents": contents, **filters}
-        answer = await self.ask(ctx, "/search", body=body)
-        if answer.text_at("tag") in MODERATION_TAGS:
+        response = await self.request(ctx, "/search", body=body)
+        if response.text_at("tag") in MODERATION_TAGS:
             raise Unavailable("Exa's content policy does not allow this search.")
-        search = answer.read(_Search, complaint_at=("error",))
+        search = response.read(_ExaSearch, error_path=("error",))
         ctx.report_cost(self.settings.search_usd if search.usd is None else search.usd)
         return search.results[:limit]
 
 
-def _person(result: _Result) -> Person:
-    profile = next((entity for entity in result.entities or () if entity.type == "person"), _Entity())
-    job = next((job for job in profile.jobs or () if not job.until), _Job())
+def _person(result: _ExaResult) -> Person:
+    profile = next((entity for entity in result.entities or () if entity.type == "person"), _ExaEntity())
+    job = next((job for job in profile.jobs or () if not job.until), _Employment())
     return Person(
         name=profile.name or result.title,
         title=job.title,

@@ -17,9 +17,9 @@ from turnlog.features.research.hunter import Hunter
 from turnlog.features.research.parallel import Parallel
 from turnlog.features.research.schemas import Limit, Name, PeopleVendor, Person, Query
 from turnlog.features.research.settings import ResearchConfig, VendorSettings
-from turnlog.features.research.vendor import Vendor
+from turnlog.features.research.vendor import VendorClient
 
-VendorT = TypeVar("VendorT", bound=Vendor[Any])
+VendorT = TypeVar("VendorT", bound=VendorClient[Any])
 
 
 class ResearchFeature(Feature):
@@ -45,7 +45,7 @@ class ResearchFeature(Feature):
             settings = parallel.settings
             yield _tool("search_company", parallel.search_company, settings.search_usd, settings.timeout_s)
         if firecrawl := self._firecrawl:
-            yield _tool("fetch_page", firecrawl.fetch_page, firecrawl.most_usd, firecrawl.settings.timeout_s)
+            yield _tool("fetch_page", firecrawl.fetch_page, firecrawl.max_usd, firecrawl.settings.timeout_s)
         if exa or parallel:
             yield _people_tool(exa, parallel)
         if hunter := self._hunter:
@@ -87,8 +87,8 @@ def _people_tool(exa: Exa | None, parallel: Parallel | None) -> ToolSpec:
     return _tool("discover_people", function, max(prices), max(one.settings.timeout_s for one in clients.values()))
 
 
-def _tool(name: str, function: Callable[..., Any], most_usd: float, timeout_s: float) -> ToolSpec:
+def _tool(name: str, function: Callable[..., Any], max_usd: float, timeout_s: float) -> ToolSpec:
     options = ToolOptions(name=f"research.{name}", effect="read", metered=True, untrusted=True, timeout_s=timeout_s)
-    if most_usd:
-        options["max_cost_usd"] = most_usd
+    if max_usd:
+        options["max_cost_usd"] = max_usd
     return builtin(tool(function, **options))

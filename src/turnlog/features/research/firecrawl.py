@@ -11,11 +11,11 @@ from turnlog.core.tools.context import ToolContext
 from turnlog.core.tools.errors import NotFound, Unavailable
 from turnlog.features.research.schemas import Page, PageUrl
 from turnlog.features.research.settings import FirecrawlSettings
-from turnlog.features.research.vendor import WAITING_SHARE, Answer, Vendor
+from turnlog.features.research.vendor import WAITING_SHARE, VendorClient, VendorResponse
 
 # A page is one credit, and so is each page of a PDF. Some sites cost four more, and X costs the most.
 SITE_SURCHARGE = 4
-MOST_PAGE_CREDITS = 30
+MAX_PAGE_CREDITS = 30
 MIN_TIMEOUT_MS = 1000
 
 SITE_CODES = ("UNSUPPORTED_SITE", "CRAWL_DENIAL", "unsafe_domain_blocked")
@@ -37,13 +37,13 @@ class _Scrape(BaseModel):
     metadata: _Metadata = Field(validation_alias=AliasPath("data", "metadata"))
 
 
-class Firecrawl(Vendor[FirecrawlSettings]):
+class Firecrawl(VendorClient[FirecrawlSettings]):
     name = "Firecrawl"
     key_header = ("authorization", "Bearer {}")
 
     @property
-    def most_usd(self) -> float:
-        return max(MOST_PAGE_CREDITS, self.settings.pdf_pages + SITE_SURCHARGE) * self.settings.credit_usd
+    def max_usd(self) -> float:
+        return max(MAX_PAGE_CREDITS, self.settings.pdf_pages + SITE_SURCHARGE) * self.settings.credit_usd
 
     async def fetch_page(self, ctx: ToolContext, url: PageUrl) -> Page:
         """Read the main content of a public web page or PDF, as Markdown."""
@@ -56,10 +56,10 @@ class Firecrawl(Vendor[FirecrawlSettings]):
             "parsers": [{"type": "pdf", "maxPages": self.settings.pdf_pages}],
             "timeout": max(MIN_TIMEOUT_MS, timeout_ms),
         }
-        answer = await self.ask(ctx, "/v2/scrape", body=body)
-        if _blames_the_site(answer):
-            raise Unavailable(f"Firecrawl cannot fetch this page. {answer.text_at('error')}")
-        scrape = answer.read(_Scrape, complaint_at=("error",))
+        response = await self.request(ctx, "/v2/scrape", body=body)
+        if _is_site_error(response):
+            raise Unavailable(f"Firecrawl cannot fetch this page. {response.text_at('error')}")
+        scrape = response.read(_Scrape, error_path=("error",))
         about = scrape.metadata
         ctx.report_cost((1 if about.credits is None else about.credits) * self.settings.credit_usd)
         # Firecrawl counts a site's error page as a success.
@@ -73,12 +73,12 @@ class Firecrawl(Vendor[FirecrawlSettings]):
         )
 
 
-def _blames_the_site(answer: Answer) -> bool:
+def _is_site_error(response: VendorResponse) -> bool:
     """Whether the site caused the failure. The status cannot show that.
 
     An unknown host is a 200, a broken site is a 500, and a 403 may be about the key.
     """
-    code = answer.text_at("code")
-    if answer.status == 403 and not code:
-        return bool(_NOT_SERVED.search(answer.text_at("error")))
+    code = response.text_at("code")
+    if response.status == 403 and not code:
+        return bool(_NOT_SERVED.search(response.text_at("error")))
     return code in SITE_CODES or (code.startswith("SCRAPE_") and code != "SCRAPE_TIMEOUT")

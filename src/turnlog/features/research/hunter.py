@@ -10,9 +10,19 @@ from turnlog.core.tools.context import ToolContext
 from turnlog.core.tools.errors import InvalidInput, Unavailable
 from turnlog.features.research.schemas import Company, Contact, Domain, Miss, Name, Verification
 from turnlog.features.research.settings import HunterSettings
-from turnlog.features.research.vendor import Answer, OutOfCredit, Vendor
+from turnlog.features.research.vendor import OutOfCredit, VendorClient, VendorResponse
 
-COMPLAINT_AT = ("errors", 0, "details")
+ERROR_PATH = ("errors", 0, "details")
+
+
+_ROLES = re.compile(
+    r"""abuse | account(?:s|ing)? | admin | billing | bookings? | careers? | compliance | contact(?:us)?
+    | customer(?:care|service|support) | (?:do)?not?reply | [ei]nquiries | feedback | finance | general | hello
+    | help(?:desk)? | hi | (?:host|post|web)master | hr | info | invoices? | it | jobs | legal | mail | marketing
+    | media | news(?:letter)? | office | operations | orders | partner(?:s|ships) | pr | press | privacy | reception
+    | recruit(?:ing|ment) | sales | security | service | support | team""",
+    re.VERBOSE,
+)
 
 
 class _Company(BaseModel):
@@ -43,11 +53,11 @@ class _Contact(BaseModel):
     status: str | None = Field(default=None, validation_alias=AliasPath("verification", "status"))
 
 
-class _Finding(BaseModel):
+class _EmailFinderResponse(BaseModel):
     data: _Contact
 
 
-class Hunter(Vendor[HunterSettings]):
+class Hunter(VendorClient[HunterSettings]):
     name = "Hunter"
     key_header = ("authorization", "Bearer {}")
     # Its 429 says that the month's credits are used up.
@@ -55,11 +65,11 @@ class Hunter(Vendor[HunterSettings]):
 
     async def enrich_company(self, ctx: ToolContext, domain: Domain) -> Company | Miss:
         """Look up a company's name, industry, location and size by its domain."""
-        answer = await self._get(ctx, "/v2/companies/find", {"domain": domain})
+        response = await self._get(ctx, "/v2/companies/find", {"domain": domain})
         # A 404 that is not in Hunter's own form comes from a wrong address, and says nothing of the company.
-        if answer.status == 404 and answer.text_at("errors", 0, "id"):
+        if response.status == 404 and response.text_at("errors", 0, "id"):
             return Miss()
-        company = answer.read(_Enrichment, COMPLAINT_AT).data
+        company = response.read(_Enrichment, ERROR_PATH).data
         ctx.report_cost(self.settings.company_usd)
         return Company(
             **company.model_dump(exclude={"employees", "revenue"}),
@@ -82,7 +92,7 @@ class Hunter(Vendor[HunterSettings]):
         if not (employer := domain or company):
             raise InvalidInput("Give the company's domain, or else its name.")
         query = {"first_name": first_name, "last_name": last_name, "domain" if domain else "company": employer}
-        contact = (await self._get(ctx, "/v2/email-finder", query)).read(_Finding, COMPLAINT_AT).data
+        contact = (await self._get(ctx, "/v2/email-finder", query)).read(_EmailFinderResponse, ERROR_PATH).data
         ctx.report_cost(self.settings.contact_usd if contact.email else 0)
         if not contact.email:
             return Miss()
@@ -97,13 +107,13 @@ class Hunter(Vendor[HunterSettings]):
             company=contact.company,
         )
 
-    async def _get(self, ctx: ToolContext, path: str, query: Mapping[str, str]) -> Answer:
-        answer = await self.ask(ctx, path, query=query)
-        if answer.status == 429:
+    async def _get(self, ctx: ToolContext, path: str, query: Mapping[str, str]) -> VendorResponse:
+        response = await self.request(ctx, path, query=query)
+        if response.status == 429:
             raise OutOfCredit("Hunter answered HTTP 429: the plan's usage limit is reached.")
-        if answer.status == 451:
+        if response.status == 451:
             raise Unavailable("The owner of this data has asked that it not be processed. Do not seek it elsewhere.")
-        return answer
+        return response
 
 
 def _verification(contact: _Contact) -> Verification:
@@ -113,16 +123,6 @@ def _verification(contact: _Contact) -> Verification:
             return status
         case _:
             return "accept_all" if contact.accept_all else "unknown"
-
-
-_ROLES = re.compile(
-    r"""abuse | account(?:s|ing)? | admin | billing | bookings? | careers? | compliance | contact(?:us)?
-    | customer(?:care|service|support) | (?:do)?not?reply | [ei]nquiries | feedback | finance | general | hello
-    | help(?:desk)? | hi | (?:host|post|web)master | hr | info | invoices? | it | jobs | legal | mail | marketing
-    | media | news(?:letter)? | office | operations | orders | partner(?:s|ships) | pr | press | privacy | reception
-    | recruit(?:ing|ment) | sales | security | service | support | team""",
-    re.VERBOSE,
-)
 
 
 def is_role_mailbox(email: str) -> bool:

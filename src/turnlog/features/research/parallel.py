@@ -5,9 +5,9 @@ from pydantic import BaseModel, NonNegativeInt
 from turnlog.core.tools.context import ToolContext
 from turnlog.features.research.schemas import EXCERPT_CHARS, Domain, Hit, Limit, Name, Person, Query, joined
 from turnlog.features.research.settings import ParallelSettings
-from turnlog.features.research.vendor import Vendor
+from turnlog.features.research.vendor import VendorClient
 
-COMPLAINT_AT = ("error", "message")
+ERROR_PATH = ("error", "message")
 ENTITY_SEARCH_BETA = {"parallel-beta": "findall-2025-09-15"}
 MIN_MATCH_LIMIT = 5
 # Beside the objective, Parallel requires queries of a few words.
@@ -15,34 +15,34 @@ KEYWORDS = 5
 MAX_QUERY_CHARS = 200
 
 
-class _Result(BaseModel):
+class _ParallelResult(BaseModel):
     url: str
     title: str | None = None
     publish_date: str | None = None
     excerpts: list[str] | None = None
 
 
-class _Used(BaseModel):
+class _SkuUsage(BaseModel):
     name: str
     count: NonNegativeInt
 
 
-class _Search(BaseModel):
-    results: list[_Result]
-    usage: list[_Used] | None = None
+class _ParallelSearch(BaseModel):
+    results: list[_ParallelResult]
+    usage: list[_SkuUsage] | None = None
 
 
-class _Entity(BaseModel):
+class _ParallelEntity(BaseModel):
     name: str
     url: str
     description: str | None = None
 
 
 class _EntitySearch(BaseModel):
-    entities: list[_Entity]
+    entities: list[_ParallelEntity]
 
 
-class Parallel(Vendor[ParallelSettings]):
+class Parallel(VendorClient[ParallelSettings]):
     name = "Parallel"
 
     async def search_company(
@@ -56,7 +56,7 @@ class Parallel(Vendor[ParallelSettings]):
             "mode": "basic",
             "advanced_settings": {"max_results": limit, "excerpt_settings": {"max_chars_per_result": EXCERPT_CHARS}},
         }
-        search = (await self.ask(ctx, "/v1/search", body=body)).read(_Search, COMPLAINT_AT)
+        search = (await self.request(ctx, "/v1/search", body=body)).read(_ParallelSearch, ERROR_PATH)
         used = {item.name: item.count for item in search.usage or ()}
         ctx.report_cost(used.get("sku_search", 1) * self.settings.search_usd)
         ctx.report_cost(used.get("sku_search_additional_results", 0) * self.settings.extra_result_usd)
@@ -67,8 +67,8 @@ class Parallel(Vendor[ParallelSettings]):
 
     async def people(self, ctx: ToolContext, wanted: str, limit: int) -> list[Person]:
         body = {"entity_type": "people", "objective": wanted, "match_limit": max(limit, MIN_MATCH_LIMIT)}
-        answer = await self.ask(ctx, "/v1beta/findall/entity-search", body=body, headers=ENTITY_SEARCH_BETA)
-        entities = answer.read(_EntitySearch, COMPLAINT_AT).entities
+        response = await self.request(ctx, "/v1beta/findall/entity-search", body=body, headers=ENTITY_SEARCH_BETA)
+        entities = response.read(_EntitySearch, ERROR_PATH).entities
         ctx.report_cost(self.settings.entity_search_usd)
         return [
             Person(name=one.name, url=one.url, about=one.description, vendor="parallel") for one in entities[:limit]

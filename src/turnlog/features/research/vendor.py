@@ -25,21 +25,33 @@ from turnlog.util.units import MIB
 if TYPE_CHECKING:
     import aiohttp
 
-MAX_ANSWER_BYTES = 16 * MIB
+MAX_RESPONSE_BYTES = 16 * MIB
 FIRST_PAUSE_S = 0.25
 # The share of a call's time that may be spent waiting. The rest is for the response, because a request that times out
 # may still be billed.
 WAITING_SHARE = 0.5
 
 SettingsT = TypeVar("SettingsT", bound=VendorSettings)
-
-
 Shape = TypeVar("Shape", bound=BaseModel)
 
 
+# These three are not ToolErrors, so they fail the turn: the model must not read them as "nothing was found".
+class KeyRefused(Exception):
+    """The vendor rejected the API key."""
+
+
+class OutOfCredit(Exception):
+    """The account has no credit left."""
+
+
+class UnexpectedAnswer(Exception):
+    """The response is not one that the vendor documents."""
+
+
 @dataclass(frozen=True, slots=True)
-class Answer:
+class VendorResponse:
     """A vendor's HTTP response."""
+
     vendor: str
     status: int
     #: None if it is not JSON.
@@ -56,29 +68,29 @@ class Answer:
             return ""
         return value if isinstance(value, str) else ""
 
-    def read(self, shape: type[Shape], complaint_at: tuple[str | int, ...]) -> Shape:
+    def read(self, shape: type[Shape], error_path: tuple[str | int, ...]) -> Shape:
         """Parse a 200 response. Any other status raises, with the vendor's message where that helps the model."""
         if self.status != 200:
-            raise self._failure(self.text_at(*complaint_at))
+            raise self._failure(self.text_at(*error_path))
         try:
             return shape.model_validate(self.body)
         except ValidationError as error:
             raise UnexpectedAnswer(f"{self.vendor}'s answer cannot be read: {describe_faults(error)}") from None
 
-    def _failure(self, complaint: str) -> Exception:
-        happened = f"{self.vendor} answered HTTP {self.status}."
+    def _failure(self, message: str) -> Exception:
+        summary = f"{self.vendor} answered HTTP {self.status}."
         if self.status in (400, 422):
-            return InvalidInput(f"{self.vendor} refused the request. {complaint}".strip())
+            return InvalidInput(f"{self.vendor} refused the request. {message}".strip())
         if self.status in (401, 403):
-            return KeyRefused(f"{happened} Check the key that research.{self.vendor.lower()}.api_key_env names.")
+            return KeyRefused(f"{summary} Check the key that research.{self.vendor.lower()}.api_key_env names.")
         if self.status == 402:
-            return OutOfCredit(happened)
+            return OutOfCredit(summary)
         if self.status == 408 or self.status >= 500:
-            return Retryable(f"{happened} Try again later.")
-        return UnexpectedAnswer(f"{happened} Check research.{self.vendor.lower()}.base_url.")
+            return Retryable(f"{summary} Try again later.")
+        return UnexpectedAnswer(f"{summary} Check research.{self.vendor.lower()}.base_url.")
 
 
-class Vendor(Generic[SettingsT]):
+class VendorClient(Generic[SettingsT]):
     name: ClassVar[str]
     key_header: ClassVar[tuple[str, str]] = ("x-api-key", "{}")
     #: None if no request may be sent twice.
@@ -91,7 +103,7 @@ class Vendor(Generic[SettingsT]):
         self._slots = asyncio.Semaphore(settings.max_in_flight)
         self._session: aiohttp.ClientSession | None = None
 
-    async def ask(
+    async def request(
         self,
         ctx: ToolContext,
         path: str,
@@ -99,7 +111,7 @@ class Vendor(Generic[SettingsT]):
         body: JsonObject | None = None,
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
-    ) -> Answer:
+    ) -> VendorResponse:
         """Send a request, retrying while rate limited.
 
         A `body` makes it a POST. The caller reports a success's cost.
@@ -113,13 +125,13 @@ class Vendor(Generic[SettingsT]):
         while True:
             async with self._slot(start_by):
                 costs.pop()
-                answer = await self._send(path, body, query, {**self._headers, **(headers or {})})
-            if answer.status != 200:
+                response = await self._send(path, body, query, {**self._headers, **(headers or {})})
+            if response.status != 200:
                 costs.append(0)
-            if answer.status != self.rate_limit_status:
-                return answer
+            if response.status != self.rate_limit_status:
+                return response
             # Jitter, so that calls that were refused together do not retry together.
-            wait_s = max(answer.retry_after_s or 0, pause_s * random.uniform(0.5, 1))
+            wait_s = max(response.retry_after_s or 0, pause_s * random.uniform(0.5, 1))
             if now() + wait_s >= start_by:
                 raise Retryable(f"{self.name}'s rate limit is reached. Try again later.")
             await asyncio.sleep(wait_s)
@@ -147,7 +159,7 @@ class Vendor(Generic[SettingsT]):
 
     async def _send(
         self, path: str, body: JsonObject | None, query: Mapping[str, str] | None, headers: Mapping[str, str]
-    ) -> Answer:
+    ) -> VendorResponse:
         import aiohttp  # slow to load, and most servers have no vendor
 
         from turnlog.util.http_session import open_session
@@ -169,25 +181,12 @@ class Vendor(Generic[SettingsT]):
             value = parse(content)
         except ValueError:
             value = None
-        return Answer(self.name, response.status, value, retry_after_s(response.headers))
+        return VendorResponse(self.name, response.status, value, retry_after_s(response.headers))
 
     async def _content_of(self, response: "aiohttp.ClientResponse") -> bytes:
         content = bytearray()
         async for chunk in response.content.iter_any():
             content += chunk
-            if len(content) > MAX_ANSWER_BYTES:
-                raise OutcomeUnknown(f"{self.name}'s answer is larger than {MAX_ANSWER_BYTES // MIB} MiB.")
+            if len(content) > MAX_RESPONSE_BYTES:
+                raise OutcomeUnknown(f"{self.name}'s answer is larger than {MAX_RESPONSE_BYTES // MIB} MiB.")
         return bytes(content)
-
-
-# These three are faults, so they fail the turn: the model must not take them for "there is nothing".
-class KeyRefused(Exception):
-    pass
-
-
-class OutOfCredit(Exception):
-    pass
-
-
-class UnexpectedAnswer(Exception):
-    pass

@@ -12,10 +12,10 @@ from turnlog.core.store.tables import events, threads, turns
 from turnlog.util.units import KIB
 
 LARGE_BYTES = 2 * KIB
-THREADS_AT_ONCE = 200
+THREADS_PER_BATCH = 200
 # The approximate limits of one transaction.
-EVENTS_AT_ONCE = 500
-BYTES_AT_ONCE = 256 * KIB
+EVENTS_PER_BATCH = 500
+BYTES_PER_BATCH = 256 * KIB
 
 _FIRST_HOT_SEQ = (
     select(func.min(turns.c.first_seq))
@@ -28,54 +28,56 @@ _NEXT = (
     .where(threads.c.thread_key > bindparam("after"), threads.c.cooled_seq < threads.c.tip)
     .where(threads.c.created_ms < bindparam("before_ms"))
     .order_by(threads.c.thread_key)
-    .limit(THREADS_AT_ONCE)
+    .limit(THREADS_PER_BATCH)
 )
 _OPEN = matching(threads, "thread_key") & (threads.c.closed == false())
 # Skip a locked thread instead of waiting, because this transaction holds other locks.
 _TRY_LOCK = select(threads.c.cooled_seq).where(_OPEN).with_for_update(skip_locked=True)
 _ADVANCE = update(threads).where(_OPEN).values(given("cooled_seq"))
 _SIZE = func.length(events.c.body) + func.coalesce(func.length(events.c.private), 0)
-_SPAN = matching(events, "thread_key"), events.c.seq > bindparam("after"), events.c.seq <= bindparam("through")
-_SIZES = select(events.c.seq, _SIZE).where(*_SPAN).order_by(events.c.seq).limit(bindparam("limit"))
-_COUNT = select(func.count()).where(*_SPAN, _SIZE >= LARGE_BYTES)
+_IN_RANGE = matching(events, "thread_key"), events.c.seq > bindparam("after"), events.c.seq <= bindparam("through")
+_SIZES = select(events.c.seq, _SIZE).where(*_IN_RANGE).order_by(events.c.seq).limit(bindparam("limit"))
+_COUNT = select(func.count()).where(*_IN_RANGE, _SIZE >= LARGE_BYTES)
 
 
-class Span(NamedTuple):
+class EventRange(NamedTuple):
     thread_key: int
     after: int
     through: int
 
 
-def due(tx: Tx, after: int, before_ms: int) -> tuple[list[Span], int | None]:
+def due(tx: Tx, after: int, before_ms: int) -> tuple[list[EventRange], int | None]:
     """The due spans in the next batch of threads, and the next cursor.
 
     A span ends before a recent or unfinished turn.
     """
-    spans = [Span(*row) for row in tx.all(_NEXT, after=after, before_ms=before_ms)]
-    return [span for span in spans if span.after < span.through], spans[-1].thread_key if spans else None
+    ranges = [EventRange(*row) for row in tx.all(_NEXT, after=after, before_ms=before_ms)]
+    return [event_range for event_range in ranges if event_range.after < event_range.through], ranges[
+        -1
+    ].thread_key if ranges else None
 
 
-def count(tx: Tx, spans: list[Span]) -> int:
-    return sum(tx.value(_COUNT, **span._asdict()) for span in spans)
+def count(tx: Tx, ranges: list[EventRange]) -> int:
+    return sum(tx.value(_COUNT, **event_range._asdict()) for event_range in ranges)
 
 
-def cool(tx: Tx, spans: list[Span]) -> tuple[int, list[Span]]:
+def move_batch(tx: Tx, ranges: list[EventRange]) -> tuple[int, list[EventRange]]:
     """Move a batch of events. Returns their number, and the spans that remain for another transaction."""
     moved = seen = moved_bytes = 0
-    for done, (thread_key, _, through) in enumerate(spans):
+    for done, (thread_key, _, through) in enumerate(ranges):
         # Read `cooled_seq` again, because another process may have advanced it.
         if (seq := tx.value(_TRY_LOCK, thread_key=thread_key)) is None:
             continue
-        sizes = tx.all(_SIZES, thread_key=thread_key, after=seq, through=through, limit=EVENTS_AT_ONCE - seen)
+        sizes = tx.all(_SIZES, thread_key=thread_key, after=seq, through=through, limit=EVENTS_PER_BATCH - seen)
         for seq, size_bytes in sizes:
             seen += 1
             if size_bytes >= LARGE_BYTES:
                 with suppress(Damaged):  # it stays where it is
                     event_bytes.freeze(tx, event_bytes.get(tx, thread_key, seq))
                     moved, moved_bytes = moved + 1, moved_bytes + size_bytes
-            if moved_bytes >= BYTES_AT_ONCE:
+            if moved_bytes >= BYTES_PER_BATCH:
                 break
         tx.run(_ADVANCE, thread_key=thread_key, cooled_seq=seq)
-        if seen == EVENTS_AT_ONCE or moved_bytes >= BYTES_AT_ONCE:
-            return moved, spans[done:]
+        if seen == EVENTS_PER_BATCH or moved_bytes >= BYTES_PER_BATCH:
+            return moved, ranges[done:]
     return moved, []

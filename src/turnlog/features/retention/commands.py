@@ -12,7 +12,7 @@ from turnlog.cli.terminal import count, say
 
 if TYPE_CHECKING:
     from turnlog.core.store.rows import ThreadRow
-    from turnlog.features.retention.service import Pruned
+    from turnlog.features.retention.service import PruneResult
 
 
 def prune(
@@ -29,22 +29,24 @@ def prune(
     if dry_run and rewrite:
         raise BadParameter("a dry run changes nothing, so leave out --rewrite.", param_hint="--dry-run")
     installation = Project(config, data, app=app).installation
-    pruned = asyncio.run(service.prune_site(installation, dry_run=dry_run, on_expired=_name if dry_run else None))
+    pruned = asyncio.run(
+        service.prune_offline(installation, dry_run=dry_run, on_expired=_print_thread if dry_run else None)
+    )
     say("\n".join(_summary(pruned, dry_run)) or "Nothing is due.")
     if rewrite:
         before, after = asyncio.run(service.rewrite(installation))
         say(f"Rewrote the store, from {mebibytes(before)} to {mebibytes(after)}.")
-    elif pruned.stranded_bytes:
-        say(f"{mebibytes(pruned.stranded_bytes)} is free inside the file. To give it back: turnlog prune --rewrite")
-    if fill := asyncio.run(service.fill_of(installation.config, installation.location)):
+    elif pruned.unreturned_bytes:
+        say(f"{mebibytes(pruned.unreturned_bytes)} is free inside the file. To give it back: turnlog prune --rewrite")
+    if fill := asyncio.run(service.storage_usage(installation.config, installation.location)):
         say(str(fill))
 
 
-def _name(thread: "ThreadRow") -> None:
+def _print_thread(thread: "ThreadRow") -> None:
     say(f"{thread.thread_class:9}  {thread.org_id}  {thread.user_id}  {thread.thread_id}")
 
 
-def _summary(pruned: "Pruned", dry_run: bool) -> Iterator[str]:
+def _summary(pruned: "PruneResult", dry_run: bool) -> Iterator[str]:
     from turnlog.core.store.quota import mebibytes
 
     delete, move, give = ("Would delete", "Would move", "Would give") if dry_run else ("Deleted", "Moved", "Gave")

@@ -26,20 +26,20 @@ from turnlog.util.json_text import decode
 
 logger = logging.getLogger(__name__)
 
-THREADS_AT_ONCE = 200
+THREADS_PER_BATCH = 200
 
 _NEXT = (
     SELECT_THREADS.add_columns(all_threads.c.updated_ms)
     .where(all_threads.c.thread_key > bindparam("after"), all_threads.c.closed == false())
     .where(~exists().where(steps.c.thread_key == all_threads.c.thread_key))
     .order_by(all_threads.c.thread_key)
-    .limit(THREADS_AT_ONCE)
+    .limit(THREADS_PER_BATCH)
 )
 # Skip a locked thread instead of waiting, because this transaction holds other locks.
 _TRY_LOCK = SELECT_THREADS.where(matching(all_threads, "thread_key")).with_for_update(skip_locked=True)
 
 _ITS_TURN, _ITS_INPUT, _other = matching(turns, "thread_key"), matching(inputs, "thread_key"), turns.alias()
-_IS_AT_WORK = select(
+_IS_ACTIVE = select(
     or_(
         exists().where(_ITS_TURN, turns.c.end_seq.is_(None)),
         exists().where(_ITS_INPUT, inputs.c.status == word("pending")),
@@ -66,7 +66,7 @@ _HAS_COUNTS = select(exists().where(matching(counts, "thread_key")))
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class ExpiryCriteria:
     now_ms: int
     #: A thread expires if its newest event is older than this.
     before_ms: dict[ThreadClass, int]
@@ -74,14 +74,14 @@ class Terms:
     counts_by_thread: bool
 
 
-def due(tx: Tx, after: int, terms: Terms) -> tuple[list[ThreadRow], int | None]:
+def due(tx: Tx, after: int, criteria: ExpiryCriteria) -> tuple[list[ThreadRow], int | None]:
     """The expired threads in the next batch, and the next cursor. A step's thread expires only with its parent."""
     rows = tx.all(_NEXT, after=after)
-    quiet = [thread for row in rows if row[-1] < terms.before_ms[(thread := ThreadRow(*row[:-1])).thread_class]]
-    return [thread for thread in quiet if _has_expired(tx, thread, terms)], rows[-1][0] if rows else None
+    quiet = [thread for row in rows if row[-1] < criteria.before_ms[(thread := ThreadRow(*row[:-1])).thread_class]]
+    return [thread for thread in quiet if _has_expired(tx, thread, criteria)], rows[-1][0] if rows else None
 
 
-def close(tx: Tx, thread_keys: Sequence[int], terms: Terms) -> tuple[list[ThreadRow], list[int]]:
+def close(tx: Tx, thread_keys: Sequence[int], criteria: ExpiryCriteria) -> tuple[list[ThreadRow], list[int]]:
     """Close the threads that are still expired. Returns them, and the keys of all closed threads, including steps."""
     expired, closed = [], []
     by_org: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
@@ -91,7 +91,7 @@ def close(tx: Tx, thread_keys: Sequence[int], terms: Terms) -> tuple[list[Thread
             continue
         # An answer to a step's question takes only the step's lock.
         below = [step for key in step_links.descendants(tx, thread_key) if (step := threads.lock_by_key(tx, key))]
-        if _has_expired(tx, thread, terms):
+        if _has_expired(tx, thread, criteria):
             expired.append(thread)
             closed += [deletion.close_locked(tx, one) for one in (thread, *below)]
             by_org[thread.org_id, thread.thread_class].append(thread_key)
@@ -110,14 +110,14 @@ def _is_older(tx: Tx, thread: ThreadRow, before_ms: int) -> bool:
         return False
 
 
-def _has_expired(tx: Tx, thread: ThreadRow, terms: Terms) -> bool:
+def _has_expired(tx: Tx, thread: ThreadRow, criteria: ExpiryCriteria) -> bool:
     key = thread.thread_key
-    if not _is_older(tx, thread, terms.before_ms[thread.thread_class]):
+    if not _is_older(tx, thread, criteria.before_ms[thread.thread_class]):
         return False
-    if any(tx.value(_IS_AT_WORK, thread_key=one) for one in (key, *step_links.descendants(tx, key))):
+    if any(tx.value(_IS_ACTIVE, thread_key=one) for one in (key, *step_links.descendants(tx, key))):
         return False
     if thread.thread_class == "chat":
         return True
-    if terms.counts_by_thread and thread.thread_id.startswith(MCP_PREFIX) and tx.value(_HAS_COUNTS, thread_key=key):
+    if criteria.counts_by_thread and thread.thread_id.startswith(MCP_PREFIX) and tx.value(_HAS_COUNTS, thread_key=key):
         return False
-    return not tx.value(_IS_RELIED_ON, thread_key=key, now_ms=terms.now_ms)
+    return not tx.value(_IS_RELIED_ON, thread_key=key, now_ms=criteria.now_ms)

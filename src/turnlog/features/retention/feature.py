@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 
 from turnlog.core.errors import Problem
 from turnlog.core.feature import Feature, Finding, PeriodicTask, Runtime
-from turnlog.features.retention.service import Retention, fill_of
+from turnlog.features.retention.service import RetentionService, storage_usage
 from turnlog.features.retention.settings import RetentionConfig
 from turnlog.util.errors import ConfigError
 
@@ -21,15 +21,15 @@ class RetentionFeature(Feature):
         if runtime.runs_turns:
             # A random delay keeps the pass away from startup, and from those of a cluster's other processes.
             delay_s = FIRST_PASS_AFTER_S * random.uniform(0.5, 1.5)
-            retention = Retention(store, config, runtime.deletion)
-            runtime.periodic_tasks.append(PeriodicTask(retention.prune_unattended, PASS_EVERY_S, delay_s))
+            retention = RetentionService(store, config, runtime.deletion)
+            runtime.periodic_tasks.append(PeriodicTask(retention.prune_periodically, PASS_EVERY_S, delay_s))
         max_bytes = RetentionConfig.of(config).retention.max_bytes
         async with store.quota.limited_to(max_bytes) if max_bytes else nullcontext():
             yield
 
     async def doctor(self) -> list[Finding]:
         try:
-            fill = await fill_of(self.context.config, self.context.location)
+            fill = await storage_usage(self.context.config, self.context.location)
         except (ConfigError, Problem):
             return []  # the store's own check reports it
         if fill is None:

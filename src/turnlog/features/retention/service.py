@@ -30,19 +30,19 @@ from turnlog.server.maintenance import Installation, existing_store
 from turnlog.util.ids import now_ms
 from turnlog.util.units import DAY_S
 
-DELETED_AT_ONCE = 20
+DELETIONS_PER_BATCH = 20
 # The longest window of a rule's count.
 COUNT_DAYS = 1
 MAX_STEP_MS = DAY_S * 1000
 #: The key of a stored fact: the latest time that a periodic pass has used as the present.
 PRUNED_MS = "pruned_ms"
 
-Cursor = TypeVar("Cursor")
-Terms = TypeVar("Terms")
+CursorT = TypeVar("Cursor")
+CriteriaT = TypeVar("Terms")
 
 
 @dataclass(slots=True)
-class Pruned:
+class PruneResult:
     """What a pass removed, or would remove in a dry run."""
 
     threads: Counter[ThreadClass] = field(default_factory=Counter)
@@ -51,10 +51,10 @@ class Pruned:
     cooled_events: int = 0
     returned_bytes: int = 0
     #: Free space in a SQLite file that only a rewrite can shrink.
-    stranded_bytes: int = 0
+    unreturned_bytes: int = 0
 
 
-class Retention:
+class RetentionService:
     def __init__(
         self,
         store: Store,
@@ -68,18 +68,18 @@ class Retention:
         self._dry_run, self._on_expired = dry_run, on_expired
         self._counts_by_thread = any(_counts_by_thread(rule.when) for rule in config.settings.policy if rule.when)
 
-    async def prune_unattended(self) -> Pruned:
+    async def prune_periodically(self) -> PruneResult:
         """The periodic pass. Its time advances at most a day per pass, so a clock jump cannot delete everything."""
         return await self.prune(await self._store.write(_step_towards, now_ms()))
 
-    async def prune(self, as_of_ms: int | None = None) -> Pruned:
-        settings, now, pruned = self._settings, as_of_ms or now_ms(), Pruned()
+    async def prune(self, as_of_ms: int | None = None) -> PruneResult:
+        settings, now, pruned = self._settings, as_of_ms or now_ms(), PruneResult()
         before_ms: dict[ThreadClass, int] = {
             "chat": cutoff_ms(settings.chat_days, now),
             "execution": cutoff_ms(settings.execution_days, now),
         }
         if any(before_ms.values()):
-            await self._delete_threads(expiry.Terms(now, before_ms, self._counts_by_thread), pruned)
+            await self._delete_threads(expiry.ExpiryCriteria(now, before_ms, self._counts_by_thread), pruned)
         for ledger, days in (
             (ledgers.COUNTS, COUNT_DAYS),
             *(prunable for extension in self._store.extensions for prunable in extension.prunable),
@@ -90,65 +90,70 @@ class Retention:
             if cutoff := cutoff_ms(days, now):
                 await self._drop_rows(ledger, cutoff, pruned)
         if cutoff := cutoff_ms(settings.hot_days, now):
-            await self._cool(cutoff, pruned)
+            await self._move_to_cold_storage(cutoff, pruned)
         await self._shrink(pruned)
         await self._store.quota.notice_deletion()
         return pruned
 
-    async def _delete_threads(self, terms: expiry.Terms, pruned: Pruned) -> None:
-        async for due in self._walk(expiry.due, 0, terms):
-            for start in range(0, len(due), DELETED_AT_ONCE):
-                expired = due[start : start + DELETED_AT_ONCE]
+    async def _delete_threads(self, criteria: expiry.ExpiryCriteria, pruned: PruneResult) -> None:
+        async for due in self._batches(expiry.due, 0, criteria):
+            for start in range(0, len(due), DELETIONS_PER_BATCH):
+                expired = due[start : start + DELETIONS_PER_BATCH]
                 if not self._dry_run:
-                    expired = await _then_rest(self._delete(expired, terms))
+                    expired = await _throttled(self._delete(expired, criteria))
                 for thread in expired:
                     pruned.threads[thread.thread_class] += 1
                     if self._on_expired:
                         self._on_expired(thread)
 
-    async def _delete(self, due: list[ThreadRow], terms: expiry.Terms) -> list[ThreadRow]:
-        expired, closed = await self._store.write_in_thread(expiry.close, [thread.thread_key for thread in due], terms)
+    async def _delete(self, due: list[ThreadRow], criteria: expiry.ExpiryCriteria) -> list[ThreadRow]:
+        expired, closed = await self._store.write_in_thread(
+            expiry.close, [thread.thread_key for thread in due], criteria
+        )
         if closed:
             await self._deletion.finish(closed)
         return expired
 
-    async def _drop_rows(self, ledger: pruning.Ledger, before_ms: int, pruned: Pruned) -> None:
-        async for keys in self._walk(ledger.due, ledger.start, before_ms):
+    async def _drop_rows(self, ledger: pruning.Ledger, before_ms: int, pruned: PruneResult) -> None:
+        async for keys in self._batches(ledger.due, ledger.start, before_ms):
             if self._dry_run:
                 pruned.rows[ledger.name] += len(keys)
             else:
-                pruned.rows[ledger.name] += await _then_rest(self._store.write_in_thread(ledger.drop, keys, before_ms))
+                pruned.rows[ledger.name] += await _throttled(self._store.write_in_thread(ledger.drop, keys, before_ms))
 
-    async def _cool(self, before_ms: int, pruned: Pruned) -> None:
-        async for spans in self._walk(cold_storage.due, 0, before_ms):
+    async def _move_to_cold_storage(self, before_ms: int, pruned: PruneResult) -> None:
+        async for ranges in self._batches(cold_storage.due, 0, before_ms):
             if self._dry_run:
-                pruned.cooled_events += await self._store.read_in_thread(cold_storage.count, spans)
+                pruned.cooled_events += await self._store.read_in_thread(cold_storage.count, ranges)
                 continue
-            while spans:
-                moved, spans = await _then_rest(self._store.write_in_thread(cold_storage.cool, spans))
+            while ranges:
+                moved, ranges = await _throttled(self._store.write_in_thread(cold_storage.move_batch, ranges))
                 pruned.cooled_events += moved
 
-    async def _shrink(self, pruned: Pruned) -> None:
+    async def _shrink(self, pruned: PruneResult) -> None:
         free_bytes = await self._store.read(disk_space.free_bytes)
         if not await self._store.read(disk_space.can_shrink):
-            pruned.stranded_bytes = free_bytes
+            pruned.unreturned_bytes = free_bytes
         elif self._dry_run:
             pruned.returned_bytes = free_bytes
         elif free_bytes:
             # Turns also free pages, so stop at the amount that was free at the start.
             while pruned.returned_bytes < free_bytes:
-                if not (returned := await _then_rest(self._store.write_in_thread(disk_space.shrink))):
+                if not (returned := await _throttled(self._store.write_in_thread(disk_space.shrink))):
                     break
                 pruned.returned_bytes += returned
             with suppress(StoreUnavailable):  # the file then shrinks at a later checkpoint
                 await self._store.db.scrub()
 
-    async def _walk(
-        self, due: Callable[[Tx, Cursor, Terms], tuple[list[T], Cursor | None]], start: Cursor, terms: Terms
+    async def _batches(
+        self,
+        due: Callable[[Tx, CursorT, CriteriaT], tuple[list[T], CursorT | None]],
+        start: CursorT,
+        criteria: CriteriaT,
     ) -> AsyncIterator[list[T]]:
-        after: Cursor | None = start
+        after: CursorT | None = start
         while after is not None:
-            found, after = await _then_rest(self._store.read_in_thread(due, after, terms))
+            found, after = await _throttled(self._store.read_in_thread(due, after, criteria))
             if found:
                 yield found
 
@@ -168,7 +173,7 @@ def _counts_by_thread(when: str) -> bool:
         return True  # it may, once it has been fixed
 
 
-async def _then_rest(work: Awaitable[T]) -> T:
+async def _throttled(work: Awaitable[T]) -> T:
     """Await the work, then sleep for as long as it took, so that a pass uses the database at most half the time."""
     began = time.monotonic()
     result = await work
@@ -176,13 +181,15 @@ async def _then_rest(work: Awaitable[T]) -> T:
     return result
 
 
-async def prune_site(
+async def prune_offline(
     installation: Installation, *, dry_run: bool, on_expired: Callable[[ThreadRow], object] | None = None
-) -> Pruned:
+) -> PruneResult:
     """Run one pass without a server."""
     async with existing_store(installation) as store:
         deletion = Deletion(store, forget=lambda _: None)
-        return await Retention(store, installation.config, deletion, dry_run=dry_run, on_expired=on_expired).prune()
+        return await RetentionService(
+            store, installation.config, deletion, dry_run=dry_run, on_expired=on_expired
+        ).prune()
 
 
 async def rewrite(installation: Installation) -> tuple[int, int]:
@@ -191,7 +198,7 @@ async def rewrite(installation: Installation) -> tuple[int, int]:
         return await asyncio.to_thread(disk_space.rewrite, installation.location)
 
 
-async def fill_of(config: Config, location: schema.Location) -> Fill | None:
+async def storage_usage(config: Config, location: schema.Location) -> Fill | None:
     """The store's size and its limit. None if there is no limit, or the store is missing or needs a migration."""
     max_bytes = RetentionConfig.of(config).retention.max_bytes
     if max_bytes is None or await asyncio.to_thread(schema.revision_of, location) < schema.REVISION:

@@ -50,12 +50,13 @@ ETC = {
 }
 
 
-class CannotStart(Exception):
+class SandboxStartError(Exception):
     """The sandbox did not start, so nothing ran."""
 
 
 class Mounts:
     """What a command sees of the host: its programs, read-only, with any of the server's own files hidden."""
+
     def __init__(self, config: Config, *own_folders: Path) -> None:
         self.extra = [config.resolve(folder) for folder in SandboxConfig.of(config).sandbox.read_only]
         self._private = [*own_folders, *_named_in(config), Path("/usr/local/etc"), Path("/usr/etc")]
@@ -87,7 +88,7 @@ class Mounts:
 
 async def start(settings: SandboxSettings, mounts: Mounts, workspace: Workspace, line_bytes: int) -> Process:
     if platform.system() != "Linux" or platform.machine() not in seccomp.MACHINES:
-        raise CannotStart(f"it runs only on Linux, on {' or '.join(seccomp.MACHINES)}")
+        raise SandboxStartError(f"it runs only on Linux, on {' or '.join(seccomp.MACHINES)}")
     bwrap, launcher = _program("bwrap"), []
     if os.geteuid() == 0:
         launcher, workspace = _as_nobody(workspace), Workspace(HANDOVER)
@@ -118,7 +119,7 @@ async def start(settings: SandboxSettings, mounts: Mounts, workspace: Workspace,
                 limit=line_bytes,
             )
         except OSError as error:
-            raise CannotStart(str(error)) from None
+            raise SandboxStartError(str(error)) from None
 
 
 def _own_folders(settings: SandboxSettings, workspace: Workspace) -> list[str]:
@@ -150,7 +151,7 @@ def _as_nobody(workspace: Workspace) -> list[str]:
 def _program(name: str) -> str:
     if found := shutil.which(name):
         return str(Path(found).absolute())
-    raise CannotStart(f"{name} is not on the PATH")
+    raise SandboxStartError(f"{name} is not on the PATH")
 
 
 def _named_in(config: Config) -> Iterator[Path]:

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from turnlog.core.feature import Feature, FeatureContext, Finding, Runtime
 from turnlog.core.tools.spec import ToolSpec
-from turnlog.features.sandbox.sandbox import Sandbox
+from turnlog.features.sandbox.service import Sandbox
 from turnlog.features.sandbox.tools import sandbox_tools
 from turnlog.features.skills.feature import SkillsFeature
 from turnlog.util.errors import ConfigError
@@ -25,13 +25,13 @@ class SandboxFeature(Feature):
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         runs_commands = runtime.runs_turns and (runtime.is_worker or not self.context.is_cluster)
         if self._sandbox.settings.enabled and runs_commands:
-            await self._sandbox.try_out(is_cluster=runtime.is_worker)
+            await self._sandbox.self_test(is_cluster=runtime.is_worker)
         yield
 
     async def doctor(self) -> list[Finding]:
         if not self._sandbox.settings.enabled:
             return []
         try:
-            return [Finding("ok", "sandbox", await self._sandbox.try_out(is_cluster=self.context.is_cluster))]
+            return [Finding("ok", "sandbox", await self._sandbox.self_test(is_cluster=self.context.is_cluster))]
         except ConfigError as error:
             return [Finding("FAIL", "sandbox", str(error))]

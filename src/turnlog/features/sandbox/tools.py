@@ -10,10 +10,10 @@ from turnlog.core.tools.decorator import tool
 from turnlog.core.tools.errors import InvalidInput
 from turnlog.core.tools.registry import builtin
 from turnlog.core.tools.spec import ToolSpec
-from turnlog.features.sandbox.calls import GRACE_S, Calls, Done, FindSkill
+from turnlog.features.sandbox.call_runner import GRACE_S, FindSkill, SandboxCallResult, SandboxCallRunner
 from turnlog.features.sandbox.inside.files import MAX_FILES
 from turnlog.features.sandbox.inside.layout import INPUTS, OUTPUTS, WORKSPACE
-from turnlog.features.sandbox.sandbox import Sandbox
+from turnlog.features.sandbox.service import Sandbox
 from turnlog.features.sandbox.settings import SandboxSettings
 from turnlog.util.files import OTHER_MEDIA_TYPE, File, kind_of, media_type_of, text_of
 from turnlog.util.json_text import JsonObject, one_line
@@ -39,13 +39,15 @@ FilePath = Annotated[str, Field(min_length=1, max_length=1024, pattern=r"^[^\x00
 
 
 def sandbox_tools(sandbox: Sandbox, find_skill: FindSkill) -> list[ToolSpec]:
-    calls, settings = Calls(sandbox, find_skill), sandbox.settings
+    calls, settings = SandboxCallRunner(sandbox, find_skill), sandbox.settings
 
     async def run(ctx: ToolContext, language: str, source: str) -> JsonObject:
-        done = await calls.make(ctx, action="run", language=language, source=source)
-        ran = done.answer.result
-        told = {"stderr": ran["stderr"], "notes": _notes(done, settings), **_files_told(done, ctx)}
-        return {"exit_code": ran["exit_code"], "stdout": ran["stdout"]} | {key: one for key, one in told.items() if one}
+        done = await calls.run(ctx, action="run", language=language, source=source)
+        ran = done.response.result
+        fields = {"stderr": ran["stderr"], "notes": _notes(done, settings), **_report_files(done, ctx)}
+        return {"exit_code": ran["exit_code"], "stdout": ran["stdout"]} | {
+            key: one for key, one in fields.items() if one
+        }
 
     @tool(name="sandbox.run_bash", repeatable=True, description=f"Run a bash script in a sandbox. {SURROUNDINGS}")
     async def run_bash(command: str, ctx: ToolContext) -> JsonObject:
@@ -59,13 +61,13 @@ def sandbox_tools(sandbox: Sandbox, find_skill: FindSkill) -> list[ToolSpec]:
     @tool(name="sandbox.write_file", repeatable=True)
     async def write_file(path: FilePath, content: str, ctx: ToolContext) -> JsonObject:
         """Make or replace a text file in the sandbox's workspace. One in outputs/ is given to the user."""
-        done = await calls.make(ctx, action="write", path=path, content=content)
-        return {**done.answer.result, **_files_told(done, ctx)}
+        done = await calls.run(ctx, action="write", path=path, content=content)
+        return {**done.response.result, **_report_files(done, ctx)}
 
     @tool(name="sandbox.read_file", effect="read")
     async def read_file(path: FilePath, ctx: ToolContext, offset: Annotated[int, Field(ge=0)] = 0) -> str:
         """Read a text file in the sandbox, a page at a time, or look at an image or a PDF."""
-        (file,) = _files_of(await calls.make(ctx, action="read", path=path))
+        (file,) = _files_of(await calls.run(ctx, action="read", path=path))
         if kind_of(file.media_type) == "text":
             return _page(text_of(file.content), offset)
         if kind_of(file.media_type) == "other" or len(file.content) > MAX_SHOWN_BYTES:
@@ -76,7 +78,7 @@ def sandbox_tools(sandbox: Sandbox, find_skill: FindSkill) -> list[ToolSpec]:
     @tool(name="sandbox.list_files", effect="read")
     async def list_files(ctx: ToolContext, path: FilePath = WORKSPACE) -> str:
         """List a folder of the sandbox and those in it. /inputs has attachments, skills' files and large results."""
-        return (await calls.make(ctx, action="list", path=path)).answer.result or "[The folder is empty.]"
+        return (await calls.run(ctx, action="list", path=path)).response.result or "[The folder is empty.]"
 
     # Untrusted, because their output may come from an attachment or from another tool's external content.
     return [
@@ -85,21 +87,21 @@ def sandbox_tools(sandbox: Sandbox, find_skill: FindSkill) -> list[ToolSpec]:
     ]
 
 
-def _files_of(done: Done) -> list[File]:
+def _files_of(done: SandboxCallResult) -> list[File]:
     return [
         File(one_line(name, MAX_NAME_CHARS) or "file", media_type_of(content) or OTHER_MEDIA_TYPE, content)
-        for name, content in done.answer.files
+        for name, content in done.response.files
     ]
 
 
-def _files_told(done: Done, ctx: ToolContext) -> JsonObject:
+def _report_files(done: SandboxCallResult, ctx: ToolContext) -> JsonObject:
     inner(ctx).files += (given := _files_of(done))
-    told = {"given_to_user": [file.name for file in given], "new_inputs": done.new_inputs[-MAX_INPUTS_NAMED:]}
-    return {key: names for key, names in told.items() if names}
+    fields = {"given_to_user": [file.name for file in given], "new_inputs": done.new_inputs[-MAX_INPUTS_NAMED:]}
+    return {key: names for key, names in fields.items() if names}
 
 
-def _notes(done: Done, settings: SandboxSettings) -> list[str]:
-    ran, disk = done.answer.result, f"{settings.disk_bytes // MIB} MiB"
+def _notes(done: SandboxCallResult, settings: SandboxSettings) -> list[str]:
+    ran, disk = done.response.result, f"{settings.disk_bytes // MIB} MiB"
     reasons = {
         "time": f"it timed out after {round(done.timeout_s, 1):g} seconds",
         "memory": f"it used more than {settings.memory_bytes // MIB} MiB of memory, counting files in /tmp",

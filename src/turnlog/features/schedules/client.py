@@ -12,6 +12,7 @@ from turnlog.util.json_text import JsonObject
 
 class ScheduleFields(TypedDict, total=False):
     """The optional fields of a schedule, as `add` and `change` take them."""
+
     cron: str | None
     #: The time of a single run, with its UTC offset.
     at: datetime | str | None
@@ -28,6 +29,7 @@ class ScheduleFields(TypedDict, total=False):
 
 class Schedules:
     """Manage schedules, run them on request and read their history."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 

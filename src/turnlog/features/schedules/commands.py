@@ -1,7 +1,7 @@
 """The `turnlog schedules` commands."""
 
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer, confirm
 
@@ -14,28 +14,35 @@ from turnlog.util.json_text import one_line
 
 if TYPE_CHECKING:
     from turnlog.client import Client
-    from turnlog.features.schedules.client import ScheduleFields
 
 NAME_CHARS = 40
 
 
-class OnInput(StrEnum):
+class OnInputChoice(StrEnum):
     WAIT = "wait"
     REFUSE = "refuse"
 
 
 ScheduleId = Annotated[str, Argument(metavar="SCHEDULE_ID", help="As `turnlog schedules` lists it.")]
-Cron = Annotated[str | None, Option("--cron", metavar="EXPR", help='Five fields, such as "0 9 * * MON-FRI".')]
-At = Annotated[str | None, Option("--at", metavar="TIME", help="Run once, such as at 2030-01-02T08:00:00+01:00.")]
-Zone = Annotated[str | None, Option("--timezone", metavar="ZONE", help="For --cron. A new schedule uses UTC.")]
-Name = Annotated[str | None, Option("--name", metavar="NAME", help="A new schedule is named after its text.")]
-Agent = Annotated[str | None, Option("--agent", metavar="NAME", help="The agent that runs.")]
-Profile = Annotated[str | None, Option("--profile", metavar="NAME", help="Empty for the default profile.")]
-Context = Annotated[str | None, Option("--context", metavar="JSON", help="Each turn's context.")]
-Inputs = Annotated[OnInput | None, Option("--on-input", help="What to do with a call that needs a person.")]
-Skip = Annotated[bool | None, Option("--skip-approvals/--no-skip-approvals", help="Only while you have that right.")]
+CronOption = Annotated[str | None, Option("--cron", metavar="EXPR", help='Five fields, such as "0 9 * * MON-FRI".')]
+AtOption = Annotated[str | None, Option("--at", metavar="TIME", help="Run once, such as at 2030-01-02T08:00:00+01:00.")]
+ZoneOption = Annotated[str | None, Option("--timezone", metavar="ZONE", help="For --cron. A new schedule uses UTC.")]
+NameOption = Annotated[str | None, Option("--name", metavar="NAME", help="A new schedule is named after its text.")]
+AgentOption = Annotated[str | None, Option("--agent", metavar="NAME", help="The agent that runs.")]
+ProfileOption = Annotated[str | None, Option("--profile", metavar="NAME", help="Empty for the default profile.")]
+ContextOption = Annotated[str | None, Option("--context", metavar="JSON", help="Each turn's context.")]
+OnInputOption = Annotated[
+    OnInputChoice | None, Option("--on-input", help="What to do with a call that needs a person.")
+]
+SkipApprovalsOption = Annotated[
+    bool | None, Option("--skip-approvals/--no-skip-approvals", help="Only while you have that right.")
+]
 
 commands = listing_group("schedules", "Run an agent at set times.")
+
+
+def register(app: Typer) -> None:
+    app.add_typer(commands, rich_help_panel=MANAGE)
 
 
 @commands.command("list")
@@ -47,13 +54,13 @@ def list_schedules(
 ) -> None:
     """List the schedules. `turnlog schedules` alone does the same."""
 
-    async def every(client: "Client") -> list[Schedule]:
+    async def read_all(client: "Client") -> list[Schedule]:
         pages = [await client.schedules.list(everyones=everyones)]
         while cursor := pages[-1].next_cursor:
             pages.append(await client.schedules.list(everyones=everyones, cursor=cursor))
         return [schedule for page in pages for schedule in page.schedules]
 
-    schedules = server.call(every)
+    schedules = server.call(read_all)
     if as_json:
         say_all_json(schedules)
     else:
@@ -66,20 +73,30 @@ def list_schedules(
 def add(
     server: Server,
     text: Annotated[str, Argument(metavar="TEXT", help="The message that each run starts with.")],
-    cron: Cron = None,
-    at: At = None,
-    timezone: Zone = None,
-    name: Name = None,
-    agent: Agent = None,
-    profile: Profile = None,
-    context: Context = None,
-    on_input: Inputs = None,
-    skip_approvals: Skip = None,
+    cron: CronOption = None,
+    at: AtOption = None,
+    timezone: ZoneOption = None,
+    name: NameOption = None,
+    agent: AgentOption = None,
+    profile: ProfileOption = None,
+    context: ContextOption = None,
+    on_input: OnInputOption = None,
+    skip_approvals: SkipApprovalsOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a schedule. Give either --cron or --at."""
-    fields = _fields(cron, at, timezone, name, agent, profile, context, on_input, skip_approvals)
-    _say_stored(server.call(lambda client: client.schedules.add(text, **fields)), as_json)
+    fields = _fields(
+        context,
+        on_input,
+        cron=cron,
+        at=at,
+        timezone=timezone,
+        name=name,
+        agent=agent,
+        profile=profile,
+        skip_approvals=skip_approvals,
+    )
+    _print_saved(server.call(lambda client: client.schedules.add(text, **fields)), as_json)
 
 
 @commands.command()
@@ -88,20 +105,30 @@ def edit(
     server: Server,
     schedule_id: ScheduleId,
     text: Annotated[str | None, Option("--text", metavar="TEXT", help="The message that each run starts with.")] = None,
-    cron: Cron = None,
-    at: At = None,
-    timezone: Zone = None,
-    name: Name = None,
-    agent: Agent = None,
-    profile: Profile = None,
-    context: Context = None,
-    on_input: Inputs = None,
-    skip_approvals: Skip = None,
+    cron: CronOption = None,
+    at: AtOption = None,
+    timezone: ZoneOption = None,
+    name: NameOption = None,
+    agent: AgentOption = None,
+    profile: ProfileOption = None,
+    context: ContextOption = None,
+    on_input: OnInputOption = None,
+    skip_approvals: SkipApprovalsOption = None,
     as_json: AsJson = False,
 ) -> None:
     """Change a schedule. Options that you omit keep their values."""
-    fields = _fields(cron, at, timezone, name, agent, profile, context, on_input, skip_approvals)
-    _say_stored(server.call(lambda client: client.schedules.change(schedule_id, text=text, **fields)), as_json)
+    fields = _fields(
+        context,
+        on_input,
+        cron=cron,
+        at=at,
+        timezone=timezone,
+        name=name,
+        agent=agent,
+        profile=profile,
+        skip_approvals=skip_approvals,
+    )
+    _print_saved(server.call(lambda client: client.schedules.change(schedule_id, text=text, **fields)), as_json)
 
 
 @commands.command()
@@ -115,14 +142,14 @@ def show(server: Server, schedule_id: ScheduleId) -> None:
 @with_server
 def pause(server: Server, schedule_id: ScheduleId) -> None:
     """Stop a schedule from firing until it is resumed. A run in progress continues."""
-    _say_stored(server.call(lambda client: client.schedules.change(schedule_id, paused=True)))
+    _print_saved(server.call(lambda client: client.schedules.change(schedule_id, paused=True)))
 
 
 @commands.command()
 @with_server
 def resume(server: Server, schedule_id: ScheduleId) -> None:
     """Resume a paused schedule from its next time."""
-    _say_stored(server.call(lambda client: client.schedules.change(schedule_id, paused=False)))
+    _print_saved(server.call(lambda client: client.schedules.change(schedule_id, paused=False)))
 
 
 @commands.command()
@@ -193,31 +220,13 @@ def preview(
         say(time)
 
 
-def _fields(
-    cron: str | None,
-    at: str | None,
-    timezone: str | None,
-    name: str | None,
-    agent: str | None,
-    profile: str | None,
-    context: str | None,
-    on_input: OnInput | None,
-    skip_approvals: bool | None,
-) -> "ScheduleFields":
-    return {
-        "cron": cron,
-        "at": at,
-        "timezone": timezone,
-        "name": name,
-        "agent": agent,
-        "profile": profile,
-        "context": None if context is None else json_object(context, "--context"),
-        "on_input": on_input.value if on_input else None,
-        "skip_approvals": skip_approvals,
-    }
+def _fields(context: str | None, on_input: OnInputChoice | None, **others: Any) -> dict[str, Any]:
+    """The client's arguments for these options."""
+    parsed = None if context is None else json_object(context, "--context")
+    return {**others, "context": parsed, "on_input": on_input and on_input.value}
 
 
-def _say_stored(schedule: Schedule, as_json: bool = False) -> None:
+def _print_saved(schedule: Schedule, as_json: bool = False) -> None:
     if as_json:
         say_json(schedule.model_dump())
     else:
@@ -239,7 +248,3 @@ def _outcome(firing: Firing) -> str:
     if firing.outcome == "started":
         return (firing.turn_status or "deleted") + ("" if firing.due_at else ", on request")
     return f"{firing.outcome} ({firing.reason}{f', {firing.count} times' if firing.count > 1 else ''})"
-
-
-def register(app: Typer) -> None:
-    app.add_typer(commands, rich_help_panel=MANAGE)

@@ -9,12 +9,13 @@ from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
 from turnlog.core.feature import Feature, PeriodicTask, Runtime
 from turnlog.core.store.extension import StoreExtension
-from turnlog.features.schedules import routes, storage
+from turnlog.features.schedules import routes
 from turnlog.features.schedules.scheduler import Scheduler
-from turnlog.features.schedules.service import Schedules
+from turnlog.features.schedules.service import ScheduleService
 from turnlog.features.schedules.settings import SchedulesConfig
+from turnlog.features.schedules.store_extension import build_store_extension
 
-FIRE_EVERY_S = 1.0
+POLL_INTERVAL_S = 1.0
 
 
 class SchedulesFeature(Feature):
@@ -28,10 +29,10 @@ class SchedulesFeature(Feature):
         per_minute = config.settings.rate_limits.messages_per_minute
         scheduler = Scheduler(store, self.context.roles, runtime.turns, profiles, per_minute=per_minute)
         settings = SchedulesConfig.of(config).schedules
-        self.context.services.add(Schedules(store, scheduler, runtime.agents, runtime.profiles, settings))
-        runtime.periodic_tasks.append(PeriodicTask(scheduler.fire_due, FIRE_EVERY_S))
+        self.context.services.add(ScheduleService(store, scheduler, runtime.agents, runtime.profiles, settings))
+        runtime.periodic_tasks.append(PeriodicTask(scheduler.fire_due, POLL_INTERVAL_S))
         yield
 
     @classmethod
     def store_extension(cls, config: Config, folder: DataFolder) -> StoreExtension:
-        return storage.extension(config)
+        return build_store_extension(config)

@@ -11,14 +11,14 @@ from turnlog.core.store.admission import TITLE_CHARS
 from turnlog.core.threads.turns import MAX_KEY_CHARS, shown_to
 from turnlog.features.schedules.schemas import (
     DEFAULT_ZONE,
-    Definition,
     FiringPage,
     OnInput,
     Preview,
     Schedule,
+    ScheduleDefinition,
     SchedulePage,
 )
-from turnlog.features.schedules.service import Schedules, preview
+from turnlog.features.schedules.service import ScheduleService, preview
 from turnlog.server.auth.authenticator import AuthenticatedRequest
 from turnlog.server.routing import Body, Limit, authenticated_router
 from turnlog.util.json_text import JsonObject
@@ -41,7 +41,7 @@ class ScheduleChange(Body):
     skip_approvals: bool | None = None
     paused: bool | None = None
 
-    def given(self) -> dict[str, Any]:
+    def given_fields(self) -> dict[str, Any]:
         return {name: value for name, value in self if value is not None and name != "paused"}
 
 
@@ -52,9 +52,8 @@ class NewSchedule(ScheduleChange):
 @router.post("/schedules", status_code=201)
 async def add_schedule(request: AuthenticatedRequest, body: NewSchedule) -> Schedule:
     """Create a schedule. Give either `cron` or `at`."""
-    return await request.services.get(Schedules).add(
-        request.caller, Definition(**body.given()), paused=bool(body.paused)
-    )
+    definition = ScheduleDefinition(**body.given_fields())
+    return await request.services.get(ScheduleService).add(request.caller, definition, paused=bool(body.paused))
 
 
 @router.get("/schedules")
@@ -65,7 +64,7 @@ async def list_schedules(
     everyones: Annotated[bool, Query(alias="all", description="Admins only: include all users.")] = False,
 ) -> SchedulePage:
     """List the caller's schedules, oldest first."""
-    return await request.services.get(Schedules).page(request.caller, cursor, limit, everyones=everyones)
+    return await request.services.get(ScheduleService).page(request.caller, cursor, limit, everyones=everyones)
 
 
 @router.get("/schedules/preview")
@@ -83,19 +82,20 @@ async def preview_schedule(
 @router.get("/schedules/{schedule_id}")
 async def get_schedule(request: AuthenticatedRequest, schedule_id: str) -> Schedule:
     """Get one schedule, with its next time and its last firing."""
-    return await request.services.get(Schedules).get(request.caller, schedule_id)
+    return await request.services.get(ScheduleService).get(request.caller, schedule_id)
 
 
 @router.patch("/schedules/{schedule_id}")
 async def change_schedule(request: AuthenticatedRequest, schedule_id: str, body: ScheduleChange) -> Schedule:
     """Change the fields that are given. `cron` replaces `at`, and the reverse."""
-    return await request.services.get(Schedules).change(request.caller, schedule_id, body.given(), paused=body.paused)
+    service = request.services.get(ScheduleService)
+    return await service.change(request.caller, schedule_id, body.given_fields(), paused=body.paused)
 
 
 @router.delete("/schedules/{schedule_id}", status_code=204)
 async def delete_schedule(request: AuthenticatedRequest, schedule_id: str) -> None:
     """Delete a schedule. The threads of its runs are kept."""
-    await request.services.get(Schedules).delete(request.caller, schedule_id)
+    await request.services.get(ScheduleService).delete(request.caller, schedule_id)
 
 
 @router.post("/schedules/{schedule_id}/run", status_code=201, responses={200: {"model": Turn}})
@@ -106,7 +106,7 @@ async def run_schedule(
     idempotency_key: Annotated[str | None, Header(max_length=MAX_KEY_CHARS)] = None,
 ) -> Turn:
     """Start a run now. A repeated `Idempotency-Key` returns the earlier turn, with status 200."""
-    turn, is_new = await request.services.get(Schedules).run(request.caller, schedule_id, idempotency_key)
+    turn, is_new = await request.services.get(ScheduleService).run(request.caller, schedule_id, idempotency_key)
     response.status_code = 201 if is_new else 200
     return shown_to(request.caller, turn)
 
@@ -116,4 +116,4 @@ async def list_firings(
     request: AuthenticatedRequest, schedule_id: str, cursor: str = "", limit: Limit = 50
 ) -> FiringPage:
     """List a schedule's runs, skips and failures, newest first. Runs on request are included."""
-    return await request.services.get(Schedules).firings(request.caller, schedule_id, cursor, limit)
+    return await request.services.get(ScheduleService).firings(request.caller, schedule_id, cursor, limit)

@@ -18,7 +18,7 @@ from turnlog.core.store.store import Store
 from turnlog.core.threads.turns import Turns
 from turnlog.features.schedules import firings
 from turnlog.features.schedules import store as schedules
-from turnlog.features.schedules.firings import STILL_WORKING, Entry, Run
+from turnlog.features.schedules.firings import STILL_WORKING, FiringRecord, PreparedRun
 from turnlog.features.schedules.store import ScheduleRow
 from turnlog.features.schedules.timing import InvalidTiming, Overdue, overdue, timing_of
 from turnlog.util.ids import new_id, now_ms
@@ -26,21 +26,28 @@ from turnlog.util.json_text import one_line
 
 logger = logging.getLogger(__name__)
 
-AT_ONCE = 32
-ADMIT_WITHIN_S = 10.0
+BATCH_SIZE = 32
+ADMISSION_TIMEOUT_S = 10.0
 MAX_REASON_CHARS = 100
 
 
 class Scheduler:
     def __init__(
-        self, store: Store, roles: Roles, turns: Turns, book: ProfileRegistry | None, *, per_minute: int | None
+        self,
+        store: Store,
+        roles: Roles,
+        turns: Turns,
+        profile_registry: ProfileRegistry | None,
+        *,
+        per_minute: int | None,
     ) -> None:
         """`profile_registry` is None if this server runs no turns."""
-        self._store, self._roles, self._turns, self._profiles, self._per_minute = store, roles, turns, book, per_minute
+        self._store, self._roles, self._turns = store, roles, turns
+        self._profiles, self._per_minute = profile_registry, per_minute
 
     async def fire_due(self) -> None:
         """Fire every schedule that is due."""
-        while self._profiles and (due := await self._store.read(schedules.due, now_ms(), AT_ONCE)):
+        while self._profiles and (due := await self._store.read(schedules.due, now_ms(), BATCH_SIZE)):
             # A schedule that fails stays due, and does not block the others in its batch.
             for failure in await asyncio.gather(*map(self._fire, due), return_exceptions=True):
                 if failure:
@@ -48,38 +55,38 @@ class Scheduler:
 
     async def run_now(self, caller: Caller, schedule: ScheduleRow, key: str | None) -> Admitted:
         # A repeated request gets its turn back, even if a new run would now be refused.
-        if earlier := await self._store.read(firings.recall, schedule, key):
+        if earlier := await self._store.read(firings.find_by_key, schedule, key):
             return earlier
-        run = await self._prepare(schedule, in_common(schedule.creator.rights, caller.rights))
+        run = await self._prepare(schedule, in_common(schedule.owner.rights, caller.rights))
         return await self._store.write(firings.run_now, schedule, run, key, per_minute=self._per_minute)
 
     async def _fire(self, schedule: ScheduleRow) -> None:
         assert schedule.next_ms
         try:
             # If the clock was set back since the read, the same time must not become due again.
-            times = overdue(timing_of(schedule.defined), schedule.next_ms, max(now_ms(), schedule.next_ms))
+            times = overdue(timing_of(schedule.parsed), schedule.next_ms, max(now_ms(), schedule.next_ms))
         except InvalidTiming as problem:
             times = Overdue(schedule.next_ms, missed=0, next_ms=None)
-            plan: Run | Entry = _failure(schedule, problem)
+            plan: PreparedRun | FiringRecord = _failure(schedule, problem)
         else:
             plan = await self._plan(schedule)
         await self._store.write(firings.fire, schedule, times, plan)
 
-    async def _plan(self, schedule: ScheduleRow) -> Run | Entry:
+    async def _plan(self, schedule: ScheduleRow) -> PreparedRun | FiringRecord:
         """The run to start, or else the skip or failure to record."""
-        if await self._store.read(firings.still_works, schedule):
+        if await self._store.read(firings.is_running, schedule):
             return STILL_WORKING
         try:
-            return await self._prepare(schedule, schedule.creator.rights)
+            return await self._prepare(schedule, schedule.owner.rights)
         except StoreUnavailable:
             raise
         except Problem as problem:
             return _failure(schedule, problem)
         except Exception:
             logger.exception("the run of schedule %s could not be admitted", schedule.schedule_id)
-            return Entry("failed", "admission_failed")
+            return FiringRecord("failed", "admission_failed")
 
-    async def _prepare(self, schedule: ScheduleRow, within: frozenset[str]) -> Run:
+    async def _prepare(self, schedule: ScheduleRow, max_rights: frozenset[str]) -> PreparedRun:
         """Build the run's first message, with those of the owner's current rights that are also in `max_rights`."""
         if self._profiles is None:
             raise Problem(409, "not_running_turns", "This server runs no turns. Start one with: turnlog serve")
@@ -87,24 +94,24 @@ class Scheduler:
         user = await self._store.read(users.get, schedule.org_id, schedule.user_id)
         if user is None or not user.active:
             raise Offboarded
-        caller, defined = user.caller(self._roles, within), schedule.defined
+        caller, definition = user.caller(self._roles, max_rights), schedule.parsed
         require(caller, SCHEDULE)
         require(caller, CHAT)
         message = Admission(
             caller=caller,
             thread_id=new_id("run"),
-            text=defined.text,
-            agent=defined.agent,
-            profile=defined.profile,
-            context=defined.context,
-            skip_approvals=defined.skip_approvals and SKIP_APPROVALS in caller.rights,
+            text=definition.text,
+            agent=definition.agent,
+            profile=definition.profile,
+            context=definition.context,
+            skip_approvals=definition.skip_approvals and SKIP_APPROVALS in caller.rights,
         )
-        async with asyncio.timeout(ADMIT_WITHIN_S):
+        async with asyncio.timeout(ADMISSION_TIMEOUT_S):
             message = await self._turns.vet(message)
         require(caller, agent_right(message.agent))
         stored = await self._store.read(profiles.stored, caller.org_id)
         selection = self._profiles.select(stored, message.profile, message.effort)
-        command = TurnConfig(
+        turn_config = TurnConfig(
             caller=caller,
             model=selection.model,
             profile=selection.profile,
@@ -112,7 +119,7 @@ class Scheduler:
             output_schema=message.output_schema,
             source=SCHEDULE_SOURCE,
             schedule_id=schedule.schedule_id,
-            never_asks=defined.on_input == "refuse",
+            never_asks=definition.on_input == "refuse",
             skip_approvals=message.skip_approvals,
         )
         opening = UserMessage(
@@ -121,13 +128,13 @@ class Scheduler:
             agent=message.agent,
             profile=selection.name,
             effort=selection.effort,
-            command=command,
+            command=turn_config,
         )
-        return Run(message.thread_id, opening)
+        return PreparedRun(message.thread_id, opening)
 
 
-def _failure(schedule: ScheduleRow, problem: Problem) -> Entry:
+def _failure(schedule: ScheduleRow, problem: Problem) -> FiringRecord:
     """Only the error code is stored, because the history of firings must hold no content."""
     reason = one_line(problem.code, MAX_REASON_CHARS)
     logger.warning("schedule %s could not run: %s", schedule.schedule_id, reason)
-    return Entry("failed", reason)
+    return FiringRecord("failed", reason)

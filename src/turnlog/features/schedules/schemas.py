@@ -15,7 +15,7 @@ ScheduleStatus = Literal["active", "paused", "finished", "offboarded"]
 FiringOutcome = Literal["started", "skipped", "failed"]
 
 
-class Definition(Resource, frozen=True):
+class ScheduleDefinition(Resource, frozen=True):
     """The fields of a schedule that its owner sets. It has either `cron` or `at`."""
 
     name: str = ""
@@ -32,6 +32,7 @@ class Definition(Resource, frozen=True):
 
 class Firing(Resource, frozen=True):
     """One entry in a schedule's history: a run, a skip or a failure."""
+
     number: int
     #: None for a run on request.
     due_at: str | None
@@ -51,8 +52,9 @@ class FiringPage(Resource, frozen=True):
     next_cursor: str | None
 
 
-class Schedule(Definition, frozen=True):
+class Schedule(ScheduleDefinition, frozen=True):
     """A message that is sent to an agent at set times."""
+
     schedule_id: str
     user_id: str
     user_name: str
@@ -70,4 +72,5 @@ class SchedulePage(Resource, frozen=True):
 
 class Preview(Resource, frozen=True):
     """The next times of a cron expression."""
+
     times: list[str]

@@ -22,51 +22,51 @@ from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
 from turnlog.features.schedules import store as schedules
 from turnlog.features.schedules.scheduler import Scheduler
-from turnlog.features.schedules.schemas import Definition, FiringPage, Preview, Schedule, SchedulePage
+from turnlog.features.schedules.schemas import FiringPage, Preview, Schedule, ScheduleDefinition, SchedulePage
 from turnlog.features.schedules.settings import ScheduleSettings
 from turnlog.features.schedules.store import ScheduleRow
-from turnlog.features.schedules.timing import Cron, InvalidTiming, Once, first_after, instant, timing_of, zone_named
+from turnlog.features.schedules.timing import Cron, InvalidTiming, Once, first_after, load_zone, parse_time, timing_of
 from turnlog.util.ids import new_id, now_ms, rfc3339
 from turnlog.util.json_text import encode, one_line
 from turnlog.util.units import KIB
 
 MAX_MESSAGE_BYTES = 64 * KIB
 
-_AUDITED = {"agent", "profile", "on_input", "skip_approvals"}
+_AUDITED_FIELDS = {"agent", "profile", "on_input", "skip_approvals"}
 
 
-class Schedules:
+class ScheduleService:
     def __init__(
         self,
         store: Store,
         scheduler: Scheduler,
         agents: Collection[str],
-        book: ProfileRegistry,
+        profile_registry: ProfileRegistry,
         settings: ScheduleSettings,
     ) -> None:
-        self._store, self._agents, self._profiles, self._settings = store, agents, book, settings
+        self._store, self._agents, self._profiles, self._settings = store, agents, profile_registry, settings
         self.scheduler = scheduler
 
-    async def add(self, caller: Caller, definition: Definition, *, paused: bool = False) -> Schedule:
+    async def add(self, caller: Caller, definition: ScheduleDefinition, *, paused: bool = False) -> Schedule:
         def add(tx: Tx) -> Schedule:
             users.hold_active(tx, caller)
-            defined = self._checked(tx, caller, definition)
-            next_ms = self._first_time(defined, now_ms())
-            if schedules.hold_count(tx, caller) >= (most := self._settings.max_per_user):
-                detail = f"The limit of {most} schedules is reached (schedules.max_per_user). Delete one first."
+            valid = self._validate(tx, caller, definition)
+            next_ms = self._first_time(valid, now_ms())
+            if schedules.lock_and_count(tx, caller) >= (limit := self._settings.max_per_user):
+                detail = f"The limit of {limit} schedules is reached (schedules.max_per_user). Delete one first."
                 raise Problem(409, "too_many_schedules", detail)
             new = ScheduleRow(
                 schedule_id=new_id("schedule"),
                 org_id=caller.org_id,
                 user_id=caller.user_id,
-                definition=encode(defined.model_dump()),
+                definition=encode(valid.model_dump()),
                 rights=users.packed(caller.rights),
                 status="paused" if paused else "active",
                 next_ms=None if paused else next_ms,
                 created_ms=now_ms(),
             )
             schedules.add(tx, new)
-            return _noted(tx, caller, "schedule.created", new)
+            return _audit_and_describe(tx, caller, "schedule.created", new)
 
         return await self._store.write_in_thread(add)
 
@@ -78,29 +78,29 @@ class Schedules:
 
         def change(tx: Tx) -> Schedule:
             users.hold_active(tx, caller)
-            new = _own(tx, caller, schedule_id, lock=True)
+            new = _find_owned(tx, caller, schedule_id, lock=True)
             if not only_pauses:
-                new = self._redefined(tx, caller, new, changes, resumes=paused is False)
+                new = self._apply_changes(tx, caller, new, changes, resumes=paused is False)
             if paused and new.status != "finished":
                 new = replace(new, status="paused", next_ms=None)
             schedules.save(tx, new)
-            return _noted(tx, caller, "schedule.paused" if only_pauses else "schedule.changed", new)
+            return _audit_and_describe(tx, caller, "schedule.paused" if only_pauses else "schedule.changed", new)
 
         return await self._store.write_in_thread(change)
 
     async def delete(self, caller: Caller, schedule_id: str) -> None:
         def delete(tx: Tx) -> None:
-            _own(tx, caller, schedule_id, lock=True)
+            _find_owned(tx, caller, schedule_id, lock=True)
             schedules.remove(tx, schedule_id)
             audit.record(tx, caller, "schedule.deleted", schedule_id=schedule_id)
 
         await self._store.write(delete)
 
     async def run(self, caller: Caller, schedule_id: str, key: str | None) -> Admitted:
-        return await self.scheduler.run_now(caller, await self._store.read(_own, caller, schedule_id), key)
+        return await self.scheduler.run_now(caller, await self._store.read(_find_owned, caller, schedule_id), key)
 
     async def get(self, caller: Caller, schedule_id: str) -> Schedule:
-        return await self._store.read(lambda tx: schedules.describe(tx, _visible(tx, caller, schedule_id)))
+        return await self._store.read(lambda tx: schedules.describe(tx, _find_visible(tx, caller, schedule_id)))
 
     async def page(self, caller: Caller, cursor: str, limit: int, *, everyones: bool) -> SchedulePage:
         if everyones:
@@ -119,88 +119,90 @@ class Schedules:
     async def firings(self, caller: Caller, schedule_id: str, cursor: str, limit: int) -> FiringPage:
         before = parse_cursor(cursor, 1)[0] if cursor else None
         found = await self._store.read_in_thread(
-            lambda tx: schedules.history(tx, _visible(tx, caller, schedule_id), limit + 1, before)
+            lambda tx: schedules.history(tx, _find_visible(tx, caller, schedule_id), limit + 1, before)
         )
         last = str(found[limit - 1].number) if len(found) > limit else None
         return FiringPage(firings=found[:limit], has_more=last is not None, next_cursor=last)
 
-    def _redefined(
+    def _apply_changes(
         self, tx: Tx, caller: Caller, old: ScheduleRow, changes: Mapping[str, Any], *, resumes: bool
     ) -> ScheduleRow:
         """The schedule takes the caller's rights. Otherwise a narrow token could run text with a wider one's rights."""
         replaced = {"cron": None, "at": None} if changes.keys() & {"cron", "at"} else {}
-        defined = self._checked(tx, caller, old.defined.model_copy(update={**replaced, **changes}))
-        new = replace(old, definition=encode(defined.model_dump()), rights=users.packed(caller.rights))
+        definition = self._validate(tx, caller, old.parsed.model_copy(update={**replaced, **changes}))
+        new = replace(old, definition=encode(definition.model_dump()), rights=users.packed(caller.rights))
         is_stopped = old.status in ("paused", "offboarded")
-        if _times_in(defined) == _times_in(old.defined) and not (resumes and is_stopped):
+        if _timing_fields(definition) == _timing_fields(old.parsed) and not (resumes and is_stopped):
             return new
         # This clock may be behind that of the process that fired last, so skip times that have fired.
-        next_ms = self._first_time(defined, now_ms())
+        next_ms = self._first_time(definition, now_ms())
         while schedules.has_fired(tx, old.schedule_id, next_ms):
-            next_ms = self._first_time(defined, next_ms)
+            next_ms = self._first_time(definition, next_ms)
         return new if is_stopped and not resumes else replace(new, status="active", next_ms=next_ms)
 
-    def _checked(self, tx: Tx, caller: Caller, defined: Definition) -> Definition:
+    def _validate(self, tx: Tx, caller: Caller, definition: ScheduleDefinition) -> ScheduleDefinition:
         """Validate a definition, and return it in its normalized, stored form."""
-        for right in (SCHEDULE, CHAT, *([SKIP_APPROVALS] if defined.skip_approvals else [])):
+        for right in (SCHEDULE, CHAT, *([SKIP_APPROVALS] if definition.skip_approvals else [])):
             require(caller, right)
-        if not defined.text.strip():
+        if not definition.text.strip():
             raise Problem(422, "invalid_request", "The text is empty.")
         limit = min(MAX_MESSAGE_BYTES, tx.limits.message_bytes)
-        if len(defined.text.encode()) + len(encode(defined.context) if defined.context else b"") > limit:
+        if len(definition.text.encode()) + len(encode(definition.context) if definition.context else b"") > limit:
             raise Problem(413, "message_too_large", f"A schedule's text and context are at most {limit} bytes.")
-        _require_known("agent", defined.agent, self._agents)
-        require(caller, agent_right(defined.agent))
-        if defined.profile:
-            _require_known("profile", defined.profile, self._profiles.all(profiles.stored(tx, caller.org_id)))
-        timing = timing_of(defined)
-        plain = {
-            "name": one_line(defined.name.strip() or defined.text.lstrip(), TITLE_CHARS),
-            "cron": defined.cron and " ".join(defined.cron.split()),
+        _require_known("agent", definition.agent, self._agents)
+        require(caller, agent_right(definition.agent))
+        if definition.profile:
+            _require_known("profile", definition.profile, self._profiles.all(profiles.stored(tx, caller.org_id)))
+        timing = timing_of(definition)
+        normalized = {
+            "name": one_line(definition.name.strip() or definition.text.lstrip(), TITLE_CHARS),
+            "cron": definition.cron and " ".join(definition.cron.split()),
             "at": rfc3339(timing.at_ms) if isinstance(timing, Once) else None,
-            "profile": defined.profile or None,
+            "profile": definition.profile or None,
         }
-        return defined.model_copy(update=plain)
+        return definition.model_copy(update=normalized)
 
-    def _first_time(self, defined: Definition, after_ms: int) -> int:
-        timing, least_s = timing_of(defined), self._settings.min_interval_s
+    def _first_time(self, definition: ScheduleDefinition, after_ms: int) -> int:
+        timing, min_interval_s = timing_of(definition), self._settings.min_interval_s
         if (first_ms := first_after(timing, after_ms)) is None:
-            raise InvalidTiming(f"{defined.at} has passed. Give a later time." if defined.at else "cron never fires.")
-        if isinstance(timing, Cron) and timing.has_gap_below(least_s, after_ms):
-            raise InvalidTiming(f"Firings must be at least {least_s} s apart (schedules.min_interval_s).")
+            raise InvalidTiming(
+                f"{definition.at} has passed. Give a later time." if definition.at else "cron never fires."
+            )
+        if isinstance(timing, Cron) and timing.has_gap_below(min_interval_s, after_ms):
+            raise InvalidTiming(f"Firings must be at least {min_interval_s} s apart (schedules.min_interval_s).")
         return first_ms
 
 
 def preview(expression: str, timezone: str, after: str | None, count: int) -> Preview:
     """The next `count` times of a cron expression, in its time zone."""
-    cron = Cron(expression, zone_named(timezone))
-    times = islice(cron.after(now_ms() if after is None else instant("after", after)), count)
+    cron = Cron(expression, load_zone(timezone))
+    times = islice(cron.after(now_ms() if after is None else parse_time("after", after)), count)
     return Preview(times=[datetime.fromtimestamp(time_ms // 1000, cron.zone).isoformat() for time_ms in times])
 
 
-def _visible(tx: Tx, caller: Caller, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
+def _find_visible(tx: Tx, caller: Caller, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
     schedule = schedules.find(tx, caller.org_id, require_valid_id("schedule", schedule_id), lock=lock)
     if schedule.user_id != caller.user_id and ADMIN not in caller.rights:
         raise NotFound("schedule", schedule_id)
     return schedule
 
 
-def _own(tx: Tx, caller: Caller, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
-    schedule = _visible(tx, caller, schedule_id, lock=lock)
+def _find_owned(tx: Tx, caller: Caller, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
+    schedule = _find_visible(tx, caller, schedule_id, lock=lock)
     if schedule.user_id != caller.user_id:
         raise Problem(403, "read_only", "This schedule is another user's. Only its owner can change it or run it.")
     require(caller, CHAT)
     return schedule
 
 
-def _noted(tx: Tx, caller: Caller, action: str, schedule: ScheduleRow) -> Schedule:
-    terms = schedule.defined.model_dump(include=_AUDITED)
-    audit.record(tx, caller, action, schedule_id=schedule.schedule_id, status=schedule.status, **terms)
+def _audit_and_describe(tx: Tx, caller: Caller, action: str, schedule: ScheduleRow) -> Schedule:
+    details = schedule.parsed.model_dump(include=_AUDITED_FIELDS)
+    audit.record(tx, caller, action, schedule_id=schedule.schedule_id, status=schedule.status, **details)
     return schedules.describe(tx, schedule)
 
 
-def _times_in(defined: Definition) -> tuple[str | None, ...]:
-    return (defined.cron, defined.timezone) if defined.cron else (defined.at,)
+def _timing_fields(definition: ScheduleDefinition) -> tuple[str | None, ...]:
+    return (definition.cron, definition.timezone) if definition.cron else (definition.at,)
 
 
 def _require_known(kind: str, name: str, known: Collection[str]) -> None:

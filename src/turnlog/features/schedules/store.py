@@ -1,5 +1,6 @@
 """Queries for schedules and their firings. Take locks in this order: the user, the schedule, a thread."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 
@@ -9,11 +10,13 @@ from turnlog.core.errors import NotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.store.sql import Row, Tx, given, matching
 from turnlog.core.store.tables import turns, users
-from turnlog.features.schedules.schemas import Definition, Firing, Schedule, ScheduleStatus
+from turnlog.features.schedules.schemas import Firing, Schedule, ScheduleDefinition, ScheduleStatus
 from turnlog.features.schedules.tables import firings, schedules
 from turnlog.features.schedules.timing import first_after, timing_of
 from turnlog.util.ids import rfc3339
 from turnlog.util.json_text import decode
+
+PAGE_SIZE = 100
 
 
 @dataclass(frozen=True)
@@ -31,35 +34,35 @@ class ScheduleRow:
     last_turn_id: str | None = None
 
     @cached_property
-    def defined(self) -> Definition:
-        return Definition.model_validate(decode(self.definition))
+    def parsed(self) -> ScheduleDefinition:
+        return ScheduleDefinition.model_validate(decode(self.definition))
 
     @cached_property
-    def creator(self) -> Caller:
+    def owner(self) -> Caller:
         """The owner, with the rights that the schedule was saved with. They may have lost some since."""
         return Caller(self.user_id, self.org_id, frozenset(decode(self.rights)))
 
 
-_CHANGING = ("definition", "rights", "status", "next_ms", "firings", "last_turn_id")
+_MUTABLE_COLUMNS = ("definition", "rights", "status", "next_ms", "firings", "last_turn_id")
 
-_THIS = matching(schedules, "schedule_id")
-_THEIRS = matching(schedules, "org_id", "user_id")
+_BY_ID = matching(schedules, "schedule_id")
+_BY_USER = matching(schedules, "org_id", "user_id")
 _SELECT = select(*(schedules.c[field.name] for field in fields(ScheduleRow)))
-_GET = _SELECT.where(_THIS)
+_GET = _SELECT.where(_BY_ID)
 _LOCK = _GET.with_for_update()
 _PAGE = (
     _SELECT.where(schedules.c.schedule_id > bindparam("after"))
     .order_by(schedules.c.schedule_id)
     .limit(bindparam("limit"))
 )
-_OF_USER, _OF_ORG = _PAGE.where(_THEIRS), _PAGE.where(matching(schedules, "org_id"))
+_OF_USER, _OF_ORG = _PAGE.where(_BY_USER), _PAGE.where(matching(schedules, "org_id"))
 _DUE = _SELECT.where(schedules.c.next_ms <= bindparam("now_ms")).order_by(schedules.c.next_ms).limit(bindparam("limit"))
-_COUNT = select(func.count()).where(_THEIRS)
+_COUNT = select(func.count()).where(_BY_USER)
 _ADD = insert(schedules).inline().values(given(*(field.name for field in fields(ScheduleRow))))
 _REVISE = update(schedules).values(revision=schedules.c.revision + 1)
-_SAVE = _REVISE.where(_THIS).values(given(*_CHANGING))
-_STOP_ALL = _REVISE.where(_THEIRS, schedules.c.next_ms.is_not(None)).values(status="offboarded", next_ms=null())
-_DELETE = delete(schedules).where(_THIS)
+_SAVE = _REVISE.where(_BY_ID).values(given(*_MUTABLE_COLUMNS))
+_STOP_ALL = _REVISE.where(_BY_USER, schedules.c.next_ms.is_not(None)).values(status="offboarded", next_ms=null())
+_DELETE = delete(schedules).where(_BY_ID)
 _USER_NAME = select(users.c.name).where(matching(users, "org_id", "user_id"))
 _FIRING_AT = select(firings.c.number).where(matching(firings, "schedule_id", "due_ms"))
 _HISTORY = (
@@ -90,11 +93,19 @@ def page(tx: Tx, after: str, limit: int, org_id: str | None = None, user_id: str
     return [ScheduleRow(*row) for row in tx.all(statement, org_id=org_id, user_id=user_id, after=after, limit=limit)]
 
 
+def iter_all(tx: Tx) -> Iterator[ScheduleRow]:
+    """Every schedule of every organisation, read a page at a time."""
+    after = ""
+    while rows := page(tx, after, PAGE_SIZE):
+        yield from rows
+        after = rows[-1].schedule_id
+
+
 def due(tx: Tx, now_ms: int, limit: int) -> list[ScheduleRow]:
     return [ScheduleRow(*row) for row in tx.all(_DUE, now_ms=now_ms, limit=limit)]
 
 
-def hold_count(tx: Tx, user: Caller) -> int:
+def lock_and_count(tx: Tx, user: Caller) -> int:
     """Count a user's schedules, under a lock that blocks other callers until the commit."""
     tx.lock("schedules", user.org_id, user.user_id)
     count: int = tx.value(_COUNT, org_id=user.org_id, user_id=user.user_id)
@@ -107,7 +118,7 @@ def add(tx: Tx, schedule: ScheduleRow) -> None:
 
 def save(tx: Tx, schedule: ScheduleRow) -> None:
     """Store a changed schedule and increase its revision. It must have been read with `lock=True`."""
-    tx.run(_SAVE, schedule_id=schedule.schedule_id, **{name: getattr(schedule, name) for name in _CHANGING})
+    tx.run(_SAVE, schedule_id=schedule.schedule_id, **{name: getattr(schedule, name) for name in _MUTABLE_COLUMNS})
 
 
 def remove(tx: Tx, schedule_id: str) -> None:
@@ -124,10 +135,10 @@ def has_fired(tx: Tx, schedule_id: str, due_ms: int) -> bool:
     return tx.one(_FIRING_AT, schedule_id=schedule_id, due_ms=due_ms) is not None
 
 
-def unfired_from(tx: Tx, schedule: ScheduleRow, time_ms: int | None) -> int | None:
+def first_unfired(tx: Tx, schedule: ScheduleRow, time_ms: int | None) -> int | None:
     """The schedule's first time that has not fired, starting at `time_ms`."""
     while time_ms and has_fired(tx, schedule.schedule_id, time_ms):
-        time_ms = first_after(timing_of(schedule.defined), time_ms)
+        time_ms = first_after(timing_of(schedule.parsed), time_ms)
     return time_ms
 
 
@@ -140,7 +151,7 @@ def history(tx: Tx, schedule: ScheduleRow, limit: int, before: int | None = None
 def describe(tx: Tx, schedule: ScheduleRow) -> Schedule:
     """The schedule as the API returns it."""
     return Schedule(
-        **dict(schedule.defined),
+        **dict(schedule.parsed),
         schedule_id=schedule.schedule_id,
         user_id=schedule.user_id,
         user_name=tx.value(_USER_NAME, org_id=schedule.org_id, user_id=schedule.user_id),

@@ -14,7 +14,7 @@ from zoneinfo import ZoneInfo
 from cronsim import CronSim, CronSimError
 
 from turnlog.core.errors import Problem
-from turnlog.features.schedules.schemas import Definition
+from turnlog.features.schedules.schemas import ScheduleDefinition
 from turnlog.util.units import DAY_S
 
 MAX_CRON_CHARS = 500
@@ -31,6 +31,7 @@ class InvalidTiming(Problem):
 @dataclass(frozen=True, slots=True)
 class Once:
     """The timing of a schedule with `at`."""
+
     at_ms: int
 
     def after(self, time_ms: int) -> Iterator[int]:
@@ -41,6 +42,7 @@ class Once:
 @dataclass(frozen=True, slots=True)
 class Cron:
     """The timing of a schedule with `cron`."""
+
     expression: str
     zone: tzinfo
 
@@ -83,13 +85,13 @@ class Overdue(NamedTuple):
     next_ms: int | None
 
 
-def timing_of(definition: Definition) -> Timing:
-    zone = zone_named(definition.timezone)
+def timing_of(definition: ScheduleDefinition) -> Timing:
+    zone = load_zone(definition.timezone)
     match definition.cron, definition.at:
         case str(expression), None:
             return Cron(expression, zone)
         case None, str(at):
-            return Once(instant("at", at))
+            return Once(parse_time("at", at))
     raise InvalidTiming("Give either cron or at.")
 
 
@@ -110,7 +112,7 @@ def overdue(timing: Timing, first_ms: int, now_ms: int) -> Overdue:
     return Overdue(due_ms, len(later), first_after(timing, now_ms))
 
 
-def instant(field: str, text: str) -> int:
+def parse_time(field: str, text: str) -> int:
     """Parse an RFC 3339 time to milliseconds. `field` names it in the error."""
     try:
         time = datetime.fromisoformat(text.upper())
@@ -123,7 +125,7 @@ def instant(field: str, text: str) -> int:
 
 
 @cache
-def zone_named(name: str) -> ZoneInfo:
+def load_zone(name: str) -> ZoneInfo:
     """Load a time zone from `tzdata`, never from the host, so that all processes of a cluster agree."""
     if name not in (names := _zone_names()):
         nearest = next(iter(get_close_matches(name[:100].title(), names, n=1)), "Europe/Berlin")

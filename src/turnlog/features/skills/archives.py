@@ -10,7 +10,7 @@ from io import BytesIO
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import IO
 
-from turnlog.features.skills.file_tree import is_left_out
+from turnlog.features.skills.file_tree import is_ignored
 from turnlog.features.skills.schemas import MAX_FILES, MAX_UNPACKED_BYTES, InvalidSkill
 
 MAX_PATH_CHARS = 400
@@ -28,15 +28,15 @@ Member = tuple[PurePosixPath, IO[bytes]]
 def unpack(archive: bytes) -> dict[PurePosixPath, bytes]:
     """The files of a zip or tar.gz, by path. Raises InvalidSkill."""
     files: dict[PurePosixPath, bytes] = {}
-    room = MAX_UNPACKED_BYTES
+    remaining = MAX_UNPACKED_BYTES
     try:
         for path, stream in _members(archive):
             if path in files:
                 raise InvalidSkill(f"it holds {path} twice")
             if len(files) == MAX_FILES:
                 raise InvalidSkill(f"it holds more than {MAX_FILES} files")
-            files[path] = _read_at_most(stream, room)
-            room -= len(files[path])
+            files[path] = _read_at_most(stream, remaining)
+            remaining -= len(files[path])
     except _DAMAGE as error:
         raise InvalidSkill(f"it is damaged or encrypted ({type(error).__name__})") from None
     return files
@@ -69,7 +69,7 @@ def _zip_members(data: bytes) -> Iterator[Member]:
     with zipfile.ZipFile(BytesIO(data)) as archive:
         for count, entry in enumerate(archive.infolist()):
             path = _checked_path(entry.filename, count)
-            if entry.filename.endswith(("/", "\\")) or is_left_out(path):
+            if entry.filename.endswith(("/", "\\")) or is_ignored(path):
                 continue
             if stat.S_ISLNK(entry.external_attr >> 16):
                 raise _not_plain(path)
@@ -84,7 +84,7 @@ def _tar_members(data: bytes) -> Iterator[Member]:
     with tarfile.open(fileobj=BytesIO(data), mode="r:") as archive:
         for count, entry in enumerate(archive):
             path = _checked_path(entry.name, count)
-            if entry.isdir() or is_left_out(path):
+            if entry.isdir() or is_ignored(path):
                 continue
             if not entry.isfile() or (stream := archive.extractfile(entry)) is None:
                 raise _not_plain(path)

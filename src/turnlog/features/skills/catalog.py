@@ -10,14 +10,14 @@ from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
 from turnlog.features.skills import store
 from turnlog.features.skills import store as skills
-from turnlog.features.skills.discovery import MAIN_FILES, Discovery
+from turnlog.features.skills.discovery import MAIN_FILES, SkillDiscovery
 from turnlog.features.skills.file_tree import read_file, sizes_in
-from turnlog.features.skills.required_tools import Inventory
+from turnlog.features.skills.required_tools import ToolInventory
 from turnlog.features.skills.schemas import Skill, SkillInfo
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CatalogEntry:
     """A skill in the catalog. It has either a folder or a revision."""
 
     skill: Skill
@@ -25,8 +25,8 @@ class Entry:
     folder: Path | None = None
     revision: int | None = None
 
-    def describe(self, inventory: Inventory) -> SkillInfo:
-        skill, missing = self.skill, inventory.needs_of(self.skill).missing
+    def describe(self, inventory: ToolInventory) -> SkillInfo:
+        skill, missing = self.skill, inventory.required_by(self.skill).missing
         return SkillInfo(
             name=skill.name,
             description=skill.description,
@@ -42,31 +42,34 @@ class Entry:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Shelf:
+class SkillCatalog:
     """An organisation's skills at one version."""
-    marks: store.Marks
+
+    version: store.CatalogVersion
     #: Sorted by name.
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, CatalogEntry]
     problems: list[SetupProblem]
 
 
-def read_shelf(tx: Tx, org_id: str, folders: Discovery) -> Shelf:
-    marks, problems = store.marks(tx, org_id), list(folders.problems)
+def read_catalog(tx: Tx, org_id: str, folders: SkillDiscovery) -> SkillCatalog:
+    version, problems = store.catalog_version(tx, org_id), list(folders.problems)
     entries = {
-        skill.name: Entry(skill, enabled, revision=revision) for skill, revision, enabled in store.installed(tx, org_id)
+        skill.name: CatalogEntry(skill, enabled, revision=revision)
+        for skill, revision, enabled in store.installed(tx, org_id)
     }
     disabled = store.disabled_in_folders(tx, org_id)
     for name, found in folders.found.items():
         if name in entries:
             message = f"takes the place of the installed skill {name!r}. Rename this one, or remove that"
             problems.append(SetupProblem(where=str(found.main_file), message=message))
-        entries[name] = Entry(found.skill, name not in disabled, folder=Path(found.main_file.parent))
-    return Shelf(marks, dict(sorted(entries.items())), problems)
+        entries[name] = CatalogEntry(found.skill, name not in disabled, folder=Path(found.main_file.parent))
+    return SkillCatalog(version, dict(sorted(entries.items())), problems)
 
 
 @dataclass(frozen=True, slots=True)
-class Files:
+class SkillFiles:
     """A skill's files other than SKILL.md, on disk or in the store. Only a listed file can be read."""
+
     sizes: Mapping[str, int]
     _fetch: Callable[[str], Awaitable[bytes]]
 
@@ -76,15 +79,15 @@ class Files:
         return await self._fetch(path)
 
 
-async def files_of(store: Store, org_id: str, entry: Entry) -> Files:
+async def files_of(store: Store, org_id: str, entry: CatalogEntry) -> SkillFiles:
     if entry.folder:
         return await _on_disk(entry.folder)
     name = entry.skill.name
     stored = (await store.read(skills.revision, org_id, name, entry.revision or 0)).files
     sizes = {path: file.size for path, file in stored.items()}
-    return Files(sizes, lambda path: store.read_in_thread(skills.content, org_id, name, stored[path]))
+    return SkillFiles(sizes, lambda path: store.read_in_thread(skills.content, org_id, name, stored[path]))
 
 
-async def _on_disk(folder: Path) -> Files:
+async def _on_disk(folder: Path) -> SkillFiles:
     sizes = {path: size for path, size in (await asyncio.to_thread(sizes_in, folder)).items() if path not in MAIN_FILES}
-    return Files(sizes, lambda path: asyncio.to_thread(read_file, folder / path))
+    return SkillFiles(sizes, lambda path: asyncio.to_thread(read_file, folder / path))

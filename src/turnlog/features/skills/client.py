@@ -6,6 +6,7 @@ from turnlog.features.skills.schemas import SkillDetail, SkillList
 
 class Skills:
     """Read and manage the organisation's skills. Changes need an admin."""
+
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 

@@ -39,7 +39,7 @@ def list_skills(server: Server, as_json: AsJson = False) -> None:
         say_all_json(listed.skills)
     else:
         say_table([_row(skill) for skill in listed.skills], "There are no skills. Try: turnlog skills install PATH")
-    _tell_faults(listed)
+    _print_problems(listed)
 
 
 @commands.command()
@@ -56,7 +56,7 @@ def show(
         say_json(skill.model_dump())
     else:
         say(skill.text.removesuffix("\n"))
-        _tell_warnings(skill)
+        _print_warnings(skill)
 
 
 @commands.command()
@@ -87,8 +87,8 @@ def install(
 
     installed = server.call(work)
     for skill in installed.skills:
-        say(_standing(skill))
-    _tell_faults(installed)
+        say(_status_line(skill))
+    _print_problems(installed)
 
 
 @commands.command()
@@ -104,8 +104,8 @@ def edit(
         saved = server.call(lambda client: client.skills.write(name, text))
     else:
         saved = _edit_in_editor(server, name)
-    say(_standing(saved))
-    _tell_warnings(saved)
+    say(_status_line(saved))
+    _print_warnings(saved)
 
 
 @commands.command()
@@ -114,7 +114,7 @@ def enable(server: Server, name: SkillName) -> None:
     """Enable a skill for the whole organisation."""
     skill = server.call(lambda client: client.skills.switch(name, enabled=True))
     say(f"{name} is enabled.")
-    _tell_warnings(skill)
+    _print_warnings(skill)
 
 
 @commands.command()
@@ -133,7 +133,7 @@ def rollback(
     revision: Annotated[int, Argument(metavar="REVISION", min=1, help="As `turnlog skills history` lists it.")],
 ) -> None:
     """Restore an earlier revision, as a new revision."""
-    say(_standing(server.call(lambda client: client.skills.roll_back(name, revision))))
+    say(_status_line(server.call(lambda client: client.skills.roll_back(name, revision))))
 
 
 @commands.command()
@@ -172,8 +172,8 @@ def _as_archive(path: Path) -> bytes:
         if path.suffix == ".md":
             return pack(path.resolve().parent.name, {MAIN_FILE: read_file(path)})
         return read_file(path)
-    except InvalidSkill as fault:
-        raise CommandFailed(f"{path} cannot be installed: {fault}.") from None
+    except InvalidSkill as error:
+        raise CommandFailed(f"{path} cannot be installed: {error}.") from None
 
 
 def _edit_in_editor(server: Server, name: str) -> SkillDetail:
@@ -224,19 +224,19 @@ def _row(skill: SkillInfo) -> list[str]:
     return [skill.name, state, origin + package, one_line(skill.description, MAX_SUMMARY_CHARS)]
 
 
-def _standing(skill: SkillInfo) -> str:
+def _status_line(skill: SkillInfo) -> str:
     state = "enabled" if skill.enabled else f"off until you run: turnlog skills enable {skill.name}"
     return f"{skill.name} is at revision {skill.revision}, and {state}"
 
 
-def _tell_faults(listed: SkillList) -> None:
+def _print_problems(listed: SkillList) -> None:
     for skill in listed.skills:
-        _tell_warnings(skill)
+        _print_warnings(skill)
     for problem in listed.problems:
         tell(f"warning: {problem.where}: {problem.message}")
 
 
-def _tell_warnings(skill: SkillInfo) -> None:
+def _print_warnings(skill: SkillInfo) -> None:
     for warning in skill.warnings:
         tell(f"warning: {skill.name}: {warning}")
 

@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from turnlog.core.schemas.tools import SetupProblem
-from turnlog.features.skills.file_tree import DiskTree, Tree
+from turnlog.features.skills.file_tree import DiskTree, FileTree
 from turnlog.features.skills.parsing import parse_skill
 from turnlog.features.skills.schemas import MAIN_FILE, MAX_FILES, MAX_SKILLS, SKILL_NAME, InvalidSkill, Package, Skill
 from turnlog.util.json_text import JsonObject, one_line, parse
@@ -22,16 +22,26 @@ MAIN_FILES = (MAIN_FILE, MAIN_FILE.lower())
 MAX_DEPTH = 4
 
 
+# The standard's locations first, then Claude Code's.
+MANIFESTS = ("plugin.json", ".claude-plugin/plugin.json")
+SERVER_LISTS = ("mcp.json", ".mcp.json")
+
+SCHEMA_HOME = "https://agent-plugins.org/schemas/"
+MAX_SERVERS = 50
+MAX_SERVER_NAME_CHARS = 100
+
+
 @dataclass(frozen=True, slots=True)
-class Found:
+class DiscoveredSkill:
     skill: Skill
     main_file: PurePosixPath
 
 
-class Discovery:
+class SkillDiscovery:
     """Collects the skills and problems of one or more searches."""
-    def __init__(self, tree: Tree) -> None:
-        self.found: dict[str, Found] = {}
+
+    def __init__(self, tree: FileTree) -> None:
+        self.found: dict[str, DiscoveredSkill] = {}
         self.problems: list[SetupProblem] = []
         self._tree = tree
 
@@ -39,34 +49,36 @@ class Discovery:
         """Search `root`, which is a skill, a package, or a folder that contains some."""
         level = [root]
         for _ in range(MAX_DEPTH + 1):
-            plain = [folder for folder in level if not self._take(folder)]
+            plain = [folder for folder in level if not self._load(folder)]
             level = [inner for folder in plain for inner in self._tree.folders_in(folder)][:MAX_FILES]
 
     def report(self, where: object, message: str) -> None:
         self.problems.append(SetupProblem(where=str(where), message=message))
 
-    def _take(self, folder: PurePosixPath) -> bool:
+    def _load(self, folder: PurePosixPath) -> bool:
         """Load the folder as a package or a skill. False if it is neither."""
         manifest = self._first_file(folder, MANIFESTS)
         if manifest is None:
-            return self._take_skill(folder)
+            return self._load_skill(folder)
         with self._reporting(manifest):
             package = parse_manifest(self._tree.read(manifest, folder))
             package = package.model_copy(update={"servers": self._server_names(folder)})
-            taken = [self._take_skill(inner, package, folder) for inner in self._tree.folders_in(folder / "skills")]
-            if not any(taken) and not self._take_skill(folder, package, folder):
+            taken = [self._load_skill(inner, package, folder) for inner in self._tree.folders_in(folder / "skills")]
+            if not any(taken) and not self._load_skill(folder, package, folder):
                 self.report(manifest, "the package has no skills/NAME/SKILL.md, and only skills are taken from it")
         return True
 
-    def _take_skill(
+    def _load_skill(
         self, folder: PurePosixPath, package: Package | None = None, within: PurePosixPath | None = None
     ) -> bool:
         if main_file := self._first_file(folder, MAIN_FILES):
             with self._reporting(main_file):
-                self._add(Found(parse_skill(self._tree.read(main_file, within), folder.name, package), main_file))
+                self._add(
+                    DiscoveredSkill(parse_skill(self._tree.read(main_file, within), folder.name, package), main_file)
+                )
         return main_file is not None
 
-    def _add(self, found: Found) -> None:
+    def _add(self, found: DiscoveredSkill) -> None:
         if earlier := self.found.get(found.skill.name):
             # Repositories often hold one skill twice, for two products.
             if earlier.skill.text != found.skill.text:
@@ -89,12 +101,12 @@ class Discovery:
     def _reporting(self, path: PurePosixPath) -> Iterator[None]:
         try:
             yield
-        except InvalidSkill as fault:
-            self.report(path, str(fault))
+        except InvalidSkill as error:
+            self.report(path, str(error))
 
 
-def discover_on_disk(folders: Iterable[Path]) -> Discovery:
-    discovery = Discovery(DiskTree())
+def discover_on_disk(folders: Iterable[Path]) -> SkillDiscovery:
+    discovery = SkillDiscovery(DiskTree())
     for folder in folders:
         try:
             next(folder.iterdir(), None)
@@ -103,15 +115,6 @@ def discover_on_disk(folders: Iterable[Path]) -> Discovery:
         else:
             discovery.search(PurePosixPath(folder))
     return discovery
-
-
-# The standard's locations first, then Claude Code's.
-MANIFESTS = ("plugin.json", ".claude-plugin/plugin.json")
-SERVER_LISTS = ("mcp.json", ".mcp.json")
-
-SCHEMA_HOME = "https://agent-plugins.org/schemas/"
-MAX_SERVERS = 50
-MAX_SERVER_NAME_CHARS = 100
 
 
 def parse_manifest(data: bytes) -> Package:

@@ -10,10 +10,11 @@ from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
 from turnlog.core.feature import CheckReport, Feature, FeatureContext, Runtime
 from turnlog.core.store.extension import StoreExtension
-from turnlog.features.skills import routes, storage
+from turnlog.features.skills import routes
 from turnlog.features.skills.service import Skills
 from turnlog.features.skills.settings import SkillsConfig
 from turnlog.features.skills.source import SkillSource
+from turnlog.features.skills.store_extension import STORE_EXTENSION
 
 logger = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ class SkillsFeature(Feature):
 
     @classmethod
     def store_extension(cls, config: Config, folder: DataFolder) -> StoreExtension:
-        return storage.EXTENSION
+        return STORE_EXTENSION
 
     def check(self, report: CheckReport, tool_names: Iterable[str]) -> None:
         found = self.source.check(tool_names)

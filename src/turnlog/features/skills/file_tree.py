@@ -9,10 +9,10 @@ from typing import Protocol
 from turnlog.features.skills.schemas import MAX_FILES, MAX_UNPACKED_BYTES, InvalidSkill
 
 # Files that development tools create, and files that often hold secrets.
-_LEFT_OUT = frozenset({".git", ".venv", "node_modules", "__pycache__", "__MACOSX", ".DS_Store", ".env", ".env.local"})
+_IGNORED = frozenset({".git", ".venv", "node_modules", "__pycache__", "__MACOSX", ".DS_Store", ".env", ".env.local"})
 
 
-class Tree(Protocol):
+class FileTree(Protocol):
     def folders_in(self, folder: PurePosixPath) -> list[PurePosixPath]: ...
 
     def is_file(self, path: PurePosixPath) -> bool: ...
@@ -51,7 +51,7 @@ class DiskTree:
                 names = [entry.name for entry in islice(entries, MAX_FILES) if os.path.isdir(entry)]  # noqa: PTH112
         except OSError:
             return []
-        return [folder / name for name in sorted(names) if name not in _LEFT_OUT and name.isprintable()]
+        return [folder / name for name in sorted(names) if name not in _IGNORED and name.isprintable()]
 
     def is_file(self, path: PurePosixPath) -> bool:
         return os.path.isfile(path)  # noqa: PTH113
@@ -62,8 +62,8 @@ class DiskTree:
         return read_file(Path(path))
 
 
-def is_left_out(path: PurePosixPath) -> bool:
-    return not _LEFT_OUT.isdisjoint(path.parts) or path.name.startswith("._")
+def is_ignored(path: PurePosixPath) -> bool:
+    return not _IGNORED.isdisjoint(path.parts) or path.name.startswith("._")
 
 
 def sizes_in(folder: Path) -> dict[str, int]:
@@ -94,10 +94,10 @@ def read_file(path: Path) -> bytes:
 
 def _walk(root: Path) -> Iterator[tuple[str, Path]]:
     for folder, folders, names in islice(os.walk(root), MAX_FILES):
-        folders[:] = sorted(set(folders) - _LEFT_OUT)
+        folders[:] = sorted(set(folders) - _IGNORED)
         for path in (Path(folder, name) for name in sorted(names)):
             inside = PurePosixPath(path.relative_to(root).as_posix())
-            if str(inside).isprintable() and not is_left_out(inside) and path.is_file() and _stays_in(root, path):
+            if str(inside).isprintable() and not is_ignored(inside) and path.is_file() and _stays_in(root, path):
                 yield str(inside), path
 
 

@@ -18,6 +18,17 @@ MAX_TOOLS = 200
 MAX_NAME_CHARS = 64
 
 
+MAX_FRONT_MATTER_CHARS = 32 * KIB
+
+_OPENING = re.compile(r"\s*-{3,}[^\S\n]*\n")
+_CLOSING = re.compile(r"^(?:-{3,}|\.{3})[^\S\n]*(?:\n|\Z)", re.MULTILINE)
+_KEY = re.compile(r"""["']?([A-Za-z][\w-]*)["']?[^\S\n]*:(?!//)(.*)""")
+_COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
+# A word, with its brackets if it has any: `Bash(git add:*)`.
+_WORD = re.compile(r"""[^\s,\[\]"'()]+(?:\([^()]*\))?""")
+_PUNCTUATION = re.compile(r"[-|>+~]+")
+
+
 def parse_skill(data: bytes, folder_name: str, package: Package | None = None) -> Skill:
     """Parse a SKILL.md. The folder's name replaces a missing or invalid name. Raises InvalidSkill."""
     text = _as_text(data)
@@ -67,17 +78,6 @@ def _choose_name(written: str, folder_name: str) -> str:
 
 def _slug(text: str) -> str:
     return re.sub(r"[\W_]+", "-", text.lower()).strip("-")[:MAX_NAME_CHARS]
-
-
-MAX_FRONT_MATTER_CHARS = 32 * KIB
-
-_OPENING = re.compile(r"\s*-{3,}[^\S\n]*\n")
-_CLOSING = re.compile(r"^(?:-{3,}|\.{3})[^\S\n]*(?:\n|\Z)", re.MULTILINE)
-_KEY = re.compile(r"""["']?([A-Za-z][\w-]*)["']?[^\S\n]*:(?!//)(.*)""")
-_COMMENT = re.compile(r"(?:^|(?<=\s))#.*")
-# A word, with its brackets if it has any: `Bash(git add:*)`.
-_WORD = re.compile(r"""[^\s,\[\]"'()]+(?:\([^()]*\))?""")
-_PUNCTUATION = re.compile(r"[-|>+~]+")
 
 
 class FrontMatter:

@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from turnlog.features.skills.schemas import Skill
 
 OWN_SERVER = "turnlog"
-NEAR = 0.85
+SIMILARITY_CUTOFF = 0.85
 
 # With no tool it means all the server's tools. Claude Code prefixes a package's server with `plugin_PACKAGE_`.
 _REFERENCE = re.compile(r"mcp__(?P<server>.+?)(?:__(?P<tool>[^(]+))?(?:\(.*\))?")
@@ -22,27 +22,27 @@ _MEANT_AS_REFERENCE = re.compile(r"mcp[_.:/-]", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
-class Needs:
+class RequiredTools:
     #: The matched tools, by their names in turnlog.
     tools: tuple[str, ...]
     #: The unmatched references, as the skill wrote them.
     missing: tuple[str, ...]
 
 
-class Inventory:
+class ToolInventory:
     """The available tools, indexed by the names that skills use for them."""
 
     def __init__(self, tool_names: Iterable[str], servers: Collection[str], *, listed: bool = True) -> None:
         """With `listed=False` the servers' tools are unknown, so any tool of a configured server is assumed."""
-        self._unlisted = set() if listed else {_spelt(server) for server in servers}
-        self._tools: dict[str, dict[str, str]] = {_spelt(server): {} for server in (OWN_SERVER, *servers)}
+        self._unlisted = set() if listed else {_normalize(server) for server in servers}
+        self._tools: dict[str, dict[str, str]] = {_normalize(server): {} for server in (OWN_SERVER, *servers)}
         longest_first = sorted(servers, key=len, reverse=True)
         for name in tool_names:
             server = next((server for server in longest_first if name.startswith(f"mcp.{server}.")), None)
             tool = name.removeprefix(f"mcp.{server}.") if server else name
-            self._tools[_spelt(server or OWN_SERVER)][_spelt(tool)] = name
+            self._tools[_normalize(server or OWN_SERVER)][_normalize(tool)] = name
 
-    def needs_of(self, skill: Skill) -> Needs:
+    def required_by(self, skill: Skill) -> RequiredTools:
         tools: list[str] = []
         missing = []
         # Exact names come before patterns, in case there are too many tools to disclose.
@@ -51,7 +51,7 @@ class Inventory:
                 tools += (matched := self._matching(*reference))
                 if not matched and reference[0] not in self._unlisted:
                     missing.append(written)
-        return Needs(tuple(dict.fromkeys(tools)), tuple(missing))
+        return RequiredTools(tuple(dict.fromkeys(tools)), tuple(missing))
 
     def why_missing(self, written: str) -> str:
         server, tool = self._parse(written) or ("", "")
@@ -68,14 +68,16 @@ class Inventory:
             if not self._parse(written) and (advice := self._advice_on(written)):
                 yield f"{written!r} in allowed-tools is ignored.{advice}"
         for server in skill.package.servers if skill.package else ():
-            if _spelt(server) not in self._tools:
+            if _normalize(server) not in self._tools:
                 yield f"Its package's MCP server {server!r} is never started. To use it, configure one of that name."
 
     def _parse(self, written: str) -> tuple[str, str] | None:
         if not (reference := _REFERENCE.fullmatch(written)):
             return None
-        server = _spelt(reference["server"])
-        return server if server in self._tools else _PACKAGE_PREFIX.sub("", server), _spelt(reference["tool"] or "*")
+        server = _normalize(reference["server"])
+        return server if server in self._tools else _PACKAGE_PREFIX.sub("", server), _normalize(
+            reference["tool"] or "*"
+        )
 
     def _matching(self, server: str, pattern: str) -> list[str]:
         servers = [tools for name, tools in self._tools.items() if fnmatchcase(name, server)]
@@ -89,7 +91,7 @@ class Inventory:
         # Other products' own tools have capitals: Read, WebSearch.
         if written[0].isupper():
             return ""
-        return _did_you_mean(_spelt(written), dict(self._references()))
+        return _did_you_mean(_normalize(written), dict(self._references()))
 
     def _suggestion(self, written: str) -> str:
         return _did_you_mean(_letters(written), {_letters(reference): reference for _, reference in self._references()})
@@ -99,11 +101,11 @@ class Inventory:
 
 
 def _did_you_mean(word: str, references: dict[str, str]) -> str:
-    nearest = get_close_matches(word[:200], references, n=1, cutoff=NEAR)
+    nearest = get_close_matches(word[:200], references, n=1, cutoff=SIMILARITY_CUTOFF)
     return f" Did you mean {references[nearest[0]]}?" if nearest else ""
 
 
-def _spelt(name: str) -> str:
+def _normalize(name: str) -> str:
     """The name as other products write it, with `_` for dots and spaces."""
     return re.sub(r"[^A-Za-z0-9_*-]", "_", name)
 

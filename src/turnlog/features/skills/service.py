@@ -14,8 +14,8 @@ from turnlog.core.store.store import Store
 from turnlog.core.tools.resolver import ToolResolver
 from turnlog.features.skills import store as skills
 from turnlog.features.skills.archives import pack, unpack
-from turnlog.features.skills.catalog import Entry, files_of
-from turnlog.features.skills.discovery import MAIN_FILES, Discovery
+from turnlog.features.skills.catalog import CatalogEntry, files_of
+from turnlog.features.skills.discovery import MAIN_FILES, SkillDiscovery
 from turnlog.features.skills.file_tree import ArchiveTree
 from turnlog.features.skills.parsing import parse_skill
 from turnlog.features.skills.schemas import (
@@ -29,7 +29,7 @@ from turnlog.features.skills.schemas import (
     SkillFile,
     SkillList,
 )
-from turnlog.features.skills.source import Offer, SkillSource
+from turnlog.features.skills.source import CatalogView, SkillSource
 
 MAX_CAUSES_NAMED = 5
 
@@ -42,24 +42,24 @@ class Skills:
 
     async def usable(self, caller: Caller) -> Sequence[Skill]:
         """The enabled skills whose tools the caller has."""
-        return [usable.entry.skill for usable in (await self._offer(caller)).usable.values()]
+        return [usable.entry.skill for usable in (await self._view_for(caller)).usable.values()]
 
     async def list(self, caller: Caller) -> SkillList:
-        offer = await self._offer(caller)
+        view = await self._view_for(caller)
         # On a thread, because finding similar names among many tools is slow.
         listed = await asyncio.to_thread(
-            lambda: [one.describe(offer.inventory) for one in offer.shelf.entries.values()]
+            lambda: [one.describe(view.inventory) for one in view.catalog.entries.values()]
         )
         # Problems are for admins only, because they contain the server's paths.
-        return SkillList(skills=listed, problems=offer.shelf.problems if "admin" in caller.rights else [])
+        return SkillList(skills=listed, problems=view.catalog.problems if "admin" in caller.rights else [])
 
     async def get(self, caller: Caller, name: str, revision: int | None = None) -> SkillDetail:
-        offer = await self._offer(caller)
-        entry = await self._at_revision(caller, _entry_in(offer, name), revision)
-        with _refusing(f"The skill {name!r} cannot be read"):
+        view = await self._view_for(caller)
+        entry = await self._at_revision(caller, _entry_in(view, name), revision)
+        with _as_problem(f"The skill {name!r} cannot be read"):
             files = await files_of(self._store, caller.org_id, entry)
         return SkillDetail(
-            **dict(await asyncio.to_thread(entry.describe, offer.inventory)),
+            **dict(await asyncio.to_thread(entry.describe, view.inventory)),
             text=entry.skill.text,
             files=[SkillFile(path=path, size=size) for path, size in files.sizes.items()],
             revisions=[] if entry.folder else await self._store.read(skills.history, caller.org_id, name),
@@ -67,8 +67,8 @@ class Skills:
 
     async def export(self, caller: Caller, name: str) -> bytes:
         """A zip of the skill's folder."""
-        entry = _entry_in(await self._offer(caller), name)
-        with _refusing(f"The skill {name!r} cannot be exported"):
+        entry = _entry_in(await self._view_for(caller), name)
+        with _as_problem(f"The skill {name!r} cannot be exported"):
             files = await files_of(self._store, caller.org_id, entry)
             if len(files.sizes) >= MAX_FILES or sum(files.sizes.values()) > MAX_UNPACKED_BYTES:
                 raise InvalidSkill(f"it holds more than {MAX_FILES} files or {MAX_UNPACKED_BYTES} bytes")
@@ -79,7 +79,7 @@ class Skills:
         """Returns the archive's skills as installed, and the reason for each that was skipped."""
         require(caller, "admin")
         self._store.quota.require()
-        with _refusing("The archive cannot be installed"):
+        with _as_problem("The archive cannot be installed"):
             bundles, problems = await asyncio.to_thread(_open_archive, archive)
         names = {skill.name for skill, _ in bundles}
         for name in names:
@@ -97,7 +97,7 @@ class Skills:
     async def write(self, caller: Caller, name: str, text: str, base_revision: int | None) -> SkillDetail:
         require(caller, "admin")
         self._refuse_if_in_folder(name)
-        with _refusing(f"This {MAIN_FILE} cannot be saved"):
+        with _as_problem(f"This {MAIN_FILE} cannot be saved"):
             if not SKILL_NAME.fullmatch(name):
                 raise InvalidSkill("a skill's name is at most 64 letters, digits and hyphens")
             skill = await asyncio.to_thread(parse_skill, text.encode(), name)
@@ -108,15 +108,15 @@ class Skills:
 
     async def switch(self, caller: Caller, name: str, enabled: bool) -> SkillDetail:
         require(caller, "admin")
-        entry = _entry_in(await self._offer(caller), name)
-        await self._store.write(skills.switch, caller, name, enabled, in_folder=entry.folder is not None)
+        entry = _entry_in(await self._view_for(caller), name)
+        await self._store.write(skills.set_enabled, caller, name, enabled, in_folder=entry.folder is not None)
         return await self.get(caller, name)
 
     async def roll_back(self, caller: Caller, name: str, revision: int) -> SkillDetail:
         """Add a new revision that is a copy of `revision`."""
         require(caller, "admin")
         self._refuse_if_in_folder(name)
-        _entry_in(await self._offer(caller), name)
+        _entry_in(await self._view_for(caller), name)
         await self._store.write(skills.roll_back, caller, name, revision)
         return await self.get(caller, name)
 
@@ -130,10 +130,10 @@ class Skills:
             self._refuse_if_in_folder(name)
             raise NotFound("skill", name)
 
-    async def _offer(self, caller: Caller) -> Offer:
-        return await self._source.offer(caller, (await self._resolver.of(caller)).specs)
+    async def _view_for(self, caller: Caller) -> CatalogView:
+        return await self._source.view_for(caller, (await self._resolver.of(caller)).specs)
 
-    async def _at_revision(self, caller: Caller, entry: Entry, number: int | None) -> Entry:
+    async def _at_revision(self, caller: Caller, entry: CatalogEntry, number: int | None) -> CatalogEntry:
         if number is None:
             return entry
         if entry.folder:
@@ -147,8 +147,8 @@ class Skills:
             raise Problem(409, "skill_in_folder", detail)
 
 
-def _entry_in(offer: Offer, name: str) -> Entry:
-    entries = offer.shelf.entries
+def _entry_in(view: CatalogView, name: str) -> CatalogEntry:
+    entries = view.catalog.entries
     if name not in entries:
         raise Problem(404, "not_found", f"There is no skill {name[:200]!r}. {suggest(name[:200], entries)}")
     return entries[name]
@@ -156,7 +156,7 @@ def _entry_in(offer: Offer, name: str) -> Entry:
 
 def _open_archive(archive: bytes) -> tuple[Bundles, list[SetupProblem]]:
     tree = ArchiveTree(unpack(archive))
-    discovery = Discovery(tree)
+    discovery = SkillDiscovery(tree)
     discovery.search(PurePosixPath())
     if not discovery.found:
         causes = [f"{problem.where}: {problem.message}" for problem in discovery.problems[:MAX_CAUSES_NAMED]]
@@ -169,8 +169,8 @@ def _open_archive(archive: bytes) -> tuple[Bundles, list[SetupProblem]]:
 
 
 @contextmanager
-def _refusing(what: str) -> Iterator[None]:
+def _as_problem(what: str) -> Iterator[None]:
     try:
         yield
-    except InvalidSkill as fault:
-        raise Problem(422, "invalid_skill", f"{what}: {fault}.") from None
+    except InvalidSkill as error:
+        raise Problem(422, "invalid_skill", f"{what}: {error}.") from None

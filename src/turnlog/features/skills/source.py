@@ -18,38 +18,38 @@ from turnlog.core.store.store import Store
 from turnlog.core.tools.resolver import SourceDeps
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.skills import store as skills
-from turnlog.features.skills.catalog import Entry, Files, Shelf, files_of, read_shelf
+from turnlog.features.skills.catalog import CatalogEntry, SkillCatalog, SkillFiles, files_of, read_catalog
 from turnlog.features.skills.discovery import discover_on_disk
-from turnlog.features.skills.required_tools import Inventory
+from turnlog.features.skills.required_tools import ToolInventory
 from turnlog.features.skills.schemas import SkillList
-from turnlog.features.skills.tools import FILE_TOOL, LOAD_TOOL, Usable, skill_tools
+from turnlog.features.skills.tools import FILE_TOOL, LOAD_TOOL, UsableSkill, skill_tools
 
-SHELVES_KEPT = 256
-OFFERS_KEPT = 256
+MAX_CACHED_CATALOGS = 256
+MAX_CACHED_VIEWS = 256
 
 K = TypeVar("K")
 V = TypeVar("V")
 
 
 @dataclass(frozen=True, eq=False)
-class Offer:
+class CatalogView:
     """A skill catalog, as seen by a caller who has these tools."""
 
     store: Store
-    shelf: Shelf
+    catalog: SkillCatalog
     specs: Mapping[str, ToolSpec]
     servers: Collection[str]
 
     @cached_property
-    def inventory(self) -> Inventory:
+    def inventory(self) -> ToolInventory:
         names = dict.fromkeys([*self.specs, LOAD_TOOL, FILE_TOOL])
-        return Inventory((name for name in names if name not in self.shelf.marks.disabled_tools), self.servers)
+        return ToolInventory((name for name in names if name not in self.catalog.version.disabled_tools), self.servers)
 
     @cached_property
-    def usable(self) -> dict[str, Usable]:
-        enabled = [entry for entry in self.shelf.entries.values() if entry.enabled]
-        needs = [(entry, self.inventory.needs_of(entry.skill)) for entry in enabled]
-        return {entry.skill.name: Usable(entry, need.tools) for entry, need in needs if not need.missing}
+    def usable(self) -> dict[str, UsableSkill]:
+        enabled = [entry for entry in self.catalog.entries.values() if entry.enabled]
+        needs = [(entry, self.inventory.required_by(entry.skill)) for entry in enabled]
+        return {entry.skill.name: UsableSkill(entry, need.tools) for entry, need in needs if not need.missing}
 
     @cached_property
     def tools(self) -> Sequence[ToolSpec]:
@@ -64,9 +64,9 @@ class SkillSource:
         self.folders, self._servers = discover_on_disk(folders), servers
         self._store: Store | None = None
         self._reading = asyncio.Lock()
-        self._shelves: OrderedDict[str, Shelf] = OrderedDict()
+        self._catalogs: OrderedDict[str, SkillCatalog] = OrderedDict()
         # Keyed by object ids. Each value references those objects, so their ids cannot be reused.
-        self._offers: OrderedDict[tuple[int, int], Offer] = OrderedDict()
+        self._views: OrderedDict[tuple[int, int], CatalogView] = OrderedDict()
 
     @asynccontextmanager
     async def running(self, host: SourceDeps) -> AsyncIterator[None]:
@@ -75,59 +75,59 @@ class SkillSource:
             yield
         finally:
             self._store = None
-            self._shelves.clear()
-            self._offers.clear()
+            self._catalogs.clear()
+            self._views.clear()
 
     async def tools(self, caller: Caller, earlier: Mapping[str, ToolSpec], wanted: str | None) -> Sequence[ToolSpec]:
-        return (await self.offer(caller, earlier)).tools
+        return (await self.view_for(caller, earlier)).tools
 
     def problems(self, caller: Caller) -> list[SetupProblem]:
         """Always empty: problems are listed with the skills."""
         return []
 
-    async def offer(self, caller: Caller, specs: Mapping[str, ToolSpec]) -> Offer:
+    async def view_for(self, caller: Caller, specs: Mapping[str, ToolSpec]) -> CatalogView:
         store = self._store
         assert store is not None, "the source is not running"
-        shelf = await self._shelf(store, caller.org_id)
-        key = id(shelf), id(specs)
-        offer = self._offers.get(key) or Offer(store, shelf, specs, self._servers)
-        _keep(self._offers, key, offer, OFFERS_KEPT)
-        return offer
+        catalog = await self._catalog(store, caller.org_id)
+        key = id(catalog), id(specs)
+        view = self._views.get(key) or CatalogView(store, catalog, specs, self._servers)
+        _lru_put(self._views, key, view, MAX_CACHED_VIEWS)
+        return view
 
-    async def files(self, org_id: str, name: str) -> Files | None:
+    async def files(self, org_id: str, name: str) -> SkillFiles | None:
         """A skill's files, or None if it is removed or disabled."""
         store = self._store
         assert store is not None, "the source is not running"
-        entry = (await self._shelf(store, org_id)).entries.get(name)
+        entry = (await self._catalog(store, org_id)).entries.get(name)
         return await files_of(store, org_id, entry) if entry and entry.enabled else None
 
     def check(self, tool_names: Iterable[str]) -> SkillList:
         """The folders' skills, and the problems that can be found without a store or a server."""
-        inventory = Inventory([*tool_names, LOAD_TOOL, FILE_TOOL], self._servers, listed=False)
+        inventory = ToolInventory([*tool_names, LOAD_TOOL, FILE_TOOL], self._servers, listed=False)
         listed, problems = [], list(self.folders.problems)
         for found in self.folders.found.values():
-            info = Entry(found.skill, True, Path(found.main_file.parent)).describe(inventory)
+            info = CatalogEntry(found.skill, True, Path(found.main_file.parent)).describe(inventory)
             causes = [inventory.why_missing(tool) for tool in info.missing_tools]
             problems += [SetupProblem(where=str(found.main_file), message=cause) for cause in causes]
             listed.append(info.model_copy(update={"warnings": [one for one in info.warnings if one not in causes]}))
         return SkillList(skills=listed, problems=problems)
 
-    async def _shelf(self, store: Store, org_id: str) -> Shelf:
-        marks = await store.read(skills.marks, org_id)
-        if shelf := self._held(org_id, marks):
-            return shelf
+    async def _catalog(self, store: Store, org_id: str) -> SkillCatalog:
+        version = await store.read(skills.catalog_version, org_id)
+        if catalog := self._cached(org_id, version):
+            return catalog
         # Turns that start together share one read.
         async with self._reading:
-            shelf = self._held(org_id, marks) or await store.read_in_thread(read_shelf, org_id, self.folders)
-            _keep(self._shelves, org_id, shelf, SHELVES_KEPT)
-            return shelf
+            catalog = self._cached(org_id, version) or await store.read_in_thread(read_catalog, org_id, self.folders)
+            _lru_put(self._catalogs, org_id, catalog, MAX_CACHED_CATALOGS)
+            return catalog
 
-    def _held(self, org_id: str, marks: skills.Marks) -> Shelf | None:
-        shelf = self._shelves.get(org_id)
-        return shelf if shelf and shelf.marks == marks else None
+    def _cached(self, org_id: str, version: skills.CatalogVersion) -> SkillCatalog | None:
+        catalog = self._catalogs.get(org_id)
+        return catalog if catalog and catalog.version == version else None
 
 
-def _keep(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
+def _lru_put(recent: OrderedDict[K, V], key: K, value: V, limit: int) -> None:
     recent[key] = value
     recent.move_to_end(key)
     if len(recent) > limit:

@@ -19,7 +19,7 @@ from turnlog.util.json_text import decode, encode
 
 MAX_REVISIONS_LISTED = 200
 
-_MARKS = union_all(
+_VERSION = union_all(
     select(word("stamp"), skill_stamps.c.stamp).where(matching(skill_stamps, "org_id")),
     select(word("tool"), disabled_tools.c.tool).where(matching(disabled_tools, "org_id")),
 )
@@ -62,14 +62,14 @@ _DISABLE_IN_FOLDER = upsert(disabled_folder_skills).on_conflict_do_nothing()
 _ENABLE_IN_FOLDER = delete(disabled_folder_skills).where(matching(disabled_folder_skills, "org_id", "name"))
 
 
-class Marks(NamedTuple):
+class CatalogVersion(NamedTuple):
     """The cache key of a catalog. It changes whenever stored data changes which skills are usable."""
 
     stamp: str | None
     disabled_tools: frozenset[str]
 
 
-class Installed(NamedTuple):
+class InstalledSkill(NamedTuple):
     skill: Skill
     revision: int
     enabled: bool
@@ -81,33 +81,33 @@ class StoredFile(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Revision:
+class StoredRevision:
     skill: Skill
     files: Mapping[str, StoredFile]
 
 
-def marks(tx: Tx, org_id: str) -> Marks:
+def catalog_version(tx: Tx, org_id: str) -> CatalogVersion:
     """Read the version in one statement, because every turn needs it."""
-    rows = tx.all(_MARKS, org_id=org_id)
+    rows = tx.all(_VERSION, org_id=org_id)
     stamp = next((value for kind, value in rows if kind == "stamp"), None)
-    return Marks(stamp, frozenset(value for kind, value in rows if kind == "tool"))
+    return CatalogVersion(stamp, frozenset(value for kind, value in rows if kind == "tool"))
 
 
-def installed(tx: Tx, org_id: str) -> list[Installed]:
+def installed(tx: Tx, org_id: str) -> list[InstalledSkill]:
     rows = tx.all(_INSTALLED, org_id=org_id)
-    return [Installed(Skill.model_validate_json(skill), number, bool(enabled)) for skill, number, enabled in rows]
+    return [InstalledSkill(Skill.model_validate_json(skill), number, bool(enabled)) for skill, number, enabled in rows]
 
 
 def disabled_in_folders(tx: Tx, org_id: str) -> frozenset[str]:
     return frozenset(name for (name,) in tx.all(_DISABLED_IN_FOLDERS, org_id=org_id))
 
 
-def revision(tx: Tx, org_id: str, name: str, number: int) -> Revision:
+def revision(tx: Tx, org_id: str, name: str, number: int) -> StoredRevision:
     row = tx.one(_REVISION, org_id=org_id, name=name, revision=number)
     if row is None:
         raise Problem(404, "not_found", f"The skill {name!r} has no revision {number}.")
     files = {path: StoredFile(*file) for path, file in decode(row[1]).items()}
-    return Revision(Skill.model_validate_json(row[0]), files)
+    return StoredRevision(Skill.model_validate_json(row[0]), files)
 
 
 def history(tx: Tx, org_id: str, name: str) -> list[SkillRevision]:
@@ -134,8 +134,8 @@ def install(tx: Tx, caller: Caller, bundles: Sequence[tuple[Skill, Mapping[str, 
         if newest and skill.package and skill.package.name != (newest.skill.package and newest.skill.package.name):
             detail = f"A skill {skill.name!r} is installed that is not from {skill.package.name!r}. Remove it first."
             raise Problem(409, "skill_exists", detail)
-        files = {path: _keep(tx, caller, skill.name, data) for path, data in sorted(contents.items())}
-        _append(tx, caller, Revision(_in_package_of(newest, skill), files), "skill.installed")
+        files = {path: _store_file(tx, caller, skill.name, data) for path, data in sorted(contents.items())}
+        _append(tx, caller, StoredRevision(_in_package_of(newest, skill), files), "skill.installed")
 
 
 def edit(tx: Tx, caller: Caller, skill: Skill, base: int | None) -> None:
@@ -145,7 +145,7 @@ def edit(tx: Tx, caller: Caller, skill: Skill, base: int | None) -> None:
     if base not in (None, number):
         state = f"is at revision {number}" if newest else "does not exist"
         raise Problem(409, "stale_revision", f"The skill {skill.name!r} {state}, and this edit is based on {base}.")
-    _append(tx, caller, Revision(_in_package_of(newest, skill), newest.files if newest else {}), "skill.edited")
+    _append(tx, caller, StoredRevision(_in_package_of(newest, skill), newest.files if newest else {}), "skill.edited")
 
 
 def roll_back(tx: Tx, caller: Caller, name: str, number: int) -> None:
@@ -153,7 +153,7 @@ def roll_back(tx: Tx, caller: Caller, name: str, number: int) -> None:
     _append(tx, caller, revision(tx, caller.org_id, name, number), "skill.rolled_back")
 
 
-def switch(tx: Tx, caller: Caller, name: str, enabled: bool, *, in_folder: bool) -> None:
+def set_enabled(tx: Tx, caller: Caller, name: str, enabled: bool, *, in_folder: bool) -> None:
     _begin_change(tx, caller)
     if in_folder:
         changed = tx.run(_ENABLE_IN_FOLDER if enabled else _DISABLE_IN_FOLDER, org_id=caller.org_id, name=name)
@@ -175,22 +175,22 @@ def _begin_change(tx: Tx, caller: Caller) -> None:
     tx.run(_STAMP, org_id=caller.org_id, stamp=new_id("stamp"))
 
 
-def _newest(tx: Tx, caller: Caller, name: str) -> tuple[int, Revision | None]:
+def _newest(tx: Tx, caller: Caller, name: str) -> tuple[int, StoredRevision | None]:
     number = tx.value(_NEWEST, org_id=caller.org_id, name=name)
     return (number, revision(tx, caller.org_id, name, number)) if number else (0, None)
 
 
-def _in_package_of(earlier: Revision | None, skill: Skill) -> Skill:
+def _in_package_of(earlier: StoredRevision | None, skill: Skill) -> Skill:
     return skill.model_copy(update={"package": earlier.skill.package}) if earlier and not skill.package else skill
 
 
-def _keep(tx: Tx, caller: Caller, name: str, data: bytes) -> StoredFile:
+def _store_file(tx: Tx, caller: Caller, name: str, data: bytes) -> StoredFile:
     file = StoredFile(sha256(data).hexdigest(), len(data))
     tx.run(_ADD_CONTENT, org_id=caller.org_id, name=name, hash=file.hash, content=data)
     return file
 
 
-def _append(tx: Tx, caller: Caller, new: Revision, action: str) -> None:
+def _append(tx: Tx, caller: Caller, new: StoredRevision, action: str) -> None:
     """Add a revision, unless nothing changed. A new skill starts disabled, and an existing one keeps its state."""
     number, newest = _newest(tx, caller, new.skill.name)
     if new == newest:

@@ -16,7 +16,7 @@ from turnlog.core.tools.decorator import tool
 from turnlog.core.tools.errors import InvalidInput, NotFound, Unavailable
 from turnlog.core.tools.registry import builtin
 from turnlog.core.tools.spec import ToolSpec
-from turnlog.features.skills.catalog import Entry, files_of
+from turnlog.features.skills.catalog import CatalogEntry, files_of
 from turnlog.features.skills.schemas import MAIN_FILE, InvalidSkill
 from turnlog.util.json_text import JsonObject, encode, fenced, one_line
 from turnlog.util.text_files import decode_text
@@ -34,14 +34,14 @@ MAX_READ_BYTES = 2 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Usable:
-    entry: Entry
+class UsableSkill:
+    entry: CatalogEntry
     #: The tools that it declares, by their names in turnlog.
     tools: tuple[str, ...]
 
 
-def skill_tools(store: Store, usable: Mapping[str, Usable]) -> list[ToolSpec]:
-    def use(name: str, ctx: ToolContext) -> Usable:
+def skill_tools(store: Store, usable: Mapping[str, UsableSkill]) -> list[ToolSpec]:
+    def use(name: str, ctx: ToolContext) -> UsableSkill:
         if name not in usable:
             raise NotFound(f"There is no skill {name[:200]!r}. {suggest(name[:200], usable)}")
         inner(ctx).skill = SkillUse(name=name, revision=_revision_of(usable[name].entry))
@@ -51,12 +51,12 @@ def skill_tools(store: Store, usable: Mapping[str, Usable]) -> list[ToolSpec]:
     async def load_skill(name: str, ctx: ToolContext, arguments: str | JsonObject | None = None) -> str:
         """Load a skill's instructions. When a task fits one of these skills, load it first, and follow it."""
         chosen = use(name, ctx)
-        with _as_failure():
+        with _as_tool_error():
             files = await files_of(store, ctx.org_id, chosen.entry)
-        offered, withheld = _split_by_catalogue(chosen.tools, ctx)
+        offered, withheld = _split_by_catalog(chosen.tools, ctx)
         inner(ctx).disclosed += offered[:MAX_TOOLS_DISCLOSED]
         notes = list(_notes(arguments, files.sizes, withheld))
-        if files.sizes and _split_by_catalogue(COMMAND_TOOLS, ctx)[0]:
+        if files.sizes and _split_by_catalog(COMMAND_TOOLS, ctx)[0]:
             notes.append(f"In the sandbox the skill's files are in /inputs/skills/{name}/. Run its scripts from there.")
         body = chosen.entry.skill.body
         return "\n\n".join([*notes, "The skill's instructions follow.", body]) if notes else body
@@ -67,7 +67,7 @@ def skill_tools(store: Store, usable: Mapping[str, Usable]) -> list[ToolSpec]:
         entry, path = use(name, ctx).entry, posixpath.normpath(path.replace("\\", "/"))
         if path == MAIN_FILE:
             return entry.skill.text
-        with _as_failure():
+        with _as_tool_error():
             files = await files_of(store, ctx.org_id, entry)
             if path not in files.sizes:
                 raise NotFound(f"The skill has no file {path[:200]!r}. {suggest(path[:200], files.sizes)}")
@@ -80,25 +80,25 @@ def skill_tools(store: Store, usable: Mapping[str, Usable]) -> list[ToolSpec]:
     return [replace(loader, description=f"{loader.description}\n{listing}"), builtin(read_skill_file)]
 
 
-def _revision_of(entry: Entry) -> str:
+def _revision_of(entry: CatalogEntry) -> str:
     return str(entry.revision or f"sha256:{sha256(entry.skill.text.encode()).hexdigest()[:12]}")
 
 
-def _listing(usable: Sequence[Usable]) -> str:
+def _listing(usable: Sequence[UsableSkill]) -> str:
     """List every skill's name. Tool names get up to half the remaining space, and the longest descriptions are cut."""
     skills = [one.entry.skill for one in usable]
     summaries = {
         skill.name: "Only if the user asks for it by name." if skill.only_when_asked else skill.description
         for skill in skills
     }
-    room = LISTING_CHARS - sum(len(f"- {name}: \n") for name in summaries)
-    each = min(TOOL_NAMES_CHARS, room // 2 // (sum(bool(one.tools) for one in usable) or 1))
+    remaining = LISTING_CHARS - sum(len(f"- {name}: \n") for name in summaries)
+    each = min(TOOL_NAMES_CHARS, remaining // 2 // (sum(bool(one.tools) for one in usable) or 1))
     tools = {one.entry.skill.name: _tools_note(one.tools, each) for one in usable}
-    room -= sum(map(len, tools.values()))
+    remaining -= sum(map(len, tools.values()))
     for done, name in enumerate(sorted(summaries, key=lambda name: len(summaries[name]))):
-        share = room // (len(summaries) - done)
+        share = remaining // (len(summaries) - done)
         summaries[name] = one_line(summaries[name], share) if share >= MIN_SUMMARY_CHARS else ""
-        room -= len(summaries[name])
+        remaining -= len(summaries[name])
     return "\n".join(f"- {name}{tools[name]}{summary and ': '}{summary}" for name, summary in summaries.items())
 
 
@@ -111,7 +111,7 @@ def _tools_note(tools: Sequence[str], max_chars: int) -> str:
     return ""
 
 
-def _split_by_catalogue(tools: Sequence[str], ctx: ToolContext) -> tuple[list[str], list[str]]:
+def _split_by_catalog(tools: Sequence[str], ctx: ToolContext) -> tuple[list[str], list[str]]:
     """Split tools into those that the turn's agent has and those that it lacks."""
     catalog = inner(ctx).catalog
     known = catalog.contracts if catalog else {}
@@ -139,12 +139,12 @@ def _as_text(path: str, data: bytes) -> str:
 
 
 @contextmanager
-def _as_failure() -> Iterator[None]:
+def _as_tool_error() -> Iterator[None]:
     """Convert errors to tool errors, so that a skill that is removed or unreadable does not fail the turn."""
     try:
         yield
-    except InvalidSkill as fault:
-        raise Unavailable(str(fault)) from None
+    except InvalidSkill as error:
+        raise Unavailable(str(error)) from None
     except Problem as problem:
         if problem.status != 404:
             raise

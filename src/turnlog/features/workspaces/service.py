@@ -34,6 +34,9 @@ LOCK_WAIT_S = 20
 _NAME = re.compile(r"([0-9]{1,18})-[0-9]+")
 
 
+_CREATED = select(tables.threads.c.created_ms).where(matching(tables.threads, "thread_key"))
+
+
 @dataclass(frozen=True, slots=True)
 class Workspace:
     folder: Path
@@ -87,8 +90,8 @@ class Workspaces:
         self.folder = config.resolve(named) if named else data.path / "workspaces"
 
     async def open(self, store: Store, thread_key: int) -> Workspace:
-        home = await self._home(store)
-        if not (found := await store.read(names, [thread_key])):
+        home = await self._store_folder(store)
+        if not (found := await store.read(_folder_names, [thread_key])):
             raise FileNotFoundError("the thread has been deleted")
         # This folder's mode keeps the host's other users out.
         await asyncio.to_thread(home.mkdir, 0o700, parents=True, exist_ok=True)
@@ -107,19 +110,19 @@ class Workspaces:
 
     async def remove_orphans(self, store: Store) -> None:
         """Delete workspaces whose thread was deleted by a process without this folder, or lost in a restore."""
-        home = await self._home(store)
+        home = await self._store_folder(store)
         listed = await asyncio.to_thread(lambda: [path.name for path in home.glob("*")])
         keys = {name: int(match[1]) for name in listed if (match := _NAME.fullmatch(name))}
-        for name in keys.keys() - await store.read_in_thread(names, list(keys.values())) if keys else ():
+        for name in keys.keys() - await store.read_in_thread(_folder_names, list(keys.values())) if keys else ():
             await asyncio.to_thread(_remove_tree, home / name)
 
     async def _of(self, store: Store, thread_keys: Sequence[int]) -> list[Workspace]:
         if not await asyncio.to_thread(self.folder.exists):
             return []
-        home = await self._home(store)
-        return [Workspace(home / name) for name in await store.read(names, thread_keys)]
+        home = await self._store_folder(store)
+        return [Workspace(home / name) for name in await store.read(_folder_names, thread_keys)]
 
-    async def _home(self, store: Store) -> Path:
+    async def _store_folder(self, store: Store) -> Path:
         return self.folder / f"{await store.read(turn_commits.store_id):x}"
 
 
@@ -152,10 +155,7 @@ def _remove_tree(folder: Path) -> None:
         raise Problem(503, "workspace_not_deleted", "The sandbox's files could not be deleted. Repeat the request.")
 
 
-_CREATED = select(tables.threads.c.created_ms).where(matching(tables.threads, "thread_key"))
-
-
-def names(tx: Tx, thread_keys: Sequence[int]) -> list[str]:
+def _folder_names(tx: Tx, thread_keys: Sequence[int]) -> list[str]:
     """The folder names of the threads that exist. They include the creation time, as a restored store reuses keys."""
     created = ((thread_key, tx.value(_CREATED, thread_key=thread_key)) for thread_key in thread_keys)
     return [f"{thread_key}-{created_ms}" for thread_key, created_ms in created if created_ms is not None]

@@ -15,15 +15,15 @@ from typing import Any, NoReturn
 
 from turnlog.features.sandbox.inside import files, usage
 
-LOOK_EVERY_S = 0.02
-LIFELINE = 0
+POLL_INTERVAL_S = 0.02
+SERVER_PIPE = 0
 NICENESS = 10
 CHUNK_BYTES = 65536
 
 INTERPRETERS = {"bash": ["bash", "/tmp/command.sh"], "python": ["python3", "-u", "/tmp/command.py"]}
 
 
-def run(request: dict[str, Any], parcel: files.Parcel) -> dict[str, Any]:
+def run(request: dict[str, Any], returned: files.ReturnedFiles) -> dict[str, Any]:
     limits, command = request["limits"], INTERPRETERS[request["language"]]
     Path(command[-1]).write_bytes(request["source"].encode(errors="replace"))
     used, before = usage.on_disk(), files.outputs()
@@ -36,7 +36,7 @@ def run(request: dict[str, Any], parcel: files.Parcel) -> dict[str, Any]:
     is_full = usage.on_disk() > limits["disk_bytes"]
     for path, stamp in files.outputs().items():
         if before.get(path) != stamp:
-            parcel.offer(path)
+            returned.offer(path)
     stdout, stderr = (text.decode(errors="replace") for text in running.output.values())
     return {
         "exit_code": running.exit_code,
@@ -44,7 +44,7 @@ def run(request: dict[str, Any], parcel: files.Parcel) -> dict[str, Any]:
         "stderr": stderr,
         "stopped": stopped or ("output" if running.quota < 0 else None),
         "is_full": is_full,
-        "left_out": parcel.left_out,
+        "left_out": returned.left_out,
     }
 
 
@@ -53,7 +53,7 @@ class _Command:
         (out, out_end), (err, err_end) = os.pipe(), os.pipe()
         self._pid = os.fork()
         if not self._pid:
-            _become(command, path, (out_end, err_end), limits, file_bytes)
+            _exec(command, path, (out_end, err_end), limits, file_bytes)
         os.close(out_end)
         os.close(err_end)
         self.output = {out: bytearray(), err: bytearray()}
@@ -66,7 +66,7 @@ class _Command:
         # On a thread, since a large workspace takes long to measure. Should that fail, the command is stopped too.
         disk = threading.Thread(target=_wait_until_over, args=(disk_bytes,), daemon=True)
         disk.start()
-        look_at = time.monotonic() + LOOK_EVERY_S
+        look_at = time.monotonic() + POLL_INTERVAL_S
         while self.exit_code is None:
             if self.quota < 0:
                 return "output"
@@ -77,9 +77,11 @@ class _Command:
             if now >= look_at:
                 if usage.is_over_memory(self._memory_bytes):
                     return "memory"
-                look_at = time.monotonic() + LOOK_EVERY_S
-            for ready in select.select([LIFELINE, *self._open], [], [], LOOK_EVERY_S / (1 if self._open else 10))[0]:
-                if ready == LIFELINE:
+                look_at = time.monotonic() + POLL_INTERVAL_S
+            for ready in select.select([SERVER_PIPE, *self._open], [], [], POLL_INTERVAL_S / (1 if self._open else 10))[
+                0
+            ]:
+                if ready == SERVER_PIPE:
                     return "cancel"
                 self._read(ready)
             self._reap(os.WNOHANG)
@@ -109,16 +111,16 @@ class _Command:
 
 
 def _wait_until_over(disk_bytes: int) -> None:
-    pause_s = LOOK_EVERY_S
+    pause_s = POLL_INTERVAL_S
     while True:
         time.sleep(pause_s)
         began = time.monotonic()
         if usage.on_disk() > disk_bytes:
             return
-        pause_s = max(LOOK_EVERY_S, time.monotonic() - began)
+        pause_s = max(POLL_INTERVAL_S, time.monotonic() - began)
 
 
-def _become(command: list[str], path: str, pipes: tuple[int, int], limits: dict[str, int], file_bytes: int) -> NoReturn:
+def _exec(command: list[str], path: str, pipes: tuple[int, int], limits: dict[str, int], file_bytes: int) -> NoReturn:
     try:
         for number, descriptor in enumerate((os.open(os.devnull, os.O_RDONLY), *pipes)):
             os.dup2(descriptor, number)

@@ -20,21 +20,21 @@ MAX_LISTED = 200
 MAX_OUTPUTS = 10_000
 
 
-class Parcel:
+class ReturnedFiles:
     """The files that go back to the server."""
 
-    def __init__(self, room: int) -> None:
+    def __init__(self, remaining: int) -> None:
         self.files: list[tuple[str, bytes]] = []
         self.left_out = 0
-        self._room = room
+        self._remaining = remaining
 
     def add(self, path: Path) -> None:
         with _open(path, "rb") as file:
-            content = file.read(self._room + 1)
-        if len(content) > self._room or len(self.files) == MAX_FILES:
+            content = file.read(self._remaining + 1)
+        if len(content) > self._remaining or len(self.files) == MAX_FILES:
             raise OSError(errno.EFBIG, "It is too large. Read a part of it with a command")
         self.files.append((_shown(path.name), content))
-        self._room -= len(content)
+        self._remaining -= len(content)
 
     def offer(self, path: Path) -> None:
         try:
@@ -43,11 +43,11 @@ class Parcel:
             self.left_out += 1
 
 
-def read(request: dict[str, Any], parcel: Parcel) -> Any:
-    parcel.add(Path(request["path"]))
+def read(request: dict[str, Any], returned: ReturnedFiles) -> Any:
+    returned.add(Path(request["path"]))
 
 
-def write(request: dict[str, Any], parcel: Parcel) -> Any:
+def write(request: dict[str, Any], returned: ReturnedFiles) -> Any:
     path, content = Path(os.path.realpath(request["path"])), request["content"].encode(errors="replace")
     if not path.is_relative_to(WORKSPACE):
         raise OSError(errno.EROFS, f"Only files in {WORKSPACE} can be written")
@@ -58,11 +58,11 @@ def write(request: dict[str, Any], parcel: Parcel) -> Any:
     with _open(path, "wb") as file:
         file.write(content)
     if path.is_relative_to(OUTPUTS):
-        parcel.offer(path)
+        returned.offer(path)
     return {"path": _shown(str(path)), "bytes": len(content)}
 
 
-def list_folder(request: dict[str, Any], parcel: Parcel) -> Any:
+def list_folder(request: dict[str, Any], returned: ReturnedFiles) -> Any:
     folder = Path(request["path"])
     # Raise here if the folder cannot be opened, because the walk would skip it.
     os.scandir(folder).close()

@@ -18,23 +18,23 @@ ACTIONS = {"run": commands.run, "read": files.read, "write": files.write, "list"
 
 
 def main() -> None:
-    _stand_apart()
+    _protect_process()
     request, out = json.loads(sys.stdin.buffer.readline()), sys.stdout.buffer
     out.write(b"\n")
     out.flush()
-    parcel = files.Parcel(request["limits"]["file_bytes"])
+    returned = files.ReturnedFiles(request["limits"]["file_bytes"])
     try:
-        answer = {"result": ACTIONS[request["action"]](request, parcel)}
+        response = {"result": ACTIONS[request["action"]](request, returned)}
     except OSError as error:
         if request["action"] == "run":
             raise
-        answer = {"errno": error.errno, "fault": error.strerror}
-    answer["files"] = [[name, len(content)] for name, content in parcel.files]
-    out.writelines([json.dumps(answer).encode(), b"\n", *(content for _, content in parcel.files)])
+        response = {"errno": error.errno, "fault": error.strerror}
+    response["files"] = [[name, len(content)] for name, content in returned.files]
+    out.writelines([json.dumps(response).encode(), b"\n", *(content for _, content in returned.files)])
     out.flush()
 
 
-def _stand_apart() -> None:
+def _protect_process() -> None:
     # If the machine runs out of memory, the kernel kills the sandbox before the server.
     Path("/proc/self/oom_score_adj").write_text("1000")
     # Commands run as the same user. But they cannot send a first process a signal that it has no handler for,

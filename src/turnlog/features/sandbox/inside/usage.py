@@ -39,10 +39,12 @@ def on_disk() -> int:
 
 
 def is_over_memory(limit: int) -> bool:
-    room = limit - sum(map(_in_tmpfs, IN_MEMORY))
+    remaining = limit - sum(map(_in_tmpfs, IN_MEMORY))
     resident = {task: _bytes_in(task / "status", _RESIDENT) for task in _processes()}
     # That counts a page once for each fork that shares it. The exact figure is slow to get.
-    return sum(resident.values()) > room and sum(_share_of(task, size) for task, size in resident.items()) > room
+    return (
+        sum(resident.values()) > remaining and sum(_share_of(task, size) for task, size in resident.items()) > remaining
+    )
 
 
 def _entries(folder: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -23,8 +23,8 @@ from turnlog.core.store.sql import Tx, given, matching, word
 from turnlog.core.store.verify.errors import cause_of
 from turnlog.core.store.verify.indexes import scratch_database
 from turnlog.core.store.verify.thread import breaches_of
-from turnlog.features.exports.file_format import ArtifactRecord, EventRecord, FileRecord, Reader, ThreadRecord
-from turnlog.features.exports.import_events import Adopter, Identify, NewIds
+from turnlog.features.exports.event_sanitizer import EventSanitizer, Identify, IdMapping
+from turnlog.features.exports.file_format import ArtifactRecord, EventRecord, FileRecord, ThreadFileReader, ThreadRecord
 from turnlog.util.files import OTHER_MEDIA_TYPE, File, media_type_of
 from turnlog.util.ids import now_ms, parse_rfc3339
 from turnlog.util.json_text import encode, one_line
@@ -42,7 +42,7 @@ _TOUCH = update(tables.threads).where(matching(tables.threads, "thread_key")).va
 _BAD_CONTENT = (ValueError, LookupError, OverflowError, BrokenLog)
 
 
-def store_thread(tx: Tx, caller: Caller, thread_id: str, reader: Reader, identify: Identify) -> Thread:
+def store_thread(tx: Tx, caller: Caller, thread_id: str, reader: ThreadFileReader, identify: Identify) -> Thread:
     users.hold_active(tx, caller)
     importer = _Importer(tx, caller, thread_id, identify)
     try:
@@ -70,9 +70,9 @@ def _is_refused_by_database(error: Exception) -> bool:
 class _Importer:
     def __init__(self, tx: Tx, caller: Caller, thread_id: str, identify: Identify) -> None:
         self._tx, self._caller, self._thread_id, self._identify = tx, caller, thread_id, identify
-        self._ids = NewIds()
+        self._ids = IdMapping()
         self._threads: list[tuple[ThreadRow, str]] = []
-        self._adopter = Adopter(caller, self._ids, _BLANK_HASHES, identify)
+        self._sanitizer = EventSanitizer(caller, self._ids, _BLANK_HASHES, identify)
         #: For each step that was started, by the new id of its thread.
         self._links: dict[str, dict[str, object]] = {}
         self._root_turn_id: str | None = None
@@ -97,7 +97,7 @@ class _Importer:
             if len(step_links.way_up(tx, thread.thread_key)) > MAX_STEP_DEPTH:
                 raise ValueError("its steps are nested too deeply")
         self._threads.append((thread, record.thread_id))
-        self._adopter = Adopter(caller, self._ids, _BLANK_HASHES, self._identify)
+        self._sanitizer = EventSanitizer(caller, self._ids, _BLANK_HASHES, self._identify)
 
     def add(self, record: FileRecord | ArtifactRecord | EventRecord) -> None:
         if not self._threads:
@@ -126,8 +126,8 @@ class _Importer:
                     withdrawn = InputResolved(input_id=input_id, call_id=call_id, tool=tool, decision="cancel")
                     self._append(thread, None, withdrawn, now_ms())
                 self._append(thread, None, ThreadImported(from_thread_id=original_id), now_ms())
-                if breach := next(breaches_of(tx, scratch, thread), None):
-                    raise ValueError(f"in the thread {original_id}, {breach}")
+                if violation := next(breaches_of(tx, scratch, thread), None):
+                    raise ValueError(f"in the thread {original_id}, {violation}")
         chat, _ = self._threads[0]
         tx.run(_TOUCH, thread_key=chat.thread_key, updated_ms=now_ms())
         audit.record(tx, self._caller, "thread.imported", thread_key=chat.thread_key)
@@ -149,7 +149,7 @@ class _Importer:
     def _add_event(self, thread: ThreadRow, record: EventRecord) -> None:
         if record.seq != thread.tip + 1:
             raise ValueError(f"event {thread.tip + 1} is missing")
-        turn_id, event = self._adopter.adopt(record)
+        turn_id, event = self._sanitizer.sanitize(record)
         self._unused_files.difference_update(attachments.used_by(event))
         if isinstance(event, TurnStarted):
             for prompt in _BLANKS.values():

@@ -16,15 +16,15 @@ from turnlog.util.units import MIB
 logger = logging.getLogger(__name__)
 
 TIMEOUT_S = 8
-MAX_ANSWER_BYTES = MIB
+MAX_RESPONSE_BYTES = MIB
 
 
-class Transport:
+class ProviderHttpClient:
     def __init__(self, ca_file: Path | None, environ: Mapping[str, str]) -> None:
         self._ca_file, self._environ = ca_file, environ
         self._session: aiohttp.ClientSession | None = None
 
-    async def ask(
+    async def request(
         self, url: str, *, form: Mapping[str, str] | None = None, authorization: str | None = None
     ) -> tuple[int, JsonObject]:
         """Returns the status and the JSON object, which is empty if there is none. Raises ProviderUnavailable."""
@@ -37,15 +37,15 @@ class Transport:
                 self._session.request(method, url, data=form, headers=headers, allow_redirects=False) as response,
             ):
                 if response.status >= 500 or response.status in (408, 429):
-                    raise unusable(url, f"it answered HTTP {response.status}")
+                    raise provider_unavailable(url, f"it answered HTTP {response.status}")
                 return response.status, _object_in(await _read(url, response))
         except TimeoutError:
-            raise unusable(url, "it did not answer in time") from None
+            raise provider_unavailable(url, "it did not answer in time") from None
         except (aiohttp.ClientConnectorError, ConfigError) as error:
-            raise unusable(url, str(error)) from None
+            raise provider_unavailable(url, str(error)) from None
         except (aiohttp.ClientError, ValueError) as error:
             # The text of these may hold a header, or a proxy's password.
-            raise unusable(url, f"the request failed with {type(error).__name__}") from None
+            raise provider_unavailable(url, f"the request failed with {type(error).__name__}") from None
 
     async def aclose(self) -> None:
         session, self._session = self._session, None
@@ -53,7 +53,7 @@ class Transport:
             await session.close()
 
 
-def unusable(url: str, cause: str) -> ProviderUnavailable:
+def provider_unavailable(url: str, cause: str) -> ProviderUnavailable:
     """Log the cause and return a generic error, because the caller has not signed in."""
     logger.warning("the identity provider cannot be used at %s: %s", url, one_line(cause, 400))
     return ProviderUnavailable()
@@ -63,8 +63,8 @@ async def _read(url: str, response: aiohttp.ClientResponse) -> bytes:
     body = bytearray()
     async for chunk in response.content.iter_any():
         body += chunk
-        if len(body) > MAX_ANSWER_BYTES:
-            raise unusable(url, f"its answer is larger than {MAX_ANSWER_BYTES} bytes")
+        if len(body) > MAX_RESPONSE_BYTES:
+            raise provider_unavailable(url, f"its answer is larger than {MAX_RESPONSE_BYTES} bytes")
     return bytes(body)
 
 

@@ -36,7 +36,7 @@ from turnlog.features.exports.file_format import (
 from turnlog.util.json_text import JsonObject, decode, encode
 
 
-class ThreadFiles:
+class ThreadFileService:
     def __init__(self, store: Store, resolver: ToolResolver) -> None:
         self._store, self._resolver, self._thread_access = store, resolver, ThreadAccess(store)
         # SQLite has one writer. With this lock, other writes wait for at most one import.
@@ -54,7 +54,7 @@ class ThreadFiles:
         return self._lines(family, VisibilityFilter.of(caller), is_owner and SEE_TOOL_DETAILS in caller.rights)
 
     async def import_(self, caller: Caller, thread_id: str, body: AsyncIterator[bytes]) -> Thread:
-        from turnlog.features.exports import import_store
+        from turnlog.features.exports import importer
 
         require(caller, CHAT)
         check_thread_id(thread_id)
@@ -63,10 +63,10 @@ class ThreadFiles:
             async for piece in body:
                 await asyncio.to_thread(file.write, piece)
             file.seek(0)
-            reader = file_format.Reader(file, self._store.limits)
+            reader = file_format.ThreadFileReader(file, self._store.limits)
             async with self._storing:
                 return await self._store.write_in_thread(
-                    import_store.store_thread, caller, thread_id, reader, self._identify
+                    importer.store_thread, caller, thread_id, reader, self._identify
                 )
 
     def _identify(self, tool: str, arguments: JsonObject) -> str:

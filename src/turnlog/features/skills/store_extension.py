@@ -17,6 +17,13 @@ _SKILL_REVISIONS = RowIterator(tables.skill_revisions, "org_id", "name", "revisi
 _SKILL_HASHES = select(tables.skill_contents.c.hash).where(matching(tables.skill_contents, "org_id", "name"))
 
 
+_ORPHANS = (
+    orphan_check(tables.skills, tables.skill_revisions, "org_id", "name", "revision"),
+    orphan_check(tables.skill_revisions, tables.skills, "org_id", "name"),
+    orphan_check(tables.skill_contents, tables.skills, "org_id", "name"),
+)
+
+
 def check_skills(tx: Tx) -> Iterator[str]:
     for org_id, name, file_hash, content in _SKILL_CONTENTS(tx):
         if not isinstance(content, bytes) or sha256(content).hexdigest() != file_hash:
@@ -28,13 +35,7 @@ def check_skills(tx: Tx) -> Iterator[str]:
                 yield f"the file {path} of the skill {name} in {org_id}, revision {number}, is missing"
 
 
-_ORPHANS = (
-    orphan_check(tables.skills, tables.skill_revisions, "org_id", "name", "revision"),
-    orphan_check(tables.skill_revisions, tables.skills, "org_id", "name"),
-    orphan_check(tables.skill_contents, tables.skills, "org_id", "name"),
-)
-
-EXTENSION = StoreExtension(
+STORE_EXTENSION = StoreExtension(
     ledgers=[tables.skill_revisions],
     exports={
         "skill_revisions": Listing(tuple(tables.skill_revisions.c["name", "revision"]), "name revision created_ms")

@@ -10,7 +10,7 @@ from turnlog.core.tools.errors import InvalidInput, OutcomeUnknown, Retryable, T
 from turnlog.features.fullenrich.provider import BATCH_NAME_PREFIX
 from turnlog.features.fullenrich.schemas import Contacts
 from turnlog.features.fullenrich.settings import FullEnrichSettings
-from turnlog.features.research.vendor import Answer, Vendor
+from turnlog.features.research.vendor import VendorClient, VendorResponse
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ _KEY_ADVICE = "Check the key that fullenrich.api_key_env names."
 _ADVICE = {401: _KEY_ADVICE, 402: "The account is out of credit.", 403: _KEY_ADVICE}
 
 
-class Client(Vendor[FullEnrichSettings]):
+class FullEnrichClient(VendorClient[FullEnrichSettings]):
     name = "FullEnrich"
     key_header = ("authorization", "Bearer {}")
     rate_limit_status = None
@@ -34,22 +34,22 @@ class Client(Vendor[FullEnrichSettings]):
             "webhook_url": ctx.callback_url,
             "data": [contact.as_sent() for contact in contacts],
         }
-        answer = await self.ask(ctx, "/api/v2/contact/enrich/bulk", body=batch)
-        if answer.status == 200 and (vendor_id := answer.text_at("enrichment_id")):
+        response = await self.request(ctx, "/api/v2/contact/enrich/bulk", body=batch)
+        if response.status == 200 and (vendor_id := response.text_at("enrichment_id")):
             return vendor_id
-        raise _failure(answer)
+        raise _failure(response)
 
 
-def _failure(answer: Answer) -> ToolError:
-    happened = f"FullEnrich answered HTTP {answer.status}."
-    if answer.status == 408 or not 300 <= answer.status < 500:
+def _failure(response: VendorResponse) -> ToolError:
+    summary = f"FullEnrich answered HTTP {response.status}."
+    if response.status == 408 or not 300 <= response.status < 500:
         # A gateway may have given up after passing the batch on, so the call waits for a report.
-        return OutcomeUnknown(f"{happened} It gave no id for the batch.")
-    if answer.status in (400, 422):
-        return InvalidInput(f"FullEnrich refused the batch. {answer.text_at('message')}".strip())
-    if answer.status == 429:
+        return OutcomeUnknown(f"{summary} It gave no id for the batch.")
+    if response.status in (400, 422):
+        return InvalidInput(f"FullEnrich refused the batch. {response.text_at('message')}".strip())
+    if response.status == 429:
         return Retryable("FullEnrich's rate limit is reached. Try again in a minute.")
     # Not raised as a fault, which would leave the call waiting for a job that was refused.
-    problem = f"{happened} {_ADVICE.get(answer.status, 'Check fullenrich.base_url.')}"
+    problem = f"{summary} {_ADVICE.get(response.status, 'Check fullenrich.base_url.')}"
     logger.error(problem)
     return Unavailable(f"Nobody was looked up, and the operator must see to it. {problem}")

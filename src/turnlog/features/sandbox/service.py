@@ -13,7 +13,7 @@ from typing import Any
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
 from turnlog.features.sandbox import bubblewrap
-from turnlog.features.sandbox.bubblewrap import CannotStart, Mounts
+from turnlog.features.sandbox.bubblewrap import Mounts, SandboxStartError
 from turnlog.features.sandbox.settings import SandboxConfig
 from turnlog.features.workspaces.service import Workspace, Workspaces
 from turnlog.features.workspaces.settings import WorkspacesConfig
@@ -21,7 +21,7 @@ from turnlog.util.errors import ConfigError
 from turnlog.util.json_text import JsonObject
 from turnlog.util.units import MIB
 
-TRIAL_S = 20
+SELF_TEST_TIMEOUT_S = 20
 # JSON escapes a control character as six bytes.
 WORST_ESCAPE = 6
 ADVICE = (
@@ -30,31 +30,30 @@ ADVICE = (
 )
 
 #: Returns when the response has arrived, or when the work must be stopped.
-Patience = Callable[[asyncio.Task[Any]], Awaitable[object]]
+Waiter = Callable[[asyncio.Task[Any]], Awaitable[object]]
 
 
-class BrokeOff(Exception):
+class SandboxAborted(Exception):
     """The sandbox started the work, but sent no response."""
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class SandboxResponse:
     result: Any
     files: list[tuple[str, bytes]]
 
 
 class Sandbox:
     def __init__(self, config: Config, data: DataFolder) -> None:
-        self.settings, self.workspaces, self._config = (
-            SandboxConfig.of(config).sandbox,
-            Workspaces(config, data),
-            config,
-        )
+        self._config, self.settings = config, SandboxConfig.of(config).sandbox
+        self.workspaces = Workspaces(config, data)
         self._mounts = Mounts(config, data.path, self.workspaces.folder)
         self._limits = self.settings.model_dump(include={"memory_bytes", "processes", "disk_bytes", "output_bytes"})
         self._limits["file_bytes"] = config.settings.limits.attachment_bytes
 
-    async def ask(self, workspace: Workspace, request: JsonObject, patience: Patience, grace_s: float) -> Answer:
+    async def request(
+        self, workspace: Workspace, request: JsonObject, waiter: Waiter, grace_s: float
+    ) -> SandboxResponse:
         """Run a request.
 
         Raises SandboxStartError, SandboxAborted or a file's OSError. A stop has `grace_s` to respond.
@@ -62,55 +61,62 @@ class Sandbox:
         line_bytes = WORST_ESCAPE * (self.settings.output_bytes + MIB)
         process = await bubblewrap.start(self.settings, self._mounts, workspace, line_bytes)
         assert process.stdin
-        answer = asyncio.create_task(_answer_of(process))
+        response = asyncio.create_task(_read_response(process))
         try:
             process.stdin.write(json.dumps({"path": self._mounts.path, "limits": self._limits} | request).encode())
             process.stdin.write(b"\n")
-            await patience(answer)
+            await waiter(response)
             process.stdin.close()
-            if not (await asyncio.wait([answer], timeout=grace_s))[0]:
-                raise BrokeOff("it did not stop when told to")
-            return answer.result()
+            if not (await asyncio.wait([response], timeout=grace_s))[0]:
+                raise SandboxAborted("it did not stop when told to")
+            return response.result()
         finally:
-            answer.cancel()
+            response.cancel()
             process.stdin.close()
             with suppress(ProcessLookupError):
                 process.kill()
             await process.communicate()
 
-    async def try_out(self, *, is_cluster: bool = False) -> str:
+    async def self_test(self, *, is_cluster: bool = False) -> str:
         """Run a command as a turn would, and describe the result. Raises ConfigError."""
         where, folder = self._config.where, self.workspaces.folder
         if is_cluster and not WorkspacesConfig.of(self._config).sandbox.folder:
             raise ConfigError(where("sandbox.folder"), "must name a volume that every server and worker shares")
-        request = {"action": "run", "language": "bash", "source": "python3 -V > v && cat v", "timeout_s": TRIAL_S}
+        request = {
+            "action": "run",
+            "language": "bash",
+            "source": "python3 -V > v && cat v",
+            "timeout_s": SELF_TEST_TIMEOUT_S,
+        }
         try:
             # One at a time, since the parent is the data folder by default.
             for one in (folder.parent, folder):
                 one.mkdir(0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder, prefix=".trial-") as trial:
                 (workspace := Workspace(Path(trial, "workspace"))).create()
-                answer = await self.ask(workspace, request, lambda task: asyncio.wait([task], timeout=TRIAL_S), 1)
-            if (ran := answer.result)["exit_code"] != 0:
-                raise BrokeOff(ran["stderr"].strip() or f"a command ended with {ran['exit_code']}")
+                response = await self.request(
+                    workspace, request, lambda task: asyncio.wait([task], timeout=SELF_TEST_TIMEOUT_S), 1
+                )
+            if (ran := response.result)["exit_code"] != 0:
+                raise SandboxAborted(ran["stderr"].strip() or f"a command ended with {ran['exit_code']}")
         except OSError as error:
             raise ConfigError(where("sandbox.folder"), f"{folder} cannot be used: {error.strerror}") from None
-        except (CannotStart, BrokeOff) as fault:
-            raise ConfigError(where("sandbox.enabled"), f"the sandbox does not work: {fault}. {ADVICE}") from None
+        except (SandboxStartError, SandboxAborted) as error:
+            raise ConfigError(where("sandbox.enabled"), f"the sandbox does not work: {error}. {ADVICE}") from None
         return f"{ran['stdout'].strip()} under bubblewrap, with workspaces in {folder}"
 
 
-async def _answer_of(process: Process) -> Answer:
+async def _read_response(process: Process) -> SandboxResponse:
     assert process.stdout and process.stderr
     has_begun = await process.stdout.readline()
     try:
-        answer = json.loads(await process.stdout.readline())
-        files = [(name, await process.stdout.readexactly(size)) for name, size in answer["files"]]
+        response = json.loads(await process.stdout.readline())
+        files = [(name, await process.stdout.readexactly(size)) for name, size in response["files"]]
     except (ValueError, EOFError):
         await process.wait()
-        last_words = (await process.stderr.read()).decode(errors="replace").strip().rpartition("\n")[2]
-        raise (BrokeOff if has_begun else CannotStart)(last_words or "it was killed") from None
+        last_line = (await process.stderr.read()).decode(errors="replace").strip().rpartition("\n")[2]
+        raise (SandboxAborted if has_begun else SandboxStartError)(last_line or "it was killed") from None
     await process.wait()
-    if "fault" in answer:
-        raise OSError(answer["errno"], answer["fault"])
-    return Answer(answer["result"], files)
+    if "fault" in response:
+        raise OSError(response["errno"], response["fault"])
+    return SandboxResponse(response["result"], files)

@@ -20,7 +20,7 @@ from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject
 
 #: Event types that may occur outside a turn. All but the first two occur only there.
-_OF_A_THREAD = (
+_OUTSIDE_TURNS = (
     events.InputResolved,
     events.JobReported,
     events.OutcomeRecorded,
@@ -33,7 +33,7 @@ _OF_A_THREAD = (
 Identify = Callable[[str, JsonObject], str]
 
 
-class NewIds:
+class IdMapping:
     """Maps the file's ids to new ones, across all threads of one import."""
 
     def __init__(self) -> None:
@@ -43,23 +43,23 @@ class NewIds:
         self.files: dict[str, Attachment] = {}
 
 
-class Adopter:
+class EventSanitizer:
     """Sanitizes one thread's events, which must be given in order. Raises ValueError."""
 
-    def __init__(self, caller: Caller, ids: NewIds, blank_hashes: Mapping[str, str], identify: Identify) -> None:
+    def __init__(self, caller: Caller, ids: IdMapping, blank_hashes: Mapping[str, str], identify: Identify) -> None:
         self._ids, self._blank_hashes, self._identify = ids, blank_hashes, identify
         self._caller = Caller(caller.user_id, caller.org_id, frozenset())
         self._steers: dict[str, int] = {}
         self._identities: dict[str, str] = {}
 
-    def adopt(self, record: EventRecord) -> tuple[str | None, EventData]:
+    def sanitize(self, record: EventRecord) -> tuple[str | None, EventData]:
         if (kind := EVENT_TYPES.get(record.type)) is None:
             raise ValueError(f"the type {record.type!r:.60} is of a newer turnlog")
-        if not issubclass(kind, _OF_A_THREAD) if record.turn_id is None else issubclass(kind, _OF_A_THREAD[2:]):
+        if not issubclass(kind, _OUTSIDE_TURNS) if record.turn_id is None else issubclass(kind, _OUTSIDE_TURNS[2:]):
             raise ValueError(f"{record.type} does not belong {'in' if record.turn_id else 'outside'} a turn")
         public = {name: value for name, value in record.data.items() if name not in kind.private}
         event = kind.model_validate({**public, **self._private_for(kind)})
-        changes = self._links(event) | self._own_words(record.turn_id or "", event, "withheld" in record.data)
+        changes = self._links(event) | self._server_fields(record.turn_id or "", event, "withheld" in record.data)
         changes |= self._identities_for(event, record.identities)
         return record.turn_id and self._ids.turns[record.turn_id], event.model_copy(update=changes)
 
@@ -100,7 +100,7 @@ class Adopter:
             links["step_thread_id"] = ids.threads[event.step_thread_id]
         return links
 
-    def _own_words(self, turn_id: str, event: EventData, was_withheld: bool) -> dict[str, Any]:
+    def _server_fields(self, turn_id: str, event: EventData, was_withheld: bool) -> dict[str, Any]:
         """The fields that this server sets itself, instead of trusting the file."""
         match event:
             case events.UserMessage():

@@ -31,31 +31,13 @@ from turnlog.features.schedules.tables import firings, schedules
 from turnlog.features.schedules.timing import InvalidTiming, first_after, timing_of
 from turnlog.util.ids import now_ms
 
-_NOTE_PRUNED = (
+_ADD_PRUNED = (
     update(schedules)
     .where(matching(schedules, "schedule_id"))
     .values(pruned_firings=schedules.c.pruned_firings + bindparam("gone"))
 )
 
 
-def _note_pruned_firings(tx: Tx, taken: Taken) -> None:
-    for schedule_id, number in sorted(Counter(firing["schedule_id"] for firing in taken).items()):
-        tx.run(_NOTE_PRUNED, schedule_id=schedule_id, gone=number)
-
-
-FIRINGS = Ledger(
-    firings,
-    firings.c.fired_ms < BEFORE,
-    ~exists().where(turns.c.turn_id == firings.c.turn_id),
-    # Keep each schedule's last firing and last run, which the API shows.
-    ~exists().where(
-        schedules.c.schedule_id == firings.c.schedule_id,
-        or_(schedules.c.firings == firings.c.number, schedules.c.last_turn_id == firings.c.turn_id),
-    ),
-    then=_note_pruned_firings,
-)
-
-AT_ONCE = 100
 _OF_SCHEDULE = matching(firings, "schedule_id")
 _NUMBERS = select(func.count(), func.coalesce(func.max(firings.c.number), 0)).where(_OF_SCHEDULE)
 _PRUNED = select(schedules.c.pruned_firings).where(matching(schedules, "schedule_id"))
@@ -67,6 +49,42 @@ _LAST_TURN = (
 )
 _OF_TURN = select(*firings.c["schedule_id", "thread_id"]).where(matching(firings, "turn_id"))
 
+_EXPORTS = {
+    "schedules": Listing((schedules.c.schedule_id,), "schedule_id definition rights status next_ms created_ms"),
+    "firings": Listing(
+        tuple(firings.c["schedule_id", "number"]),
+        "schedule_id number due_ms fired_ms outcome reason count thread_id turn_id",
+    ),
+}
+
+
+def build_store_extension(config: Config) -> StoreExtension:
+    return StoreExtension(
+        user_tables=[schedules],
+        ledgers=[firings],
+        exports=_EXPORTS,
+        prunable=[(_prunable_firings(), SchedulesConfig.of(config).retention.firing_days)],
+        checks={"the schedules": check_schedules},
+        check_turn=check_run,
+        on_offboard=store.stop_all,
+        after_clock_rollback=_retime_all,
+    )
+
+
+def _prunable_firings() -> Ledger:
+    # Keep each schedule's last firing and last run, which the API shows.
+    is_shown = exists().where(
+        schedules.c.schedule_id == firings.c.schedule_id,
+        or_(schedules.c.firings == firings.c.number, schedules.c.last_turn_id == firings.c.turn_id),
+    )
+    has_turn = exists().where(turns.c.turn_id == firings.c.turn_id)
+    return Ledger(firings, firings.c.fired_ms < BEFORE, ~has_turn, ~is_shown, then=_count_pruned_firings)
+
+
+def _count_pruned_firings(tx: Tx, taken: Taken) -> None:
+    for schedule_id, number in sorted(Counter(firing["schedule_id"] for firing in taken).items()):
+        tx.run(_ADD_PRUNED, schedule_id=schedule_id, gone=number)
+
 
 def check_run(tx: Tx, thread: ThreadRow, turn: TurnState) -> Iterator[str]:
     """Check that a run has a firing. Steps, follow-ups and forks also name a schedule, but no firing starts them."""
@@ -76,12 +94,10 @@ def check_run(tx: Tx, thread: ThreadRow, turn: TurnState) -> Iterator[str]:
         yield f"turn {turn.turn_id}: no firing of {command.schedule_id} started it"
 
 
-def check_all(tx: Tx) -> Iterator[str]:
+def check_schedules(tx: Tx) -> Iterator[str]:
     """Check each schedule against its firings and its owner."""
-    after = ""
-    while rows := store.page(tx, after, AT_ONCE):
-        yield from (f"schedule {row.schedule_id}: {one}" for row in rows for one in guarded("it", _check(tx, row)))
-        after = rows[-1].schedule_id
+    for row in store.iter_all(tx):
+        yield from (f"schedule {row.schedule_id}: {problem}" for problem in guarded("it", _check(tx, row)))
 
 
 def _check(tx: Tx, schedule: ScheduleRow) -> Iterator[str]:
@@ -94,14 +110,14 @@ def _check(tx: Tx, schedule: ScheduleRow) -> Iterator[str]:
         yield f"it is {schedule.status}, and has {'a' if schedule.next_ms else 'no'} next time"
     if schedule.next_ms and store.has_fired(tx, schedule.schedule_id, schedule.next_ms):
         yield "its next time has fired already"
-    _ = schedule.defined, schedule.creator  # each raises if it cannot be read
+    _ = schedule.parsed, schedule.owner  # each raises if it cannot be read
     user = users.get(tx, schedule.org_id, schedule.user_id)
     if user is None or (schedule.next_ms and not user.active):
         yield "it has outlived its creator's access"
 
 
-def _retime(tx: Tx, seen: ScheduleRow) -> None:
-    schedule = store.get(tx, seen.schedule_id, lock=True)
+def _retime(tx: Tx, snapshot: ScheduleRow) -> None:
+    schedule = store.get(tx, snapshot.schedule_id, lock=True)
     if schedule and (next_ms := _sooner_time(tx, schedule)):
         store.save(tx, replace(schedule, next_ms=next_ms))
 
@@ -110,44 +126,15 @@ def _sooner_time(tx: Tx, schedule: ScheduleRow) -> int | None:
     if schedule.next_ms is None:
         return None
     try:
-        next_ms = first_after(timing_of(schedule.defined), now_ms() + SLACK_MS)
+        next_ms = first_after(timing_of(schedule.parsed), now_ms() + SLACK_MS)
     except InvalidTiming:
         return None
-    next_ms = store.unfired_from(tx, schedule, next_ms) if next_ms and next_ms < schedule.next_ms else None
+    next_ms = store.first_unfired(tx, schedule, next_ms) if next_ms and next_ms < schedule.next_ms else None
     return next_ms if next_ms and next_ms < schedule.next_ms else None
 
 
 async def _retime_all(opened: Store) -> None:
     """After a clock rollback, bring forward each next time that was computed while the clock was ahead."""
-    for schedule in await opened.read_in_thread(_late_schedules):
+    late = await opened.read_in_thread(lambda tx: [row for row in store.iter_all(tx) if _sooner_time(tx, row)])
+    for schedule in late:
         await opened.write(_retime, schedule)
-
-
-def _late_schedules(tx: Tx) -> list[ScheduleRow]:
-    late, after = [], ""
-    while page := store.page(tx, after, AT_ONCE):
-        late += [schedule for schedule in page if _sooner_time(tx, schedule)]
-        after = page[-1].schedule_id
-    return late
-
-
-_EXPORTS = {
-    "schedules": Listing((schedules.c.schedule_id,), "schedule_id definition rights status next_ms created_ms"),
-    "firings": Listing(
-        tuple(firings.c["schedule_id", "number"]),
-        "schedule_id number due_ms fired_ms outcome reason count thread_id turn_id",
-    ),
-}
-
-
-def extension(config: Config) -> StoreExtension:
-    return StoreExtension(
-        user_tables=[schedules],
-        ledgers=[firings],
-        exports=_EXPORTS,
-        prunable=[(FIRINGS, SchedulesConfig.of(config).retention.firing_days)],
-        checks={"the schedules": check_all},
-        check_turn=check_run,
-        on_offboard=store.stop_all,
-        after_clock_rollback=_retime_all,
-    )

@@ -1,4 +1,4 @@
-"""Copies a thread's attachments, loaded skills and large results to where its commands can read them."""
+"""Copies a thread's attachments, loaded skills and large results to /inputs, where its commands can read them."""
 
 import asyncio
 import errno
@@ -9,16 +9,20 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
+from sqlalchemy import bindparam, or_, select
+
 from turnlog.core.errors import NotFound
 from turnlog.core.log.events import EventData, ToolCallCompleted, UserMessage
 from turnlog.core.log.step_events import DELEGATE, PLAN
 from turnlog.core.schemas.threads import Attachment
+from turnlog.core.store import history
 from turnlog.core.store.content import artifacts, attachments
+from turnlog.core.store.sql import Tx, matching, word
 from turnlog.core.store.store import Store
+from turnlog.core.store.tables import events
 from turnlog.core.tools.results import ENVELOPE_BYTES, SHRINKS_FROM_CHARS, as_text
-from turnlog.features.sandbox import store as workspaces
 from turnlog.features.sandbox.inside.layout import INPUTS
-from turnlog.features.skills.catalog import Files
+from turnlog.features.skills.catalog import SkillFiles
 from turnlog.features.skills.schemas import MAX_UNPACKED_BYTES, InvalidSkill
 from turnlog.features.skills.tools import LOAD_TOOL
 from turnlog.features.workspaces.service import make_readable_folder
@@ -30,22 +34,31 @@ MAX_NAME_BYTES = 240
 UNUSABLE_PATH = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR, errno.ENAMETOOLONG)
 
 #: Returns a skill's files by its name, or None if it is removed or disabled.
-SkillFiles = Callable[[str], Awaitable[Files | None]]
+SkillLookup = Callable[[str], Awaitable[SkillFiles | None]]
 
 
-class Inputs:
+_MESSAGES_AND_RESULTS = (
+    select(events.c.seq)
+    .where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
+    .where(or_(events.c.type == word(UserMessage.type), events.c.type == word(ToolCallCompleted.type)))
+    .order_by(events.c.seq)
+    .limit(history.EVENTS_AT_ONCE)
+)
+
+
+class InputFileCopier:
     """Writes each copy atomically. Order matters for files with the same name, so hold the workspace's lock."""
 
-    def __init__(self, store: Store, folder: Path, skill_files: SkillFiles) -> None:
+    def __init__(self, store: Store, folder: Path, skill_files: SkillLookup) -> None:
         self._store, self._folder, self._skill_files = store, folder, skill_files
         #: The new paths to report to the model, as a command sees them.
-        self.news: list[str] = []
+        self.new_paths: list[str] = []
 
     async def catch_up(self, thread_key: int) -> None:
         """Copy the files of the thread's events that have not been copied yet."""
         mark = f".read/{thread_key}"
         seq = await asyncio.to_thread(self._read_mark, mark)
-        while page := await self._store.read_in_thread(workspaces.messages_and_results, thread_key, seq):
+        while page := await self._store.read_in_thread(messages_and_results, thread_key, seq):
             for seq, event in page:  # noqa: B007
                 # Skip anything that has been removed since.
                 with suppress(NotFound, InvalidSkill):
@@ -69,7 +82,7 @@ class Inputs:
         if event.truncated and event.artifact_id:
             result = decode(await self._store.read_in_thread(artifacts.get, thread_key, event.artifact_id))["result"]
             ids.append(event.artifact_id)
-            self.news.append(f"{INPUTS}/results/{event.artifact_id}")
+            self.new_paths.append(f"{INPUTS}/results/{event.artifact_id}")
         if len(text := as_text(result)) + ENVELOPE_BYTES > SHRINKS_FROM_CHARS:
             for name in ids:
                 await asyncio.to_thread(self._put, f"results/{name}", text.encode())
@@ -83,15 +96,15 @@ class Inputs:
                 except OSError as error:
                     if error.errno not in UNUSABLE_PATH:
                         raise
-            self.news.append(f"{INPUTS}/skills/{name}/")
+            self.new_paths.append(f"{INPUTS}/skills/{name}/")
 
     async def _copy_attachment(self, attachment: Attachment) -> None:
         file = await self._store.read_in_thread(attachments.file_of, attachment)
         name = file.name.replace("/", "_").replace("\0", "_").encode()[-MAX_NAME_BYTES:].decode(errors="ignore")
         path = f"attachments/{name if name.strip('.') else 'file'}"
-        await asyncio.to_thread(self._set_aside, path, file.content)
+        await asyncio.to_thread(self._back_up_earlier, path, file.content)
         await asyncio.to_thread(self._put, path, file.content)
-        self.news.append(f"{INPUTS}/{path}")
+        self.new_paths.append(f"{INPUTS}/{path}")
 
     def _read_mark(self, path: str) -> int:
         try:
@@ -99,7 +112,7 @@ class Inputs:
         except (FileNotFoundError, ValueError):
             return 0
 
-    def _set_aside(self, path: str, newer: bytes) -> None:
+    def _back_up_earlier(self, path: str, newer: bytes) -> None:
         """Rename an earlier file of this name to a numbered backup, as `cp --backup` does."""
         with suppress(FileNotFoundError):
             if (earlier := self._folder / path).read_bytes() != newer:
@@ -119,3 +132,9 @@ class Inputs:
             Path(draft).replace(self._folder / path)
         finally:
             Path(draft).unlink(missing_ok=True)
+
+
+def messages_and_results(tx: Tx, thread_key: int, after: int) -> list[tuple[int, EventData | None]]:
+    """The thread's next page of user messages and tool results, each with its `seq`."""
+    rows = tx.all(_MESSAGES_AND_RESULTS, thread_key=thread_key, after=after)
+    return [(seq, history.event_at(tx, thread_key, seq)) for (seq,) in rows]

@@ -13,10 +13,10 @@ from turnlog.core.store import step_links
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.core.tools.context import ToolContext, inner
 from turnlog.core.tools.errors import InvalidInput, NotFound, OutcomeUnknown, Retryable, Unavailable
-from turnlog.features.sandbox.bubblewrap import CannotStart
-from turnlog.features.sandbox.inputs import Inputs
-from turnlog.features.sandbox.sandbox import Answer, BrokeOff, Sandbox
-from turnlog.features.skills.catalog import Files
+from turnlog.features.sandbox.bubblewrap import SandboxStartError
+from turnlog.features.sandbox.input_files import InputFileCopier
+from turnlog.features.sandbox.service import Sandbox, SandboxAborted, SandboxResponse
+from turnlog.features.skills.catalog import SkillFiles
 from turnlog.features.workspaces.service import Workspace
 from turnlog.util.json_text import JsonObject
 
@@ -26,40 +26,40 @@ logger = logging.getLogger(__name__)
 GRACE_S = 3.0
 
 #: Takes an organisation and a skill's name.
-FindSkill = Callable[[str, str], Awaitable[Files | None]]
+FindSkill = Callable[[str, str], Awaitable[SkillFiles | None]]
 
 
 @dataclass(frozen=True, slots=True)
-class Done:
-    answer: Answer
+class SandboxCallResult:
+    response: SandboxResponse
     new_inputs: list[str]
     timeout_s: float
 
 
-class Calls:
+class SandboxCallRunner:
     def __init__(self, sandbox: Sandbox, find_skill: FindSkill) -> None:
         self._sandbox, self._find_skill = sandbox, find_skill
-        self._places = asyncio.Semaphore(sandbox.settings.running_commands)
+        self._slots = asyncio.Semaphore(sandbox.settings.running_commands)
 
-    async def make(self, ctx: ToolContext, **request: Any) -> Done:
+    async def run(self, ctx: ToolContext, **request: Any) -> SandboxCallResult:
         writer = inner(ctx).writer
         assert writer
-        await self._take_place(writer, ctx)
+        await self._acquire_slot(writer, ctx)
         try:
             workspace, new_inputs = await self._prepare(writer, ctx)
             timeout_s = min(self._sandbox.settings.timeout_s, _usable_s(ctx))
-            answer = await self._ask(writer, ctx, workspace, request | {"timeout_s": timeout_s})
-            return Done(answer, new_inputs, timeout_s)
+            response = await self._request(writer, ctx, workspace, request | {"timeout_s": timeout_s})
+            return SandboxCallResult(response, new_inputs, timeout_s)
         finally:
-            self._places.release()
+            self._slots.release()
 
-    async def _take_place(self, writer: TurnWriter, ctx: ToolContext) -> None:
-        taking = asyncio.create_task(self._places.acquire())
+    async def _acquire_slot(self, writer: TurnWriter, ctx: ToolContext) -> None:
+        taking = asyncio.create_task(self._slots.acquire())
         try:
             await _wait_for(writer, _usable_s(ctx), taking)
         except BaseException:
             if not taking.cancel():
-                self._places.release()
+                self._slots.release()
             raise
         if taking.cancel():
             raise Retryable("The sandbox was busy with other commands, and this one did not start.")
@@ -68,7 +68,7 @@ class Calls:
         store, root_key = writer.store, writer.root.thread_key
         try:
             workspace = await self._sandbox.workspaces.open(store, root_key)
-            inputs = Inputs(store, workspace.inputs, partial(self._find_skill, ctx.org_id))
+            inputs = InputFileCopier(store, workspace.inputs, partial(self._find_skill, ctx.org_id))
             parents = [link.parent_thread_key for link in await store.read(step_links.way_up, writer.thread_key)]
             async with workspace.inputs_locked():
                 for thread_key in dict.fromkeys([root_key, *reversed(parents), writer.thread_key]):
@@ -76,23 +76,25 @@ class Calls:
         except OSError as error:
             logger.error("the workspace of turn %s cannot be prepared: %s", ctx.turn_id, error)
             raise Unavailable("The workspace cannot be reached, and nothing ran.") from None
-        return workspace, list(dict.fromkeys(inputs.news))
+        return workspace, list(dict.fromkeys(inputs.new_paths))
 
-    async def _ask(self, writer: TurnWriter, ctx: ToolContext, workspace: Workspace, request: JsonObject) -> Answer:
+    async def _request(
+        self, writer: TurnWriter, ctx: ToolContext, workspace: Workspace, request: JsonObject
+    ) -> SandboxResponse:
         if writer.cancelled:
             raise Retryable("The turn was stopped, and nothing ran.")
-        patience = partial(_wait_for, writer, _usable_s(ctx) + GRACE_S / 2)
+        waiter = partial(_wait_for, writer, _usable_s(ctx) + GRACE_S / 2)
         try:
-            return await self._sandbox.ask(workspace, request, patience, GRACE_S / 3)
+            return await self._sandbox.request(workspace, request, waiter, GRACE_S / 3)
         except FileNotFoundError:
             raise NotFound(f"There is no {request['path'][:200]!r}.") from None
         except OSError as error:
             raise InvalidInput(f"{request['path'][:200]!r}: {error.strerror}.") from None
-        except CannotStart as fault:
-            logger.error("the sandbox of turn %s did not start: %s", ctx.turn_id, fault)
+        except SandboxStartError as error:
+            logger.error("the sandbox of turn %s did not start: %s", ctx.turn_id, error)
             raise Unavailable("The sandbox did not start, and nothing ran.") from None
-        except BrokeOff as fault:
-            logger.warning("the sandbox of turn %s broke off: %s", ctx.turn_id, fault)
+        except SandboxAborted as error:
+            logger.warning("the sandbox of turn %s broke off: %s", ctx.turn_id, error)
             raise OutcomeUnknown("The sandbox broke off. Look at the workspace to see what was done.") from None
 
 

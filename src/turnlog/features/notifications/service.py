@@ -1,0 +1,103 @@
+"""The notification service: validates the configured endpoints, runs a sender for each, and maintains the outbox."""
+
+import asyncio
+import logging
+import re
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from turnlog.core.config.settings import Config
+from turnlog.core.log.events import EventData
+from turnlog.core.periodic import repeat
+from turnlog.core.store.rows import EventPosition
+from turnlog.core.store.store import Store
+from turnlog.features.notifications import payloads
+from turnlog.features.notifications import store as outbox
+from turnlog.features.notifications.settings import NotificationsConfig
+from turnlog.features.notifications.webhook_sender import RETRY_DELAYS_S, Endpoint, WebhookSender
+from turnlog.telemetry.service import Telemetry
+from turnlog.util import webhook_signatures
+from turnlog.util.errors import ConfigError
+from turnlog.util.network import proxy_for
+from turnlog.util.units import DAY_S
+
+logger = logging.getLogger(__name__)
+
+STOP_WAIT_S = 1
+# During a rolling change of settings, another process may still know an endpoint that this one does not.
+UNKNOWN_ENDPOINT_S = DAY_S
+# This leaves room for a delay's jitter.
+LONGEST_RETRY_S = 1.5 * max(RETRY_DELAYS_S)
+
+
+class NotificationService:
+    def __init__(self, config: Config, environ: Mapping[str, str], *, offline: bool) -> None:
+        """Raises one ConfigError for all invalid endpoints. An `offline` server sends nothing, so it checks none."""
+        self._config, self._environ = config, environ
+        self._settings = NotificationsConfig.of(config).notifications
+        self._endpoints: list[Endpoint] = []
+        problems = []
+        for name in () if offline else self._settings:
+            try:
+                self._endpoints.append(self._load_endpoint(name))
+            except ConfigError as error:
+                problems += error.problems
+        if problems:
+            raise ConfigError(*problems[0], *problems[1:])
+
+    def secrets(self) -> list[str]:
+        values = (self._environ.get(endpoint.secret_env, "") for endpoint in self._settings.values())
+        return [secret.removeprefix("whsec_") for value in values for secret in value.replace(",", " ").split()]
+
+    @asynccontextmanager
+    async def delivering(self, store: Store, telemetry: Telemetry) -> AsyncIterator[None]:
+        """Run the senders. On exit they get a moment to deliver what is due."""
+        if not self._endpoints:
+            yield
+            return
+        from turnlog.util.http_session import open_session  # aiohttp is slow to load, and most servers need none
+
+        ca_file = self._config.settings.network.ca_file
+        session = open_session(self._config.resolve(ca_file) if ca_file else None, self._environ)
+        senders = [WebhookSender(endpoint, store, session, telemetry) for endpoint in self._endpoints]
+
+        def wake(at: EventPosition, event: EventData) -> None:
+            for sender in senders if payloads.kind_of(at, event) else ():
+                sender.wake()
+
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(session.close)
+            for sender in senders:
+                stack.callback(sender.cancel)
+                stack.callback(asyncio.create_task(repeat(sender.deliver_notifications, 0)).cancel)
+            store.after_commit.append(wake)
+            stack.callback(store.after_commit.remove, wake)
+            yield
+            with suppress(TimeoutError):
+                await asyncio.wait_for(asyncio.gather(*(sender.finish() for sender in senders)), STOP_WAIT_S)
+
+    async def drop_unaddressed(self, store: Store, telemetry: Telemetry) -> None:
+        """Delete the old rows of endpoints that are no longer configured."""
+        for name in await store.read(outbox.overdue_addresses, UNKNOWN_ENDPOINT_S, besides=self._settings):
+            if count := await store.write_in_thread(outbox.drop_overdue, name, UNKNOWN_ENDPOINT_S):
+                telemetry.notifications(name, "given_up").inc(count)
+                logger.warning("notifications.%s is no longer configured: gave up %d", name, count)
+
+    def _load_endpoint(self, name: str) -> Endpoint:
+        settings, where = self._settings[name], self._config.where(f"notifications.{name}")
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise ConfigError(where, "must be named with 1 to 64 letters, digits, _ or -")
+        proxy_for(settings.url, self._environ)
+        # Do not quote the setting's value: someone may have put the secret itself there.
+        if not (secret := self._environ.get(settings.secret_env, "").strip()):
+            raise ConfigError(f"{where}.secret_env", "names an environment variable that is not set")
+        try:
+            return Endpoint(name, settings.url, webhook_signatures.keys_in(secret))
+        except ValueError as error:
+            raise ConfigError(f"{where}.secret_env", f"the value of {settings.secret_env} {error}") from None
+
+
+async def bring_retries_forward(store: Store) -> None:
+    """After a clock rollback, make due the retries that were timed while the clock was ahead."""
+    if await store.read(outbox.has_later_than, LONGEST_RETRY_S):
+        await store.write(outbox.bring_forward, LONGEST_RETRY_S)
