@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
@@ -17,7 +16,11 @@ class WorkspacesFeature(Feature):
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         workspaces = Workspaces(self.context.config, self.context.folder)
-        runtime.periodic_tasks.append(PeriodicTask(partial(workspaces.remove_orphans, runtime.store), SWEEP_EVERY_S))
+
+        async def remove_orphaned_workspaces() -> None:
+            await workspaces.remove_orphans(runtime.store)
+
+        runtime.periodic_tasks.append(PeriodicTask(remove_orphaned_workspaces, SWEEP_EVERY_S))
         yield
 
     @classmethod
