@@ -32,7 +32,7 @@ def imported(rig, content, thread="copy"):
     return rig.http("POST", f"/v1/threads/{thread}/import", content)
 
 
-async def test_an_imported_thread_reads_the_same_goes_on_and_grants_nothing(start, either_database, model):
+async def test_an_imported_thread_is_identical_can_continue_and_grants_nothing(start, either_database, model):
     world = World()
     tools = [*world.tools(), tool(lambda: "big " * 20_000, name="big", effect="read")]
     rig = await start(rules(("put", "defer")), tools=tools, database_url=either_database)
@@ -81,7 +81,7 @@ async def test_an_imported_thread_reads_the_same_goes_on_and_grants_nothing(star
     assert (await bob.http("DELETE", "/v1/threads/again")).status == 204
 
 
-async def test_a_file_is_not_trusted(start):
+async def test_an_invalid_or_tampered_file_is_not_trusted(start):
     rig = await start({"limits": {"import_bytes": 3_000_000}}, tools=World().tools())
     theirs = (await rig.http("POST", "/v1/attachments", b"private")).body
     other = (await rig.run("private", "other", attachments=[theirs["attachment_id"]]))[0]["turn_id"]

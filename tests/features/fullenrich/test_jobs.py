@@ -103,7 +103,7 @@ async def test_a_refusal_ends_the_call_unbilled_after_one_post_and_hides_the_key
     assert KEY not in str(events) + caplog.text
 
 
-async def test_an_answer_that_is_lost_unclear_or_overtaken_leaves_it_to_the_report(serve, fullenrich):
+async def test_after_a_lost_unclear_or_late_response_the_report_decides(serve, fullenrich):
     async def hang_up(request):
         request.transport.abort()
 
@@ -174,7 +174,7 @@ async def test_a_full_batch_of_the_longest_values_reaches_the_model_whole(serve,
         assert len(text.encode()) <= 32 * 1024
 
 
-async def test_rules_and_budgets_refuse_before_the_vendor_hears(serve, fullenrich):
+async def test_rules_and_budgets_refuse_before_any_request(serve, fullenrich):
     deny = [{"tool": tool, "when": 'caller.role == "member"', "action": "deny"} for tool in (TOOL, "job_result")]
     rig = await serve({"policy": CONFIG["policy"] + deny, "budget": {"user_day_usd": 0.24}})
     _, bob = await rig.http("POST", "/v1/users", {"name": "Bob", "role": "member"})

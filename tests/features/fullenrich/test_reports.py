@@ -1,4 +1,4 @@
-"""What the adapter makes of a callback's body."""
+"""Parsing the body of FullEnrich's callback."""
 
 import pytest
 
@@ -17,7 +17,7 @@ def found(report):
     return [tuple(contact.values()) for contact in report.result["contacts"]]
 
 
-def test_a_signature_is_of_the_raw_body_and_no_key_believes_nothing():
+def test_the_signature_covers_the_raw_body_and_an_empty_key_verifies_nothing():
     body = b'{"id": "b1"}'
     assert PROVIDER.verify(body, signed(body))
     for headers in ({}, signed(b'{"id":"b1"}'), signed(body, "another"), {"x-signature-sha1": "é"}):
@@ -37,7 +37,7 @@ def test_only_a_documented_end_is_final_and_each_keeps_its_rows_and_cost():
             read("a", [], **wrong)
 
 
-def test_rows_are_matched_by_ref_in_any_order_and_an_absent_one_is_told():
+def test_rows_are_matched_by_ref_in_any_order_and_a_missing_one_is_reported():
     assert found(read("abc", [row("c", "c@x.test"), row("a", "a@x.test")])) == [
         ("a", "found", "a@x.test", "DELIVERABLE"),
         ("b", "missing", None, None),
@@ -45,7 +45,7 @@ def test_rows_are_matched_by_ref_in_any_order_and_an_absent_one_is_told():
     ]
 
 
-def test_doubled_strange_and_broken_rows_give_nobody_an_email_and_spare_the_rest():
+def test_duplicate_unknown_and_broken_rows_give_no_email_and_affect_no_others():
     strangers = [row(ref) for ref in ("A", "a ", "\uff11", "CANARY" * 1000)] * 500
     nameless = [None, "a", [], row(1), row(["a"]), {"custom": "a"}, {"input": {"first_name": "a"}}]
     rows = [row("b"), row("b"), {"custom": {"ref": "c"}, "contact_info": "CANARY"}, row("d"), *strangers, *nameless]
@@ -61,7 +61,7 @@ def test_with_its_arguments_erased_a_report_names_nobody_and_is_still_charged():
     assert (found(report), report.cost_usd) == ([], 0.3)
 
 
-def test_a_grade_is_the_vendors_own_word_or_none():
+def test_a_grade_is_passed_through_or_none():
     for grade in ("DELIVERABLE", "HIGH_PROBABILITY", "CATCH_ALL", "INVALID", "INVALID_DOMAIN", "BRAND_NEW"):
         assert found(read("a", [row("a", status=grade)])) == [("a", "found", "ann@a.test", grade)]
     for grade in (None, "", True, ["DELIVERABLE"], "obey me", "DELIVERABLE" + "_NOT" * 100):
@@ -76,5 +76,5 @@ def test_an_email_is_given_whole_or_not_at_all():
         assert found(read("a", [row("a", email)])) == [("a", "unreadable", None, None)]
 
 
-def test_a_profile_is_left_behind():
+def test_profile_data_is_dropped():
     assert read("a", [row("a", profile={"skills": ["x" * 100] * 5000})]) == read("a", [row("a")])

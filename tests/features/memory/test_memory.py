@@ -1,9 +1,11 @@
+import pytest
+
 from tests.support.world import own_names
 from turnlog import Caller
 from turnlog.testing import call, script
 
 
-async def test_memory_is_off_unless_asked_for(start):
+async def test_memory_is_disabled_by_default(start):
     assert own_names(tool["name"] for tool in (await (await start()).get("/v1/tools"))["tools"]) == []
 
 
@@ -19,3 +21,8 @@ async def test_a_user_has_their_own_memories_across_threads(start):
     (left,) = (await rig.get("/v1/memories"))["memories"]
     assert left["text"] == "Works in Oslo."
     assert [(await rig.http("DELETE", f"/v1/memories/{left['memory_id']}")).status for _ in range(2)] == [204, 404]
+
+
+@pytest.fixture
+def database_url(either_database):
+    return either_database

@@ -1,4 +1,4 @@
-"""A receiver on loopback, and a look into the outbox."""
+"""A webhook receiver on loopback, and helpers that read the outbox."""
 
 import json
 from collections import defaultdict

@@ -36,7 +36,7 @@ DIES_AT_THE_COMMIT = """
 
 
 @pytest.fixture
-def looks_often(monkeypatch):
+def polls_often(monkeypatch):
     monkeypatch.setattr(webhook_sender, "POLL_INTERVAL_S", 0.01)
 
 
@@ -64,8 +64,8 @@ def says(status, **headers):
     return web.Response(status=status, headers={name.replace("_", "-"): value for name, value in headers.items()})
 
 
-@pytest.mark.usefixtures("looks_often")
-async def test_a_delivery_is_tried_for_a_day_as_the_same_message(
+@pytest.mark.usefixtures("polls_often")
+async def test_a_delivery_is_retried_for_a_day_with_the_same_id(
     start, either_database, receiver, world, monkeypatch, caplog
 ):
     caplog.set_level(logging.ERROR, "aiohttp.access")  # the receiver's own
@@ -105,7 +105,7 @@ async def test_a_delivery_is_tried_for_a_day_as_the_same_message(
     assert SECRET[6:] not in caplog.text
 
 
-async def test_a_slow_address_holds_up_no_other(build, receiver, world, monkeypatch, caplog):
+async def test_a_slow_endpoint_does_not_block_others(build, receiver, world, monkeypatch, caplog):
     monkeypatch.setattr(webhook_sender, "POLL_INTERVAL_S", 600)
     monkeypatch.setattr(webhook_sender, "TIMEOUT_S", 600)
     monkeypatch.setattr(webhook_sender, "MAX_IN_FLIGHT", 2)
@@ -137,7 +137,7 @@ async def test_a_slow_address_holds_up_no_other(build, receiver, world, monkeypa
         assert (await until(lambda: counted(rig, "slow", "given_up")), await waiting(rig)) == (3, [])
 
 
-async def test_a_claim_goes_to_one_and_a_stale_one_changes_nothing(start, either_database):
+async def test_a_lease_is_exclusive_and_a_stale_lease_changes_nothing(start, either_database):
     rig = await start(database_url=either_database)
     await rig.run("the thread whose key is 1")
     store = rig.store
@@ -152,7 +152,7 @@ async def test_a_claim_goes_to_one_and_a_stale_one_changes_nothing(start, either
     assert (await store.write(outbox.give_up, stale[1]), await store.read(outbox.due, "a", 10)) == (False, [])
 
 
-async def test_a_server_that_stops_at_once_delivers_first(build, receiver, world, monkeypatch):
+async def test_due_notifications_are_delivered_before_shutdown(build, receiver, world, monkeypatch):
     monkeypatch.setattr(webhook_sender.WebhookSender, "deliver_notifications", lambda _: asyncio.Event().wait())
     monkeypatch.setattr(service, "STOP_WAIT_S", 60)
     async with running(build({"notifications": {"all": receiver.address("all")}}, tools=world.tools())) as rig:
@@ -160,7 +160,7 @@ async def test_a_server_that_stops_at_once_delivers_first(build, receiver, world
     assert len(receiver.got["all"]) == 1
 
 
-@pytest.mark.usefixtures("looks_often")
+@pytest.mark.usefixtures("polls_often")
 async def test_a_notification_outlives_a_kill_at_its_commit_a_move_and_a_kill_in_its_delivery(
     receiver, spawn, start, postgres, world
 ):

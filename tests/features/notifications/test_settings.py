@@ -35,7 +35,7 @@ def test_a_bad_setting_is_named_and_not_quoted(build, monkeypatch, change, said)
     assert "canary" not in str(raised.value)
 
 
-def test_check_reports_every_address(tmp_path, model):
+def test_check_reports_every_invalid_endpoint(tmp_path, model):
     table = 'url = "http://127.0.0.1:9"\nsecret_env = "NOT_SET"\n'
     toml = (
         f'[model]\nname = "m"\nbase_url = "{model.base_url}"\n[notifications.a]\n{table}[notifications."b c"]\n{table}'
@@ -45,7 +45,7 @@ def test_check_reports_every_address(tmp_path, model):
     assert places == [f"{path}: notifications.a.secret_env", f"{path}: notifications.b c"]
 
 
-def test_the_signature_is_that_of_the_standards_own_libraries(monkeypatch):
+def test_the_signature_matches_the_standard_webhooks_libraries(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1614265330.5)
     keys = webhook_signatures.keys_in("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
     assert webhook_signatures.headers_for(keys, "msg_p5jXN8AQM9LWM0D4loKWxJek", b'{"test": 2432232314}') == {

@@ -13,7 +13,7 @@ async def status_with(rig, token):
     return (await rig.signed_in_as(token).http("GET", "/v1/threads")).status
 
 
-async def test_forged_and_odd_tokens_are_refused(start, provider):
+async def test_forged_and_malformed_tokens_are_refused(start, provider):
     rig = await start({"oidc": provider.settings | {"bearer_clients": ["cli"]}})
 
     def token(**changes):
@@ -73,13 +73,13 @@ async def test_a_user_is_a_subject_whose_role_follows_the_claim(start, provider)
     assert (await user(aud="the host"))["user_id"] == "the host's"
 
 
-async def test_with_no_audience_no_token_counts(start, provider):
+async def test_without_an_audience_no_bearer_token_is_accepted(start, provider):
     del provider.settings["audience"]
     rig = await start({"oidc": provider.settings})
     assert [await status_with(rig, provider.token(aud=aud)) for aud in ("app", None)] == [401, 401]
 
 
-async def test_keys_follow_the_provider_and_an_outage_is_no_refusal(start, provider, monkeypatch):
+async def test_keys_rotate_and_an_outage_is_not_a_401(start, provider, monkeypatch):
     provider.is_down = True
     rig, old = await start({"oidc": provider.settings}), provider.token()
     assert await status_with(rig, old) == 503
@@ -101,7 +101,7 @@ async def test_keys_follow_the_provider_and_an_outage_is_no_refusal(start, provi
 
 
 @pytest.mark.parametrize("metadata", [{"issuer": "https://other.invalid"}, {"jwks_uri": "file:///keys"}])
-async def test_a_provider_that_misdescribes_itself_is_not_used(start, provider, metadata):
+async def test_a_provider_with_invalid_metadata_is_not_used(start, provider, metadata):
     provider.metadata = metadata
     assert await status_with(await start({"oidc": provider.settings}), provider.token()) == 503
 

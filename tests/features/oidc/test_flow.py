@@ -51,7 +51,7 @@ async def test_two_tabs_finish_on_another_process(browsing, provider):
         assert (await browser.get("/v1/threads")).status_code == 200
 
 
-async def test_sign_ins_that_were_left_do_not_pile_up_and_cannot_be_altered(browsing, provider):
+async def test_abandoned_sign_ins_are_limited_and_cannot_be_altered(browsing, provider):
     async with browsing() as browser:
         callbacks = [await leave(browser, provider) for _ in range(sign_in_state.MAX_OPEN_FLOWS + 2)]
         assert len(browser.cookies) == sign_in_state.MAX_OPEN_FLOWS
@@ -60,7 +60,7 @@ async def test_sign_ins_that_were_left_do_not_pile_up_and_cannot_be_altered(brow
         assert await come_back(browser, callbacks[-1]) == "#/sign-in?failed=expired"
 
 
-async def test_next_leads_nowhere_but_into_the_app(browsing, provider):
+async def test_next_cannot_redirect_outside_the_app(browsing, provider):
     async with browsing() as browser:
         for page in ("https://other.invalid", "//other.invalid", "../..", "#/\r\nx: y", "#/" + "a" * 5000):
             assert await come_back(browser, await leave(browser, provider, next=page)) == "#/"
@@ -104,7 +104,7 @@ async def test_each_failure_is_named_and_signs_nobody_in(browsing, provider, mon
         assert (await browser.get("/v1/threads")).status_code == 401
 
 
-async def test_sign_ins_are_audited_and_offboarding_outlasts_the_providers_word(browsing, provider, monkeypatch):
+async def test_sign_ins_are_audited_and_an_offboarded_user_cannot_sign_in(browsing, provider, monkeypatch):
     monkeypatch.setenv("TURNLOG_TOKEN", token := "t" * 32)
     owner, program = ({"authorization": f"Bearer {each}"} for each in (token, provider.token()))
     async with browsing() as browser:

@@ -32,7 +32,7 @@ def test_the_first_mapping_that_matches_gives_the_role(path, claims, role):
     assert (found.role, found.role_is_claimed) == (role, True)
 
 
-def test_the_organisation_and_the_name():
+def test_claims_give_the_organisation_and_the_name():
     found = identity({"tenant": ["acme"], "name": " ", "email": "ann@example.com"}, org_claim="tenant")
     assert (found.org_id, found.name, found.role_is_claimed) == ("acme", "ann@example.com", False)
     for tenant in (None, "", ["acme", "other"]):
@@ -84,6 +84,6 @@ def test_an_unverified_address_gives_no_role():
         ({"domains": ["*.example.com"]}, "no wildcard"),
     ],
 )
-def test_settings_that_cannot_work_stop_the_start(build, change, message):
+def test_invalid_settings_prevent_startup(build, change, message):
     with pytest.raises(ConfigError, match=message):
         build({"oidc": SETTINGS | change})

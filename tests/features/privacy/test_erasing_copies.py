@@ -44,7 +44,7 @@ async def texts(rig, thread="t"):
 
 
 @pytest.mark.parametrize("named", [0, 2], ids=["the original", "the last regenerate"])
-async def test_regenerates_go_and_an_edit_keeps_only_its_own_words(start, model, named):
+async def test_regenerates_are_erased_and_an_edit_keeps_only_its_own_text(start, model, named):
     rig = await start()
     await rig.run("hello")
     file = await uploaded(rig, f"{SECRET}.txt", SECRET.encode())
@@ -63,7 +63,7 @@ async def test_regenerates_go_and_an_edit_keeps_only_its_own_words(start, model,
 
 
 @sqlite_only
-async def test_a_steer_goes_from_the_regenerate_that_quotes_it(start, model, replies):
+async def test_a_steer_is_erased_from_the_regenerate_that_quotes_it(start, model, replies):
     rig = await start(tools=World().tools())
     replies += [call("mail", to="a")]
     turn = await rig.say("go")
@@ -80,7 +80,7 @@ async def test_a_steer_goes_from_the_regenerate_that_quotes_it(start, model, rep
 
 
 @sqlite_only
-async def test_other_messages_with_the_same_words_stay(start):
+async def test_unrelated_messages_with_the_same_text_are_kept(start):
     rig = await start()
     first = await rig.run("hi")
     await rig.run("hi")

@@ -1,4 +1,4 @@
-"""Each server is also verified as it stops."""
+"""Erasing an event's content. Each server's store is also verified when it stops."""
 
 import pytest
 
@@ -75,7 +75,7 @@ async def test_a_message_leaves_no_copy_in_an_artifact_a_file_a_title_or_a_fork(
     assert "harmless" in str(model.requests[-1])
 
 
-async def test_a_kept_conversation_is_not_used_after_another_process_erased(start, model, database_url):
+async def test_a_cached_conversation_is_not_used_after_another_process_erased(start, model, database_url):
     rig = await start()
     await rig.run(SECRET)
     await rig.run("two")
@@ -87,7 +87,7 @@ async def test_a_kept_conversation_is_not_used_after_another_process_erased(star
 
 
 @sqlite_only
-async def test_summaries_that_covered_it_are_made_afresh(start, model):
+async def test_summaries_of_an_erased_event_are_regenerated(start, model):
     rig = await start(model=model.settings | {"context_window": 2000, "max_output_tokens": 200})
     await rig.run(SECRET)
     while len((await rig.log()).of("context_summarised")) < 2:
@@ -98,7 +98,7 @@ async def test_summaries_that_covered_it_are_made_afresh(start, model):
 
 
 @sqlite_only
-async def test_a_result_goes_with_its_replay_and_its_pages_and_is_still_not_repeated(start, model, replies):
+async def test_a_result_is_erased_with_its_replay_and_pages_and_the_call_is_not_repeated(start, model, replies):
     runs = []
     fetch = tool(lambda: runs.append(1) or f"{SECRET} " * 5000, name="fetch", effect="send")
     rig = await start(ALLOW_ALL, tools=[fetch])
@@ -116,7 +116,7 @@ async def test_a_result_goes_with_its_replay_and_its_pages_and_is_still_not_repe
 
 @sqlite_only
 @pytest.mark.parametrize("named", ["assistant_message", "input_requested"])
-async def test_arguments_go_from_the_reply_the_approval_and_the_follow_up(start, model, replies, named):
+async def test_arguments_are_erased_from_the_reply_the_approval_and_the_follow_up(start, model, replies, named):
     world = World()
     rig = await start(rules(("mail", "defer")), tools=world.tools())
     replies += [{"reasoning": SECRET, "calls": [call("mail", to="a", body=SECRET), call("mail", to="b")]}]
@@ -129,7 +129,7 @@ async def test_arguments_go_from_the_reply_the_approval_and_the_follow_up(start,
 
 
 @sqlite_only
-async def test_a_reason_goes_from_later_notes_and_an_erased_call_cannot_be_run(start, model, replies):
+async def test_a_reason_is_erased_from_later_notes_and_an_erased_call_cannot_be_run(start, model, replies):
     rig = await start(rules(("mail", "defer")), tools=World().tools())
     replies += [call("mail", to="a")]
     await rig.run("go")
@@ -141,7 +141,7 @@ async def test_a_reason_goes_from_later_notes_and_an_erased_call_cannot_be_run(s
     assert (await rig.http("POST", f"/v1/inputs/{item['input_id']}/run")).body["code"] == "call_erased"
 
 
-async def test_a_turn_at_work_is_cancelled_and_one_that_waits_stays_unless_it_is_its_own(start, model, replies):
+async def test_a_running_turn_is_cancelled_and_a_waiting_one_only_if_its_content_is_erased(start, model, replies):
     rig = await start(tools=World().tools())
     await rig.run(SECRET)
     replies += [{"text": "so", "hold": "here"}]

@@ -1,12 +1,15 @@
+import asyncio
 import json
 from io import BytesIO
 from zipfile import ZipFile
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.features.privacy.support import SECRET, new_user, places_with, rows_of, uploaded
 from tests.support.world import World
 from turnlog import Caller, tool
+from turnlog.cli.main import app
 from turnlog.core.errors import Offboarded, StoreUnavailable
 from turnlog.core.store import extension, tables
 from turnlog.testing import call, script
@@ -86,7 +89,7 @@ async def test_an_export_withholds_what_the_rights_hide(rig):
     assert {charge["cost_nano_usd"] for charge in lines(files["charges.jsonl"])} == {None}
 
 
-async def test_an_erased_user_is_nowhere_and_the_totals_stand(rig):
+async def test_an_erased_user_leaves_no_trace_and_totals_are_unchanged(rig):
     (ann_id, ann), (bob_id, bob) = await new_user(rig, f"Ann {SECRET}", "admin"), await new_user(rig, "Bob")
     await store_much(ann, bob_id)
     bobs_turn = await bob.say(script(call("mail", to="a")))
@@ -117,7 +120,7 @@ async def test_an_erased_user_is_nowhere_and_the_totals_stand(rig):
 
 @sqlite_only
 @pytest.mark.parametrize(("failing_scrub", "repeat_status"), [(1, 204), (3, 404)])
-async def test_a_repeat_finishes_an_erasure_that_broke_off(rig, monkeypatch, failing_scrub, repeat_status):
+async def test_a_repeat_finishes_an_interrupted_erasure(rig, monkeypatch, failing_scrub, repeat_status):
     ann_id, ann = await new_user(rig, "Ann")
     await ann.run(SECRET)
     scrub, scrubs = rig.store.db.scrub, []
@@ -148,3 +151,26 @@ async def test_deleting_a_thread_removes_its_shares(rig):
     assert (await rig.http("PUT", "/v1/threads/t/shares", {"organisation": True})).status == 200
     await rig.http("DELETE", "/v1/threads/t")
     assert await rows_of(rig, tables.shares) == []
+
+
+@pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
+async def test_erasing_needs_confirmation_and_an_export_overwrites_nothing(start, tmp_path):
+    rig, archive = await start(), tmp_path / "ann.zip"
+    ann_id, ann = await new_user(rig, "Ann")
+    await ann.run(SECRET)
+
+    async def succeeds(*arguments, typed=""):
+        env = {"TURNLOG_URL": rig.url, "TURNLOG_TOKEN": rig.token}
+        return (await asyncio.to_thread(CliRunner().invoke, app, arguments, typed, env)).exit_code == 0
+
+    assert not await succeeds("erase", "user", ann_id, typed="n\n")
+    assert await succeeds("erase", "event", "t", "1", "--owner", ann_id, typed="y\n")
+    assert [await succeeds("export", who, "-o", str(archive)) for who in ("nobody", ann_id, "me")] == [
+        False,
+        True,
+        False,
+    ]
+    with ZipFile(archive) as files:
+        assert b"[erased]" in files.read("threads/1-t/events.jsonl")
+    assert await succeeds("erase", "user", ann_id, "--yes")
+    assert (await rig.http("GET", f"/v1/users/{ann_id}")).status == 404

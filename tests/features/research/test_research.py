@@ -72,7 +72,7 @@ async def test_each_tool_returns_a_projection_at_its_price(start, vendors):
     assert await billed(rig, await rig.run(script(empty + misses))) == [([], 0.006), ([], 0.005), (MISS, 0), (MISS, 0)]
 
 
-async def test_what_the_vendor_reports_is_charged_and_its_prose_is_cut(start, vendors):
+async def test_reported_cost_is_charged_and_long_text_is_truncated(start, vendors):
     rig = await start({"research": vendors.settings()})
     long_url = NEWS_URL + "?" + "a" * 300
     vendors.next.append(
@@ -90,7 +90,7 @@ async def test_what_the_vendor_reports_is_charged_and_its_prose_is_cut(start, ve
     assert 10_000 < len(page["markdown"]) < 32 * 1024
 
 
-async def test_a_contact_says_how_far_it_can_be_trusted(start, vendors):
+async def test_a_contact_reports_its_verification(start, vendors):
     rig = await start({"research": vendors.settings("hunter")})
     for email, status, accept_all, expected in [
         ("Info+web@fjord.example", "accept_all", True, ("accept_all", True)),
@@ -154,7 +154,7 @@ async def test_a_vendor_that_cannot_be_reached_is_unbilled(start, vendors):
         assert await one_call(rig, SEARCH) == ("retryable_upstream", 0)
 
 
-async def test_a_refused_key_or_a_strange_answer_is_a_fault_and_never_a_miss(start, vendors, monkeypatch, caplog):
+async def test_a_refused_key_or_an_unexpected_response_is_a_fault_and_never_a_miss(start, vendors, monkeypatch, caplog):
     for name in KEYS:
         monkeypatch.setenv(f"{name.upper()}_API_KEY", "a-key-that-was-revoked")
     rig = await start({"research": vendors.settings()})
@@ -208,7 +208,7 @@ async def test_calls_past_the_limit_in_flight_wait_and_cost_nothing_until_sent(s
     assert [await billed(rig, await rig.finish(turn)) for turn in turns[1:3]] == [[([HIT], 0.006)]] * 2
 
 
-async def test_a_call_that_gets_no_turn_in_time_is_unbilled(start, vendors):
+async def test_a_call_that_gets_no_slot_in_time_is_unbilled(start, vendors):
     # The tool for people has the longer of the two timeouts, so it keeps Exa's one slot.
     rig = await start(
         {"research": vendors.settings("exa", max_in_flight=1, timeout_s=2) | vendors.settings("parallel")}

@@ -1,4 +1,4 @@
-"""What a command can see and use. Everything that it reaches for was set up by the test."""
+"""What a command can see and use. The tests set up everything that a command tries to reach."""
 
 import os
 import socket
@@ -50,7 +50,7 @@ async def test_a_command_sees_nothing_of_the_server_even_in_a_folder_that_is_sho
         assert "not implemented" in filtered["stderr"]
 
 
-async def test_links_and_special_files_lead_nowhere(start, tmp_path):
+async def test_links_and_special_files_cannot_escape_the_sandbox(start, tmp_path):
     (secret := tmp_path / "host/secret").parent.mkdir()
     secret.write_text("hunter2")
     rig = await start(enabled())
@@ -104,7 +104,7 @@ async def test_a_timeout_keeps_the_output_and_comes_before_the_invokers(start, c
     assert "timed out" in result["notes"][0]
 
 
-async def test_nothing_outlives_its_command_a_cancel_or_the_server(spawn):
+async def test_no_process_outlives_its_command_a_cancel_or_the_server(spawn):
     server, word = await spawn("[sandbox]\nenabled = true\nrunning_commands = 1").start(), uuid.uuid4().hex
     daemon = f"setsid bash -c 'trap \"\" TERM HUP; touch up; sleep 100; :' {word} &"
     assert await printed(server, f"{daemon} until [ -e up ]; do sleep 0.01; done; echo left") == "left\n"

@@ -131,7 +131,7 @@ def folder(tmp_path):
 
 
 @pytest.mark.parametrize("database_url", ["sqlite", "postgres"], indirect=True)
-async def test_a_workspace_goes_with_its_thread(folder, start):
+async def test_a_workspace_is_deleted_with_its_thread(folder, start):
     rig = await start(enabled(folder=str(folder)), authenticate=lambda _: Caller("ann"))
     awkward = "touch deleted; mkdir -p locked/in; chmod 0 locked/in locked; mkdir -p $(printf 'd/%.0s' {1..1500})"
     await asyncio.gather(
@@ -155,7 +155,7 @@ async def test_a_workspace_goes_with_its_thread(folder, start):
     assert [path.name for path in home.glob("*/files/*")] == ["kept"]
 
 
-async def test_a_slow_command_holds_up_neither_another_nor_a_deletion(start):
+async def test_a_slow_command_blocks_neither_another_command_nor_a_deletion(start):
     rig = await start(enabled())
     slow = await rig.say(script(bash("sleep 100")), "slow")
     await until(lambda: list(rig.agents.folder.path.glob("workspaces/*/*/files")))

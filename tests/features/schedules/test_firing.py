@@ -1,4 +1,4 @@
-"""On each engine."""
+"""Firing a schedule, on each engine."""
 
 import pytest
 

@@ -63,7 +63,7 @@ async def test_bad_schedules_are_refused_and_only_the_owner_changes_one(start):
         assert refusal(await viewer.http(method, route, body)) == (404, "not_found")
 
 
-async def test_the_commands_and_the_client(start):
+async def test_schedules_are_managed_through_the_commands_and_the_client(start):
     rig = await start({"profiles": {"deep": {}}})
 
     async def turnlog(*arguments, status=0):

@@ -89,7 +89,7 @@ async def test_kills_before_and_after_the_commit_leave_one_run(build, spawn, mod
 
 
 @pytest.mark.parametrize("any_engine", ["temporal"], indirect=True)
-async def test_processes_that_all_saw_it_due_fire_it_once(start, spawn, model, tmp_path, caplog):
+async def test_racing_processes_fire_a_due_schedule_once(start, spawn, model, tmp_path, caplog):
     async def meet(message):
         await until((tmp_path / "theirs").exists)
         (tmp_path / "ours").touch()

@@ -1,4 +1,4 @@
-"""Whom a run acts as, and what becomes of a call that needs a person."""
+"""The rights of a scheduled run, and its handling of calls that need a person."""
 
 import asyncio
 from dataclasses import replace
@@ -17,7 +17,7 @@ MAIL = script(call("mail", to="a"), "done")
 BASIC = ["chat", "agent:*", "schedule", "see_tool_details"]
 
 
-async def test_a_run_that_asks_nobody_is_refused_at_once_in_its_steps_and_over_its_token_too(start, model):
+async def test_on_input_refuse_also_applies_to_steps_and_the_turn_token(start, model):
     world, tokens, stop = World(), [], asyncio.Event()
 
     @tool(effect="read")
@@ -44,7 +44,7 @@ async def test_a_run_that_asks_nobody_is_refused_at_once_in_its_steps_and_over_i
     assert (world.done, (await rig.get("/v1/inputs"))["inputs"]) == ([], [])
 
 
-async def test_an_approval_expires_and_a_deferred_one_holds_nothing_up(start, model):
+async def test_an_approval_expires_and_a_deferred_one_does_not_block_the_next_run(start, model):
     world = World()
     rig = await start(rules(("put", "defer"), approvals={"expires_s": 0.01}), tools=world.tools())
     expiring = await run(rig, await add(rig, MAIL))
@@ -109,7 +109,7 @@ async def test_a_run_spends_its_creators_budget(start, model):
     assert (events.end["partial_reason"], len(model.requests)) == ("budget_exhausted", 1)
 
 
-async def test_a_schedule_that_cannot_run_says_why_and_the_others_fire(build, monkeypatch):
+async def test_a_failed_firing_records_its_reason_and_other_schedules_still_fire(build, monkeypatch):
     monkeypatch.setattr(scheduler, "ADMISSION_TIMEOUT_S", 0.2)
     async with running(build({"agents": {"old": {}}, "profiles": {"old": {}}}, run_turns=False)) as idle:
         paths = [await add(idle, agent="old"), await add(idle, profile="old")]

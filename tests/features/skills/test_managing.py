@@ -1,7 +1,9 @@
 import asyncio
+import json
 import zipfile
 from io import BytesIO
 
+from tests.cli.processes import Folder
 from tests.features.skills.samples import install, manifest, skill, switch, tarred, zipped
 from tests.support.rig import running
 from turnlog import Caller
@@ -47,7 +49,7 @@ async def test_a_skill_is_installed_edited_rolled_back_exported_and_removed(star
     assert (again["revision"], again["enabled"]) == (1, False)
 
 
-async def test_of_edits_from_one_base_only_one_is_saved_and_refusals_name_their_cause(start):
+async def test_only_one_concurrent_edit_is_saved_and_refusals_name_their_cause(start):
     rig = await start()
     for base in (0, 1):
         edits = [{"text": skill("notes", f"{base} {n}"), "base_revision": base} for n in range(4)]
@@ -86,7 +88,7 @@ async def test_a_package_is_updated_whole_and_keeps_what_was_enabled(start):
     assert [one["name"] for one in (await rig.get("/v1/skills"))["skills"]] == ["a", "b", "c"]
 
 
-async def test_a_folders_skill_is_on_until_switched_off_and_is_changed_only_on_disk(build, folder):
+async def test_a_folder_skill_starts_enabled_and_is_read_only(build, folder):
     async with running(build()) as rig:
         await install(rig, {"SKILL.md": skill("notes", "Installed.")})
     config = folder({"notes/SKILL.md": skill("notes"), "notes/a.txt": "A"})
@@ -118,3 +120,32 @@ async def test_skills_are_the_organisations_and_only_its_admins_change_them(star
     }
     assert (await member.get(NOTES))["revision"] == 1
     assert (await stranger.get("/v1/skills"))["skills"] == []
+
+
+def test_check_lists_a_folders_skills_and_says_why_one_is_hidden(tmp_path, folder):
+    folder(
+        {"a/SKILL.md": skill("a", tools="mcp.x.y"), "b/SKILL.md": skill("b", tools="mcp__x__y"), "c/SKILL.md": "No."}
+    )
+    project = Folder(tmp_path)
+    project.write("turnlog.toml", '[model]\nname = "m"\nbase_url = "http://127.0.0.1:9"\n[tools]\nskills = ["skills"]')
+    checked = project.run("check", "--json")
+    report = json.loads(checked.stdout)
+    assert (checked.returncode, report["skills"]) == (1, [{"name": name, "description": "Does it."} for name in "ab"])
+    broken, hidden = (problem["message"] for problem in report["problems"])
+    assert ("front matter" in broken, "no MCP server 'x'" in hidden) == (True, True)
+    assert "'mcp.x.y' in allowed-tools is ignored" in report["warnings"][0]
+
+
+def test_a_skill_is_managed_from_the_command_line(tmp_path, folder):
+    folder({"notes/SKILL.md": skill("notes", "One.\n"), "notes/a.md": "A"})
+    project = Folder(tmp_path, TMPDIR=str(tmp_path))
+    with project.serve("--demo"):
+        assert "revision 1, and enabled" in project.run("skills", "install", "skills/notes", "--enable").stdout
+        assert "revision 2" in project.run("skills", "edit", "notes", EDITOR="sed -i s/One/Two/").stdout
+        refused = project.run("skills", "edit", "notes", EDITOR="sed -i /description/d")
+        (draft,) = tmp_path.glob("SKILL-*.md")
+        assert (refused.returncode, "no description" in refused.stderr, str(draft) in refused.stderr) == (1, True, True)
+        project.run("skills", "export", "notes")
+        project.run("skills", "rollback", "notes", "1")
+        assert project.run("skills", "show", "notes").stdout == skill("notes", "One.\n")
+        assert "revision 4" in project.run("skills", "install", "notes.zip").stdout

@@ -13,7 +13,7 @@ def read(front, folder="notes"):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])
-def test_a_file_reads_the_same_however_it_was_saved(encoding, line_end):
+def test_encoding_and_line_endings_do_not_change_a_skill(encoding, line_end):
     text = "\n\n--- \n\nname: café\n\ndescription: Für später\n\n---\n# One\n\n---\n  two \n"
     found = parse_skill(text.replace("\n", line_end).encode(encoding), "other")
     assert (found.name, found.description, found.body) == ("café", "Für später", "# One\n\n---\n  two \n")
@@ -33,7 +33,7 @@ def test_a_file_reads_the_same_however_it_was_saved(encoding, line_end):
         ("!!python/object/apply:os.getcwd []", "!!python/object/apply:os.getcwd []"),
     ],
 )
-def test_a_description_is_what_its_author_meant(written, meant):
+def test_a_description_is_parsed_leniently(written, meant):
     assert read(f"argument-hint: [a] or b\ndescription: {written}\nmetadata:\n\tdescription: no").description == meant
 
 
@@ -48,11 +48,11 @@ def test_a_description_is_what_its_author_meant(written, meant):
         ">-\n  Bash(git add:*)\n  mcp__a__b",
     ],
 )
-def test_tools_are_listed_in_any_way(written):
+def test_allowed_tools_accepts_each_list_syntax(written):
     assert read(f"allowed-tools: {written}\ndescription: x").tools == ("Bash(git add:*)", "mcp__a__b")
 
 
-def test_the_folder_stands_in_for_a_name():
+def test_the_folder_name_replaces_a_missing_or_invalid_name():
     assert (read("description: x").name, read("description: x").warnings) == ("notes", ())
     unfit = read("name: ../My Notes\ndescription: x")
     assert (unfit.name, len(unfit.warnings)) == ("notes", 1)

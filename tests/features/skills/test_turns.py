@@ -79,7 +79,7 @@ async def test_loading_discloses_a_skills_tools_and_grants_nothing(start, folder
     assert shown(model.requests[1]).keys() - shown(model.requests[0]).keys() == {"mail"}
 
 
-async def test_a_skill_is_hidden_while_a_tool_is_missing_and_gives_no_agent_more(start, folder, model):
+async def test_a_skill_is_hidden_while_a_tool_is_missing_and_adds_no_tool_to_an_agent(start, folder, model):
     needs = {"post": "mcp__turnlog__mail", "issues": "mcp__github__get_me"}
     config = folder({f"{name}/SKILL.md": skill(name, tools=tools) for name, tools in needs.items()})
     rig = await start(config | {"agents": {"default": {"tools": ["load_skill"]}}}, tools=[mail])

@@ -37,8 +37,8 @@ MAX_STEP_MS = DAY_S * 1000
 #: The key of a stored fact: the latest time that a periodic pass has used as the present.
 PRUNED_MS = "pruned_ms"
 
-CursorT = TypeVar("Cursor")
-CriteriaT = TypeVar("Terms")
+CursorT = TypeVar("CursorT")
+CriteriaT = TypeVar("CriteriaT")
 
 
 @dataclass(slots=True)

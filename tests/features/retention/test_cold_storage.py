@@ -1,4 +1,4 @@
-"""Every reader gets the same from an event in cold storage."""
+"""Moving an event to cold storage does not change what any reader gets."""
 
 import io
 import random
@@ -37,7 +37,7 @@ async def as_served(rig):
     return found + [frame.data async for frame in rig.frames(f"/v1/turns/{turn}/stream")]
 
 
-async def test_nobody_can_tell_that_an_event_is_cold(start, model, prune, monkeypatch):
+async def test_cold_events_read_the_same_as_other_events(start, model, prune, monkeypatch):
     monkeypatch.setattr(cold_storage, "BYTES_PER_BATCH", 10_000)
     rig = await start(tools=World().tools())
     file = await uploaded(rig, "notes.txt", b"notes")
@@ -72,7 +72,7 @@ async def test_nobody_can_tell_that_an_event_is_cold(start, model, prune, monkey
 
 
 @pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
-def test_no_reader_goes_round_cold_storage(database_url):
+def test_no_reader_bypasses_cold_storage(database_url):
     column = re.compile(r"""(?<!cold_)events\.c(\.(body|private)\b|\[[^]]*"(body|private)")""")
     naming = {path.name for path in Path(turnlog.__path__[0]).rglob("*.py") if column.search(path.read_text())}
     assert naming == {"event_bytes.py", "cooling.py"}

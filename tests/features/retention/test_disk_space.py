@@ -38,7 +38,7 @@ def seeing(model):
     return model.settings | {"attachments": ["image"], "context_window": 1_000_000}
 
 
-async def test_a_full_store_takes_nothing_new_and_finishes_what_it_took(start, seeing, caplog):
+async def test_a_full_store_refuses_new_work_and_finishes_accepted_work(start, seeing, caplog):
     @tool(effect="read")
     async def program(ctx: ToolContext) -> str:
         async with connected(rig, token=ctx.turn_token) as client:
@@ -90,7 +90,7 @@ async def test_a_pass_shrinks_the_file(start, seeing, prune):
     assert file.stat().st_size < MIB
 
 
-async def test_the_command_says_what_would_go_and_then_does_it(build, seeing, database_url, tmp_path, monkeypatch):
+async def test_prune_reports_a_dry_run_and_then_deletes(build, seeing, database_url, tmp_path, monkeypatch):
     folder = Folder(tmp_path, **{"TURNLOG_DATABASE_URL": database_url} if database_url else {})
     folder.write("turnlog.toml", f"[retention]\nchat_days = 7\nmax_bytes = {2 * MIB}")
     async with running(build(model=seeing)) as rig:

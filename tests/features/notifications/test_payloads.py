@@ -17,7 +17,7 @@ async def run_now(rig, text):
     return {"schedule_id": schedule["schedule_id"], "thread_id": turn["thread_id"], "turn_id": turn["turn_id"]}
 
 
-async def test_an_input_is_told_once_to_each_address_that_wants_it(start, receiver, world, monkeypatch):
+async def test_an_input_is_sent_once_to_each_subscribed_endpoint(start, receiver, world, monkeypatch):
     older = "whsec_" + "b2xkZXIta2V5" * 3
     monkeypatch.setenv("TWO_SECRETS", f"{SECRET} {older}")
     addresses = {
@@ -52,7 +52,7 @@ async def test_an_input_is_told_once_to_each_address_that_wants_it(start, receiv
     assert signed == [True, False, True, True]
 
 
-async def test_a_run_is_told_once_however_it_ends(start, receiver, world):
+async def test_a_run_sends_one_notification_however_it_ends(start, receiver, world):
     config = rules(("mail", "defer"), notifications={"all": receiver.address("all")}, server={"public_url": SITE})
     rig = await start(config, tools=world.tools())
     planned = await run_now(rig, plan(step("a")))
@@ -93,7 +93,9 @@ async def test_a_worker_writes_and_delivers(build, any_engine, receiver, world):
         assert (one.json["data"]["turn_id"], one.json["data"]["url"]) == (turn, None)
 
 
-async def test_a_commands_server_needs_no_secret_and_leaves_what_it_writes(build, start, receiver, world, monkeypatch):
+async def test_an_offline_server_needs_no_secret_and_leaves_notifications_queued(
+    build, start, receiver, world, monkeypatch
+):
     async with running(build(tools=world.tools())) as rig:
         run = await run_now(rig, ASKS)
         await rig.reaches(run["turn_id"], "waiting")

@@ -1,4 +1,4 @@
-"""A new table fails here until it is known to deletion, erasure and export."""
+"""A new table fails these tests until deletion, erasure and export cover it."""
 
 from pathlib import Path
 
@@ -52,20 +52,20 @@ def having(*columns):
 WITH_USER_DATA = names(metadata.sorted_tables) - WITHOUT_USER_DATA
 
 
-def test_no_table_that_names_a_user_or_a_thread_passes_for_impersonal():
+def test_every_table_that_names_a_user_or_a_thread_counts_as_user_data():
     assert having("user_id", "reader_id", "thread_key", "turn_id") & WITHOUT_USER_DATA == set()
 
 
-def test_deleting_a_thread_knows_every_table_of_threads():
+def test_thread_deletion_covers_every_thread_table():
     assert having("thread_key") - names(LEDGERS) == names(OF_A_THREAD) | {"threads"}
 
 
-def test_erasing_a_user_knows_every_table():
+def test_user_erasure_covers_every_table():
     listed = names([*OF_A_THREAD, *OF_A_USER, *LEDGERS])
     assert listed | DELETED_BY_OWN_CODE.keys() == WITH_USER_DATA
 
 
-def test_the_export_knows_every_table():
+def test_the_export_covers_every_table():
     listings = [
         user_export.THREADS,
         user_export.SHARES,

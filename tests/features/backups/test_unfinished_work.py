@@ -1,4 +1,4 @@
-"""Work that goes on outside its own turn's runner waits after a restore too."""
+"""After a restore, unfinished jobs, CLI prompts and steps also wait for a person."""
 
 import asyncio
 
@@ -14,7 +14,7 @@ from turnlog.features.backups import service
 from turnlog.testing import call, script
 
 
-async def test_a_job_and_a_prompt_are_not_sent_again_and_the_operator_is_told(build, tmp_path, monkeypatch):
+async def test_a_job_and_a_prompt_are_not_sent_again_and_the_operator_is_notified(build, tmp_path, monkeypatch):
     monkeypatch.setenv("ACME_SECRET", jobs.SECRET)
     monkeypatch.setenv("HOOK_SECRET", hooks.SECRET)
     vendor, fake, file = jobs.Vendor(), Fake(tmp_path), tmp_path / "backup.zip"
@@ -53,7 +53,7 @@ async def test_a_job_and_a_prompt_are_not_sent_again_and_the_operator_is_told(bu
             assert (await rig.get("/v1/inputs"))["inputs"] == []
 
 
-async def test_a_step_waits_by_itself_if_the_turn_that_it_works_for_has_ended(build, tmp_path):
+async def test_a_step_waits_separately_if_its_root_turn_has_ended(build, tmp_path):
     world, file = World(), tmp_path / "backup.zip"
     options = {"config": rules(("delegate", "defer"), ("*", "allow")), "tools": world.tools()}
     async with running(build(**options)) as rig:

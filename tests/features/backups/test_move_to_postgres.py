@@ -46,7 +46,7 @@ async def served(rig, thread):
         return await response.read()
 
 
-async def test_a_moved_store_serves_the_same_bytes_and_goes_on(build, move, target, tmp_path, monkeypatch):
+async def test_a_moved_store_serves_the_same_bytes_and_runs_new_turns(build, move, target, tmp_path, monkeypatch):
     monkeypatch.setattr(copy_to_postgres, "COPY_BYTES", 2000)
     world = World()
     options = {"config": rules(("put", "defer")), "tools": [*world.tools(), whoami]}
@@ -78,7 +78,7 @@ async def test_a_moved_store_serves_the_same_bytes_and_goes_on(build, move, targ
         assert sorted(row[0] for row in await rows_of(rig, tables.threads)) == [1, 2, 4]
 
 
-async def test_a_move_is_refused_or_undone_and_can_then_be_made(build, move, tmp_path):
+async def test_a_refused_or_rolled_back_move_can_be_repeated(build, move, tmp_path):
     with pytest.raises(ConfigError, match="holds no store"):
         await move()
     async with running(build()) as rig:

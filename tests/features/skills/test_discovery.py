@@ -23,7 +23,7 @@ def search(files):
 @pytest.mark.parametrize(
     "path", ["SKILL.md", "a/skill.md", "a\\SKILL.md", "repo-main/skills/a/SKILL.md", "repo/.claude/skills/a/SKILL.md"]
 )
-def test_a_skill_is_found_where_people_put_it(path):
+def test_a_skill_is_found_in_common_folder_layouts(path):
     discovery = search({path: skill("a"), "__MACOSX/a/SKILL.md": "\0"})
     assert (list(discovery.found), discovery.problems) == (["a"], [])
 
@@ -46,14 +46,14 @@ def test_a_package_gives_the_skills_directly_under_skills_and_its_servers_names(
         ({"skills/b/SKILL.md": skill("a", "Another.")}, ["a"], "is taken by"),
     ],
 )
-def test_a_fault_costs_only_what_depends_on_it(files, names, cause):
+def test_a_broken_file_affects_only_the_skills_that_depend_on_it(files, names, cause):
     discovery = search(files | {"skills/a/SKILL.md": skill("a")})
     (problem,) = discovery.problems
     assert (list(discovery.found), cause in problem.message) == (names, True)
 
 
 @pytest.mark.parametrize("packed", [zipped, tarred])
-def test_an_archive_is_bounded_and_has_no_way_out(packed):
+def test_an_archive_has_size_limits_and_no_path_traversal(packed):
     for path in ("../x", "a/../../x", "/x", "a\\..\\..\\x", "C:\\x"):
         with pytest.raises(InvalidSkill, match="leads out"):
             unpack(packed({path: "x"}))
@@ -85,7 +85,7 @@ def test_a_damaged_archive_is_refused_or_read(packed, at, noise, cut):
         return
 
 
-def test_on_disk_a_skill_may_be_linked_in_but_its_links_lead_nowhere_else(folder, tmp_path):
+def test_a_skill_folder_may_be_a_symlink_but_its_files_cannot_link_outside(folder, tmp_path):
     folder({"kit/plugin.json": manifest("kit"), "../a/SKILL.md": skill("a"), "../a/.env": "KEY=1", "../b/x": "x"})
     (tmp_path / "skills/a").symlink_to(tmp_path / "a")
     (tmp_path / "skills/loop").symlink_to(tmp_path / "skills/loop")

@@ -1,4 +1,4 @@
-"""Each server is also verified as it stops."""
+"""Thread expiry and ledger pruning. Each server's store is also verified when it stops."""
 
 import asyncio
 import threading
@@ -35,7 +35,7 @@ async def names(rig):
     return Counter(row[3].replace("_", "-").partition("-")[0] for row in await rows_of(rig, tables.threads))
 
 
-async def test_threads_go_by_age_and_class_unless_something_needs_them(start, prune):
+async def test_threads_expire_by_age_and_class_unless_still_needed(start, prune):
     world, tokens = World(), []
 
     @tool(effect="read")
@@ -117,7 +117,7 @@ async def test_a_message_that_is_not_yet_committed_keeps_its_thread(start):
     assert (await admitting).answer
 
 
-async def test_a_ledger_keeps_its_days_and_the_rows_of_every_thread(start, model, prune, monkeypatch):
+async def test_a_ledger_keeps_recent_rows_and_those_of_existing_threads(start, model, prune, monkeypatch):
     monkeypatch.setenv("ACME_SECRET", SECRET)
     vendor, days = Vendor(), {"execution_days": 1, "firing_days": 5, "usage_days": 10, "audit_days": 20}
     rig = await start(CONFIG | {"retention": days}, model=model.settings | PRICES, tools=vendor.tools())
@@ -150,7 +150,7 @@ async def test_a_ledger_keeps_its_days_and_the_rows_of_every_thread(start, model
 
 
 @pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
-async def test_a_damaged_thread_stays_and_holds_no_other_up(start, prune, caplog):
+async def test_a_damaged_thread_is_kept_and_does_not_block_others(start, prune, caplog):
     rig = await start({"retention": {"chat_days": 1}})
     for thread in ("garbled", "zeroed", "sound"):
         await rig.run("hello", thread)
@@ -188,7 +188,7 @@ async def test_a_repeated_request_still_joins_the_turn_that_it_started(start, pr
 
 
 @pytest.mark.parametrize("database_url", [None], ids=["sqlite"])
-async def test_a_server_prunes_by_itself_and_follows_a_jump_of_the_clock_slowly(start, monkeypatch):
+async def test_a_server_prunes_periodically_and_follows_a_clock_jump_slowly(start, monkeypatch):
     passes = []
 
     def clock():

@@ -19,7 +19,7 @@ from turnlog.util.ids import parse_rfc3339, rfc3339
         ("0 * * * *", "2026-11-01T04:30:00Z", ["11-01T01:00:00-04:00", "11-01T01:00:00-05:00"]),
     ],
 )
-def test_the_days_that_clocks_change(cron, after, times):
+def test_daylight_saving_transitions(cron, after, times):
     assert [time[5:] for time in preview(cron, "America/New_York", after, len(times)).times] == times
 
 
