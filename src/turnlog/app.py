@@ -138,9 +138,8 @@ class Turnlog:
         """Opens the store and resumes unfinished turns. On the way out, running turns get a moment to end."""
         from turnlog.server.runtime import running
 
-        async with running(
-            self._setup, self._authenticator, self.app.version, run_turns=self.run_turns
-        ) as self._begin_stop:
+        server = running(self._setup, self._authenticator, self.app.version, run_turns=self.run_turns)
+        async with server as self._begin_stop:
             try:
                 yield
             finally:

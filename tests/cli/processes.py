@@ -96,7 +96,11 @@ class Running:
 class Folder:
     def __init__(self, path, command=(TURNLOG,), **env):
         self.path, self._command = path, command
-        self.env = {"PATH": os.environ["PATH"], "HOME": str(path), "LANG": "C.UTF-8", "TERM": "xterm", **env}
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(path), "LANG": "C.UTF-8", "TERM": "xterm"}
+        # Without it, the command would run the installed package and not the code under test.
+        if python_path := os.environ.get("PYTHONPATH"):
+            self.env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, python_path.split(os.pathsep)))
+        self.env |= env
 
     def write(self, name, text):
         (self.path / name).write_text(text)

@@ -2,7 +2,7 @@
 
 MERGED: A cost in words. What is unknown never reads as nothing, nor an estimate as a fact."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -15,6 +15,7 @@ from turnlog.core.schemas.threads import TurnUsage
 from turnlog.util.units import in_dollars, nano_usd
 
 PAGE_ITEMS = 100
+SMALLEST_SHOWN_USD = 0.0001
 
 
 class _ListsByDefault(TyperGroup):
@@ -26,6 +27,18 @@ class _ListsByDefault(TyperGroup):
 def listing_group(name: str, description: str) -> Typer:
     """A group of commands that runs its `list` when none is named."""
     return Typer(name=name, help=description, cls=_ListsByDefault)
+
+
+async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str, limit: int) -> tuple[list[Any], bool]:
+    """Follow `next_cursor` to collect up to `limit` items from each page's `field`, and say whether there are more."""
+    items: list[Any] = []
+    cursor = None
+    while True:
+        page = await fetch(limit=min(limit - len(items), PAGE_ITEMS), cursor=cursor)
+        items += getattr(page, field)
+        if not page.has_more or len(items) >= limit:
+            return items, page.has_more
+        cursor = page.next_cursor
 
 
 def say_all_json(items: Sequence[BaseModel]) -> None:
@@ -43,9 +56,6 @@ def say_table(rows: Sequence[Sequence[str]], if_empty: str, right_aligned: Conta
 
 def tell_of_more(which: str, limit: int) -> None:
     tell(f"These are the {which} {limit}. For more, add --limit {limit * 10}")
-
-
-SMALLEST_SHOWN_USD = 0.0001
 
 
 def dollars(usd: float) -> str:

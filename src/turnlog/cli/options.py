@@ -9,6 +9,8 @@ from turnlog.core.config.models import ReasoningEffort
 from turnlog.util.json_text import JsonObject, parse
 
 HELP_OPTIONS = ("--help", "-h")
+#: The panels of `turnlog --help`.
+USE, MANAGE, SET_UP, MAINTAIN = "Use", "Manage", "Set up", "Maintain"
 
 ConfigFile = Annotated[
     Path | None,
@@ -56,7 +58,3 @@ def json_object(text: str, option: str) -> JsonObject:
     if not isinstance(value, dict):
         raise BadParameter("""it must be a JSON object, such as '{"name": "value"}'.""", param_hint=option)
     return value
-
-
-#: The panels of `turnlog --help`.
-USE, MANAGE, SET_UP, MAINTAIN = "Use", "Manage", "Set up", "Maintain"

@@ -5,9 +5,7 @@ MERGED: The event loop of a server's or a worker's process, which it shares with
 MERGED: Settles a long-lived process's memory, once all that it needs has been loaded."""
 
 import asyncio
-import ctypes
 import errno
-import gc
 import logging
 import math
 import os
@@ -18,10 +16,9 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -35,7 +32,8 @@ from turnlog.server.auth.authenticator import Authenticator
 from turnlog.telemetry.logs import formatter_for
 from turnlog.telemetry.settings import TelemetryConfig
 from turnlog.util.callbacks import SeparateThreads
-from turnlog.util.units import MIB
+
+logger = logging.getLogger("turnlog")
 
 BACKLOG = 4096
 # Longer than clients and proxies keep an idle connection, so that it is they who close it.
@@ -44,6 +42,10 @@ CLOSE_TIMEOUT_S = 3
 # Uvicorn ticks ten times a second.
 TICKS_PER_LOOK, LOOK_EVERY_S = 5, 0.5
 MAX_OPEN_FILES = 65_536
+BEAT_S = 1.0
+BLOCKED_AFTER_BEATS = 3
+SHOWN_FRAMES = 3
+EXIT_WITHIN_S = 3.0
 
 
 class _HttpServer(uvicorn.Server):
@@ -143,14 +145,6 @@ def on_stop_signals(stop: Callable[[], None]) -> None:
     loop.add_signal_handler(signal.SIGINT, interrupt)
 
 
-logger = logging.getLogger("turnlog")
-
-BEAT_S = 1.0
-BLOCKED_AFTER_BEATS = 3
-SHOWN_FRAMES = 3
-EXIT_WITHIN_S = 3.0
-
-
 def run(main: Coroutine[Any, Any, None]) -> None:
     uvloop.run(_watched(main))
 
@@ -182,37 +176,3 @@ def _watch(loop: asyncio.AbstractEventLoop, thread_id: int) -> None:
                     ", from ".join(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames),
                 )
         time.sleep(BEAT_S)
-
-
-HUGE_PAGE_BYTES = 2 * MIB
-MADV_COLLAPSE = 25
-HUGE_PAGE_SETTING = Path("/sys/kernel/mm/transparent_hugepage/enabled")
-
-
-def settle() -> None:
-    # What exists by now lives as long as the process, so the collector need not look at it again.
-    gc.freeze()
-    threading.Thread(target=move_to_huge_pages, name="turnlog-memory", daemon=True).start()
-
-
-def move_to_huge_pages() -> None:
-    """A turn touches a little of many modules, and in a virtual machine each page that it touches is slow to find.
-
-    Only advice: Linux before 6.1 declines it, as does one that is short of memory.
-    """
-    with suppress(OSError):
-        if "[never]" in HUGE_PAGE_SETTING.read_text():
-            return
-        madvise = ctypes.CDLL(None).madvise
-        for start, size in heap_ranges(Path("/proc/self/maps").read_text(errors="replace")):
-            madvise(ctypes.c_size_t(start), ctypes.c_size_t(size), MADV_COLLAPSE)
-
-
-def heap_ranges(maps: str) -> Iterator[tuple[int, int]]:
-    """The start and size of the whole huge pages in each mapping that is private, writable and of no file."""
-    for line in maps.splitlines():
-        addresses, access, _, _, _, *name = line.split()
-        low, high = (int(address, 16) for address in addresses.split("-"))
-        start, end = low + -low % HUGE_PAGE_BYTES, high - high % HUGE_PAGE_BYTES
-        if access == "rw-p" and name in ([], ["[heap]"]) and start < end:
-            yield start, end - start

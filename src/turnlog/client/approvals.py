@@ -7,17 +7,19 @@ import inspect
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from contextlib import aclosing, suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from turnlog.client.errors import ApiError, Unreachable
-from turnlog.client.streams import Delta
-from turnlog.client.transport import MAX_PAUSE_S
-from turnlog.core.schemas.threads import Event
+from turnlog.client.sharing import Inputs
+from turnlog.client.streams import Delta, Stream
+from turnlog.client.transport import MAX_PAUSE_S, Transport, read_as, route
+from turnlog.core.schemas.threads import Event, Turn
 from turnlog.core.schemas.tools import Input
 from turnlog.util.json_text import JsonObject
 
-if TYPE_CHECKING:
-    from turnlog.client.client import Client
+T = TypeVar("T")
+
+WAIT_TYPES = ("turn_waiting", "turn_restored")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,23 +49,23 @@ Decide = Callable[[Input], Verdict | Awaitable[Verdict]]
 
 
 class Decider:
-    def __init__(self, client: "Client", turn_id: str, decide: Decide) -> None:
-        self._client, self._turn_id, self._decide = client, turn_id, decide
+    def __init__(self, transport: Transport, turn_id: str, decide: Decide) -> None:
+        self._transport, self._turn_id, self._decide = transport, turn_id, decide
+        self._inputs = Inputs(transport)
         self._offered: set[str] = set()
 
     async def items(self, after: int) -> AsyncGenerator[Event | Delta]:
         """The turn's stream, which pauses while the callback decides."""
         if after:  # the turn may have come to wait before that
             await self._offer_pending(after)
-        async with aclosing(self._client.stream_turn(self._turn_id, after=after)) as items:
+        async with aclosing(self._stream(after)) as items:
             async for item in items:
                 yield item
-                if (
-                    isinstance(item, Event)
-                    and item.type in ("turn_waiting", "turn_restored")
-                    and not item.data.get("on")
-                ):
+                if isinstance(item, Event) and item.type in WAIT_TYPES and not item.data.get("on"):
                     await self._offer_pending(item.seq)
+
+    def _stream(self, after: int) -> AsyncGenerator[Event | Delta]:
+        return Stream(self._transport, route("turns", self._turn_id, "stream"), after, one_turn=True).items()
 
     async def _offer_pending(self, seq: int) -> None:
         while asked := await self._next_pending():
@@ -76,9 +78,9 @@ class Decider:
                     raise
 
     async def _next_pending(self) -> Input | None:
-        pending = await self._client.inputs.holding_up(await self._client.turn(self._turn_id))
+        turn = read_as(Turn, await self._transport.request("GET", route("turns", self._turn_id)))
         # Whether a restored turn goes on at all is the first question.
-        pending = sorted(pending, key=lambda asked: asked.kind != "restored")
+        pending = sorted(await self._inputs.holding_up(turn), key=lambda asked: asked.kind != "restored")
         return next((asked for asked in pending if asked.input_id not in self._offered), None)
 
     async def _verdict_on(self, asked: Input) -> Verdict:
@@ -89,7 +91,7 @@ class Decider:
         while True:
             # However long an outage is, it is no reason to take a question from someone who is still thinking.
             with suppress(Unreachable):
-                async with aclosing(self._client.stream_turn(self._turn_id, after=seq)) as items:
+                async with aclosing(self._stream(seq)) as items:
                     async for item in items:
                         if _settles(item, asked):
                             break
@@ -100,20 +102,17 @@ class Decider:
         if asked.kind == "restored" and isinstance(verdict, (Approve, Respond)):
             return  # a callback that approves everything has not checked what happened since the backup
         if isinstance(verdict, Approve):
-            await self._client.inputs.approve(asked.input_id, arguments=verdict.arguments, remember=verdict.remember)
+            await self._inputs.approve(asked.input_id, arguments=verdict.arguments, remember=verdict.remember)
         elif isinstance(verdict, Respond):
-            await self._client.inputs.answer(asked.input_id, verdict.content)
+            await self._inputs.answer(asked.input_id, verdict.content)
         elif isinstance(verdict, Reject):
-            await self._client.inputs.reject(asked.input_id, verdict.reason)
+            await self._inputs.reject(asked.input_id, verdict.reason)
         elif verdict is not None:
             raise TypeError(f"`decide` must return Approve(), Respond(), Reject() or None, not {verdict!r}.")
 
 
 def _settles(item: Event | Delta, asked: Input) -> bool:
     return isinstance(item, Event) and item.type == "input_resolved" and item.data["input_id"] == asked.input_id
-
-
-T = TypeVar("T")
 
 
 async def first_of(*rivals: Coroutine[Any, Any, T]) -> T:

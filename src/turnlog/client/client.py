@@ -10,13 +10,20 @@ from typing import TYPE_CHECKING, Literal, Self, TypedDict, Unpack
 
 from turnlog.client.approvals import Decide, Decider
 from turnlog.client.errors import TurnFailed
-from turnlog.client.inputs import Effects, Inputs
-from turnlog.client.profiles import Profiles
-from turnlog.client.sharing import OfAnother, Shares
+from turnlog.client.sharing import (
+    Connections,
+    Effects,
+    Inputs,
+    OfAnother,
+    Organisations,
+    Profiles,
+    Shares,
+    Tokens,
+    Tools,
+    Users,
+)
 from turnlog.client.streams import Delta, Stream
-from turnlog.client.tools import Connections, Tools
 from turnlog.client.transport import Transport, read_as, route
-from turnlog.client.users import Organisations, Tokens, Users
 from turnlog.core.agents import OnBusy
 from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.schemas.sharing import OwnedThreadPage
@@ -165,18 +172,16 @@ class Client:
         if decide and any(owner_filter.values()):
             raise ValueError("`decide` is for your own turns. Decide another's inputs with `client.inputs`.")
         if decide:
-            return Decider(self, turn_id, decide).items(after)
-        return Stream(
-            self._transport, route("turns", turn_id, "stream"), after, one_turn=True, query=owner_filter
-        ).items()
+            return Decider(self._transport, turn_id, decide).items(after)
+        path = route("turns", turn_id, "stream")
+        return Stream(self._transport, path, after, one_turn=True, query=owner_filter).items()
 
     def stream_thread(
         self, thread_id: str, *, after: int = 0, **owner_filter: Unpack[OfAnother]
     ) -> AsyncGenerator[Event | Delta]:
         """As `stream_turn`, for every turn of the thread and without end."""
-        return Stream(
-            self._transport, route("threads", thread_id, "stream"), after, one_turn=False, query=owner_filter
-        ).items()
+        path = route("threads", thread_id, "stream")
+        return Stream(self._transport, path, after, one_turn=False, query=owner_filter).items()
 
     async def turn(self, turn_id: str, **owner_filter: Unpack[OfAnother]) -> Turn:
         return read_as(Turn, await self._transport.request("GET", route("turns", turn_id), query=owner_filter))

@@ -1,23 +1,215 @@
-"""Sharing threads, and naming another user's."""
+"""x"""
 
-from collections.abc import Iterable
-from typing import TypedDict
+from collections.abc import Iterable, Sequence
+from typing import TypedDict, Unpack
 
-from turnlog.client.transport import Transport, read_as, route
+from turnlog.client.errors import ClientError
+from turnlog.client.transport import Transport, read_as, route, user_route
+from turnlog.core.config.models import ProfileSettings
 from turnlog.core.schemas.sharing import OwnedThreadPage, Readers
+from turnlog.core.schemas.threads import Turn
+from turnlog.core.schemas.tools import (
+    Connection,
+    ConnectionList,
+    ConnectionOwner,
+    EffectInfo,
+    EffectPage,
+    Explanation,
+    Input,
+    InputPage,
+    InputStatus,
+    Rotation,
+    ToolInfo,
+    ToolList,
+)
+from turnlog.core.schemas.usage import ProfileInfo, ProfileList
+from turnlog.core.schemas.users import (
+    ColleaguePage,
+    NewToken,
+    NewUser,
+    Organisation,
+    OrganisationList,
+    RoleList,
+    TokenList,
+    User,
+    UserPage,
+)
+from turnlog.util.json_text import JsonObject
+
+Credential = str | JsonObject
 
 
 class OfAnother(TypedDict, total=False):
-    #: The user whose it is, if they have shared it or you are the operator.
+    """Names the owner of a thread, turn or input that is not your own."""
+
+    #: The user who owns it. They must have shared it with you, unless you are the operator.
     owner: str | None
     #: For the operator: the organisation, if not their own.
     org: str | None
 
 
-class Shares:
+class ResourceClient:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
 
+
+class Inputs(ResourceClient):
+    """A repeated decision changes nothing. One that contradicts the first raises `input_settled`."""
+
+    async def list(
+        self,
+        *,
+        status: InputStatus = "pending",
+        thread_id: str | None = None,
+        limit: int | None = None,
+        cursor: str | None = None,
+        **owner_filter: Unpack[OfAnother],
+    ) -> InputPage:
+        """A page of inputs, oldest first. Pass its `next_cursor` for the next."""
+        query = {"status": status, "thread_id": thread_id, "limit": limit, "cursor": cursor, **owner_filter}
+        page = read_as(InputPage, await self._transport.request("GET", route("inputs"), query=query))
+        return page.model_copy(update={"inputs": [await self._whole(asked, owner_filter) for asked in page.inputs]})
+
+    async def holding_up(self, turn: Turn) -> Sequence[Input]:
+        """The inputs that this turn waits for. A deferred one holds no turn up."""
+        page = await self.list(thread_id=turn.thread_id)
+        pending = [*page.inputs]
+        while page.has_more:
+            page = await self.list(thread_id=turn.thread_id, cursor=page.next_cursor)
+            pending += page.inputs
+        return [asked for asked in pending if asked.turn_id == turn.turn_id and not asked.deferred]
+
+    async def get(self, input_id: str, **owner_filter: Unpack[OfAnother]) -> Input:
+        return read_as(Input, await self._transport.request("GET", route("inputs", input_id), query=owner_filter))
+
+    async def approve(
+        self,
+        input_id: str,
+        *,
+        arguments: JsonObject | None = None,
+        remember: bool = False,
+        **owner_filter: Unpack[OfAnother],
+    ) -> Input:
+        """`arguments` replace all of the call's own. `remember` allows the tool for the rest of the thread."""
+        if not await self._is_approval(input_id, owner_filter):
+            raise ClientError("wrong_kind", f"The input {input_id} is a question. Answer it, or reject it.")
+        return await self._decide(input_id, owner_filter, decision="approve", content=arguments, remember=remember)
+
+    async def answer(
+        self, input_id: str, content: JsonObject | None = None, **owner_filter: Unpack[OfAnother]
+    ) -> Input:
+        """Fill in a form, where a field that is left out takes its default; or say that a URL has been visited."""
+        if await self._is_approval(input_id, owner_filter):
+            raise ClientError("wrong_kind", f"The input {input_id} is no question. Approve it, or reject it.")
+        return await self._decide(input_id, owner_filter, decision="approve", content=content)
+
+    async def reject(self, input_id: str, reason: str | None = None, **owner_filter: Unpack[OfAnother]) -> Input:
+        """The model is told the reason."""
+        return await self._decide(input_id, owner_filter, decision="reject", reason=reason)
+
+    async def run(self, input_id: str) -> Turn:
+        """Run a rejected or expired call after all, in a new turn. A repeat gives the same turn."""
+        return read_as(Turn, await self._transport.request("POST", route("inputs", input_id, "run")))
+
+    async def _is_approval(self, input_id: str, owner_filter: OfAnother) -> bool:
+        """One request both approves and answers, so the server cannot tell which of them was meant."""
+        return (await self.get(input_id, **owner_filter)).kind in ("approval", "restored")
+
+    async def _decide(self, input_id: str, owner_filter: OfAnother, **body: object) -> Input:
+        decided = await self._transport.request("POST", route("inputs", input_id), query=owner_filter, body=body)
+        return await self._whole(read_as(Input, decided), owner_filter)
+
+    async def _whole(self, asked: Input, owner_filter: OfAnother) -> Input:
+        return asked if asked.artifact_id is None else await self.get(asked.input_id, **owner_filter)
+
+
+class Effects(ResourceClient):
+    async def list(
+        self, thread_id: str, *, after: int | None = None, limit: int | None = None, **owner_filter: Unpack[OfAnother]
+    ) -> EffectPage:
+        """A page of effects, in the order of their start. Pass the last one's `seq` as `after` for the next."""
+        path, query = route("threads", thread_id, "effects"), {"after": after, "limit": limit, **owner_filter}
+        return read_as(EffectPage, await self._transport.request("GET", path, query=query))
+
+    async def record(self, thread_id: str, call_id: str, *, happened: bool, note: str | None = None) -> EffectInfo:
+        """Say whether the call took effect. The thread's next turn is told, with the note."""
+        path, body = route("threads", thread_id, "effects", call_id), {"happened": happened, "note": note}
+        return read_as(EffectInfo, await self._transport.request("POST", path, body=body))
+
+
+class Tools(ResourceClient):
+    async def list(self) -> ToolList:
+        return read_as(ToolList, await self._transport.request("GET", route("tools")))
+
+    async def switch(self, name: str, *, enabled: bool) -> ToolInfo:
+        """Switch a tool off or on for the organisation, at once and also for calls that wait."""
+        return read_as(
+            ToolInfo, await self._transport.request("PATCH", route("tools", name), body={"enabled": enabled})
+        )
+
+    async def explain(
+        self,
+        name: str,
+        arguments: JsonObject | None = None,
+        *,
+        user_id: str | None = None,
+        source: str | None = None,
+        agent: str | None = None,
+        facts: JsonObject | None = None,
+    ) -> Explanation:
+        """How the rules would decide this call in a new thread. Facts that are not given are resolved for real."""
+        body = {"tool": name, "arguments": arguments, "user_id": user_id, "source": source, "agent": agent}
+        explained = await self._transport.request("POST", route("policy", "explain"), body=body | {"facts": facts})
+        return read_as(Explanation, explained)
+
+
+class Connections(ResourceClient):
+    async def list(self) -> Sequence[Connection]:
+        """Your own, and the organisation's."""
+        return read_as(ConnectionList, await self._transport.request("GET", route("connections"))).connections
+
+    async def add(
+        self, provider: str, credential: Credential, *, label: str | None = None, owner: ConnectionOwner = "user"
+    ) -> Connection:
+        """Not tried again through an outage, since each try would add one. After a failure, look at `list`."""
+        body = {"provider": provider, "credential": credential, "label": label, "owner": owner}
+        return read_as(Connection, await self._transport.request_once("POST", route("connections"), body=body))
+
+    async def renew(self, connection_id: str, credential: Credential) -> Connection:
+        """Replace the credential, which makes the connection `connected`."""
+        path = route("connections", connection_id, "credential")
+        return read_as(Connection, await self._transport.request("PUT", path, body={"credential": credential}))
+
+    async def revoke(self, connection_id: str) -> Connection:
+        """Destroy the credential, and keep the connection so that calls can say why they fail."""
+        return read_as(Connection, await self._transport.request("POST", route("connections", connection_id, "revoke")))
+
+    async def remove(self, connection_id: str) -> None:
+        await self._transport.request("DELETE", route("connections", connection_id))
+
+    async def rotate_key(self) -> Rotation:
+        """Encrypt every credential again under a new key. Not tried again, since each try would make a key."""
+        return read_as(Rotation, await self._transport.request_once("POST", route("keys", "rotate")))
+
+
+class Profiles(ResourceClient):
+    async def list(self) -> ProfileList:
+        return read_as(ProfileList, await self._transport.request("GET", route("profiles")))
+
+    async def put(self, name: str, settings: ProfileSettings) -> ProfileInfo:
+        """Make a profile, or replace it whole. Unless `default` is given, the default profile does not change."""
+        body = settings.model_dump(exclude_unset=True)
+        return read_as(ProfileInfo, await self._transport.request("PUT", route("profiles", name), body=body))
+
+    async def delete(self, name: str) -> None:
+        await self._transport.request("DELETE", route("profiles", name))
+
+    async def export(self) -> str:
+        """All of them, as the tables of a `turnlog.toml`."""
+        return (await self._transport.request("GET", route("profiles", "export"))).decode()
+
+
+class Shares(ResourceClient):
     async def list(self, *, limit: int | None = None, cursor: str | None = None) -> OwnedThreadPage:
         """A page of the threads that others share with you, newest first. Read one with its `owner`."""
         query = {"limit": limit, "cursor": cursor}
@@ -32,3 +224,69 @@ class Shares:
             raise TypeError("`user_ids` is a list of ids, not one id.")
         path, body = route("threads", thread_id, "shares"), {"user_ids": [*user_ids], "organisation": organisation}
         return read_as(Readers, await self._transport.request("PUT", path, body=body))
+
+
+class Users(ResourceClient):
+    async def list(self, *, org_id: str | None = None, cursor: str | None = None, limit: int | None = None) -> UserPage:
+        query = {"org_id": org_id, "cursor": cursor, "limit": limit}
+        return read_as(UserPage, await self._transport.request("GET", route("users"), query=query))
+
+    async def get(self, user_id: str = "me", *, org_id: str | None = None) -> User:
+        return read_as(User, await self._transport.request("GET", user_route(user_id), query={"org_id": org_id}))
+
+    async def add(self, name: str, role: str = "member", *, org_id: str | None = None) -> NewUser:
+        """The answer holds their first token, which is not shown again."""
+        body = {"name": name, "role": role, "org_id": org_id}
+        return read_as(NewUser, await self._transport.request_once("POST", route("users"), body=body))
+
+    async def change(
+        self,
+        user_id: str,
+        *,
+        name: str | None = None,
+        role: str | None = None,
+        active: bool | None = None,
+        org_id: str | None = None,
+    ) -> User:
+        """`active=False` offboards them."""
+        path, body = user_route(user_id), {"name": name, "role": role, "active": active}
+        return read_as(User, await self._transport.request("PATCH", path, query={"org_id": org_id}, body=body))
+
+    async def colleagues(self, *, cursor: str | None = None) -> ColleaguePage:
+        """Whom a thread can be shared with. It takes no admin."""
+        query = {"cursor": cursor}
+        return read_as(ColleaguePage, await self._transport.request("GET", route("colleagues"), query=query))
+
+    async def roles(self) -> RoleList:
+        return read_as(RoleList, await self._transport.request("GET", route("roles")))
+
+
+class Tokens(ResourceClient):
+    async def list(self, user_id: str = "me", *, org_id: str | None = None) -> TokenList:
+        path = user_route(user_id, "tokens")
+        return read_as(TokenList, await self._transport.request("GET", path, query={"org_id": org_id}))
+
+    async def create(
+        self,
+        name: str,
+        *,
+        user_id: str = "me",
+        scopes: Iterable[str] | None = None,
+        expires_in_s: float | None = None,
+        org_id: str | None = None,
+    ) -> NewToken:
+        body = {"name": name, "scopes": None if scopes is None else [*scopes], "expires_in_s": expires_in_s}
+        path, query = user_route(user_id, "tokens"), {"org_id": org_id}
+        return read_as(NewToken, await self._transport.request_once("POST", path, query=query, body=body))
+
+    async def revoke(self, token_id: str, *, org_id: str | None = None) -> None:
+        await self._transport.request("DELETE", route("tokens", token_id), query={"org_id": org_id})
+
+
+class Organisations(ResourceClient):
+    async def list(self) -> OrganisationList:
+        return read_as(OrganisationList, await self._transport.request("GET", route("organisations")))
+
+    async def add(self, org_id: str, name: str | None = None) -> Organisation:
+        body = {"org_id": org_id, "name": name}
+        return read_as(Organisation, await self._transport.request_once("POST", route("organisations"), body=body))

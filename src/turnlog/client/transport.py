@@ -27,6 +27,10 @@ Fields = Mapping[str, Any]
 
 # A quiet stream carries a comment every 15 seconds, so a longer silence is a dead connection.
 TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=45)
+FIRST_PAUSE_S = 0.05
+MAX_PAUSE_S = 2.0
+# 502 and 504 are what a proxy says while the server behind it restarts.
+PASSING_STATUSES = frozenset({502, 503, 504})
 
 
 class Transport:
@@ -182,12 +186,6 @@ def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno) if error.errno > 0 else "its name is not known"
     return "the connection was lost"
-
-
-FIRST_PAUSE_S = 0.05
-MAX_PAUSE_S = 2.0
-# 502 and 504 are what a proxy says while the server behind it restarts.
-PASSING_STATUSES = frozenset({502, 503, 504})
 
 
 class Retries:

@@ -2,10 +2,7 @@
 
 MERGED: CSV that is safe to open in a spreadsheet."""
 
-import csv
-import io
-import re
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator
 from typing import Literal
 
 from turnlog.core.errors import Problem
@@ -16,6 +13,7 @@ from turnlog.core.store.audit import Filter
 from turnlog.core.store.pages import END_OF_LOG
 from turnlog.core.store.store import Store
 from turnlog.server.auth.user_management import managed_org
+from turnlog.util.csv_text import escape_formulas, to_csv
 from turnlog.util.json_text import encode
 
 ENTRIES_AT_ONCE = 1000
@@ -44,10 +42,10 @@ class Audits:
 
     async def _pieces(self, org_id: str, wanted: Filter, form: Format) -> AsyncIterator[bytes]:
         if form == "csv":
-            yield _csv([list(AuditEntry.model_fields)])
+            yield to_csv([list(AuditEntry.model_fields)]).encode()
         after = 0
         while entries := await self._store.read_in_thread(audit.oldest, org_id, wanted, after, ENTRIES_AT_ONCE):
-            yield _csv(map(_cells, entries)) if form == "csv" else b"".join(map(_line, entries))
+            yield to_csv(map(_cells, entries)).encode() if form == "csv" else b"".join(map(_line, entries))
             after = entries[-1].entry_id
 
 
@@ -62,19 +60,5 @@ def _line(entry: AuditEntry) -> bytes:
 
 
 def _cells(entry: AuditEntry) -> list[str]:
-    return [str(entry.entry_id), entry.time, inert(entry.user_id), entry.action, inert(encode(entry.detail).decode())]
-
-
-def _csv(rows: Iterable[Sequence[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return text.getvalue().encode()
-
-
-# Where a cell may begin: some spreadsheets split at a semicolon or a tab, whatever the quotes, and trim spaces.
-_FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
-
-
-def inert(cell: str) -> str:
-    """With a `'` before whatever would be run as a formula."""
-    return _FORMULA.sub("'", cell)
+    detail = escape_formulas(encode(entry.detail).decode())
+    return [str(entry.entry_id), entry.time, escape_formulas(entry.user_id), entry.action, detail]

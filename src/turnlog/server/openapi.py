@@ -16,8 +16,12 @@ from turnlog.core.store.follow import Delta
 from turnlog.util.json_text import JsonObject, encode
 
 REF = "#/components/schemas/"
-#: Any event gets these when its content is cut to fit the size limit.
-TRUNCATION_FIELDS = {"truncated": {"type": "boolean"}, "artifact_id": {"type": "string"}}
+#: Any event gets these when its content is cut to fit the size limit, or hidden from a reader who lacks a right.
+ADDED_FIELDS = {
+    "truncated": {"type": "boolean"},
+    "artifact_id": {"type": "string"},
+    "withheld": {"type": "array", "items": {"type": "string"}},
+}
 
 
 def event_schemas(published: JsonObject) -> JsonObject:
@@ -55,7 +59,7 @@ def _data_schema(data_class: type[EventData], published: JsonObject) -> JsonObje
         schema = data_class.model_json_schema(mode="serialization", ref_template=REF + "{model}")
     definitions = schema.pop("$defs", {})
     public = {name: field for name, field in schema["properties"].items() if name not in data_class.private}
-    schema["properties"] = TRUNCATION_FIELDS | public
+    schema["properties"] = ADDED_FIELDS | public
     schema["required"] = [name for name in schema.get("required", ()) if name in public]
 
     def as_served(node: Any) -> Any:

@@ -9,11 +9,10 @@ from turnlog.core.identity.rights import OPERATOR
 from turnlog.core.schemas.sharing import OwnedThreadPage, OwnerFilter
 from turnlog.core.schemas.threads import Event, EventPage
 from turnlog.core.schemas.tools import MAX_REMARK_CHARS, Input, InputPage, InputStatus
+from turnlog.server.routing import MAX_PAGE
 from turnlog.server.services import Services
+from turnlog.server.streams import MAX_SEQ
 from turnlog.util.json_text import JsonObject, clean_text, encode, parse
-
-MAX_PAGE = 1000
-MAX_SEQ = 2**53 - 1
 
 
 class Operator:

@@ -47,6 +47,7 @@ GATHER_S = 0.1
 EVENTS_AT_ONCE = 200
 MAX_FOLLOWED_TURNS = 4096
 FOLLOW_QUIET_MS = 60_000
+MAX_CACHED_PROMPTS = 32
 MADE_UP_TOOL = "_unknown"
 
 
@@ -189,9 +190,6 @@ class Projection:
         }
 
 
-MAX_KEPT = 32
-
-
 class Prompts:
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -200,7 +198,7 @@ class Prompts:
     async def get(self, prompt_hash: str) -> Any:
         """None if it went with its thread."""
         if prompt_hash not in self._kept:
-            if len(self._kept) >= MAX_KEPT:
+            if len(self._kept) >= MAX_CACHED_PROMPTS:
                 del self._kept[next(iter(self._kept))]
             with suppress(LookupError):
                 self._kept[prompt_hash] = await self._store.read(prompts.get, prompt_hash)

@@ -11,8 +11,7 @@ from prometheus_client import Counter
 from turnlog.core.config.settings import Config
 from turnlog.core.log_context import current_activity
 from turnlog.core.store.store import Store
-from turnlog.telemetry import gauges
-from turnlog.telemetry.metrics import Metrics
+from turnlog.telemetry.metrics import Metrics, open_work
 from turnlog.telemetry.projection import Projection
 from turnlog.telemetry.settings import TelemetryConfig
 
@@ -63,7 +62,7 @@ class Telemetry:
 
     async def exposition(self, store: Store) -> bytes:
         """The metrics, in Prometheus's text format."""
-        work = await store.read_in_thread(gauges.open_work)
+        work = await store.read_in_thread(open_work)
         await self._catch_up()
         return self._metrics.exposition(work, store.quota.fill)
 

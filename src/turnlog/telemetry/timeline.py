@@ -42,6 +42,11 @@ from turnlog.core.store.sql import Tx
 _OF_A_CALL = (InputRequested, InputResolved, ToolCallStarted, ToolCallWaiting, ToolCallResumed)
 _OF_THE_TURN = (TurnStarted, TurnWaiting, TurnPaused, TurnResumed, TurnLimited, ResultsShrunk, CancelRequested)
 
+Ending = TurnEnd | ModelCall | CliStopped | CallResult
+
+# A person, a rule or a limit said no, or not yet: the server did as it was told.
+_DECISIONS = frozenset({"cancelled", "deferred", "rejected", "expired", "skipped", "budget_exhausted", "loop_detected"})
+
 
 class Moment(NamedTuple):
     time_ms: int
@@ -141,12 +146,6 @@ class Timeline:
         if not isinstance(reply, AssistantMessage):
             return started.instructions_hash, started.tools_hash
         return reply.instructions_hash or started.instructions_hash, reply.tools_hash or started.tools_hash
-
-
-Ending = TurnEnd | ModelCall | CliStopped | CallResult
-
-# A person, a rule or a limit said no, or not yet: the server did as it was told.
-_DECISIONS = frozenset({"cancelled", "deferred", "rejected", "expired", "skipped", "budget_exhausted", "loop_detected"})
 
 
 class Outcome(NamedTuple):

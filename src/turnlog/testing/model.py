@@ -26,34 +26,7 @@ CONTEXT_WINDOW = 10_000_000
 MAX_KEPT_REQUESTS = 2000
 MAX_HOLD_S = 600
 STOP_TIMEOUT_S = 30
-
-
-class Completion:
-    """One try at a reply. Its call ids are new, as a real model's are."""
-
-    def __init__(self, reply: Reply, request: JsonObject) -> None:
-        self.deltas = _deltas(reply, request)
-        self._head = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": request["model"]}
-        self._finish = reply.get("finish", "tool_calls" if reply.get("calls") else "stop")
-        read, written = reply.get("usage", (DEFAULT_INPUT_TOKENS, max(1, len(self.deltas))))
-        self._usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-
-    def whole(self) -> JsonObject:
-        text = "".join(delta.get("content", "") for delta in self.deltas)
-        message: JsonObject = {"role": "assistant", "content": text or None}
-        if calls := [call for delta in self.deltas for call in delta.get("tool_calls", [])]:
-            message["tool_calls"] = calls
-        choice = {"index": 0, "message": message, "finish_reason": self._finish}
-        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage}
-
-    def frame(self, delta: JsonObject, finish: str | None = None) -> bytes:
-        return self._frame(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
-
-    def last_frames(self) -> bytes:
-        return self.frame({}, self._finish) + self._frame(choices=[], usage=self._usage) + b"data: [DONE]\n\n"
-
-    def _frame(self, **fields: object) -> bytes:
-        return f"data: {json.dumps(self._head | {'object': 'chat.completion.chunk'} | fields)}\n\n".encode()
+DEFAULT_INPUT_TOKENS = 10
 
 
 class ScriptedModel:
@@ -195,9 +168,6 @@ def _error(status: int, message: str) -> web.Response:
     return web.json_response({"error": {"message": message}}, status=status)
 
 
-DEFAULT_INPUT_TOKENS = 10
-
-
 def unanswered_calls(messages: list[JsonObject]) -> set[str]:
     """The ids of calls that no result follows. Providers refuse such a history."""
     pending: set[str] = set()
@@ -209,6 +179,34 @@ def unanswered_calls(messages: list[JsonObject]) -> set[str]:
         else:
             pending = {call["id"] for call in message.get("tool_calls") or []}
     return pending
+
+
+class Completion:
+    """One try at a reply. Its call ids are new, as a real model's are."""
+
+    def __init__(self, reply: Reply, request: JsonObject) -> None:
+        self.deltas = _deltas(reply, request)
+        self._head = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": request["model"]}
+        self._finish = reply.get("finish", "tool_calls" if reply.get("calls") else "stop")
+        read, written = reply.get("usage", (DEFAULT_INPUT_TOKENS, max(1, len(self.deltas))))
+        self._usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+    def whole(self) -> JsonObject:
+        text = "".join(delta.get("content", "") for delta in self.deltas)
+        message: JsonObject = {"role": "assistant", "content": text or None}
+        if calls := [call for delta in self.deltas for call in delta.get("tool_calls", [])]:
+            message["tool_calls"] = calls
+        choice = {"index": 0, "message": message, "finish_reason": self._finish}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage}
+
+    def frame(self, delta: JsonObject, finish: str | None = None) -> bytes:
+        return self._frame(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
+
+    def last_frames(self) -> bytes:
+        return self.frame({}, self._finish) + self._frame(choices=[], usage=self._usage) + b"data: [DONE]\n\n"
+
+    def _frame(self, **fields: object) -> bytes:
+        return f"data: {json.dumps(self._head | {'object': 'chat.completion.chunk'} | fields)}\n\n".encode()
 
 
 def _deltas(reply: Reply, request: JsonObject) -> list[JsonObject]:

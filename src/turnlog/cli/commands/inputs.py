@@ -1,13 +1,14 @@
 """`turnlog inputs`. A decision that no running server will act on is reported as only stored."""
 
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
 from turnlog.cli.commands.organisations import InOrg
 from turnlog.cli.conversation import input_text
 from turnlog.cli.conversation.forms import Misfit, fields_of
-from turnlog.cli.listing import PAGE_ITEMS, listing_group, say_all_json, tell_of_more
+from turnlog.cli.listing import listing_group, read_pages, say_all_json, tell_of_more
 from turnlog.cli.options import AsJson, Limit, OfOwner, json_object
 from turnlog.cli.server_options import Server, with_server
 from turnlog.cli.terminal import local_time, say, tell
@@ -16,7 +17,6 @@ from turnlog.util.json_text import JsonObject
 
 if TYPE_CHECKING:
     from turnlog.client import Client
-    from turnlog.client.sharing import OfAnother
 
 InputId = Annotated[str, Argument(metavar="INPUT_ID", help="As `turnlog inputs` lists it.")]
 
@@ -35,7 +35,8 @@ def list_inputs(
     as_json: AsJson = False,
 ) -> None:
     """List inputs, oldest first. `turnlog inputs` alone does the same."""
-    inputs, has_more = server.call(lambda client: _oldest(client, status, thread, limit, {"owner": owner, "org": org}))
+    filters: dict[str, Any] = {"status": status, "thread_id": thread, "owner": owner, "org": org}
+    inputs, has_more = server.call(lambda client: read_pages(partial(client.inputs.list, **filters), "inputs", limit))
     if as_json:
         say_all_json(inputs)
     elif inputs:
@@ -145,17 +146,3 @@ def _content(asked: Input, pairs: list[str]) -> JsonObject:
         except Misfit as misfit:
             raise BadParameter(str(misfit), param_hint=repr(name)) from None
     return content
-
-
-async def _oldest(
-    client: "Client", status: InputStatus, thread_id: str | None, limit: int, owner_filter: "OfAnother"
-) -> tuple[list[Input], bool]:
-    inputs: list[Input] = []
-    cursor = None
-    while True:
-        wanted = min(limit - len(inputs), PAGE_ITEMS)
-        page = await client.inputs.list(status=status, thread_id=thread_id, limit=wanted, cursor=cursor, **owner_filter)
-        inputs += page.inputs
-        if not page.has_more or len(inputs) == limit:
-            return inputs, page.has_more
-        cursor = page.next_cursor

@@ -3,8 +3,10 @@
 MERGED: `turnlog worker`. SIGTERM or Ctrl-C drains, hands the rest to other workers, and exits with 0."""
 
 import asyncio
+import gc
 import os
 import socket
+from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import partial
 from ipaddress import ip_address
@@ -21,6 +23,8 @@ from turnlog.cli.project import NO_MODEL, TOKEN_VARIABLE, Project, needs_no_mode
 from turnlog.cli.server_address import published
 from turnlog.cli.terminal import announce
 
+WORKER_PATHS = ("/healthz", "/metrics")
+
 
 def serve(project: Project, host: str, port: int) -> None:
     with project.server() as agents, listen(host, port, agents.config.settings.limits.stalled_reader_s) as listener:
@@ -35,7 +39,8 @@ async def _serve_until_stopped(agents: Turnlog, listener: socket.socket) -> None
         with published(agents.folder, url):
             on_stop_signals(partial(_stop, agents, server))
             _announce(agents, url, listener)
-            process.settle()
+            # Everything loaded so far lives as long as the process, so the collector can skip it.
+            gc.freeze()
             await server.serve([listener])
 
 
@@ -55,17 +60,13 @@ def _announce(agents: Turnlog, url: str, listener: socket.socket) -> None:
     everywhere = ip_address(listener.getsockname()[0]).is_unspecified
     lines = [
         f"turnlog is serving at {url}{' and on every other interface' if everywhere else ''}",
-        _model_lines(agents),
-        f"  Tools    {', '.join(agents.tool_names) or 'none'}",
+        *_summary_lines(agents),
         f"  Data     {agents.folder.path}",
     ]
     # A token that was given, as a variable or as `token=`, must not reach the logs.
     if not os.environ.get(TOKEN_VARIABLE) and agents.token == agents.folder.read_secret("token"):
         lines.append(f"  Sign in  {agents.config.settings.server.public_url or url}/?token={quote(agents.token)}")
     announce("\n".join(lines))
-
-
-PATHS = ("/healthz", "/metrics")
 
 
 def work(project: Project, host: str, port: int | None) -> None:
@@ -85,20 +86,21 @@ async def _work_until_stopped(agents: Turnlog, listener: socket.socket | None, s
 
     async with agents.working():
         on_stop_signals(stop)
-        announce(f"turnlog is working\n{_model_lines(agents)}\n  Tools    {', '.join(agents.tool_names) or 'none'}")
-        process.settle()
+        announce("\n".join(["turnlog is working", *_summary_lines(agents)]))
+        gc.freeze()
         await (server.serve([listener]) if listener else stopped.wait())
 
 
 def _only_for_monitoring(app: ASGIApp) -> ASGIApp:
     async def filtered(scope: Scope, receive: Receive, send: Send) -> None:
-        refusal = PlainTextResponse(f"A worker serves only {' and '.join(PATHS)}.", 404)
-        await (app if scope["path"] in PATHS else refusal)(scope, receive, send)
+        refusal = PlainTextResponse(f"A worker serves only {' and '.join(WORKER_PATHS)}.", 404)
+        await (app if scope["path"] in WORKER_PATHS else refusal)(scope, receive, send)
 
     return filtered
 
 
-def _model_lines(agents: Turnlog) -> str:
-    model = NO_MODEL if needs_no_model(agents) else agents.model_name
-    clis = ", ".join(FEATURES.driven_agents(agents.config))
-    return f"  Model    {model}\n  CLIs     {clis}" if clis else f"  Model    {model}"
+def _summary_lines(agents: Turnlog) -> Iterator[str]:
+    yield f"  Model    {NO_MODEL if needs_no_model(agents) else agents.model_name}"
+    if clis := FEATURES.driven_agents(agents.config):
+        yield f"  CLIs     {', '.join(clis)}"
+    yield f"  Tools    {', '.join(agents.tool_names) or 'none'}"

@@ -9,17 +9,15 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 from typer import Argument, BadParameter, Option, confirm
 
 from turnlog.cli.commands.organisations import InOrg
-from turnlog.cli.listing import PAGE_ITEMS, listing_group, say_all_json, say_table, tell_of_more
+from turnlog.cli.listing import listing_group, read_pages, say_all_json, say_table, tell_of_more
 from turnlog.cli.options import AsJson, Limit, OfOwner, ThreadId, Yes
 from turnlog.cli.server_options import Server, with_server
 from turnlog.cli.terminal import local_time, say, tell
 from turnlog.core.schemas.sharing import OwnedThread
 
 if TYPE_CHECKING:
-    from turnlog.client import Client, Event, OwnedThreadPage, Readers, Thread, ThreadPage
+    from turnlog.client import Client, Event, Readers, Thread
     from turnlog.client.sharing import OfAnother
-
-    Pages = Callable[..., Awaitable[ThreadPage | OwnedThreadPage]]
 
 PAGE_EVENTS = 500
 
@@ -45,12 +43,12 @@ def list_threads(
     if shared and (owner or org):
         raise BadParameter("it takes no --owner or --org.", param_hint="--shared")
 
-    def pages_of(client: "Client") -> "Pages":
+    def pages_of(client: "Client") -> Callable[..., Awaitable[object]]:
         if owner or org:
             return partial(client.threads_of, owner=owner, org=org)
         return client.shares.list if shared else client.threads
 
-    threads, has_more = server.call(lambda client: _newest(pages_of(client), limit))
+    threads, has_more = server.call(lambda client: read_pages(pages_of(client), "threads", limit))
     if as_json:
         say_all_json(threads)
     elif shared or owner or org:
@@ -155,15 +153,6 @@ def _row(thread: "Thread") -> list[str]:
     unfinished = "  (unfinished)" if thread.active_turn_id else ""
     owner = [thread.owner, thread.owner_name] if isinstance(thread, OwnedThread) else []
     return [thread.thread_id, *owner, local_time(thread.updated_at), thread.title + unfinished]
-
-
-async def _newest(pages: "Pages", limit: int) -> tuple[list["Thread"], bool]:
-    page = await pages(limit=min(limit, PAGE_ITEMS))
-    threads: list[Thread] = [*page.threads]
-    while page.has_more and len(threads) < limit:
-        page = await pages(limit=min(limit - len(threads), PAGE_ITEMS), cursor=page.next_cursor)
-        threads += page.threads
-    return threads, page.has_more
 
 
 async def _retell(client: "Client", thread_id: str, owner_filter: "OfAnother", output: TextIO) -> None:

@@ -1,7 +1,5 @@
 """`turnlog usage`."""
 
-import csv
-import io
 from datetime import datetime
 from typing import Annotated
 
@@ -12,7 +10,7 @@ from turnlog.cli.options import AsJson
 from turnlog.cli.server_options import Server, with_server
 from turnlog.cli.terminal import count, say, say_json, tell
 from turnlog.core.schemas.usage import Grouping, UsageReport, UsageRow
-from turnlog.server.audit_log import inert
+from turnlog.util.csv_text import escape_formulas, to_csv
 
 DAY_FORMATS = ["%Y-%m-%d"]
 HEADINGS = ("calls", "input", "cached", "output", "reasoning", "cost")
@@ -48,13 +46,11 @@ def usage(
 
 def csv_of(report: UsageReport) -> str:
     """A cost that is not known is an empty cell. There is no row of totals, which would count twice in a sum."""
-    text = io.StringIO()
-    writer = csv.DictWriter(text, UsageRow.model_fields, lineterminator="\n")
-    writer.writerow({name: name for name in UsageRow.model_fields} | {"key": report.by})
+    rows: list[list[object]] = [[report.by if name == "key" else name for name in UsageRow.model_fields]]
     for row in report.rows:
         cost = "" if row.cost_usd is None else f"{row.cost_usd:.9f}"
-        writer.writerow(row.model_dump() | {"key": inert(row.key), "cost_usd": cost})
-    return text.getvalue().removesuffix("\n")
+        rows.append([*(dict(row) | {"key": escape_formulas(row.key), "cost_usd": cost}).values()])
+    return to_csv(rows).removesuffix("\n")
 
 
 def _say_report(report: UsageReport) -> None:

@@ -1,18 +1,16 @@
 """`turnlog users`."""
 
-from typing import TYPE_CHECKING, Annotated
+import sys
+from functools import partial
+from typing import Annotated
 
 from typer import Argument, BadParameter, Option, confirm
 
 from turnlog.cli.commands.organisations import InOrg
-from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.listing import listing_group, read_pages, say_all_json, say_table
 from turnlog.cli.options import AsJson, Yes
 from turnlog.cli.server_options import Server, with_server
 from turnlog.cli.terminal import say, say_json, tell
-from turnlog.core.schemas.users import User
-
-if TYPE_CHECKING:
-    from turnlog.client import Client
 
 UserId = Annotated[str, Argument(metavar="USER_ID", help="As `turnlog users` lists it.")]
 ROLE = Option("--role", metavar="ROLE", help="As `turnlog users roles` lists it.")
@@ -24,7 +22,7 @@ commands = listing_group("users", "Add users, change their roles, and offboard t
 @with_server
 def list_users(server: Server, org: InOrg = None, as_json: AsJson = False) -> None:
     """List the organisation's users. `turnlog users` alone does the same."""
-    users = server.call(lambda client: _everyone(client, org))
+    users, _ = server.call(lambda client: read_pages(partial(client.users.list, org_id=org), "users", sys.maxsize))
     if as_json:
         say_all_json(users)
     else:
@@ -95,12 +93,3 @@ def roles(server: Server, as_json: AsJson = False) -> None:
         say_all_json(known)
     else:
         say_table([[role.name, " ".join(role.rights) or "(only reads)"] for role in known], "There are no roles.")
-
-
-async def _everyone(client: "Client", org: str | None) -> list[User]:
-    page = await client.users.list(org_id=org)
-    users = list(page.users)
-    while page.has_more:
-        page = await client.users.list(org_id=org, cursor=page.next_cursor)
-        users += page.users
-    return users

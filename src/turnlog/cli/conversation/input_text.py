@@ -15,6 +15,7 @@ DOUBTS: dict[AskReason, str] = {
     "repeat": "The same call has taken effect since this was first asked.",
     "target_changed": "Its target has changed since it was approved.",
 }
+NO_SECRETS = "Never type a password, a key or another secret here: the answer is stored, and the model may see it."
 
 
 def describe_approval(asked: Input) -> str:
@@ -71,9 +72,6 @@ def _why(asked: Input) -> str:
     if asked.rule == "default":
         return "It asks because it changes or sends something, and no rule allows that."
     return f"It asks because of the rule {asked.rule}."
-
-
-NO_SECRETS = "Never type a password, a key or another secret here: the answer is stored, and the model may see it."
 
 
 def introduce(asked: Input) -> str:

@@ -23,6 +23,9 @@ FRAME_S = 0.06
 MAX_THOUGHT_CHARS = 200
 MAX_REDRAWN_LINES = 200
 
+# With HTML on, Rich would drop anything that looks like a tag, such as the `<int>` of `List<int>`.
+_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+
 
 class Screen:
     def __init__(self, file: TextIO) -> None:
@@ -128,17 +131,10 @@ def _unpadded(line: list[Segment]) -> list[Segment]:
     return Segment.adjust_line_length(line, cells) if cells else []
 
 
-class _Parser(MarkdownIt):
-    def __init__(self) -> None:
-        # With HTML on, Rich would drop whatever looks like a tag, such as the `<int>` of `List<int>`.
-        super().__init__("commonmark", {"html": False})
-        self.enable(["table", "strikethrough"])
-
-
 def render(text: str) -> Markdown:
     # A link's target is printed, so that its label cannot hide it.
     markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-    markdown.parsed = _Parser().parse(harmless(text))
+    markdown.parsed = _PARSER.parse(harmless(text))
     for token in markdown.parsed:
         for child in token.children or ():
             child.content = harmless(child.content)  # an entity such as &#x202e; is decoded by now
@@ -148,6 +144,6 @@ def render(text: str) -> Markdown:
 def settled_chars(draft: str) -> int:
     """How much of a draft is whole blocks, which look the same whatever follows them."""
     lines = draft.split("\n")[:-1]
-    tokens = _Parser().parse(harmless("\n".join(lines)))
+    tokens = _PARSER.parse(harmless("\n".join(lines)))
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
     return sum(len(line) + 1 for line in lines[: starts[-1]]) if starts else 0

@@ -18,6 +18,8 @@ from turnlog.core.store.store import Store
 from turnlog.server.errors import problem_response
 from turnlog.util.ids import now_ms
 
+CLOSE_TIMEOUT_S = 1.0
+
 
 class AccessEnded(Problem):
     def __init__(self) -> None:
@@ -77,9 +79,6 @@ class AccessWatch:
                 watched.cutoff.reschedule(0)
 
 
-GOODBYE_S = 1.0
-
-
 class Watched(Response):
     def __init__(self, respond: ASGIApp, watch: AccessWatch, access: Access) -> None:
         self._respond, self._watch, self._access = respond, watch, access
@@ -99,7 +98,7 @@ class Watched(Response):
                 await self._respond(scope, receive, send_and_note)
         except AccessEnded:
             with suppress(TimeoutError):
-                async with asyncio.timeout(GOODBYE_S):
+                async with asyncio.timeout(CLOSE_TIMEOUT_S):
                     await self._end(scope, receive, send)
 
     async def _end(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -15,14 +15,14 @@ from turnlog.core.feature import Feature, FeatureContext, not_running
 from turnlog.core.identity.caller import Access, Caller
 from turnlog.server.auth.access_monitor import Watched
 from turnlog.server.auth.origins import check_origin
-from turnlog.server.auth.owner_params import refuse_stray_names
 from turnlog.server.auth.session import session_in
 from turnlog.server.auth.tokens import PREFIX
 from turnlog.server.services import Services
-from turnlog.server.shortcuts import with_shortcut
 from turnlog.util.callbacks import call_host
 from turnlog.util.json_text import parse
 from turnlog.util.rate_limiter import RateLimiter
+
+ORG_PARAMS = {"org", "org_id"}
 
 Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
@@ -140,7 +140,7 @@ class AuthenticatedRoute(APIRoute):
     """Identifies the caller before the body is read, and ends a stream with their access. No route can forget to."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = with_shortcut(self, super().get_route_handler())
+        handle = super().get_route_handler()
 
         async def gated(request: Request) -> Response:
             authenticator: Authenticator = request.app.state.authenticator
@@ -148,7 +148,7 @@ class AuthenticatedRoute(APIRoute):
             visit.services, visit.limits = authenticator.running_services(), authenticator.limits
             visit.access = await authenticator.identify(visit)
             authenticator.count_request(visit.caller)
-            refuse_stray_names(visit, self)
+            _reject_unsupported_owner(visit, self)
             if self.body_field:
                 await visit.take_json()
                 if "json" not in request.headers.get("content-type", "").lower() and await visit.body():
@@ -160,3 +160,17 @@ class AuthenticatedRoute(APIRoute):
             return response if hasattr(response, "body") else Watched(response, visit.services.watch, visit.access)
 
         return gated
+
+
+def _reject_unsupported_owner(request: Request, route: APIRoute) -> None:
+    """If `owner` or `org` were ignored, the request would act on the caller's own thread or user of the same id."""
+    if not request.scope["query_string"]:
+        return
+    accepted = {parameter.alias for parameter in route.dependant.query_params}
+    unknown = request.query_params.keys() - accepted
+    if "owner" in unknown:
+        raise Problem(403, "read_only", "Another user's thread can only be read. This route takes no `owner`.")
+    if wrong := unknown & ORG_PARAMS:
+        right = accepted & ORG_PARAMS
+        advice = f"Name the organisation in `{min(right)}`." if right else "It stays within your own organisation."
+        raise Problem(422, "invalid_request", f"This route takes no `{min(wrong)}`. {advice}")
