@@ -59,8 +59,8 @@ if TYPE_CHECKING:
     from turnlog.server.operator import Operator
     from turnlog.util.errors import ConfigError
 else:
-    # Loaded on first use, so that the client and the command line do not wait for the server's imports.
-    _HOMES = {
+    # Imported on first use, so that the client and the command line do not wait for the server's imports.
+    _MODULE_OF = {
         "Admission": "core.agents",
         "Agent": "core.agents",
         "Caller": "core.identity.caller",
@@ -91,6 +91,6 @@ else:
     }
 
     def __getattr__(name):
-        if name not in _HOMES:
+        if name not in _MODULE_OF:
             raise AttributeError(f"module 'turnlog' has no attribute {name!r}")
-        return getattr(import_module(f"turnlog.{_HOMES[name]}"), name)
+        return getattr(import_module(f"turnlog.{_MODULE_OF[name]}"), name)

@@ -1,7 +1,7 @@
-"""The `Turnlog` class, which is a server as an object, and the list of its features.
+"""The `Turnlog` class, which is a server as a Python object, and the list of features.
 
-Two servers in a process share nothing. The server's modules are imported when one is built, so that the command line
-can read the list of features without waiting for them.
+Two servers in one process share no state. The server's modules are imported when a `Turnlog` is created, so that the
+command line can read the list of features quickly.
 """
 
 from __future__ import annotations
@@ -56,7 +56,32 @@ PathLike = str | os.PathLike[str]
 
 
 class Turnlog:
-    """A server. Making one checks everything and touches nothing; `lifespan` starts and stops it."""
+    """A turnlog server, to run by itself or to mount in an ASGI application.
+
+    Creating one validates the configuration and raises `ConfigError` if it is wrong. Nothing is started or written
+    until `lifespan` is entered. Each function that you pass may be sync or async. A sync one runs on its own thread.
+
+    Args:
+        config: The path of a `turnlog.toml`, or a mapping of the same shape. Without it, no file is read.
+        data: The data folder. The default is `.turnlog`, beside the configuration.
+        tools: `@tool` functions, added to those of the configuration.
+        agents: Agents, added to those of the configuration.
+        model: A model's name, or a mapping that replaces `[model]`.
+        deps: Any object. Tools get it as `ctx.deps`, and an agent's functions as `turn.deps`.
+        authenticate: A function from a request to a `Caller`, or to `None` for a 401. It is called only if the request
+            has no valid turnlog token or cookie.
+        on_admit: A hook that gets each new message before it is stored. It returns `None` to accept the message,
+            returns a changed copy, or raises `Refused`.
+        job_providers: Adapters for the callbacks of job providers, by name.
+        token: The owner's bearer token, in place of `TURNLOG_TOKEN`.
+        database_url: A PostgreSQL URL, in place of `TURNLOG_DATABASE_URL`.
+        temporal_address: Temporal's address, in place of `TURNLOG_TEMPORAL_ADDRESS`.
+        run_turns: With `False`, the server needs no model and accepts no messages. Use that to read threads and decide
+            inputs while no other server runs.
+
+    Attributes:
+        app: The ASGI application.
+    """
 
     def __init__(
         self,
@@ -109,33 +134,42 @@ class Turnlog:
 
     @property
     def token(self) -> str:
-        """The owner's bearer token. Unless one was given, it is made on first use and kept in the data folder."""
+        """The owner's bearer token. If none was given, it is generated on first use and kept in the data folder."""
         self._authenticator.owner_token = self._authenticator.owner_token or self.folder.ensure_secret("token")
         return self._authenticator.owner_token
 
     @property
     def model_name(self) -> str:
-        """The model of the configuration's default profile, or with no profiles that of `[model]`."""
+        """The name of the default profile's model, or of `[model]` if there are no profiles."""
         return self._setup.profiles.select({}).model.name
 
     @property
     def tool_names(self) -> list[str]:
+        """The names of the declared tools, without those that load on demand or hand work to steps."""
         specs = self._setup.resolver.declared.specs.values()
         return [spec.name for spec in specs if not (spec.on_demand or spec.hands_on_work)]
 
     @property
     def warnings(self) -> list[str]:
+        """Warnings about the configuration that do not prevent a start."""
         return self._setup.warnings
 
     def operator(self, caller: Caller | None = None) -> Operator:
-        """The owner's reach across organisations, or that of a caller with the right, whom the audit then names."""
+        """Return an `Operator`, which reads threads and decides inputs in any organisation.
+
+        It acts as the owner, or as `caller`, who must have the operator right and is named in the audit log.
+        """
         from turnlog.server.operator import Operator
 
         return Operator(self._authenticator.running_services, caller or self._authenticator.owner)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """Opens the store and resumes unfinished turns. On the way out, running turns get a moment to end."""
+        """Run the server: open the store and resume unfinished turns.
+
+        Pass it as an ASGI application's lifespan, or use `async with`. On exit, running turns get `server.drain_s`
+        seconds to finish.
+        """
         from turnlog.server.runtime import running
 
         server = running(self._setup, self._authenticator, self.app.version, run_turns=self.run_turns)
@@ -147,24 +181,28 @@ class Turnlog:
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
-        """In place of `lifespan`, as a cluster's worker: runs the turns that Temporal hands out."""
+        """Run as a cluster's worker, in place of `lifespan`. A worker runs the turns that Temporal assigns to it."""
         from turnlog.server.runtime import running
 
         async with running(self._setup, self._authenticator, self.app.version, run_turns=True, as_worker=True):
             yield
 
     def listens_at(self, url: str) -> None:
-        """Where a job's callback goes while `server.public_url` is not set."""
+        """Set the address for job callbacks, which is used if `server.public_url` is not set."""
         self._setup.callbacks.local_url = url
 
     def stop_streams(self) -> None:
-        """Begin to stop: drain the turns, then end the open streams, which an ASGI server would wait for."""
+        """Begin the shutdown: let running turns finish, then close the open streams.
+
+        Call it when the stop signal arrives. An ASGI server waits for open streams, and a thread's stream never ends by
+        itself.
+        """
         if self._begin_stop:
             self._begin_stop()
 
 
 def read_config(config: PathLike | Mapping[str, Any] | Config | None) -> Config:
-    """The configuration in a file or a mapping, with the sections of all features. Raises ConfigError."""
+    """Read the configuration from a file or a mapping, with the sections of all features. Raises ConfigError."""
     if isinstance(config, Config):
         return config
     if config is None or isinstance(config, Mapping):
@@ -175,5 +213,5 @@ def read_config(config: PathLike | Mapping[str, Any] | Config | None) -> Config:
 def _given_token(token: str | None) -> str | None:
     token = (token or os.environ.get("TURNLOG_TOKEN", "")).strip()
     if not (token.isascii() and token.isprintable()):
-        raise ConfigError("TURNLOG_TOKEN", "must be printable ASCII, since it travels in a header")
+        raise ConfigError("TURNLOG_TOKEN", "must be printable ASCII, because it is sent in a header")
     return token or None

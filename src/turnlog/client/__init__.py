@@ -1,4 +1,7 @@
-"""The Python client. It sends each message once, reads each event once, and imports none of the server."""
+"""The async Python client.
+
+It sends each message once, yields each event once, and does not import the server.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

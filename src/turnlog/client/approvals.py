@@ -1,6 +1,7 @@
-"""Puts a waiting turn's inputs to a callback: each one once, one at a time, and only while it is pending.
+"""Passes a waiting turn's inputs to a `decide` callback.
 
-MERGED: Waits for the first of several things. None of the others outlives the wait."""
+Each input is passed once, one at a time, and only while it is pending.
+"""
 
 import asyncio
 import inspect
@@ -24,7 +25,10 @@ WAIT_TYPES = ("turn_waiting", "turn_restored")
 
 @dataclass(frozen=True, slots=True)
 class Approve:
-    """`arguments` replace all of the call's own. `remember` allows the tool for the rest of the thread."""
+    """Run the call.
+
+    `arguments` replace all of the model's arguments. `remember` allows the tool for the rest of the thread.
+    """
 
     arguments: JsonObject | None = None
     remember: bool = False
@@ -32,13 +36,15 @@ class Approve:
 
 @dataclass(frozen=True, slots=True)
 class Respond:
-    """For an input of kind `form`, its fields. For one of kind `url`, nothing: the page has been visited."""
+    """Answer a question. `content` has the fields of a `form`, and is None to confirm a visit to a `url`."""
 
     content: JsonObject | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class Reject:
+    """Reject the call, or decline the question. The model is given the `reason`."""
+
     reason: str | None = None
 
 
@@ -55,8 +61,8 @@ class Decider:
         self._offered: set[str] = set()
 
     async def items(self, after: int) -> AsyncGenerator[Event | Delta]:
-        """The turn's stream, which pauses while the callback decides."""
-        if after:  # the turn may have come to wait before that
+        """Yield the turn's stream, which pauses while the callback decides."""
+        if after:  # the turn may have started waiting before that event
             await self._offer_pending(after)
         async with aclosing(self._stream(after)) as items:
             async for item in items:
@@ -79,7 +85,7 @@ class Decider:
 
     async def _next_pending(self) -> Input | None:
         turn = read_as(Turn, await self._transport.request("GET", route("turns", self._turn_id)))
-        # Whether a restored turn goes on at all is the first question.
+        # First decide whether a restored turn continues at all.
         pending = sorted(await self._inputs.holding_up(turn), key=lambda asked: asked.kind != "restored")
         return next((asked for asked in pending if asked.input_id not in self._offered), None)
 
@@ -89,7 +95,7 @@ class Decider:
 
     async def _until_settled(self, asked: Input, seq: int) -> None:
         while True:
-            # However long an outage is, it is no reason to take a question from someone who is still thinking.
+            # An outage of any length must not cancel the callback, where a person may still be deciding.
             with suppress(Unreachable):
                 async with aclosing(self._stream(seq)) as items:
                     async for item in items:
@@ -115,13 +121,13 @@ def _settles(item: Event | Delta, asked: Input) -> bool:
     return isinstance(item, Event) and item.type == "input_resolved" and item.data["input_id"] == asked.input_id
 
 
-async def first_of(*rivals: Coroutine[Any, Any, T]) -> T:
-    """The result or the exception of the first to end. A tie goes to the one named first."""
-    tasks = [asyncio.create_task(rival) for rival in rivals]
+async def first_of(*coroutines: Coroutine[Any, Any, T]) -> T:
+    """Return or raise the outcome of the first coroutine to finish, and cancel the rest. Ties go to the first."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     try:
-        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-    return next(task for task in tasks if task in ended).result()
+    return next(task for task in tasks if task in done).result()

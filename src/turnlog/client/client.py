@@ -1,4 +1,4 @@
-"""One method for each thing that a user can do. What is safe to repeat repeats itself through an outage."""
+"""The `Client` class. Requests that are safe to repeat are retried during an outage."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -41,6 +41,8 @@ if TYPE_CHECKING:
 
 
 class SendOptions(TypedDict, total=False):
+    """The optional fields of a message, as in `POST /v1/threads/{thread_id}/turns`."""
+
     agent: str | None
     profile: str | None
     effort: ReasoningEffort | None
@@ -52,7 +54,9 @@ class SendOptions(TypedDict, total=False):
 
 
 class AuditFilter(TypedDict, total=False):
-    #: What the action begins with.
+    """Selects audit entries."""
+
+    #: A prefix of the action.
     action: str | None
     user_id: str | None
     #: A time with no zone is in UTC.
@@ -63,17 +67,23 @@ class AuditFilter(TypedDict, total=False):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """The whole answer of a completed turn. `turn.partial_reason` is set if the turn stopped at a limit."""
+    """The full answer of a completed turn. `turn.partial_reason` is set if the turn stopped at a limit."""
 
     text: str
     turn: Turn
 
 
 class Client:
-    """Use it as `async with Client(url, token) as client:`.
+    """An async client of a turnlog server. Use it as `async with Client(url, token) as client:`.
 
-    `url` includes the prefix that the server is mounted under. A server that is down, answers 503 or says when to
-    come back is tried again for `retry_s` seconds. `ca_file` holds certificates to trust besides the system's.
+    Every failed request raises a `ClientError`. Methods that take `owner=` can read a thread that another user has
+    shared. The operator can also pass `org=`.
+
+    Args:
+        url: The server's address, including the prefix that it is mounted under.
+        token: A bearer token.
+        retry_s: How many seconds to retry after a lost connection, a 502, 503 or 504, or a rate limit.
+        ca_file: A file of certificates to trust in addition to the system's.
     """
 
     def __init__(self, url: str, token: str, *, retry_s: float = 30, ca_file: str | Path | None = None) -> None:
@@ -91,24 +101,28 @@ class Client:
     # Imported on first use, so that the client works without a feature's package.
     @cached_property
     def schedules(self) -> "Schedules":
+        """The methods for schedules."""
         from turnlog.features.schedules.client import Schedules
 
         return Schedules(self._transport)
 
     @cached_property
     def skills(self) -> "Skills":
+        """The methods for skills."""
         from turnlog.features.skills.client import Skills
 
         return Skills(self._transport)
 
     @cached_property
     def thread_files(self) -> "ThreadFiles":
+        """The methods that export and import threads."""
         from turnlog.features.exports.client import ThreadFiles
 
         return ThreadFiles(self._transport)
 
     @cached_property
     def privacy(self) -> "Privacy":
+        """The methods that export and erase a user's data."""
         from turnlog.features.privacy.client import Privacy
 
         return Privacy(self._transport)
@@ -122,6 +136,7 @@ class Client:
 
     @property
     def url(self) -> str:
+        """The server's address, with no trailing slash."""
         return self._transport.url
 
     async def ask(
@@ -133,16 +148,17 @@ class Client:
         decide: Decide | None = None,
         **options: Unpack[SendOptions],
     ) -> Answer:
-        """`send` a message, and wait for its `answer`."""
+        """Send a message and wait for its answer. This is `send` followed by `answer`."""
         turn = await self.send(text, thread_id=thread_id, key=key, **options)
         return await self.answer(turn.turn_id, decide=decide)
 
     async def send(
         self, text: str, *, thread_id: str | None = None, key: str | None = None, **options: Unpack[SendOptions]
     ) -> Turn:
-        """Have a message admitted, once, to that thread or a new one. The turn runs whether or not anyone reads it.
+        """Send a message to a thread, or to a new one, and return its turn as soon as it is stored.
 
-        Give a `key` of your own to make the message safe to send again from another process.
+        The turn runs whether or not anyone reads it, and a retry never creates a second turn. Pass your own `thread_id`
+        and `key` to make the message safe to send again from another process.
         """
         if thread_id is None:
             if key is not None:
@@ -152,9 +168,10 @@ class Client:
         return read_as(Turn, await self._transport.request("POST", path, body=body, key=key or new_id("key")))
 
     async def answer(self, turn_id: str, *, decide: Decide | None = None) -> Answer:
-        """Wait for the turn's end. Raises TurnFailed if it fails or is cancelled.
+        """Wait for a turn to end, and return its answer. Raises `TurnFailed` if it fails or is cancelled.
 
-        Each input that the turn waits for is put to `decide`. Without one, it waits until someone else decides.
+        `decide` is called with each input that the turn waits for. Without it, the turn waits until someone else
+        decides.
         """
         last_reply = None
         async for item in self.stream_turn(turn_id, decide=decide):
@@ -168,7 +185,10 @@ class Client:
     def stream_turn(
         self, turn_id: str, *, after: int = 0, decide: Decide | None = None, **owner_filter: Unpack[OfAnother]
     ) -> AsyncGenerator[Event | Delta]:
-        """The turn's events past that `seq`, and its drafts as they are written, until its last event."""
+        """Yield a turn's events after the `seq` in `after`, and its live deltas, until the turn ends.
+
+        The stream reconnects after an outage, and yields no event and no text twice. `decide` is as for `answer`.
+        """
         if decide and any(owner_filter.values()):
             raise ValueError("`decide` is for your own turns. Decide another's inputs with `client.inputs`.")
         if decide:
@@ -179,42 +199,45 @@ class Client:
     def stream_thread(
         self, thread_id: str, *, after: int = 0, **owner_filter: Unpack[OfAnother]
     ) -> AsyncGenerator[Event | Delta]:
-        """As `stream_turn`, for every turn of the thread and without end."""
+        """Yield the events and deltas of all a thread's turns, as `stream_turn` does. It does not end."""
         path = route("threads", thread_id, "stream")
         return Stream(self._transport, path, after, one_turn=False, query=owner_filter).items()
 
     async def turn(self, turn_id: str, **owner_filter: Unpack[OfAnother]) -> Turn:
+        """Get a turn."""
         return read_as(Turn, await self._transport.request("GET", route("turns", turn_id), query=owner_filter))
 
     async def cancel(self, turn_id: str) -> Turn:
-        """Stop the turn, keeping the text so far. A turn that has ended stays as it is."""
+        """Cancel a turn, and keep its text so far. A turn that has ended is not changed."""
         return read_as(Turn, await self._transport.request("POST", route("turns", turn_id, "cancel")))
 
     async def threads(self, *, limit: int | None = None, cursor: str | None = None) -> ThreadPage:
-        """A page of threads, newest first. Pass its `next_cursor` for the next."""
+        """List a page of your threads, newest first. Pass its `next_cursor` to get the next page."""
         query = {"limit": limit, "cursor": cursor}
         return read_as(ThreadPage, await self._transport.request("GET", route("threads"), query=query))
 
     async def threads_of(
         self, *, limit: int | None = None, cursor: str | None = None, **owner_filter: Unpack[OfAnother]
     ) -> OwnedThreadPage:
-        """For the operator: as `threads`, for a whole `org` or one `owner`."""
+        """List a page of the threads of an `org` or an `owner`. Needs the operator right."""
         if not any(owner_filter.values()):
             raise ValueError("Name an org, an owner or both.")
         query = {"limit": limit, "cursor": cursor, **owner_filter}
         return read_as(OwnedThreadPage, await self._transport.request("GET", route("threads"), query=query))
 
     async def thread(self, thread_id: str, **owner_filter: Unpack[OfAnother]) -> Thread:
+        """Get a thread."""
         return read_as(Thread, await self._transport.request("GET", route("threads", thread_id), query=owner_filter))
 
     async def update_thread(
         self, thread_id: str, *, title: str | None = None, metadata: JsonObject | None = None
     ) -> Thread:
+        """Replace a thread's title, its metadata, or both."""
         body = {"title": title, "metadata": metadata}
         return read_as(Thread, await self._transport.request("PATCH", route("threads", thread_id), body=body))
 
     async def delete_thread(self, thread_id: str) -> None:
-        """Stop the thread's turn, and remove all that it holds."""
+        """Stop a thread's turns, and delete it with all its content."""
         await self._transport.request("DELETE", route("threads", thread_id))
 
     async def events(
@@ -226,49 +249,52 @@ class Client:
         limit: int | None = None,
         **owner_filter: Unpack[OfAnother],
     ) -> EventPage:
-        """A page of the log, ascending: from its start with `after=0`, the newest with no cursor."""
+        """List a page of a thread's events in ascending order: the first with `after=0`, the newest by default."""
         query = {"after": after, "before": before, "limit": limit, **owner_filter}
         return read_as(
             EventPage, await self._transport.request("GET", route("threads", thread_id, "events"), query=query)
         )
 
     async def artifact(self, thread_id: str, artifact_id: str, **owner_filter: Unpack[OfAnother]) -> bytes:
-        """The whole content that an event or a result was cut from."""
+        """Get the full content of a truncated event or result."""
         return await self._transport.request(
             "GET", route("threads", thread_id, "artifacts", artifact_id), query=owner_filter
         )
 
     async def text_of(self, message: Event, **owner_filter: Unpack[OfAnother]) -> str:
-        """The whole text of a user's or an assistant's message, also when its event was cut to fit."""
+        """Return the full text of a user's or an assistant's message, even if its event was truncated."""
         data = message.data
         if data.get("truncated"):
             data = decode(await self.artifact(message.thread_id, data["artifact_id"], **owner_filter))
         return str(data["text"])
 
     async def audit(
-        self, *, before: int | None = None, limit: int | None = None, **wanted: Unpack[AuditFilter]
+        self, *, before: int | None = None, limit: int | None = None, **audit_filter: Unpack[AuditFilter]
     ) -> AuditPage:
-        """A page of the organisation's audit, newest first. Pass the last `entry_id` as `before` for the next."""
-        query = {"before": before, "limit": limit, **_as_query(wanted)}
+        """List a page of audit entries, newest first. Pass the last `entry_id` as `before` to get the next page."""
+        query = {"before": before, "limit": limit, **_as_query(audit_filter)}
         return read_as(AuditPage, await self._transport.request("GET", route("audit"), query=query))
 
-    async def export_audit(self, form: Literal["csv", "jsonl"], **wanted: Unpack[AuditFilter]) -> AsyncGenerator[bytes]:
-        """The pieces of a file of every entry that matches, oldest first. It is not resumed after a failure."""
-        query = {"format": form, **_as_query(wanted)}
-        async with aclosing(self._transport.download(route("audit", "export"), query)) as pieces:
-            async for piece in pieces:
-                yield piece
+    async def export_audit(
+        self, form: Literal["csv", "jsonl"], **audit_filter: Unpack[AuditFilter]
+    ) -> AsyncGenerator[bytes]:
+        """Yield the chunks of a file of all matching audit entries, oldest first. A failure is not retried."""
+        query = {"format": form, **_as_query(audit_filter)}
+        async with aclosing(self._transport.download(route("audit", "export"), query)) as chunks:
+            async for chunk in chunks:
+                yield chunk
 
     async def usage(
         self, *, by: Grouping = "day", since: date | None = None, until: date | None = None, user_id: str | None = None
     ) -> UsageReport:
-        """What was spent, by default in the last 30 days. An admin gets the organisation's, or that user's."""
+        """Report tokens and cost, by default for the last 30 days. An admin gets the organisation's or one user's."""
         query = {"by": by, "since": since and str(since), "until": until and str(until), "user_id": user_id}
         return read_as(UsageReport, await self._transport.request("GET", route("usage"), query=query))
 
     async def server_info(self) -> ServerInfo:
+        """Get the server's version and limits, and your user, agents and default model."""
         return read_as(ServerInfo, await self._transport.request("GET", route("server")))
 
 
-def _as_query(wanted: AuditFilter) -> dict[str, object]:
-    return {name: value.isoformat() if isinstance(value, datetime) else value for name, value in wanted.items()}
+def _as_query(audit_filter: AuditFilter) -> dict[str, object]:
+    return {name: value.isoformat() if isinstance(value, datetime) else value for name, value in audit_filter.items()}

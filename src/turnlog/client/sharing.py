@@ -1,4 +1,4 @@
-"""x"""
+"""The groups of methods that `Client` has as attributes, such as `client.inputs` and `client.users`."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypedDict, Unpack
@@ -54,7 +54,10 @@ class ResourceClient:
 
 
 class Inputs(ResourceClient):
-    """A repeated decision changes nothing. One that contradicts the first raises `input_settled`."""
+    """Approvals and questions that wait for a person. Every returned `Input` has its full arguments.
+
+    Repeating a decision changes nothing. A decision that contradicts an earlier one raises `input_settled`.
+    """
 
     async def list(
         self,
@@ -65,13 +68,15 @@ class Inputs(ResourceClient):
         cursor: str | None = None,
         **owner_filter: Unpack[OfAnother],
     ) -> InputPage:
-        """A page of inputs, oldest first. Pass its `next_cursor` for the next."""
+        """List a page of inputs, oldest first. Pass its `next_cursor` to get the next page."""
         query = {"status": status, "thread_id": thread_id, "limit": limit, "cursor": cursor, **owner_filter}
         page = read_as(InputPage, await self._transport.request("GET", route("inputs"), query=query))
-        return page.model_copy(update={"inputs": [await self._whole(asked, owner_filter) for asked in page.inputs]})
+        return page.model_copy(
+            update={"inputs": [await self._with_full_arguments(asked, owner_filter) for asked in page.inputs]}
+        )
 
     async def holding_up(self, turn: Turn) -> Sequence[Input]:
-        """The inputs that this turn waits for. A deferred one holds no turn up."""
+        """List the inputs that block this turn. Deferred inputs do not."""
         page = await self.list(thread_id=turn.thread_id)
         pending = [*page.inputs]
         while page.has_more:
@@ -80,6 +85,7 @@ class Inputs(ResourceClient):
         return [asked for asked in pending if asked.turn_id == turn.turn_id and not asked.deferred]
 
     async def get(self, input_id: str, **owner_filter: Unpack[OfAnother]) -> Input:
+        """Get an input, with its resolution if it has one."""
         return read_as(Input, await self._transport.request("GET", route("inputs", input_id), query=owner_filter))
 
     async def approve(
@@ -90,7 +96,10 @@ class Inputs(ResourceClient):
         remember: bool = False,
         **owner_filter: Unpack[OfAnother],
     ) -> Input:
-        """`arguments` replace all of the call's own. `remember` allows the tool for the rest of the thread."""
+        """Approve a call.
+
+        `arguments` replace all of the model's arguments. `remember` allows the tool for the rest of the thread.
+        """
         if not await self._is_approval(input_id, owner_filter):
             raise ClientError("wrong_kind", f"The input {input_id} is a question. Answer it, or reject it.")
         return await self._decide(input_id, owner_filter, decision="approve", content=arguments, remember=remember)
@@ -98,51 +107,56 @@ class Inputs(ResourceClient):
     async def answer(
         self, input_id: str, content: JsonObject | None = None, **owner_filter: Unpack[OfAnother]
     ) -> Input:
-        """Fill in a form, where a field that is left out takes its default; or say that a URL has been visited."""
+        """Submit a form, or confirm a visit to a URL. An omitted field takes its default."""
         if await self._is_approval(input_id, owner_filter):
             raise ClientError("wrong_kind", f"The input {input_id} is no question. Approve it, or reject it.")
         return await self._decide(input_id, owner_filter, decision="approve", content=content)
 
     async def reject(self, input_id: str, reason: str | None = None, **owner_filter: Unpack[OfAnother]) -> Input:
-        """The model is told the reason."""
+        """Reject a call, or decline a question. The model is given the reason."""
         return await self._decide(input_id, owner_filter, decision="reject", reason=reason)
 
     async def run(self, input_id: str) -> Turn:
-        """Run a rejected or expired call after all, in a new turn. A repeat gives the same turn."""
+        """Run a rejected or expired call in a new turn. Repeating it returns the same turn."""
         return read_as(Turn, await self._transport.request("POST", route("inputs", input_id, "run")))
 
     async def _is_approval(self, input_id: str, owner_filter: OfAnother) -> bool:
-        """One request both approves and answers, so the server cannot tell which of them was meant."""
+        """Approving and answering are the same request, so the server cannot check which one was meant."""
         return (await self.get(input_id, **owner_filter)).kind in ("approval", "restored")
 
     async def _decide(self, input_id: str, owner_filter: OfAnother, **body: object) -> Input:
         decided = await self._transport.request("POST", route("inputs", input_id), query=owner_filter, body=body)
-        return await self._whole(read_as(Input, decided), owner_filter)
+        return await self._with_full_arguments(read_as(Input, decided), owner_filter)
 
-    async def _whole(self, asked: Input, owner_filter: OfAnother) -> Input:
+    async def _with_full_arguments(self, asked: Input, owner_filter: OfAnother) -> Input:
         return asked if asked.artifact_id is None else await self.get(asked.input_id, **owner_filter)
 
 
 class Effects(ResourceClient):
+    """The writes and sends of a thread, and their outcomes."""
+
     async def list(
         self, thread_id: str, *, after: int | None = None, limit: int | None = None, **owner_filter: Unpack[OfAnother]
     ) -> EffectPage:
-        """A page of effects, in the order of their start. Pass the last one's `seq` as `after` for the next."""
+        """List a page of effects in start order. Pass the last `seq` as `after` to get the next page."""
         path, query = route("threads", thread_id, "effects"), {"after": after, "limit": limit, **owner_filter}
         return read_as(EffectPage, await self._transport.request("GET", path, query=query))
 
     async def record(self, thread_id: str, call_id: str, *, happened: bool, note: str | None = None) -> EffectInfo:
-        """Say whether the call took effect. The thread's next turn is told, with the note."""
+        """Record whether a call with an unknown outcome took effect. The thread's next turn gets this and the note."""
         path, body = route("threads", thread_id, "effects", call_id), {"happened": happened, "note": note}
         return read_as(EffectInfo, await self._transport.request("POST", path, body=body))
 
 
 class Tools(ResourceClient):
+    """The server's tools and rules. No method here runs a tool."""
+
     async def list(self) -> ToolList:
+        """List the server's tools, and whether each is enabled."""
         return read_as(ToolList, await self._transport.request("GET", route("tools")))
 
     async def switch(self, name: str, *, enabled: bool) -> ToolInfo:
-        """Switch a tool off or on for the organisation, at once and also for calls that wait."""
+        """Enable or disable a tool for the organisation. It applies immediately, also to waiting calls."""
         return read_as(
             ToolInfo, await self._transport.request("PATCH", route("tools", name), body={"enabled": enabled})
         )
@@ -157,69 +171,79 @@ class Tools(ResourceClient):
         agent: str | None = None,
         facts: JsonObject | None = None,
     ) -> Explanation:
-        """How the rules would decide this call in a new thread. Facts that are not given are resolved for real."""
+        """Explain how the rules would decide this call in a new thread. Facts that are not given are resolved."""
         body = {"tool": name, "arguments": arguments, "user_id": user_id, "source": source, "agent": agent}
         explained = await self._transport.request("POST", route("policy", "explain"), body=body | {"facts": facts})
         return read_as(Explanation, explained)
 
 
 class Connections(ResourceClient):
+    """Credentials for tools. The server never returns a credential."""
+
     async def list(self) -> Sequence[Connection]:
-        """Your own, and the organisation's."""
+        """List your connections and the organisation's."""
         return read_as(ConnectionList, await self._transport.request("GET", route("connections"))).connections
 
     async def add(
         self, provider: str, credential: Credential, *, label: str | None = None, owner: ConnectionOwner = "user"
     ) -> Connection:
-        """Not tried again through an outage, since each try would add one. After a failure, look at `list`."""
+        """Store a credential. A lost response is not retried, so check `list` after a failure."""
         body = {"provider": provider, "credential": credential, "label": label, "owner": owner}
         return read_as(Connection, await self._transport.request_once("POST", route("connections"), body=body))
 
     async def renew(self, connection_id: str, credential: Credential) -> Connection:
-        """Replace the credential, which makes the connection `connected`."""
+        """Replace a connection's credential. Its state becomes `connected`."""
         path = route("connections", connection_id, "credential")
         return read_as(Connection, await self._transport.request("PUT", path, body={"credential": credential}))
 
     async def revoke(self, connection_id: str) -> Connection:
-        """Destroy the credential, and keep the connection so that calls can say why they fail."""
+        """Delete a connection's credential. The connection is kept, so that calls can report why they fail."""
         return read_as(Connection, await self._transport.request("POST", route("connections", connection_id, "revoke")))
 
     async def remove(self, connection_id: str) -> None:
+        """Delete a connection and its credential."""
         await self._transport.request("DELETE", route("connections", connection_id))
 
     async def rotate_key(self) -> Rotation:
-        """Encrypt every credential again under a new key. Not tried again, since each try would make a key."""
+        """Re-encrypt every credential with a new key. A lost response is not retried."""
         return read_as(Rotation, await self._transport.request_once("POST", route("keys", "rotate")))
 
 
 class Profiles(ResourceClient):
+    """The organisation's model profiles. Every method except `list` needs the admin right."""
+
     async def list(self) -> ProfileList:
+        """List the profiles."""
         return read_as(ProfileList, await self._transport.request("GET", route("profiles")))
 
     async def put(self, name: str, settings: ProfileSettings) -> ProfileInfo:
-        """Make a profile, or replace it whole. Unless `default` is given, the default profile does not change."""
+        """Create or replace a profile. The default profile changes only if `default` is set."""
         body = settings.model_dump(exclude_unset=True)
         return read_as(ProfileInfo, await self._transport.request("PUT", route("profiles", name), body=body))
 
     async def delete(self, name: str) -> None:
+        """Delete a profile. Its threads accept no messages until a profile with that name exists again."""
         await self._transport.request("DELETE", route("profiles", name))
 
     async def export(self) -> str:
-        """All of them, as the tables of a `turnlog.toml`."""
+        """Return all profiles as `turnlog.toml` tables."""
         return (await self._transport.request("GET", route("profiles", "export"))).decode()
 
 
 class Shares(ResourceClient):
+    """Read-only sharing of threads within an organisation."""
+
     async def list(self, *, limit: int | None = None, cursor: str | None = None) -> OwnedThreadPage:
-        """A page of the threads that others share with you, newest first. Read one with its `owner`."""
+        """List a page of the threads that others share with you, newest first. To read one, pass its `owner`."""
         query = {"limit": limit, "cursor": cursor}
         return read_as(OwnedThreadPage, await self._transport.request("GET", route("shared"), query=query))
 
     async def readers(self, thread_id: str) -> Readers:
+        """Return who may read a thread."""
         return read_as(Readers, await self._transport.request("GET", route("threads", thread_id, "shares")))
 
     async def replace(self, thread_id: str, user_ids: Iterable[str] = (), *, organisation: bool = False) -> Readers:
-        """Say who may read the thread, in place of those who could. With neither, nobody may."""
+        """Replace the readers of a thread. With no `user_ids` and no `organisation`, it is no longer shared."""
         if isinstance(user_ids, str):
             raise TypeError("`user_ids` is a list of ids, not one id.")
         path, body = route("threads", thread_id, "shares"), {"user_ids": [*user_ids], "organisation": organisation}
@@ -227,15 +251,19 @@ class Shares(ResourceClient):
 
 
 class Users(ResourceClient):
+    """The organisation's users. With `org_id`, the operator manages another organisation's."""
+
     async def list(self, *, org_id: str | None = None, cursor: str | None = None, limit: int | None = None) -> UserPage:
+        """List a page of users. Pass its `next_cursor` to get the next page."""
         query = {"org_id": org_id, "cursor": cursor, "limit": limit}
         return read_as(UserPage, await self._transport.request("GET", route("users"), query=query))
 
     async def get(self, user_id: str = "me", *, org_id: str | None = None) -> User:
+        """Get a user, by default yourself."""
         return read_as(User, await self._transport.request("GET", user_route(user_id), query={"org_id": org_id}))
 
     async def add(self, name: str, role: str = "member", *, org_id: str | None = None) -> NewUser:
-        """The answer holds their first token, which is not shown again."""
+        """Add a user. The result has their first token, which is not shown again. A lost response is not retried."""
         body = {"name": name, "role": role, "org_id": org_id}
         return read_as(NewUser, await self._transport.request_once("POST", route("users"), body=body))
 
@@ -248,21 +276,25 @@ class Users(ResourceClient):
         active: bool | None = None,
         org_id: str | None = None,
     ) -> User:
-        """`active=False` offboards them."""
+        """Change a user's name or role. `active=False` offboards them, and `active=True` reinstates them."""
         path, body = user_route(user_id), {"name": name, "role": role, "active": active}
         return read_as(User, await self._transport.request("PATCH", path, query={"org_id": org_id}, body=body))
 
     async def colleagues(self, *, cursor: str | None = None) -> ColleaguePage:
-        """Whom a thread can be shared with. It takes no admin."""
+        """List a page of the users with whom you can share a thread. It does not need the admin right."""
         query = {"cursor": cursor}
         return read_as(ColleaguePage, await self._transport.request("GET", route("colleagues"), query=query))
 
     async def roles(self) -> RoleList:
+        """List the roles with their rights."""
         return read_as(RoleList, await self._transport.request("GET", route("roles")))
 
 
 class Tokens(ResourceClient):
+    """Bearer tokens. With `org_id`, the operator manages those of another organisation."""
+
     async def list(self, user_id: str = "me", *, org_id: str | None = None) -> TokenList:
+        """List a user's valid tokens, by default your own."""
         path = user_route(user_id, "tokens")
         return read_as(TokenList, await self._transport.request("GET", path, query={"org_id": org_id}))
 
@@ -275,18 +307,24 @@ class Tokens(ResourceClient):
         expires_in_s: float | None = None,
         org_id: str | None = None,
     ) -> NewToken:
+        """Create a token, which is shown only once. `scopes` limits its rights. A lost response is not retried."""
         body = {"name": name, "scopes": None if scopes is None else [*scopes], "expires_in_s": expires_in_s}
         path, query = user_route(user_id, "tokens"), {"org_id": org_id}
         return read_as(NewToken, await self._transport.request_once("POST", path, query=query, body=body))
 
     async def revoke(self, token_id: str, *, org_id: str | None = None) -> None:
+        """Revoke a token, and the same user's tokens and sessions that it created."""
         await self._transport.request("DELETE", route("tokens", token_id), query={"org_id": org_id})
 
 
 class Organisations(ResourceClient):
+    """Organisations. Every method needs the operator right."""
+
     async def list(self) -> OrganisationList:
+        """List all organisations."""
         return read_as(OrganisationList, await self._transport.request("GET", route("organisations")))
 
     async def add(self, org_id: str, name: str | None = None) -> Organisation:
+        """Add an organisation with no users. A lost response is not retried."""
         body = {"org_id": org_id, "name": name}
         return read_as(Organisation, await self._transport.request_once("POST", route("organisations"), body=body))

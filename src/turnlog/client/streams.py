@@ -1,4 +1,4 @@
-"""Reads a stream across any number of connections, yielding no event twice and no piece of text twice."""
+"""Reads an event stream, and reconnects when it breaks. No event and no text is yielded twice."""
 
 import time
 from collections import Counter
@@ -14,12 +14,15 @@ from turnlog.util.sse import Frame, SseParser
 
 DELTA_TYPES = frozenset({"text_delta", "reasoning_delta"})
 TURN_ENDS = frozenset({"turn_completed", "turn_failed", "turn_cancelled"})
-# A quiet connection that lasted this long was a working one.
+# An idle connection that lasts this long counts as healthy.
 HEALTHY_CONNECTION_S = 5
 
 
 class Delta(Resource, frozen=True):
-    """The next piece of a draft. The `assistant_message` with this id replaces it; a new id discards it."""
+    """The next part of a reply that is being written.
+
+    The `assistant_message` with this `message_id` replaces the draft, and a new `message_id` discards it.
+    """
 
     type: Literal["text_delta", "reasoning_delta"]
     turn_id: str
@@ -28,8 +31,8 @@ class Delta(Resource, frozen=True):
 
 
 @dataclass(slots=True)
-class _Draft:
-    """Each connection sends an open draft from its start. The counts, by type of delta, tell what is new."""
+class _DraftProgress:
+    """Each connection resends a draft from its start. Character counts by delta type show which text is new."""
 
     message_id: str | None = None
     yielded_chars: Counter[str] = field(default_factory=Counter)
@@ -45,7 +48,7 @@ class _Draft:
 
 
 class Stream:
-    """A turn's stream or a thread's. A thread runs one turn at a time, so either has one open draft at most."""
+    """The stream of a turn or a thread. A thread runs one turn at a time, so there is at most one open draft."""
 
     def __init__(
         self, transport: Transport, path: str, after: int, *, one_turn: bool, query: Fields | None = None
@@ -53,7 +56,7 @@ class Stream:
         self._transport, self._path, self._one_turn = transport, path, one_turn
         self._query = query or {}
         self._cursor = self._resume_after = after
-        self._draft = _Draft()
+        self._draft = _DraftProgress()
         self._retries = Retries(transport.retry_s)
 
     async def items(self) -> AsyncGenerator[Event | Delta]:
@@ -71,7 +74,7 @@ class Stream:
                 await self._retries.pause_or_raise(error)
                 continue
             if self._one_turn and self._cursor == first_cursor and self._resume_after > 0:
-                # The turn's end is behind the cursor, or the server is stopping. Only the whole turn tells which.
+                # Either the turn ended before the cursor, or the server is stopping. Read it all to find out.
                 self._resume_after = 0
                 continue
             await self._retries.pause_or_raise(Unreachable(f"The server at {self._transport.url} closed the stream."))
@@ -88,7 +91,7 @@ class Stream:
             async for chunk in response.content.iter_any():
                 if time.monotonic() > healthy_at:
                     self._retries.reset()
-                for frame in _frames_in(parser, chunk):
+                for frame in _parse_frames(parser, chunk):
                     if frame.id is not None:
                         yield read_as(Event, frame.data)
                     elif frame.event in DELTA_TYPES:
@@ -97,7 +100,7 @@ class Stream:
     def _unseen_part(self, item: Event | Delta) -> Event | Delta | None:
         if isinstance(item, Delta):
             if item.message_id != self._draft.message_id:
-                self._draft = _Draft(item.message_id)
+                self._draft = _DraftProgress(item.message_id)
             return self._draft.new_part(item)
         if item.seq <= self._cursor:
             return None
@@ -105,7 +108,7 @@ class Stream:
         return item
 
 
-def _frames_in(parser: SseParser, chunk: bytes) -> list[Frame]:
+def _parse_frames(parser: SseParser, chunk: bytes) -> list[Frame]:
     try:
         return parser.feed(chunk)
     except ValueError as error:

@@ -1,6 +1,7 @@
-"""Makes requests. The token goes to one address alone, and a repeated request is the same request.
+"""Makes the client's HTTP requests, and retries them for a limited time.
 
-MERGED: Decides whether to try again, and when. One outage is waited out for a bounded time."""
+The token is sent only to the server's address, and a retry sends an identical request.
+"""
 
 import asyncio
 import json
@@ -25,12 +26,12 @@ from turnlog.util.network import retry_after_s
 T = TypeVar("T", bound=BaseModel)
 Fields = Mapping[str, Any]
 
-# A quiet stream carries a comment every 15 seconds, so a longer silence is a dead connection.
+# An idle stream gets a keep-alive comment every 10 seconds, so a much longer silence is a dead connection.
 TIMEOUT = aiohttp.ClientTimeout(total=None, sock_connect=10, sock_read=45)
 FIRST_PAUSE_S = 0.05
 MAX_PAUSE_S = 2.0
-# 502 and 504 are what a proxy says while the server behind it restarts.
-PASSING_STATUSES = frozenset({502, 503, 504})
+# A proxy returns 502 or 504 while the server behind it restarts.
+TRANSIENT_STATUSES = frozenset({502, 503, 504})
 
 
 class Transport:
@@ -56,7 +57,7 @@ class Transport:
     async def request(
         self, method: str, path: str, *, query: Fields | None = None, body: Fields | None = None, key: str | None = None
     ) -> bytes:
-        """The response's body. Use it only for what is safe to repeat. Fields that are None are left out."""
+        """Make a request that is safe to retry, and return its body. Fields that are None are omitted."""
         if key is not None and not key.isprintable():
             raise ClientError("invalid_input", "A key is one line of printable characters.")
         retries = Retries(self.retry_s)
@@ -67,14 +68,14 @@ class Transport:
                     return await response.read()
             except ClientError as error:
                 if method == "DELETE" and may_have_run and error.code == "not_found":
-                    return b""  # an earlier try deleted it, and its response was lost
+                    return b""  # an earlier attempt deleted it, and its response was lost
                 may_have_run = may_have_run or error.code != "rate_limited"
                 await retries.pause_or_raise(error)
 
     async def request_once(
         self, method: str, path: str, *, query: Fields | None = None, body: Fields | bytes | None = None
     ) -> bytes:
-        """For what a repeat would do twice. Only a rate limit is waited out, since it lets nothing through."""
+        """Make a request that is not safe to repeat. Only a rate limit is retried, because nothing has run."""
         retries = Retries(self.retry_s)
         while True:
             try:
@@ -89,16 +90,16 @@ class Transport:
                 await retries.pause_or_raise(error)
 
     async def download(self, path: str, query: Fields) -> AsyncGenerator[bytes]:
-        """The response's body, in pieces. It is not resumed after a failure."""
+        """Yield the response's body in chunks. A failure is not retried."""
         async with self.exchange("GET", path, query) as response:
-            async for piece in response.content.iter_any():
-                yield piece
+            async for chunk in response.content.iter_any():
+                yield chunk
 
     async def download_into(self, file: BinaryIO, path: str, query: Fields) -> None:
-        # Written outside `exchange`, which would take the file's OSError for the connection's.
-        async with aclosing(self.download(path, query)) as pieces:
-            async for piece in pieces:
-                file.write(piece)
+        # Written outside `exchange`, which would report the file's OSError as a connection error.
+        async with aclosing(self.download(path, query)) as chunks:
+            async for chunk in chunks:
+                file.write(chunk)
 
     @asynccontextmanager
     async def exchange(
@@ -109,21 +110,21 @@ class Transport:
         body: Fields | bytes | None = None,
         headers: Fields | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """One try, which yields a successful response."""
+        """Make one attempt, and yield its response if it succeeds."""
         if self._session is None:
             raise RuntimeError("The client is not open. Use it as `async with Client(url, token) as client:`.")
         try:
             async with self._session.request(
                 method,
-                URL(self.url + path, encoded=True).with_query(_given(query or {})),
-                json=_given(body) if isinstance(body, Mapping) else None,
+                URL(self.url + path, encoded=True).with_query(_without_none(query or {})),
+                json=_without_none(body) if isinstance(body, Mapping) else None,
                 data=BytesIO(body) if isinstance(body, bytes) else None,
                 headers={**self._authorization, **(headers or {})},
                 timeout=TIMEOUT,
                 allow_redirects=False,
             ) as response:
                 if response.status >= 300:
-                    raise _refusal(response, await response.read())
+                    raise _api_error(response, await response.read())
                 yield response
         except aiohttp.ClientSSLError as error:
             raise ClientError("tls_failed", f"No trusted connection to {self.url} could be made: {error}") from error
@@ -132,16 +133,16 @@ class Transport:
 
 
 def route(*segments: str) -> str:
-    """The path of an API route, with each segment quoted."""
+    """Return the path of an API route, with each segment quoted."""
     for segment in segments:
-        # Servers and proxies undo the quoting before they route, so these would name another route.
+        # Servers and proxies decode the path before routing, so these would name another route.
         if "/" in segment or segment in ("", ".", "..") or not segment.isprintable():
             raise ClientError("invalid_input", f"{segment[:200]!r} cannot be an id.")
     return "/v1/" + "/".join(quote(segment, safe="") for segment in segments)
 
 
 def user_route(user_id: str, *rest: str) -> str:
-    """A host's user ids may hold slashes, but none that a proxy could resolve to another user's path."""
+    """Return a user's path. An id may contain slashes, unless a proxy could resolve it to another path."""
     parts = user_id.split("/")
     if not (parts[0] and parts[-1] and user_id.isprintable()) or {".", ".."}.intersection(parts):
         raise ClientError("invalid_input", f"{user_id[:200]!r} cannot be an id.")
@@ -166,11 +167,11 @@ def _base_url(text: str) -> str:
     return str(url.with_query(None).with_fragment(None)).rstrip("/")
 
 
-def _given(fields: Fields) -> dict[str, Any]:
+def _without_none(fields: Fields) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _refusal(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
+def _api_error(response: aiohttp.ClientResponse, body: bytes) -> ApiError:
     try:
         problem = json.loads(body)
         wait_s = retry_after_s(response.headers) if problem["code"] == "rate_limited" else None
@@ -189,28 +190,30 @@ def _cause(error: Exception) -> str:
 
 
 class Retries:
+    """Exponential backoff, for at most `retry_s` seconds in each outage."""
+
     def __init__(self, retry_s: float) -> None:
         self._retry_s = retry_s
         self.reset()
 
     def reset(self) -> None:
-        """The outage is over: the next failure begins a new one."""
+        """End the outage. The next failure starts a new one."""
         self._give_up_at: float | None = None
         self._pause_s = FIRST_PAUSE_S
 
     async def pause_or_raise(self, error: ClientError) -> None:
-        told_s = error.retry_after_s if isinstance(error, ApiError) else None
-        if told_s is None and not _may_pass(error):
+        asked_s = error.retry_after_s if isinstance(error, ApiError) else None
+        if asked_s is None and not _is_transient(error):
             raise error
         if self._give_up_at is None:
             self._give_up_at = time.monotonic() + self._retry_s
         left_s = self._give_up_at - time.monotonic()
-        if left_s <= (told_s or 0):
+        if left_s <= (asked_s or 0):
             raise error
-        # The jitter keeps clients that were cut off together from coming back together.
-        await asyncio.sleep((told_s or 0) + min(left_s, self._pause_s * random.uniform(0.5, 1)))
+        # The jitter spreads out the retries of clients that were disconnected together.
+        await asyncio.sleep((asked_s or 0) + min(left_s, self._pause_s * random.uniform(0.5, 1)))
         self._pause_s = min(2 * self._pause_s, MAX_PAUSE_S)
 
 
-def _may_pass(error: ClientError) -> bool:
-    return isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status in PASSING_STATUSES)
+def _is_transient(error: ClientError) -> bool:
+    return isinstance(error, Unreachable) or (isinstance(error, ApiError) and error.status in TRANSIENT_STATUSES)

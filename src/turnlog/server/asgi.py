@@ -1,4 +1,4 @@
-"""Builds the ASGI application."""
+"""Builds the ASGI application from the core routes and those of the features."""
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -27,7 +27,7 @@ from turnlog.server.routes import (
 )
 from turnlog.util.json_text import JsonObject
 
-# To a request with cookies, a browser shows only the headers that are named.
+# For a request with cookies, a browser ignores `*` and exposes only the headers that are listed.
 EXPOSED_HEADERS = ("retry-after", "content-disposition", "turn-id", "mcp-session-id")
 
 
@@ -47,7 +47,7 @@ def build_app(
         title="turnlog",
         version=version,
         lifespan=lifespan,
-        # The description is served behind the gate, and the stock docs pages load scripts from other hosts.
+        # The OpenAPI document needs authentication, and the default docs pages load scripts from other hosts.
         openapi_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,

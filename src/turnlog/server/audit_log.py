@@ -1,6 +1,4 @@
-"""Reading an organisation's audit log: by the page, or all of it as a file.
-
-MERGED: CSV that is safe to open in a spreadsheet."""
+"""Reads an organisation's audit log, by page or as a whole file."""
 
 from collections.abc import AsyncIterator
 from typing import Literal
@@ -16,7 +14,7 @@ from turnlog.server.auth.user_management import managed_org
 from turnlog.util.csv_text import escape_formulas, to_csv
 from turnlog.util.json_text import encode
 
-ENTRIES_AT_ONCE = 1000
+EXPORT_BATCH_SIZE = 1000
 
 Format = Literal["csv", "jsonl"]
 
@@ -26,33 +24,35 @@ class Audits:
         self._store = store
 
     async def page(
-        self, caller: Caller, org_id: str | None, wanted: Filter, before: int | None, limit: int
+        self, caller: Caller, org_id: str | None, audit_filter: Filter, before: int | None, limit: int
     ) -> AuditPage:
         org_id = await managed_org(self._store, caller, org_id, "audit_read")
         cursor = END_OF_LOG if before is None else before
-        entries = await self._store.read_in_thread(audit.newest, org_id, _checked(wanted), cursor, limit + 1)
+        entries = await self._store.read_in_thread(audit.newest, org_id, _validated(audit_filter), cursor, limit + 1)
         return AuditPage(entries=entries[:limit], has_more=len(entries) > limit)
 
-    async def export(self, caller: Caller, org_id: str | None, wanted: Filter, form: Format) -> AsyncIterator[bytes]:
-        """Oldest first. The export is itself an entry."""
+    async def export(
+        self, caller: Caller, org_id: str | None, audit_filter: Filter, file_format: Format
+    ) -> AsyncIterator[bytes]:
+        """Return the chunks of a file of all matching entries, oldest first. The export is itself audited."""
         org_id = await managed_org(self._store, caller, org_id, "audit_read")
-        wanted = _checked(wanted)
-        await self._store.write(audit.record_in, org_id, caller, "audit.exported", format=form)
-        return self._pieces(org_id, wanted, form)
+        audit_filter = _validated(audit_filter)
+        await self._store.write(audit.record_in, org_id, caller, "audit.exported", format=file_format)
+        return self._chunks(org_id, audit_filter, file_format)
 
-    async def _pieces(self, org_id: str, wanted: Filter, form: Format) -> AsyncIterator[bytes]:
-        if form == "csv":
+    async def _chunks(self, org_id: str, audit_filter: Filter, file_format: Format) -> AsyncIterator[bytes]:
+        if file_format == "csv":
             yield to_csv([list(AuditEntry.model_fields)]).encode()
         after = 0
-        while entries := await self._store.read_in_thread(audit.oldest, org_id, wanted, after, ENTRIES_AT_ONCE):
-            yield to_csv(map(_cells, entries)).encode() if form == "csv" else b"".join(map(_line, entries))
+        while entries := await self._store.read_in_thread(audit.oldest, org_id, audit_filter, after, EXPORT_BATCH_SIZE):
+            yield to_csv(map(_cells, entries)).encode() if file_format == "csv" else b"".join(map(_line, entries))
             after = entries[-1].entry_id
 
 
-def _checked(wanted: Filter) -> Filter:
-    if not (wanted.action + (wanted.user_id or "")).isprintable():
+def _validated(audit_filter: Filter) -> Filter:
+    if not (audit_filter.action + (audit_filter.user_id or "")).isprintable():
         raise Problem(422, "invalid_request", "An action and a user's id are made of printable characters.")
-    return wanted
+    return audit_filter
 
 
 def _line(entry: AuditEntry) -> bytes:

@@ -1,4 +1,7 @@
-"""Notices that the machine's clock was set back, which it may also have been before this process started."""
+"""Detects that the system clock was set back, and repairs the stored times.
+
+The first check always repairs, because the clock may have been set back before this process started.
+"""
 
 import logging
 import time
@@ -13,16 +16,16 @@ class ClockWatch:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._offset_s = _offset_s()
-        self._may_be_back = True
+        self._needs_repair = True
 
     async def mend_setback(self) -> None:
         before_s, self._offset_s = self._offset_s, _offset_s()
         if abs(jump_s := self._offset_s - before_s) * 1000 > clock_rollback.SLACK_MS:
             logger.warning("the clock has jumped by %+.0f s", jump_s)
-            self._may_be_back |= jump_s < 0
-        if self._may_be_back:
+            self._needs_repair |= jump_s < 0
+        if self._needs_repair:
             await clock_rollback.mend(self._store)
-            self._may_be_back = False
+            self._needs_repair = False
 
 
 def _offset_s() -> float:

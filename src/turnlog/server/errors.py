@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem with a stable `code`."""
+"""Converts every error into an RFC 9457 problem response with a stable `code`."""
 
 from http import HTTPStatus
 
@@ -11,7 +11,7 @@ from turnlog.core.errors import Problem, RateLimited
 from turnlog.util.json_text import clean_text
 
 MEDIA_TYPE = "application/problem+json"
-MAX_FAULTS = 5
+MAX_VALIDATION_ERRORS = 5
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 
@@ -24,14 +24,14 @@ class ProblemBody(BaseModel):
     detail: str
 
 
-_DESCRIBED = {"description": "A problem", "content": {MEDIA_TYPE: {"schema": ProblemBody.model_json_schema()}}}
-PROBLEM_RESPONSES: dict[int | str, dict[str, object]] = {"4XX": dict(_DESCRIBED), "5XX": dict(_DESCRIBED)}
+_PROBLEM_RESPONSE = {"description": "A problem", "content": {MEDIA_TYPE: {"schema": ProblemBody.model_json_schema()}}}
+PROBLEM_RESPONSES: dict[int | str, dict[str, object]] = {"4XX": dict(_PROBLEM_RESPONSE), "5XX": dict(_PROBLEM_RESPONSE)}
 
 
 def problem_response(problem: Problem) -> Response:
-    title, detail = _known(problem.status).phrase, clean_text(problem.detail)
+    title, detail = _known_status(problem.status).phrase, clean_text(problem.detail)
     body = ProblemBody(type="about:blank", title=title, status=problem.status, code=problem.code, detail=detail)
-    # A cache may keep a 404 unless it is told not to, and what one user does not find, another may.
+    # A cache may store a 404 by default, but the same URL may exist for another user.
     headers = {"Cache-Control": "no-store"} | _HEADERS.get(problem.status, {})
     if isinstance(problem, RateLimited):
         headers["Retry-After"] = str(problem.retry_after_s)
@@ -55,15 +55,17 @@ def _as_problem(error: Exception) -> Problem:
         case Problem():
             return error
         case RequestValidationError():
-            faults = [f"{'.'.join(map(str, f['loc']))[:200]}: {f['msg']}" for f in error.errors()[:MAX_FAULTS]]
-            return Problem(422, "invalid_request", "; ".join(faults))
+            messages = [
+                f"{'.'.join(map(str, f['loc']))[:200]}: {f['msg']}" for f in error.errors()[:MAX_VALIDATION_ERRORS]
+            ]
+            return Problem(422, "invalid_request", "; ".join(messages))
         case HTTPException():
-            return Problem(error.status_code, _known(error.status_code).name.lower(), str(error.detail))
+            return Problem(error.status_code, _known_status(error.status_code).name.lower(), str(error.detail))
     return Problem(500, "internal_error", "The server met an unexpected error. See its log.")
 
 
-def _known(status: int) -> HTTPStatus:
-    """A host's hooks may refuse with any status. As in HTTP, one that has no name is read as the first of its class."""
+def _known_status(status: int) -> HTTPStatus:
+    """A host's hook may use any status. As HTTP specifies, an unknown one is treated as the x00 of its class."""
     try:
         return HTTPStatus(status)
     except ValueError:

@@ -1,4 +1,7 @@
-"""Work on a store that needs no running server. All but a move, a restore and a rewrite is safe beside one."""
+"""Operations on a store that need no running server: migrate, probe, verify and inspect.
+
+Each is safe to run while a server uses the store.
+"""
 
 import asyncio
 import os
@@ -20,7 +23,7 @@ from turnlog.util.json_text import JsonObject
 
 
 class Installation(NamedTuple):
-    """Where a server keeps things."""
+    """A server's configuration, and the location of its files and database."""
 
     config: Config
     folder: DataFolder

@@ -1,6 +1,4 @@
-"""What the route modules share.
-
-MERGED: Headers for serving what a user or a model made, so that no browser runs it."""
+"""What the route modules share: the authenticated router, common parameters and download headers."""
 
 from typing import Annotated
 from urllib.parse import quote
@@ -17,7 +15,7 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 
 class Body(BaseModel):
-    """A misspelt field is an error, never a default applied in silence."""
+    """A request body. An unknown field is an error, so that a misspelling is never ignored."""
 
     model_config = ConfigDict(extra="forbid", strict=True)
 
@@ -27,6 +25,7 @@ def authenticated_router(tag: str) -> APIRouter:
 
 
 def download_headers(name: str, *, inline: bool = False) -> dict[str, str]:
+    """Headers for content from a user or a model. They prevent a browser from running it."""
     disposition = "inline" if inline else "attachment"
     return {
         "content-disposition": f"{disposition}; filename*=UTF-8''{quote(name, safe='')}",

@@ -1,4 +1,4 @@
-"""Starts the parts in order, and stops them in the reverse order."""
+"""Starts a server's components in order, and stops them in reverse order."""
 
 import asyncio
 import logging
@@ -36,7 +36,7 @@ logger = logging.getLogger("turnlog")
 async def running(
     setup: Setup, authenticator: Authenticator, version: str, *, run_turns: bool, as_worker: bool = False
 ) -> AsyncIterator[Callable[[], object]]:
-    """Yields a function that begins the stop. It is safe to call from a signal handler, or another thread."""
+    """Run the server. Yields a function that begins the shutdown, and is safe in a signal handler or any thread."""
     settings, installation = setup.config.settings, setup.installation
     if as_worker and setup.temporal is None:
         raise ConfigError(
@@ -52,7 +52,7 @@ async def running(
         stack.push_async_callback(setup.models.aclose)
         token = authenticator.owner_token = authenticator.owner_token or installation.folder.ensure_secret("token")
         if installation.location.url and run_turns:
-            await _warn_of_unshared_secrets(store, token, setup.vault)
+            await _warn_if_secrets_differ(store, token, setup.vault)
         deps = build_runner_deps(setup, store, token, SchemaChecker())
         stack.push_async_callback(deps.schemas.aclose)
         services = build_services(setup, store, deps, version, token, run_turns=run_turns)
@@ -75,12 +75,12 @@ async def running(
             await stack.enter_async_context(source.running(SourceDeps(store, setup.vault, deps.schemas)))
         authenticator.services = services
         stack.callback(setattr, authenticator, "services", None)
-        # A command's temporary server, or a worker, may have been given another token than the server's.
+        # A command's temporary server, or a worker, may have a different token from the server's.
         if run_turns and not as_worker:
             with suppress(StoreUnavailable):
                 await services.tokens.bind_owner_tokens()
-        engine = _engine(setup, store, partial(advance, store, deps), run_turns=run_turns, as_worker=as_worker)
-        begin_stop = await stack.enter_async_context(_turning(setup, store, engine))
+        engine = _create_engine(setup, store, partial(advance, store, deps), run_turns=run_turns, as_worker=as_worker)
+        begin_stop = await stack.enter_async_context(_run_engine(setup, store, engine))
         for task in runtime.periodic_tasks:
             stack.callback(asyncio.create_task(_run_periodically(task)).cancel)
         if run_turns:
@@ -105,7 +105,7 @@ def build_runner_deps(setup: Setup, store: Store, token: str, schemas: SchemaChe
     )
 
 
-def _engine(setup: Setup, store: Store, advance: Advance, *, run_turns: bool, as_worker: bool) -> Engine:
+def _create_engine(setup: Setup, store: Store, advance: Advance, *, run_turns: bool, as_worker: bool) -> Engine:
     if setup.temporal is None:
         return LocalEngine(store, advance, cancels_only=not run_turns)
     from turnlog.adapters.temporal.engine import TemporalEngine
@@ -114,19 +114,19 @@ def _engine(setup: Setup, store: Store, advance: Advance, *, run_turns: bool, as
 
 
 @asynccontextmanager
-async def _turning(setup: Setup, store: Store, engine: Engine) -> AsyncIterator[Callable[[], object]]:
+async def _run_engine(setup: Setup, store: Store, engine: Engine) -> AsyncIterator[Callable[[], object]]:
     try:
         await engine.start()
     except StoreUnavailable as error:
         raise ConfigError(str(setup.installation.location), f"cannot be written: {error.cause}") from None
     stopping = asyncio.Event()
 
-    async def stop_when_told() -> None:
+    async def stop_on_request() -> None:
         await stopping.wait()
         await engine.stop(setup.config.settings.server.drain_s)
         store.feed.close()
 
-    stopped = asyncio.create_task(stop_when_told())
+    stopped = asyncio.create_task(stop_on_request())
     try:
         yield partial(asyncio.get_running_loop().call_soon_threadsafe, stopping.set)
     finally:
@@ -134,7 +134,7 @@ async def _turning(setup: Setup, store: Store, engine: Engine) -> AsyncIterator[
         await stopped
 
 
-async def _warn_of_unshared_secrets(store: Store, token: str, vault: Vault) -> None:
+async def _warn_if_secrets_differ(store: Store, token: str, vault: Vault) -> None:
     for variable, secrets in (("TURNLOG_TOKEN", [token]), (KEY_VARIABLE, [vault.sealing_key(), *vault.keys])):
         with suppress(StoreUnavailable):
             if not await store.write(facts.record, variable, secrets):

@@ -1,6 +1,4 @@
-"""All that a running server offers, for any interface to use.
-
-MERGED: Builds what a running server offers."""
+"""The services of a running server, which every interface uses, and the function that builds them."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -33,8 +31,8 @@ from turnlog.server.setup import Setup
 T = TypeVar("T")
 
 EXPIRE_EVERY_S = 1.0
-WATCH_EVERY_S = 1.0
-TIDY_EVERY_S = 30.0
+MONITOR_EVERY_S = 1.0
+CLEAN_UP_EVERY_S = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,20 +55,20 @@ class Services:
     tokens: Tokens
     audits: Audits
     watch: AccessWatch
-    #: The server's own, as they are masked.
+    #: The server's own secrets, which are masked in results and logs.
     secrets: tuple[str, ...]
     registry: ServiceRegistry
 
     def get(self, kind: type[T]) -> T:
-        """A feature, or a service that one provides."""
+        """Return a feature, or a service that a feature provides."""
         return self.registry.get(kind)
 
     async def describe(self, caller: Caller) -> ServerInfo:
-        """`info`, with what depends on the caller: their agents, the default model, and the files that any takes."""
+        """Return `info` with the fields that depend on the caller: agents, default model and attachment kinds."""
         models = await self.profiles.main_models(caller)
         name = models[0].name if models else ""
         user = await self.users.get(caller, caller.user_id)
-        own = {
+        for_caller = {
             "model": name,
             "agents": [agent for agent in self.info.agents if allows(caller.rights, agent_right(agent.name))],
             "demo": name == DEMO_MODEL,
@@ -79,7 +77,7 @@ class Services:
                 user_id=user.user_id, org_id=user.org_id, name=user.name, role=user.role, rights=sorted(caller.rights)
             ),
         }
-        return self.info.model_copy(update=own)
+        return self.info.model_copy(update=for_caller)
 
     async def check_health(self) -> None:
         await self.store.db.check_health()
@@ -87,17 +85,17 @@ class Services:
     def periodic_tasks(self) -> list[PeriodicTask]:
         return [
             PeriodicTask(self.inputs.expire_overdue, EXPIRE_EVERY_S),
-            PeriodicTask(ClockWatch(self.store).mend_setback, WATCH_EVERY_S),
-            PeriodicTask(self.watch.end_outdated, WATCH_EVERY_S),
-            PeriodicTask(self.deletion.finish_abandoned, TIDY_EVERY_S),
-            PeriodicTask(self.attachments.drop_unsent, TIDY_EVERY_S),
+            PeriodicTask(ClockWatch(self.store).mend_setback, MONITOR_EVERY_S),
+            PeriodicTask(self.watch.end_outdated, MONITOR_EVERY_S),
+            PeriodicTask(self.deletion.finish_abandoned, CLEAN_UP_EVERY_S),
+            PeriodicTask(self.attachments.drop_unsent, CLEAN_UP_EVERY_S),
         ]
 
 
 def build_services(
     setup: Setup, store: Store, deps: RunnerDeps, version: str, owner_token: str, *, run_turns: bool
 ) -> Services:
-    book = setup.profiles if run_turns else None
+    profile_registry = setup.profiles if run_turns else None
     model = setup.models.default if run_turns and DEFAULT_MODEL in setup.models.references else None
     profiles = Profiles(store, setup.profiles, list(setup.models.references))
     info = ServerInfo(
@@ -109,7 +107,7 @@ def build_services(
         limits=SizeLimits.model_validate(store.limits, from_attributes=True),
     )
     tool_runtime, per_minute = deps.invoker.tool_runtime, setup.config.settings.rate_limits.messages_per_minute
-    turns = Turns(store, setup.agents, book, setup.on_admit, deps.schemas, per_minute=per_minute)
+    turns = Turns(store, setup.agents, profile_registry, setup.on_admit, deps.schemas, per_minute=per_minute)
     tokens = Tokens(store, setup.roles, owner_token)
     return Services(
         store=store,

@@ -1,4 +1,4 @@
-"""Builds and checks all the parts of a server that need nothing to be started."""
+"""Builds and validates the components of a server, without starting any of them."""
 
 import os
 import re
@@ -35,16 +35,16 @@ from turnlog.core.tools.spec import ToolSpec
 from turnlog.server.maintenance import Installation
 from turnlog.util.errors import ConfigError
 
-# A placeholder such as "none" is no secret, and masking it would garble results.
+# A placeholder such as "none" is not a secret, and masking it would corrupt results.
 MIN_SECRET_CHARS = 16
 
-# Not `urlsplit`, which refuses some of the lists of hosts that PostgreSQL takes.
+# Not `urlsplit`, which rejects some host lists that PostgreSQL accepts.
 _PASSWORD = re.compile(r"://[^:/@]*:([^@]*)@")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Setup:
-    """A server that is checked and not yet started."""
+    """The validated components of a server that has not started."""
 
     installation: Installation
     temporal: TemporalTarget | None
@@ -100,13 +100,13 @@ def build_setup(
         is_cluster=bool(temporal),
     )
     features = [_build_feature(kind, context) for kind in installation.features.classes]
-    own_providers = {name: provider for feature in features for name, provider in feature.job_providers().items()}
-    for name in own_providers.keys() & job_providers.keys():
+    feature_providers = {name: provider for feature in features for name, provider in feature.job_providers().items()}
+    for name in feature_providers.keys() & job_providers.keys():
         raise ConfigError(f"provider {name!r}", f"[{name}] takes that name. Give yours another")
     declared = [*load_tools(config), *tools]
-    starts_jobs = bool(own_providers) or any(map(waits_for_a_job, declared))
+    starts_jobs = bool(feature_providers) or any(map(waits_for_a_job, declared))
     registry = Registry(declared, _builtin_tools(context, features, starts_jobs=starts_jobs))
-    providers = {**job_providers, **own_providers}
+    providers = {**job_providers, **feature_providers}
     return Setup(
         installation=installation,
         temporal=temporal,
@@ -120,7 +120,7 @@ def build_setup(
         roles=roles,
         vault=Vault(installation.folder, environ.get(KEY_VARIABLE)),
         models=(models := create_models(config, environ, offline=offline)),
-        profiles=_checked_profiles(config, models, offline=offline),
+        profiles=_validated_profiles(config, models, offline=offline),
         deps=deps,
         on_admit=on_admit,
     )
@@ -143,10 +143,10 @@ def build_tool_runtime(setup: Setup, token: str) -> ToolRuntime:
 
 
 def own_secrets(setup: Setup, token: str) -> tuple[str, ...]:
-    """The server's secrets, to be masked. The vault's keys can change, and so are read for each call instead."""
+    """Return the server's secrets, for masking. The vault's keys can change, so each call reads those itself."""
     settings = setup.config.settings
-    named = set(_key_variables(settings))
-    found = [value for name, value in os.environ.items() if name.endswith("_API_KEY") or name in named]
+    key_variables = set(_key_variables(settings))
+    found = [value for name, value in os.environ.items() if name.endswith("_API_KEY") or name in key_variables]
     for webhook in settings.webhooks.values():
         in_rotation = os.environ.get(webhook.secret_env, "").replace(",", " ").split()
         found += [secret.removeprefix("whsec_") for secret in in_rotation]
@@ -173,12 +173,12 @@ def _builtin_tools(context: FeatureContext, features: list[Feature], *, starts_j
         yield question_tool()
 
 
-def _checked_profiles(config: Config, models: Models, *, offline: bool) -> ProfileRegistry:
-    book = ProfileRegistry(config.settings.profiles, models.choice)
+def _validated_profiles(config: Config, models: Models, *, offline: bool) -> ProfileRegistry:
+    registry = ProfileRegistry(config.settings.profiles, models.choice)
     # A server that runs no turns is started without the keys that a profile's models may need.
-    if not offline and (faults := [(config.where(key), message) for key, message in book.configuration_faults()]):
-        raise ConfigError(*faults[0], *faults[1:])
-    return book
+    if not offline and (problems := [(config.where(key), message) for key, message in registry.configuration_faults()]):
+        raise ConfigError(*problems[0], *problems[1:])
+    return registry
 
 
 def _key_variables(settings: Settings) -> Iterator[str | None]:

@@ -1,4 +1,7 @@
-"""Server-sent events. A reader that stops reading is cut off, and can resume from its last id."""
+"""Server-sent event responses.
+
+A client that stops reading is disconnected, and can resume from its last event id.
+"""
 
 import asyncio
 import logging
@@ -19,7 +22,7 @@ from turnlog.util.watchdog import Watchdog
 logger = logging.getLogger(__name__)
 
 MAX_SEQ = 2**53 - 1
-PIECE_BYTES = 64 * 1024
+CHUNK_BYTES = 64 * 1024
 KEEP_ALIVE = b": keep-alive\n\n"
 
 Cursor = Annotated[int | None, Query(ge=0, le=MAX_SEQ)]
@@ -56,12 +59,12 @@ class EventStream(Response):
         try:
             async with asyncio.timeout(None) as cutoff, aclosing(self._batches) as batches:
                 with Watchdog(cutoff, self._stalled_s) as watchdog:
-                    watcher = asyncio.create_task(_until_disconnect(receive, watchdog))
+                    disconnect_listener = asyncio.create_task(_until_disconnect(receive, watchdog))
                     try:
                         async for batch in batches:
                             await _write(send, self._render(batch) or KEEP_ALIVE, watchdog)
                     finally:
-                        watcher.cancel()
+                        disconnect_listener.cancel()
         except TimeoutError:
             return
         except StoreUnavailable as error:
@@ -73,10 +76,10 @@ class EventStream(Response):
 
 
 async def _write(send: Send, body: bytes, watchdog: Watchdog) -> None:
-    # In pieces, so that what a stalled connection holds in the server's buffer stays small.
-    for start in range(0, len(body), PIECE_BYTES):
+    # In chunks, so that a stalled connection uses little of the server's buffer.
+    for start in range(0, len(body), CHUNK_BYTES):
         watchdog.begin_wait()
-        await send({"type": "http.response.body", "body": body[start : start + PIECE_BYTES], "more_body": True})
+        await send({"type": "http.response.body", "body": body[start : start + CHUNK_BYTES], "more_body": True})
     watchdog.end_wait()
 
 

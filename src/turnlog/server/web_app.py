@@ -1,4 +1,4 @@
-"""Serves the web app's files, which are public, and signs its user in and out."""
+"""Routes for the web app: its static files, which need no token, and signing in and out."""
 
 import asyncio
 import gzip
@@ -16,7 +16,7 @@ from turnlog.server.routing import authenticated_router
 
 STATIC = Path(__file__).with_name("static")
 
-# An image from elsewhere is allowed because the app loads one only on a click.
+# External images are allowed because the app loads one only when the user clicks it.
 PAGE_HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; connect-src 'self'; "
@@ -26,7 +26,7 @@ PAGE_HEADERS = {
     "x-content-type-options": "nosniff",
     "vary": "accept-encoding",
 }
-# Not from `mimetypes`, which goes by the machine's own tables.
+# Not from `mimetypes`, whose results depend on the machine.
 MEDIA_TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -38,22 +38,22 @@ MEDIA_TYPES = {
 
 router = APIRouter(include_in_schema=False)
 session_router = authenticated_router("session")
-# Not behind the gate, which would turn a wrong token away before it could be audited.
+# Not an authenticated router, which would reject a wrong token before the failure could be audited.
 sign_in_router = APIRouter(prefix="/v1", tags=["session"], responses=PROBLEM_RESPONSES)
 
 
 @dataclass(frozen=True, slots=True)
-class _Loaded:
+class _StaticFile:
     plain: bytes
     gzipped: bytes
 
 
 class Bundle:
-    """The built files, each read and compressed once. A name is looked up among them, and never made into a path."""
+    """The built files, each read and compressed once. A requested name is only a lookup key, never a path."""
 
     def __init__(self) -> None:
         self._paths = {path.relative_to(STATIC).as_posix(): path for path in STATIC.rglob("*") if path.is_file()}
-        self._loaded: dict[str, _Loaded] = {}
+        self._loaded: dict[str, _StaticFile] = {}
 
     async def respond(self, request: Request, name: str, cache_control: str) -> Response:
         if (path := self._paths.get(name)) is None:
@@ -65,9 +65,9 @@ class Bundle:
         return Response(file.plain, headers=headers, media_type=media_type)
 
 
-def _load(path: Path) -> _Loaded:
+def _load(path: Path) -> _StaticFile:
     content = path.read_bytes()
-    return _Loaded(content, gzip.compress(content))
+    return _StaticFile(content, gzip.compress(content))
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
@@ -95,7 +95,7 @@ async def asset(request: Request, name: str) -> Response:
 
 @sign_in_router.post("/session", status_code=204)
 async def sign_in(request: Request, response: Response) -> None:
-    """Trade a token for the web app's cookie."""
+    """Exchange a bearer token for the web app's session cookie."""
     authenticator: Authenticator = request.app.state.authenticator
     token = bearer_token(request)
     if token and (access := await authenticator.recognise(token)):
@@ -111,4 +111,5 @@ async def sign_in(request: Request, response: Response) -> None:
 
 @session_router.delete("/session", status_code=204)
 async def sign_out(request: AuthenticatedRequest, response: Response) -> None:
+    """End the session, and clear its cookie."""
     await session.end_session(request, response, request.app.state.authenticator)

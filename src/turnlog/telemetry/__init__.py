@@ -1,1 +1,1 @@
-"""Traces, metrics and logs. They only watch: nothing depends on them."""
+"""Traces, metrics and logs. They are derived from committed events, and never affect a turn."""

@@ -1,4 +1,7 @@
-"""The only way by which a user's, a model's or a tool's text gets into a span. It is redacted, and then cut."""
+"""Adds text from users, models and tools to spans.
+
+No other code puts content in a span. It is redacted first, and then truncated.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -36,7 +39,7 @@ class Capture:
             span.error_message = cut(redact(ending.error.message, self._secrets), self._max_bytes)
 
     def instructions(self, text: str) -> str:
-        return self._as_json([_text(text)])
+        return self._as_json([_text_part(text)])
 
     def tool_definitions(self, catalog: ToolCatalog) -> str:
         return self._as_json(
@@ -47,20 +50,20 @@ class Capture:
         )
 
     def _as_json(self, value: Any) -> str:
-        return encode(_shrunk(redact(value, self._secrets), self._max_bytes)).decode()
+        return encode(_truncate_evenly(redact(value, self._secrets), self._max_bytes)).decode()
 
 
 def _content_of(turn: TurnState, ending: Ending) -> Attributes:
     match ending:
         case TurnEnd():
             return {
-                "gen_ai.input.messages": [_said(message) for message in (turn.opening, *turn.steers)],
-                "gen_ai.output.messages": [_replied(turn.answer)] if turn.answer else None,
+                "gen_ai.input.messages": [_user_message(message) for message in (turn.opening, *turn.steers)],
+                "gen_ai.output.messages": [_assistant_message(turn.answer)] if turn.answer else None,
             }
         case AssistantMessage():
-            return {"gen_ai.input.messages": _new_input(turn), "gen_ai.output.messages": [_replied(ending)]}
+            return {"gen_ai.input.messages": _new_input(turn), "gen_ai.output.messages": [_assistant_message(ending)]}
         case ContextSummarised():
-            message = {"role": "assistant", "parts": [_text(ending.summary)], "finish_reason": "stop"}
+            message = {"role": "assistant", "parts": [_text_part(ending.summary)], "finish_reason": "stop"}
             return {"gen_ai.output.messages": [message]}
         case CallResult():
             return {
@@ -72,24 +75,24 @@ def _content_of(turn: TurnState, ending: Ending) -> Attributes:
 
 
 def _new_input(turn: TurnState) -> list[JsonObject]:
-    """What the latest reply's request held that the one before did not. The rest is in earlier spans."""
+    """Return the messages that are new in the latest request. Earlier spans have the rest."""
     *earlier, reply = turn.replies[-2:]
     if not earlier:
-        return [_said(message) for message in (turn.opening, *turn.steers[: reply.steers_seen])]
-    results = [_returned(turn.calls[call.call_id]) for call in earlier[0].calls]
-    return results + [_said(steer) for steer in turn.steers[earlier[0].steers_seen : reply.steers_seen]]
+        return [_user_message(message) for message in (turn.opening, *turn.steers[: reply.steers_seen])]
+    results = [_tool_message(turn.calls[call.call_id]) for call in earlier[0].calls]
+    return results + [_user_message(steer) for steer in turn.steers[earlier[0].steers_seen : reply.steers_seen]]
 
 
-def _text(text: str) -> JsonObject:
+def _text_part(text: str) -> JsonObject:
     return {"type": "text", "content": text}
 
 
-def _said(message: UserMessage) -> JsonObject:
-    return {"role": "user", "parts": [_text(message.text)]}
+def _user_message(message: UserMessage) -> JsonObject:
+    return {"role": "user", "parts": [_text_part(message.text)]}
 
 
-def _replied(reply: AssistantMessage) -> JsonObject:
-    parts = [_text(reply.text)] if reply.text else []
+def _assistant_message(reply: AssistantMessage) -> JsonObject:
+    parts = [_text_part(reply.text)] if reply.text else []
     parts += [
         {"type": "tool_call", "id": call.call_id, "name": call.tool, "arguments": call.arguments}
         for call in reply.calls
@@ -97,14 +100,14 @@ def _replied(reply: AssistantMessage) -> JsonObject:
     return {"role": "assistant", "parts": parts, "finish_reason": finish_reason(reply)}
 
 
-def _returned(call: CallState) -> JsonObject:
+def _tool_message(call: CallState) -> JsonObject:
     result = call.result
     response = result.error.message if isinstance(result, ToolCallFailed) else getattr(result, "result", None)
     return {"role": "tool", "parts": [{"type": "tool_call_response", "id": call.call_id, "response": response}]}
 
 
-def _shrunk(value: Any, budget: int) -> Any:
-    """Like `cut`, but the items of a list share the room, so that one long message does not take the others along."""
+def _truncate_evenly(value: Any, budget: int) -> Any:
+    """Truncate like `cut`, but share the budget between items, so that one long message does not displace others."""
     if size_of(value) <= budget or not isinstance(value, (list, dict)):
         return cut(value, budget)
     items = list(value.values()) if isinstance(value, dict) else value
@@ -112,5 +115,5 @@ def _shrunk(value: Any, budget: int) -> Any:
     shares = share_out(sizes, budget - (size_of(value) - sum(sizes)))
     if any(share < min(size, MIN_ITEM_BYTES) for share, size in zip(shares, sizes, strict=True)):
         return cut(value, budget)
-    shrunk = [_shrunk(item, share) for item, share in zip(items, shares, strict=True)]
-    return dict(zip(value, shrunk, strict=True)) if isinstance(value, dict) else shrunk
+    truncated = [_truncate_evenly(item, share) for item, share in zip(items, shares, strict=True)]
+    return dict(zip(value, truncated, strict=True)) if isinstance(value, dict) else truncated

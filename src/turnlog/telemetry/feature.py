@@ -1,4 +1,4 @@
-"""Telemetry: traces and metrics, which are derived from the events that a server commits."""
+"""Connects telemetry to a server: its route, its event listener and its span around tool calls."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

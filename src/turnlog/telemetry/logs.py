@@ -1,4 +1,7 @@
-"""Log lines that name their thread and turn. As JSON they hold no exception's message, which may quote anybody."""
+"""Log formatters that add the thread and turn to each line.
+
+By default, JSON logs omit exception messages, because those may quote user content.
+"""
 
 import json
 import logging
@@ -24,20 +27,23 @@ MAX_MESSAGE_CHARS = 4000
 MAX_FRAMES = 40
 MAX_EXCEPTIONS = 8
 
-# These write what they could not read or send into the message itself.
+# These libraries quote the payloads that they failed to read or send in their messages.
 _QUOTING_LIBRARIES = frozenset({"mcp", "client", "openai", "anthropic", "google_genai", "pydantic_ai"})
 
 
 def add_turn_ids(record: logging.LogRecord) -> bool:
-    """A filter for a host's handler. It sets `thread_id`, `turn_id` and `trace_id`, to None outside a turn."""
+    """A logging filter that sets `thread_id`, `turn_id` and `trace_id` on a record.
+
+    Add it to your own handler. The values are None outside a turn.
+    """
     vars(record).update(dict.fromkeys(("thread_id", "turn_id", "trace_id")) | _turn_ids())
     return True
 
 
 def log_turn_end(agent: str, stage: str | None, end: TurnEnd, duration_ms: int) -> None:
     if logger.isEnabledFor(logging.INFO):
-        facts = {"agent": agent, "outcome": end.status, "reason": reason_for(end), "duration_ms": duration_ms}
-        logger.info("turn ended", extra={"turnlog": facts | {"stage": stage} | end.usage.model_dump()})
+        fields = {"agent": agent, "outcome": end.status, "reason": reason_for(end), "duration_ms": duration_ms}
+        logger.info("turn ended", extra={"turnlog": fields | {"stage": stage} | end.usage.model_dump()})
 
 
 def formatter_for(settings: TelemetrySettings, secrets: Secrets) -> logging.Formatter:
@@ -47,7 +53,7 @@ def formatter_for(settings: TelemetrySettings, secrets: Secrets) -> logging.Form
 
 
 class TextFormatter(logging.Formatter):
-    """For a developer's terminal: tracebacks are whole."""
+    """Formats records for a developer's terminal, with full tracebacks."""
 
     def __init__(self, secrets: Secrets = tuple) -> None:
         super().__init__("%(asctime)s %(levelname)s %(name)s: %(message)s")
@@ -60,7 +66,14 @@ class TextFormatter(logging.Formatter):
 
 
 class JsonFormatter(logging.Formatter):
-    """One object a line. It must run where the record was made, and not behind a queue."""
+    """Formats each record as one line of JSON, with its thread, turn and trace ids.
+
+    The ids come from the current context, so it must run where the record was created, not behind a queue.
+
+    Args:
+        secrets: A function that returns the strings to mask.
+        with_content: Include exception messages and whole multi-line messages, which may quote user content.
+    """
 
     def __init__(self, secrets: Secrets = tuple, *, with_content: bool = False) -> None:
         super().__init__()
@@ -71,14 +84,14 @@ class JsonFormatter(logging.Formatter):
         if self._with_content:
             message = record.getMessage()
         else:
-            # What follows a first line is a traceback or a dump. If the former, its exception is still being handled.
-            message, cut_off, _ = _without_exceptions(record).partition("\n")
-            error = error or (sys.exception() if cut_off else None)
+            # Further lines are a traceback or a dump. For a traceback, the exception is still being handled.
+            message, has_more_lines, _ = _without_exceptions(record).partition("\n")
+            error = error or (sys.exception() if has_more_lines else None)
         line: JsonObject = {
             "time": rfc3339(int(record.created * 1000)),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": self._safe(message),
+            "message": self._redact(message),
             **_fields_of(record),
         }
         if error:
@@ -91,9 +104,9 @@ class JsonFormatter(logging.Formatter):
             for frame, number in traceback.walk_tb(error.__traceback__)
         ]
         described = {"type": type(error).__qualname__, "frames": frames[-MAX_FRAMES:]}
-        return described | {"message": self._safe(str(error))} if self._with_content else described
+        return described | {"message": self._redact(str(error))} if self._with_content else described
 
-    def _safe(self, text: str) -> str:
+    def _redact(self, text: str) -> str:
         return redact_text(text, self._secrets())[:MAX_MESSAGE_CHARS]
 
 
@@ -110,7 +123,7 @@ def _fields_of(record: logging.LogRecord) -> dict[str, Any]:
 
 
 def _without_exceptions(record: logging.LogRecord) -> str:
-    """The message, with each exception in it replaced by its type."""
+    """Return the message, with each exception in it replaced by its type."""
     if record.name.partition(".")[0] in _QUOTING_LIBRARIES:
         return f"a message from {record.filename}:{record.lineno} is withheld"
     if isinstance(record.msg, BaseException):

@@ -1,4 +1,4 @@
-"""Prometheus metrics, in a registry of the server's own. No label can take more than a fixed number of values."""
+"""Prometheus metrics, in a separate registry for each server. Every label has a bounded number of values."""
 
 from collections.abc import Callable, Iterator
 from functools import cache
@@ -22,13 +22,13 @@ OTHER = "_other"
 BUCKETS_S = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 20, 40, 80, 160, 600, 3600)
 
 _IS_OPEN, _IS_STEP = turns.c.end_seq.is_(None), exists().where(steps.c.thread_key == turns.c.thread_key)
-_HELD_UP = (
+_WAITING_FOR_INPUT = (
     select(func.coalesce(steps.c.root_turn_id, inputs.c.turn_id))
     .outerjoin_from(inputs, steps, steps.c.thread_key == inputs.c.thread_key)
     .where(inputs.c.status == word("pending"), inputs.c.deferred == false())
 )
-# One that waits for nothing but its steps is at work.
-_ON_STEPS = (turns.c.status == word("waiting")) & turns.c.wake_ms.is_(None) & turns.c.turn_id.not_in(_HELD_UP)
+# A turn that waits only for its steps counts as running.
+_ON_STEPS = (turns.c.status == word("waiting")) & turns.c.wake_ms.is_(None) & turns.c.turn_id.not_in(_WAITING_FOR_INPUT)
 _STATUS = case((_ON_STEPS, word("running")), else_=turns.c.status).label("status")
 _STATUSES = select(_STATUS).where(_IS_OPEN, ~_IS_STEP).subquery()
 _TURNS = select(_STATUSES.c.status, func.count()).group_by(_STATUSES.c.status)
@@ -37,6 +37,8 @@ _INPUTS = select(func.count()).where(inputs.c.status == word("pending"))
 
 
 class OpenWork(NamedTuple):
+    """Counts of unfinished work in all organisations."""
+
     turns_by_status: dict[str, int]
     steps: int
     pending_inputs: int
@@ -47,7 +49,7 @@ def open_work(tx: Tx) -> OpenWork:
 
 
 class BoundedLabel:
-    """The first values that it meets stand for themselves, and all later ones for one another."""
+    """Passes the first `MAX_LABEL_VALUES` distinct values through, and maps all later ones to `OTHER`."""
 
     def __init__(self) -> None:
         self._seen: set[str] = set()
@@ -64,21 +66,23 @@ class Metrics:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(f"turnlog_{name}", meaning, labels, registry=registry)
+        def counter(name: str, description: str, *labels: str) -> Counter:
+            return Counter(f"turnlog_{name}", description, labels, registry=registry)
 
-        def seconds(name: str, meaning: str, *labels: str) -> Histogram:
-            return Histogram(f"turnlog_{name}_duration_seconds", meaning, labels, registry=registry, buckets=BUCKETS_S)
+        def seconds(name: str, description: str, *labels: str) -> Histogram:
+            return Histogram(
+                f"turnlog_{name}_duration_seconds", description, labels, registry=registry, buckets=BUCKETS_S
+            )
 
         self._turns = counter("turns", "Turns that ended.", "agent", "outcome", "reason")
         self._turn_time = seconds("turn", "From a turn's admission to its end, waits included.", "agent")
         self._step_turns = counter("step_turns", "Turns of steps that ended.", "stage", "outcome", "reason")
         self._step_turn_time = seconds("step_turn", "From the admission of a step's turn to its end.", "stage")
-        self._model_calls = counter("model_calls", "Tries at a model.", "model", "outcome")
-        self._model_time = seconds("model_call", "The length of one try at a model.", "model")
+        self._model_calls = counter("model_calls", "Model call attempts.", "model", "outcome")
+        self._model_time = seconds("model_call", "The duration of one model call attempt.", "model")
         self._tokens = counter("model_tokens", "Input and output tokens, and parts of those.", "model", "kind")
         self._model_cost = counter("model_cost_usd", "The cost of model calls that have a price.", "model")
-        self._fallbacks = counter("model_fallbacks", "Tries at a model that stood in for another.", "model")
+        self._fallbacks = counter("model_fallbacks", "Attempts with a fallback model.", "model")
         self._tool_calls = counter("tool_calls", "Tool calls that ended, refused ones too.", "tool", "outcome")
         self._tool_time = seconds("tool_call", "How long a tool's handler ran.", "tool")
         self._tool_cost = counter("tool_cost_usd", "The cost of metered tools.", "tool")
@@ -87,11 +91,11 @@ class Metrics:
         self._open_steps = Gauge("turnlog_open_steps", "Steps that have not ended.", registry=registry)
         self._inputs = Gauge("turnlog_pending_inputs", "Questions that wait for a person.", registry=registry)
         self._store_bytes = Gauge("turnlog_store_bytes", "The store's size and its limit.", ["kind"], registry=registry)
-        self.notifications = counter("notifications", "What became of outgoing webhooks.", "address", "outcome")
+        self.notifications = counter("notifications", "Outcomes of outgoing webhooks.", "address", "outcome")
         self.dropped_events = counter("telemetry_dropped_events", "Events that are in no metric or span.")
-        self.dropped_spans = counter("telemetry_dropped_spans", "Spans that the collector did not take.")
+        self.dropped_spans = counter("telemetry_dropped_spans", "Spans that the collector did not accept.")
         self._agent, self._model, self._tool, self._code = (BoundedLabel() for _ in range(4))
-        # Bounded, as the labels are. The library's own look-up costs several times the count that it is for.
+        # The library's label lookup costs several times more than an increment. Bounded labels bound this cache.
         self._series: Callable[..., Any] = cache(lambda metric, *labels: metric.labels(*labels))
 
     def count_turn(self, agent: str, stage: str | None, end: TurnEnd, duration_ms: int) -> None:
@@ -109,7 +113,7 @@ class Metrics:
             self._fallbacks.labels(model).inc()
 
     def count_prompt(self, stopped: CliStopped) -> None:
-        """Its length is mostly that of calls and of waits for people, so it is not timed as a try at a model."""
+        """Count a coding CLI's prompt. It is not timed, because tool calls and approvals dominate its duration."""
         model = self._model(stopped.model)
         self._series(self._model_calls, model, self._code(outcome_of(stopped).name)).inc()
         self._count_usage(model, stopped.usage)
@@ -150,7 +154,7 @@ class Metrics:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
-        """Less the `_created` twin of each series, which the library can turn off only for the whole process."""
+        """Yield the metrics without the `_created` series, which the library can disable only for the whole process."""
         for metric in self._registry.collect():
             metric.samples = [sample for sample in metric.samples if not sample.name.endswith("_created")]
             yield metric

@@ -1,6 +1,6 @@
-"""Sends spans over OTLP/HTTP, from a thread that nothing waits for. It is imported only when tracing is on.
+"""Exports spans over OTLP/HTTP from a background thread. It is imported only when tracing is on.
 
-No tracer provider is involved, so the process's global one stays its owner's.
+It uses no tracer provider, so a host application's global provider is not affected.
 """
 
 import logging
@@ -30,16 +30,16 @@ NS_PER_MS = 1_000_000
 
 
 class OtlpSender:
-    """With no `endpoint`, the exporter reads the standard variables. It takes headers and certificates from them."""
+    """Queues and exports spans. Headers, certificates and a missing `endpoint` come from the OTEL_ variables."""
 
     def __init__(self, endpoint: str | None, on_dropped: Callable[[int], None]) -> None:
         self._exporter, self._on_dropped = OTLPSpanExporter(endpoint), on_dropped
         self._scope = InstrumentationScope("turnlog", version("turnlog"))
         self._resource = _resource(self._scope)
         self._queue: deque[Span] = deque()
-        self._due = threading.Event()
+        self._wake = threading.Event()
         self._closing = self._failing = False
-        self._complaint = ""
+        self._last_error = ""
         self._thread = threading.Thread(target=self._run, name="turnlog-otlp", daemon=True)
         self._thread.start()
 
@@ -49,12 +49,12 @@ class OtlpSender:
             return
         self._queue.append(span)
         if len(self._queue) == BATCH_SPANS:
-            self._due.set()
+            self._wake.set()
 
     def close(self, timeout_s: float) -> None:
-        """Send what is left, and give up on what has not gone by then."""
+        """Export the remaining spans, and drop those that are not sent within the timeout."""
         self._closing = True
-        self._due.set()
+        self._wake.set()
         self._thread.join(timeout_s)
         self._exporter.shutdown()  # type: ignore[no-untyped-call]
 
@@ -64,35 +64,35 @@ class OtlpSender:
         return trace.use_span(parent, record_exception=False, set_status_on_exception=False)
 
     def _run(self) -> None:
-        exporters_logger = logging.getLogger(OTLPSpanExporter.__module__)
-        exporters_logger.addFilter(self._keep_complaint)
+        exporter_logger = logging.getLogger(OTLPSpanExporter.__module__)
+        exporter_logger.addFilter(self._capture_error)
         try:
             while self._queue or not self._closing:
                 if not self._closing:
-                    self._due.wait(EXPORT_EVERY_S)
-                    self._due.clear()
+                    self._wake.wait(EXPORT_EVERY_S)
+                    self._wake.clear()
                 while batch := [self._queue.popleft() for _ in range(min(len(self._queue), BATCH_SPANS))]:
                     self._export(batch)
         finally:
-            exporters_logger.removeFilter(self._keep_complaint)
+            exporter_logger.removeFilter(self._capture_error)
 
-    def _keep_complaint(self, record: logging.LogRecord) -> bool:
-        """The exporter logs every try. Those of this thread become one line for each outage."""
+    def _capture_error(self, record: logging.LogRecord) -> bool:
+        """The exporter logs every attempt. Suppress those of this thread, to log one line for each outage."""
         if record.thread != self._thread.ident:
             return True
-        self._complaint = self._complaint or record.getMessage()
+        self._last_error = self._last_error or record.getMessage()
         return False
 
     def _export(self, batch: list[Span]) -> None:
-        self._complaint = ""
+        self._last_error = ""
         try:
             failed = self._exporter.export([self._readable(span) for span in batch]) is not SpanExportResult.SUCCESS
         except Exception as error:
-            failed, self._complaint = True, type(error).__name__
+            failed, self._last_error = True, type(error).__name__
         if failed:
             self._on_dropped(len(batch))
         if failed and not self._failing:
-            logger.warning("the trace collector takes no spans, which are dropped until it does: %s", self._complaint)
+            logger.warning("the trace collector takes no spans, which are dropped until it does: %s", self._last_error)
         elif self._failing and not failed:
             logger.info("the trace collector takes spans again")
         self._failing = failed
@@ -106,8 +106,8 @@ class OtlpSender:
             resource=self._resource,
             instrumentation_scope=self._scope,
             kind=trace.SpanKind.CLIENT if span.is_client else trace.SpanKind.INTERNAL,
-            attributes=_given(span.attributes),
-            events=[Event(name, _given(fields), time_ms * NS_PER_MS) for name, time_ms, fields in span.events],
+            attributes=_without_none(span.attributes),
+            events=[Event(name, _without_none(fields), time_ms * NS_PER_MS) for name, time_ms, fields in span.events],
             status=trace.Status(trace.StatusCode.ERROR, span.error_message) if failed else trace.Status(),
             start_time=span.start_ms * NS_PER_MS,
             end_time=span.end_ms * NS_PER_MS,
@@ -119,7 +119,7 @@ def _context(root_turn_id: str, own_id: str) -> trace.SpanContext:
     return trace.SpanContext(trace_id(root_turn_id), span_id(own_id), is_remote=False, trace_flags=sampled)
 
 
-def _given(attributes: Attributes) -> Attributes:
+def _without_none(attributes: Attributes) -> Attributes:
     return {name: value for name, value in attributes.items() if value is not None}
 
 

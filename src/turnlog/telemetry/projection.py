@@ -1,8 +1,7 @@
-"""Makes committed events into metrics, spans and a line of the log, behind a bounded queue.
+"""Turns committed events into metrics, spans and log lines, through a bounded queue.
 
-Running turns are followed in memory. One that was not, because it waited or ran in another process, is read again.
-
-MERGED: The stored instructions and catalogues that telemetry has to look at. The latest few are kept."""
+The timelines of running turns are cached. A turn that waited or ran in another process is read from the store.
+"""
 
 import asyncio
 import logging
@@ -42,13 +41,13 @@ from turnlog.util.ids import now_ms
 logger = logging.getLogger(__name__)
 
 MAX_QUEUED_EVENTS = 20_000
-# Events cost less to project many at a time than each as it comes.
-GATHER_S = 0.1
-EVENTS_AT_ONCE = 200
-MAX_FOLLOWED_TURNS = 4096
-FOLLOW_QUIET_MS = 60_000
+# Projecting events in batches is cheaper than one at a time.
+BATCH_DELAY_S = 0.1
+YIELD_EVERY_EVENTS = 200
+MAX_CACHED_TURNS = 4096
+EVICT_AFTER_MS = 60_000
 MAX_CACHED_PROMPTS = 32
-MADE_UP_TOOL = "_unknown"
+UNKNOWN_TOOL = "_unknown"
 
 
 class Projection:
@@ -61,87 +60,91 @@ class Projection:
         send: Callable[[Span], None] | None,
     ) -> None:
         self._store, self._metrics, self._settings, self._send = store, metrics, settings, send
-        self._capture, self._prompts = Capture(settings.capture_bytes, secrets), Prompts(store)
+        self._capture, self._prompts = Capture(settings.capture_bytes, secrets), _PromptCache(store)
         self._queue: deque[tuple[EventPosition, EventData]] = deque()
-        self._has_news, self._is_awaited, self._next_batch_done = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        #: By their ids. The one that has been quiet for longest comes first.
+        self._has_events, self._flush_requested, self._next_batch_done = (
+            asyncio.Event(),
+            asyncio.Event(),
+            asyncio.Event(),
+        )
+        #: By turn id, least recently active first.
         self._followed: dict[str, Timeline] = {}
-        self._faults_logged: set[type[Exception]] = set()
+        self._logged_errors: set[type[Exception]] = set()
 
-    def hear(self, place: EventPosition, event: EventData) -> None:
-        # Counted here, since a late report is of no turn, and so is not queued.
+    def on_event(self, position: EventPosition, event: EventData) -> None:
+        # Counted here, because a late report belongs to no turn and is not queued.
         if isinstance(event, JobReported) and event.cost_nano_usd is not None:
             self._metrics.count_tool_cost(event.tool, event.cost_nano_usd)
         if len(self._queue) >= MAX_QUEUED_EVENTS:
             self._metrics.dropped_events.inc()
-        elif place.turn_id:
-            self._queue.append((place, event))
-            self._has_news.set()
+        elif position.turn_id:
+            self._queue.append((position, event))
+            self._has_events.set()
 
     async def run(self) -> None:
-        while await self._has_news.wait():
+        while await self._has_events.wait():
             with suppress(TimeoutError):
-                async with asyncio.timeout(GATHER_S):
-                    await self._is_awaited.wait()
-            self._has_news.clear()
-            self._is_awaited.clear()
+                async with asyncio.timeout(BATCH_DELAY_S):
+                    await self._flush_requested.wait()
+            self._has_events.clear()
+            self._flush_requested.clear()
             batch_done, self._next_batch_done = self._next_batch_done, asyncio.Event()
             for count in range(1, len(self._queue) + 1):
                 await self._try_to_project(*self._queue.popleft())
-                if count % EVENTS_AT_ONCE == 0:
+                if count % YIELD_EVERY_EVENTS == 0:
                     await asyncio.sleep(0)
-            self._forget_quiet_turns()
+            self._evict_idle_turns()
             batch_done.set()
 
-    async def caught_up(self) -> None:
-        """Until all that was heard so far is projected. Only `run` projects, so giving up here loses no event."""
-        self._has_news.set()
-        self._is_awaited.set()
+    async def flush(self) -> None:
+        """Wait until all queued events are projected. Only `run` projects, so cancelling this loses no event."""
+        self._has_events.set()
+        self._flush_requested.set()
         await self._next_batch_done.wait()
 
-    def _forget_quiet_turns(self) -> None:
-        """The end of a turn that another process runs is never heard here."""
-        quiet_since_ms = now_ms() - FOLLOW_QUIET_MS
-        for turn in list(takewhile(lambda turn: turn.place.time_ms < quiet_since_ms, self._followed.values())):
+    def _evict_idle_turns(self) -> None:
+        """Evict idle turns, because this process gets no event when another process ends a turn."""
+        idle_since_ms = now_ms() - EVICT_AFTER_MS
+        for turn in list(takewhile(lambda turn: turn.position.time_ms < idle_since_ms, self._followed.values())):
             del self._followed[turn.turn_id]
 
-    async def _try_to_project(self, place: EventPosition, event: EventData) -> None:
+    async def _try_to_project(self, position: EventPosition, event: EventData) -> None:
         try:
-            await self._project(place, event)
+            await self._project(position, event)
         except (NotFound, StoreUnavailable):
             self._metrics.dropped_events.inc()
         except Exception as error:
             self._metrics.dropped_events.inc()
-            if type(error) not in self._faults_logged:
-                self._faults_logged.add(type(error))
+            if type(error) not in self._logged_errors:
+                self._logged_errors.add(type(error))
                 logger.exception("telemetry left out a %s event", event.type)
 
-    async def _project(self, place: EventPosition, event: EventData) -> None:
-        assert place.turn_id
+    async def _project(self, position: EventPosition, event: EventData) -> None:
+        assert position.turn_id
         if isinstance(event, TurnLimited):
             self._metrics.count_limit(event)
         elif isinstance(event, (CallResult, ToolCallWaiting)) and event.cost_nano_usd is not None:
             self._metrics.count_tool_cost(event.tool, event.cost_nano_usd)
-        turn, ending = self._follow(place, event), as_ending(event)
+        turn, ending = self._update_cached(position, event), as_ending(event)
         if ending and turn is None:
-            turn = await self._store.read(Timeline.read, place)
+            turn = await self._store.read(Timeline.read, position)
         if turn and not isinstance(event, (TurnEnd, TurnWaiting, TurnPaused)):
-            self._followed[place.turn_id] = turn
-            if len(self._followed) > MAX_FOLLOWED_TURNS:
+            self._followed[position.turn_id] = turn
+            if len(self._followed) > MAX_CACHED_TURNS:
                 del self._followed[next(iter(self._followed))]
         if turn and ending:
-            await self._record(turn, ending, place.time_ms)
+            await self._record(turn, ending, position.time_ms)
 
-    def _follow(self, place: EventPosition, event: EventData) -> Timeline | None:
-        """The turn with this event in it, if that takes no read."""
+    def _update_cached(self, position: EventPosition, event: EventData) -> Timeline | None:
+        """Add the event to the turn's cached timeline and return that, or None if it must be read from the store."""
         if isinstance(event, UserMessage) and not event.steer:
-            return Timeline(place, Moment(place.time_ms, event))
-        turn = self._followed.pop(place.turn_id or "", None)
-        # A gap in the thread's numbers may be an event of this turn that we did not hear.
-        if turn is None or place.seq != turn.place.seq + 1:
+            return Timeline(position, Moment(position.time_ms, event))
+        turn = self._followed.pop(position.turn_id or "", None)
+        # A gap in `seq` may be an event of this turn that another process committed.
+        if turn is None or position.seq != turn.position.seq + 1:
             return None
-        turn.add(Moment(place.time_ms, event))
-        turn.place = place
+        turn.add(Moment(position.time_ms, event))
+        turn.position = position
         return turn
 
     async def _record(self, turn: Timeline, ending: Ending, time_ms: int) -> None:
@@ -164,7 +167,7 @@ class Projection:
                 self._metrics.count_prompt(ending)
                 span = prompt_span(turn, ending, time_ms) if self._send else None
             case CallResult():
-                tool = await self._real_name(turn, ending)
+                tool = await self._tool_label(turn, ending)
                 self._metrics.count_tool_call(tool, ending)
                 span = tool_span(turn, ending, tool, time_ms) if self._send else None
         if span and self._send:
@@ -172,13 +175,13 @@ class Projection:
                 self._capture.add_content(span, turn.state, ending)
             self._send(span)
 
-    async def _real_name(self, turn: Timeline, result: CallResult) -> str:
-        """A name that is not in the turn's catalogue is the model's own text."""
+    async def _tool_label(self, turn: Timeline, result: CallResult) -> str:
+        """Return the tool's name, or a placeholder if it is not in the catalog, since it is then model output."""
         if result.call_id in turn.started_call_ids or turn.state.calls[result.call_id].request or turn.state.is_cli:
             return result.tool
         hashes = turn.prompt_hashes()
         contracts = await self._prompts.get(hashes[1]) if hashes else None
-        return result.tool if any(contract["name"] == result.tool for contract in contracts or ()) else MADE_UP_TOOL
+        return result.tool if any(contract["name"] == result.tool for contract in contracts or ()) else UNKNOWN_TOOL
 
     async def _prompts_of(self, turn: Timeline, call: ModelCall) -> Attributes:
         if (hashes := turn.prompt_hashes(call)) is None:
@@ -190,16 +193,18 @@ class Projection:
         }
 
 
-class Prompts:
+class _PromptCache:
+    """A small cache of stored instructions and tool catalogs."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._kept: dict[str, Any] = {}
+        self._cache: dict[str, Any] = {}
 
     async def get(self, prompt_hash: str) -> Any:
-        """None if it went with its thread."""
-        if prompt_hash not in self._kept:
-            if len(self._kept) >= MAX_CACHED_PROMPTS:
-                del self._kept[next(iter(self._kept))]
+        """Return the prompt, or None if it was deleted with its thread."""
+        if prompt_hash not in self._cache:
+            if len(self._cache) >= MAX_CACHED_PROMPTS:
+                del self._cache[next(iter(self._cache))]
             with suppress(LookupError):
-                self._kept[prompt_hash] = await self._store.read(prompts.get, prompt_hash)
-        return self._kept.get(prompt_hash)
+                self._cache[prompt_hash] = await self._store.read(prompts.get, prompt_hash)
+        return self._cache.get(prompt_hash)

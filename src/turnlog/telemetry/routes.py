@@ -1,4 +1,4 @@
-"""Prometheus metrics. They are totals over all organisations, so being the admin of one is not enough."""
+"""The Prometheus route. Metrics cover all organisations, so the admin right is not enough to read them."""
 
 from fastapi import APIRouter, Response
 
@@ -14,6 +14,7 @@ router = APIRouter(route_class=AuthenticatedRoute, include_in_schema=False)
 
 @router.get("/metrics")
 async def serve_metrics(request: AuthenticatedRequest) -> Response:
+    """Get the metrics in Prometheus text format. Needs the metrics right or the operator right."""
     if OPERATOR not in request.caller.rights:
         require(request.caller, METRICS)
     return Response(await request.services.get(Telemetry).exposition(request.services.store), media_type=TEXT_FORMAT)

@@ -1,4 +1,4 @@
-"""A server's traces and metrics: a projection of the events that it commits."""
+"""Starts and stops a server's tracing and metrics."""
 
 import asyncio
 import logging
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 TRACES_PATH = "/v1/traces"
-CATCH_UP_TIMEOUT_S = 0.5
+PROJECTION_TIMEOUT_S = 0.5
 FLUSH_TIMEOUT_S = 1.5
 
 
@@ -37,13 +37,13 @@ class Telemetry:
         sender = self._sender = self._start_sender()
         projection = Projection(store, self._metrics, self._settings, secrets, sender.send if sender else None)
         self._projection, projecting = projection, asyncio.create_task(projection.run())
-        store.after_commit.append(projection.hear)
+        store.after_commit.append(projection.on_event)
         try:
             yield
         finally:
-            store.after_commit.remove(projection.hear)
+            store.after_commit.remove(projection.on_event)
             try:
-                await self._catch_up()
+                await self._flush_projection()
             finally:
                 projecting.cancel()
                 self._projection = self._sender = None
@@ -51,7 +51,7 @@ class Telemetry:
                     await asyncio.to_thread(sender.close, FLUSH_TIMEOUT_S)
 
     def inside_call(self, turn_id: str, call_id: str) -> AbstractContextManager[Any]:
-        """Spans that a tool's own code makes in here hang under its call's span."""
+        """Make the call's span the parent of any span that the tool's own code creates."""
         if self._sender is None:
             return nullcontext()
         activity = current_activity.get()
@@ -61,18 +61,18 @@ class Telemetry:
         return self._metrics.notifications.labels(address, outcome)
 
     async def exposition(self, store: Store) -> bytes:
-        """The metrics, in Prometheus's text format."""
+        """Return the metrics in Prometheus text format."""
         work = await store.read_in_thread(open_work)
-        await self._catch_up()
+        await self._flush_projection()
         return self._metrics.exposition(work, store.quota.fill)
 
-    async def _catch_up(self) -> None:
+    async def _flush_projection(self) -> None:
         if self._projection:
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._projection.caught_up(), CATCH_UP_TIMEOUT_S)
+                await asyncio.wait_for(self._projection.flush(), PROJECTION_TIMEOUT_S)
 
     def _start_sender(self) -> "OtlpSender | None":
-        """The variables may be meant for a host application, so none of their values keeps the server from starting."""
+        """The OTEL_ variables may be meant for a host application, so no value of theirs prevents a start."""
         endpoint = self._settings.otlp_endpoint
         if self._variable("OTEL_SDK_DISABLED") == "true" or self._variable("OTEL_TRACES_EXPORTER") == "none":
             return None

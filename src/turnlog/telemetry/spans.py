@@ -1,6 +1,7 @@
-"""What a span says, by OpenTelemetry's GenAI conventions. Nothing here is content: that is `capture.py`.
+"""Builds spans that follow OpenTelemetry's GenAI conventions. They have no content: see `content_capture`.
 
-MERGED: Trace and span ids, derived from the log's own. Every process arrives at the same, with nothing stored."""
+Trace and span ids are hashes of the log's ids, so every process derives the same ones without storing them.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,19 +17,19 @@ from turnlog.core.models.providers import prefix_of
 from turnlog.telemetry.timeline import Ending, Moment, Timeline, is_summary, outcome_of, reason_for
 from turnlog.util.units import usd
 
-#: One whose value is None is left out.
+#: An attribute whose value is None is omitted.
 Attributes = dict[str, Any]
 
 MAX_SPAN_EVENTS = 128
 
-# These fields of a log event hold one of our own words, or the name of a setting.
+# These fields of a log event hold a fixed code or a setting's name, never content.
 _EVENT_FIELDS = ("kind", "why", "decision", "must", "limit", "on", "process", "history")
 _PROVIDER_NAMES = {"google": "gcp.gemini", "openai-chat": "openai"}
 
 
 @dataclass(slots=True, kw_only=True)
 class Span:
-    """`own_id` and `parent_id` are ids from the log."""
+    """A finished span. `own_id` and `parent_id` are ids from the log."""
 
     name: str
     root_turn_id: str
@@ -56,10 +57,10 @@ def turn_span(turn: Timeline, end: TurnEnd, end_ms: int) -> Span:
         name=f"invoke_agent {turn.agent}".rstrip(),
         root_turn_id=turn.root_turn_id,
         own_id=state.turn_id,
-        parent_id=_started_by(command),
+        parent_id=_parent_id(command),
         start_ms=min(turn.opened_ms, end_ms),
         end_ms=end_ms,
-        attributes=_common(turn, end) | _used(state.usage) | attributes,
+        attributes=_common_attributes(turn, end) | _usage_attributes(state.usage) | attributes,
         events=_span_events(turn.moments),
     )
 
@@ -88,13 +89,13 @@ def model_span(turn: Timeline, call: ModelCall, end_ms: int) -> Span:
         parent_id=turn.state.turn_id,
         start_ms=end_ms - call.duration_ms,
         end_ms=end_ms,
-        attributes=_common(turn, call) | _used(call.usage) | attributes,
+        attributes=_common_attributes(turn, call) | _usage_attributes(call.usage) | attributes,
         is_client=True,
     )
 
 
 def prompt_span(turn: Timeline, stopped: CliStopped, end_ms: int) -> Span:
-    """All that a coding CLI did for one prompt. It does not tell of its own calls to its model."""
+    """One span for a coding CLI's whole prompt, because the CLI does not report its own model calls."""
     sent_ms = max(time_ms for time_ms, event in turn.moments if isinstance(event, CliPrompted))
     attributes = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "cli", "gen_ai.request.model": stopped.model}
     return Span(
@@ -104,15 +105,15 @@ def prompt_span(turn: Timeline, stopped: CliStopped, end_ms: int) -> Span:
         parent_id=turn.state.turn_id,
         start_ms=min(sent_ms, end_ms),
         end_ms=end_ms,
-        attributes=_common(turn, stopped) | _used(stopped.usage) | attributes,
+        attributes=_common_attributes(turn, stopped) | _usage_attributes(stopped.usage) | attributes,
         is_client=True,
     )
 
 
 def tool_span(turn: Timeline, result: CallResult, tool: str, end_ms: int) -> Span:
-    """It begins when a person was asked, or else when the call started. A refusal takes no time."""
+    """The span starts when approval was requested, or else when the call started. A refusal has no duration."""
     call, moments = turn.state.calls[result.call_id], turn.moments_by_call.get(result.call_id, [])
-    ruled = call.started or call.request
+    decided = call.started or call.request
     refusing_rule = result.rule if isinstance(result, ToolCallFailed) else None
     attributes: Attributes = {
         "gen_ai.operation.name": "execute_tool",
@@ -121,7 +122,7 @@ def tool_span(turn: Timeline, result: CallResult, tool: str, end_ms: int) -> Spa
         "gen_ai.tool.call.id": result.call_id,
         "turnlog.effect": call.started.effect if call.started else None,
         "turnlog.permit": call.started.permit if call.started else None,
-        "turnlog.rule": refusing_rule or (ruled.rule if ruled else None),
+        "turnlog.rule": refusing_rule or (decided.rule if decided else None),
         "turnlog.handler_ms": result.duration_ms,
         "turnlog.cost_usd": usd((call.report or result).cost_nano_usd),
     }
@@ -134,7 +135,7 @@ def tool_span(turn: Timeline, result: CallResult, tool: str, end_ms: int) -> Spa
         parent_id=turn.state.turn_id,
         start_ms=min(turn.announced_ms.get(result.call_id, moments[0].time_ms if moments else end_ms), end_ms),
         end_ms=end_ms,
-        attributes=_common(turn, result) | attributes,
+        attributes=_common_attributes(turn, result) | attributes,
         events=_span_events(moments),
     )
 
@@ -143,18 +144,18 @@ def finish_reason(reply: AssistantMessage) -> str:
     return "tool_call" if reply.calls and reply.finish == "stop" else reply.finish
 
 
-def _started_by(command: TurnConfig) -> str | None:
+def _parent_id(command: TurnConfig) -> str | None:
     if command.step:
         return command.step.call_id
     return command.root.turn_id if command.root else None
 
 
 def _provider_of(name: str, choice: ModelChoice | None) -> str:
-    """The conventions name the protocol that is spoken, whoever serves it."""
+    """The conventions name the API that is used, whoever hosts it."""
     return "openai" if choice and choice.compatible else prefix_of(name) or "turnlog"
 
 
-def _common(turn: Timeline, ending: Ending) -> Attributes:
+def _common_attributes(turn: Timeline, ending: Ending) -> Attributes:
     outcome = outcome_of(ending)
     return {
         "gen_ai.agent.name": turn.agent or None,
@@ -167,7 +168,7 @@ def _common(turn: Timeline, ending: Ending) -> Attributes:
     }
 
 
-def _used(usage: Usage) -> Attributes:
+def _usage_attributes(usage: Usage) -> Attributes:
     return {
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,
@@ -190,5 +191,5 @@ def trace_id(root_turn_id: str) -> int:
 
 
 def span_id(own_id: str) -> int:
-    """For the id of a turn, a message or a call."""
+    """Derive a span id from the id of a turn, a message or a call."""
     return int.from_bytes(sha256(own_id.encode()).digest()[-8:])

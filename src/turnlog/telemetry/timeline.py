@@ -1,6 +1,7 @@
-"""A turn's state, with the times that the fold leaves out.
+"""A turn's state together with the times of its events, and the outcome codes of turns and calls.
 
-MERGED: How a turn, a model call or a tool call ended, as a code of ours. It is never anybody's text."""
+An outcome is always a fixed code, never text from a user, a model or a tool.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -39,12 +40,12 @@ from turnlog.core.store import history, turns
 from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.sql import Tx
 
-_OF_A_CALL = (InputRequested, InputResolved, ToolCallStarted, ToolCallWaiting, ToolCallResumed)
-_OF_THE_TURN = (TurnStarted, TurnWaiting, TurnPaused, TurnResumed, TurnLimited, ResultsShrunk, CancelRequested)
+_CALL_EVENTS = (InputRequested, InputResolved, ToolCallStarted, ToolCallWaiting, ToolCallResumed)
+_TURN_EVENTS = (TurnStarted, TurnWaiting, TurnPaused, TurnResumed, TurnLimited, ResultsShrunk, CancelRequested)
 
 Ending = TurnEnd | ModelCall | CliStopped | CallResult
 
-# A person, a rule or a limit said no, or not yet: the server did as it was told.
+# These result from a decision by a person, a rule or a limit, so they are not errors.
 _DECISIONS = frozenset({"cancelled", "deferred", "rejected", "expired", "skipped", "budget_exhausted", "loop_detected"})
 
 
@@ -54,37 +55,37 @@ class Moment(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, place: EventPosition, opening: Moment) -> None:
-        assert place.turn_id
-        self.thread_id = place.thread.thread_id
-        self._state = fold(place.turn_id, [opening.event])
-        self.turn_id, self.opening, self.command = place.turn_id, self._state.opening, self._state.command
-        #: Metrics need next to none of these, so they are folded only when `state` is asked for.
+    def __init__(self, position: EventPosition, opening: Moment) -> None:
+        assert position.turn_id
+        self.thread_id = position.thread.thread_id
+        self._state = fold(position.turn_id, [opening.event])
+        self.turn_id, self.opening, self.command = position.turn_id, self._state.opening, self._state.command
+        #: Metrics rarely need these, so they are applied only when `state` is read.
         self._unfolded: list[Moment] = []
         self.started_call_ids: set[str] = set()
         self.opened_ms = opening.time_ms
-        #: Of the last event that is in it.
-        self.place = place
+        #: The position of the last event that was added.
+        self.position = position
         self.moments: list[Moment] = []
         self.moments_by_call: defaultdict[str, list[Moment]] = defaultdict(list)
-        #: When a coding CLI told of each call. The start of one that it does not ask about is logged at its end.
+        #: When a coding CLI announced each call. If it asks no permission, the start is logged only at the end.
         self.announced_ms: dict[str, int] = {}
         self.skills: list[SkillUse] = []
 
     @classmethod
-    def read(cls, tx: Tx, place: EventPosition) -> Self:
-        """The turn as it stood once the event at that place was in it."""
-        assert place.turn_id
-        opening, *rest = history.timed_events(tx, replace(turns.get(tx, place.turn_id), end_seq=place.seq))
-        timeline = cls(place, Moment(*opening))
+    def read(cls, tx: Tx, position: EventPosition) -> Self:
+        """Read the turn as it was just after the event at that position."""
+        assert position.turn_id
+        opening, *rest = history.timed_events(tx, replace(turns.get(tx, position.turn_id), end_seq=position.seq))
+        timeline = cls(position, Moment(*opening))
         for time_ms, event in rest:
             timeline.add(Moment(time_ms, event))
         return timeline
 
-    def add(self, moment: Moment) -> None:
-        self._unfolded.append(moment)
-        if type(moment.event) is ToolCallStarted:
-            self.started_call_ids.add(moment.event.call_id)
+    def add(self, timed: Moment) -> None:
+        self._unfolded.append(timed)
+        if type(timed.event) is ToolCallStarted:
+            self.started_call_ids.add(timed.event.call_id)
 
     @property
     def state(self) -> TurnState:
@@ -92,20 +93,20 @@ class Timeline:
         return self._state
 
     def fold_rest(self) -> None:
-        """Brings the state, the moments and the skills up to the last event that was added."""
+        """Apply the pending events to the state, the timed events and the skills."""
         unfolded, self._unfolded = self._unfolded, []
-        for moment in unfolded:
-            self._fold(moment)
+        for timed in unfolded:
+            self._fold(timed)
 
-    def _fold(self, moment: Moment) -> None:
-        event = moment.event
+    def _fold(self, timed: Moment) -> None:
+        event = timed.event
         self._state.apply(event)
-        if isinstance(event, _OF_A_CALL):
-            self.moments_by_call[event.call_id].append(moment)
-        elif isinstance(event, (*_OF_THE_TURN, CliPrompted, CliTook)):
-            self.moments.append(moment)
+        if isinstance(event, _CALL_EVENTS):
+            self.moments_by_call[event.call_id].append(timed)
+        elif isinstance(event, (*_TURN_EVENTS, CliPrompted, CliTook)):
+            self.moments.append(timed)
         elif isinstance(event, AssistantMessage) and event.by_cli:
-            self.announced_ms |= {call.call_id: moment.time_ms for call in event.calls}
+            self.announced_ms |= {call.call_id: timed.time_ms for call in event.calls}
         elif isinstance(event, ToolCallCompleted) and event.skill and event.skill not in self.skills:
             self.skills.append(event.skill)
 
@@ -115,7 +116,7 @@ class Timeline:
 
     @property
     def stage(self) -> str | None:
-        """None unless it is a step's turn."""
+        """The stage of a step's turn, and None for any other turn."""
         return self.opening.stage
 
     @property
@@ -139,7 +140,7 @@ class Timeline:
         return None
 
     def prompt_hashes(self, call: ModelCall | None = None) -> tuple[str, str] | None:
-        """Of the instructions and the tools: those of that call, or else of the latest reply."""
+        """Return the hashes of the instructions and the tools of that call, or else of the latest reply."""
         if (started := self.state.started) is None:
             return None
         reply = call or next(reversed(self.state.replies), None)
@@ -180,7 +181,7 @@ def outcome_of(ending: Ending) -> Outcome:
 
 
 def reason_for(end: TurnEnd) -> str | None:
-    """Why a turn gave less than a whole answer."""
+    """Return why a turn failed or gave a partial answer."""
     return end.error.code if isinstance(end, TurnFailed) else getattr(end, "partial_reason", None)
 
 

@@ -1,4 +1,4 @@
-"""Test an agent with everything real but the model: no key, no network, no patches."""
+"""Helpers for testing an agent against a real server with a scripted model. They need no key and no network."""
 
 from turnlog.testing.model import ScriptedModel
 from turnlog.testing.replies import Call, Reply, call, script

@@ -1,8 +1,4 @@
-"""An OpenAI-compatible model that says what it is told to, over a real loopback socket.
-
-It runs on a thread of its own, so it serves sync tests, async tests and other processes alike.
-
-MERGED: A scripted reply in the wire format of OpenAI's Chat Completions."""
+"""`ScriptedModel`, a server that gives scripted replies in the format of OpenAI's Chat Completions API."""
 
 import asyncio
 import json
@@ -29,15 +25,47 @@ STOP_TIMEOUT_S = 30
 DEFAULT_INPUT_TOKENS = 10
 
 
-class ScriptedModel:
-    """Use it in a `with` block, and pass its `settings` to `Turnlog(model=...)`.
+class _ScriptedCompletion:
+    """One attempt at a reply, in wire format. Its call ids are new each time, as a real model's are."""
 
-    A message made by `script` carries its own replies. Any other request takes the next of `replies`,
-    and "ok" once they run out. `replies` may also be a function from the request's body to a reply.
+    def __init__(self, reply: Reply, request: JsonObject) -> None:
+        self.deltas = _deltas(reply, request)
+        self._head = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": request["model"]}
+        self._finish = reply.get("finish", "tool_calls" if reply.get("calls") else "stop")
+        read, written = reply.get("usage", (DEFAULT_INPUT_TOKENS, max(1, len(self.deltas))))
+        self._usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+    def whole(self) -> JsonObject:
+        text = "".join(delta.get("content", "") for delta in self.deltas)
+        message: JsonObject = {"role": "assistant", "content": text or None}
+        if calls := [call for delta in self.deltas for call in delta.get("tool_calls", [])]:
+            message["tool_calls"] = calls
+        choice = {"index": 0, "message": message, "finish_reason": self._finish}
+        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage}
+
+    def frame(self, delta: JsonObject, finish: str | None = None) -> bytes:
+        return self._frame(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
+
+    def last_frames(self) -> bytes:
+        return self.frame({}, self._finish) + self._frame(choices=[], usage=self._usage) + b"data: [DONE]\n\n"
+
+    def _frame(self, **fields: object) -> bytes:
+        return f"data: {json.dumps(self._head | {'object': 'chat.completion.chunk'} | fields)}\n\n".encode()
+
+
+class ScriptedModel:
+    """An OpenAI-compatible model on a loopback port, which gives the replies that you script.
+
+    Use it in a `with` block, and pass its `settings` to `Turnlog(model=...)`. It runs on its own thread, so sync tests
+    and other processes can use it. Like a provider, it returns 400 if a call in the history has no result.
+
+    Args:
+        replies: A list, from which each request takes the next reply, or a function from the request's body to a reply.
+            When the list runs out, the reply is "ok". A message made by `script` overrides both.
     """
 
     def __init__(self, replies: Iterable[ReplyLike] | Callable[[JsonObject], ReplyLike] = ()) -> None:
-        self._improvise = replies if callable(replies) else lambda _: "ok"
+        self._fallback = replies if callable(replies) else lambda _: "ok"
         self._queued = deque(() if callable(replies) else map(as_reply, replies))
         self._requests: deque[JsonObject] = deque(maxlen=MAX_KEPT_REQUESTS)
         self._failures: Counter[str] = Counter()
@@ -60,22 +88,23 @@ class ScriptedModel:
 
     @property
     def base_url(self) -> str:
+        """The model's address, for a configuration file."""
         if self._base_url is None:
             raise RuntimeError("The model is not running. Use it as `with ScriptedModel() as model:`.")
         return self._base_url
 
     @property
     def settings(self) -> JsonObject:
-        """The `[model]` table that points a server here."""
+        """The `[model]` table for `Turnlog(model=...)`."""
         return {"name": "scripted", "base_url": self.base_url, "context_window": CONTEXT_WINDOW}
 
     @property
     def requests(self) -> list[JsonObject]:
-        """The bodies of the requests so far, oldest first."""
+        """The bodies of the newest 2,000 requests, oldest first."""
         return list(self._requests)
 
     async def reached(self, hold: str) -> None:
-        """Wait until a reply has sent its content and come to this hold."""
+        """Wait until a reply with this `hold` has sent its content and is being held."""
 
         async def wait() -> None:
             await asyncio.wait_for(self._reached[hold].wait(), MAX_HOLD_S)
@@ -83,7 +112,7 @@ class ScriptedModel:
         await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(wait(), self._loop))
 
     def release(self, hold: str) -> None:
-        """Let every reply with this hold finish, now and from now on."""
+        """Let all current and future replies with this `hold` finish."""
         self._loop.call_soon_threadsafe(lambda: self._released[hold].set())
 
     def _run(self, listener: socket.socket) -> None:
@@ -111,12 +140,12 @@ class ScriptedModel:
         if "status" in reply:
             return _error(reply["status"], "scripted failure")
         await asyncio.sleep(reply.get("wait_ms", 0) / 1000)
-        completion = Completion(reply, body)
+        completion = _ScriptedCompletion(reply, body)
         if not body.get("stream"):
             await self._hold(reply)
             return web.json_response(completion.whole())
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-        with suppress(ConnectionError):  # the asker may hang up at any time
+        with suppress(ConnectionError):  # the client may disconnect at any time
             await response.prepare(request)
             await self._stream(reply, completion, request, response)
         return response
@@ -125,14 +154,14 @@ class ScriptedModel:
         if scripted := scripted_reply(body["messages"]):
             return self._count_failure(*scripted)
         if not self._queued:
-            return as_reply(self._improvise(body))
+            return as_reply(self._fallback(body))
         reply = self._count_failure(self._queued[0], key=f"queued:{len(self._queued)}")
         if not ("status" in reply and "times" in reply):
             self._queued.popleft()
         return reply
 
     def _count_failure(self, reply: Reply, key: str) -> Reply:
-        """The reply, without its `status` once it has failed `times` times."""
+        """Return the reply, without its `status` once it has failed `times` times."""
         if "status" in reply and "times" in reply:
             self._failures[key] += 1
             if self._failures[key] > reply["times"]:
@@ -141,7 +170,7 @@ class ScriptedModel:
         return reply
 
     async def _stream(
-        self, reply: Reply, completion: Completion, request: web.Request, response: web.StreamResponse
+        self, reply: Reply, completion: _ScriptedCompletion, request: web.Request, response: web.StreamResponse
     ) -> None:
         await response.write(completion.frame({"role": "assistant", "content": ""}))
         for delta in completion.deltas[: reply.get("cut_after")]:
@@ -169,7 +198,7 @@ def _error(status: int, message: str) -> web.Response:
 
 
 def unanswered_calls(messages: list[JsonObject]) -> set[str]:
-    """The ids of calls that no result follows. Providers refuse such a history."""
+    """Return the ids of calls that have no result. Providers reject such a history."""
     pending: set[str] = set()
     for message in messages:
         if message["role"] == "tool":
@@ -181,49 +210,21 @@ def unanswered_calls(messages: list[JsonObject]) -> set[str]:
     return pending
 
 
-class Completion:
-    """One try at a reply. Its call ids are new, as a real model's are."""
-
-    def __init__(self, reply: Reply, request: JsonObject) -> None:
-        self.deltas = _deltas(reply, request)
-        self._head = {"id": new_id("chatcmpl"), "created": int(time.time()), "model": request["model"]}
-        self._finish = reply.get("finish", "tool_calls" if reply.get("calls") else "stop")
-        read, written = reply.get("usage", (DEFAULT_INPUT_TOKENS, max(1, len(self.deltas))))
-        self._usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-
-    def whole(self) -> JsonObject:
-        text = "".join(delta.get("content", "") for delta in self.deltas)
-        message: JsonObject = {"role": "assistant", "content": text or None}
-        if calls := [call for delta in self.deltas for call in delta.get("tool_calls", [])]:
-            message["tool_calls"] = calls
-        choice = {"index": 0, "message": message, "finish_reason": self._finish}
-        return self._head | {"object": "chat.completion", "choices": [choice], "usage": self._usage}
-
-    def frame(self, delta: JsonObject, finish: str | None = None) -> bytes:
-        return self._frame(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
-
-    def last_frames(self) -> bytes:
-        return self.frame({}, self._finish) + self._frame(choices=[], usage=self._usage) + b"data: [DONE]\n\n"
-
-    def _frame(self, **fields: object) -> bytes:
-        return f"data: {json.dumps(self._head | {'object': 'chat.completion.chunk'} | fields)}\n\n".encode()
-
-
 def _deltas(reply: Reply, request: JsonObject) -> list[JsonObject]:
     offered = [tool["function"]["name"] for tool in request.get("tools") or []]
     deltas: list[JsonObject] = [{"reasoning_content": reply["reasoning"]}] if "reasoning" in reply else []
-    deltas += [{"content": piece} for piece in _text_pieces(reply, request["messages"])]
+    deltas += [{"content": chunk} for chunk in _text_chunks(reply, request["messages"])]
     deltas += [{"tool_calls": [_wire_call(index, call, offered)]} for index, call in enumerate(reply.get("calls", []))]
     return deltas
 
 
-def _text_pieces(reply: Reply, messages: list[JsonObject]) -> list[str]:
-    pieces = []
+def _text_chunks(reply: Reply, messages: list[JsonObject]) -> list[str]:
+    chunks = []
     if reply.get("echo"):
-        pieces.append("\n".join(text_of(message) for message in messages if message["role"] == "tool"))
+        chunks.append("\n".join(text_of(message) for message in messages if message["role"] == "tool"))
     text = reply.get("text", [])
-    pieces += [text] if isinstance(text, str) else text
-    return pieces + [f"w{number} " for number in range(reply.get("words", 0))]
+    chunks += [text] if isinstance(text, str) else text
+    return chunks + [f"w{number} " for number in range(reply.get("words", 0))]
 
 
 def _wire_call(index: int, call: Call, offered: list[str]) -> JsonObject:

@@ -1,4 +1,4 @@
-"""What a scripted model is told to say, and how a script travels inside a user's message."""
+"""The replies of a scripted model, and the encoding of a script inside a user's message."""
 
 import json
 from collections.abc import Sequence
@@ -11,40 +11,61 @@ SCRIPT_MARK = "@script"
 
 
 class Call(TypedDict):
-    """`name` matches the end of an offered tool's name. Arguments given as text are sent as they are."""
+    """A tool call. `name` may be just the end of a tool's name. String arguments are sent unchanged."""
 
     name: str
     arguments: JsonObject | str
 
 
 class Reply(TypedDict, total=False):
-    """One reply of the model."""
+    """One reply of the model.
 
-    text: str | list[str]  # a list is sent one chunk an item
-    words: int  # that many chunks: "w0 ", "w1 ", ...
+    Wherever a reply is expected, you can also give a string, a call or a list of calls.
+
+    Attributes:
+        text: The text. Each item of a list is sent as one chunk.
+        words: Send this many chunks: "w0 ", "w1 " and so on.
+        reasoning: Reasoning, which is sent first.
+        calls: Tool calls.
+        echo: Repeat the tool results that the request contained.
+        finish: The finish reason.
+        usage: The input tokens and the output tokens.
+        hold: A name. After the content, wait for `ScriptedModel.release` with that name.
+        wait_ms: A pause before the first chunk.
+        gap_ms: A pause after each chunk.
+        status: Fail with this HTTP status.
+        times: With `status`, fail this many attempts and then give the reply.
+        cut_after: Drop the connection after this many chunks.
+    """
+
+    text: str | list[str]
+    words: int
     reasoning: str
     calls: list[Call]
-    echo: bool  # say the tool results that the request carried
+    echo: bool
     finish: Literal["stop", "length", "content_filter", "tool_calls"]
-    usage: Sequence[int]  # input tokens, output tokens
-    hold: str  # after the content, wait for ScriptedModel.release
-    wait_ms: float  # before the first chunk
-    gap_ms: float  # after each chunk
-    status: int  # fail with this HTTP status instead
-    times: int  # fail only the first tries
-    cut_after: int  # drop the connection after this many chunks
+    usage: Sequence[int]
+    hold: str
+    wait_ms: float
+    gap_ms: float
+    status: int
+    times: int
+    cut_after: int
 
 
 ReplyLike = Reply | str | Call | list[Call]
 
 
 def call(name: str, /, **arguments: Any) -> Call:
-    """A tool call: a reply by itself, or an item of a reply's `calls`."""
+    """Return a tool call, for use as a reply or as an item of a reply's `calls`."""
     return {"name": name, "arguments": arguments}
 
 
 def script(*replies: ReplyLike) -> str:
-    """A message that makes a ScriptedModel give these replies, one for each time that it is asked."""
+    """Return a message that makes a `ScriptedModel` give these replies, one for each request.
+
+    The reply depends only on the request, which suits concurrent turns and servers that restart.
+    """
     return f"{SCRIPT_MARK} {json.dumps([as_reply(reply) for reply in replies])}"
 
 
@@ -62,9 +83,9 @@ def as_reply(given: ReplyLike) -> Reply:
 
 
 def scripted_reply(messages: list[JsonObject]) -> tuple[Reply, str] | None:
-    """The reply that the newest script makes due, and a key that is the same for every try at it.
+    """Return the next reply of the newest script, and a key that is the same for every attempt at it.
 
-    The history alone decides, so a server that restarts and asks again gets the same reply.
+    It depends only on the history, so a server that restarts and asks again gets the same reply.
     """
     replies_since = 0
     for message in reversed(messages):
@@ -84,6 +105,6 @@ def text_of(message: JsonObject) -> str:
 def _script_in(text: str) -> list[ReplyLike] | None:
     try:
         replies, _ = json.JSONDecoder().raw_decode(text.partition(SCRIPT_MARK)[2].lstrip())
-    except ValueError:  # none, or one that is quoted or cut, as in a request for a summary
+    except ValueError:  # no script, or a quoted or truncated one, as in a request for a summary
         return None
     return replies if isinstance(replies, list) else None

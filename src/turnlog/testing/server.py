@@ -1,4 +1,4 @@
-"""Runs a server inside the caller's event loop, on a real loopback port. It leaves the process's signals alone."""
+"""Runs a server on a loopback port in the caller's event loop. It installs no signal handlers."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,8 +15,8 @@ CLOSE_TIMEOUT_S = 5
 
 @asynccontextmanager
 async def serve(agents: "Turnlog") -> AsyncIterator["Client"]:
-    """Start the server, and yield a client that is signed in as its owner."""
-    # Not at the top: a process that wants only the scripted model does not load the client.
+    """Run a `Turnlog` on a loopback port in this event loop, and yield a client that is signed in as the owner."""
+    # Imported here, so that a process that uses only the scripted model does not load the client.
     from turnlog.client import Client
 
     async with agents.lifespan(), _listening(agents) as url, Client(url, agents.token) as client:
@@ -28,7 +28,7 @@ async def _listening(agents: "Turnlog") -> AsyncIterator[str]:
     config = uvicorn.Config(
         agents.app, port=0, ws="none", lifespan="off", log_config=None, timeout_graceful_shutdown=CLOSE_TIMEOUT_S
     )
-    # Server.serve would take over SIGINT and SIGTERM, so its steps are taken one by one.
+    # Server.serve would take over SIGINT and SIGTERM, so its steps are called separately.
     config.load()
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)

@@ -1,1 +1,1 @@
-"""The commands that look at a server or change it, and never ask a model. One module for each group."""
+"""One module for each command or group of commands."""

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Shows a conversation in the terminal, and prompts for messages and decisions."""

@@ -1,1 +1,1 @@
-"""TODO."""
+"""Authentication, and the management of users, tokens and sessions."""

@@ -1,6 +1,7 @@
-"""Ends a stream, or the wait for a body, when its access ends or changes, whichever process made the change.
+"""Ends a long request when the caller's access expires or changes.
 
-MERGED: Holds a response that takes its time to the access that it began with."""
+It covers streamed responses and the wait for a request's body, and detects changes that any process makes.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -27,66 +28,70 @@ class AccessEnded(Problem):
 
 
 @dataclass(slots=True, eq=False)
-class _Watched:
+class _OpenRequest:
     access: Access
-    cutoff: asyncio.Timeout
+    timeout: asyncio.Timeout
     revision: int | None
-    #: The count of changes when it was last found to stand.
+    #: The change counter at the last successful check.
     checked_at: int | None = None
 
 
 class AccessWatch:
+    """Tracks the access of open requests. `cancel_outdated` must run periodically."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._watched: set[_Watched] = set()
+        self._requests: set[_OpenRequest] = set()
 
     @asynccontextmanager
     async def during(self, access: Access) -> AsyncIterator[None]:
-        """Cancels its body, and raises AccessEnded."""
-        cutoff = asyncio.timeout(None if access.expires_ms is None else (access.expires_ms - now_ms()) / 1000)
-        watched = _Watched(access, cutoff, access.revision)
+        """Cancel the enclosed block and raise AccessEnded if the access expires or changes."""
+        timeout = asyncio.timeout(None if access.expires_ms is None else (access.expires_ms - now_ms()) / 1000)
+        request = _OpenRequest(access, timeout, access.revision)
         try:
-            async with cutoff:
-                self._watched.add(watched)
+            async with timeout:
+                self._requests.add(request)
                 yield
         except TimeoutError:
-            if cutoff.expired():
+            if timeout.expired():
                 raise AccessEnded from None
             raise
         finally:
-            self._watched.discard(watched)
+            self._requests.discard(request)
 
     async def end_outdated(self) -> None:
-        if not self._watched:
+        if not self._requests:
             return
-        self._end_expired()
+        self._cancel_expired()
         count = await self._store.read(changes.count)
-        if not (due := [watched for watched in self._watched if watched.checked_at != count]):
+        if not (due := [request for request in self._requests if request.checked_at != count]):
             return
-        revisions = await self._store.read_in_thread(changes.revisions, {watched.access for watched in due})
-        for watched in self._watched.intersection(due):
-            revision = revisions[watched.access]
-            if revision is not None and watched.revision in (None, revision):
-                watched.revision, watched.checked_at = revision, count
-            elif not watched.cutoff.expired():
-                watched.cutoff.reschedule(0)
+        revisions = await self._store.read_in_thread(changes.revisions, {request.access for request in due})
+        for request in self._requests.intersection(due):
+            revision = revisions[request.access]
+            if revision is not None and request.revision in (None, revision):
+                request.revision, request.checked_at = revision, count
+            elif not request.timeout.expired():
+                request.timeout.reschedule(0)
 
-    def _end_expired(self) -> None:
-        """A cutoff's own timer does not follow a clock that jumps ahead."""
+    def _cancel_expired(self) -> None:
+        """A timeout uses the monotonic clock, so it misses a forward jump of the system clock."""
         now = now_ms()
-        for watched in self._watched:
-            if (watched.access.expires_ms or now) < now and not watched.cutoff.expired():
-                watched.cutoff.reschedule(0)
+        for request in self._requests:
+            if (request.access.expires_ms or now) < now and not request.timeout.expired():
+                request.timeout.reschedule(0)
 
 
 class Watched(Response):
-    def __init__(self, respond: ASGIApp, watch: AccessWatch, access: Access) -> None:
-        self._respond, self._watch, self._access = respond, watch, access
+    """Wraps a streamed response, and ends it when the access ends."""
+
+    def __init__(self, respond: ASGIApp, monitor: AccessWatch, access: Access) -> None:
+        self._respond, self._monitor, self._access = respond, monitor, access
         self._content_type: str | None = None
         self._has_ended = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_and_note(message: Message) -> None:
+        async def send_and_track(message: Message) -> None:
             await send(message)
             if message["type"] == "http.response.start":
                 self._content_type = Headers(raw=message["headers"]).get("content-type", "")
@@ -94,15 +99,15 @@ class Watched(Response):
                 self._has_ended = not message.get("more_body")
 
         try:
-            async with self._watch.during(self._access):
-                await self._respond(scope, receive, send_and_note)
+            async with self._monitor.during(self._access):
+                await self._respond(scope, receive, send_and_track)
         except AccessEnded:
             with suppress(TimeoutError):
                 async with asyncio.timeout(CLOSE_TIMEOUT_S):
                     await self._end(scope, receive, send)
 
     async def _end(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """A download is left unended, which breaks its connection: half of one must not pass for the whole."""
+        """A download is left unfinished, which breaks the connection, so that a partial file does not look complete."""
         if self._content_type is None:
             await problem_response(AccessEnded())(scope, receive, send)
         elif self._content_type.startswith("text/event-stream") and not self._has_ended:

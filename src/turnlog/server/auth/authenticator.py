@@ -1,4 +1,8 @@
-"""What every request to `/v1` passes first: the server is up, the caller is known, the body is within limits."""
+"""Authenticates requests.
+
+Before an authenticated route runs, the server is running, the caller is known and within the rate limit, and a JSON
+body is within the size limits.
+"""
 
 import hmac
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
@@ -29,6 +33,8 @@ Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 
 @dataclass(slots=True)
 class Authenticator:
+    """Identifies the caller from a token, a session cookie, a feature or the host's `authenticate`."""
+
     limits: Limits
     server: ServerSettings
     authenticate: Authenticate | None
@@ -49,17 +55,17 @@ class Authenticator:
 
     async def identify(self, request: Request) -> Access:
         if (token := bearer_token(request)) is None:
-            # A browser adds cookies by itself, also to a request that another site's page makes.
+            # A browser sends cookies automatically, even with a request from another site's page.
             check_origin(request, self.server)
             access = await session_in(request, self)
         else:
-            access = await self.recognise(token) or await self._ask_features(token)
-        if (access := access or await self._ask_host(request)) is None:
+            access = await self.recognise(token) or await self._access_from_features(token)
+        if (access := access or await self._access_from_host(request)) is None:
             raise Problem(401, "unauthorized", "Send a valid token as `Authorization: Bearer …`.")
         return access
 
     async def recognise(self, token: str) -> Access | None:
-        """If it is one of ours."""
+        """Return the access of the owner's token or of a token that this server issued, and None for any other."""
         if self.is_owner_token(token):
             return Access(self.owner)
         return await self.running_services().tokens.recognise(token.strip())
@@ -68,13 +74,13 @@ class Authenticator:
         if self.requests and (wait_s := self.requests.take((caller.org_id, caller.user_id))):
             raise RateLimited("requests", self.requests.limit, wait_s)
 
-    async def _ask_features(self, token: str) -> Access | None:
+    async def _access_from_features(self, token: str) -> Access | None:
         for feature in () if token.startswith(PREFIX) else self.features:
             if access := await feature.authenticate(token):
                 return access
         return None
 
-    async def _ask_host(self, request: Request) -> Access | None:
+    async def _access_from_host(self, request: Request) -> Access | None:
         caller = await call_host(self.authenticate, request) if self.authenticate else None
         if caller is None:
             return None
@@ -89,7 +95,7 @@ def bearer_token(request: Request) -> str | None:
 
 
 class AuthenticatedRequest(Request):
-    """A request that has passed the gate."""
+    """A request whose caller has been identified."""
 
     access: Access
     services: Services
@@ -111,14 +117,14 @@ class AuthenticatedRequest(Request):
                 raise Problem(400, "invalid_json", f"The body is not acceptable JSON: {error}.") from None
 
     async def take_body(self, max_bytes: int, setting: str) -> bytes:
-        # The sender decides how long this takes, and could hold a request open until after their access has gone.
+        # The client controls how long this takes, and could keep a request open until after its access ends.
         async with self.services.watch.during(self.access):
             self._body = await body_of(self, max_bytes, setting)
         return self._body
 
 
 async def body_of(request: Request, max_bytes: int, setting: str) -> bytes:
-    return b"".join([piece async for piece in pieces_of(request, max_bytes, setting)])
+    return b"".join([chunk async for chunk in pieces_of(request, max_bytes, setting)])
 
 
 async def pieces_of(request: Request, max_bytes: int, setting: str) -> AsyncIterator[bytes]:
@@ -137,29 +143,33 @@ async def pieces_of(request: Request, max_bytes: int, setting: str) -> AsyncIter
 
 
 class AuthenticatedRoute(APIRoute):
-    """Identifies the caller before the body is read, and ends a stream with their access. No route can forget to."""
+    """A route that identifies the caller before it reads the body, and ends a stream if access ends."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
-        async def gated(request: Request) -> Response:
+        async def authenticate_and_handle(request: Request) -> Response:
             authenticator: Authenticator = request.app.state.authenticator
-            visit = AuthenticatedRequest(request.scope, request.receive)
-            visit.services, visit.limits = authenticator.running_services(), authenticator.limits
-            visit.access = await authenticator.identify(visit)
-            authenticator.count_request(visit.caller)
-            _reject_unsupported_owner(visit, self)
+            authenticated = AuthenticatedRequest(request.scope, request.receive)
+            authenticated.services, authenticated.limits = authenticator.running_services(), authenticator.limits
+            authenticated.access = await authenticator.identify(authenticated)
+            authenticator.count_request(authenticated.caller)
+            _reject_unsupported_owner(authenticated, self)
             if self.body_field:
-                await visit.take_json()
-                if "json" not in request.headers.get("content-type", "").lower() and await visit.body():
+                await authenticated.take_json()
+                if "json" not in request.headers.get("content-type", "").lower() and await authenticated.body():
                     raise Problem(415, "not_json", "Send the body with `Content-Type: application/json`.")
-            response = await handle(visit)
+            response = await handle(authenticated)
             response.headers.setdefault("cache-control", "no-store")
             response.headers["x-content-type-options"] = "nosniff"
             # Only a response that is sent in pieces has no `body`.
-            return response if hasattr(response, "body") else Watched(response, visit.services.watch, visit.access)
+            return (
+                response
+                if hasattr(response, "body")
+                else Watched(response, authenticated.services.watch, authenticated.access)
+            )
 
-        return gated
+        return authenticate_and_handle
 
 
 def _reject_unsupported_owner(request: Request, route: APIRoute) -> None:

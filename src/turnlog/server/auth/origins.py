@@ -1,4 +1,4 @@
-"""Where a browser finds this server, which may be mounted or behind a proxy, and whose pages may write to it."""
+"""The server's address as a browser sees it, and the checks against cross-origin requests."""
 
 from urllib.parse import quote, urlsplit
 
@@ -9,7 +9,7 @@ from turnlog.core.errors import Problem
 
 LOOPBACK_HOSTS = frozenset({"localhost", "127.0.0.1", "[::1]"})
 
-_LEFT_ALONE_BY_BROWSERS = "/:@!$&'()*+,="
+_UNESCAPED_BY_BROWSERS = "/:@!$&'()*+,="
 
 
 class CrossOrigin(Problem):
@@ -18,28 +18,31 @@ class CrossOrigin(Problem):
 
 
 def mount_path(request: Request) -> str:
-    """As it is spelt in a URL. Empty if the server is not mounted."""
-    return quote(request.scope.get("root_path", "").rstrip("/"), _LEFT_ALONE_BY_BROWSERS)
+    """Return the URL-encoded path that the server is mounted under, or an empty string."""
+    return quote(request.scope.get("root_path", "").rstrip("/"), _UNESCAPED_BY_BROWSERS)
 
 
 def own_address(request: Request, server: ServerSettings) -> str:
-    """With the mount's path, and no slash at the end."""
+    """Return the server's URL, with the mount path and no trailing slash."""
     return server.public_url or f"{request.url.scheme}://{request.url.netloc}{mount_path(request)}"
 
 
 def check_origin(request: Request, server: ServerSettings) -> None:
-    """For a request that may rely on cookies. Browsers name the origin of every write, and programs name none."""
-    origin, installation = request.headers.get("origin"), request.headers.get("sec-fetch-site")
-    if request.method in ("GET", "HEAD") or installation == "same-origin" or (origin is None and installation is None):
+    """Reject a cross-origin write that may rely on cookies. Browsers send `Origin`, and programs do not."""
+    origin, fetch_site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
+    if request.method in ("GET", "HEAD") or fetch_site == "same-origin" or (origin is None and fetch_site is None):
         return
-    # Over plain HTTP a browser sends no Sec-Fetch-Site, and the host is all there is to go by.
-    same_host = installation is None and (origin or "").partition("://")[2] == request.headers.get("host")
+    # Over plain HTTP a browser sends no Sec-Fetch-Site, so only the host can be compared.
+    same_host = fetch_site is None and (origin or "").partition("://")[2] == request.headers.get("host")
     if not same_host and origin not in _configured_origins(server):
         raise CrossOrigin
 
 
 def check_origin_against_rebinding(request: Request, server: ServerSettings) -> None:
-    """As MCP demands. An origin that equals the Host counts only on loopback: any other name can be pointed here."""
+    """Check the origin as MCP requires, against DNS rebinding.
+
+    An origin that equals the Host is trusted only on loopback, because any other name can be pointed at this server.
+    """
     origin, host = request.headers.get("origin"), request.headers.get("host", "")
     if origin is None:
         return

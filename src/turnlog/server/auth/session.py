@@ -1,4 +1,4 @@
-"""The web app's cookie, which holds the secret of a stored session."""
+"""The web app's session cookie, which holds the secret of a stored session."""
 
 import hmac
 from typing import Protocol
@@ -16,8 +16,8 @@ from turnlog.util.units import DAY_S
 LIFETIME_S = 30 * DAY_S
 
 
-class Keeper(Protocol):
-    """What a session needs of the gate."""
+class SessionContext(Protocol):
+    """The part of `Authenticator` that sessions use. That class imports this module."""
 
     server: ServerSettings
     owner_token: str | None
@@ -25,7 +25,7 @@ class Keeper(Protocol):
     def running_services(self) -> Services: ...
 
 
-async def session_in(request: Request, authenticator: Keeper) -> Access | None:
+async def session_in(request: Request, authenticator: SessionContext) -> Access | None:
     secret = request.cookies.get(_cookie_name(authenticator))
     return (
         await authenticator.running_services().tokens.recognise_session(secret, _key(authenticator)) if secret else None
@@ -33,41 +33,47 @@ async def session_in(request: Request, authenticator: Keeper) -> Access | None:
 
 
 async def begin_session(
-    request: Request, response: Response, authenticator: Keeper, caller: Caller | Access, *, how: str, lifetime_s: float
+    request: Request,
+    response: Response,
+    authenticator: SessionContext,
+    caller: Caller | Access,
+    *,
+    how: str,
+    lifetime_s: float,
 ) -> None:
-    """Audits the sign-in. Given an `Access`, the session is no wider than that, and ends with it."""
+    """Start a session and audit the sign-in. Given an `Access`, the session has its scopes and ends with it."""
     access = caller if isinstance(caller, Access) else Access(caller)
     tokens = authenticator.running_services().tokens
-    # Were it replaced, the browser's other tabs would be signed out in the middle of their requests.
-    present = request.cookies.get(_cookie_name(authenticator))
-    if how != "oidc" and present and await tokens.is_session_of(access, present, _key(authenticator)):
+    # Keep an equivalent session. Replacing it would sign out the browser's other tabs during their requests.
+    current = request.cookies.get(_cookie_name(authenticator))
+    if how != "oidc" and current and await tokens.is_session_of(access, current, _key(authenticator)):
         return
     secret, expires_ms = await tokens.begin_session(access, _key(authenticator), how=how, lifetime_s=lifetime_s)
     await _end_stored(request, authenticator)
     _set_cookie(request, response, authenticator, secret, round((expires_ms - now_ms()) / 1000))
 
 
-async def end_session(request: Request, response: Response, authenticator: Keeper) -> None:
+async def end_session(request: Request, response: Response, authenticator: SessionContext) -> None:
     await _end_stored(request, authenticator)
     _set_cookie(request, response, authenticator, "", 0)
 
 
-async def _end_stored(request: Request, authenticator: Keeper) -> None:
+async def _end_stored(request: Request, authenticator: SessionContext) -> None:
     if secret := request.cookies.get(_cookie_name(authenticator)):
         await authenticator.running_services().tokens.end_session(secret, _key(authenticator))
 
 
-def _key(authenticator: Keeper) -> bytes:
-    """The owner's token is not stored, so it cannot be revoked. This way, changing it ends every session."""
+def _key(authenticator: SessionContext) -> bytes:
+    """The owner's token is not stored, so it cannot be revoked. As the hash key, changing it ends every session."""
     return str(authenticator.owner_token).encode()
 
 
-def _cookie_name(authenticator: Keeper) -> str:
-    """Cookies do not tell ports apart, so each server has a name of its own."""
+def _cookie_name(authenticator: SessionContext) -> str:
+    """Cookies are shared between the ports of a host, so each server uses a different name."""
     return f"turnlog_{hmac.digest(_key(authenticator), b'name', 'sha256').hex()[:8]}"
 
 
-def _set_cookie(request: Request, response: Response, authenticator: Keeper, value: str, max_age: int) -> None:
+def _set_cookie(request: Request, response: Response, authenticator: SessionContext, value: str, max_age: int) -> None:
     public = urlsplit(authenticator.server.public_url or "")
     behind_proxy = public.netloc == request.headers.get("host")
     response.set_cookie(

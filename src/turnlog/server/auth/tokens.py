@@ -1,7 +1,7 @@
-"""Bearer tokens and the web app's sessions: making, recognising and ending them.
+"""Creates, authenticates and revokes bearer tokens and the web app's sessions.
 
-A token that a user makes for themselves ends with the token that made it. All of the owner's descend from
-`TURNLOG_TOKEN`, which is not stored. Their hashes are keyed with it, so none is recognised once it has changed.
+A token that a user creates for themselves is revoked with its parent, the token that created it. The owner's tokens
+descend from `TURNLOG_TOKEN`, which is not stored. Their hashes are keyed with it, so changing it invalidates them all.
 """
 
 import hashlib
@@ -25,19 +25,19 @@ from turnlog.server.auth.user_management import managed_org, managed_user, requi
 from turnlog.util.ids import new_id, now_ms, rfc3339
 from turnlog.util.rate_limiter import RateLimiter
 
-#: Lets a scanner for leaked secrets, and the gate, tell our tokens from others.
+#: Lets the authenticator and secret scanners distinguish turnlog's tokens from others.
 PREFIX = "tlu_"
 OWNER_TOKEN_PREFIX = "owner_"
 SECRET_BYTES = 32
-FAILURES_NOTED_AN_HOUR = 60
+MAX_AUDITED_FAILURES_PER_HOUR = 60
 
 
 class Tokens:
     def __init__(self, store: Store, roles: Roles, owner_token: str) -> None:
         self._store, self._roles, self._owner_key = store, roles, owner_token.encode()
-        #: Stands for `TURNLOG_TOKEN` as a parent, so that the tokens of an earlier one can be left out of lists.
+        #: The parent id for `TURNLOG_TOKEN`. Tokens that descend from an earlier value are omitted from lists.
         self._owner_token_id = f"{OWNER_TOKEN_PREFIX}{fingerprint('parent', owner_token)}"
-        self._failures = RateLimiter(FAILURES_NOTED_AN_HOUR, 3600)
+        self._failures = RateLimiter(MAX_AUDITED_FAILURES_PER_HOUR, 3600)
 
     async def recognise(self, token: str) -> Access | None:
         if not token.startswith(PREFIX):
@@ -46,7 +46,7 @@ class Tokens:
         return await self._access("token", plain) or await self._access("token", _hash(plain, self._owner_key))
 
     async def bind_owner_tokens(self) -> None:
-        """Tie the owner's tokens that have no recorded parent to the present `TURNLOG_TOKEN`."""
+        """Make the current `TURNLOG_TOKEN` the parent of the owner's tokens that have none."""
 
         def unbound(tx: Tx) -> list[TokenRow]:
             return [token for token in tokens.of_user(tx, OWNER.org_id, OWNER.user_id) if token.parent_id is None]
@@ -62,9 +62,9 @@ class Tokens:
     async def of_user(self, caller: Caller, user_id: str, org_id: str | None = None) -> TokenList:
         ids = await managed_user(self._store, caller, user_id, org_id, "tokens_read")
         await self._store.read(users.find, *ids)
-        held = await self._store.read(tokens.of_user, *ids)
-        ended = self._of_earlier_owner_tokens(held)
-        return TokenList(tokens=[token.resource() for token in held if token not in ended])
+        user_tokens = await self._store.read(tokens.of_user, *ids)
+        stale = self._stale_owner_tokens(user_tokens)
+        return TokenList(tokens=[token.resource() for token in user_tokens if token not in stale])
 
     async def create(
         self,
@@ -76,8 +76,8 @@ class Tokens:
         scopes: frozenset[str] | None = None,
         expires_in_s: float | None = None,
     ) -> NewToken:
-        if fault := self._roles.rights_fault(sorted(scopes or ())):
-            raise Problem(422, "unknown_right", fault)
+        if problem := self._roles.rights_fault(sorted(scopes or ())):
+            raise Problem(422, "unknown_right", problem)
         ids = await managed_user(self._store, access.caller, user_id, org_id, "tokens_changed")
         return await self._store.write(
             lambda tx: self.mint(tx, access, users.find(tx, *ids, lock=True), name, scopes, expires_in_s)
@@ -92,7 +92,7 @@ class Tokens:
         scopes: frozenset[str] | None = None,
         expires_in_s: float | None = None,
     ) -> NewToken:
-        """No wider than the access that makes it. It ends with that access only if it is the caller's own."""
+        """Create a token with no more rights than `access`. It ends with `access` only if it is for the same user."""
         require_standing(tx, access)
         self._check_holder(access.caller, user)
         if scopes is None:
@@ -109,9 +109,9 @@ class Tokens:
         secret_hash = _hash(secret)
         if user.origin == "owner":
             secret_hash, parent_id = _hash(secret_hash, self._owner_key), parent_id or self._owner_token_id
-            # They would count toward the limit.
-            for ended in self._of_earlier_owner_tokens(tokens.of_user(tx, user.org_id, user.user_id)):
-                tokens.remove(tx, access.caller, ended)
+            # Stale tokens would count toward the limit.
+            for stale in self._stale_owner_tokens(tokens.of_user(tx, user.org_id, user.user_id)):
+                tokens.remove(tx, access.caller, stale)
         token = _new_row(
             "token", secret_hash, user, name, scopes, expires_ms=expires_ms, ceiling_ms=expires_ms, parent_id=parent_id
         )
@@ -138,7 +138,7 @@ class Tokens:
         return await self._access("session", _hash(secret, key))
 
     async def begin_session(self, access: Access, key: bytes, *, how: str, lifetime_s: float) -> tuple[str, int]:
-        """The session's secret, and when it ends. It is good only with the same `key`."""
+        """Return a new session's secret and expiry time. The secret is valid only with the same `key`."""
         caller, secret = access.caller, secrets.token_urlsafe(SECRET_BYTES)
         expires_ms = now_ms() + round(lifetime_s * 1000)
         expires_ms = min(expires_ms, access.ceiling_ms or expires_ms)
@@ -163,13 +163,13 @@ class Tokens:
         return secret, expires_ms
 
     async def is_session_of(self, access: Access, secret: str, key: bytes) -> bool:
-        """Whether that is a live session which the same token began."""
+        """Return whether the secret is that of an active session which the same token started."""
         found = await self._store.read(tokens.by_hash, "session", _hash(secret, key))
         if found is None:
             return False
         (session, user), caller = found, access.caller
-        is_theirs = (user.org_id, user.user_id) == (caller.org_id, caller.user_id)
-        return is_theirs and session.parent_id == access.token_id
+        is_same_user = (user.org_id, user.user_id) == (caller.org_id, caller.user_id)
+        return is_same_user and session.parent_id == access.token_id
 
     async def end_session(self, secret: str, key: bytes) -> None:
         if found := await self._store.read(tokens.by_hash, "session", _hash(secret, key)):
@@ -177,7 +177,7 @@ class Tokens:
             await self._store.write(tokens.remove, user.caller(self._roles), session)
 
     async def note_failed_sign_in(self, how: str) -> None:
-        """Anyone can cause one, so each process notes only so many."""
+        """Audit a failed sign-in. Anyone can cause one, so each process limits how many it records."""
         if not self._failures.take(None):
             await self._store.write(audit.record, STRANGER, "session.refused", how=how)
 
@@ -194,16 +194,16 @@ class Tokens:
         return user.caller(self._roles, None if scopes is None else self._roles.granted(scopes))
 
     def _parent_for(self, tx: Tx, access: Access) -> str | None:
-        """A session stands for the token that it was traded for, so that signing out revokes no token."""
-        maker = tokens.get(tx, access.token_id) if access.token_id else None
-        return maker.parent_id if maker and maker.kind == "session" else access.token_id
+        """For a session, the parent is the token that it was exchanged for, so that signing out revokes no token."""
+        creator = tokens.get(tx, access.token_id) if access.token_id else None
+        return creator.parent_id if creator and creator.kind == "session" else access.token_id
 
-    def _of_earlier_owner_tokens(self, held: list[TokenRow]) -> list[TokenRow]:
-        roots = [token for token in held if (token.parent_id or "").startswith(OWNER_TOKEN_PREFIX)]
-        return tokens.with_descendants([root for root in roots if root.parent_id != self._owner_token_id], held)
+    def _stale_owner_tokens(self, user_tokens: list[TokenRow]) -> list[TokenRow]:
+        roots = [token for token in user_tokens if (token.parent_id or "").startswith(OWNER_TOKEN_PREFIX)]
+        return tokens.with_descendants([root for root in roots if root.parent_id != self._owner_token_id], user_tokens)
 
     def _check_scopes(self, access: Access, scopes: frozenset[str]) -> None:
-        # The wildcard also covers agents that are added later, which scopes that name each of today's do not.
+        # The wildcard also covers agents that are added later, unlike scopes that list all current agents.
         has_wildcard = access.scopes is None or ANY_AGENT in access.scopes
         require_all(access.caller, self._roles.granted(scopes) if has_wildcard else scopes, "That token")
 
@@ -211,7 +211,7 @@ class Tokens:
         if not user.active:
             raise Problem(409, "user_offboarded", "This user is offboarded. Make them active first.")
         if user.origin == "host":
-            # A token would go on working after the host had shut its user out.
+            # A token would keep working after the host had blocked the user.
             raise Problem(409, "managed_by_host", "This user signs in through the host application, not by token.")
         if (user.org_id, user.user_id) != (caller.org_id, caller.user_id):
             if user.origin == "owner":

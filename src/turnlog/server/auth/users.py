@@ -1,4 +1,4 @@
-"""Organisations and their users: those that an admin adds, and those that a provider or a host vouches for."""
+"""Manages organisations and users, whether an admin adds them or an identity provider or host authenticates them."""
 
 from dataclasses import replace
 
@@ -53,7 +53,7 @@ class UserService:
         return UserPage(users=found, has_more=next_cursor is not None, next_cursor=next_cursor)
 
     async def colleagues(self, caller: Caller, cursor: str, limit: int) -> ColleaguePage:
-        """Those whom the caller could share a thread with."""
+        """List the users with whom the caller can share a thread."""
         require(caller, CHAT)
         rows, next_cursor = await self._page(caller.org_id, cursor, limit, only_active=True)
         found = [Colleague(user_id=row.user_id, name=row.name) for row in rows if row.user_id != caller.user_id]
@@ -106,54 +106,61 @@ class UserService:
     async def from_identity(
         self, *, issuer: str, subject: str, name: str, org_id: str, role: str, role_is_claimed: bool
     ) -> Caller:
-        """The user whom a provider vouches for. `role` is a newcomer's, and replaces a stored one if it is claimed."""
+        """Find or create the user whom an identity provider has authenticated.
+
+        A new user gets `role`. It replaces a stored role only if it comes from the provider's claims.
+        """
         if not (is_id(org_id) and is_id(role)):
             raise Problem(403, "forbidden", "The provider named an organisation or a role that cannot be one here.")
         identity = digest([issuer, subject])
         name = one_line(clean_text(name), MAX_NAME_CHARS) or "Unnamed"
 
-        def see(tx: Tx) -> UserRow:
+        def upsert(tx: Tx) -> UserRow:
             users.add(tx, UserRow(org_id, new_id("user"), name, role, "oidc", identity=identity))
             if (known := users.by_identity(tx, org_id, identity)) is None:
-                raise Offboarded  # erased at this very moment
+                raise Offboarded  # erased concurrently
             old = users.find(tx, org_id, known.user_id, lock=True)
             users.save(tx, old, new := replace(old, role=role) if role_is_claimed and old.active else old)
             return new
 
         user = await self._store.read(users.by_identity, org_id, identity)
         if user is None or (user.active and role_is_claimed and user.role != role):
-            user = await self._store.write(see)
-        return _active(user).caller(self._roles)
+            user = await self._store.write(upsert)
+        return _require_active(user).caller(self._roles)
 
     async def from_host(self, caller: Caller) -> Access:
-        """The user whom `authenticate` vouches for. What it says of their rights holds for their running turns too."""
+        """Find or create the user whom `authenticate` returned. Their new rights also apply to their running turns."""
         if caller.user_id in (OWNER.user_id, STRANGER.user_id):
-            raise _not_the_hosts(caller)
+            raise _id_conflict(caller)
         if caller.user_id == ME:
-            # In a path it names whoever asks, so no admin could offboard, export or erase such a user.
+            # In a path it means the caller, so no admin could offboard, export or erase such a user.
             raise Problem(401, "unauthorized", f"The user id {ME!r} is reserved. Give this user another.")
         rights = None if caller.follows_role else users.packed(caller.rights)
-        seen = UserRow(caller.org_id, caller.user_id, caller.user_id, caller.role, "host", host_rights=rights)
+        from_host = UserRow(caller.org_id, caller.user_id, caller.user_id, caller.role, "host", host_rights=rights)
 
         def is_outdated(user: UserRow) -> bool:
-            return user.origin == "host" and bool(user.active) and (user.role, user.host_rights) != (seen.role, rights)
+            return (
+                user.origin == "host"
+                and bool(user.active)
+                and (user.role, user.host_rights) != (from_host.role, rights)
+            )
 
-        def see(tx: Tx) -> UserRow:
-            users.add(tx, seen)
-            if is_outdated(old := users.find(tx, seen.org_id, seen.user_id, lock=True)):
-                users.save(tx, old, replace(old, role=seen.role, host_rights=rights))
-            return users.find(tx, seen.org_id, seen.user_id)
+        def upsert(tx: Tx) -> UserRow:
+            users.add(tx, from_host)
+            if is_outdated(old := users.find(tx, from_host.org_id, from_host.user_id, lock=True)):
+                users.save(tx, old, replace(old, role=from_host.role, host_rights=rights))
+            return users.find(tx, from_host.org_id, from_host.user_id)
 
         user = await self._store.read(users.get, caller.org_id, caller.user_id)
         if user is None or is_outdated(user):
-            user = await self._store.write(see)
+            user = await self._store.write(upsert)
         if user.origin != "host":
-            raise _not_the_hosts(caller)
-        return Access(_active(user).caller(self._roles), user.revision)
+            raise _id_conflict(caller)
+        return Access(_require_active(user).caller(self._roles), user.revision)
 
     async def access_of(self, caller: Caller, expires_ms: int | None = None) -> Access:
-        """For one who was vouched for earlier, as by a turn's token: what is left of their rights now."""
-        user = _active(await self._store.read(users.get, caller.org_id, caller.user_id))
+        """Return the current access of a caller who was authenticated earlier, for example by a turn's token."""
+        user = _require_active(await self._store.read(users.get, caller.org_id, caller.user_id))
         return Access(user.caller(self._roles, caller.rights), user.revision, None, expires_ms, expires_ms)
 
     async def _page(
@@ -165,12 +172,12 @@ class UserService:
         return rows[:limit], rows[limit - 1].user_id if len(rows) > limit else None
 
     def _check_grant(self, caller: Caller, role: str) -> None:
-        if fault := self._roles.role_fault(role):
-            raise Problem(422, "unknown_role", fault)
+        if problem := self._roles.role_fault(role):
+            raise Problem(422, "unknown_role", problem)
         require_all(caller, self._roles.rights_of(role), f"The role {role!r}")
 
     def _check_change(self, caller: Caller, old: UserRow, new: UserRow) -> None:
-        # The operator may take away what they could not give, so that there is nobody whom nobody can offboard.
+        # The operator may remove rights that they could not grant, so that every user can be offboarded.
         if OPERATOR not in caller.rights or new.active > old.active:
             require_all(caller, old.rights(self._roles), "That user")
         if (new.role, new.active) == (old.role, old.active):
@@ -187,11 +194,11 @@ class UserService:
             self._check_grant(caller, new.role)
 
 
-def _active(user: UserRow | None) -> UserRow:
+def _require_active(user: UserRow | None) -> UserRow:
     if user is None or not user.active:
         raise Offboarded
     return user
 
 
-def _not_the_hosts(caller: Caller) -> Problem:
+def _id_conflict(caller: Caller) -> Problem:
     return Problem(401, "unauthorized", f"The user id {caller.user_id!r} is that of someone who signs in another way.")

@@ -24,7 +24,11 @@ _BYTES = {"schema": {"type": "string", "format": "binary"}}
 async def upload_attachment(
     request: AuthenticatedRequest, name: Annotated[str, Query(max_length=1000)] = ""
 ) -> Attachment:
-    """The body is the file's bytes. Send the id in a message's `attachments` within a day."""
+    """Upload a file to attach to a message.
+
+    The body is a PNG, JPEG, GIF, WebP, PDF or text file. Send the returned id in a message's `attachments` within a
+    day, or the file is deleted.
+    """
     content = await request.take_body(request.limits.attachment_bytes, "limits.attachment_bytes")
     return await request.services.attachments.add(request.caller, name, content)
 
@@ -33,6 +37,7 @@ async def upload_attachment(
 async def get_attachment(
     request: AuthenticatedRequest, attachment_id: str, owner: Owner = None, org: Org = None
 ) -> Response:
+    """Download an attachment."""
     file = await request.services.attachments.get(request.caller, attachment_id, OwnerFilter(org, owner))
     headers = download_headers(file.name, inline=kind_of(file.media_type) == "image")
     return Response(file.content, headers=headers, media_type=file.media_type)

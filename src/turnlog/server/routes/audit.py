@@ -18,43 +18,49 @@ from turnlog.server.streams import Cursor
 router = authenticated_router("audit")
 
 MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
-FILES: dict[int | str, dict[str, Any]] = {200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}}
+EXPORT_RESPONSES: dict[int | str, dict[str, Any]] = {
+    200: {"content": {media_type: {} for media_type in MEDIA_TYPES.values()}}
+}
 
-# Left to itself, pydantic would also read a number as a time.
-Moment = Annotated[datetime, BeforeValidator(datetime.fromisoformat)]
+# By default, pydantic would also accept a number as a Unix time.
+Timestamp = Annotated[datetime, BeforeValidator(datetime.fromisoformat)]
 
 
 async def _filter(
-    action: Annotated[str, Query(max_length=100, description="What the action begins with.")] = "",
-    user_id: Annotated[str | None, Query(max_length=255, description="Who did it.")] = None,
-    since: Annotated[Moment | None, Query(description="From this time on. With no offset it is in UTC.")] = None,
-    until: Annotated[Moment | None, Query(description="Before this time.")] = None,
+    action: Annotated[str, Query(max_length=100, description="A prefix of the action.")] = "",
+    user_id: Annotated[str | None, Query(max_length=255, description="The user who acted.")] = None,
+    since: Annotated[Timestamp | None, Query(description="From this time on. With no offset it is in UTC.")] = None,
+    until: Annotated[Timestamp | None, Query(description="Before this time.")] = None,
 ) -> Filter:
-    return Filter(action, user_id or None, _in_ms(since), _in_ms(until))
+    return Filter(action, user_id or None, _to_ms(since), _to_ms(until))
 
 
-def _in_ms(moment: datetime | None) -> int | None:
-    return None if moment is None else round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
+def _to_ms(timestamp: datetime | None) -> int | None:
+    return None if timestamp is None else round(timestamp.replace(tzinfo=timestamp.tzinfo or UTC).timestamp() * 1000)
 
 
-Wanted = Annotated[Filter, Depends(_filter)]
+FilterParams = Annotated[Filter, Depends(_filter)]
 
 
 @router.get("/audit")
 async def list_audit(
-    request: AuthenticatedRequest, wanted: Wanted, before: Cursor = None, limit: Limit = 100, org_id: OtherOrg = None
+    request: AuthenticatedRequest,
+    audit_filter: FilterParams,
+    before: Cursor = None,
+    limit: Limit = 100,
+    org_id: OtherOrg = None,
 ) -> AuditPage:
-    """The organisation's entries, newest first. `before` is an `entry_id`."""
-    return await request.services.audits.page(request.caller, org_id, wanted, before, limit)
+    """List the organisation's audit entries, newest first. `before` is an `entry_id`."""
+    return await request.services.audits.page(request.caller, org_id, audit_filter, before, limit)
 
 
-@router.get("/audit/export", response_class=Response, responses=FILES)
+@router.get("/audit/export", response_class=Response, responses=EXPORT_RESPONSES)
 async def export_audit(
     request: AuthenticatedRequest,
-    wanted: Wanted,
+    audit_filter: FilterParams,
     form: Annotated[Format, Query(alias="format")] = "jsonl",
     org_id: OtherOrg = None,
 ) -> Response:
-    """Every entry that matches, oldest first. The CSV is safe to open in a spreadsheet."""
-    pieces = await request.services.audits.export(request.caller, org_id, wanted, form)
-    return StreamingResponse(pieces, headers=download_headers(f"audit.{form}"), media_type=MEDIA_TYPES[form])
+    """Download every matching audit entry, oldest first. The CSV is safe to open in a spreadsheet."""
+    chunks = await request.services.audits.export(request.caller, org_id, audit_filter, form)
+    return StreamingResponse(chunks, headers=download_headers(f"audit.{form}"), media_type=MEDIA_TYPES[form])

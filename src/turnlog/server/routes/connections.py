@@ -20,12 +20,13 @@ class NewConnection(NewCredential):
 
 @router.get("/connections")
 async def list_connections(request: AuthenticatedRequest) -> ConnectionList:
-    """The caller's own, and the organisation's."""
+    """List the caller's connections and the organisation's."""
     return await request.services.connections.list(request.caller)
 
 
 @router.post("/connections", status_code=201)
 async def add_connection(request: AuthenticatedRequest, body: NewConnection) -> Connection:
+    """Store a credential for a provider, for the caller or for the whole organisation."""
     return await request.services.connections.add(
         request.caller, body.provider, body.credential, body.label, body.owner
     )
@@ -33,22 +34,23 @@ async def add_connection(request: AuthenticatedRequest, body: NewConnection) -> 
 
 @router.put("/connections/{connection_id}/credential")
 async def renew_connection(request: AuthenticatedRequest, connection_id: str, body: NewCredential) -> Connection:
-    """Replace the credential, which makes the connection `connected`."""
+    """Replace a connection's credential. Its state becomes `connected`."""
     return await request.services.connections.renew(request.caller, connection_id, body.credential)
 
 
 @router.post("/connections/{connection_id}/revoke")
 async def revoke_connection(request: AuthenticatedRequest, connection_id: str) -> Connection:
-    """Destroy the credential, and keep the connection so that calls can say why they fail."""
+    """Delete a connection's credential. The connection is kept, so that calls can report why they fail."""
     return await request.services.connections.revoke(request.caller, connection_id)
 
 
 @router.delete("/connections/{connection_id}", status_code=204)
 async def remove_connection(request: AuthenticatedRequest, connection_id: str) -> None:
+    """Delete a connection and its credential."""
     await request.services.connections.remove(request.caller, connection_id)
 
 
 @router.post("/keys/rotate")
 async def rotate_key(request: AuthenticatedRequest) -> Rotation:
-    """Encrypt every credential again under a new key."""
+    """Re-encrypt every credential with a new key."""
     return await request.services.connections.rotate_key(request.caller)

@@ -1,4 +1,4 @@
-"""Routes for approvals, and for what became of a thread's writes and sends."""
+"""Routes for inputs (approvals and questions), and for the effects of a thread's writes and sends."""
 
 from typing import Annotated, Literal
 
@@ -42,7 +42,7 @@ async def list_inputs(
     owner: Owner = None,
     org: Org = None,
 ) -> InputPage:
-    """The caller's own, and those that their role must approve. Oldest first."""
+    """List the caller's inputs and those that the caller's role must approve, oldest first."""
     return await request.services.inputs.list(
         request.caller, status, thread_id or None, cursor, limit, OwnerFilter(org, owner)
     )
@@ -50,7 +50,7 @@ async def list_inputs(
 
 @router.get("/inputs/{input_id}")
 async def get_input(request: AuthenticatedRequest, input_id: str, owner: Owner = None, org: Org = None) -> Input:
-    """With its arguments whole, and its resolution once it is settled."""
+    """Get an input with its full arguments, and its resolution if it has one."""
     return await request.services.inputs.get(request.caller, input_id, OwnerFilter(org, owner))
 
 
@@ -58,7 +58,10 @@ async def get_input(request: AuthenticatedRequest, input_id: str, owner: Owner =
 async def decide_input(
     request: AuthenticatedRequest, input_id: str, body: Answer, owner: Owner = None, org: Org = None
 ) -> Input:
-    """200 also for a repeat, and 409 if it was settled otherwise."""
+    """Approve, answer or reject an input.
+
+    Repeating a decision returns 200. A decision that contradicts an earlier one returns 409.
+    """
     return await request.services.inputs.decide(
         request.caller,
         input_id,
@@ -72,7 +75,7 @@ async def decide_input(
 
 @router.post("/inputs/{input_id}/run", status_code=201, responses={200: {"model": Turn}})
 async def run_rejected_call(request: AuthenticatedRequest, response: Response, input_id: str) -> Turn:
-    """Run a rejected or expired call after all, in a new turn. A repeat answers 200 with the same turn."""
+    """Run a rejected or expired call in a new turn. Repeating the request returns 200 with the same turn."""
     turn, is_new = await request.services.inputs.run_after_all(request.caller, input_id)
     response.status_code = 201 if is_new else 200
     return shown_to(request.caller, turn)
@@ -87,11 +90,11 @@ async def list_effects(
     owner: Owner = None,
     org: Org = None,
 ) -> EffectPage:
-    """The writes and sends that were started on any branch, in order. `after` is a `seq`."""
+    """List the writes and sends that were started on any branch of a thread, in order. `after` is a `seq`."""
     return await request.services.threads.effects(request.caller, thread_id, after or 0, limit, OwnerFilter(org, owner))
 
 
 @router.post("/threads/{thread_id}/effects/{call_id}")
 async def record_outcome(request: AuthenticatedRequest, thread_id: str, call_id: str, body: Finding) -> EffectInfo:
-    """Record what became of a call whose outcome was unknown."""
+    """Record whether a call with an unknown outcome took effect."""
     return await request.services.threads.record_outcome(request.caller, thread_id, call_id, body.happened, body.note)

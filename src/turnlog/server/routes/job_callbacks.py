@@ -1,4 +1,4 @@
-"""Where providers report on their jobs. A signature stands in for a token."""
+"""The route on which providers report the results of jobs. It is authenticated by a signature, not a token."""
 
 from typing import Literal
 
@@ -18,7 +18,10 @@ class Receipt(Resource, frozen=True):
 
 @router.post("/{provider}/{job_id}", openapi_extra={"security": []})
 async def report_on_job(provider: str, job_id: str, request: Request) -> Receipt:
-    """The address is a call's `ctx.callback_url`. A repeat, or a report on no known job, is `ignored`."""
+    """Receive a provider's signed report on a job.
+
+    This is the address in a call's `ctx.callback_url`. A repeated report, or one on an unknown job, is `ignored`.
+    """
     authenticator: Authenticator = request.app.state.authenticator
     jobs = authenticator.running_services().jobs
     jobs.let_in(provider, request.client.host if request.client else "")

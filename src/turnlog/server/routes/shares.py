@@ -18,16 +18,20 @@ class NewReaders(Body):
 
 @router.get("/threads/{thread_id}/shares")
 async def list_readers(request: AuthenticatedRequest, thread_id: str) -> Readers:
+    """List who may read a thread."""
     return await request.services.shares.readers(request.caller, thread_id)
 
 
 @router.put("/threads/{thread_id}/shares")
 async def replace_readers(request: AuthenticatedRequest, thread_id: str, body: NewReaders) -> Readers:
-    """Say who may read the thread, in place of those who could. `{}` shares it with nobody."""
+    """Replace the readers of a thread. `{}` stops sharing it."""
     return await request.services.shares.replace(request.caller, thread_id, Readers(**dict(body)))
 
 
 @router.get("/shared")
 async def list_shared(request: AuthenticatedRequest, cursor: str | None = None, limit: Limit = 50) -> OwnedThreadPage:
-    """Others' threads that the caller may read, the one with the newest message first. Read one with `?owner=`."""
+    """List the threads that others share with the caller, most recently active first.
+
+    To read one, pass its owner as `?owner=`.
+    """
     return await request.services.shares.shared_with(request.caller, cursor, limit)

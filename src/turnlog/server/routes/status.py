@@ -1,4 +1,4 @@
-"""Routes about the server itself."""
+"""Routes for the server's health, its information and its OpenAPI document."""
 
 from fastapi import APIRouter, Request, Response
 
@@ -17,18 +17,20 @@ open_router = APIRouter(tags=["server"], responses=PROBLEM_RESPONSES)
 @open_router.head("/healthz", include_in_schema=False)
 @open_router.get("/healthz", openapi_extra={"security": []})
 async def health(request: Request) -> dict[str, str]:
-    """200 once turns can be admitted."""
+    """Return 200 if the server can admit turns. Needs no token."""
     await request.app.state.authenticator.running_services().check_health()
     return {"status": "ok"}
 
 
 @router.get("/server")
 async def describe_server(request: AuthenticatedRequest) -> ServerInfo:
+    """Get the server's version and limits, and the caller's user, agents and default model."""
     return await request.services.describe(request.caller)
 
 
 @description_router.get("/openapi.json")
 async def describe_api(request: AuthenticatedRequest) -> Response:
+    """Get the OpenAPI document."""
     description = request.app.openapi()
     additions = {
         "servers": [{"url": mount_path(request) or "/"}],

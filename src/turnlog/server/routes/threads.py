@@ -30,9 +30,10 @@ async def list_threads(
     owner: Owner = None,
     org: Org = None,
 ) -> ThreadPage | OwnedThreadPage:
-    """The caller's chats, the one with the newest message first. With `q`, a page may be empty and yet have more.
+    """List the caller's threads, most recently active first.
 
-    With `org` or `owner`, the operator lists an organisation's or a user's.
+    `q` finds threads whose title or messages have all its words. A page of a search may be empty and still have
+    `has_more`. With `org` or `owner`, the operator lists an organisation's or a user's threads.
     """
     owner_filter = OwnerFilter(org, owner)
     if owner_filter == OWN:
@@ -44,17 +45,19 @@ async def list_threads(
 
 @router.get("/threads/{thread_id}")
 async def get_thread(request: AuthenticatedRequest, thread_id: str, owner: Owner = None, org: Org = None) -> Thread:
+    """Get a thread."""
     return await request.services.threads.get(request.caller, thread_id, OwnerFilter(org, owner))
 
 
 @router.patch("/threads/{thread_id}")
 async def change_thread(request: AuthenticatedRequest, thread_id: str, body: ThreadChange) -> Thread:
-    """Replace the title, the metadata, or both."""
+    """Replace a thread's title, its metadata, or both."""
     return await request.services.threads.change(request.caller, thread_id, body.title, body.metadata)
 
 
 @router.delete("/threads/{thread_id}", status_code=204)
 async def delete_thread(request: AuthenticatedRequest, thread_id: str) -> None:
+    """Stop a thread's turns, and delete it with all its content. After a 503, repeat the request."""
     await request.services.deletion.delete(request.caller, thread_id)
 
 
@@ -68,7 +71,10 @@ async def list_events(
     owner: Owner = None,
     org: Org = None,
 ) -> Response:
-    """With `after`, the events that follow it. Without, the newest ones, or the last before `before`."""
+    """List a page of a thread's events, in ascending order.
+
+    With `after`, the page starts after that `seq`. Without it, the page is the newest, or the last before `before`.
+    """
     page = await request.services.threads.events(
         request.caller, thread_id, after, before, limit, OwnerFilter(org, owner)
     )
@@ -86,7 +92,10 @@ async def stream_thread(
     owner: Owner = None,
     org: Org = None,
 ) -> Response:
-    """The thread's events, stored and then live."""
+    """Stream a thread's stored and then live events, as server-sent events.
+
+    The stream does not end. Resume it with `after` or `Last-Event-ID`. Each frame's data is a `StreamFrame`.
+    """
     cursor = max(after or 0, last_event_id or 0)
     batches = await request.services.threads.follow(request.caller, thread_id, cursor, OwnerFilter(org, owner))
     return EventStream(batches, request.limits.stalled_reader_s)
@@ -96,6 +105,6 @@ async def stream_thread(
 async def get_artifact(
     request: AuthenticatedRequest, thread_id: str, artifact_id: str, owner: Owner = None, org: Org = None
 ) -> Response:
-    """The uncut fields of the event that names this artifact."""
+    """Get the full fields of a truncated event, by its `artifact_id`."""
     content = await request.services.threads.artifact(request.caller, thread_id, artifact_id, OwnerFilter(org, owner))
     return Response(content, media_type="application/json")

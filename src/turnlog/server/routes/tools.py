@@ -20,7 +20,7 @@ class ToolChange(Body):
 class ImaginedCall(Body):
     tool: str
     arguments: JsonObject = Field(default_factory=dict)
-    user_id: Annotated[str | None, Field(description="A user to imagine as the caller, in place of you.")] = None
+    user_id: Annotated[str | None, Field(description="The user to evaluate the call for. Default: you.")] = None
     source: str = "chat"
     agent: str = DEFAULT_AGENT
     facts: JsonObject = Field(default_factory=dict)
@@ -28,23 +28,25 @@ class ImaginedCall(Body):
 
 @router.get("/tools")
 async def list_tools(request: AuthenticatedRequest) -> ToolList:
+    """List the server's tools, and whether each is enabled."""
     return await request.services.tools.list(request.caller)
 
 
 @router.patch("/tools/{name}")
 async def switch_tool(request: AuthenticatedRequest, name: str, body: ToolChange) -> ToolInfo:
-    """Switch a tool off or on for the organisation, at once and also for calls that wait."""
+    """Enable or disable a tool for the organisation. It applies immediately, also to waiting calls."""
     return await request.services.tools.switch(request.caller, name, body.enabled)
 
 
 @router.get("/policy")
 async def list_rules(request: AuthenticatedRequest) -> RuleList:
+    """List the policy's rules."""
     return request.services.tools.rules(request.caller)
 
 
 @router.post("/policy/explain")
 async def explain_call(request: AuthenticatedRequest, body: ImaginedCall) -> Explanation:
-    """How the rules would decide a call. Nothing is run or stored."""
+    """Explain how the rules would decide a call. Nothing is run or stored."""
     return await request.services.tools.explain(
         request.caller,
         body.tool,

@@ -56,7 +56,11 @@ async def send_message(
     body: NewTurn,
     idempotency_key: Annotated[str | None, Header()] = None,
 ) -> Turn:
-    """Admit a message. The answer is 200 for a repeated key, and for a steer that joined a turn."""
+    """Send a message, and return its turn. The first message creates the thread.
+
+    With an `Idempotency-Key`, the request is safe to repeat. The status is 200 for a repeat, and for a `steer` that
+    joined the active turn.
+    """
     message = Admission(
         caller=request.caller,
         thread_id=thread_id,
@@ -78,6 +82,7 @@ async def send_message(
 
 @router.get("/turns/{turn_id}")
 async def get_turn(request: AuthenticatedRequest, turn_id: str, owner: Owner = None, org: Org = None) -> Turn:
+    """Get a turn's status and usage."""
     return await request.services.turns.get(request.caller, turn_id, OwnerFilter(org, owner))
 
 
@@ -90,7 +95,10 @@ async def stream_turn(
     owner: Owner = None,
     org: Org = None,
 ) -> Response:
-    """The turn's events, stored and then live, to its end."""
+    """Stream a turn's stored and then live events, as server-sent events.
+
+    The stream ends with the turn. Resume it with `after` or `Last-Event-ID`. Each frame's data is a `StreamFrame`.
+    """
     cursor = max(after or 0, last_event_id or 0)
     batches = await request.services.turns.follow(request.caller, turn_id, cursor, OwnerFilter(org, owner))
     return EventStream(batches, request.limits.stalled_reader_s)
@@ -98,6 +106,7 @@ async def stream_turn(
 
 @router.post("/turns/{turn_id}/cancel")
 async def cancel_turn(request: AuthenticatedRequest, turn_id: str) -> Turn:
+    """Cancel a turn, and wait up to a second for it to end. A turn that has ended is not changed."""
     return await request.services.turns.cancel(request.caller, turn_id)
 
 
@@ -109,9 +118,10 @@ async def redo_turn(
     body: Redo,
     idempotency_key: Annotated[str | None, Header()] = None,
 ) -> Turn:
-    """Regenerate an answer, or with `text` edit the message. Either makes a sibling turn, on a branch of its own.
+    """Regenerate a turn's answer, or edit its message with `text`.
 
-    The turn that it replaces, and those that follow it, are cancelled if they are unfinished.
+    This creates a sibling turn on a new branch. The replaced turn and its descendants are cancelled if they are
+    unfinished.
     """
     turn, is_new = await request.services.turns.redo(
         request.caller,
@@ -129,7 +139,7 @@ async def redo_turn(
 
 @router.post("/turns/{turn_id}/fork", status_code=201, responses={200: {"model": Thread}})
 async def fork_turn(request: AuthenticatedRequest, response: Response, turn_id: str, body: Fork) -> Thread:
-    """Copy the branch that ends at this turn to a new thread. A repeat answers 200."""
+    """Copy the branch that ends at this turn to a new thread. Repeating the request returns 200."""
     thread, is_new = await request.services.turns.fork(request.caller, turn_id, body.thread_id)
     response.status_code = 201 if is_new else 200
     return thread
@@ -137,4 +147,5 @@ async def fork_turn(request: AuthenticatedRequest, response: Response, turn_id: 
 
 @router.put("/turns/{turn_id}/rating", status_code=204)
 async def rate_turn(request: AuthenticatedRequest, turn_id: str, body: NewRating) -> None:
+    """Set a turn's rating and comment. A null rating removes it."""
     await request.services.turns.rate(request.caller, turn_id, body.rating, body.comment or None)

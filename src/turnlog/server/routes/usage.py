@@ -1,4 +1,4 @@
-"""The route for what has been spent."""
+"""The route for usage and cost reports."""
 
 from datetime import date
 from typing import Annotated
@@ -11,7 +11,7 @@ from turnlog.server.routing import authenticated_router
 
 router = authenticated_router("usage")
 
-# Left to itself, pydantic would also read a number as a time.
+# By default, pydantic would also accept a number as a Unix time.
 Day = Annotated[date, BeforeValidator(date.fromisoformat)]
 
 
@@ -23,5 +23,8 @@ async def report_usage(
     until: Day | None = None,
     user_id: str | None = None,
 ) -> UsageReport:
-    """By default the last 30 days, in UTC. An admin gets the organisation's, or one user's; others get their own."""
+    """Report tokens and cost, by default for the last 30 days in UTC.
+
+    An admin gets the organisation's usage, or one user's. Other users get their own.
+    """
     return await request.services.reports.usage(request.caller, by, since, until, user_id)

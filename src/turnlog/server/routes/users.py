@@ -38,13 +38,13 @@ def _org_id(org_id: str) -> str:
 
 
 Name = Annotated[str, Field(max_length=MAX_NAME_CHARS), AfterValidator(_one_line)]
-OtherOrg = Annotated[str | None, Query(description="For the operator: another organisation than their own.")]
+OtherOrg = Annotated[str | None, Query(description="For the operator: the organisation, if not their own.")]
 
 
 class UserDraft(Body):
     name: Name
     role: Name = "member"
-    org_id: Annotated[str | None, Field(description="As the query parameter.")] = None
+    org_id: Annotated[str | None, Field(description="The same as the query parameter.")] = None
 
 
 class UserChange(Body):
@@ -66,7 +66,7 @@ class OrganisationDraft(Body):
 
 @router.post("/users", status_code=201)
 async def add_user(request: AuthenticatedRequest, body: UserDraft, org_id: OtherOrg = None) -> NewUser:
-    """The answer holds their first token, which is not shown again."""
+    """Add a user. The response has their first token, which is not shown again."""
     return await request.services.users.add(request.access, body.name, body.role, body.org_id or org_id)
 
 
@@ -74,18 +74,23 @@ async def add_user(request: AuthenticatedRequest, body: UserDraft, org_id: Other
 async def list_users(
     request: AuthenticatedRequest, org_id: OtherOrg = None, cursor: str = "", limit: Limit = 1000
 ) -> UserPage:
+    """List the organisation's users."""
     return await request.services.users.page(request.caller, org_id, cursor, limit)
 
 
 @router.patch("/users/{user_id:path}")
 async def change_user(request: AuthenticatedRequest, user_id: str, body: UserChange, org_id: OtherOrg = None) -> User:
-    """Offboarding removes their tokens and sessions, stops their turns and ends their streams."""
-    people = request.services.users
-    return await people.change(request.caller, user_id, org_id, name=body.name, role=body.role, active=body.active)
+    """Change a user's name or role, or offboard or reinstate them.
+
+    Offboarding revokes their tokens and sessions, stops their turns and ends their streams.
+    """
+    users = request.services.users
+    return await users.change(request.caller, user_id, org_id, name=body.name, role=body.role, active=body.active)
 
 
 @router.get("/users/{user_id:path}/tokens")
 async def list_tokens(request: AuthenticatedRequest, user_id: str, org_id: OtherOrg = None) -> TokenList:
+    """List a user's valid tokens, without their secrets."""
     return await request.services.tokens.of_user(request.caller, user_id, org_id)
 
 
@@ -93,7 +98,10 @@ async def list_tokens(request: AuthenticatedRequest, user_id: str, org_id: Other
 async def create_token(
     request: AuthenticatedRequest, user_id: str, body: TokenDraft, org_id: OtherOrg = None
 ) -> NewToken:
-    """It is shown this once. It is never wider than the token that makes it. One's own also ends with that token."""
+    """Create a token, which is shown only in this response.
+
+    It never has more rights than the token that creates it. A token for oneself is also revoked with that token.
+    """
     scopes = None if body.scopes is None else frozenset(body.scopes)
     return await request.services.tokens.create(
         request.access, user_id, org_id, name=body.name, scopes=scopes, expires_in_s=body.expires_in_s
@@ -103,32 +111,35 @@ async def create_token(
 # A host's ids may hold slashes, so this would match every longer path too, and must come after them.
 @router.get("/users/{user_id:path}")
 async def get_user(request: AuthenticatedRequest, user_id: str, org_id: OtherOrg = None) -> User:
-    """`me` names the caller."""
+    """Get a user. The id `me` means the caller."""
     return await request.services.users.get(request.caller, user_id, org_id)
 
 
 @router.delete("/tokens/{token_id}", status_code=204)
 async def revoke_token(request: AuthenticatedRequest, token_id: str, org_id: OtherOrg = None) -> None:
-    """Also ends the same user's tokens and sessions that were made with it, and all their streams."""
+    """Revoke a token, the same user's tokens and sessions that it created, and all their streams."""
     await request.services.tokens.revoke(request.access, token_id, org_id)
 
 
 @router.get("/roles")
 async def list_roles(request: AuthenticatedRequest) -> RoleList:
+    """List the roles with their rights, and all known rights."""
     return request.services.users.roles()
 
 
 @router.get("/colleagues")
 async def list_colleagues(request: AuthenticatedRequest, cursor: str = "", limit: Limit = 1000) -> ColleaguePage:
-    """The organisation's other active users, by id and name alone."""
+    """List the ids and names of the organisation's other active users."""
     return await request.services.users.colleagues(request.caller, cursor, limit)
 
 
 @router.get("/organisations")
 async def list_organisations(request: AuthenticatedRequest) -> OrganisationList:
+    """List all organisations. Needs the operator right."""
     return await request.services.users.organisations(request.caller)
 
 
 @router.post("/organisations", status_code=201)
 async def add_organisation(request: AuthenticatedRequest, body: OrganisationDraft) -> Organisation:
+    """Add an organisation with no users. Needs the operator right."""
     return await request.services.users.add_organisation(request.caller, body.org_id, body.name)
