@@ -1,4 +1,4 @@
-"""The `turnlog` command. A fault that its user can mend is reported in a sentence, never as a traceback."""
+"""The `turnlog` command. An error that the user can fix is reported as a message, never as a traceback."""
 
 import gc
 import sys
@@ -8,12 +8,12 @@ from turnlog.cli.terminal import CommandFailed, Exit, tell
 from turnlog.core.errors import Problem
 from turnlog.util.errors import ConfigError
 
-YOUNG_OBJECTS = 50_000
+GC_THRESHOLD = 50_000
 
 
 def main() -> None:
-    # Nearly all that is made here is freed by its counts, or lives as long as the process.
-    gc.set_threshold(YOUNG_OBJECTS)
+    # Collect rarely: nearly every object is freed by reference counting, or lives as long as the process.
+    gc.set_threshold(GC_THRESHOLD)
     try:
         app(prog_name="turnlog")
     except ConfigError as error:

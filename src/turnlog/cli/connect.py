@@ -1,6 +1,6 @@
-"""Gives a command its client: of the server at `--url`, the one running on the data folder, or one started here.
+"""Connects a command to a server: the one at `--url`, the one running on the data folder, or a temporary one.
 
-The data folder's token goes only to the server that holds the folder now.
+The data folder's token is sent only to the server that currently holds the folder.
 """
 
 import asyncio
@@ -22,30 +22,30 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Work = Callable[[Client], Awaitable[T]]
 
-FIRST_CONTACT_S = 1
+FIRST_RETRY_S = 1
 
 
 def with_client(project: Project, url: str | None, work: Work[T], *, share: bool = False) -> T:
-    """With `share`, other commands may use a server that is started here, for as long as the work lasts."""
+    """Run `work` with a client. With `share`, other commands may use a temporary server while it runs."""
     if url and (project.app or project.config_file or project.data):
         message = "it names a server elsewhere, so leave out --app, --config and --data."
         raise BadParameter(message, param_hint="--url or TURNLOG_URL")
     token = os.environ.get(TOKEN_VARIABLE)
     try:
         if url:
-            return asyncio.run(_join(url, token, project.wanted_model, work))
+            return asyncio.run(_use_running_server(url, token, project.wanted_model, work))
         if address := running_at(project.folder):
-            return asyncio.run(_join(address, token or project.folder.read_secret("token"), project.wanted_model, work))
-        with project.server() as agents:
-            if not (project.run_turns or agents.folder.path.exists()):
-                # From the wrong place, an empty list would look like lost data.
-                tell(f"There is no data folder at {agents.folder.path}, so a new one is made.")
-            return asyncio.run(_host(agents, work, share))
+            return asyncio.run(_use_running_server(address, token or project.folder.read_secret("token"), project.wanted_model, work))
+        with project.server() as instance:
+            if not (project.run_turns or instance.folder.path.exists()):
+                # In the wrong directory, an empty list would look like lost data.
+                tell(f"There is no data folder at {instance.folder.path}, so a new one is made.")
+            return asyncio.run(_use_temporary_server(instance, work, share))
     except ClientError as error:
         raise CommandFailed(error.message) from None
 
 
-async def _join(url: str, token: str | None, wanted_model: str | None, work: Work[T]) -> T:
+async def _use_running_server(url: str, token: str | None, wanted_model: str | None, work: Work[T]) -> T:
     if not token:
         raise CommandFailed(f"Set {TOKEN_VARIABLE} to the token of the server at {url}.")
     model = await _model_at(url, token)
@@ -56,9 +56,9 @@ async def _join(url: str, token: str | None, wanted_model: str | None, work: Wor
 
 
 async def _model_at(url: str, token: str) -> str:
-    """The first contact is impatient: a wrong address is likelier than an outage."""
+    """The first request is retried only briefly, because a wrong address is more likely than an outage."""
     try:
-        async with Client(url, token, retry_s=FIRST_CONTACT_S) as client:
+        async with Client(url, token, retry_s=FIRST_RETRY_S) as client:
             return (await client.server_info()).model
     except ValueError as error:
         raise CommandFailed(str(error)) from None
@@ -69,10 +69,10 @@ async def _model_at(url: str, token: str) -> str:
         raise
 
 
-async def _host(agents: "Turnlog", work: Work[T], share: bool) -> T:
+async def _use_temporary_server(instance: "Turnlog", work: Work[T], share: bool) -> T:
     from turnlog.testing import serve
 
     start_logging("server: %(message)s")
-    async with serve(agents) as client:
-        with published(agents.folder, client.url) if share else nullcontext():
+    async with serve(instance) as client:
+        with published(instance.folder, client.url) if share else nullcontext():
             return await work(client)

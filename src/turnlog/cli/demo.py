@@ -1,4 +1,4 @@
-"""The demo: a real server, store and tools behind a scripted model that says it is one."""
+"""The demo: a real server, store and tools, with a scripted model that says it is scripted."""
 
 import os
 import re

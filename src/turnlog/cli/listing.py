@@ -1,6 +1,7 @@
-"""What the commands that list have in common. Standard output gets the list alone.
+"""Paging and formatting for the commands that list things.
 
-MERGED: A cost in words. What is unknown never reads as nothing, nor an estimate as a fact."""
+Standard output gets only the list. An unknown cost is never shown as zero, and an estimate is always marked.
+"""
 
 from collections.abc import Awaitable, Callable, Container, Sequence
 from typing import Any
@@ -18,15 +19,15 @@ PAGE_ITEMS = 100
 SMALLEST_SHOWN_USD = 0.0001
 
 
-class _ListsByDefault(TyperGroup):
+class _DefaultListGroup(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         names_no_command = not args or (args[0].startswith("-") and args[0] not in HELP_OPTIONS)
         return super().parse_args(ctx, ["list", *args] if names_no_command else args)
 
 
 def listing_group(name: str, description: str) -> Typer:
-    """A group of commands that runs its `list` when none is named."""
-    return Typer(name=name, help=description, cls=_ListsByDefault)
+    """Return a group of commands that runs `list` when no subcommand is given."""
+    return Typer(name=name, help=description, cls=_DefaultListGroup)
 
 
 async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str, limit: int) -> tuple[list[Any], bool]:
@@ -65,7 +66,7 @@ def dollars(usd: float) -> str:
 
 
 def cost_text(usd: float | None, *, estimated: bool, incomplete: bool) -> str:
-    """It is `incomplete` if some of it had no price."""
+    """Format a cost. It is `incomplete` if part of the usage had no price."""
     if usd is None:
         return "unknown"
     return f"{'~' if estimated else ''}{dollars(usd)}{' + unknown' if incomplete else ''}"

@@ -1,6 +1,7 @@
-"""The commands and their options. Each imports its own work, so that none waits for another's libraries.
+"""The top-level commands and their options.
 
-MERGED: The options of `turnlog worker`."""
+Each command imports its implementation when it runs, so that it does not load the other commands' libraries.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -57,8 +58,8 @@ app = typer.Typer(
 )
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+def _print_version(requested: bool) -> None:
+    if requested:
         from importlib.metadata import version
 
         say(f"turnlog {version('turnlog')}")
@@ -86,7 +87,7 @@ def serve(
     app: AppSpec = None,
     reload: Annotated[bool, Option("--reload", help="Restart when a Python or TOML file changes.")] = False,
 ) -> None:
-    """Run the server."""
+    """Run the server, with its HTTP API and web app."""
     project = Project(config, data, model, demo, app, or_demo=or_demo)
     if reload:
         from turnlog.cli.reload import serve_and_reload
@@ -128,7 +129,7 @@ def chat(
     demo: Demo = False,
     app: AppSpec = None,
 ) -> None:
-    """Chat in the terminal. Ctrl-C stops a turn, and Ctrl-D leaves."""
+    """Chat in the terminal. Ctrl-C stops a turn, and Ctrl-D exits."""
     from turnlog.cli.commands.chat import chat
     from turnlog.cli.connect import with_client
     from turnlog.cli.conversation.follow import ThreadChoice
@@ -148,11 +149,11 @@ def run(
     profile: ProfileName = None,
     effort: Effort = None,
     key: Annotated[
-        str | None, Option("--key", metavar="KEY", help="With --thread: a repeat gives the first run's answer.")
+        str | None, Option("--key", metavar="KEY", help="An idempotency key for --thread. A repeat prints the first answer.")
     ] = None,
     wait: Annotated[bool, Option("--wait", help="If a call needs approval, wait until someone decides.")] = False,
     skip_approvals: Annotated[
-        bool, Option("--skip-approvals", help="Run calls that would ask. It needs that right, and never beats a deny.")
+        bool, Option("--skip-approvals", help="Run calls without approval. Needs that right. Deny rules still apply.")
     ] = False,
     url: ServerUrl = None,
     config: ConfigFile = None,
@@ -163,7 +164,7 @@ def run(
 ) -> None:
     """Send one message and print its answer.
 
-    Exits with 0 for a whole answer, 3 if the turn failed, 4 if the answer is partial, 5 if it was cancelled,
+    The exit code is 0 for a full answer, 3 if the turn failed, 4 if the answer is partial, 5 if the turn was cancelled,
     and 6 if it waits for approval.
     """
     from turnlog.cli.commands.run import Question, read_message, run
@@ -173,8 +174,8 @@ def run(
         raise BadParameter("a key holds within one thread, so it needs --thread.", param_hint="--key")
     project, choice = Project(config, data, model, demo, app), ThreadChoice(thread, latest)
     options: SendOptions = {"agent": agent, "profile": profile, "effort": effort, "skip_approvals": skip_approvals}
-    question = Question(read_message(message), choice, key, options, wait)
-    raise typer.Exit(run(project, url, question, as_json))
+    request = Question(read_message(message), choice, key, options, wait)
+    raise typer.Exit(run(project, url, request, as_json))
 
 
 app.command(rich_help_panel=MANAGE)(audit.audit)
@@ -184,8 +185,8 @@ for group in (threads, inputs, effects, tools, profiles, policy, connections, us
 
 
 @app.command(rich_help_panel=SET_UP)
-def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write them.")] = Path()) -> None:
-    """Write a turnlog.toml and a tools.py to start from. Overwrites nothing."""
+def init(folder: Annotated[Path, Argument(metavar="DIR", help="The folder to write to.")] = Path()) -> None:
+    """Write a starter turnlog.toml and tools.py. Existing files are kept."""
     from turnlog.cli.commands.init import init
 
     init(folder)
@@ -193,7 +194,7 @@ def init(folder: Annotated[Path, Argument(metavar="DIR", help="Where to write th
 
 @app.command(rich_help_panel=SET_UP)
 def check(config: ConfigFile = None, model: ModelName = None, app: AppSpec = None, as_json: AsJson = False) -> None:
-    """Report every problem in the configuration. Starts and contacts nothing."""
+    """Report every problem in the configuration, without starting or contacting anything."""
     from turnlog.cli.commands.check import check
 
     raise typer.Exit(check(Project(config, model=model, app=app), as_json))
@@ -201,7 +202,7 @@ def check(config: ConfigFile = None, model: ModelName = None, app: AppSpec = Non
 
 @app.command(rich_help_panel=SET_UP)
 def doctor(config: ConfigFile = None, data: DataDir = None, model: ModelName = None, app: AppSpec = None) -> None:
-    """Contact the store and the model, and say what is wrong."""
+    """Check the configuration, contact the store and the models, and report any problem."""
     from turnlog.cli.commands.doctor import doctor
 
     raise typer.Exit(doctor(Project(config, data, model, app=app)))
@@ -209,7 +210,7 @@ def doctor(config: ConfigFile = None, data: DataDir = None, model: ModelName = N
 
 @app.command(rich_help_panel=MAINTAIN)
 def migrate(config: ConfigFile = None, data: DataDir = None, app: AppSpec = None) -> None:
-    """Bring the database up to this release."""
+    """Migrate the database to this release's schema."""
     from turnlog.cli.commands.maintenance import migrate
 
     migrate(Project(config, data, app=app, run_turns=False))
@@ -217,7 +218,7 @@ def migrate(config: ConfigFile = None, data: DataDir = None, app: AppSpec = None
 
 @app.command(rich_help_panel=MAINTAIN)
 def verify(config: ConfigFile = None, data: DataDir = None, app: AppSpec = None) -> None:
-    """Check every stored invariant, also beside a running server."""
+    """Check the store's invariants. It is safe to run while a server uses the store."""
     from turnlog.cli.commands.maintenance import verify
 
     raise typer.Exit(verify(Project(config, data, app=app, run_turns=False)))
@@ -225,12 +226,12 @@ def verify(config: ConfigFile = None, data: DataDir = None, app: AppSpec = None)
 
 @app.command(rich_help_panel=MAINTAIN)
 def inspect(
-    turn_id: Annotated[str, Argument(metavar="TURN_ID", help="As `run --json` and `threads show` print it.")],
+    turn_id: Annotated[str, Argument(metavar="TURN_ID", help="An id from `run --json` or `threads show`.")],
     config: ConfigFile = None,
     data: DataDir = None,
     app: AppSpec = None,
 ) -> None:
-    """Print the exact request behind each of a turn's replies, as JSON."""
+    """Print the exact model request for each of a turn's replies, as JSON."""
     from turnlog.cli.commands.maintenance import inspect
 
     inspect(Project(config, data, app=app, run_turns=False), turn_id)

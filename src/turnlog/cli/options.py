@@ -31,23 +31,23 @@ AppSpec = Annotated[
 ]
 ServerUrl = Annotated[
     str | None,
-    Option("--url", envvar="TURNLOG_URL", metavar="URL", help="A server elsewhere. Its token is TURNLOG_TOKEN."),
+    Option("--url", envvar="TURNLOG_URL", metavar="URL", help="A remote server. Uses the token in TURNLOG_TOKEN."),
 ]
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 AgentName = Annotated[str | None, Option("--agent", metavar="NAME", help="The agent that answers.")]
 ProfileName = Annotated[
-    str | None, Option("--profile", metavar="NAME", help="A new thread's profile, as `turnlog profiles` lists it.")
+    str | None, Option("--profile", metavar="NAME", help="A new thread's profile, from `turnlog profiles`.")
 ]
 Effort = Annotated[
-    ReasoningEffort | None, Option("--effort", metavar="LEVEL", help="One of the profile's levels of reasoning.")
+    ReasoningEffort | None, Option("--effort", metavar="LEVEL", help="One of the profile's reasoning efforts.")
 ]
-InThread = Annotated[str | None, Option("--thread", "-t", metavar="ID", help="Go on with this thread, or start it.")]
-InLatestThread = Annotated[bool, Option("--continue", "-c", help="Go on with the latest thread.")]
-ThreadId = Annotated[str, Argument(metavar="THREAD_ID", help="As `turnlog threads` lists it.")]
-OfOwner = Annotated[str | None, Option("--owner", metavar="USER_ID", help="The user whose it is, if that is not you.")]
-ToolName = Annotated[str, Argument(metavar="TOOL", help="As `turnlog tools` lists it.")]
-Limit = Annotated[int, Option(min=1, metavar="NUMBER", help="The most to list.")]
-Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask first.")]
+InThread = Annotated[str | None, Option("--thread", "-t", metavar="ID", help="Continue this thread, or start it.")]
+InLatestThread = Annotated[bool, Option("--continue", "-c", help="Continue the latest thread.")]
+ThreadId = Annotated[str, Argument(metavar="THREAD_ID", help="A value from `turnlog threads`.")]
+OfOwner = Annotated[str | None, Option("--owner", metavar="USER_ID", help="The user who owns it, if not you.")]
+ToolName = Annotated[str, Argument(metavar="TOOL", help="A value from `turnlog tools`.")]
+Limit = Annotated[int, Option(min=1, metavar="NUMBER", help="The maximum number to list.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
 def json_object(text: str, option: str) -> JsonObject:

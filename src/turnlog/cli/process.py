@@ -1,8 +1,4 @@
-"""What a server's and a worker's processes share: the port, the HTTP server, logging and signals.
-
-MERGED: The event loop of a server's or a worker's process, which it shares with tools that may block.
-
-MERGED: Settles a long-lived process's memory, once all that it needs has been loaded."""
+"""What `serve` and `worker` share: the listening socket, the HTTP server, logging, signals and the event loop."""
 
 import asyncio
 import errno
@@ -36,14 +32,14 @@ from turnlog.util.callbacks import SeparateThreads
 logger = logging.getLogger("turnlog")
 
 BACKLOG = 4096
-# Longer than clients and proxies keep an idle connection, so that it is they who close it.
+# Longer than clients and proxies keep an idle connection, so that they close it first.
 KEEP_ALIVE_S = 75
 CLOSE_TIMEOUT_S = 3
 # Uvicorn ticks ten times a second.
-TICKS_PER_LOOK, LOOK_EVERY_S = 5, 0.5
+TICKS_PER_CHECK, CHECK_EVERY_S = 5, 0.5
 MAX_OPEN_FILES = 65_536
-BEAT_S = 1.0
-BLOCKED_AFTER_BEATS = 3
+PING_EVERY_S = 1.0
+BLOCKED_AFTER_PINGS = 3
 SHOWN_FRAMES = 3
 EXIT_WITHIN_S = 3.0
 
@@ -54,14 +50,14 @@ class _HttpServer(uvicorn.Server):
         self._stalled_s = stalled_s
 
     async def on_tick(self, counter: int) -> bool:
-        if counter % TICKS_PER_LOOK == 0:
+        if counter % TICKS_PER_CHECK == 0:
             for connection in list(self.server_state.connections):
                 assert isinstance(connection, Connection)
-                connection.wait(LOOK_EVERY_S, self._stalled_s)
+                connection.check_stalled(CHECK_EVERY_S, self._stalled_s)
         return await super().on_tick(counter)
 
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """Uvicorn's own handlers would wait for open streams, and then die of the signal."""
+        """Install no handlers. Uvicorn's would wait for open streams, and then re-raise the signal."""
         return nullcontext()
 
 
@@ -70,16 +66,16 @@ def listen(host: str, port: int, stalled_s: float) -> socket.socket:
     try:
         listener = socket.create_server((host.strip("[]"), port), family=family, backlog=BACKLOG)
     except OSError as error:
-        raise CommandFailed(f"Cannot listen on {host}:{port}: {_why_not(error)}.") from None
+        raise CommandFailed(f"Cannot listen on {host}:{port}: {_explain_bind_error(error)}.") from None
     if hasattr(socket, "TCP_USER_TIMEOUT"):
-        # A connection that we have closed would otherwise live for as long as its peer leaves data unread.
+        # A connection that we have closed would otherwise stay open while its peer leaves data unread.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, math.ceil(min(stalled_s, 86_400) * 1000))
-    _allow_many_connections()
+    _raise_open_file_limit()
     return listener
 
 
-def _allow_many_connections() -> None:
-    """The usual 1,024 open files are soon taken, and then no model or database can be reached either."""
+def _raise_open_file_limit() -> None:
+    """Raise the limit on open files. At the usual 1,024, clients can starve the model and database."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = MAX_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, MAX_OPEN_FILES)
     if 0 <= soft < wanted:
@@ -87,12 +83,12 @@ def _allow_many_connections() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-def _why_not(error: OSError) -> str:
+def _explain_bind_error(error: OSError) -> str:
     if error.errno == errno.EADDRINUSE:
         return "the port is in use. Stop what uses it, or choose another with --port"
     if error.errno == errno.EACCES:
         return "this user may not use that port. Choose one above 1023 with --port"
-    return "that is no address of this machine. Choose another with --host"
+    return "that is not an address of this machine. Choose another with --host"
 
 
 def http_server(app: ASGIApp, stalled_s: float) -> uvicorn.Server:
@@ -112,31 +108,31 @@ def http_server(app: ASGIApp, stalled_s: float) -> uvicorn.Server:
     return _HttpServer(config, stalled_s)
 
 
-def set_up_logging(agents: Turnlog) -> None:
-    """Handlers that the user's own code has set up are kept, unless JSON is asked for."""
-    settings, root = TelemetryConfig.of(agents.config).telemetry, logging.getLogger()
+def set_up_logging(instance: Turnlog) -> None:
+    """Configure logging. Handlers that the user's code has added are kept, unless the format is JSON."""
+    settings, root = TelemetryConfig.of(instance.config).telemetry, logging.getLogger()
     if settings.log_format == "json":
         root.handlers.clear()
         logging.captureWarnings(True)
     if not root.handlers:
         start_logging("%(message)s")
-        root.handlers[0].setFormatter(formatter_for(settings, partial(_secrets_of, agents)))
+        root.handlers[0].setFormatter(formatter_for(settings, partial(_secrets_of, instance)))
     if "log_level" in settings.model_fields_set:
         logging.getLogger("turnlog").setLevel(settings.log_level.upper())
         # Below a warning, libraries log addresses and bodies.
         root.setLevel(logging.ERROR if settings.log_level == "error" else logging.WARNING)
-    # That is how a stalled reader is cut off, and no error.
+    # Uvicorn logs this when a stalled reader is disconnected, which is not an error.
     logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing response" not in str(record.msg))
 
 
-def _secrets_of(agents: Turnlog) -> tuple[str, ...]:
-    authenticator: Authenticator = agents.app.state.authenticator
+def _secrets_of(instance: Turnlog) -> tuple[str, ...]:
+    authenticator: Authenticator = instance.app.state.authenticator
     return authenticator.services.secrets if authenticator.services else ()
 
 
 def on_stop_signals(stop: Callable[[], None]) -> None:
     def interrupt() -> None:
-        # A second Ctrl-C ends the process at once, which the log survives.
+        # A second Ctrl-C ends the process at once, which is safe for the store.
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         stop()
 
@@ -146,33 +142,34 @@ def on_stop_signals(stop: Callable[[], None]) -> None:
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
-    uvloop.run(_watched(main))
+    """Run a coroutine on uvloop, and warn whenever the loop is blocked."""
+    uvloop.run(_run_monitored(main))
 
 
-async def _watched(main: Coroutine[Any, Any, None]) -> None:
+async def _run_monitored(main: Coroutine[Any, Any, None]) -> None:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(SeparateThreads())
-    threading.Thread(target=_watch, args=(loop, threading.get_ident()), name="turnlog-watch", daemon=True).start()
+    threading.Thread(target=_monitor_loop, args=(loop, threading.get_ident()), name="turnlog-watch", daemon=True).start()
     await main
-    # The store is closed. Python would still wait for a tool's task that ignores its cancel, or for its thread.
-    last_resort = threading.Timer(EXIT_WITHIN_S, os._exit, [0])
-    last_resort.daemon = True
-    last_resort.start()
+    # The store is closed. Python would still wait for a tool's task that ignores cancellation, or for its thread.
+    forced_exit = threading.Timer(EXIT_WITHIN_S, os._exit, [0])
+    forced_exit.daemon = True
+    forced_exit.start()
 
 
-def _watch(loop: asyncio.AbstractEventLoop, thread_id: int) -> None:
-    """Nothing can interrupt code that blocks the loop, but the log can say where it is."""
+def _monitor_loop(loop: asyncio.AbstractEventLoop, thread_id: int) -> None:
+    """Log where the loop is blocked, since blocking code cannot be interrupted."""
     while True:
-        answered, beats = threading.Event(), 0
+        answered, missed = threading.Event(), 0
         try:
             loop.call_soon_threadsafe(answered.set)
         except RuntimeError:
             return
-        while not answered.wait(BEAT_S):
-            if (beats := beats + 1) == BLOCKED_AFTER_BEATS and loop.is_running():
+        while not answered.wait(PING_EVERY_S):
+            if (missed := missed + 1) == BLOCKED_AFTER_PINGS and loop.is_running():
                 frames = reversed(traceback.extract_stack(sys._current_frames()[thread_id], SHOWN_FRAMES))
                 logger.warning(
                     "the event loop is blocked at %s. Nothing is served. Declare a tool that blocks with `def`",
                     ", from ".join(f"{frame.filename}:{frame.lineno} in {frame.name}" for frame in frames),
                 )
-        time.sleep(BEAT_S)
+        time.sleep(PING_EVERY_S)

@@ -1,6 +1,7 @@
-"""Turns the options that describe a server into that server. An option is honoured or refused, never ignored.
+"""Builds the server that the command-line options describe.
 
-MERGED: Finds the Turnlog that `--app` names. A fault in the user's code is reported with its file and line."""
+An option is either applied or rejected, never ignored. An error in the user's code is reported with its file and line.
+"""
 
 import importlib
 import sys
@@ -40,6 +41,8 @@ For a local one, run `turnlog init` and name it in turnlog.toml."""
 
 @dataclass(frozen=True)
 class Project:
+    """The options that describe a server, and the objects that are built from them on demand."""
+
     config_file: Path | None = None
     data: Path | None = None
     model: str | None = None
@@ -58,63 +61,63 @@ class Project:
     @cached_property
     def config(self) -> Config:
         if self.app:
-            return self.agents.config
+            return self.instance.config
         path = self.config_file or Path(CONFIG_NAME)
         return read_config(path if self.config_file or path.exists() else None)
 
     @property
     def folder(self) -> DataFolder:
-        """Found without importing the server, unless it is built in Python."""
+        """The data folder. Finding it does not import the server, unless `--app` is given."""
         if self.app:
-            return self.agents.folder
+            return self.instance.folder
         return DataFolder(self.data.expanduser() if self.data else self.config.resolve(DEFAULT_NAME))
 
     @property
     def installation(self) -> "Installation":
-        """For work on the store itself."""
+        """The location of the store, for commands that open it directly."""
         from turnlog.server.maintenance import installation_of
 
-        return self.agents._installation if self.app else installation_of(self.config, self.data, FEATURES)
+        return self.instance._installation if self.app else installation_of(self.config, self.data, FEATURES)
 
     @property
     def wanted_model(self) -> str | None:
         return DEMO_MODEL if self.demo else self.model
 
     @cached_property
-    def agents(self) -> "Turnlog":
-        """The server with its own model, not yet started. Raises ConfigError."""
+    def instance(self) -> "Turnlog":
+        """The server with its configured model, not yet started. Raises ConfigError."""
         if not self.app:
             profiles = self.config.settings.profiles
             used = {profile.model for profile in profiles.values()}
             if self.model and DEFAULT_MODEL not in used and configured_default(profiles):
                 raise BadParameter("it replaces [model], which none of the profiles uses.", param_hint="--model")
             return Turnlog(self.config, self.data, model=self.model, run_turns=self.run_turns)
-        agents = load_app(self.app)
-        # It is built by its owner's code, which cannot know what this command is for.
-        agents.run_turns &= self.run_turns
-        return agents
+        instance = load_app(self.app)
+        # The user's code built it, and cannot know whether this command runs turns.
+        instance.run_turns &= self.run_turns
+        return instance
 
     @property
     def setup(self) -> "Setup":
-        """The checked parts of `agents`."""
-        return self.agents._setup
+        """The validated components of `instance`."""
+        return self.instance._setup
 
     @contextmanager
     def server(self) -> Iterator["Turnlog"]:
-        """The server to start: `agents`, or the demo, whose model runs until the block ends."""
+        """Yield the server to start: `instance`, or the demo, whose model runs until the block ends."""
         with ExitStack() as stack:
             if self.demo or self._falls_back_to_demo():
                 from turnlog.cli.demo import demo_server
 
                 yield stack.enter_context(demo_server(self.config, self.data))
             else:
-                yield self.agents
+                yield self.instance
 
     def _falls_back_to_demo(self) -> bool:
         from turnlog.core.models.registry import NoModel
 
         try:
-            _ = self.agents
+            _ = self.instance
         except NoModel:
             if not self.or_demo:
                 raise CommandFailed(
@@ -125,14 +128,15 @@ class Project:
         return False
 
 
-def needs_no_model(agents: Turnlog) -> bool:
+def needs_no_model(instance: Turnlog) -> bool:
     from turnlog.core.models.selection import STAND_IN_MODEL
 
-    driven = FEATURES.driven_agents(agents.config)
-    return 0 < len(driven) == len(agents.config.settings.agents) and agents.model_name == STAND_IN_MODEL["name"]
+    driven = FEATURES.driven_agents(instance.config)
+    return 0 < len(driven) == len(instance.config.settings.agents) and instance.model_name == STAND_IN_MODEL["name"]
 
 
 def load_app(spec: str) -> Turnlog:
+    """Import the `Turnlog` that `--app` names."""
     where = f"--app {spec}"
     source, _, name = spec.rpartition(":")
     if not source or not name:
@@ -141,10 +145,10 @@ def load_app(spec: str) -> Turnlog:
     found = getattr(module, name, None)
     if isinstance(found, Turnlog):
         return found
-    fault = f"{name!r} is a {type(found).__name__}, not a Turnlog" if hasattr(module, name) else f"has no {name!r}"
+    problem = f"{name!r} is a {type(found).__name__}, not a Turnlog" if hasattr(module, name) else f"has no {name!r}"
     servers = [key for key, value in vars(module).items() if isinstance(value, Turnlog)]
     hint = suggest(name, servers) if servers else "It defines no Turnlog."
-    raise ConfigError(where, f"{fault}. {hint}")
+    raise ConfigError(where, f"{problem}. {hint}")
 
 
 def _import(source: str, where: str) -> ModuleType:
@@ -170,7 +174,7 @@ def _import(source: str, where: str) -> ModuleType:
 
 
 def _describe(error: Exception) -> str:
-    """The error, and the last line of a module's own code that led to it."""
+    """Describe the error, with the last module-level line that led to it."""
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{place}"
+    location = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{location}"

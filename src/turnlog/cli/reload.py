@@ -1,4 +1,4 @@
-"""`turnlog serve --reload`: a new server process after each edit. A broken edit waits for the next one."""
+"""`turnlog serve --reload`: restarts the server after each edit. If it fails to start, it waits for the next edit."""
 
 import signal
 import subprocess
@@ -17,18 +17,18 @@ POLL_MS = 200
 STOP_TIMEOUT_S = 30
 
 
-class _Server:
-    """This very command without `--reload`, as a child process."""
+class _ServerProcess:
+    """The same command without `--reload`, as a child process."""
 
     def __init__(self) -> None:
         arguments = [argument for argument in sys.argv[1:] if argument != "--reload"]
-        # -P keeps the user's files from shadowing our imports. In its own group, it hears Ctrl-C only from us.
+        # -P keeps the user's files from shadowing our imports. Its own process group keeps Ctrl-C from reaching it.
         self._process = subprocess.Popen([sys.executable, "-P", "-m", "turnlog", *arguments], process_group=0)
-        self._mourned = False
+        self._exit_reported = False
 
-    def report_if_dead(self) -> None:
-        if self._process.poll() is not None and not self._mourned:
-            self._mourned = True
+    def report_exit(self) -> None:
+        if self._process.poll() is not None and not self._exit_reported:
+            self._exit_reported = True
             tell("The server has stopped. It starts again when a file changes.")
 
     def stop(self) -> None:
@@ -43,14 +43,14 @@ class _Server:
 def serve_and_reload(project: Project) -> None:
     server = None
     try:
-        # The first start waits for the first poll, so that no edit falls before the watch begins.
+        # The first start waits for the first poll, so that no edit is missed before watching begins.
         for changed in _poll_changes(_watched_folders(project)):
             if server and changed:
                 tell(f"{min(changed).name} changed. Restarting.")
                 server.stop()
             if changed or server is None:
-                server = _Server()
-            server.report_if_dead()
+                server = _ServerProcess()
+            server.report_exit()
     finally:
         if server:
             server.stop()
@@ -63,7 +63,7 @@ def _watched_folders(project: Project) -> set[Path]:
 
 
 def _poll_changes(folders: set[Path]) -> Iterator[set[Path]]:
-    """The files that changed since the last poll, often none. Ends on a signal to stop."""
+    """Yield the files that changed since the last poll, which may be none. Ends on a stop signal."""
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stopping.set())

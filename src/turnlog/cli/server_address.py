@@ -1,4 +1,7 @@
-"""How commands find the server that runs on a data folder. The address that a killed server left is never used."""
+"""Publishes and finds the address of the server that runs on a data folder.
+
+The address file is locked while its server runs, so one that a killed server left behind is never used.
+"""
 
 import fcntl
 import os
@@ -12,29 +15,29 @@ from turnlog.util.errors import ConfigError
 
 @contextmanager
 def published(folder: DataFolder, url: str) -> Iterator[None]:
-    """Call it while holding the folder's lock."""
-    draft = folder.address.with_suffix(f".{os.getpid()}")
+    """Publish the address until the block ends. The caller must hold the folder's lock."""
+    temporary = folder.address.with_suffix(f".{os.getpid()}")
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(draft.open("wb", buffering=0))
+            file = stack.enter_context(temporary.open("wb", buffering=0))
             file.write(f"{url}\n".encode())
             fcntl.flock(file, fcntl.LOCK_EX)
-            draft.replace(folder.address)
+            temporary.replace(folder.address)
         except OSError as error:
             with suppress(OSError):
-                draft.unlink()
+                temporary.unlink()
             raise ConfigError(str(folder.address), f"cannot be written: {error.strerror}") from None
         try:
             yield
         finally:
-            # On PostgreSQL, another server may have put its own there since.
+            # On PostgreSQL, another server may have replaced the file since.
             with suppress(OSError):
                 if os.path.samestat(os.fstat(file.fileno()), folder.address.stat()):
                     folder.address.unlink()
 
 
 def running_at(folder: DataFolder) -> str | None:
-    # The folder's lock alone would not do: its holder may be a host application, which publishes no address.
+    # The folder's lock is not enough: its holder may be a host application, which publishes no address.
     url = _read_if_locked(folder.address, fcntl.LOCK_SH)
     return url.strip() if url and _read_if_locked(folder.lock, fcntl.LOCK_EX) is not None else None
 

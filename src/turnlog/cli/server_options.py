@@ -1,4 +1,4 @@
-"""Gives each of these commands the same options for finding its server, which needs no model."""
+"""The options with which management commands find their server. These commands need no model."""
 
 import inspect
 import sys
@@ -20,12 +20,14 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, slots=True)
 class Server:
+    """The server that a management command acts on."""
+
     project: Project
     url: str | None
 
     @property
     def is_running(self) -> bool:
-        """If not, `call` starts one that runs no turn."""
+        """Whether a server is running. If not, `call` starts a temporary one that runs no turns."""
         return bool(self.url or running_at(self.project.folder))
 
     def call(self, work: Callable[["Client"], Awaitable[T]]) -> T:
@@ -37,7 +39,7 @@ class Server:
 
 
 def with_server(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace the command's first parameter, a Server, with the options that describe one."""
+    """Replace the command's first parameter, a `ServerTarget`, with the options that describe one."""
 
     @wraps(command)
     def with_options(**options: Any) -> None:

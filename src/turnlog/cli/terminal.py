@@ -1,6 +1,4 @@
-"""Plain output and exit codes. Text that passes through here cannot act on the terminal.
-
-MERGED: A file that a command makes: readable by its owner alone, in no other's place, and gone if the command fails."""
+"""A command's output: text, files and exit codes. Printed text cannot control the terminal."""
 
 import json
 import logging
@@ -14,7 +12,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import BinaryIO
 
-# Control characters but tab and newline, those that reorder what follows them, and lone surrogates.
+# Control characters except tab and newline, bidirectional overrides, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -30,7 +28,7 @@ class Exit(IntEnum):
 
 
 class CommandFailed(Exception):
-    """Says what went wrong and what to do about it."""
+    """An error whose message says what went wrong and how to fix it."""
 
 
 def harmless(text: str) -> str:
@@ -38,23 +36,23 @@ def harmless(text: str) -> str:
 
 
 def say(text: str = "") -> None:
-    """The command's result, on standard output."""
+    """Print the command's result on standard output."""
     print(harmless(text), flush=True)
 
 
 def tell(text: str = "") -> None:
-    """A remark beside the result, on standard error."""
+    """Print a note or an error on standard error."""
     print(harmless(text), file=sys.stderr, flush=True)
 
 
 def announce(text: str) -> None:
-    """What a server says as it starts. It serves all the same if its output is closed, or on a full disk."""
+    """Print a server's startup message. A closed output or a full disk does not stop the server."""
     with suppress(OSError):
         say(text)
 
 
 def say_json(value: object) -> None:
-    """Exact, and harmless because all but printable ASCII is escaped."""
+    """Print exact JSON. It is safe because everything except printable ASCII is escaped."""
     say(json.dumps(value, indent=2).replace("\x7f", r"\u007f"))
 
 
@@ -76,10 +74,10 @@ def count(number: int, noun: str) -> str:
 
 def start_logging(line_format: str) -> None:
     """Send warnings to standard error, unless the user's own code has set logging up."""
-    logging.basicConfig(format=line_format, handlers=[_TellHandler()])
+    logging.basicConfig(format=line_format, handlers=[_StderrHandler()])
 
 
-class _TellHandler(logging.Handler):
+class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             tell(self.format(record))
@@ -89,6 +87,7 @@ class _TellHandler(logging.Handler):
 
 @contextmanager
 def new_file(output: Path) -> Iterator[BinaryIO]:
+    """Create a file that only its owner can read. It never overwrites, and is deleted if the block fails."""
     try:
         file = open(output, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
     except OSError as error:

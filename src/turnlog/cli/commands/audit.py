@@ -1,4 +1,4 @@
-"""`turnlog audit`."""
+"""`turnlog audit`: lists or exports the audit log."""
 
 import sys
 from datetime import datetime
@@ -27,7 +27,7 @@ Format = Literal["csv", "jsonl"]
 def audit(
     server: Server,
     action: Annotated[str | None, Option(metavar="PREFIX", help="Such as approval, or user.offboarded.")] = None,
-    user: Annotated[str | None, Option(metavar="USER_ID", help="What this user did.")] = None,
+    user: Annotated[str | None, Option(metavar="USER_ID", help="Only this user's actions.")] = None,
     since: Annotated[
         datetime | None, Option(formats=TIME_FORMATS, metavar="TIME", help="YYYY-MM-DD or YYYY-MM-DDTHH:MM, in UTC.")
     ] = None,
@@ -37,15 +37,15 @@ def audit(
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
-    """List who signed in, and who allowed, refused or changed what, newest first."""
+    """List the audit log, newest first: sign-ins, approvals, refusals and changes."""
     if export and as_json:
         raise BadParameter("leave out either it or --json.", param_hint="--export")
-    wanted: AuditFilter = {"action": action, "user_id": user, "since": since, "until": until, "org_id": org}
+    filters: AuditFilter = {"action": action, "user_id": user, "since": since, "until": until, "org_id": org}
     if export:
         output = sys.stdout.buffer
-        server.call(lambda client: _export(client, export, wanted, output))
+        server.call(lambda client: _export(client, export, filters, output))
         return
-    entries, has_more = server.call(lambda client: _newest(client, wanted, limit))
+    entries, has_more = server.call(lambda client: _newest(client, filters, limit))
     if as_json:
         say_all_json(entries)
     else:
@@ -59,15 +59,15 @@ def _row(entry: AuditEntry) -> list[str]:
     return [local_time(entry.time), entry.user_id, entry.action, as_pairs(detail)]
 
 
-async def _export(client: "Client", form: Format, wanted: "AuditFilter", output: BinaryIO) -> None:
-    async for piece in client.export_audit(form, **wanted):
-        output.write(piece)
+async def _export(client: "Client", form: Format, filters: "AuditFilter", output: BinaryIO) -> None:
+    async for chunk in client.export_audit(form, **filters):
+        output.write(chunk)
 
 
-async def _newest(client: "Client", wanted: "AuditFilter", limit: int) -> tuple[list[AuditEntry], bool]:
-    page = await client.audit(limit=min(limit, PAGE_ITEMS), **wanted)
+async def _newest(client: "Client", filters: "AuditFilter", limit: int) -> tuple[list[AuditEntry], bool]:
+    page = await client.audit(limit=min(limit, PAGE_ITEMS), **filters)
     entries = list(page.entries)
     while page.has_more and len(entries) < limit:
-        page = await client.audit(before=entries[-1].entry_id, limit=min(limit - len(entries), PAGE_ITEMS), **wanted)
+        page = await client.audit(before=entries[-1].entry_id, limit=min(limit - len(entries), PAGE_ITEMS), **filters)
         entries += page.entries
     return entries, page.has_more

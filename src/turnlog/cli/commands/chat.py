@@ -1,4 +1,4 @@
-"""`turnlog chat`. A turn that fails or is stopped leaves the chat open, and the thread can be picked up later."""
+"""`turnlog chat`. The chat stays open after a turn fails or is stopped, and the thread can be continued later."""
 
 import asyncio
 import sys
@@ -18,25 +18,25 @@ from turnlog.core.agents import DEFAULT_AGENT
 from turnlog.core.config.loader import suggest
 
 RECENT_EVENTS = 60
-FAREWELLS = frozenset({"/exit", "/quit"})
+EXIT_COMMANDS = frozenset({"/exit", "/quit"})
 
 
 async def chat(client: Client, choice: ThreadChoice, options: SendOptions) -> Exit:
-    return await _Chat(client, await choice.resolve(client), options).run()
+    return await _ChatSession(client, await choice.resolve(client), options).run()
 
 
-class _Chat:
+class _ChatSession:
     def __init__(self, client: Client, thread_id: str | None, options: SendOptions) -> None:
         self._client, self._thread_id, self._options = client, thread_id, options
         self._screen = Screen(sys.stdout)
         self._transcript = Transcript(client, self._screen)
-        self._at_keyboard = sys.stdin.isatty() and sys.stdout.isatty()
+        self._is_interactive = sys.stdin.isatty() and sys.stdout.isatty()
 
     async def run(self) -> Exit:
-        thread = await self._old_thread()
-        await self._greet(thread)
+        thread = await self._existing_thread()
+        await self._show_banner(thread)
         try:
-            await self._converse(thread)
+            await self._read_and_send(thread)
         except LeftWaiting as left:
             await announce_all(self._client, self._screen, left.turn_id)
             return Exit.TURN_WAITING
@@ -44,19 +44,19 @@ class _Chat:
             self._screen.line(f"To go on later, add --thread {self._thread_id}", "dim")
         return Exit.OK
 
-    async def _converse(self, thread: Thread | None) -> None:
+    async def _read_and_send(self, thread: Thread | None) -> None:
         if thread:
-            await self._catch_up(thread)
-        async for text in typed_messages() if self._at_keyboard else piped_messages():
-            if text.strip() in FAREWELLS:
+            await self._show_history(thread)
+        async for text in typed_messages() if self._is_interactive else piped_messages():
+            if text.strip() in EXIT_COMMANDS:
                 break
             if text.strip():
-                self._screen.line("" if self._at_keyboard else f"{PROMPT}{text}\n", "bold")
-                await self._take_turn(text)
+                self._screen.line("" if self._is_interactive else f"{PROMPT}{text}\n", "bold")
+                await self._send(text)
 
-    async def _greet(self, thread: Thread | None) -> None:
+    async def _show_banner(self, thread: Thread | None) -> None:
         model = await self._model_of(self._options.get("profile") or (thread.profile if thread else None), thread)
-        keys = " Ctrl-C stops a turn, and Ctrl-D leaves." if self._at_keyboard else ""
+        keys = " Ctrl-C stops a turn, and Ctrl-D leaves." if self._is_interactive else ""
         self._screen.line(f"Chatting with {model}.{keys}\n", "dim")
 
     async def _model_of(self, profile: str | None, thread: Thread | None) -> str:
@@ -72,7 +72,7 @@ class _Chat:
             raise CommandFailed(f"There is no profile {profile!r}. {suggest(profile, models)}")
         return f"{models[profile]} ({profile})"
 
-    async def _old_thread(self) -> Thread | None:
+    async def _existing_thread(self) -> Thread | None:
         try:
             return await self._client.thread(self._thread_id) if self._thread_id else None
         except ApiError as error:
@@ -80,44 +80,44 @@ class _Chat:
                 return None
             raise
 
-    async def _catch_up(self, thread: Thread) -> None:
+    async def _show_history(self, thread: Thread) -> None:
         page = await self._client.events(thread.thread_id, limit=RECENT_EVENTS)
         if page.has_more:
             self._screen.line(f"For what came earlier: turnlog threads show {thread.thread_id}\n", "dim")
         for event in page.events:
             await self._transcript.show(event)
         for turn_id in _unfinished_turns(thread, page.events):
-            with self._watching() as stop:
+            with self._turn_display() as stop:
                 await follow(self._client, turn_id, stop, self._transcript.show, self._decider(stop), after=page.tip)
 
-    async def _take_turn(self, text: str) -> None:
+    async def _send(self, text: str) -> None:
         try:
-            with self._watching() as stop:
+            with self._turn_display() as stop:
                 turn = await self._client.send(text, thread_id=self._thread_id, **self._options)
                 self._thread_id = turn.thread_id
                 await follow(self._client, turn.turn_id, stop, self._transcript.show, self._decider(stop))
         except ClientError as error:
-            if not self._at_keyboard:
-                raise  # nobody is there to send it again, and the lines after it may build on it
+            if not self._is_interactive:
+                raise  # nobody can resend a piped line, and later lines may depend on it
             self._screen.discard_draft()
             self._screen.line(f"{error.message}\n", "red")
 
     def _decider(self, stop: asyncio.Event) -> Decide:
-        if not self._at_keyboard:
+        if not self._is_interactive:
             return leave_waiting  # a piped line was written before the question, so it cannot be its answer
         from turnlog.cli.conversation.input_prompt import Asker
 
         return Asker(self._client, self._screen, stop).decide
 
     @contextmanager
-    def _watching(self) -> Iterator[asyncio.Event]:
-        """Sets the terminal up for a turn. Yields the event that Ctrl-C sets."""
-        with catch_ctrl_c() as stop, unechoed() if self._at_keyboard else nullcontext(), self._screen.live():
+    def _turn_display(self) -> Iterator[asyncio.Event]:
+        """Set up the terminal for a turn. Yields the event that Ctrl-C sets."""
+        with catch_ctrl_c() as stop, unechoed() if self._is_interactive else nullcontext(), self._screen.live():
             yield stop
 
 
 def _unfinished_turns(thread: Thread, recent: list[Event]) -> list[str]:
-    """The running turn, and then those queued behind it."""
+    """Return the running turn, and then those queued behind it."""
     ended = {event.turn_id for event in recent if event.type in TURN_ENDS}
     queue: dict[str | None, None] = {}
     for event in recent:

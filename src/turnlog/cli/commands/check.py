@@ -1,4 +1,4 @@
-"""`turnlog check` builds the server without starting it, and reports every problem that it finds."""
+"""`turnlog check`: builds the server without starting it, and reports every problem."""
 
 import os
 import sys
@@ -17,7 +17,7 @@ from turnlog.util.errors import ConfigError
 
 def check(project: Project, as_json: bool) -> Exit:
     problems = find_problems(project)
-    # A project that runs no turns needs no model, so its features are checked also when that is at fault.
+    # A project that runs no turns needs no model, so its features can be checked even if the model is wrong.
     report = _report_of(replace(project, run_turns=False) if problems else project)
     problems += report.problems
     if as_json:
@@ -38,7 +38,7 @@ def find_problems(project: Project) -> list[tuple[str, str]]:
     try:
         # A tool's file may print as it loads.
         with redirect_stdout(sys.stderr):
-            _ = project.agents
+            _ = project.instance
     except ConfigError as error:
         # Building stops at the first part that fails, and the model is the last.
         return list(dict.fromkeys(error.problems + _model_problems(project)))
@@ -68,8 +68,8 @@ def _model_problems(project: Project) -> list[tuple[str, str]]:
 
 
 def summary(project: Project) -> str:
-    agents = project.agents
-    names = list(dict.fromkeys(choice.name for choice in agents.models.configured().values()))
-    models = f"{'Model' if len(names) == 1 else 'Models'}: {NO_MODEL if needs_no_model(agents) else ', '.join(names)}"
+    instance = project.instance
+    names = list(dict.fromkeys(choice.name for choice in instance.models.configured().values()))
+    models = f"{'Model' if len(names) == 1 else 'Models'}: {NO_MODEL if needs_no_model(instance) else ', '.join(names)}"
     models += f". Coding CLIs: {', '.join(clis)}" if (clis := project.setup.driven_agents) else ""
-    return " ".join([f"{models}. Tools: {', '.join(agents.tool_names) or 'none'}.", *_report_of(project).summary])
+    return " ".join([f"{models}. Tools: {', '.join(instance.tool_names) or 'none'}.", *_report_of(project).summary])

@@ -1,4 +1,7 @@
-"""`turnlog connections`. A credential is never an argument, where a shell's history would keep it, and never shown."""
+"""`turnlog connections`: manages credentials.
+
+A credential is never printed, and never passed as an argument, which a shell's history would keep.
+"""
 
 import sys
 from typing import Annotated
@@ -12,8 +15,8 @@ from turnlog.cli.terminal import CommandFailed, count, local_time, say
 from turnlog.core.schemas.tools import Connection, ConnectionOwner
 from turnlog.util.json_text import JsonObject, parse
 
-ConnectionId = Annotated[str, Argument(metavar="CONNECTION_ID", help="As `turnlog connections` lists it.")]
-IsObject = Annotated[bool, Option("--object", help="The credential is a JSON object, not a text.")]
+ConnectionId = Annotated[str, Argument(metavar="CONNECTION_ID", help="A value from `turnlog connections`.")]
+IsObject = Annotated[bool, Option("--object", help="The credential is a JSON object, not a string.")]
 
 commands = listing_group("connections", "Manage the credentials that tools use.")
 
@@ -35,7 +38,7 @@ def list_connections(server: Server, as_json: AsJson = False) -> None:
 def add(
     server: Server,
     provider: Annotated[str, Argument(metavar="PROVIDER", help="As a tool's `connection` names it.")],
-    label: Annotated[str | None, Option(metavar="TEXT", help="Tells it from others of that provider.")] = None,
+    label: Annotated[str | None, Option(metavar="TEXT", help="Distinguishes a provider's connections.")] = None,
     org: Annotated[bool, Option("--org", help="For everyone in the organisation.")] = False,
     is_object: IsObject = False,
 ) -> None:
@@ -58,7 +61,7 @@ def renew(server: Server, connection_id: ConnectionId, is_object: IsObject = Fal
 @commands.command()
 @with_server
 def revoke(server: Server, connection_id: ConnectionId) -> None:
-    """Destroy a credential, and keep its connection so that calls can say why they fail."""
+    """Delete a credential. Its connection is kept, so that calls can report why they fail."""
     revoked = server.call(lambda client: client.connections.revoke(connection_id))
     say(f"Revoked {connection_id}. The credential is gone from here, and {revoked.provider} has not been told.")
 
@@ -66,7 +69,7 @@ def revoke(server: Server, connection_id: ConnectionId) -> None:
 @commands.command()
 @with_server
 def remove(server: Server, connection_id: ConnectionId, yes: Yes = False) -> None:
-    """Remove a connection and its credential, for good."""
+    """Permanently delete a connection and its credential."""
     if not yes:
         confirm(f"Remove {connection_id} for good?", abort=True, err=True)
     server.call(lambda client: client.connections.remove(connection_id))
@@ -76,7 +79,7 @@ def remove(server: Server, connection_id: ConnectionId, yes: Yes = False) -> Non
 @commands.command()
 @with_server
 def rotate_key(server: Server) -> None:
-    """Encrypt every credential again under a new key."""
+    """Re-encrypt every credential with a new key."""
     rotation = server.call(lambda client: client.connections.rotate_key())
     say(f"Encrypted {count(rotation.resealed, 'credential')} under the newest key.")
     if rotation.unreadable:
@@ -96,7 +99,7 @@ def _row(connection: Connection) -> list[str]:
 
 
 def _read_credential(is_object: bool) -> str | JsonObject:
-    """No error quotes what was read."""
+    """Read a credential. No error message quotes it."""
     try:
         text: str = prompt("Credential", hide_input=True, err=True) if sys.stdin.isatty() else _piped_text()
         credential = parse(text) if is_object else text

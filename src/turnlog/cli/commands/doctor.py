@@ -1,4 +1,4 @@
-"""`turnlog doctor` tries each thing that the server depends on. One failure does not hide the next."""
+"""`turnlog doctor`: checks everything that the server depends on. One failure does not stop the other checks."""
 
 import asyncio
 from typing import Literal
@@ -15,33 +15,33 @@ from turnlog.util.errors import ConfigError
 
 
 def doctor(project: Project) -> Exit:
-    return Exit.OK if asyncio.run(_examine(project)) else Exit.ERROR
+    return Exit.OK if asyncio.run(_check_all(project)) else Exit.ERROR
 
 
-async def _examine(project: Project) -> bool:
+async def _check_all(project: Project) -> bool:
     problems = find_problems(project)
     for where, message in problems:
         _report("FAIL", "config", f"{where}: {message}")
     if not problems:
-        for warning in project.agents.warnings:
+        for warning in project.instance.warnings:
             _report("warn", "config", warning)
         _report("ok", "config", summary(project))
-    store_works = await _examine_store(project)
+    store_works = await _check_store(project)
     if problems:
-        _report("skip", "model", "Mend the configuration first.")
+        _report("skip", "model", "Fix the configuration first.")
         return False
     findings = [finding for feature in project.setup.features for finding in await feature.doctor()]
     for finding in findings:
         _report(*finding)
     features_work = all(finding.verdict != "FAIL" for finding in findings)
-    return await _examine_models(project.agents) and store_works and features_work
+    return await _check_models(project.instance) and store_works and features_work
 
 
-async def _examine_store(project: Project) -> bool:
+async def _check_store(project: Project) -> bool:
     try:
         config, folder = project.config, project.folder
     except ConfigError:
-        _report("skip", "store", "Mend the configuration first.")
+        _report("skip", "store", "Fix the configuration first.")
         return False
     try:
         _report("ok", "store", await probe_store(config, folder.path))
@@ -51,16 +51,16 @@ async def _examine_store(project: Project) -> bool:
     return True
 
 
-async def _examine_models(agents: Turnlog) -> bool:
-    if needs_no_model(agents):
+async def _check_models(instance: Turnlog) -> bool:
+    if needs_no_model(instance):
         _report("skip", "model", "Each coding CLI brings its own.")
         return True
     try:
-        for warning in await agents.models.warnings():
+        for warning in await instance.models.warnings():
             _report("warn", "model", warning)
-        return all([await _probe(agents.models, reference) for reference in agents.models.configured()])
+        return all([await _probe(instance.models, reference) for reference in instance.models.configured()])
     finally:
-        await agents.models.aclose()
+        await instance.models.aclose()
 
 
 async def _probe(models: Models, reference: str) -> bool:

@@ -1,4 +1,4 @@
-"""`turnlog effects`. An outcome is recorded only as its user spells it out: there is no default."""
+"""`turnlog effects`: lists a thread's writes and sends, and records unknown outcomes. An outcome has no default."""
 
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -21,8 +21,8 @@ commands = Typer(
 @commands.command("list")
 @with_server
 def list_effects(server: Server, thread_id: ThreadId, as_json: AsJson = False) -> None:
-    """List the writes and sends that were started in a thread, and what became of each."""
-    effects = server.call(lambda client: _all(client, thread_id))
+    """List the writes and sends that were started in a thread, with the outcome of each."""
+    effects = server.call(lambda client: _all_effects(client, thread_id))
     if as_json:
         say_all_json(effects)
         return
@@ -36,11 +36,11 @@ def list_effects(server: Server, thread_id: ThreadId, as_json: AsJson = False) -
 def record(
     server: Server,
     thread_id: ThreadId,
-    call_id: Annotated[str, Argument(metavar="CALL_ID", help="As `turnlog effects list` shows it.")],
-    outcome: Annotated[Literal["done", "not_done"], Argument(metavar="done|not_done", help="If it took effect.")],
-    note: Annotated[str | None, Option(metavar="TEXT", help="What you found. The model is told.")] = None,
+    call_id: Annotated[str, Argument(metavar="CALL_ID", help="A value from `turnlog effects list`.")],
+    outcome: Annotated[Literal["done", "not_done"], Argument(metavar="done|not_done", help="Whether it took effect.")],
+    note: Annotated[str | None, Option(metavar="TEXT", help="What you found. The model sees it.")] = None,
 ) -> None:
-    """Record what became of a call whose outcome is unknown."""
+    """Record whether a call with an unknown outcome took effect."""
     happened = outcome == "done"
     effect = server.call(lambda client: client.effects.record(thread_id, call_id, happened=happened, note=note))
     say(f"Recorded that the call to {effect.tool} {'did' if happened else 'did not'} take effect.")
@@ -50,7 +50,7 @@ def _row(effect: EffectInfo) -> list[str]:
     return [effect.call_id, effect.tool, effect.state + ("  (recorded by a person)" if effect.recorded else "")]
 
 
-async def _all(client: "Client", thread_id: str) -> list[EffectInfo]:
+async def _all_effects(client: "Client", thread_id: str) -> list[EffectInfo]:
     page = await client.effects.list(thread_id)
     effects = list(page.effects)
     while page.has_more:

@@ -1,4 +1,4 @@
-"""`turnlog init` writes a project to start from. A file that exists is left as it is."""
+"""`turnlog init`: writes a starter project. It never overwrites a file."""
 
 import shlex
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""`turnlog inputs`. A decision that no running server will act on is reported as only stored."""
+"""`turnlog inputs`: lists and decides inputs. If no server is running, it says that a decision is only stored."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,7 +18,7 @@ from turnlog.util.json_text import JsonObject
 if TYPE_CHECKING:
     from turnlog.client import Client
 
-InputId = Annotated[str, Argument(metavar="INPUT_ID", help="As `turnlog inputs` lists it.")]
+InputId = Annotated[str, Argument(metavar="INPUT_ID", help="A value from `turnlog inputs`.")]
 
 commands = listing_group("inputs", "List, approve, answer and reject the calls that wait for a person.")
 
@@ -40,7 +40,7 @@ def list_inputs(
     if as_json:
         say_all_json(inputs)
     elif inputs:
-        say("\n\n".join(_entry(asked, with_asker=bool(owner or org)) for asked in inputs))
+        say("\n\n".join(_entry(asked, with_requester=bool(owner or org)) for asked in inputs))
     else:
         tell(f"There are no {status} inputs.")
     if has_more:
@@ -52,16 +52,16 @@ def list_inputs(
 def approve(
     server: Server,
     input_id: InputId,
-    arguments: Annotated[str | None, Option(metavar="JSON", help="Run with these in place of all its own.")] = None,
+    arguments: Annotated[str | None, Option(metavar="JSON", help="Replace all of the call's arguments.")] = None,
     always: Annotated[bool, Option("--always", help="Allow the tool for the rest of the thread.")] = False,
     org: InOrg = None,
 ) -> None:
-    """Let a call run."""
+    """Approve a call, or let a restored turn continue."""
     edited = None if arguments is None else json_object(arguments, "--arguments")
     asked = server.call(lambda client: client.inputs.approve(input_id, arguments=edited, remember=always, org=org))
     say("The turn goes on." if asked.kind == "restored" else f"Approved the call to {asked.tool}.")
     if not (asked.approver or org):
-        _tell_what_follows(server, asked.thread_id)
+        _print_next_step(server, asked.thread_id)
 
 
 @commands.command()
@@ -69,14 +69,14 @@ def approve(
 def answer(
     server: Server,
     input_id: InputId,
-    pairs: Annotated[list[str] | None, Argument(metavar="[FIELD=VALUE]...", help="None for a URL.")] = None,
+    pairs: Annotated[list[str] | None, Argument(metavar="[FIELD=VALUE]...", help="The fields. Omit for a URL.")] = None,
     org: InOrg = None,
 ) -> None:
-    """Fill in a tool's form, or say that you have visited its page. Never give a secret."""
+    """Fill in a tool's form, or confirm that you have visited its page. Never enter a secret."""
     asked = server.call(lambda client: _answer(client, input_id, pairs or [], org))
     say(f"Answered the question of {asked.tool}.")
     if not org:
-        _tell_what_follows(server, asked.thread_id)
+        _print_next_step(server, asked.thread_id)
 
 
 @commands.command()
@@ -84,26 +84,26 @@ def answer(
 def reject(
     server: Server,
     input_id: InputId,
-    reason: Annotated[str | None, Option(metavar="TEXT", help="Why. The model is told.")] = None,
+    reason: Annotated[str | None, Option(metavar="TEXT", help="The reason. The model sees it.")] = None,
     org: InOrg = None,
 ) -> None:
-    """Turn a call down, or decline its question."""
+    """Reject a call, decline its question, or stop a restored turn."""
     asked = server.call(lambda client: client.inputs.reject(input_id, reason, org=org))
     say("Stopped the turn." if asked.kind == "restored" else f"Rejected the call to {asked.tool}.")
     if not (asked.deferred or asked.approver or org):
-        _tell_what_follows(server, asked.thread_id)
+        _print_next_step(server, asked.thread_id)
 
 
 @commands.command()
 @with_server
 def run(server: Server, input_id: InputId) -> None:
-    """Run a rejected or expired call after all, in a new turn."""
+    """Run a rejected or expired call in a new turn."""
     turn = server.call(lambda client: client.inputs.run(input_id))
     say(f"The call has its own turn, {turn.turn_id}, which is {turn.status}.")
-    _tell_what_follows(server, turn.thread_id)
+    _print_next_step(server, turn.thread_id)
 
 
-def _tell_what_follows(server: Server, thread_id: str) -> None:
+def _print_next_step(server: Server, thread_id: str) -> None:
     if server.is_running:
         tell(f"To follow the thread: turnlog chat --thread {thread_id}")
     else:
@@ -111,23 +111,23 @@ def _tell_what_follows(server: Server, thread_id: str) -> None:
         tell(f"To start one: turnlog serve, or turnlog chat --thread {thread_id}")
 
 
-def _entry(asked: Input, *, with_asker: bool) -> str:
+def _entry(asked: Input, *, with_requester: bool) -> str:
     if asked.kind == "restored":
-        place = f"thread {asked.thread_id}{_who_line(asked, with_asker)}"
-        return f"{asked.input_id}  A restored turn in {place}\n{input_text.describe_restored(asked)}"
+        location = f"thread {asked.thread_id}{_requester_line(asked, with_requester)}"
+        return f"{asked.input_id}  A restored turn in {location}\n{input_text.describe_restored(asked)}"
     expiry = f", expires {local_time(asked.expires_at)}" if asked.status == "pending" else ""
-    place = f"  Thread {asked.thread_id}, {'deferred' if asked.deferred else 'asked'} {local_time(asked.created_at)}"
-    words = input_text.describe_approval(asked) if asked.kind == "approval" else input_text.describe_question(asked)
-    return f"{asked.input_id}  {input_text.caller_of(asked)}\n{words}\n{place}{expiry}{_who_line(asked, with_asker)}"
+    location = f"  Thread {asked.thread_id}, {'deferred' if asked.deferred else 'asked'} {local_time(asked.created_at)}"
+    description = input_text.describe_approval(asked) if asked.kind == "approval" else input_text.describe_question(asked)
+    return f"{asked.input_id}  {input_text.caller_of(asked)}\n{description}\n{location}{expiry}{_requester_line(asked, with_requester)}"
 
 
-def _who_line(asked: Input, with_asker: bool) -> str:
+def _requester_line(asked: Input, with_requester: bool) -> str:
     name = "" if asked.asked_by_name == asked.asked_by else f" ({asked.asked_by_name})"
-    asker = f"\n  Asked by {asked.asked_by}{name}"
+    requester = f"\n  Asked by {asked.asked_by}{name}"
     if asked.approver is None:
-        return f"{asker}." if with_asker else ""
+        return f"{requester}." if with_requester else ""
     note = "" if asked.can_approve else " You cannot approve it."
-    return f"{asker}, for approval by the role {asked.approver}.{note}"
+    return f"{requester}, for approval by the role {asked.approver}.{note}"
 
 
 async def _answer(client: "Client", input_id: str, pairs: list[str], org: str | None) -> Input:
@@ -143,6 +143,6 @@ def _content(asked: Input, pairs: list[str]) -> JsonObject:
             raise BadParameter(f"give FIELD=VALUE, for the fields {list(fields)}.", param_hint=repr(name))
         try:
             content[name] = fields[name].value_of(typed)
-        except Misfit as misfit:
-            raise BadParameter(str(misfit), param_hint=repr(name)) from None
+        except Misfit as error:
+            raise BadParameter(str(error), param_hint=repr(name)) from None
     return content

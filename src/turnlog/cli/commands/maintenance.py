@@ -1,4 +1,4 @@
-"""`turnlog migrate`, `verify` and `inspect`. They work on the store itself, and need no model and no server."""
+"""`turnlog migrate`, `verify` and `inspect`. They open the store directly, and need no model and no server."""
 
 import asyncio
 
@@ -12,9 +12,9 @@ def migrate(project: Project) -> None:
 
 
 def verify(project: Project) -> Exit:
-    breaches = asyncio.run(maintenance.verify(project.installation))
-    say("\n".join(breaches) or "Every invariant holds.")
-    return Exit.ERROR if breaches else Exit.OK
+    violations = asyncio.run(maintenance.verify(project.installation))
+    say("\n".join(violations) or "Every invariant holds.")
+    return Exit.ERROR if violations else Exit.OK
 
 
 def inspect(project: Project, turn_id: str) -> None:

@@ -1,4 +1,4 @@
-"""`turnlog organisations`."""
+"""`turnlog organisations`: lists and adds organisations."""
 
 from typing import Annotated
 

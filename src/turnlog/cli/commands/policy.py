@@ -1,4 +1,4 @@
-"""`turnlog policy explain` shows every rule that was tried, and the decision. It runs and stores nothing."""
+"""`turnlog policy explain`: shows every rule that was evaluated, and the decision. It runs and stores nothing."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -22,16 +22,16 @@ def explain(
     server: Server,
     tool: ToolName,
     arguments: Annotated[str, Argument(metavar="ARGUMENTS_JSON", help="The call's arguments.")] = "{}",
-    user: Annotated[str | None, Option(metavar="ID", help="A member to imagine as the caller. Default: you.")] = None,
+    user: Annotated[str | None, Option(metavar="ID", help="The user who calls. Default: you.")] = None,
     source: Annotated[str | None, Option(metavar="NAME", help="Where the turn came from. Default: chat.")] = None,
     agent: Annotated[str | None, Option(metavar="NAME", help="The agent that calls.")] = None,
     fact: Annotated[
-        list[str] | None, Option(metavar="NAME=JSON", help="Suppose this fact. The others are resolved for real.")
+        list[str] | None, Option(metavar="NAME=JSON", help="Assume this fact. Others are resolved as usual.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show how a call in a new thread would be decided, without making it."""
-    given, facts = json_object(arguments, "ARGUMENTS_JSON"), _facts_in(fact or [])
+    given, facts = json_object(arguments, "ARGUMENTS_JSON"), _parse_facts(fact or [])
     explained = server.call(
         lambda client: client.tools.explain(tool, given, user_id=user, source=source, agent=agent, facts=facts)
     )
@@ -41,7 +41,7 @@ def explain(
         say("\n".join(_report(tool, explained)))
 
 
-def _facts_in(options: list[str]) -> JsonObject:
+def _parse_facts(options: list[str]) -> JsonObject:
     facts = {}
     for option in options:
         name, _, value = option.partition("=")
@@ -58,14 +58,14 @@ def _report(tool: str, explained: Explanation) -> Iterator[str]:
     if explained.facts:
         yield f"Facts: {as_pairs(explained.facts)}"
     for outcome in explained.rules:
-        yield from _trial(outcome)
-    ruled = any(outcome.matched is not False for outcome in explained.rules)
-    yield f"\nDecision: {explained.action}, " + (f"by the rule {explained.rule}." if ruled else "as no rule matches.")
+        yield from _rule_lines(outcome)
+    has_match = any(outcome.matched is not False for outcome in explained.rules)
+    yield f"\nDecision: {explained.action}, " + (f"by the rule {explained.rule}." if has_match else "as no rule matches.")
     if not explained.enabled:
         yield f"But the tool is disabled, so the call would fail. To change that: turnlog tools enable {tool}"
 
 
-def _trial(outcome: RuleOutcome) -> Iterator[str]:
+def _rule_lines(outcome: RuleOutcome) -> Iterator[str]:
     rule = outcome.rule
     yield f"\n{rule.name} ({rule.action}) {VERDICTS[outcome.matched]}"
     details = {"when": rule.when, "counts": as_pairs(outcome.counts), "error": outcome.error, "reason": rule.reason}

@@ -1,4 +1,4 @@
-"""`turnlog profiles`."""
+"""`turnlog profiles`: lists, sets, deletes and exports model profiles."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 DESCRIPTION_CHARS = 60
 
-ProfileName = Annotated[str, Argument(metavar="NAME", help="As `turnlog profiles` lists it.")]
+ProfileName = Annotated[str, Argument(metavar="NAME", help="A value from `turnlog profiles`.")]
 
 commands = listing_group("profiles", "Manage the models and efforts that users pick from.")
 
@@ -43,24 +43,24 @@ def set_profile(
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="default, a configured model's key, or provider:name.")
     ] = None,
-    economy: Annotated[str | None, Option(metavar="MODEL", help="For a turn that is short of money.")] = None,
+    economy: Annotated[str | None, Option(metavar="MODEL", help="The model for a turn near its budget.")] = None,
     turn_usd: Annotated[str | None, Option(metavar="DOLLARS", help="The most that one turn may cost.")] = None,
     effort: Annotated[str | None, Option(metavar="LEVEL", help="The effort of a turn that picks none.")] = None,
     efforts: Annotated[str | None, Option(metavar="LEVEL,...", help="The efforts that users may pick.")] = None,
     stage: Annotated[
         list[str] | None, Option(metavar="STAGE.KEY=VALUE", help="Such as summary.model=small. May be repeated.")
     ] = None,
-    description: Annotated[str | None, Option(metavar="TEXT", help="Shown to those who pick.")] = None,
+    description: Annotated[str | None, Option(metavar="TEXT", help="Shown to users in the picker.")] = None,
     default: Annotated[bool | None, Option("--default/--no-default", help="Whether new threads get it.")] = None,
 ) -> None:
-    """Make a profile, or change what is given of it. An empty value removes a setting."""
+    """Create a profile, or change the given settings. An empty value removes a setting."""
     given = {"model": model, "economy": economy, "turn_usd": turn_usd, "effort": effort, "description": description}
     changes: dict[str, Any] = given | {"default": default, "efforts": efforts and efforts.replace(",", " ").split()}
-    overrides = [_override(text) for text in stage or ()]
+    overrides = [_parse_override(text) for text in stage or ()]
 
     async def put(client: "Client") -> ProfileInfo:
-        present = {profile.name: profile.settings for profile in (await client.profiles.list()).profiles}
-        return await client.profiles.put(name, _changed(present.get(name) or ProfileSettings(), changes, overrides))
+        existing = {profile.name: profile.settings for profile in (await client.profiles.list()).profiles}
+        return await client.profiles.put(name, _apply_changes(existing.get(name) or ProfileSettings(), changes, overrides))
 
     stored = server.call(put)
     say(f"Stored {name}, with the model {stored.model}.{' It is the default.' if stored.default else ''}")
@@ -69,7 +69,7 @@ def set_profile(
 @commands.command()
 @with_server
 def delete(server: Server, name: ProfileName, yes: Yes = False) -> None:
-    """Delete a profile. Its threads take no more messages, unless it is made again."""
+    """Delete a profile. Its threads accept no messages until it is created again."""
     if not yes:
         confirm(f"Delete the profile {name}? Its threads will take no more messages.", abort=True, err=True)
     server.call(lambda client: client.profiles.delete(name))
@@ -79,7 +79,7 @@ def delete(server: Server, name: ProfileName, yes: Yes = False) -> None:
 @commands.command()
 @with_server
 def export(server: Server) -> None:
-    """Print all the profiles as the tables of a turnlog.toml."""
+    """Print all profiles as turnlog.toml tables."""
     if text := server.call(lambda client: client.profiles.export()):
         say(text.removesuffix("\n"))
     else:
@@ -93,7 +93,7 @@ def _row(profile: ProfileInfo) -> list[str]:
     return [name, profile.source, profile.model, efforts, one_line(profile.description, DESCRIPTION_CHARS)]
 
 
-def _override(text: str) -> tuple[str, str, str]:
+def _parse_override(text: str) -> tuple[str, str, str]:
     path, equals, value = text.partition("=")
     stage, dot, key = path.partition(".")
     if not (dot and equals):
@@ -101,7 +101,7 @@ def _override(text: str) -> tuple[str, str, str]:
     return stage, key, value
 
 
-def _changed(
+def _apply_changes(
     settings: ProfileSettings, changes: dict[str, Any], overrides: list[tuple[str, str, str]]
 ) -> ProfileSettings:
     table = settings.model_dump() | {key: value for key, value in changes.items() if value is not None}
@@ -111,5 +111,5 @@ def _changed(
     try:
         return ProfileSettings.model_validate({key: value for key, value in table.items() if value != ""}, strict=False)
     except ValidationError as error:
-        faults = (f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" for fault in error.errors())
-        raise CommandFailed("; ".join(faults)) from None
+        problems = (f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}" for problem in error.errors())
+        raise CommandFailed("; ".join(problems)) from None

@@ -1,4 +1,4 @@
-"""`turnlog run`. A pipe gets the answer and nothing else, and the exit code tells how the turn ended."""
+"""`turnlog run`: sends one message. A pipe gets only the answer, and the exit code says how the turn ended."""
 
 import sys
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ class _Outcome:
     turn: Turn
     answer: str | None
     interrupted: bool = False
-    #: What the turn was left waiting for, if it was.
+    #: The inputs that the turn was left waiting for, if any.
     inputs: Sequence[Input] | None = None
 
     @property
@@ -55,33 +55,33 @@ def read_message(argument: str) -> str:
     return sys.stdin.buffer.read().decode(errors="replace").rstrip("\r\n")
 
 
-def run(project: Project, url: str | None, question: Question, as_json: bool) -> Exit:
-    for_a_reader = sys.stdout.isatty() and not as_json
-    screen = Screen(sys.stdout if for_a_reader else sys.stderr)
+def run(project: Project, url: str | None, request: Question, as_json: bool) -> Exit:
+    is_terminal = sys.stdout.isatty() and not as_json
+    screen = Screen(sys.stdout if is_terminal else sys.stderr)
     # A tool that runs in this process may print.
     with redirect_stdout(sys.stderr):
-        ask = partial(_ask, question=question, screen=screen, show_answer=for_a_reader)
-        outcome = with_client(project, url, ask, share=question.wait)
+        ask = partial(_ask, request=request, screen=screen, show_answer=is_terminal)
+        outcome = with_client(project, url, ask, share=request.wait)
     if as_json:
         inputs = [asked.model_dump() for asked in outcome.inputs or ()]
         say_json({"answer": outcome.answer, "inputs": inputs, **outcome.turn.model_dump()})
-    elif outcome.answer is not None and not for_a_reader:
+    elif outcome.answer is not None and not is_terminal:
         say(outcome.answer)
     return outcome.exit_code
 
 
-async def _ask(client: Client, question: Question, screen: Screen, *, show_answer: bool) -> _Outcome:
+async def _ask(client: Client, request: Question, screen: Screen, *, show_answer: bool) -> _Outcome:
     transcript = Transcript(client, screen)
 
     async def show(item: Event | Delta) -> None:
         if show_answer or _is_progress(item):
             await transcript.show(item)
 
-    decide = partial(announce, screen) if question.wait else leave_waiting
-    thread_id = await question.thread.resolve(client)
+    decide = partial(announce, screen) if request.wait else leave_waiting
+    thread_id = await request.thread.resolve(client)
     try:
         with catch_ctrl_c() as stop, screen.live():
-            turn = await client.send(question.text, thread_id=thread_id, key=question.key, **question.options)
+            turn = await client.send(request.text, thread_id=thread_id, key=request.key, **request.options)
             await follow(client, turn.turn_id, stop, show, decide)
         answer = await client.answer(turn.turn_id)
     except LeftWaiting as left:

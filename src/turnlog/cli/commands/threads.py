@@ -1,4 +1,4 @@
-"""`turnlog threads`."""
+"""`turnlog threads`: lists, shows, shares, renames and deletes threads."""
 
 import json
 import sys
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
 PAGE_EVENTS = 500
 
 UserIds = Annotated[
-    list[str] | None, Argument(metavar="[USER_ID]...", help="As `turnlog threads colleagues` lists them.")
+    list[str] | None, Argument(metavar="[USER_ID]...", help="Values from `turnlog threads colleagues`.")
 ]
-Everyone = Annotated[bool, Option("--organisation", help="Your organisation as a whole.")]
+Everyone = Annotated[bool, Option("--organisation", help="Everyone in your organisation.")]
 
 commands = listing_group("threads", "List, show, share, rename, export, import and delete threads.")
 
@@ -33,7 +33,7 @@ commands = listing_group("threads", "List, show, share, rename, export, import a
 @with_server
 def list_threads(
     server: Server,
-    shared: Annotated[bool, Option("--shared", help="Those that others share with you.")] = False,
+    shared: Annotated[bool, Option("--shared", help="List the threads that others share with you.")] = False,
     owner: OfOwner = None,
     org: InOrg = None,
     limit: Limit = 50,
@@ -71,26 +71,26 @@ def show(
     """Print a whole thread."""
     owner_filter: OfAnother = {"owner": owner, "org": org}
     if as_json:
-        for event in server.call(lambda client: _whole_log(client, thread_id, owner_filter)):
+        for event in server.call(lambda client: _all_events(client, thread_id, owner_filter)):
             say(json.dumps(event.model_dump()))
     else:
         output = sys.stdout
-        server.call(lambda client: _retell(client, thread_id, owner_filter, output))
+        server.call(lambda client: _print_transcript(client, thread_id, owner_filter, output))
 
 
 @commands.command()
 @with_server
 def share(server: Server, thread_id: ThreadId, user_ids: UserIds = None, organisation: Everyone = False) -> None:
-    """Let others read a thread, with all that is written in it later. With nobody named, say who can."""
+    """Let others read a thread, including later messages. With no users given, show who can read it."""
 
     async def add(client: "Client") -> "Readers":
-        now = await client.shares.readers(thread_id)
+        current = await client.shares.readers(thread_id)
         if not (user_ids or organisation):
-            return now
-        wanted = {*now.user_ids, *(user_ids or ())}
-        return await client.shares.replace(thread_id, wanted, organisation=now.organisation or organisation)
+            return current
+        wanted = {*current.user_ids, *(user_ids or ())}
+        return await client.shares.replace(thread_id, wanted, organisation=current.organisation or organisation)
 
-    _say_readers(thread_id, server.call(add))
+    _print_readers(thread_id, server.call(add))
     if user_ids or organisation:
         tell("They find it with: turnlog threads --shared")
 
@@ -112,16 +112,16 @@ def colleagues(server: Server) -> None:
 @commands.command()
 @with_server
 def unshare(server: Server, thread_id: ThreadId, user_ids: UserIds = None, organisation: Everyone = False) -> None:
-    """Stop sharing a thread with those named. With nobody named, stop sharing it at all."""
+    """Stop sharing a thread with the given users. With none given, stop sharing it with anyone."""
 
     async def remove(client: "Client") -> "Readers":
         if not (user_ids or organisation):
             return await client.shares.replace(thread_id)
-        now = await client.shares.readers(thread_id)
-        left = set(now.user_ids) - set(user_ids or ())
-        return await client.shares.replace(thread_id, left, organisation=now.organisation and not organisation)
+        current = await client.shares.readers(thread_id)
+        remaining = set(current.user_ids) - set(user_ids or ())
+        return await client.shares.replace(thread_id, remaining, organisation=current.organisation and not organisation)
 
-    _say_readers(thread_id, server.call(remove))
+    _print_readers(thread_id, server.call(remove))
 
 
 @commands.command()
@@ -137,14 +137,14 @@ def rename(
 @commands.command()
 @with_server
 def delete(server: Server, thread_id: ThreadId, yes: Yes = False) -> None:
-    """Delete a thread and all that it holds, for good."""
+    """Permanently delete a thread and all its content."""
     if not yes:
         confirm(f"Delete {thread_id} for good?", abort=True, err=True)
     server.call(lambda client: client.delete_thread(thread_id))
     say(f"Deleted {thread_id}.")
 
 
-def _say_readers(thread_id: str, readers: "Readers") -> None:
+def _print_readers(thread_id: str, readers: "Readers") -> None:
     names = [*(["your whole organisation"] if readers.organisation else []), *readers.user_ids]
     say(f"{thread_id} is shared with {', '.join(names) or 'nobody'}.")
 
@@ -155,19 +155,19 @@ def _row(thread: "Thread") -> list[str]:
     return [thread.thread_id, *owner, local_time(thread.updated_at), thread.title + unfinished]
 
 
-async def _retell(client: "Client", thread_id: str, owner_filter: "OfAnother", output: TextIO) -> None:
+async def _print_transcript(client: "Client", thread_id: str, owner_filter: "OfAnother", output: TextIO) -> None:
     from turnlog.cli.conversation.screen import Screen
     from turnlog.cli.conversation.transcript import Transcript
 
     screen = Screen(output)
     transcript = Transcript(client, screen, **owner_filter)
-    for event in await _whole_log(client, thread_id, owner_filter):
+    for event in await _all_events(client, thread_id, owner_filter):
         if event.type == "user_message":
             screen.line(f"{local_time(event.time)}  {event.turn_id}", "dim")
         await transcript.show(event)
 
 
-async def _whole_log(client: "Client", thread_id: str, owner_filter: "OfAnother") -> list["Event"]:
+async def _all_events(client: "Client", thread_id: str, owner_filter: "OfAnother") -> list["Event"]:
     page = await client.events(thread_id, after=0, limit=PAGE_EVENTS, **owner_filter)
     events = list(page.events)
     while page.has_more:

@@ -1,4 +1,4 @@
-"""`turnlog tokens`."""
+"""`turnlog tokens`: lists, creates and revokes bearer tokens."""
 
 import re
 from typing import Annotated
@@ -15,15 +15,15 @@ from turnlog.util.units import DAY_S
 
 SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": DAY_S}
 
-OfUser = Annotated[str, Option("--user", metavar="USER_ID", help="For an admin: that user's.")]
+OfUser = Annotated[str, Option("--user", metavar="USER_ID", help="For an admin: the user whose tokens to manage.")]
 
-commands = listing_group("tokens", "Make and revoke bearer tokens.")
+commands = listing_group("tokens", "Create and revoke bearer tokens.")
 
 
 @commands.command("list")
 @with_server
 def list_tokens(server: Server, user: OfUser = "me", org: InOrg = None, as_json: AsJson = False) -> None:
-    """List the tokens that still work. `turnlog tokens` alone does the same."""
+    """List the valid tokens. `turnlog tokens` alone does the same."""
     tokens = server.call(lambda client: client.tokens.list(user, org_id=org)).tokens
     if as_json:
         say_all_json(tokens)
@@ -35,20 +35,20 @@ def list_tokens(server: Server, user: OfUser = "me", org: InOrg = None, as_json:
 @with_server
 def create(
     server: Server,
-    name: Annotated[str, Argument(metavar="NAME", help="What it is for.")],
+    name: Annotated[str, Argument(metavar="NAME", help="A name that says what it is for.")],
     user: OfUser = "me",
     scope: Annotated[list[str] | None, Option(metavar="RIGHT", help="Limit it to this right. Repeat for more.")] = None,
-    read_only: Annotated[bool, Option("--read-only", help="Limit it to no right at all.")] = False,
+    read_only: Annotated[bool, Option("--read-only", help="Give it no rights, so it can only read.")] = False,
     expires: Annotated[str | None, Option(metavar="AFTER", help="Such as 30d, 12h or 15m. Default: never.")] = None,
     org: InOrg = None,
     as_json: AsJson = False,
 ) -> None:
-    """Make a token, and print it."""
+    """Create a token, and print it."""
     if read_only and scope:
         raise BadParameter("leave out either it or --scope.", param_hint="--read-only")
-    scopes, life_s = [] if read_only else scope, None if expires is None else _seconds(expires)
+    scopes, lifetime_s = [] if read_only else scope, None if expires is None else _seconds(expires)
     token = server.call(
-        lambda client: client.tokens.create(name, user_id=user, scopes=scopes, expires_in_s=life_s, org_id=org)
+        lambda client: client.tokens.create(name, user_id=user, scopes=scopes, expires_in_s=lifetime_s, org_id=org)
     )
     if as_json:
         say_json(token.model_dump())
@@ -61,10 +61,10 @@ def create(
 @with_server
 def revoke(
     server: Server,
-    token_id: Annotated[str, Argument(metavar="TOKEN_ID", help="As `turnlog tokens` lists it.")],
+    token_id: Annotated[str, Argument(metavar="TOKEN_ID", help="A value from `turnlog tokens`.")],
     org: InOrg = None,
 ) -> None:
-    """End a token, with the tokens that it made for the same user, and their sessions and open streams."""
+    """Revoke a token, the same user's tokens that it created, and their sessions and open streams."""
     server.call(lambda client: client.tokens.revoke(token_id, org_id=org))
     say(f"Revoked {token_id}.")
 
@@ -75,7 +75,7 @@ def _row(token: Token) -> list[str]:
     return [token.token_id, token.name, expiry, scopes]
 
 
-def _seconds(span: str) -> int:
-    if not (parts := re.fullmatch(r"([1-9][0-9]{0,8})([smhd])", span)):
+def _seconds(duration: str) -> int:
+    if not (parts := re.fullmatch(r"([1-9][0-9]{0,8})([smhd])", duration)):
         raise BadParameter("give a number and one of s, m, h and d, such as 30d.", param_hint="--expires")
     return int(parts[1]) * SECONDS_IN[parts[2]]

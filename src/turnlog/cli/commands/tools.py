@@ -1,4 +1,4 @@
-"""`turnlog tools`. A switch holds at once, also for calls that wait, and across restarts."""
+"""`turnlog tools`: lists, enables and disables tools. A change is stored, and applies also to waiting calls."""
 
 from turnlog.cli.listing import listing_group, say_all_json, say_table
 from turnlog.cli.options import AsJson, ToolName
@@ -9,7 +9,7 @@ from turnlog.util.json_text import one_line
 
 MAX_SUMMARY_CHARS = 80
 
-commands = listing_group("tools", "List tools, and switch them off or on.")
+commands = listing_group("tools", "List, enable and disable tools.")
 
 
 @commands.command("list")
@@ -28,7 +28,7 @@ def list_tools(server: Server, as_json: AsJson = False) -> None:
 @commands.command()
 @with_server
 def enable(server: Server, name: ToolName) -> None:
-    """Switch a tool on again."""
+    """Enable a tool that was disabled."""
     server.call(lambda client: client.tools.switch(name, enabled=True))
     say(f"{name} is enabled.")
 
@@ -36,7 +36,7 @@ def enable(server: Server, name: ToolName) -> None:
 @commands.command()
 @with_server
 def disable(server: Server, name: ToolName) -> None:
-    """Switch a tool off for the whole organisation, at once."""
+    """Disable a tool for the whole organisation, immediately."""
     server.call(lambda client: client.tools.switch(name, enabled=False))
     say(f"{name} is disabled, also for calls that wait.")
 

@@ -1,4 +1,4 @@
-"""`turnlog usage`."""
+"""`turnlog usage`: reports tokens and cost as a table, CSV or JSON."""
 
 from datetime import datetime
 from typing import Annotated
@@ -19,7 +19,7 @@ HEADINGS = ("calls", "input", "cached", "output", "reasoning", "cost")
 @with_server
 def usage(
     server: Server,
-    by: Annotated[Grouping, Option(help="What a row is.")] = "day",
+    by: Annotated[Grouping, Option(help="How to group the rows.")] = "day",
     since: Annotated[
         datetime | None,
         Option(formats=DAY_FORMATS, metavar="YYYY-MM-DD", help="The first day. Default: 30 days in all."),
@@ -27,11 +27,11 @@ def usage(
     until: Annotated[
         datetime | None, Option(formats=DAY_FORMATS, metavar="YYYY-MM-DD", help="The last day. Default: today, in UTC.")
     ] = None,
-    user: Annotated[str | None, Option(metavar="ID", help="This user's alone.")] = None,
+    user: Annotated[str | None, Option(metavar="ID", help="Only this user's usage.")] = None,
     as_csv: Annotated[bool, Option("--csv", help="Print CSV that is safe to open in a spreadsheet.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Show what was spent, by day, user, model or tool."""
+    """Show tokens and cost by day, user, model or tool."""
     if as_csv and as_json:
         raise BadParameter("leave out either it or --json.", param_hint="--csv")
     first, last = since and since.date(), until and until.date()
@@ -41,11 +41,11 @@ def usage(
     elif as_csv:
         say(csv_of(report))
     else:
-        _say_report(report)
+        _print_report(report)
 
 
 def csv_of(report: UsageReport) -> str:
-    """A cost that is not known is an empty cell. There is no row of totals, which would count twice in a sum."""
+    """Format a report as CSV. An unknown cost is an empty cell. There is no total row, which would distort a sum."""
     rows: list[list[object]] = [[report.by if name == "key" else name for name in UsageRow.model_fields]]
     for row in report.rows:
         cost = "" if row.cost_usd is None else f"{row.cost_usd:.9f}"
@@ -53,12 +53,12 @@ def csv_of(report: UsageReport) -> str:
     return to_csv(rows).removesuffix("\n")
 
 
-def _say_report(report: UsageReport) -> None:
-    span, total = f"from {report.since} to {report.until} (UTC)", report.total
+def _print_report(report: UsageReport) -> None:
+    period, total = f"from {report.since} to {report.until} (UTC)", report.total
     rows = [[report.by, *HEADINGS], *map(_cells, [*report.rows, total])] if report.rows else []
-    say_table(rows, f"Nothing was recorded {span}.", right_aligned=range(1, len(HEADINGS)))
+    say_table(rows, f"Nothing was recorded {period}.", right_aligned=range(1, len(HEADINGS)))
     if report.rows:
-        tell(f"\nTokens and cost {span}.")
+        tell(f"\nTokens and cost {period}.")
     if total.estimated_calls:
         tell(f"~ marks an estimate, for {count(total.estimated_calls, 'call')} that reported no usage.")
     if total.unpriced_calls:

@@ -1,4 +1,4 @@
-"""`turnlog users`."""
+"""`turnlog users`: lists, adds, changes and offboards users."""
 
 import sys
 from functools import partial
@@ -12,8 +12,8 @@ from turnlog.cli.options import AsJson, Yes
 from turnlog.cli.server_options import Server, with_server
 from turnlog.cli.terminal import say, say_json, tell
 
-UserId = Annotated[str, Argument(metavar="USER_ID", help="As `turnlog users` lists it.")]
-ROLE = Option("--role", metavar="ROLE", help="As `turnlog users roles` lists it.")
+UserId = Annotated[str, Argument(metavar="USER_ID", help="A value from `turnlog users`.")]
+ROLE = Option("--role", metavar="ROLE", help="A value from `turnlog users roles`.")
 
 commands = listing_group("users", "Add users, change their roles, and offboard them.")
 
@@ -34,7 +34,7 @@ def list_users(server: Server, org: InOrg = None, as_json: AsJson = False) -> No
 @with_server
 def add(
     server: Server,
-    name: Annotated[str, Argument(metavar="NAME")],
+    name: Annotated[str, Argument(metavar="NAME", help="The user's name.")],
     role: Annotated[str, ROLE] = "member",
     org: InOrg = None,
     as_json: AsJson = False,
@@ -54,10 +54,10 @@ def change(
     server: Server,
     user_id: UserId,
     role: Annotated[str | None, ROLE] = None,
-    name: Annotated[str | None, Option("--name", metavar="NAME", help="What they are called.")] = None,
+    name: Annotated[str | None, Option("--name", metavar="NAME", help="The new name.")] = None,
     org: InOrg = None,
 ) -> None:
-    """Change a user's role or name. A new role holds at once, also for their running turns."""
+    """Change a user's role or name. A new role applies immediately, also to their running turns."""
     if role is None and name is None:
         raise BadParameter("give --role, --name or both.")
     user = server.call(lambda client: client.users.change(user_id, name=name, role=role, org_id=org))
@@ -67,7 +67,7 @@ def change(
 @commands.command()
 @with_server
 def offboard(server: Server, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
-    """Shut a user out: remove their tokens and sessions, and stop their turns. Their threads stay."""
+    """Offboard a user: revoke their tokens and sessions, and stop their turns. Their threads are kept."""
     if not yes:
         confirm(f"Offboard {user_id}, and stop all their turns?", abort=True, err=True)
     user = server.call(lambda client: client.users.change(user_id, active=False, org_id=org))
@@ -77,7 +77,7 @@ def offboard(server: Server, user_id: UserId, org: InOrg = None, yes: Yes = Fals
 @commands.command()
 @with_server
 def reinstate(server: Server, user_id: UserId, org: InOrg = None) -> None:
-    """Let an offboarded user in again. Their old tokens stay dead."""
+    """Reinstate an offboarded user. Their old tokens stay revoked."""
     user = server.call(lambda client: client.users.change(user_id, active=True, org_id=org))
     say(f"Reinstated {user.name}.")
     if user.origin == "local":

@@ -1,4 +1,4 @@
-"""Tells what becomes of calls. Only one that has just run and succeeded is shown with `←`."""
+"""Shows tool calls and their outcomes. Only a call that ran and succeeded is marked with `←`."""
 
 from contextlib import suppress
 
@@ -11,8 +11,8 @@ from turnlog.util.json_text import JsonObject, one_line
 
 MAX_DETAIL_CHARS = 160
 
-# The messages of these errors are instructions for the model.
-IN_OUR_WORDS = {
+# The messages of these errors are instructions for the model, so the user gets these lines instead.
+ERROR_LINES = {
     "rejected": ("✗ {}: rejected, and not run", "red"),
     "expired": ("✗ {}: expired with no decision, and not run", "red"),
     "skipped": ("✗ {}: skipped, since an earlier call did not succeed", "yellow"),
@@ -23,14 +23,14 @@ IN_OUR_WORDS = {
 
 class Calls:
     def __init__(self, screen: Screen, client: Client | None) -> None:
-        """With no `client` the thread is another's, so its reader is told no commands."""
+        """`client` is None for another user's thread, for which no commands are suggested."""
         self._screen, self._client = screen, client
         self._tools: dict[str, str] = {}
         self._inputs: dict[str, str] = {}
         self._open: set[str] = set()
-        self._questioning: set[str] = set()
+        self._question_calls: set[str] = set()
 
-    def made(self, call: JsonObject) -> None:
+    def show_call(self, call: JsonObject) -> None:
         self._open.add(call["call_id"])
         self._tools[call["call_id"]] = _brief(call["tool"])
         _, arguments = split_diffs(call["tool"], call["arguments"])
@@ -39,54 +39,54 @@ class Calls:
     async def show(self, event: Event) -> None:
         match event.type:
             case "input_requested":
-                self._asked(event.data)
+                self._show_request(event.data)
             case "turn_restored":
                 self._screen.line("  Restored from a backup, so it waits for a person", "yellow")
             case "input_resolved" if not event.data["call_id"]:
-                goes_on = event.data["decision"] == "approve"
-                self._screen.line(f"  It was {'allowed to go on' if goes_on else 'stopped'}", "dim")
+                continues = event.data["decision"] == "approve"
+                self._screen.line(f"  It was {'allowed to go on' if continues else 'stopped'}", "dim")
             case "input_resolved":
-                self._decided(event.data)
+                self._show_decision(event.data)
             case "tool_call_started" if event.data.get("permit") == "unasked" and event.data["effect"] != "read":
                 self._screen.line(f"  {_brief(event.data['tool'])} did not ask first", "yellow")
             case "tool_call_completed":
-                self._completed(event.data)
+                self._show_result(event.data)
                 self._close(event.data)
             case "tool_call_failed":
-                self._failed(event.data)
-                await self._advise(event)
+                self._show_failure(event.data)
+                await self._suggest_command(event)
                 self._close(event.data)
             case "tool_call_waiting" if event.data["on"] == "job":
-                self._with_provider(event.data)
+                self._show_job_wait(event.data)
             case "job_reported" if event.turn_id is None:
-                self._reported_late(event.data)
+                self._show_late_report(event.data)
             case "outcome_recorded":
-                self._recorded(event.data)
+                self._show_recorded_outcome(event.data)
 
-    def _asked(self, data: JsonObject) -> None:
+    def _show_request(self, data: JsonObject) -> None:
         tool = in_step(_brief(data["tool"]), data.get("step_id"))
         if data["kind"] != "approval":
-            # A call that asked a question cannot be run after all, so its approval is no longer of use.
+            # A call that asked a question cannot be rerun with `inputs run`, so its approval is not needed.
             self._inputs.pop(data["call_id"], None)
-            self._questioning.add(data["call_id"])
+            self._question_calls.add(data["call_id"])
             self._screen.line(f"  {tool} needs an answer", "yellow")
             return
         self._inputs[data["call_id"]] = data["input_id"]
         if not data.get("deferred"):
             self._screen.line(f"  {tool} needs approval", "yellow")
-        elif "step_id" in data:  # the call's end, which would tell of this, is in the step's thread
-            self._tell_of("deferred", tool)
+        elif "step_id" in data:  # the call's result, which reports this, is in the step's thread
+            self._show_error_line("deferred", tool)
             if self._client:
                 self._screen.line(f"  It is listed by `turnlog inputs`, as {data['input_id']}", "dim")
 
-    def _decided(self, data: JsonObject) -> None:
+    def _show_decision(self, data: JsonObject) -> None:
         tool = self._tools.get(data["call_id"], "An earlier call")
         if "step_id" in data:
             tool = in_step(_brief(data["tool"]), data["step_id"])
             if data["decision"] == "expire":
-                self._tell_of("expired", tool)
-        if data["call_id"] in self._questioning:
-            self._answered(tool, data)
+                self._show_error_line("expired", tool)
+        if data["call_id"] in self._question_calls:
+            self._show_answer(tool, data)
         elif data["decision"] == "approve":
             edit = f" as edited ({_brief(as_pairs(data['arguments']))})" if "arguments" in data else ""
             grant = ", and allowed in this thread from now on" if data.get("remember") else ""
@@ -95,57 +95,57 @@ class Calls:
             reason = f": {_brief(data['reason'])}" if data.get("reason") else ""
             self._screen.line(f"  {tool} was rejected{reason}", "dim")
 
-    def _answered(self, tool: str, data: JsonObject) -> None:
+    def _show_answer(self, tool: str, data: JsonObject) -> None:
         if data["decision"] == "approve":
             answer = f": {_brief(as_pairs(data['answer']))}" if data.get("answer") else ""
             self._screen.line(f"  {tool} was answered{answer}", "dim")
         elif data["decision"] == "reject":
             self._screen.line(f"  {tool} got no answer: its question was declined", "dim")
 
-    def _with_provider(self, data: JsonObject) -> None:
-        doubt = ", which may not have the job" if data.get("unconfirmed") else ""
+    def _show_job_wait(self, data: JsonObject) -> None:
+        warning = ", which may not have the job" if data.get("unconfirmed") else ""
         until = local_time(data["until"])
-        self._screen.line(f"  {_brief(data['tool'])} waits for its provider{doubt}, until {until} at the latest", "dim")
+        self._screen.line(f"  {_brief(data['tool'])} waits for its provider{warning}, until {until} at the latest", "dim")
 
-    def _reported_late(self, data: JsonObject) -> None:
+    def _show_late_report(self, data: JsonObject) -> None:
         result = data.get("result")
         report = _brief(result if isinstance(result, str) else as_json_text(result))
         self._screen.line(f"The job of {_brief(data['tool'])} reported later, as {data['status']}: {report}\n", "dim")
 
-    def _completed(self, data: JsonObject) -> None:
+    def _show_result(self, data: JsonObject) -> None:
         result = gist_of(data["tool"], data.get("result")) or data.get("result")
         outcome = _brief(result if isinstance(result, str) else as_json_text(result))
         if data.get("replayed"):
             self._screen.line(f"↺ {_brief(data['tool'])}: replayed, and not run again: {outcome}", "yellow")
         else:
-            self._screen.line(f"← {_brief(data['tool'])}: {outcome}{_took(data)}", "dim")
+            self._screen.line(f"← {_brief(data['tool'])}: {outcome}{_duration(data)}", "dim")
 
-    def _failed(self, data: JsonObject) -> None:
+    def _show_failure(self, data: JsonObject) -> None:
         tool, code = _brief(data["tool"]), data["error"]["code"]
-        if code in IN_OUR_WORDS:
-            self._tell_of(code, tool)
+        if code in ERROR_LINES:
+            self._show_error_line(code, tool)
         else:
             replayed = "replayed, and not run again: " if data.get("replayed") else ""
-            self._screen.line(f"✗ {tool}: {replayed}{code}: {_brief(data['error']['message'])}{_took(data)}", "red")
+            self._screen.line(f"✗ {tool}: {replayed}{code}: {_brief(data['error']['message'])}{_duration(data)}", "red")
 
-    def _tell_of(self, code: str, tool: str) -> None:
-        words, style = IN_OUR_WORDS[code]
-        self._screen.line(words.format(tool), style)
+    def _show_error_line(self, code: str, tool: str) -> None:
+        template, style = ERROR_LINES[code]
+        self._screen.line(template.format(tool), style)
 
-    async def _advise(self, failure: Event) -> None:
+    async def _suggest_command(self, failure: Event) -> None:
         code, call_id = failure.data["error"]["code"], failure.data["call_id"]
         input_id = self._inputs.get(call_id)
         if code == "outcome_unknown" and self._client:
             command = f"turnlog effects record {failure.thread_id} {call_id} done|not_done"
             self._screen.line(f"  Find out which, then record it: {command}", "yellow")
         elif code in ("deferred", "rejected", "expired") and input_id and not is_of_cli(failure.data["tool"]):
-            await self._offer(input_id, is_deferred=code == "deferred")
+            await self._suggest_approval(input_id, is_deferred=code == "deferred")
 
-    async def _offer(self, input_id: str, *, is_deferred: bool) -> None:
-        """Only the server knows whether this user may approve it."""
+    async def _suggest_approval(self, input_id: str, *, is_deferred: bool) -> None:
+        """Suggest how to approve or run the call. Only the server knows whether this user may."""
         if self._client is None:
             return
-        with suppress(ClientError):  # advice is no reason to stop following a turn
+        with suppress(ClientError):  # a failed suggestion must not stop the stream
             asked = await self._client.inputs.get(input_id)
             if asked.can_approve:
                 aim, verb = ("approve it", "approve") if is_deferred else ("run it after all", "run")
@@ -153,7 +153,7 @@ class Calls:
             elif asked.approver and is_deferred:
                 self._screen.line(f"  {who_must_approve(asked)}", "dim")
 
-    def _recorded(self, data: JsonObject) -> None:
+    def _show_recorded_outcome(self, data: JsonObject) -> None:
         finding = f"{_brief(data['tool'])} {'did' if data['happened'] else 'did not'} take effect"
         self._screen.line(f"Recorded: the call to {finding}. {_brief(data.get('note', ''))}".rstrip() + "\n", "dim")
 
@@ -163,7 +163,7 @@ class Calls:
             self._screen.line()
 
 
-def _took(data: JsonObject) -> str:
+def _duration(data: JsonObject) -> str:
     return "" if data.get("duration_ms") is None else f" ({data['duration_ms']:,} ms)"
 
 

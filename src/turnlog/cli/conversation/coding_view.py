@@ -1,4 +1,4 @@
-"""Puts a coding CLI's process, its list of things to do and its calls into words."""
+"""Formats a coding CLI's process starts, to-do lists and calls."""
 
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 MAX_ENTRY_CHARS = 160
 
-REPLACED = {
+RESTART_REASONS = {
     "gone": "the last was closed, or is on another worker",
     "died": "the last had ended",
     "changed": "the agent's settings have changed",
@@ -32,12 +32,12 @@ def show(screen: "Screen", event: "Event") -> None:
             screen.line(f"  {MARKS.get(entry['status'], '[ ]')} {one_line(entry['content'], MAX_ENTRY_CHARS)}", "dim")
         screen.line()
     elif (process := event.data["process"]) != "reused":
-        why = f" again, as {REPLACED[process]}" if process in REPLACED else ""
+        why = f" again, as {RESTART_REASONS[process]}" if process in RESTART_REASONS else ""
         screen.line(f"Started {one_line(event.data.get('version') or 'the CLI', MAX_ENTRY_CHARS)}{why}.\n", "dim")
 
 
 def split_diffs(tool: str, fields: JsonObject) -> tuple[list[tuple[str, str]], JsonObject]:
-    """Each path with its diff, and the other fields. What does not read as diffs stays among those."""
+    """Return each path with its diff, and the other fields. A malformed `diffs` stays with the other fields."""
     diffs = fields.get("diffs")
     if not (is_of_cli(tool) and isinstance(diffs, list) and all(map(_is_diff, diffs))):
         return [], fields
@@ -45,7 +45,7 @@ def split_diffs(tool: str, fields: JsonObject) -> tuple[list[tuple[str, str]], J
 
 
 def gist_of(tool: str, result: object) -> str | None:
-    """Calls overlap, so this begins with the title. None for what is no CLI's result."""
+    """Summarize a CLI call's result, or return None for any other. The title comes first, because calls overlap."""
     if not (is_of_cli(tool) and isinstance(result, dict)):
         return None
     diffs, rest = split_diffs(tool, result)

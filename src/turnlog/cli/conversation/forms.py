@@ -1,4 +1,7 @@
-"""A flat form's fields in words, and typed text as their values. The server has the last word on what fits."""
+"""Describes the fields of a flat form, and parses typed text into their values.
+
+The server does the final validation.
+"""
 
 import math
 from contextlib import suppress
@@ -15,7 +18,7 @@ KINDS = {"boolean": "yes or no", "integer": "a whole number", "number": "a numbe
 
 
 class Misfit(Exception):
-    """Says what to type instead."""
+    """The typed text is not valid for the field. The message says what to type."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,8 +37,8 @@ class Field:
 
     @property
     def choices(self) -> list[tuple[Any, str]]:
-        """Each value with its title, however the schema spells them."""
-        schema = self.schema.get("items", {}) if self._takes_several else self.schema
+        """Each allowed value with its title, from `enum`, `oneOf` or `anyOf`."""
+        schema = self.schema.get("items", {}) if self._is_multiple else self.schema
         if options := schema.get("oneOf") or schema.get("anyOf"):
             return [(option.get("const"), _label(option.get("title") or option.get("const"))) for option in options]
         values = schema.get("enum", [])
@@ -49,33 +52,33 @@ class Field:
         return self._kind if self.is_required else f"{self._kind}; optional"
 
     def value_of(self, typed: str) -> Any:
-        """None leaves the field out, or to its default."""
+        """Parse typed text. None means that the field is omitted, or takes its default."""
         if not typed.strip():
             if self.is_required and "default" not in self.schema:
                 raise Misfit("This needs an answer.")
             return None
-        if self._takes_several:
+        if self._is_multiple:
             return list(dict.fromkeys(self._item(part.strip()) for part in typed.split(",") if part.strip()))
         if self.choices:
             return self._item(typed.strip())
         with suppress(KeyError, ValueError):
-            return _converted(typed, self.schema.get("type"))
+            return _convert(typed, self.schema.get("type"))
         raise Misfit(f"Type {self._kind}.")
 
     @property
-    def _takes_several(self) -> bool:
+    def _is_multiple(self) -> bool:
         return self.schema.get("type") == "array"
 
     @property
     def _kind(self) -> str:
-        if self._takes_several:
+        if self._is_multiple:
             return "several, with commas between"
         if self.choices:
             return "one choice"
         return KINDS.get(str(self.schema.get("type"))) or _label(self.schema.get("format", "text"))
 
     def _item(self, typed: str) -> Any:
-        """A choice's own words come before its number, since they may be a number too."""
+        """A choice's text takes precedence over its position, since the text may also be a number."""
         if not (choices := self.choices):
             return typed
         by_number = {str(number): value for number, (value, _) in enumerate(choices, 1)}
@@ -90,7 +93,7 @@ def fields_of(form: JsonObject | None) -> list[Field]:
     return [Field(name, schema, name in required) for name, schema in properties.items()]
 
 
-def _converted(typed: str, kind: object) -> Any:
+def _convert(typed: str, kind: object) -> Any:
     if kind == "boolean":
         return YES_NO[typed.strip().lower()]
     if kind not in ("integer", "number"):

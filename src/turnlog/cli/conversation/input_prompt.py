@@ -1,4 +1,4 @@
-"""Asks at the keyboard whether a call may run, or what a tool wants to know. Only what is typed after counts."""
+"""Prompts the user to approve a call or answer a question. Keys pressed before the prompt appears are discarded."""
 
 import asyncio
 import sys
@@ -27,7 +27,7 @@ URL_CHOICES = {"continue": "[c]ontinue, once you have been there", "decline": "[
 
 
 class Asker:
-    """Serves one turn. It sends each decision itself, so that it can ask again if the server refuses an edit."""
+    """Prompts for one turn's inputs. It sends each decision itself, to ask again if the server rejects an edit."""
 
     def __init__(self, client: Client, screen: Screen, stop: asyncio.Event) -> None:
         self._client, self._screen, self._stop = client, screen, stop
@@ -41,8 +41,8 @@ class Asker:
             return
         try:
             with self._screen.paused():
-                ways = {"approval": self._settle, "restored": self._resume_or_stop}
-                await ways.get(asked.kind, self._answer)(asked)
+                prompts = {"approval": self._prompt_approval, "restored": self._prompt_restored}
+                await prompts.get(asked.kind, self._prompt_question)(asked)
         except KeyboardInterrupt:
             self._stop.set()
             await self._client.cancel(asked.turn_id)
@@ -53,25 +53,25 @@ class Asker:
                 raise
             self._screen.line(error.message, "yellow")
 
-    async def _settle(self, asked: Input) -> None:
+    async def _prompt_approval(self, asked: Input) -> None:
         if asked.tool in self._allowed_tools and _can_be_remembered(asked):
-            # It had asked before its tool was allowed, so the server still wants a decision.
+            # The input was created before its tool was allowed, so the server still needs a decision.
             await self._client.inputs.approve(asked.input_id)
             return
         shown = asked
-        while (choice := await self._choice(shown)) != "no":
+        while (choice := await self._prompt_choice(shown)) != "no":
             if choice == "edit":
-                shown = asked.model_copy(update={"arguments": await self._edited(shown.arguments), "preview": None})
+                shown = asked.model_copy(update={"arguments": await self._edit_arguments(shown.arguments), "preview": None})
             elif await self._approve(shown, is_edited=shown is not asked, remember=choice == "always"):
                 return
         await self._client.inputs.reject(asked.input_id, (await self._read("Why not? (optional) ")).strip())
 
-    async def _resume_or_stop(self, asked: Input) -> None:
+    async def _prompt_restored(self, asked: Input) -> None:
         self._screen.line(f"\n{asked.message}", "bold yellow")
-        goes_on = await self._pick(RESTORED_CHOICES) == "go"
-        await (self._client.inputs.approve if goes_on else self._client.inputs.reject)(asked.input_id)
+        continues = await self._pick(RESTORED_CHOICES) == "go"
+        await (self._client.inputs.approve if continues else self._client.inputs.reject)(asked.input_id)
 
-    async def _choice(self, asked: Input) -> str:
+    async def _prompt_choice(self, asked: Input) -> str:
         self._screen.line(f"\nMay {input_text.caller_of(asked)} run?", "bold yellow")
         self._screen.line(input_text.describe_approval(asked))
         is_offered = {"always": _can_be_remembered(asked), "edit": not is_of_cli(asked.tool)}
@@ -85,8 +85,8 @@ class Asker:
         return meanings[answer]
 
     async def _approve(self, asked: Input, *, is_edited: bool, remember: bool) -> bool:
-        """False if the server will not take the arguments."""
-        # Noted first: once the input is settled, this task may be cancelled at any moment.
+        """Return False if the server rejects the arguments."""
+        # Recorded first: once the input is settled, this task may be cancelled at any moment.
         if remember:
             self._allowed_tools.add(asked.tool)
         try:
@@ -100,11 +100,11 @@ class Asker:
             return False
         return True
 
-    async def _answer(self, asked: Input) -> None:
+    async def _prompt_question(self, asked: Input) -> None:
         self._screen.line(f"\n{input_text.caller_of(asked)} asks:", "bold yellow")
         self._screen.line(input_text.introduce(asked))
         while await self._pick(URL_CHOICES if asked.kind == "url" else FORM_CHOICES) != "decline":
-            content = {field.name: await self._filled_in(field) for field in fields_of(asked.form)}
+            content = {field.name: await self._prompt_field(field) for field in fields_of(asked.form)}
             try:
                 await self._client.inputs.answer(asked.input_id, content)
                 return
@@ -114,7 +114,7 @@ class Asker:
                 self._screen.line(error.message, "red")
         await self._client.inputs.reject(asked.input_id)
 
-    async def _filled_in(self, field: Field) -> object:
+    async def _prompt_field(self, field: Field) -> object:
         if field.description:
             self._screen.line(f"  │ {field.description}", "dim")
         for number, (_, title) in enumerate(field.choices, 1):
@@ -122,14 +122,14 @@ class Asker:
         while True:
             try:
                 return field.value_of(await self._read(f"  {field.title} ({field.hint}): "))
-            except Misfit as misfit:
-                self._screen.line(f"  {misfit}", "red")
+            except Misfit as error:
+                self._screen.line(f"  {error}", "red")
 
-    async def _edited(self, arguments: JsonObject) -> JsonObject:
+    async def _edit_arguments(self, arguments: JsonObject) -> JsonObject:
         self._screen.line("Enter keeps or accepts a value, and Alt-Enter starts a new line.", "dim")
-        return {name: await self._edited_value(name, value) for name, value in arguments.items()}
+        return {name: await self._edit_value(name, value) for name, value in arguments.items()}
 
-    async def _edited_value(self, name: str, value: object) -> object:
+    async def _edit_value(self, name: str, value: object) -> object:
         label = f"  {input_text.label_of(name)}"
         if isinstance(value, str):
             return await self._read(f"{label}: ", value)
@@ -155,7 +155,7 @@ class Asker:
 
 
 def _can_be_remembered(asked: Input) -> bool:
-    """Allowing a tool covers neither a call that may happen twice, nor one that needs an approver."""
+    """Allowing a tool does not cover a call that may happen twice, or one that needs an approver."""
     return asked.why == "policy" and asked.approver is None
 
 

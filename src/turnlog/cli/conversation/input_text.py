@@ -1,6 +1,7 @@
-"""Puts an input into words. Arguments are shown whole, and none can pass for a line of ours.
+"""Formats approvals and questions for the terminal.
 
-MERGED: Puts a tool's question into words. Its text is set off, so none can pass for a line of ours. No URL is opened."""
+Arguments are shown in full. Text from a model or a tool is quoted, so it cannot imitate turnlog's own output.
+"""
 
 from collections.abc import Iterator
 
@@ -9,7 +10,7 @@ from turnlog.cli.conversation.forms import Field, fields_of
 from turnlog.cli.terminal import as_json_text
 from turnlog.core.schemas.tools import AskReason, Input
 
-DOUBTS: dict[AskReason, str] = {
+WARNINGS: dict[AskReason, str] = {
     "outcome_unknown": "An earlier call to this tool has an unknown outcome. This one may make it happen twice.",
     "left_behind": "The same call was made on another branch of this thread. It may happen twice.",
     "repeat": "The same call has taken effect since this was first asked.",
@@ -19,7 +20,7 @@ NO_SECRETS = "Never type a password, a key or another secret here: the answer is
 
 
 def describe_approval(asked: Input) -> str:
-    """The preview, the arguments and why it asks, indented to stand under a heading."""
+    """Format the preview, the arguments and the reason for asking, indented for use under a heading."""
     lines = [asked.preview] if asked.preview else []
     diffs, arguments = split_diffs(asked.tool, asked.arguments)
     for name, value in arguments.items():
@@ -42,7 +43,7 @@ def who_must_approve(asked: Input) -> str:
 
 
 def in_step(tool: str, step_id: str | None) -> str:
-    """A tool's name, with the step that calls it. A model wrote that id, so it is quoted."""
+    """Format a tool's name with the step that calls it. The step's id comes from a model, so it is quoted."""
     return tool if step_id is None else f"{tool} in the step {as_json_text(step_id)}"
 
 
@@ -67,15 +68,15 @@ def _block(label: str, text: str) -> Iterator[str]:
 
 
 def _why(asked: Input) -> str:
-    if asked.why in DOUBTS:
-        return DOUBTS[asked.why]
+    if asked.why in WARNINGS:
+        return WARNINGS[asked.why]
     if asked.rule == "default":
         return "It asks because it changes or sends something, and no rule allows that."
     return f"It asks because of the rule {asked.rule}."
 
 
 def introduce(asked: Input) -> str:
-    """What the tool says, and its page or the warning, indented to stand under a heading."""
+    """Format a question's message with its URL or the warning about secrets, indented for use under a heading."""
     lines = [f"│ {line}" for line in (asked.message or "").splitlines()]
     if asked.kind == "url":
         address = "".join((asked.url or "").split())
@@ -86,7 +87,7 @@ def introduce(asked: Input) -> str:
 
 
 def describe_question(asked: Input) -> str:
-    """With the form's fields, by the names that `inputs answer` takes."""
+    """Format a question with its form's fields, under the names that `inputs answer` accepts."""
     return "\n".join([introduce(asked), *map(_summary, fields_of(asked.form))])
 
 

@@ -1,4 +1,4 @@
-"""The messages of a chat: typed at a prompt, or piped in one a line. Waiting for one never blocks the event loop."""
+"""Reads a chat's messages from a prompt, or from a pipe with one on each line. It never blocks the event loop."""
 
 import asyncio
 import sys
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 async def typed_messages() -> AsyncIterator[str]:
-    """Ends on Ctrl-D. Ctrl-C drops the line, Alt-Enter breaks it, and a paste is one message."""
+    """Yield messages until Ctrl-D. Ctrl-C clears the line, Alt-Enter adds one, and a paste is one message."""
     from prompt_toolkit import PromptSession
     from prompt_toolkit.patch_stdout import patch_stdout
 
@@ -48,15 +48,15 @@ def line_breaking_keys() -> "KeyBindings":
 
 @contextmanager
 def unechoed() -> Iterator[None]:
-    """Keys pressed during a turn wait for the next prompt, and do not land in the middle of the answer."""
-    usual = termios.tcgetattr(sys.stdin)
-    quiet = usual.copy()
+    """Turn off echo, so that keys pressed during a turn do not appear in the middle of the answer."""
+    original = termios.tcgetattr(sys.stdin)
+    quiet = original.copy()
     quiet[tty.LFLAG] &= ~termios.ECHO
     termios.tcsetattr(sys.stdin, termios.TCSANOW, quiet)
     try:
         yield
     finally:
-        termios.tcsetattr(sys.stdin, termios.TCSANOW, usual)
+        termios.tcsetattr(sys.stdin, termios.TCSANOW, original)
 
 
 async def piped_messages() -> AsyncIterator[str]:
@@ -67,7 +67,7 @@ async def piped_messages() -> AsyncIterator[str]:
 
 
 def _read_line(pipe: FileIO) -> Future[bytes]:
-    """On a daemon thread: the loop's own executor would make Ctrl-C wait for the next line."""
+    """Read on a daemon thread. With the loop's executor, Ctrl-C would wait for the next line."""
     line: Future[bytes] = Future()
     line.set_running_or_notify_cancel()
 

@@ -1,18 +1,18 @@
-"""For a turn that waits where nobody can be asked: says what waits and how to decide it, and decides nothing."""
+"""Reports what a turn waits for and how to decide it, when the command cannot prompt. It decides nothing."""
 
 from turnlog.cli.conversation import input_text
 from turnlog.cli.conversation.coding_view import is_of_cli
 from turnlog.cli.conversation.screen import Screen
 from turnlog.client import Client, Input
 
-ENDS_WITH_ITS_SERVER = (
+CLI_REQUEST_WARNING = (
     "A coding CLI's request lasts only as long as its server. With no `turnlog serve` running, it is lost as this "
     "command ends: use `run --wait`, or chat at a keyboard."
 )
 
 
 class LeftWaiting(Exception):
-    """Ends the following of a turn, which stays waiting in the store."""
+    """Raised to stop following a turn, which stays waiting in the store."""
 
     def __init__(self, asked: Input) -> None:
         super().__init__(asked.input_id)
@@ -47,6 +47,6 @@ async def announce_all(client: Client, screen: Screen, turn_id: str) -> list[Inp
     for asked in inputs:
         announce(screen, asked)
     if any(is_of_cli(asked.tool) for asked in inputs):
-        screen.line(ENDS_WITH_ITS_SERVER, "yellow")
+        screen.line(CLI_REQUEST_WARNING, "yellow")
     screen.line(f"The turn stays waiting. To decide and go on in a terminal: turnlog chat --thread {turn.thread_id}")
     return inputs

@@ -1,4 +1,4 @@
-"""Tells how a plan's steps are doing, a line for each move. Its repairs and its failures' reasons are told in full."""
+"""Shows the progress of a plan's steps, one line for each event. Repairs and failure reasons are included."""
 
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.listing import cost_of
@@ -9,8 +9,8 @@ from turnlog.util.json_text import JsonObject, one_line
 MAX_NAME_CHARS = 100
 MAX_REASON_CHARS = 2000
 
-ENDS = {"completed": ("✓", "green"), "partial": ("~", "yellow"), "failed": ("✗", "red")}
-NOT_RUN_TO_ITS_END = ("-", "yellow")
+STATUS_MARKS = {"completed": ("✓", "green"), "partial": ("~", "yellow"), "failed": ("✗", "red")}
+UNFINISHED_MARK = ("-", "yellow")
 
 
 class Steps:
@@ -21,11 +21,11 @@ class Steps:
         data, step = event.data, _name(event.data.get("step_id", ""))
         match event.type:
             case "plan_made":
-                self._outline(data["steps"])
+                self._show_outline(data["steps"])
                 for note in data.get("notes", ()):
                     self._screen.line(f"  ! {_reason(note)}", "yellow")
             case "step_expanded":
-                self._expanded(step, data)
+                self._show_expansion(step, data)
             case "step_started":
                 self._screen.line(f"  ▸ {step}: started, in the thread {data['step_thread_id']}", "dim")
             case "step_continued" if data["stage"] == "check":
@@ -34,17 +34,17 @@ class Steps:
                 why = _reason(data.get("rejection", ""))
                 self._screen.line(f"  ↻ {step}: attempt {data['attempt']}, after the rejection: {why}", "yellow")
             case "step_completed":
-                self._ended(step, data)
+                self._show_end(step, data)
 
-    def _outline(self, steps: list[JsonObject]) -> None:
+    def _show_outline(self, steps: list[JsonObject]) -> None:
         for step in steps:
             source = step.get("map_over")
             others = ", ".join(_name(needed) for needed in step.get("depends_on", ()) if needed != source)
-            ties = [source and f"for each item of {_name(source)}", others and f"after {others}"]
-            when = "".join(f" ({tie})" for tie in ties if tie)
+            dependencies = [source and f"for each item of {_name(source)}", others and f"after {others}"]
+            when = "".join(f" ({dependency})" for dependency in dependencies if dependency)
             self._screen.line(f"  · {_name(step['step_id'])}{when}: {_name(step['title'])}")
 
-    def _expanded(self, step: str, data: JsonObject) -> None:
+    def _show_expansion(self, step: str, data: JsonObject) -> None:
         if not data["steps"]:
             self._screen.line(f"  ! {step}: no items were found, so it runs as written", "yellow")
             return
@@ -54,8 +54,8 @@ class Steps:
             items = ", ".join(named + ["…"] * (count > len(named)))
             self._screen.line(f"  ! {step}: {count:,} left out: {items}", "yellow")
 
-    def _ended(self, step: str, data: JsonObject) -> None:
-        mark, style = ENDS.get(data["status"], NOT_RUN_TO_ITS_END)
+    def _show_end(self, step: str, data: JsonObject) -> None:
+        mark, style = STATUS_MARKS.get(data["status"], UNFINISHED_MARK)
         checked = " and checked" if data.get("verified") else ""
         usage = data.get("attempts") and data.get("usage")
         cost = f"; cost {cost_of(TurnUsage.model_validate(usage))}" if usage else ""

@@ -1,6 +1,8 @@
-"""Where a conversation is written: finished text scrolls by, and on a terminal the draft grows below it.
+"""Prints a conversation, and renders a model's Markdown.
 
-MERGED: Renders a model's Markdown, whole or as it is written. All of its text shows, and none acts on the terminal."""
+On a terminal, the draft grows below the finished text. All of a model's text is shown, and none of it can control the
+terminal.
+"""
 
 import asyncio
 from collections.abc import Iterator
@@ -20,7 +22,7 @@ from turnlog.cli.terminal import harmless
 from turnlog.util.json_text import one_line
 
 FRAME_S = 0.06
-MAX_THOUGHT_CHARS = 200
+MAX_REASONING_CHARS = 200
 MAX_REDRAWN_LINES = 200
 
 # With HTML on, Rich would drop anything that looks like a tag, such as the `<int>` of `List<int>`.
@@ -32,18 +34,18 @@ class Screen:
         self._console = Console(file=file, markup=False, emoji=False, highlight=False)
         self._is_terminal = file.isatty() and not self._console.is_dumb_terminal
         self._spinner = Spinner("dots", style="dim")
-        self._thought = ""
-        # A draft's whole blocks are printed for good. Only its open block is redrawn, so any length fits.
+        self._reasoning = ""
+        # A draft's complete blocks are printed permanently. Only its open block is redrawn, so any length fits.
         self._printed = ""
         self._open_block = ""
-        # Rich's own refreshing thread would race with printing, and leave pieces of a frame behind.
+        # Rich's refresh thread would race with printing, and leave parts of a frame behind.
         self._live = Live(console=self._console, get_renderable=self._frame, auto_refresh=False, transient=True)
 
     @contextmanager
     def live(self) -> Iterator[None]:
         """Show the draft as it grows, or a spinner while there is none."""
         if not self._is_terminal:
-            yield  # a draft may be discarded, and what was piped cannot be taken back
+            yield  # a draft may be discarded, and piped output cannot be erased
             return
         with self._live:
             animation = asyncio.create_task(self._animate())
@@ -54,7 +56,7 @@ class Screen:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Leave the terminal to a prompt."""
+        """Stop the live display while a prompt uses the terminal."""
         was_live = self._live.is_started
         self._live.stop()
         try:
@@ -66,21 +68,21 @@ class Screen:
     def line(self, text: str = "", style: str = "") -> None:
         self._console.print(Text(harmless(text), style), soft_wrap=True)
 
-    def think(self, piece: str) -> None:
-        self._thought = (self._thought + piece)[-MAX_THOUGHT_CHARS:]
+    def think(self, text: str) -> None:
+        self._reasoning = (self._reasoning + text)[-MAX_REASONING_CHARS:]
 
-    def draft(self, piece: str) -> None:
-        self._open_block += piece
+    def draft(self, text: str) -> None:
+        self._open_block += text
 
     def discard_draft(self) -> None:
         was_printed = bool(self._printed)
-        self._printed = self._open_block = self._thought = ""
+        self._printed = self._open_block = self._reasoning = ""
         self._redraw()
         if was_printed:
             self.line("The text above was a draft that the model did not finish.\n", "yellow")
 
     def message(self, text: str) -> None:
-        """Replace the draft with the whole message."""
+        """Replace the draft with the complete message."""
         if text.startswith(self._printed):
             text, self._printed = text.removeprefix(self._printed), ""
         self.discard_draft()
@@ -88,8 +90,8 @@ class Screen:
 
     async def _animate(self) -> None:
         while True:
-            settled = settled_chars(self._open_block)
-            blocks, self._open_block = self._open_block[:settled], self._open_block[settled:]
+            complete = settled_chars(self._open_block)
+            blocks, self._open_block = self._open_block[:complete], self._open_block[complete:]
             self._printed += blocks
             self._redraw()
             self._print_blocks(blocks)
@@ -110,23 +112,23 @@ class Screen:
 
     def _frame(self) -> RenderableType:
         if not self._open_block.strip():
-            thought = one_line(self._thought, MAX_THOUGHT_CHARS)[4 - self._console.width :]
-            self._spinner.update(text=Text(thought or " ", "dim italic"))
+            reasoning = one_line(self._reasoning, MAX_REASONING_CHARS)[4 - self._console.width :]
+            self._spinner.update(text=Text(reasoning or " ", "dim italic"))
             return self._spinner
-        # Only the end is seen, but the first two lines say what it is: a fence, or a table's head.
+        # Only the end is visible, but the first two lines are needed for a code fence or a table header.
         lines = self._open_block.split("\n")
         shortened = "\n".join(lines[:2] + lines[2:][-MAX_REDRAWN_LINES:])
         return SegmentLines(self._rendered(shortened)[2 - self._console.height :], new_lines=True)
 
     def _rendered(self, text: str) -> list[list[Segment]]:
-        """Without the blank lines that Rich puts around some blocks, so that one always lies between two."""
+        """Render without Rich's surrounding blank lines, so that blocks are always separated by exactly one."""
         lines = [_unpadded(line) for line in self._console.render_lines(render(text), pad=False)]
         filled = [number for number, line in enumerate(lines) if line]
         return lines[filled[0] : filled[-1] + 1] if filled else []
 
 
 def _unpadded(line: list[Segment]) -> list[Segment]:
-    """Rich fills a line with spaces, which would be copied with it, and wrap when the window narrows."""
+    """Remove Rich's padding, which would be copied with the text and would wrap when the window narrows."""
     cells = cell_len("".join(segment.text for segment in line).rstrip(" "))
     return Segment.adjust_line_length(line, cells) if cells else []
 
@@ -142,7 +144,7 @@ def render(text: str) -> Markdown:
 
 
 def settled_chars(draft: str) -> int:
-    """How much of a draft is whole blocks, which look the same whatever follows them."""
+    """Return the length of a draft's complete blocks, whose rendering cannot change with more text."""
     lines = draft.split("\n")[:-1]
     tokens = _PARSER.parse(harmless("\n".join(lines)))
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map]

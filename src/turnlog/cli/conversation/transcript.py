@@ -1,4 +1,4 @@
-"""Tells a thread's events as a conversation: messages, calls with their results, and how each turn ended."""
+"""Shows a thread's events as a conversation: messages, calls with their results, and how each turn ended."""
 
 from contextlib import suppress
 from typing import Unpack
@@ -22,12 +22,12 @@ QUOTED_CHARS = 40
 
 class Transcript:
     def __init__(self, client: Client, screen: Screen, **owner_filter: Unpack[OfAnother]) -> None:
-        self._client, self.screen, self._whose = client, screen, owner_filter
+        self._client, self.screen, self._owner_filter = client, screen, owner_filter
         self._draft_id: str | None = None
         self._calls = Calls(screen, None if any(owner_filter.values()) else client)
         self._steps = Steps(screen)
         self._gives_up_at: str | None = None
-        self._limit_told: str | None = None
+        self._shown_limit: str | None = None
         #: For each turn whose opening was shown, the files of its messages in order, and those of each call's result.
         self._message_files: dict[str | None, list[list[JsonObject]]] = {}
         self._result_files: dict[str | None, list[JsonObject]] = {}
@@ -35,32 +35,32 @@ class Transcript:
 
     async def show(self, item: Event | Delta) -> None:
         if isinstance(item, Delta):
-            self._delta(item)
+            self._show_delta(item)
             return
         self._remember(item)
         match item.type:
             case "user_message":
-                self.screen.line(f"{PROMPT}{await self._client.text_of(item, **self._whose)}\n", "bold")
+                self.screen.line(f"{PROMPT}{await self._client.text_of(item, **self._owner_filter)}\n", "bold")
             case "assistant_message":
-                self._reply(await self._client.text_of(item, **self._whose), item.data)
+                self._show_reply(await self._client.text_of(item, **self._owner_filter), item.data)
             case "turn_completed" | "turn_failed" | "turn_cancelled":
-                self._end(item)
-                self._cost(TurnUsage.model_validate(item.data["usage"]))
+                self._show_end(item)
+                self._show_cost(TurnUsage.model_validate(item.data["usage"]))
             case "model_call_failed":
                 self.screen.discard_draft()
             case "turn_paused":
-                self._pause(item.data["gives_up_at"])
+                self._show_pause(item.data["gives_up_at"])
             case "context_summarised":
                 self.screen.line("Earlier messages were summarised, to fit the model's context.\n", "dim")
             case "content_omitted":
-                self._omission(item)
+                self._show_omission(item)
             case "turn_requeued":
                 self.screen.line(f"{self._name_of(item)} now waits behind the interrupt.\n", "dim")
             case "thread_imported":
                 self.screen.line("All above was imported from a file.\n", "dim")
             case "turn_limited":
-                self._limit_told = item.data["message"]
-                self.screen.line(f"{self._limit_told}\n", "yellow")
+                self._shown_limit = item.data["message"]
+                self.screen.line(f"{self._shown_limit}\n", "yellow")
             case "cli_prompted" | "cli_planned":
                 coding_view.show(self.screen, item)
             case "plan_made" | "step_expanded" | "step_started" | "step_continued" | "step_completed":
@@ -83,7 +83,7 @@ class Transcript:
     def _name_of(self, event: Event) -> str:
         return f'The message "{self._queued[event.turn_id]}"' if event.turn_id in self._queued else "The message"
 
-    def _omission(self, event: Event) -> None:
+    def _show_omission(self, event: Event) -> None:
         omitted = ContentOmitted.model_validate(event.data)
         part, name = omitted.part, None
         with suppress(LookupError):
@@ -91,7 +91,7 @@ class Transcript:
             name = None if part.attachment is None else files[part.attachment]["name"]
         self.screen.line(f"{omissions.describe(omitted, event.turn_id, name)}\n", "yellow")
 
-    def _delta(self, delta: Delta) -> None:
+    def _show_delta(self, delta: Delta) -> None:
         if delta.message_id != self._draft_id:
             self.screen.discard_draft()
             self._draft_id = delta.message_id
@@ -100,14 +100,14 @@ class Transcript:
         else:
             self.screen.think(delta.text)
 
-    def _reply(self, text: str, data: JsonObject) -> None:
+    def _show_reply(self, text: str, data: JsonObject) -> None:
         self.screen.message(text)
         if data.get("correction"):
             self.screen.line("That would not do as an answer, so the model is asked again.\n", "yellow")
         for call in data["calls"]:
-            self._calls.made(call)
+            self._calls.show_call(call)
 
-    def _end(self, event: Event) -> None:
+    def _show_end(self, event: Event) -> None:
         self.screen.discard_draft()
         if event.type == "turn_failed":
             self.screen.line("The turn failed ({code}): {message}\n".format_map(event.data["error"]), "red")
@@ -119,16 +119,16 @@ class Transcript:
             self.screen.line('The answer was cut at the model\'s output limit. Send "continue" for more.\n', "yellow")
         elif reason:
             detail = event.data.get("partial_detail")
-            news = f" {detail}" if detail and detail != self._limit_told else ""
-            self.screen.line(f"The answer is partial ({reason}).{news}\n", "yellow")
+            extra = f" {detail}" if detail and detail != self._shown_limit else ""
+            self.screen.line(f"The answer is partial ({reason}).{extra}\n", "yellow")
 
-    def _pause(self, gives_up_at: str) -> None:
-        """One line for an outage, however often the model is tried in it."""
+    def _show_pause(self, gives_up_at: str) -> None:
+        """Show one line for each outage, however many attempts it takes."""
         if gives_up_at != self._gives_up_at:
             self._gives_up_at = gives_up_at
             self.screen.line(f"The model is down. The turn waits for it until {local_time(gives_up_at)}.\n", "yellow")
 
-    def _cost(self, usage: TurnUsage) -> None:
+    def _show_cost(self, usage: TurnUsage) -> None:
         if usage.input_tokens or usage.output_tokens or usage.cost_usd:
             cost = cost_of(usage)
             self.screen.line(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out; cost {cost}\n", "dim")
