@@ -128,7 +128,7 @@ class Turnlog:
             settings.limits, settings.server, authenticate, owner, setup.context, setup.features, _given_token(token)
         )
         if per_minute := settings.rate_limits.requests_per_minute:
-            self._authenticator.requests = RateLimiter(per_minute, 60)
+            self._authenticator.rate_limiter = RateLimiter(per_minute, 60)
         self._begin_stop: Callable[[], object] | None = None
         self.app: FastAPI = build_app(self._authenticator, version("turnlog"), self.lifespan)
 

@@ -1,6 +1,6 @@
 import pytest
 
-from turnlog.cli.conversation.screen import settled_chars
+from turnlog.cli.conversation.screen import complete_blocks_length
 
 
 @pytest.mark.parametrize(
@@ -16,4 +16,4 @@ from turnlog.cli.conversation.screen import settled_chars
     ],
 )
 def test_only_whole_blocks_are_settled(settled, still_open):
-    assert settled_chars(settled + still_open) == len(settled)
+    assert complete_blocks_length(settled + still_open) == len(settled)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.cli.processes import ENTER, PROMPT, Folder
-from turnlog.cli.conversation.forms import Field, Misfit
+from turnlog.cli.conversation.forms import FormField, InvalidFieldValue
 from turnlog.testing import call, script
 
 TOOLS = """
@@ -80,10 +80,10 @@ def test_inputs_lists_a_question_and_answers_it_but_never_approves_it(served):
 
 
 def test_a_choice_that_is_a_number_is_taken_by_its_words():
-    assert Field("size", {"type": "string", "enum": ["2", "1"]}, True).value_of("1") == "1"
+    assert FormField("size", {"type": "string", "enum": ["2", "1"]}, True).value_of("1") == "1"
 
 
 @pytest.mark.parametrize(("kind", "typed"), [("number", "nan"), ("integer", "1.5"), ("boolean", "maybe")])
 def test_a_value_of_another_type_is_asked_again(kind, typed):
-    with pytest.raises(Misfit):
-        Field("value", {"type": kind}, True).value_of(typed)
+    with pytest.raises(InvalidFieldValue):
+        FormField("value", {"type": kind}, True).value_of(typed)

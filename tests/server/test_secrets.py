@@ -3,7 +3,7 @@
 import pytest
 
 from turnlog import tool
-from turnlog.server.setup import own_secrets
+from turnlog.server.setup import server_secrets
 from turnlog.testing import call, script
 
 SECRET, NEXT_SECRET = "c2VjcmV0LW9mLXRoZS1zZXJ2ZXI", "YW5kLWl0cy1zdWNjZXNzb3ItdG9v"
@@ -42,11 +42,11 @@ def a_model(**settings):
 def test_each_variable_that_a_setting_names_counts(build, monkeypatch, config, value):
     monkeypatch.setenv("HELD", value)
     public = {"server": {"public_url": "https://us.invalid"}}
-    assert SECRET in own_secrets(build(config | public)._setup, "token")
+    assert SECRET in server_secrets(build(config | public)._setup, "token")
 
 
 def test_the_databases_password_counts(build):
-    assert SECRET in own_secrets(build(database_url=f"postgresql://us:{SECRET}@db.invalid/x")._setup, "token")
+    assert SECRET in server_secrets(build(database_url=f"postgresql://us:{SECRET}@db.invalid/x")._setup, "token")
 
 
 async def test_a_key_that_a_model_is_sent_in_a_header_is_masked(start, model, monkeypatch):

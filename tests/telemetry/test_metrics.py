@@ -111,7 +111,7 @@ async def test_a_turn_that_goes_quiet_leaves_memory_and_is_still_counted(start, 
         for_another_process_to_run.setattr(rig.store.waker, "_run", lambda _: None)
         turn = await rig.say("hi")
     await scrape(rig)
-    followed = rig.agents._setup.context.services.get(Telemetry)._projection._followed
+    followed = rig.agents._setup.context.services.get(Telemetry)._projection._timelines
     assert list(followed) == [turn]
     monkeypatch.setattr(projection, "FOLLOW_QUIET_MS", -1)
     await scrape(rig)

@@ -35,7 +35,9 @@ def with_client(project: Project, url: str | None, work: Work[T], *, share: bool
         if url:
             return asyncio.run(_use_running_server(url, token, project.wanted_model, work))
         if address := running_at(project.folder):
-            return asyncio.run(_use_running_server(address, token or project.folder.read_secret("token"), project.wanted_model, work))
+            return asyncio.run(
+                _use_running_server(address, token or project.folder.read_secret("token"), project.wanted_model, work)
+            )
         with project.server() as instance:
             if not (project.run_turns or instance.folder.path.exists()):
                 # In the wrong directory, an empty list would look like lost data.

@@ -16,7 +16,7 @@ MAX_HEAD_BYTES = 64 * KIB
 PROGRESS_BYTES = 4 * KIB
 
 
-class Connection(HttpToolsProtocol):
+class GuardedHttpProtocol(HttpToolsProtocol):
     #: How long we have waited for more of a request. None if the request is complete.
     _idle_s: float | None = 0.0
     _has_begun = False

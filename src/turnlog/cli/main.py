@@ -149,7 +149,8 @@ def run(
     profile: ProfileName = None,
     effort: Effort = None,
     key: Annotated[
-        str | None, Option("--key", metavar="KEY", help="An idempotency key for --thread. A repeat prints the first answer.")
+        str | None,
+        Option("--key", metavar="KEY", help="An idempotency key for --thread. A repeat prints the first answer."),
     ] = None,
     wait: Annotated[bool, Option("--wait", help="If a call needs approval, wait until someone decides.")] = False,
     skip_approvals: Annotated[
@@ -167,14 +168,14 @@ def run(
     The exit code is 0 for a full answer, 3 if the turn failed, 4 if the answer is partial, 5 if the turn was cancelled,
     and 6 if it waits for approval.
     """
-    from turnlog.cli.commands.run import Question, read_message, run
+    from turnlog.cli.commands.run import RunRequest, read_message, run
     from turnlog.cli.conversation.follow import ThreadChoice
 
     if key and not thread:
         raise BadParameter("a key holds within one thread, so it needs --thread.", param_hint="--key")
     project, choice = Project(config, data, model, demo, app), ThreadChoice(thread, latest)
     options: SendOptions = {"agent": agent, "profile": profile, "effort": effort, "skip_approvals": skip_approvals}
-    request = Question(read_message(message), choice, key, options, wait)
+    request = RunRequest(read_message(message), choice, key, options, wait)
     raise typer.Exit(run(project, url, request, as_json))
 
 

@@ -22,7 +22,7 @@ import uvloop
 from starlette.types import ASGIApp
 
 from turnlog.app import Turnlog
-from turnlog.cli.http_protocol import Connection
+from turnlog.cli.http_protocol import GuardedHttpProtocol
 from turnlog.cli.terminal import CommandFailed, start_logging
 from turnlog.server.auth.authenticator import Authenticator
 from turnlog.telemetry.logs import formatter_for
@@ -52,7 +52,7 @@ class _HttpServer(uvicorn.Server):
     async def on_tick(self, counter: int) -> bool:
         if counter % TICKS_PER_CHECK == 0:
             for connection in list(self.server_state.connections):
-                assert isinstance(connection, Connection)
+                assert isinstance(connection, GuardedHttpProtocol)
                 connection.check_stalled(CHECK_EVERY_S, self._stalled_s)
         return await super().on_tick(counter)
 
@@ -94,7 +94,7 @@ def _explain_bind_error(error: OSError) -> str:
 def http_server(app: ASGIApp, stalled_s: float) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
-        http=Connection,
+        http=GuardedHttpProtocol,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -149,7 +149,9 @@ def run(main: Coroutine[Any, Any, None]) -> None:
 async def _run_monitored(main: Coroutine[Any, Any, None]) -> None:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(SeparateThreads())
-    threading.Thread(target=_monitor_loop, args=(loop, threading.get_ident()), name="turnlog-watch", daemon=True).start()
+    threading.Thread(
+        target=_monitor_loop, args=(loop, threading.get_ident()), name="turnlog-watch", daemon=True
+    ).start()
     await main
     # The store is closed. Python would still wait for a tool's task that ignores cancellation, or for its thread.
     forced_exit = threading.Timer(EXIT_WITHIN_S, os._exit, [0])

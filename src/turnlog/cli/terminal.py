@@ -31,18 +31,18 @@ class CommandFailed(Exception):
     """An error whose message says what went wrong and how to fix it."""
 
 
-def harmless(text: str) -> str:
+def sanitize(text: str) -> str:
     return _UNSAFE.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
 
 
 def say(text: str = "") -> None:
     """Print the command's result on standard output."""
-    print(harmless(text), flush=True)
+    print(sanitize(text), flush=True)
 
 
 def tell(text: str = "") -> None:
     """Print a note or an error on standard error."""
-    print(harmless(text), file=sys.stderr, flush=True)
+    print(sanitize(text), file=sys.stderr, flush=True)
 
 
 def announce(text: str) -> None:

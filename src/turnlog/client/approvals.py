@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from turnlog.client.errors import ApiError, Unreachable
-from turnlog.client.sharing import Inputs
-from turnlog.client.streams import Delta, Stream
+from turnlog.client.sharing import InputsClient
+from turnlog.client.streams import Delta, StreamReader
 from turnlog.client.transport import MAX_PAUSE_S, Transport, read_as, route
 from turnlog.core.schemas.threads import Event, Turn
 from turnlog.core.schemas.tools import Input
@@ -57,7 +57,7 @@ Decide = Callable[[Input], Verdict | Awaitable[Verdict]]
 class Decider:
     def __init__(self, transport: Transport, turn_id: str, decide: Decide) -> None:
         self._transport, self._turn_id, self._decide = transport, turn_id, decide
-        self._inputs = Inputs(transport)
+        self._inputs = InputsClient(transport)
         self._offered: set[str] = set()
 
     async def items(self, after: int) -> AsyncGenerator[Event | Delta]:
@@ -71,7 +71,7 @@ class Decider:
                     await self._offer_pending(item.seq)
 
     def _stream(self, after: int) -> AsyncGenerator[Event | Delta]:
-        return Stream(self._transport, route("turns", self._turn_id, "stream"), after, one_turn=True).items()
+        return StreamReader(self._transport, route("turns", self._turn_id, "stream"), after, one_turn=True).items()
 
     async def _offer_pending(self, seq: int) -> None:
         while asked := await self._next_pending():

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Literal, Self, TypedDict, Unpack
 from turnlog.client.approvals import Decide, Decider
 from turnlog.client.errors import TurnFailed
 from turnlog.client.sharing import (
-    Connections,
-    Effects,
-    Inputs,
+    ConnectionsClient,
+    EffectsClient,
+    InputsClient,
     OfAnother,
-    Organisations,
-    Profiles,
-    Shares,
-    Tokens,
-    Tools,
-    Users,
+    OrganizationsClient,
+    ProfilesClient,
+    SharesClient,
+    TokensClient,
+    ToolsClient,
+    UsersClient,
 )
-from turnlog.client.streams import Delta, Stream
+from turnlog.client.streams import Delta, StreamReader
 from turnlog.client.transport import Transport, read_as, route
 from turnlog.core.agents import OnBusy
 from turnlog.core.config.models import ReasoningEffort
@@ -88,15 +88,15 @@ class Client:
 
     def __init__(self, url: str, token: str, *, retry_s: float = 30, ca_file: str | Path | None = None) -> None:
         self._transport = Transport(url, token, retry_s=retry_s, ca_file=Path(ca_file) if ca_file else None)
-        self.inputs = Inputs(self._transport)
-        self.effects = Effects(self._transport)
-        self.tools = Tools(self._transport)
-        self.profiles = Profiles(self._transport)
-        self.connections = Connections(self._transport)
-        self.shares = Shares(self._transport)
-        self.users = Users(self._transport)
-        self.tokens = Tokens(self._transport)
-        self.organisations = Organisations(self._transport)
+        self.inputs = InputsClient(self._transport)
+        self.effects = EffectsClient(self._transport)
+        self.tools = ToolsClient(self._transport)
+        self.profiles = ProfilesClient(self._transport)
+        self.connections = ConnectionsClient(self._transport)
+        self.shares = SharesClient(self._transport)
+        self.users = UsersClient(self._transport)
+        self.tokens = TokensClient(self._transport)
+        self.organisations = OrganizationsClient(self._transport)
 
     # Imported on first use, so that the client works without a feature's package.
     @cached_property
@@ -194,14 +194,14 @@ class Client:
         if decide:
             return Decider(self._transport, turn_id, decide).items(after)
         path = route("turns", turn_id, "stream")
-        return Stream(self._transport, path, after, one_turn=True, query=owner_filter).items()
+        return StreamReader(self._transport, path, after, one_turn=True, query=owner_filter).items()
 
     def stream_thread(
         self, thread_id: str, *, after: int = 0, **owner_filter: Unpack[OfAnother]
     ) -> AsyncGenerator[Event | Delta]:
         """Yield the events and deltas of all a thread's turns, as `stream_turn` does. It does not end."""
         path = route("threads", thread_id, "stream")
-        return Stream(self._transport, path, after, one_turn=False, query=owner_filter).items()
+        return StreamReader(self._transport, path, after, one_turn=False, query=owner_filter).items()
 
     async def turn(self, turn_id: str, **owner_filter: Unpack[OfAnother]) -> Turn:
         """Get a turn."""

@@ -53,7 +53,7 @@ class ResourceClient:
         self._transport = transport
 
 
-class Inputs(ResourceClient):
+class InputsClient(ResourceClient):
     """Approvals and questions that wait for a person. Every returned `Input` has its full arguments.
 
     Repeating a decision changes nothing. A decision that contradicts an earlier one raises `input_settled`.
@@ -132,7 +132,7 @@ class Inputs(ResourceClient):
         return asked if asked.artifact_id is None else await self.get(asked.input_id, **owner_filter)
 
 
-class Effects(ResourceClient):
+class EffectsClient(ResourceClient):
     """The writes and sends of a thread, and their outcomes."""
 
     async def list(
@@ -148,7 +148,7 @@ class Effects(ResourceClient):
         return read_as(EffectInfo, await self._transport.request("POST", path, body=body))
 
 
-class Tools(ResourceClient):
+class ToolsClient(ResourceClient):
     """The server's tools and rules. No method here runs a tool."""
 
     async def list(self) -> ToolList:
@@ -177,7 +177,7 @@ class Tools(ResourceClient):
         return read_as(Explanation, explained)
 
 
-class Connections(ResourceClient):
+class ConnectionsClient(ResourceClient):
     """Credentials for tools. The server never returns a credential."""
 
     async def list(self) -> Sequence[Connection]:
@@ -209,7 +209,7 @@ class Connections(ResourceClient):
         return read_as(Rotation, await self._transport.request_once("POST", route("keys", "rotate")))
 
 
-class Profiles(ResourceClient):
+class ProfilesClient(ResourceClient):
     """The organisation's model profiles. Every method except `list` needs the admin right."""
 
     async def list(self) -> ProfileList:
@@ -230,7 +230,7 @@ class Profiles(ResourceClient):
         return (await self._transport.request("GET", route("profiles", "export"))).decode()
 
 
-class Shares(ResourceClient):
+class SharesClient(ResourceClient):
     """Read-only sharing of threads within an organisation."""
 
     async def list(self, *, limit: int | None = None, cursor: str | None = None) -> OwnedThreadPage:
@@ -250,7 +250,7 @@ class Shares(ResourceClient):
         return read_as(Readers, await self._transport.request("PUT", path, body=body))
 
 
-class Users(ResourceClient):
+class UsersClient(ResourceClient):
     """The organisation's users. With `org_id`, the operator manages another organisation's."""
 
     async def list(self, *, org_id: str | None = None, cursor: str | None = None, limit: int | None = None) -> UserPage:
@@ -290,7 +290,7 @@ class Users(ResourceClient):
         return read_as(RoleList, await self._transport.request("GET", route("roles")))
 
 
-class Tokens(ResourceClient):
+class TokensClient(ResourceClient):
     """Bearer tokens. With `org_id`, the operator manages those of another organisation."""
 
     async def list(self, user_id: str = "me", *, org_id: str | None = None) -> TokenList:
@@ -317,7 +317,7 @@ class Tokens(ResourceClient):
         await self._transport.request("DELETE", route("tokens", token_id), query={"org_id": org_id})
 
 
-class Organisations(ResourceClient):
+class OrganizationsClient(ResourceClient):
     """Organisations. Every method needs the operator right."""
 
     async def list(self) -> OrganisationList:

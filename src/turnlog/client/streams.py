@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from turnlog.client.errors import ClientError, Unreachable
-from turnlog.client.transport import Fields, Retries, Transport, bad_response, read_as
+from turnlog.client.transport import Backoff, Fields, Transport, bad_response, read_as
 from turnlog.core.schemas.threads import Event, Resource
 from turnlog.util.sse import Frame, SseParser
 
@@ -47,7 +47,7 @@ class _DraftProgress:
         return delta if new_chars == len(delta.text) else delta.model_copy(update={"text": delta.text[-new_chars:]})
 
 
-class Stream:
+class StreamReader:
     """The stream of a turn or a thread. A thread runs one turn at a time, so there is at most one open draft."""
 
     def __init__(
@@ -57,7 +57,7 @@ class Stream:
         self._query = query or {}
         self._cursor = self._resume_after = after
         self._draft = _DraftProgress()
-        self._retries = Retries(transport.retry_s)
+        self._retries = Backoff(transport.retry_s)
 
     async def items(self) -> AsyncGenerator[Event | Delta]:
         first_cursor = self._cursor

@@ -60,7 +60,7 @@ class Transport:
         """Make a request that is safe to retry, and return its body. Fields that are None are omitted."""
         if key is not None and not key.isprintable():
             raise ClientError("invalid_input", "A key is one line of printable characters.")
-        retries = Retries(self.retry_s)
+        retries = Backoff(self.retry_s)
         headers, may_have_run = {} if key is None else {"Idempotency-Key": key}, False
         while True:
             try:
@@ -76,7 +76,7 @@ class Transport:
         self, method: str, path: str, *, query: Fields | None = None, body: Fields | bytes | None = None
     ) -> bytes:
         """Make a request that is not safe to repeat. Only a rate limit is retried, because nothing has run."""
-        retries = Retries(self.retry_s)
+        retries = Backoff(self.retry_s)
         while True:
             try:
                 async with self.exchange(method, path, query, body) as response:
@@ -189,7 +189,7 @@ def _cause(error: Exception) -> str:
     return "the connection was lost"
 
 
-class Retries:
+class Backoff:
     """Exponential backoff, for at most `retry_s` seconds in each outage."""
 
     def __init__(self, retry_s: float) -> None:

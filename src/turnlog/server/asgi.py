@@ -8,7 +8,7 @@ from fastapi.middleware.cors import CORSMiddleware
 
 from turnlog.server import web_app
 from turnlog.server.auth.authenticator import Authenticator
-from turnlog.server.errors import serve_problems
+from turnlog.server.errors import add_problem_handlers
 from turnlog.server.openapi import event_schemas
 from turnlog.server.routes import (
     attachments,
@@ -61,7 +61,7 @@ def build_app(
     )
     app.state.authenticator = authenticator
     app.state.bundle = web_app.Bundle()
-    serve_problems(app)
+    add_problem_handlers(app)
     if origins := authenticator.server.cors_origins:
         app.add_middleware(
             CORSMiddleware,

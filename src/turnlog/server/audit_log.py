@@ -19,7 +19,7 @@ EXPORT_BATCH_SIZE = 1000
 Format = Literal["csv", "jsonl"]
 
 
-class Audits:
+class AuditService:
     def __init__(self, store: Store) -> None:
         self._store = store
 

@@ -12,13 +12,13 @@ from turnlog.core.store.store import Store
 logger = logging.getLogger(__name__)
 
 
-class ClockWatch:
+class ClockMonitor:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._offset_s = _offset_s()
         self._needs_repair = True
 
-    async def mend_setback(self) -> None:
+    async def repair_rollback(self) -> None:
         before_s, self._offset_s = self._offset_s, _offset_s()
         if abs(jump_s := self._offset_s - before_s) * 1000 > clock_rollback.SLACK_MS:
             logger.warning("the clock has jumped by %+.0f s", jump_s)

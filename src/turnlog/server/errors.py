@@ -38,7 +38,7 @@ def problem_response(problem: Problem) -> Response:
     return Response(body.model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
 
-def serve_problems(app: FastAPI) -> None:
+def add_problem_handlers(app: FastAPI) -> None:
     for kind in (Problem, RequestValidationError, HTTPException, Exception):
         app.add_exception_handler(kind, _respond)
 

@@ -21,11 +21,11 @@ from turnlog.core.threads.usage import Reports
 from turnlog.core.tools.connection_service import Connections
 from turnlog.core.tools.job_service import Jobs
 from turnlog.core.tools.service import Tools
-from turnlog.server.audit_log import Audits
-from turnlog.server.auth.access_monitor import AccessWatch
-from turnlog.server.auth.tokens import Tokens
+from turnlog.server.audit_log import AuditService
+from turnlog.server.auth.access_monitor import AccessMonitor
+from turnlog.server.auth.tokens import TokenService
 from turnlog.server.auth.users import UserService
-from turnlog.server.clock_monitor import ClockWatch
+from turnlog.server.clock_monitor import ClockMonitor
 from turnlog.server.setup import Setup
 
 T = TypeVar("T")
@@ -52,9 +52,9 @@ class Services:
     profiles: Profiles
     shares: Shares
     users: UserService
-    tokens: Tokens
-    audits: Audits
-    watch: AccessWatch
+    tokens: TokenService
+    audit_log: AuditService
+    watch: AccessMonitor
     #: The server's own secrets, which are masked in results and logs.
     secrets: tuple[str, ...]
     registry: ServiceRegistry
@@ -85,8 +85,8 @@ class Services:
     def periodic_tasks(self) -> list[PeriodicTask]:
         return [
             PeriodicTask(self.inputs.expire_overdue, EXPIRE_EVERY_S),
-            PeriodicTask(ClockWatch(self.store).mend_setback, MONITOR_EVERY_S),
-            PeriodicTask(self.watch.end_outdated, MONITOR_EVERY_S),
+            PeriodicTask(ClockMonitor(self.store).repair_rollback, MONITOR_EVERY_S),
+            PeriodicTask(self.watch.cancel_outdated, MONITOR_EVERY_S),
             PeriodicTask(self.deletion.finish_abandoned, CLEAN_UP_EVERY_S),
             PeriodicTask(self.attachments.drop_unsent, CLEAN_UP_EVERY_S),
         ]
@@ -108,7 +108,7 @@ def build_services(
     )
     tool_runtime, per_minute = deps.invoker.tool_runtime, setup.config.settings.rate_limits.messages_per_minute
     turns = Turns(store, setup.agents, profile_registry, setup.on_admit, deps.schemas, per_minute=per_minute)
-    tokens = Tokens(store, setup.roles, owner_token)
+    tokens = TokenService(store, setup.roles, owner_token)
     return Services(
         store=store,
         info=info,
@@ -126,8 +126,8 @@ def build_services(
         shares=Shares(store),
         users=UserService(store, setup.roles, tokens),
         tokens=tokens,
-        audits=Audits(store),
-        watch=AccessWatch(store),
+        audit_log=AuditService(store),
+        watch=AccessMonitor(store),
         secrets=tool_runtime.secrets,
         registry=setup.context.services,
     )

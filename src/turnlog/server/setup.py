@@ -138,11 +138,11 @@ def build_tool_runtime(setup: Setup, token: str) -> ToolRuntime:
         budget=Budget(settings.budget),
         roles=setup.roles,
         callbacks=setup.callbacks,
-        secrets=own_secrets(setup, token),
+        secrets=server_secrets(setup, token),
     )
 
 
-def own_secrets(setup: Setup, token: str) -> tuple[str, ...]:
+def server_secrets(setup: Setup, token: str) -> tuple[str, ...]:
     """Return the server's secrets, for masking. The vault's keys can change, so each call reads those itself."""
     settings = setup.config.settings
     key_variables = set(_key_variables(settings))

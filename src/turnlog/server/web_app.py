@@ -77,7 +77,7 @@ async def page(request: Request, token: str | None = None) -> Response:
         return await bundle.respond(request, "index.html", "no-cache")
     # The sign-in link. The redirect takes the token out of the address bar.
     authenticator: Authenticator = request.app.state.authenticator
-    access = await authenticator.recognise(token)
+    access = await authenticator.authenticate_token(token)
     response = RedirectResponse("./" if access else "./#/sign-in?failed", 303, {"cache-control": "no-store"})
     if access:
         authenticator.count_request(access.caller)
@@ -98,7 +98,7 @@ async def sign_in(request: Request, response: Response) -> None:
     """Exchange a bearer token for the web app's session cookie."""
     authenticator: Authenticator = request.app.state.authenticator
     token = bearer_token(request)
-    if token and (access := await authenticator.recognise(token)):
+    if token and (access := await authenticator.authenticate_token(token)):
         authenticator.count_request(access.caller)
         return await session.begin_session(
             request, response, authenticator, access, how="token", lifetime_s=session.LIFETIME_S

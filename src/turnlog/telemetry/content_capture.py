@@ -20,7 +20,7 @@ from turnlog.core.log.events import (
 from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.tools.catalog import ToolCatalog
 from turnlog.core.tools.redaction import redact
-from turnlog.telemetry.spans import Attributes, Span, finish_reason
+from turnlog.telemetry.spans import Attributes, SpanData, finish_reason
 from turnlog.telemetry.timeline import Ending
 from turnlog.util.json_text import JsonObject, encode
 from turnlog.util.truncation import cut, share_out, size_of
@@ -28,11 +28,11 @@ from turnlog.util.truncation import cut, share_out, size_of
 MIN_ITEM_BYTES = 64
 
 
-class Capture:
+class ContentCapture:
     def __init__(self, max_bytes: int, secrets: Sequence[str]) -> None:
         self._max_bytes, self._secrets = max_bytes, secrets
 
-    def add_content(self, span: Span, turn: TurnState, ending: Ending) -> None:
+    def add_content(self, span: SpanData, turn: TurnState, ending: Ending) -> None:
         content = {name: value for name, value in _content_of(turn, ending).items() if value is not None}
         span.attributes |= {name: self._as_json(value) for name, value in content.items()}
         if isinstance(ending, (TurnFailed, ModelCallFailed, ToolCallFailed)):

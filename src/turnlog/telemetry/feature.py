@@ -21,6 +21,6 @@ class TelemetryFeature(Feature):
 
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
-        runtime.tool_runtime.call_wrappers.append(self._telemetry.inside_call)
-        async with self._telemetry.watching(runtime.store, runtime.tool_runtime.secrets):
+        runtime.tool_runtime.call_wrappers.append(self._telemetry.call_span_context)
+        async with self._telemetry.running(runtime.store, runtime.tool_runtime.secrets):
             yield

@@ -18,7 +18,7 @@ from opentelemetry.sdk.trace import Event, ReadableSpan
 from opentelemetry.sdk.trace.export import SpanExportResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
-from turnlog.telemetry.spans import Attributes, Span, span_id, trace_id
+from turnlog.telemetry.spans import Attributes, SpanData, span_id, trace_id
 
 logger = logging.getLogger(__name__)
 
@@ -36,14 +36,14 @@ class OtlpSender:
         self._exporter, self._on_dropped = OTLPSpanExporter(endpoint), on_dropped
         self._scope = InstrumentationScope("turnlog", version("turnlog"))
         self._resource = _resource(self._scope)
-        self._queue: deque[Span] = deque()
+        self._queue: deque[SpanData] = deque()
         self._wake = threading.Event()
         self._closing = self._failing = False
         self._last_error = ""
         self._thread = threading.Thread(target=self._run, name="turnlog-otlp", daemon=True)
         self._thread.start()
 
-    def send(self, span: Span) -> None:
+    def send(self, span: SpanData) -> None:
         if len(self._queue) >= MAX_QUEUED_SPANS:
             self._on_dropped(1)
             return
@@ -59,7 +59,7 @@ class OtlpSender:
         self._exporter.shutdown()  # type: ignore[no-untyped-call]
 
     @staticmethod
-    def inside(root_turn_id: str, own_id: str) -> AbstractContextManager[Any]:
+    def span_context(root_turn_id: str, own_id: str) -> AbstractContextManager[Any]:
         parent = trace.NonRecordingSpan(_context(root_turn_id, own_id))
         return trace.use_span(parent, record_exception=False, set_status_on_exception=False)
 
@@ -83,7 +83,7 @@ class OtlpSender:
         self._last_error = self._last_error or record.getMessage()
         return False
 
-    def _export(self, batch: list[Span]) -> None:
+    def _export(self, batch: list[SpanData]) -> None:
         self._last_error = ""
         try:
             failed = self._exporter.export([self._readable(span) for span in batch]) is not SpanExportResult.SUCCESS
@@ -97,7 +97,7 @@ class OtlpSender:
             logger.info("the trace collector takes spans again")
         self._failing = failed
 
-    def _readable(self, span: Span) -> ReadableSpan:
+    def _readable(self, span: SpanData) -> ReadableSpan:
         failed = span.attributes.get("error.type")
         return ReadableSpan(
             name=span.name,

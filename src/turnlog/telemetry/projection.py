@@ -30,12 +30,12 @@ from turnlog.core.store.content import prompts
 from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.store import Store
 from turnlog.core.tools.catalog import ToolCatalog
-from turnlog.telemetry.content_capture import Capture
+from turnlog.telemetry.content_capture import ContentCapture
 from turnlog.telemetry.logs import log_turn_end
 from turnlog.telemetry.metrics import Metrics
 from turnlog.telemetry.settings import TelemetrySettings
-from turnlog.telemetry.spans import Attributes, Span, model_span, prompt_span, tool_span, turn_span
-from turnlog.telemetry.timeline import Ending, Moment, Timeline, as_ending, is_summary
+from turnlog.telemetry.spans import Attributes, SpanData, model_span, prompt_span, tool_span, turn_span
+from turnlog.telemetry.timeline import Ending, TimedEvent, Timeline, as_ending, is_summary
 from turnlog.util.ids import now_ms
 
 logger = logging.getLogger(__name__)
@@ -50,17 +50,17 @@ MAX_CACHED_PROMPTS = 32
 UNKNOWN_TOOL = "_unknown"
 
 
-class Projection:
+class EventProjector:
     def __init__(
         self,
         store: Store,
         metrics: Metrics,
         settings: TelemetrySettings,
         secrets: tuple[str, ...],
-        send: Callable[[Span], None] | None,
+        send: Callable[[SpanData], None] | None,
     ) -> None:
         self._store, self._metrics, self._settings, self._send = store, metrics, settings, send
-        self._capture, self._prompts = Capture(settings.capture_bytes, secrets), _PromptCache(store)
+        self._capture, self._prompts = ContentCapture(settings.capture_bytes, secrets), _PromptCache(store)
         self._queue: deque[tuple[EventPosition, EventData]] = deque()
         self._has_events, self._flush_requested, self._next_batch_done = (
             asyncio.Event(),
@@ -68,7 +68,7 @@ class Projection:
             asyncio.Event(),
         )
         #: By turn id, least recently active first.
-        self._followed: dict[str, Timeline] = {}
+        self._timelines: dict[str, Timeline] = {}
         self._logged_errors: set[type[Exception]] = set()
 
     def on_event(self, position: EventPosition, event: EventData) -> None:
@@ -105,8 +105,8 @@ class Projection:
     def _evict_idle_turns(self) -> None:
         """Evict idle turns, because this process gets no event when another process ends a turn."""
         idle_since_ms = now_ms() - EVICT_AFTER_MS
-        for turn in list(takewhile(lambda turn: turn.position.time_ms < idle_since_ms, self._followed.values())):
-            del self._followed[turn.turn_id]
+        for turn in list(takewhile(lambda turn: turn.position.time_ms < idle_since_ms, self._timelines.values())):
+            del self._timelines[turn.turn_id]
 
     async def _try_to_project(self, position: EventPosition, event: EventData) -> None:
         try:
@@ -129,28 +129,28 @@ class Projection:
         if ending and turn is None:
             turn = await self._store.read(Timeline.read, position)
         if turn and not isinstance(event, (TurnEnd, TurnWaiting, TurnPaused)):
-            self._followed[position.turn_id] = turn
-            if len(self._followed) > MAX_CACHED_TURNS:
-                del self._followed[next(iter(self._followed))]
+            self._timelines[position.turn_id] = turn
+            if len(self._timelines) > MAX_CACHED_TURNS:
+                del self._timelines[next(iter(self._timelines))]
         if turn and ending:
             await self._record(turn, ending, position.time_ms)
 
     def _update_cached(self, position: EventPosition, event: EventData) -> Timeline | None:
         """Add the event to the turn's cached timeline and return that, or None if it must be read from the store."""
         if isinstance(event, UserMessage) and not event.steer:
-            return Timeline(position, Moment(position.time_ms, event))
-        turn = self._followed.pop(position.turn_id or "", None)
+            return Timeline(position, TimedEvent(position.time_ms, event))
+        turn = self._timelines.pop(position.turn_id or "", None)
         # A gap in `seq` may be an event of this turn that another process committed.
         if turn is None or position.seq != turn.position.seq + 1:
             return None
-        turn.add(Moment(position.time_ms, event))
+        turn.add(TimedEvent(position.time_ms, event))
         turn.position = position
         return turn
 
     async def _record(self, turn: Timeline, ending: Ending, time_ms: int) -> None:
-        span: Span | None = None
+        span: SpanData | None = None
         if self._send:
-            turn.fold_rest()
+            turn.apply_pending()
         match ending:
             case TurnEnd():
                 duration_ms = max(0, time_ms - turn.opened_ms)

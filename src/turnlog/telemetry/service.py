@@ -12,7 +12,7 @@ from turnlog.core.config.settings import Config
 from turnlog.core.log_context import current_activity
 from turnlog.core.store.store import Store
 from turnlog.telemetry.metrics import Metrics, open_work
-from turnlog.telemetry.projection import Projection
+from turnlog.telemetry.projection import EventProjector
 from turnlog.telemetry.settings import TelemetryConfig
 
 if TYPE_CHECKING:
@@ -29,13 +29,13 @@ class Telemetry:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self._settings, self._environ = TelemetryConfig.of(config).telemetry, environ
         self._metrics = Metrics()
-        self._projection: Projection | None = None
+        self._projection: EventProjector | None = None
         self._sender: OtlpSender | None = None
 
     @asynccontextmanager
-    async def watching(self, store: Store, secrets: tuple[str, ...]) -> AsyncIterator[None]:
+    async def running(self, store: Store, secrets: tuple[str, ...]) -> AsyncIterator[None]:
         sender = self._sender = self._start_sender()
-        projection = Projection(store, self._metrics, self._settings, secrets, sender.send if sender else None)
+        projection = EventProjector(store, self._metrics, self._settings, secrets, sender.send if sender else None)
         self._projection, projecting = projection, asyncio.create_task(projection.run())
         store.after_commit.append(projection.on_event)
         try:
@@ -50,12 +50,12 @@ class Telemetry:
                 if sender:
                     await asyncio.to_thread(sender.close, FLUSH_TIMEOUT_S)
 
-    def inside_call(self, turn_id: str, call_id: str) -> AbstractContextManager[Any]:
+    def call_span_context(self, turn_id: str, call_id: str) -> AbstractContextManager[Any]:
         """Make the call's span the parent of any span that the tool's own code creates."""
         if self._sender is None:
             return nullcontext()
         activity = current_activity.get()
-        return self._sender.inside(activity.root_turn_id if activity else turn_id, call_id)
+        return self._sender.span_context(activity.root_turn_id if activity else turn_id, call_id)
 
     def notifications(self, address: str, outcome: str) -> Counter:
         return self._metrics.notifications.labels(address, outcome)

@@ -14,7 +14,7 @@ from turnlog.core.log.events import AssistantMessage, CallResult, ModelCall, Too
 from turnlog.core.log.turn_config import TurnConfig
 from turnlog.core.models.messages import Usage
 from turnlog.core.models.providers import prefix_of
-from turnlog.telemetry.timeline import Ending, Moment, Timeline, is_summary, outcome_of, reason_for
+from turnlog.telemetry.timeline import Ending, TimedEvent, Timeline, is_summary, outcome_of, reason_for
 from turnlog.util.units import usd
 
 #: An attribute whose value is None is omitted.
@@ -28,7 +28,7 @@ _PROVIDER_NAMES = {"google": "gcp.gemini", "openai-chat": "openai"}
 
 
 @dataclass(slots=True, kw_only=True)
-class Span:
+class SpanData:
     """A finished span. `own_id` and `parent_id` are ids from the log."""
 
     name: str
@@ -43,7 +43,7 @@ class Span:
     error_message: str | None = None
 
 
-def turn_span(turn: Timeline, end: TurnEnd, end_ms: int) -> Span:
+def turn_span(turn: Timeline, end: TurnEnd, end_ms: int) -> SpanData:
     state, command = turn.state, turn.state.command
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
@@ -53,7 +53,7 @@ def turn_span(turn: Timeline, end: TurnEnd, end_ms: int) -> Span:
         "turnlog.profile": command.profile.name if command.profile else None,
         "turnlog.parent_turn.id": state.opening.parent_turn_id,
     }
-    return Span(
+    return SpanData(
         name=f"invoke_agent {turn.agent}".rstrip(),
         root_turn_id=turn.root_turn_id,
         own_id=state.turn_id,
@@ -61,11 +61,11 @@ def turn_span(turn: Timeline, end: TurnEnd, end_ms: int) -> Span:
         start_ms=min(turn.opened_ms, end_ms),
         end_ms=end_ms,
         attributes=_common_attributes(turn, end) | _usage_attributes(state.usage) | attributes,
-        events=_span_events(turn.moments),
+        events=_span_events(turn.turn_events),
     )
 
 
-def model_span(turn: Timeline, call: ModelCall, end_ms: int) -> Span:
+def model_span(turn: Timeline, call: ModelCall, end_ms: int) -> SpanData:
     name, choice = turn.model_name(call), turn.model_choice(call)
     provider = _provider_of(name, choice)
     model = name if choice and choice.compatible else name.removeprefix(f"{prefix_of(name)}:")
@@ -82,7 +82,7 @@ def model_span(turn: Timeline, call: ModelCall, end_ms: int) -> Span:
     }
     if isinstance(call, AssistantMessage) and not call.interrupted:
         attributes["gen_ai.response.finish_reasons"] = [finish_reason(call)]
-    return Span(
+    return SpanData(
         name=f"chat {model}",
         root_turn_id=turn.root_turn_id,
         own_id=call.message_id,
@@ -94,11 +94,11 @@ def model_span(turn: Timeline, call: ModelCall, end_ms: int) -> Span:
     )
 
 
-def prompt_span(turn: Timeline, stopped: CliStopped, end_ms: int) -> Span:
+def prompt_span(turn: Timeline, stopped: CliStopped, end_ms: int) -> SpanData:
     """One span for a coding CLI's whole prompt, because the CLI does not report its own model calls."""
-    sent_ms = max(time_ms for time_ms, event in turn.moments if isinstance(event, CliPrompted))
+    sent_ms = max(time_ms for time_ms, event in turn.turn_events if isinstance(event, CliPrompted))
     attributes = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "cli", "gen_ai.request.model": stopped.model}
-    return Span(
+    return SpanData(
         name=f"chat {stopped.model}",
         root_turn_id=turn.root_turn_id,
         own_id=stopped.prompt_id,
@@ -110,9 +110,9 @@ def prompt_span(turn: Timeline, stopped: CliStopped, end_ms: int) -> Span:
     )
 
 
-def tool_span(turn: Timeline, result: CallResult, tool: str, end_ms: int) -> Span:
+def tool_span(turn: Timeline, result: CallResult, tool: str, end_ms: int) -> SpanData:
     """The span starts when approval was requested, or else when the call started. A refusal has no duration."""
-    call, moments = turn.state.calls[result.call_id], turn.moments_by_call.get(result.call_id, [])
+    call, timed_events = turn.state.calls[result.call_id], turn.events_by_call.get(result.call_id, [])
     decided = call.started or call.request
     refusing_rule = result.rule if isinstance(result, ToolCallFailed) else None
     attributes: Attributes = {
@@ -128,15 +128,17 @@ def tool_span(turn: Timeline, result: CallResult, tool: str, end_ms: int) -> Spa
     }
     if isinstance(result, ToolCallCompleted) and result.skill:
         attributes |= {"gen_ai.skill.name": result.skill.name, "turnlog.skill.revision": result.skill.revision}
-    return Span(
+    return SpanData(
         name=f"execute_tool {tool}",
         root_turn_id=turn.root_turn_id,
         own_id=result.call_id,
         parent_id=turn.state.turn_id,
-        start_ms=min(turn.announced_ms.get(result.call_id, moments[0].time_ms if moments else end_ms), end_ms),
+        start_ms=min(
+            turn.announced_ms.get(result.call_id, timed_events[0].time_ms if timed_events else end_ms), end_ms
+        ),
         end_ms=end_ms,
         attributes=_common_attributes(turn, result) | attributes,
-        events=_span_events(moments),
+        events=_span_events(timed_events),
     )
 
 
@@ -179,10 +181,10 @@ def _usage_attributes(usage: Usage) -> Attributes:
     }
 
 
-def _span_events(moments: Sequence[Moment]) -> list[tuple[str, int, Attributes]]:
+def _span_events(timed_events: Sequence[TimedEvent]) -> list[tuple[str, int, Attributes]]:
     return [
         (event.type, time_ms, {f"turnlog.{name}": vars(event).get(name) for name in _EVENT_FIELDS})
-        for time_ms, event in moments[-MAX_SPAN_EVENTS:]
+        for time_ms, event in timed_events[-MAX_SPAN_EVENTS:]
     ]
 
 

@@ -49,25 +49,25 @@ Ending = TurnEnd | ModelCall | CliStopped | CallResult
 _DECISIONS = frozenset({"cancelled", "deferred", "rejected", "expired", "skipped", "budget_exhausted", "loop_detected"})
 
 
-class Moment(NamedTuple):
+class TimedEvent(NamedTuple):
     time_ms: int
     event: EventData
 
 
 class Timeline:
-    def __init__(self, position: EventPosition, opening: Moment) -> None:
+    def __init__(self, position: EventPosition, opening: TimedEvent) -> None:
         assert position.turn_id
         self.thread_id = position.thread.thread_id
         self._state = fold(position.turn_id, [opening.event])
         self.turn_id, self.opening, self.command = position.turn_id, self._state.opening, self._state.command
         #: Metrics rarely need these, so they are applied only when `state` is read.
-        self._unfolded: list[Moment] = []
+        self._pending: list[TimedEvent] = []
         self.started_call_ids: set[str] = set()
         self.opened_ms = opening.time_ms
         #: The position of the last event that was added.
         self.position = position
-        self.moments: list[Moment] = []
-        self.moments_by_call: defaultdict[str, list[Moment]] = defaultdict(list)
+        self.turn_events: list[TimedEvent] = []
+        self.events_by_call: defaultdict[str, list[TimedEvent]] = defaultdict(list)
         #: When a coding CLI announced each call. If it asks no permission, the start is logged only at the end.
         self.announced_ms: dict[str, int] = {}
         self.skills: list[SkillUse] = []
@@ -77,34 +77,34 @@ class Timeline:
         """Read the turn as it was just after the event at that position."""
         assert position.turn_id
         opening, *rest = history.timed_events(tx, replace(turns.get(tx, position.turn_id), end_seq=position.seq))
-        timeline = cls(position, Moment(*opening))
+        timeline = cls(position, TimedEvent(*opening))
         for time_ms, event in rest:
-            timeline.add(Moment(time_ms, event))
+            timeline.add(TimedEvent(time_ms, event))
         return timeline
 
-    def add(self, timed: Moment) -> None:
-        self._unfolded.append(timed)
+    def add(self, timed: TimedEvent) -> None:
+        self._pending.append(timed)
         if type(timed.event) is ToolCallStarted:
             self.started_call_ids.add(timed.event.call_id)
 
     @property
     def state(self) -> TurnState:
-        self.fold_rest()
+        self.apply_pending()
         return self._state
 
-    def fold_rest(self) -> None:
+    def apply_pending(self) -> None:
         """Apply the pending events to the state, the timed events and the skills."""
-        unfolded, self._unfolded = self._unfolded, []
-        for timed in unfolded:
+        pending, self._pending = self._pending, []
+        for timed in pending:
             self._fold(timed)
 
-    def _fold(self, timed: Moment) -> None:
+    def _fold(self, timed: TimedEvent) -> None:
         event = timed.event
         self._state.apply(event)
         if isinstance(event, _CALL_EVENTS):
-            self.moments_by_call[event.call_id].append(timed)
+            self.events_by_call[event.call_id].append(timed)
         elif isinstance(event, (*_TURN_EVENTS, CliPrompted, CliTook)):
-            self.moments.append(timed)
+            self.turn_events.append(timed)
         elif isinstance(event, AssistantMessage) and event.by_cli:
             self.announced_ms |= {call.call_id: timed.time_ms for call in event.calls}
         elif isinstance(event, ToolCallCompleted) and event.skill and event.skill not in self.skills:

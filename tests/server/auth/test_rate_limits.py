@@ -47,7 +47,7 @@ async def test_each_user_has_their_own_requests_a_minute(start):
 @only_sqlite
 async def test_the_client_waits_as_long_as_it_is_told(start):
     owner = await start()
-    owner.agents.app.state.authenticator.requests = RateLimiter(1, span_s=0.5)
+    owner.agents.app.state.authenticator.rate_limiter = RateLimiter(1, span_s=0.5)
     async with Client(owner.url, owner.token) as client:
         await client.users.add("Ann")
         await client.users.add("Bob")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from turnlog.cli.conversation.follow import ThreadChoice, catch_ctrl_c, follow
-from turnlog.cli.conversation.message_input import piped_messages, typed_messages, unechoed
-from turnlog.cli.conversation.pending_inputs import LeftWaiting, announce_all, leave_waiting
+from turnlog.cli.conversation.message_input import echo_off, piped_messages, typed_messages
+from turnlog.cli.conversation.pending_inputs import LeftWaiting, leave_waiting, show_all_pending
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.conversation.transcript import PROMPT, Transcript
 from turnlog.cli.terminal import CommandFailed, Exit
@@ -38,7 +38,7 @@ class _ChatSession:
         try:
             await self._read_and_send(thread)
         except LeftWaiting as left:
-            await announce_all(self._client, self._screen, left.turn_id)
+            await show_all_pending(self._client, self._screen, left.turn_id)
             return Exit.TURN_WAITING
         if self._thread_id:
             self._screen.line(f"To go on later, add --thread {self._thread_id}", "dim")
@@ -105,14 +105,14 @@ class _ChatSession:
     def _decider(self, stop: asyncio.Event) -> Decide:
         if not self._is_interactive:
             return leave_waiting  # a piped line was written before the question, so it cannot be its answer
-        from turnlog.cli.conversation.input_prompt import Asker
+        from turnlog.cli.conversation.input_prompt import InputPrompt
 
-        return Asker(self._client, self._screen, stop).decide
+        return InputPrompt(self._client, self._screen, stop).decide
 
     @contextmanager
     def _turn_display(self) -> Iterator[asyncio.Event]:
         """Set up the terminal for a turn. Yields the event that Ctrl-C sets."""
-        with catch_ctrl_c() as stop, unechoed() if self._is_interactive else nullcontext(), self._screen.live():
+        with catch_ctrl_c() as stop, echo_off() if self._is_interactive else nullcontext(), self._screen.live():
             yield stop
 
 

@@ -7,7 +7,7 @@ from typer import Argument, BadParameter, Option
 
 from turnlog.cli.commands.organisations import InOrg
 from turnlog.cli.conversation import input_text
-from turnlog.cli.conversation.forms import Misfit, fields_of
+from turnlog.cli.conversation.forms import InvalidFieldValue, fields_of
 from turnlog.cli.listing import listing_group, read_pages, say_all_json, tell_of_more
 from turnlog.cli.options import AsJson, Limit, OfOwner, json_object
 from turnlog.cli.server_options import Server, with_server
@@ -117,7 +117,9 @@ def _entry(asked: Input, *, with_requester: bool) -> str:
         return f"{asked.input_id}  A restored turn in {location}\n{input_text.describe_restored(asked)}"
     expiry = f", expires {local_time(asked.expires_at)}" if asked.status == "pending" else ""
     location = f"  Thread {asked.thread_id}, {'deferred' if asked.deferred else 'asked'} {local_time(asked.created_at)}"
-    description = input_text.describe_approval(asked) if asked.kind == "approval" else input_text.describe_question(asked)
+    description = (
+        input_text.describe_approval(asked) if asked.kind == "approval" else input_text.describe_question(asked)
+    )
     return f"{asked.input_id}  {input_text.caller_of(asked)}\n{description}\n{location}{expiry}{_requester_line(asked, with_requester)}"
 
 
@@ -143,6 +145,6 @@ def _content(asked: Input, pairs: list[str]) -> JsonObject:
             raise BadParameter(f"give FIELD=VALUE, for the fields {list(fields)}.", param_hint=repr(name))
         try:
             content[name] = fields[name].value_of(typed)
-        except Misfit as error:
+        except InvalidFieldValue as error:
             raise BadParameter(str(error), param_hint=repr(name)) from None
     return content

@@ -60,7 +60,9 @@ def set_profile(
 
     async def put(client: "Client") -> ProfileInfo:
         existing = {profile.name: profile.settings for profile in (await client.profiles.list()).profiles}
-        return await client.profiles.put(name, _apply_changes(existing.get(name) or ProfileSettings(), changes, overrides))
+        return await client.profiles.put(
+            name, _apply_changes(existing.get(name) or ProfileSettings(), changes, overrides)
+        )
 
     stored = server.call(put)
     say(f"Stored {name}, with the model {stored.model}.{' It is the default.' if stored.default else ''}")

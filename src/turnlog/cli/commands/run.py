@@ -10,7 +10,7 @@ from typer import BadParameter
 
 from turnlog.cli.connect import with_client
 from turnlog.cli.conversation.follow import ThreadChoice, catch_ctrl_c, follow
-from turnlog.cli.conversation.pending_inputs import LeftWaiting, announce, announce_all, leave_waiting
+from turnlog.cli.conversation.pending_inputs import LeftWaiting, leave_waiting, show_all_pending, show_pending
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.conversation.transcript import Transcript
 from turnlog.cli.project import Project
@@ -20,7 +20,7 @@ from turnlog.client.client import SendOptions
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class RunRequest:
     text: str
     thread: ThreadChoice
     key: str | None
@@ -55,7 +55,7 @@ def read_message(argument: str) -> str:
     return sys.stdin.buffer.read().decode(errors="replace").rstrip("\r\n")
 
 
-def run(project: Project, url: str | None, request: Question, as_json: bool) -> Exit:
+def run(project: Project, url: str | None, request: RunRequest, as_json: bool) -> Exit:
     is_terminal = sys.stdout.isatty() and not as_json
     screen = Screen(sys.stdout if is_terminal else sys.stderr)
     # A tool that runs in this process may print.
@@ -70,14 +70,14 @@ def run(project: Project, url: str | None, request: Question, as_json: bool) -> 
     return outcome.exit_code
 
 
-async def _ask(client: Client, request: Question, screen: Screen, *, show_answer: bool) -> _Outcome:
+async def _ask(client: Client, request: RunRequest, screen: Screen, *, show_answer: bool) -> _Outcome:
     transcript = Transcript(client, screen)
 
     async def show(item: Event | Delta) -> None:
         if show_answer or _is_progress(item):
             await transcript.show(item)
 
-    decide = partial(announce, screen) if request.wait else leave_waiting
+    decide = partial(show_pending, screen) if request.wait else leave_waiting
     thread_id = await request.thread.resolve(client)
     try:
         with catch_ctrl_c() as stop, screen.live():
@@ -87,7 +87,7 @@ async def _ask(client: Client, request: Question, screen: Screen, *, show_answer
     except LeftWaiting as left:
         if left.turn_id != turn.turn_id:
             screen.line("The message is queued behind an earlier turn.", "yellow")
-        inputs = await announce_all(client, screen, left.turn_id)
+        inputs = await show_all_pending(client, screen, left.turn_id)
         return _Outcome(await client.turn(turn.turn_id), None, inputs=inputs)
     except TurnFailed as failure:
         return _Outcome(failure.turn, None, stop.is_set())

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from turnlog.cli.conversation.coding_view import gist_of, is_of_cli, split_diffs
+from turnlog.cli.conversation.coding_view import is_cli_tool, split_diffs, summarize_result
 from turnlog.cli.conversation.input_text import in_step, who_must_approve
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.terminal import as_json_text, as_pairs, local_time
@@ -21,7 +21,7 @@ ERROR_LINES = {
 }
 
 
-class Calls:
+class CallView:
     def __init__(self, screen: Screen, client: Client | None) -> None:
         """`client` is None for another user's thread, for which no commands are suggested."""
         self._screen, self._client = screen, client
@@ -105,7 +105,9 @@ class Calls:
     def _show_job_wait(self, data: JsonObject) -> None:
         warning = ", which may not have the job" if data.get("unconfirmed") else ""
         until = local_time(data["until"])
-        self._screen.line(f"  {_brief(data['tool'])} waits for its provider{warning}, until {until} at the latest", "dim")
+        self._screen.line(
+            f"  {_brief(data['tool'])} waits for its provider{warning}, until {until} at the latest", "dim"
+        )
 
     def _show_late_report(self, data: JsonObject) -> None:
         result = data.get("result")
@@ -113,7 +115,7 @@ class Calls:
         self._screen.line(f"The job of {_brief(data['tool'])} reported later, as {data['status']}: {report}\n", "dim")
 
     def _show_result(self, data: JsonObject) -> None:
-        result = gist_of(data["tool"], data.get("result")) or data.get("result")
+        result = summarize_result(data["tool"], data.get("result")) or data.get("result")
         outcome = _brief(result if isinstance(result, str) else as_json_text(result))
         if data.get("replayed"):
             self._screen.line(f"↺ {_brief(data['tool'])}: replayed, and not run again: {outcome}", "yellow")
@@ -138,7 +140,7 @@ class Calls:
         if code == "outcome_unknown" and self._client:
             command = f"turnlog effects record {failure.thread_id} {call_id} done|not_done"
             self._screen.line(f"  Find out which, then record it: {command}", "yellow")
-        elif code in ("deferred", "rejected", "expired") and input_id and not is_of_cli(failure.data["tool"]):
+        elif code in ("deferred", "rejected", "expired") and input_id and not is_cli_tool(failure.data["tool"]):
             await self._suggest_approval(input_id, is_deferred=code == "deferred")
 
     async def _suggest_approval(self, input_id: str, *, is_deferred: bool) -> None:

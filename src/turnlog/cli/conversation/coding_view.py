@@ -22,7 +22,7 @@ RESTART_REASONS = {
 MARKS = {"completed": "[x]", "in_progress": "[>]"}
 
 
-def is_of_cli(tool: str) -> bool:
+def is_cli_tool(tool: str) -> bool:
     return tool.startswith(CLI_TOOLS)
 
 
@@ -39,14 +39,14 @@ def show(screen: "Screen", event: "Event") -> None:
 def split_diffs(tool: str, fields: JsonObject) -> tuple[list[tuple[str, str]], JsonObject]:
     """Return each path with its diff, and the other fields. A malformed `diffs` stays with the other fields."""
     diffs = fields.get("diffs")
-    if not (is_of_cli(tool) and isinstance(diffs, list) and all(map(_is_diff, diffs))):
+    if not (is_cli_tool(tool) and isinstance(diffs, list) and all(map(_is_diff, diffs))):
         return [], fields
     return [(one["path"], one["diff"]) for one in diffs], {name: fields[name] for name in fields if name != "diffs"}
 
 
-def gist_of(tool: str, result: object) -> str | None:
+def summarize_result(tool: str, result: object) -> str | None:
     """Summarize a CLI call's result, or return None for any other. The title comes first, because calls overlap."""
-    if not (is_of_cli(tool) and isinstance(result, dict)):
+    if not (is_cli_tool(tool) and isinstance(result, dict)):
         return None
     diffs, rest = split_diffs(tool, result)
     changes = [f"{path} +{_count(diff, '+')} -{_count(diff, '-')}" for path, diff in diffs]

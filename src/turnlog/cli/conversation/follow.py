@@ -45,7 +45,9 @@ async def follow(
                 if not (isinstance(item, Event) and item.type == "user_message" and not item.data.get("steer")):
                     await show(item)
 
-    await first_of(show_events(), _cancel_on_stop(client, turn_id, stop), _decide_earlier_turns(client, turn_id, decide))
+    await first_of(
+        show_events(), _cancel_on_stop(client, turn_id, stop), _decide_earlier_turns(client, turn_id, decide)
+    )
 
 
 async def _cancel_on_stop(client: Client, turn_id: str, stop: asyncio.Event) -> None:

@@ -17,12 +17,12 @@ YES_NO = {"y": True, "yes": True, "n": False, "no": False}
 KINDS = {"boolean": "yes or no", "integer": "a whole number", "number": "a number"}
 
 
-class Misfit(Exception):
+class InvalidFieldValue(Exception):
     """The typed text is not valid for the field. The message says what to type."""
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class FormField:
     name: str
     schema: JsonObject
     is_required: bool
@@ -55,7 +55,7 @@ class Field:
         """Parse typed text. None means that the field is omitted, or takes its default."""
         if not typed.strip():
             if self.is_required and "default" not in self.schema:
-                raise Misfit("This needs an answer.")
+                raise InvalidFieldValue("This needs an answer.")
             return None
         if self._is_multiple:
             return list(dict.fromkeys(self._item(part.strip()) for part in typed.split(",") if part.strip()))
@@ -63,7 +63,7 @@ class Field:
             return self._item(typed.strip())
         with suppress(KeyError, ValueError):
             return _convert(typed, self.schema.get("type"))
-        raise Misfit(f"Type {self._kind}.")
+        raise InvalidFieldValue(f"Type {self._kind}.")
 
     @property
     def _is_multiple(self) -> bool:
@@ -84,13 +84,13 @@ class Field:
         by_number = {str(number): value for number, (value, _) in enumerate(choices, 1)}
         spellings = by_number | {str(value): value for value, _ in choices} | {title: value for value, title in choices}
         if typed not in spellings:
-            raise Misfit(f"Type a choice, or its number from 1 to {len(choices)}.")
+            raise InvalidFieldValue(f"Type a choice, or its number from 1 to {len(choices)}.")
         return spellings[typed]
 
 
-def fields_of(form: JsonObject | None) -> list[Field]:
+def fields_of(form: JsonObject | None) -> list[FormField]:
     properties, required = (form or {}).get("properties", {}), (form or {}).get("required", [])
-    return [Field(name, schema, name in required) for name, schema in properties.items()]
+    return [FormField(name, schema, name in required) for name, schema in properties.items()]
 
 
 def _convert(typed: str, kind: object) -> Any:

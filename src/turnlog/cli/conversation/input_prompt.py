@@ -11,12 +11,12 @@ from prompt_toolkit.patch_stdout import patch_stdout
 from prompt_toolkit.validation import Validator
 
 from turnlog.cli.conversation import input_text
-from turnlog.cli.conversation.coding_view import is_of_cli
-from turnlog.cli.conversation.forms import Field, Misfit, fields_of
+from turnlog.cli.conversation.coding_view import is_cli_tool
+from turnlog.cli.conversation.forms import FormField, InvalidFieldValue, fields_of
 from turnlog.cli.conversation.message_input import line_breaking_keys
-from turnlog.cli.conversation.pending_inputs import LeftWaiting, announce
+from turnlog.cli.conversation.pending_inputs import LeftWaiting, show_pending
 from turnlog.cli.conversation.screen import Screen
-from turnlog.cli.terminal import as_json_text, harmless
+from turnlog.cli.terminal import as_json_text, sanitize
 from turnlog.client import ApiError, Client, Input
 from turnlog.util.json_text import JsonObject, parse
 
@@ -26,7 +26,7 @@ RESTORED_CHOICES = {"go": "[g]o on", "stop": "[s]top it"}
 URL_CHOICES = {"continue": "[c]ontinue, once you have been there", "decline": "[d]ecline"}
 
 
-class Asker:
+class InputPrompt:
     """Prompts for one turn's inputs. It sends each decision itself, to ask again if the server rejects an edit."""
 
     def __init__(self, client: Client, screen: Screen, stop: asyncio.Event) -> None:
@@ -37,7 +37,7 @@ class Asker:
         if self._stop.is_set():
             return
         if not asked.can_approve:
-            announce(self._screen, asked)
+            show_pending(self._screen, asked)
             return
         try:
             with self._screen.paused():
@@ -61,7 +61,9 @@ class Asker:
         shown = asked
         while (choice := await self._prompt_choice(shown)) != "no":
             if choice == "edit":
-                shown = asked.model_copy(update={"arguments": await self._edit_arguments(shown.arguments), "preview": None})
+                shown = asked.model_copy(
+                    update={"arguments": await self._edit_arguments(shown.arguments), "preview": None}
+                )
             elif await self._approve(shown, is_edited=shown is not asked, remember=choice == "always"):
                 return
         await self._client.inputs.reject(asked.input_id, (await self._read("Why not? (optional) ")).strip())
@@ -74,7 +76,7 @@ class Asker:
     async def _prompt_choice(self, asked: Input) -> str:
         self._screen.line(f"\nMay {input_text.caller_of(asked)} run?", "bold yellow")
         self._screen.line(input_text.describe_approval(asked))
-        is_offered = {"always": _can_be_remembered(asked), "edit": not is_of_cli(asked.tool)}
+        is_offered = {"always": _can_be_remembered(asked), "edit": not is_cli_tool(asked.tool)}
         return await self._pick({word: CHOICES[word] for word in CHOICES if is_offered.get(word, True)})
 
     async def _pick(self, choices: dict[str, str]) -> str:
@@ -102,7 +104,7 @@ class Asker:
 
     async def _prompt_question(self, asked: Input) -> None:
         self._screen.line(f"\n{input_text.caller_of(asked)} asks:", "bold yellow")
-        self._screen.line(input_text.introduce(asked))
+        self._screen.line(input_text.question_header(asked))
         while await self._pick(URL_CHOICES if asked.kind == "url" else FORM_CHOICES) != "decline":
             content = {field.name: await self._prompt_field(field) for field in fields_of(asked.form)}
             try:
@@ -114,7 +116,7 @@ class Asker:
                 self._screen.line(error.message, "red")
         await self._client.inputs.reject(asked.input_id)
 
-    async def _prompt_field(self, field: Field) -> object:
+    async def _prompt_field(self, field: FormField) -> object:
         if field.description:
             self._screen.line(f"  │ {field.description}", "dim")
         for number, (_, title) in enumerate(field.choices, 1):
@@ -122,7 +124,7 @@ class Asker:
         while True:
             try:
                 return field.value_of(await self._read(f"  {field.title} ({field.hint}): "))
-            except Misfit as error:
+            except InvalidFieldValue as error:
                 self._screen.line(f"  {error}", "red")
 
     async def _edit_arguments(self, arguments: JsonObject) -> JsonObject:
@@ -138,7 +140,7 @@ class Asker:
 
     async def _read(self, question: str, default: str = "", validator: Validator | None = None) -> str:
         prompt: PromptSession[str] = PromptSession(
-            [("bold", harmless(question))],
+            [("bold", sanitize(question))],
             key_bindings=line_breaking_keys(),
             prompt_continuation="    ",
             validator=validator,

@@ -6,7 +6,7 @@ Arguments are shown in full. Text from a model or a tool is quoted, so it cannot
 from collections.abc import Iterator
 
 from turnlog.cli.conversation.coding_view import split_diffs
-from turnlog.cli.conversation.forms import Field, fields_of
+from turnlog.cli.conversation.forms import FormField, fields_of
 from turnlog.cli.terminal import as_json_text
 from turnlog.core.schemas.tools import AskReason, Input
 
@@ -75,7 +75,7 @@ def _why(asked: Input) -> str:
     return f"It asks because of the rule {asked.rule}."
 
 
-def introduce(asked: Input) -> str:
+def question_header(asked: Input) -> str:
     """Format a question's message with its URL or the warning about secrets, indented for use under a heading."""
     lines = [f"│ {line}" for line in (asked.message or "").splitlines()]
     if asked.kind == "url":
@@ -88,7 +88,7 @@ def introduce(asked: Input) -> str:
 
 def describe_question(asked: Input) -> str:
     """Format a question with its form's fields, under the names that `inputs answer` accepts."""
-    return "\n".join([introduce(asked), *map(_summary, fields_of(asked.form))])
+    return "\n".join([question_header(asked), *map(_summary, fields_of(asked.form))])
 
 
 def how_to_answer(asked: Input) -> str:
@@ -96,7 +96,7 @@ def how_to_answer(asked: Input) -> str:
     return " ".join(["turnlog inputs answer", asked.input_id, *pairs])
 
 
-def _summary(field: Field) -> str:
+def _summary(field: FormField) -> str:
     choices = ", ".join(as_json_text(title) for _, title in field.choices)
     details = "".join(f" {part}" for part in (field.description, choices) if part)
     return f"    {label_of(field.name)} ({field.hint}){':' if details else ''}{details}"

@@ -47,7 +47,7 @@ def line_breaking_keys() -> "KeyBindings":
 
 
 @contextmanager
-def unechoed() -> Iterator[None]:
+def echo_off() -> Iterator[None]:
     """Turn off echo, so that keys pressed during a turn do not appear in the middle of the answer."""
     original = termios.tcgetattr(sys.stdin)
     quiet = original.copy()

@@ -1,7 +1,7 @@
 """Reports what a turn waits for and how to decide it, when the command cannot prompt. It decides nothing."""
 
 from turnlog.cli.conversation import input_text
-from turnlog.cli.conversation.coding_view import is_of_cli
+from turnlog.cli.conversation.coding_view import is_cli_tool
 from turnlog.cli.conversation.screen import Screen
 from turnlog.client import Client, Input
 
@@ -23,7 +23,7 @@ def leave_waiting(asked: Input) -> None:
     raise LeftWaiting(asked)
 
 
-def announce(screen: Screen, asked: Input) -> None:
+def show_pending(screen: Screen, asked: Input) -> None:
     if asked.kind == "restored":
         screen.line(f"\n{input_text.describe_restored(asked)}\n", "yellow")
         return
@@ -41,12 +41,12 @@ def announce(screen: Screen, asked: Input) -> None:
     screen.line(f"  To reject:  turnlog inputs reject {asked.input_id}\n")
 
 
-async def announce_all(client: Client, screen: Screen, turn_id: str) -> list[Input]:
+async def show_all_pending(client: Client, screen: Screen, turn_id: str) -> list[Input]:
     turn = await client.turn(turn_id)
     inputs = list(await client.inputs.holding_up(turn))
     for asked in inputs:
-        announce(screen, asked)
-    if any(is_of_cli(asked.tool) for asked in inputs):
+        show_pending(screen, asked)
+    if any(is_cli_tool(asked.tool) for asked in inputs):
         screen.line(CLI_REQUEST_WARNING, "yellow")
     screen.line(f"The turn stays waiting. To decide and go on in a terminal: turnlog chat --thread {turn.thread_id}")
     return inputs

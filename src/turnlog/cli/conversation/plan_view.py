@@ -13,7 +13,7 @@ STATUS_MARKS = {"completed": ("✓", "green"), "partial": ("~", "yellow"), "fail
 UNFINISHED_MARK = ("-", "yellow")
 
 
-class Steps:
+class PlanView:
     def __init__(self, screen: Screen) -> None:
         self._screen = screen
 

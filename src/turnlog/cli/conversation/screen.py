@@ -18,7 +18,7 @@ from rich.segment import Segment, SegmentLines
 from rich.spinner import Spinner
 from rich.text import Text
 
-from turnlog.cli.terminal import harmless
+from turnlog.cli.terminal import sanitize
 from turnlog.util.json_text import one_line
 
 FRAME_S = 0.06
@@ -66,9 +66,9 @@ class Screen:
                 self._live.start()
 
     def line(self, text: str = "", style: str = "") -> None:
-        self._console.print(Text(harmless(text), style), soft_wrap=True)
+        self._console.print(Text(sanitize(text), style), soft_wrap=True)
 
-    def think(self, text: str) -> None:
+    def add_reasoning(self, text: str) -> None:
         self._reasoning = (self._reasoning + text)[-MAX_REASONING_CHARS:]
 
     def draft(self, text: str) -> None:
@@ -90,7 +90,7 @@ class Screen:
 
     async def _animate(self) -> None:
         while True:
-            complete = settled_chars(self._open_block)
+            complete = complete_blocks_length(self._open_block)
             blocks, self._open_block = self._open_block[:complete], self._open_block[complete:]
             self._printed += blocks
             self._redraw()
@@ -107,7 +107,7 @@ class Screen:
         if self._is_terminal:
             self._console.print(SegmentLines([*self._rendered(text), []], new_lines=True))
         else:
-            self._console.file.write(harmless(text).rstrip("\n") + "\n\n")  # Rich would turn tabs into spaces
+            self._console.file.write(sanitize(text).rstrip("\n") + "\n\n")  # Rich would turn tabs into spaces
             self._console.file.flush()
 
     def _frame(self) -> RenderableType:
@@ -136,16 +136,16 @@ def _unpadded(line: list[Segment]) -> list[Segment]:
 def render(text: str) -> Markdown:
     # A link's target is printed, so that its label cannot hide it.
     markdown = Markdown("", code_theme="ansi_dark", hyperlinks=False)
-    markdown.parsed = _PARSER.parse(harmless(text))
+    markdown.parsed = _PARSER.parse(sanitize(text))
     for token in markdown.parsed:
         for child in token.children or ():
-            child.content = harmless(child.content)  # an entity such as &#x202e; is decoded by now
+            child.content = sanitize(child.content)  # an entity such as &#x202e; is decoded by now
     return markdown
 
 
-def settled_chars(draft: str) -> int:
+def complete_blocks_length(draft: str) -> int:
     """Return the length of a draft's complete blocks, whose rendering cannot change with more text."""
     lines = draft.split("\n")[:-1]
-    tokens = _PARSER.parse(harmless("\n".join(lines)))
+    tokens = _PARSER.parse(sanitize("\n".join(lines)))
     starts = [token.map[0] for token in tokens if token.level == 0 and token.map]
     return sum(len(line) + 1 for line in lines[: starts[-1]]) if starts else 0

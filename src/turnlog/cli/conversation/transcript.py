@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Unpack
 
 from turnlog.cli.conversation import coding_view
-from turnlog.cli.conversation.call_view import Calls
-from turnlog.cli.conversation.plan_view import Steps
+from turnlog.cli.conversation.call_view import CallView
+from turnlog.cli.conversation.plan_view import PlanView
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.listing import cost_of
 from turnlog.cli.terminal import local_time
@@ -24,8 +24,8 @@ class Transcript:
     def __init__(self, client: Client, screen: Screen, **owner_filter: Unpack[OfAnother]) -> None:
         self._client, self.screen, self._owner_filter = client, screen, owner_filter
         self._draft_id: str | None = None
-        self._calls = Calls(screen, None if any(owner_filter.values()) else client)
-        self._steps = Steps(screen)
+        self._calls = CallView(screen, None if any(owner_filter.values()) else client)
+        self._steps = PlanView(screen)
         self._gives_up_at: str | None = None
         self._shown_limit: str | None = None
         #: For each turn whose opening was shown, the files of its messages in order, and those of each call's result.
@@ -98,7 +98,7 @@ class Transcript:
         if delta.type == "text_delta":
             self.screen.draft(delta.text)
         else:
-            self.screen.think(delta.text)
+            self.screen.add_reasoning(delta.text)
 
     def _show_reply(self, text: str, data: JsonObject) -> None:
         self.screen.message(text)

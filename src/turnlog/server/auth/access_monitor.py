@@ -36,7 +36,7 @@ class _OpenRequest:
     checked_at: int | None = None
 
 
-class AccessWatch:
+class AccessMonitor:
     """Tracks the access of open requests. `cancel_outdated` must run periodically."""
 
     def __init__(self, store: Store) -> None:
@@ -59,7 +59,7 @@ class AccessWatch:
         finally:
             self._requests.discard(request)
 
-    async def end_outdated(self) -> None:
+    async def cancel_outdated(self) -> None:
         if not self._requests:
             return
         self._cancel_expired()
@@ -85,7 +85,7 @@ class AccessWatch:
 class Watched(Response):
     """Wraps a streamed response, and ends it when the access ends."""
 
-    def __init__(self, respond: ASGIApp, monitor: AccessWatch, access: Access) -> None:
+    def __init__(self, respond: ASGIApp, monitor: AccessMonitor, access: Access) -> None:
         self._respond, self._monitor, self._access = respond, monitor, access
         self._content_type: str | None = None
         self._has_ended = False

@@ -19,7 +19,7 @@ from turnlog.core.feature import Feature, FeatureContext, not_running
 from turnlog.core.identity.caller import Access, Caller
 from turnlog.server.auth.access_monitor import Watched
 from turnlog.server.auth.origins import check_origin
-from turnlog.server.auth.session import session_in
+from turnlog.server.auth.session import authenticate_cookie
 from turnlog.server.auth.tokens import PREFIX
 from turnlog.server.services import Services
 from turnlog.util.callbacks import call_host
@@ -42,7 +42,7 @@ class Authenticator:
     context: FeatureContext
     features: Sequence[Feature]
     owner_token: str | None = None
-    requests: RateLimiter | None = None
+    rate_limiter: RateLimiter | None = None
     services: Services | None = None
 
     def running_services(self) -> Services:
@@ -57,22 +57,22 @@ class Authenticator:
         if (token := bearer_token(request)) is None:
             # A browser sends cookies automatically, even with a request from another site's page.
             check_origin(request, self.server)
-            access = await session_in(request, self)
+            access = await authenticate_cookie(request, self)
         else:
-            access = await self.recognise(token) or await self._access_from_features(token)
+            access = await self.authenticate_token(token) or await self._access_from_features(token)
         if (access := access or await self._access_from_host(request)) is None:
             raise Problem(401, "unauthorized", "Send a valid token as `Authorization: Bearer …`.")
         return access
 
-    async def recognise(self, token: str) -> Access | None:
+    async def authenticate_token(self, token: str) -> Access | None:
         """Return the access of the owner's token or of a token that this server issued, and None for any other."""
         if self.is_owner_token(token):
             return Access(self.owner)
-        return await self.running_services().tokens.recognise(token.strip())
+        return await self.running_services().tokens.authenticate_token(token.strip())
 
     def count_request(self, caller: Caller) -> None:
-        if self.requests and (wait_s := self.requests.take((caller.org_id, caller.user_id))):
-            raise RateLimited("requests", self.requests.limit, wait_s)
+        if self.rate_limiter and (wait_s := self.rate_limiter.take((caller.org_id, caller.user_id))):
+            raise RateLimited("requests", self.rate_limiter.limit, wait_s)
 
     async def _access_from_features(self, token: str) -> Access | None:
         for feature in () if token.startswith(PREFIX) else self.features:
@@ -119,11 +119,11 @@ class AuthenticatedRequest(Request):
     async def take_body(self, max_bytes: int, setting: str) -> bytes:
         # The client controls how long this takes, and could keep a request open until after its access ends.
         async with self.services.watch.during(self.access):
-            self._body = await body_of(self, max_bytes, setting)
+            self._body = await read_body(self, max_bytes, setting)
         return self._body
 
 
-async def body_of(request: Request, max_bytes: int, setting: str) -> bytes:
+async def read_body(request: Request, max_bytes: int, setting: str) -> bytes:
     return b"".join([chunk async for chunk in pieces_of(request, max_bytes, setting)])
 
 

@@ -25,10 +25,12 @@ class SessionContext(Protocol):
     def running_services(self) -> Services: ...
 
 
-async def session_in(request: Request, authenticator: SessionContext) -> Access | None:
+async def authenticate_cookie(request: Request, authenticator: SessionContext) -> Access | None:
     secret = request.cookies.get(_cookie_name(authenticator))
     return (
-        await authenticator.running_services().tokens.recognise_session(secret, _key(authenticator)) if secret else None
+        await authenticator.running_services().tokens.authenticate_session(secret, _key(authenticator))
+        if secret
+        else None
     )
 
 

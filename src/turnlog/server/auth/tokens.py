@@ -21,7 +21,7 @@ from turnlog.core.store.identity.tokens import Kind, TokenRow
 from turnlog.core.store.identity.users import UserRow
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
-from turnlog.server.auth.user_management import managed_org, managed_user, require_all, require_standing
+from turnlog.server.auth.user_management import managed_org, managed_user, require_rights, require_unrevoked
 from turnlog.util.ids import new_id, now_ms, rfc3339
 from turnlog.util.rate_limiter import RateLimiter
 
@@ -32,14 +32,14 @@ SECRET_BYTES = 32
 MAX_AUDITED_FAILURES_PER_HOUR = 60
 
 
-class Tokens:
+class TokenService:
     def __init__(self, store: Store, roles: Roles, owner_token: str) -> None:
         self._store, self._roles, self._owner_key = store, roles, owner_token.encode()
         #: The parent id for `TURNLOG_TOKEN`. Tokens that descend from an earlier value are omitted from lists.
         self._owner_token_id = f"{OWNER_TOKEN_PREFIX}{fingerprint('parent', owner_token)}"
         self._failures = RateLimiter(MAX_AUDITED_FAILURES_PER_HOUR, 3600)
 
-    async def recognise(self, token: str) -> Access | None:
+    async def authenticate_token(self, token: str) -> Access | None:
         if not token.startswith(PREFIX):
             return None
         plain = _hash(token)
@@ -59,7 +59,7 @@ class Tokens:
         if await self._store.read(unbound):
             await self._store.write(bind)
 
-    async def of_user(self, caller: Caller, user_id: str, org_id: str | None = None) -> TokenList:
+    async def list_for_user(self, caller: Caller, user_id: str, org_id: str | None = None) -> TokenList:
         ids = await managed_user(self._store, caller, user_id, org_id, "tokens_read")
         await self._store.read(users.find, *ids)
         user_tokens = await self._store.read(tokens.of_user, *ids)
@@ -80,10 +80,10 @@ class Tokens:
             raise Problem(422, "unknown_right", problem)
         ids = await managed_user(self._store, access.caller, user_id, org_id, "tokens_changed")
         return await self._store.write(
-            lambda tx: self.mint(tx, access, users.find(tx, *ids, lock=True), name, scopes, expires_in_s)
+            lambda tx: self.issue(tx, access, users.find(tx, *ids, lock=True), name, scopes, expires_in_s)
         )
 
-    def mint(
+    def issue(
         self,
         tx: Tx,
         access: Access,
@@ -93,7 +93,7 @@ class Tokens:
         expires_in_s: float | None = None,
     ) -> NewToken:
         """Create a token with no more rights than `access`. It ends with `access` only if it is for the same user."""
-        require_standing(tx, access)
+        require_unrevoked(tx, access)
         self._check_holder(access.caller, user)
         if scopes is None:
             scopes = access.scopes
@@ -129,12 +129,12 @@ class Tokens:
                 raise NotFound("token", token_id)
             user = users.find(tx, token.org_id, token.user_id, lock=True)
             if OPERATOR not in caller.rights:
-                require_all(caller, self._caller_with(token, user).rights, "That token")
+                require_rights(caller, self._caller_with(token, user).rights, "That token")
             tokens.remove(tx, caller, token)
 
         await self._store.write(remove)
 
-    async def recognise_session(self, secret: str, key: bytes) -> Access | None:
+    async def authenticate_session(self, secret: str, key: bytes) -> Access | None:
         return await self._access("session", _hash(secret, key))
 
     async def begin_session(self, access: Access, key: bytes, *, how: str, lifetime_s: float) -> tuple[str, int]:
@@ -146,7 +146,7 @@ class Tokens:
         def begin(tx: Tx) -> None:
             if not (user := users.find(tx, caller.org_id, caller.user_id, lock=True)).active:
                 raise Offboarded
-            require_standing(tx, access)
+            require_unrevoked(tx, access)
             session = _new_row(
                 "session",
                 _hash(secret, key),
@@ -205,7 +205,7 @@ class Tokens:
     def _check_scopes(self, access: Access, scopes: frozenset[str]) -> None:
         # The wildcard also covers agents that are added later, unlike scopes that list all current agents.
         has_wildcard = access.scopes is None or ANY_AGENT in access.scopes
-        require_all(access.caller, self._roles.granted(scopes) if has_wildcard else scopes, "That token")
+        require_rights(access.caller, self._roles.granted(scopes) if has_wildcard else scopes, "That token")
 
     def _check_holder(self, caller: Caller, user: UserRow) -> None:
         if not user.active:
@@ -216,7 +216,7 @@ class Tokens:
         if (user.org_id, user.user_id) != (caller.org_id, caller.user_id):
             if user.origin == "owner":
                 raise Problem(403, "forbidden", "Only the owner makes the owner's tokens.")
-            require_all(caller, user.rights(self._roles), "That user")
+            require_rights(caller, user.rights(self._roles), "That user")
 
 
 def _hash(secret: str, key: bytes = b"") -> str:

@@ -42,12 +42,12 @@ async def managed_user(store: Store, caller: Caller, user_id: str, org_id: str |
     return await managed_org(store, caller, org_id, action), user_id
 
 
-def require_all(caller: Caller, rights: Set[str], subject: str) -> None:
+def require_rights(caller: Caller, rights: Set[str], subject: str) -> None:
     if missing := sorted(right for right in rights if not allows(caller.rights, right)):
         raise Problem(403, "forbidden", f"{subject} has rights that you do not have: {', '.join(missing)}.")
 
 
-def require_standing(tx: Tx, access: Access) -> None:
+def require_unrevoked(tx: Tx, access: Access) -> None:
     """A token that was revoked during its own request must not create another token or a session."""
     if access.token_id and tokens.get(tx, access.token_id) is None:
         raise Problem(401, "unauthorized", "The token has been revoked, or has expired.")

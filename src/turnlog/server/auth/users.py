@@ -21,8 +21,8 @@ from turnlog.core.store.identity import organisations, users
 from turnlog.core.store.identity.users import UserRow
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
-from turnlog.server.auth.tokens import Tokens
-from turnlog.server.auth.user_management import ME, managed_org, managed_user, require_all
+from turnlog.server.auth.tokens import TokenService
+from turnlog.server.auth.user_management import ME, managed_org, managed_user, require_rights
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import clean_text, digest, one_line
 
@@ -31,7 +31,7 @@ FIRST_TOKEN_NAME = "first token"
 
 
 class UserService:
-    def __init__(self, store: Store, roles: Roles, tokens: Tokens) -> None:
+    def __init__(self, store: Store, roles: Roles, tokens: TokenService) -> None:
         self._store, self._roles, self._tokens = store, roles, tokens
 
     def roles(self) -> RoleList:
@@ -71,7 +71,7 @@ class UserService:
         def add(tx: Tx) -> NewUser:
             users.add(tx, new, access.caller)
             user = users.find(tx, new.org_id, new.user_id)
-            token = self._tokens.mint(tx, access, user, FIRST_TOKEN_NAME)
+            token = self._tokens.issue(tx, access, user, FIRST_TOKEN_NAME)
             return NewUser(**user.resource(self._roles).model_dump(), token=token.token)
 
         return await self._store.write(add)
@@ -174,12 +174,12 @@ class UserService:
     def _check_grant(self, caller: Caller, role: str) -> None:
         if problem := self._roles.role_fault(role):
             raise Problem(422, "unknown_role", problem)
-        require_all(caller, self._roles.rights_of(role), f"The role {role!r}")
+        require_rights(caller, self._roles.rights_of(role), f"The role {role!r}")
 
     def _check_change(self, caller: Caller, old: UserRow, new: UserRow) -> None:
         # The operator may remove rights that they could not grant, so that every user can be offboarded.
         if OPERATOR not in caller.rights or new.active > old.active:
-            require_all(caller, old.rights(self._roles), "That user")
+            require_rights(caller, old.rights(self._roles), "That user")
         if (new.role, new.active) == (old.role, old.active):
             return
         if old.origin == "owner":

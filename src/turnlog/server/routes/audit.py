@@ -51,7 +51,7 @@ async def list_audit(
     org_id: OtherOrg = None,
 ) -> AuditPage:
     """List the organisation's audit entries, newest first. `before` is an `entry_id`."""
-    return await request.services.audits.page(request.caller, org_id, audit_filter, before, limit)
+    return await request.services.audit_log.page(request.caller, org_id, audit_filter, before, limit)
 
 
 @router.get("/audit/export", response_class=Response, responses=EXPORT_RESPONSES)
@@ -62,5 +62,5 @@ async def export_audit(
     org_id: OtherOrg = None,
 ) -> Response:
     """Download every matching audit entry, oldest first. The CSV is safe to open in a spreadsheet."""
-    chunks = await request.services.audits.export(request.caller, org_id, audit_filter, form)
+    chunks = await request.services.audit_log.export(request.caller, org_id, audit_filter, form)
     return StreamingResponse(chunks, headers=download_headers(f"audit.{form}"), media_type=MEDIA_TYPES[form])

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 
 from turnlog.core.schemas.jobs import CALLBACKS_PATH
 from turnlog.core.schemas.threads import Resource
-from turnlog.server.auth.authenticator import Authenticator, body_of
+from turnlog.server.auth.authenticator import Authenticator, read_body
 from turnlog.server.errors import PROBLEM_RESPONSES
 
 router = APIRouter(prefix=CALLBACKS_PATH, tags=["jobs"], responses=PROBLEM_RESPONSES)
@@ -25,5 +25,5 @@ async def report_on_job(provider: str, job_id: str, request: Request) -> Receipt
     authenticator: Authenticator = request.app.state.authenticator
     jobs = authenticator.running_services().jobs
     jobs.let_in(provider, request.client.host if request.client else "")
-    body = await body_of(request, authenticator.limits.request_bytes, "limits.request_bytes")
+    body = await read_body(request, authenticator.limits.request_bytes, "limits.request_bytes")
     return Receipt(outcome="recorded" if await jobs.take(provider, job_id, body, request.headers) else "ignored")

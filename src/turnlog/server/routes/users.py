@@ -91,7 +91,7 @@ async def change_user(request: AuthenticatedRequest, user_id: str, body: UserCha
 @router.get("/users/{user_id:path}/tokens")
 async def list_tokens(request: AuthenticatedRequest, user_id: str, org_id: OtherOrg = None) -> TokenList:
     """List a user's valid tokens, without their secrets."""
-    return await request.services.tokens.of_user(request.caller, user_id, org_id)
+    return await request.services.tokens.list_for_user(request.caller, user_id, org_id)
 
 
 @router.post("/users/{user_id:path}/tokens", status_code=201)
