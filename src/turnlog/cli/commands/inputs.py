@@ -117,10 +117,9 @@ def _entry(asked: Input, *, with_requester: bool) -> str:
         return f"{asked.input_id}  A restored turn in {location}\n{input_text.describe_restored(asked)}"
     expiry = f", expires {local_time(asked.expires_at)}" if asked.status == "pending" else ""
     location = f"  Thread {asked.thread_id}, {'deferred' if asked.deferred else 'asked'} {local_time(asked.created_at)}"
-    description = (
-        input_text.describe_approval(asked) if asked.kind == "approval" else input_text.describe_question(asked)
-    )
-    return f"{asked.input_id}  {input_text.caller_of(asked)}\n{description}\n{location}{expiry}{_requester_line(asked, with_requester)}"
+    describe = input_text.describe_approval if asked.kind == "approval" else input_text.describe_question
+    heading = f"{asked.input_id}  {input_text.caller_of(asked)}"
+    return f"{heading}\n{describe(asked)}\n{location}{expiry}{_requester_line(asked, with_requester)}"
 
 
 def _requester_line(asked: Input, with_requester: bool) -> str:
