@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from turnlog.adapters.openai_compatible.adapter import CompatibleAdapter
 from turnlog.adapters.pydantic_ai.lazy import DeferredAdapter
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.config.settings import Config
@@ -17,4 +16,8 @@ def create_models(config: Config, environ: Mapping[str, str], *, offline: bool =
 
 
 def _create_adapter(choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> Adapter:
-    return (CompatibleAdapter if choice.compatible else DeferredAdapter)(choice, endpoint, pricing)
+    if not choice.compatible:
+        return DeferredAdapter(choice, endpoint, pricing)
+    from turnlog.adapters.openai_compatible.adapter import CompatibleAdapter  # aiohttp is slow to import
+
+    return CompatibleAdapter(choice, endpoint, pricing)

@@ -13,6 +13,8 @@ from yarl import URL
 from turnlog.util.network import CONNECT_TIMEOUT_S, check_ca_file, proxy_for, ssl_context
 
 _REMEMBERED_ORIGINS = 256
+# A gateway's cookie or policy header can exceed aiohttp's default of 8 KiB.
+_MAX_HEADER_BYTES = 64 * 1024
 
 
 def open_session(ca_file: Path | None = None, environ: Mapping[str, str] = os.environ) -> aiohttp.ClientSession:
@@ -25,7 +27,8 @@ def open_session(ca_file: Path | None = None, environ: Mapping[str, str] = os.en
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=0),
         cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT_S),
+        timeout=aiohttp.ClientTimeout(total=None, connect=CONNECT_TIMEOUT_S),
+        max_field_size=_MAX_HEADER_BYTES,
         request_class=_routed_request_class(ca_file, environ),
     )
 

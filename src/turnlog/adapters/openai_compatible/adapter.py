@@ -1,8 +1,15 @@
-"""One try at a Chat Completions server. The connection is kept after a whole answer, and closed after any other."""
+"""The adapter for Chat Completions servers: sends one request over aiohttp and reads its response.
+
+The connection is reused after a complete response, and closed after any other.
+"""
 
 import asyncio
+from base64 import b64encode
+from collections.abc import AsyncIterator
 from contextlib import suppress
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
+
+import aiohttp
 
 from turnlog.adapters.openai_compatible.request import RequestEncoder
 from turnlog.adapters.openai_compatible.response import BodyReader, Completion
@@ -12,33 +19,30 @@ from turnlog.core.models.endpoints import Endpoint
 from turnlog.core.models.errors import TryFailed
 from turnlog.core.models.messages import DraftListener, ModelReply, ModelRequest
 from turnlog.core.models.pricing import Pricing
-from turnlog.util.answers import Answer
+from turnlog.util.http_session import open_session
 from turnlog.util.json_text import JsonObject, decode, parse
-from turnlog.util.posting import ConnectingTimedOut, NotConnected, Poster
 from turnlog.util.watchdog import Watchdog
 
 MAX_ERROR_BYTES = 64 * 1024
 LINGER_S = 0.1
+_CONNECTION_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
 class CompatibleAdapter:
     def __init__(self, choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> None:
         base = urlsplit(endpoint.url or "")
-        url = base._replace(path=f"{base.path.rstrip('/')}/chat/completions").geturl()
-        self._poster = Poster(url, _headers(endpoint), endpoint.ca_file, endpoint.environ)
+        self._url = base._replace(netloc=endpoint.host or "", path=f"{base.path.rstrip('/')}/chat/completions").geturl()
+        self._headers = _headers(endpoint)
         self._encoder = RequestEncoder(choice, base.hostname or "")
-        self._endpoint = endpoint
-        self._pricing = pricing
+        self._endpoint, self._pricing = endpoint, pricing
+        self._session: aiohttp.ClientSession | None = None
 
     async def prepare(self) -> None:
         pass
 
     async def try_once(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
         completion = Completion(draft)
-        try:
-            await self._ask(self._encoder.encode(request), completion)
-        except OSError as error:
-            raise errors.connection_failure(error, ConnectingTimedOut, (NotConnected,)) from None
+        await self._post(self._encoder.encode(request), completion)
         return completion.reply(await self._pricing.usage(completion.metered()))
 
     async def describe(self, request: ModelRequest) -> JsonObject:
@@ -46,66 +50,88 @@ class CompatibleAdapter:
         return body
 
     async def aclose(self) -> None:
-        self._poster.close()
+        if self._session:
+            await self._session.close()
 
-    async def _ask(self, body: bytes, completion: Completion) -> None:
-        connection, answer = await self._poster.connection(), None
+    async def _post(self, body: bytes, completion: Completion) -> None:
+        self._session = self._session or open_session(self._endpoint.ca_file, self._endpoint.environ)
+        headers, response, was_sent = self._headers | {"content-length": str(len(body))}, None, False
+
+        async def upload() -> AsyncIterator[bytes]:
+            """Runs once there is a connection. Connecting has its own timeout, and is never billed."""
+            nonlocal was_sent
+            was_sent = True
+            watchdog.begin_wait()
+            yield body
+
         try:
+            # aiohttp's `sock_read` misses a server that does not read the request, and sets a timer for each packet.
             async with asyncio.timeout(None) as cutoff:
                 with Watchdog(cutoff, self._endpoint.stall_timeout_s) as watchdog:
-                    watchdog.begin_wait()
-                    answer = connection.send(self._poster.request(body))
-                    await answer.head()
-                    if answer.status != 200:
-                        watchdog.end_wait()
-                        raise await _refusal(answer, self._endpoint.stall_timeout_s)
-                    await _read(answer, completion, watchdog)
-        except OSError as error:
-            if answer is None or not answer.status:
-                raise
+                    # A redirect would send the configured headers to another host.
+                    post = self._session.post(self._url, data=upload(), headers=headers, allow_redirects=False)
+                    async with post as response:
+                        if response.status != 200:
+                            watchdog.end_wait()
+                            raise await _http_error(response, self._endpoint.stall_timeout_s)
+                        await _read(response, completion, watchdog)
+        except _CONNECTION_ERRORS as error:
+            if response is None:
+                raise _connection_error(error, was_sent) from None
             # Once the reply has finished, only its usage can be missing.
             if not completion.finished:
                 raise TryFailed(errors.STALLED if isinstance(error, TimeoutError) else errors.CUT) from None
-        finally:
-            self._poster.release(connection)
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
-    # A compressed stream is often held back until a block is full.
-    ours = {"content-type": "application/json", "accept": "*/*", "accept-encoding": "identity", "user-agent": "turnlog"}
+    # A compressed stream is often buffered until a block is full.
+    headers = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "turnlog"}
+    url = urlsplit(endpoint.url or "")
     if endpoint.key:
-        ours["authorization"] = f"Bearer {endpoint.key}"
-    return {**ours, **endpoint.headers}
+        headers["authorization"] = f"Bearer {endpoint.key}"
+    elif url.username or url.password:
+        # In UTF-8. aiohttp would encode the credentials of a URL in Latin-1.
+        headers["authorization"] = (
+            "Basic " + b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
+        )
+    return {**headers, **endpoint.headers}
 
 
-async def _read(answer: Answer, completion: Completion, watchdog: Watchdog) -> None:
+async def _read(response: aiohttp.ClientResponse, completion: Completion, watchdog: Watchdog) -> None:
     body = BodyReader(completion)
     watchdog.begin_wait()
-    while not body.done and (data := await answer.read()):
+    while not body.done and (data := await response.content.readany()):
         body.feed(data)
         completion.flush()
         watchdog.begin_wait()
     watchdog.end_wait()
     body.finish()
-    if not answer.is_whole:
-        # The connection can be used again only if the end of the body, which follows [DONE], is read.
-        await _rest_of(answer, LINGER_S)
+    if not response.content.is_eof():
+        # The connection can be reused only if the end of the body, which follows [DONE], is read.
+        await _read_rest(response, LINGER_S)
 
 
-async def _rest_of(answer: Answer, timeout_s: float) -> bytes:
-    """As much as comes in time."""
+async def _read_rest(response: aiohttp.ClientResponse, timeout_s: float) -> bytes:
+    """As much of the body as arrives in time, up to MAX_ERROR_BYTES."""
     data = b""
-    with suppress(OSError):
+    with suppress(*_CONNECTION_ERRORS):
         async with asyncio.timeout(timeout_s):
-            while len(data) < MAX_ERROR_BYTES and (more := await answer.read()):
+            while len(data) < MAX_ERROR_BYTES and (more := await response.content.readany()):
                 data += more
     return data[:MAX_ERROR_BYTES]
 
 
-async def _refusal(answer: Answer, timeout_s: float) -> TryFailed:
-    data = await _rest_of(answer, timeout_s)
+async def _http_error(response: aiohttp.ClientResponse, timeout_s: float) -> TryFailed:
+    data = await _read_rest(response, timeout_s)
     try:
         body = parse(data)
     except ValueError:
         body = data.decode("utf-8", "replace")
-    return errors.refusal(answer.status, body, answer.headers)
+    return errors.refusal(response.status, body, response.headers)
+
+
+def _connection_error(error: Exception, was_sent: bool) -> TryFailed:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        # The error's own text holds the proxy's URL, with the password.
+        return TryFailed(errors.DISCONNECTED, f"the proxy answered {error.status}", refused=True)
+    return errors.connection_failure(error, aiohttp.ConnectionTimeoutError, () if was_sent else (Exception,))

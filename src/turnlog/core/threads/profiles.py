@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+import tomli_w
+
 from turnlog.core.config.models import DEFAULT_MODEL, ModelChoice, ProfileSettings
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.models.profiles import ProfileRegistry
 from turnlog.core.schemas.usage import ProfileInfo, ProfileList
 from turnlog.core.store import profiles
 from turnlog.core.store.store import Store
-from turnlog.util.toml_text import as_toml
 
 
 class Profiles:
@@ -34,7 +35,9 @@ class Profiles:
         # In a configuration, having no default profile must be stated.
         stated = {} if any(profile.default for profile in listed.values()) else {"default": False}
         tables = {name: profile.model_dump(exclude_defaults=True) | stated for name, profile in listed.items()}
-        return as_toml({"profiles": tables}) if tables else ""
+        text = tomli_w.dumps({"profiles": tables}) if tables else ""
+        # The text is printed on terminals, and tomli-w escapes only ASCII control characters.
+        return "".join(char if char.isprintable() or char == "\n" else rf"\U{ord(char):08X}" for char in text)
 
     async def main_models(self, caller: Caller) -> Sequence[ModelChoice]:
         """The models that the caller's turns may start with, the default's first."""
