@@ -29,7 +29,7 @@ def test_chat_takes_yes_no_an_edit_and_always(served):
         answer(chat, (QUESTION, ""), ("Type one of the letters(?s:.*?)" + QUESTION, "y"))
         answer(chat, ('to: "b"(?s:.*?)' + QUESTION, "n"), ("Why not", "Too soon"))
         answer(chat, ('to: "c"(?s:.*?)' + QUESTION, "e"), ("to: c", CTRL_U), ('to: ""(?s:.*?)' + QUESTION, "y"))
-        answer(chat, ("will not do(?s:.*?)" + QUESTION, "e"), ("Enter keeps(?s:.*?)to:", "edited"))
+        answer(chat, ("are invalid(?s:.*?)" + QUESTION, "e"), ("Enter keeps(?s:.*?)to:", "edited"))
         answer(chat, ('to: "edited"(?s:.*?)' + QUESTION, "y"), ('to: "d"(?s:.*?)' + QUESTION, "a"))
         chat.expect("mail was rejected: Too soon")
         chat.expect(r"Finished\.")

@@ -55,7 +55,7 @@ async def test_a_callback_is_cancelled_when_its_input_is_settled_elsewhere(clien
 async def test_only_a_verdict_decides(client, sent):
     with pytest.raises(TypeError, match="not True"):
         await client.ask(mailing("a"), decide=lambda _: True)
-    with pytest.raises(ApiError, match="edited arguments will not do"):
+    with pytest.raises(ApiError, match="edited arguments are invalid"):
         await client.ask(mailing("a"), decide=lambda _: Approve({"to": 1}))
     assert (len((await client.inputs.list()).inputs), sent) == (2, [])
 

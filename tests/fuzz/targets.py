@@ -14,7 +14,7 @@ from tests.core.models.talk import Draft, following
 from tests.core.models.wire import DONE, call_entry, chat_reply, chunk, frame
 from tests.features.skills.samples import manifest, skill, tarred, zipped
 from turnlog.adapters.openai_compatible.request import RequestEncoder
-from turnlog.adapters.openai_compatible.response import BodyReader, Completion
+from turnlog.adapters.openai_compatible.response import BodyReader, ReplyAssembler
 from turnlog.app import read_config
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.config.settings import Limits
@@ -23,7 +23,7 @@ from turnlog.core.log import events
 from turnlog.core.log.codec import pack
 from turnlog.core.log.state import fold
 from turnlog.core.log.turn_config import TurnConfig
-from turnlog.core.models.errors import TryFailed
+from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import Usage
 from turnlog.core.plans import parsing
 from turnlog.core.store.content.artifacts import inflate
@@ -95,14 +95,14 @@ def model_stream(data):
 
 
 def _reply_in(pieces):
-    body = BodyReader(completion := Completion(draft := Draft()))
+    body = BodyReader(completion := ReplyAssembler(draft := Draft()))
     try:
         for piece in pieces:
             body.feed(piece)
             completion.flush()
         body.finish()
-    except TryFailed as failed:
-        return failed.fault
+    except AttemptFailed as failed:
+        return failed.kind
     reply = completion.reply(Usage())
     assert ("".join(draft.text), "".join(draft.reasoning)) == (reply.text, reply.reasoning)
     RequestEncoder(ModelChoice(name="m"), "").encode(following(replace(reply, calls=())))
@@ -252,7 +252,7 @@ def plan_draft(data):
     with suppress(ValueError):
         forms.append(jsontext.parse(data))
     for given in forms:
-        draft = parsing.read(given)
+        draft = parsing.parse_plan(given)
         list(TopologicalSorter({name: step.depends_on for name, step in draft.steps.items()}).static_order())
         assert all(edge in draft.steps for step in draft.steps.values() for edge in step.depends_on)
         can_be_stored(draft.as_event("c"))

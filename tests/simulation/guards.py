@@ -33,7 +33,7 @@ GUARDS = [
     ),
     Guard(
         "lock-held-after-token",
-        (LocalEngine._keep_charge, "if not await store.db.has_sole_use():", "if False:"),
+        (LocalEngine._hold_lock, "if not await store.db.has_sole_use():", "if False:"),
         ENDS,
         "often_before_commit mostly_freezes",
     ),

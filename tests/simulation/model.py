@@ -7,8 +7,8 @@ from tests.simulation.loop import PROCESS
 from tests.simulation.mix import HANDING_ON
 from tests.simulation.world import MESSAGE, RUNNER, SECRET, Request
 from turnlog.core.models import errors
-from turnlog.core.models.messages import ModelReply, ModelSaid, ProposedCall, UserSaid
-from turnlog.core.models.pricing import Metered
+from turnlog.core.models.messages import AssistantChatMessage, ModelReply, ProposedCall, UserChatMessage
+from turnlog.core.models.pricing import ReportedUsage
 from turnlog.core.plans import verification
 from turnlog.core.runner import summaries
 
@@ -20,7 +20,7 @@ class Model:
     def __init__(self, choice, endpoint, pricing):
         self._world, self._pricing = PROCESS.get().world, pricing
 
-    async def try_once(self, request, draft):
+    async def complete(self, request, draft):
         world, chance = self._world, self._world.chance
         sent = _all_text(request)
         thread_key, token = RUNNER.get()
@@ -29,13 +29,13 @@ class Model:
             world.requests.append(Request(thread_key, len(world.tape), set(SECRET.findall(sent))))
         await world.pause(world.mix.reply_s)
         if world.suffers("model_fails"):
-            raise errors.TryFailed(errors.SERVER_ERROR, refused=True)
+            raise errors.AttemptFailed(errors.SERVER_ERROR, refused=True)
         if world.suffers("model_refuses"):
-            raise errors.TryFailed(errors.BAD_KEY, refused=True)
+            raise errors.AttemptFailed(errors.BAD_KEY, refused=True)
         if world.suffers("model_stalls"):
             draft.add_text("Let me")
             await asyncio.sleep(STALL_S)
-            raise errors.TryFailed(errors.STALLED)
+            raise errors.AttemptFailed(errors.STALLED)
         if request.instructions.startswith(summaries.INSTRUCTIONS.partition("{")[0]):
             calls, text = (), " ".join(["Summary:", *dict.fromkeys(MESSAGE.findall(sent) + SECRET.findall(sent))])
         else:
@@ -44,7 +44,7 @@ class Model:
         draft.add_text(text)
         written = min(request.max_output_tokens, chance.choice((100, 1000, 1000)))
         read = (len(sent) + sum(len(repr(tool)) for tool in request.tools)) // 4 if world.mix.compacts else 10
-        usage = await self._pricing.usage(Metered(input_tokens=read, output_tokens=written))
+        usage = await self._pricing.usage(ReportedUsage(input_tokens=read, output_tokens=written))
         return ModelReply(text=text, calls=calls, usage=usage)
 
     def _answer(self, request):
@@ -52,16 +52,16 @@ class Model:
         if request.instructions.startswith(verification.INSTRUCTIONS):
             return json.dumps({"passed": world.chance.random() < 0.6, "reason": "Look again."})
         text = f'Answer {world.new_secret()}: ["x", "y"]'
-        said = " ".join(message.text for message in request.messages if isinstance(message, UserSaid))
+        said = " ".join(message.text for message in request.messages if isinstance(message, UserChatMessage))
         world.answers[text] = set(MESSAGE.findall(said))
         return text
 
     def _calls(self, request):
         chance, mix, rounds = self._world.chance, self._world.mix, 0
         for message in reversed(request.messages):
-            if isinstance(message, UserSaid):
+            if isinstance(message, UserChatMessage):
                 break
-            rounds += isinstance(message, ModelSaid)
+            rounds += isinstance(message, AssistantChatMessage)
         # The server's notes come first, and a regenerate joins several messages, so the subject is in the last part.
         is_step = message.text.startswith("Help with")
         subject = MESSAGE.search(message.text) if is_step else MESSAGE.match(message.text.rpartition("\n")[2])
@@ -103,6 +103,8 @@ class Model:
 
 
 def _all_text(request):
-    calls = (call for message in request.messages if isinstance(message, ModelSaid) for call in message.calls)
+    calls = (
+        call for message in request.messages if isinstance(message, AssistantChatMessage) for call in message.calls
+    )
     texts = (message.text for message in request.messages)
     return "\n".join([request.instructions, *texts, *(str(call.arguments) for call in calls)])

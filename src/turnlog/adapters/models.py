@@ -1,12 +1,12 @@
-"""Chooses the adapter through which a model is reached."""
+"""Builds the model registry, and chooses the adapter for each model."""
 
 from collections.abc import Mapping
 
-from turnlog.adapters.pydantic_ai.lazy import DeferredAdapter
+from turnlog.adapters.pydantic_ai.lazy import LazyAdapter
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.config.settings import Config
 from turnlog.core.models.endpoints import Endpoint
-from turnlog.core.models.model import Adapter
+from turnlog.core.models.model import ModelAdapter
 from turnlog.core.models.pricing import Pricing
 from turnlog.core.models.registry import Models
 
@@ -15,9 +15,9 @@ def create_models(config: Config, environ: Mapping[str, str], *, offline: bool =
     return Models(config, environ, _create_adapter, offline=offline)
 
 
-def _create_adapter(choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> Adapter:
+def _create_adapter(choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> ModelAdapter:
     if not choice.compatible:
-        return DeferredAdapter(choice, endpoint, pricing)
+        return LazyAdapter(choice, endpoint, pricing)
     from turnlog.adapters.openai_compatible.adapter import CompatibleAdapter  # aiohttp is slow to import
 
     return CompatibleAdapter(choice, endpoint, pricing)

@@ -1,1 +1,1 @@
-"""TODO."""
+"""General helpers. Nothing here imports or knows about the rest of the application."""

@@ -1,4 +1,4 @@
-"""Calling the host application's functions, which may be sync or async, without blocking the event loop."""
+"""Calls a host application's functions, sync or async, without blocking the event loop."""
 
 import asyncio
 import contextvars
@@ -11,12 +11,12 @@ from typing import Any
 
 HostThreads = list[threading.Thread]
 
-#: Set during a tool's call. It gathers the threads that are started for it.
+#: If set, it collects the threads that are started in this context.
 host_threads = contextvars.ContextVar[HostThreads | None]("host_threads", default=None)
 
 
 class SeparateThreads(ThreadPoolExecutor):
-    """As a loop's default, it keeps a tool's `asyncio.to_thread` out of the few threads that the server needs."""
+    """A default executor that uses a new thread if `host_threads` is set, so host code cannot fill the pool."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         if host_threads.get() is None:
@@ -57,7 +57,7 @@ def _on_own_thread(function: Callable[[], Any]) -> Future[Any]:
         except BaseException as error:
             outcome.set_exception(RuntimeError(f"the function raised {type(error).__name__}"))
 
-    (thread := threading.Thread(target=run, name="turnlog-host", daemon=True)).start()
+    (thread := threading.Thread(target=run, name="host-callback", daemon=True)).start()
     if (threads := host_threads.get()) is not None:
         threads[:] = [*filter(threading.Thread.is_alive, threads), thread]
     return outcome

@@ -1,8 +1,8 @@
-"""TODO."""
+"""The error for invalid configuration."""
 
 
 class ConfigError(Exception):
-    """The server cannot start as it is set up. Holds one (where, message) pair for each fault."""
+    """The configuration is invalid. Holds one (where, message) pair for each problem."""
 
     def __init__(self, where: str, message: str, *more: tuple[str, str]) -> None:
         self.problems = [(where, message), *more]

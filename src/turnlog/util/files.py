@@ -1,6 +1,4 @@
-"""What an uploaded file is, going by its bytes. Its name and its sender's word count for nothing.
-
-MERGED: How many pages a PDF has, near enough for an estimate of its tokens."""
+"""Inspects a file by its bytes alone, never its name or declared type: media type, text and PDF page count."""
 
 import codecs
 import re
@@ -13,7 +11,7 @@ from turnlog.util.text_files import decode_text
 
 FileKind = Literal["image", "pdf", "text", "other"]
 
-#: Of a file that a tool made, and that can only be downloaded.
+#: The media type of a file that can only be downloaded.
 OTHER_MEDIA_TYPE = "application/octet-stream"
 
 _SIGNATURES = (
@@ -25,6 +23,13 @@ _SIGNATURES = (
 _BINARY_BYTES = frozenset(range(32)) - frozenset(b"\t\n\f\r\x1a\x1b")
 _SNIFFED_CHARS = 8192
 _HIGH_BYTES = re.compile(rb"[\x80-\xff]{4}|(?:[\x81-\x9f][\x40-\xfc]){3}")
+
+MAX_INFLATED_BYTES = 32 * 1024 * 1024
+# Used to estimate the pages of a PDF that cannot be read, such as an encrypted one.
+BYTES_PER_PAGE = 20_000
+_PAGE = re.compile(rb"/Type\s*/Page\b")
+# Since PDF 1.5, most writers keep the pages' objects in these, compressed.
+_OBJECT_STREAM = re.compile(rb"/ObjStm\b.{0,400}?stream\r?\n", re.DOTALL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,29 +67,21 @@ def text_of(content: bytes) -> str:
 
 
 def _is_legacy(content: bytes) -> bool:
-    """Whether it is in no Unicode encoding. What is mostly good UTF-8 is UTF-8 that was damaged or cut."""
+    """Whether the encoding is not Unicode. Mostly valid UTF-8 counts as damaged or truncated UTF-8."""
     text = decode_text(content, errors="replace")
-    faults = text.count("\ufffd")
-    return b"\0" not in content[:4] and faults > len(text) - len(text.encode("ascii", "ignore")) - faults
-
-
-MAX_INFLATED_BYTES = 32 * 1024 * 1024
-# For a file that does not tell, as an encrypted one does not.
-BYTES_PER_PAGE = 20_000
-
-_PAGE = re.compile(rb"/Type\s*/Page\b")
-# Since PDF 1.5, most writers keep the pages' objects in these, compressed.
-_OBJECT_STREAM = re.compile(rb"/ObjStm\b.{0,400}?stream\r?\n", re.DOTALL)
+    invalid = text.count("\ufffd")
+    return b"\0" not in content[:4] and invalid > len(text) - len(text.encode("ascii", "ignore")) - invalid
 
 
 def count_pages(content: bytes) -> int:
-    pages, room = len(_PAGE.findall(content)), MAX_INFLATED_BYTES
+    """The approximate number of pages in a PDF."""
+    pages, bytes_left = len(_PAGE.findall(content)), MAX_INFLATED_BYTES
     for start in _OBJECT_STREAM.finditer(content):
         end = content.find(b"endstream", start.end())
-        if room <= 0 or end < 0:
+        if bytes_left <= 0 or end < 0:
             break
-        room -= end - start.end()
+        bytes_left -= end - start.end()
         with suppress(zlib.error):
-            objects = zlib.decompressobj().decompress(content[start.end() : end], max(room, 1))
-            pages, room = pages + len(_PAGE.findall(objects)), room - len(objects)
+            objects = zlib.decompressobj().decompress(content[start.end() : end], max(bytes_left, 1))
+            pages, bytes_left = pages + len(_PAGE.findall(objects)), bytes_left - len(objects)
     return pages or 1 + len(content) // BYTES_PER_PAGE

@@ -1,4 +1,4 @@
-"""The HTTP session for outbound clients. It honours the proxy variables and one extra CA file."""
+"""The aiohttp session for outbound requests. It honors the proxy variables and one extra CA file."""
 
 import os
 import ssl
@@ -12,7 +12,7 @@ from yarl import URL
 
 from turnlog.util.network import CONNECT_TIMEOUT_S, check_ca_file, proxy_for, ssl_context
 
-_REMEMBERED_ORIGINS = 256
+_ROUTE_CACHE_SIZE = 256
 # A gateway's cookie or policy header can exceed aiohttp's default of 8 KiB.
 _MAX_HEADER_BYTES = 64 * 1024
 
@@ -40,10 +40,10 @@ def _routed_request_class(ca_file: Path | None, environ: Mapping[str, str]) -> t
     def trust() -> ssl.SSLContext:
         return ssl_context(ca_file)
 
-    @lru_cache(_REMEMBERED_ORIGINS)
+    @lru_cache(_ROUTE_CACHE_SIZE)
     def route(scheme: str, authority: str) -> dict[str, Any]:
         proxy = proxy_for(f"{scheme}://{authority}", environ)
-        options: dict[str, Any] = {"proxy": URL(proxy)} if proxy else {}
+        options = _proxy_options(URL(proxy)) if proxy else {}
         if ca_file and (scheme == "https" or (proxy or "").startswith("https:")):
             options["ssl"] = trust()
         return options
@@ -53,3 +53,10 @@ def _routed_request_class(ca_file: Path | None, environ: Mapping[str, str]) -> t
             super().__init__(method, url, **options | route(url.scheme, url.raw_authority))
 
     return RoutedRequest
+
+
+def _proxy_options(proxy: URL) -> dict[str, Any]:
+    # aiohttp would encode the URL's credentials in Latin-1, and quote them in errors. It sends this header to the
+    # proxy as Proxy-Authorization, with or without a tunnel.
+    headers = {"Authorization": aiohttp.encode_basic_auth(proxy.user or "", proxy.password or "")}
+    return {"proxy": proxy.with_user(None), "proxy_headers": headers if proxy.user or proxy.password else None}

@@ -1,4 +1,4 @@
-"""Ids and timestamps."""
+"""Generates ids, and formats and parses timestamps."""
 
 import os
 import time

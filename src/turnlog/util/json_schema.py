@@ -1,15 +1,15 @@
-"""JSON Schema from outside. A `$ref` is followed within the schema alone, never over a network."""
+"""Validates untrusted JSON Schemas, and values against them. A `$ref` is never followed outside its schema."""
 
 from itertools import islice
 from typing import Any
 
 from turnlog.util.json_text import JsonObject
 
-MAX_FAULTS = 5
+MAX_ERRORS = 5
 
 
 def schema_fault(schema: JsonObject) -> str | None:
-    """Why this cannot be used as a schema, if so."""
+    """Why the schema is invalid, or None."""
     from jsonschema import SchemaError
     from referencing import Registry, Resource
     from referencing.exceptions import Unresolvable
@@ -38,12 +38,12 @@ def schema_fault(schema: JsonObject) -> str | None:
 
 
 def value_fault(value: Any, schema: JsonObject, *, quote: bool = True) -> str | None:
-    """How a value departs from a schema, if it does. Without `quote`, no part of the value is repeated."""
+    """Why the value does not match the schema, or None. Without `quote`, no part of the value is repeated."""
     from referencing import Registry
 
     validator = _validator_class(schema)(schema, registry=Registry())
     try:
-        errors = list(islice(validator.iter_errors(value), MAX_FAULTS))
+        errors = list(islice(validator.iter_errors(value), MAX_ERRORS))
     except RecursionError:
         return "the schema refers to itself without end"
     causes = (error.message if quote else f"fails {error.validator} {error.validator_value!r}" for error in errors)

@@ -1,7 +1,7 @@
-"""Applies a caller's JSON Schema in a process of its own.
+"""Runs JSON Schema validation in a subprocess, with a CPU limit.
 
-A pattern or a knot of references can take for ever, and the regular expression engine holds the GIL meanwhile.
-Only a process can be stopped then.
+A pattern or a cycle of references can run forever, and the regular expression engine holds the GIL meanwhile. Only a
+process can be stopped then.
 """
 
 import asyncio
@@ -23,7 +23,7 @@ class SchemaUnusable(Exception):
 
 
 class SchemaChecker:
-    """Keeps its processes between checks, since one takes far longer to start than to answer."""
+    """A pool of validator processes. They are reused, since starting one takes far longer than a check."""
 
     def __init__(self) -> None:
         self._slots = asyncio.Semaphore(MAX_PROCESSES)
@@ -31,24 +31,24 @@ class SchemaChecker:
 
     async def schema_fault(self, schema: JsonObject) -> str | None:
         try:
-            return await self._ask([schema])
+            return await self._check([schema])
         except SchemaUnusable as error:
             return str(error)
 
     async def value_fault(self, value: Any, schema: JsonObject) -> str | None:
-        return await self._ask([schema, value])
+        return await self._check([schema, value])
 
     async def aclose(self) -> None:
         while self._idle:
             await _end(self._idle.pop())
 
-    async def _ask(self, question: list[Any]) -> str | None:
+    async def _check(self, request: list[Any]) -> str | None:
         async with self._slots:
             process = await self._take_process()
             assert process.stdin and process.stdout
             line = b""
             try:
-                process.stdin.write(encode(question) + b"\n")
+                process.stdin.write(encode(request) + b"\n")
                 line = await asyncio.wait_for(process.stdout.readline(), WAIT_LIMIT_S)
             except TimeoutError:
                 pass
@@ -57,19 +57,17 @@ class SchemaChecker:
                     self._idle.append(process)
                 else:
                     await _end(process)
-        answer = json.loads(line) if line else {"unusable": f"applying it takes more than {CPU_LIMIT_S} seconds"}
-        if "unusable" in answer:
-            raise SchemaUnusable(answer["unusable"])
-        return clean_text(answer["fault"]) if answer["fault"] else None
+        response = json.loads(line) if line else {"unusable": f"applying it takes more than {CPU_LIMIT_S} seconds"}
+        if "unusable" in response:
+            raise SchemaUnusable(response["unusable"])
+        return clean_text(response["problem"]) if response["problem"] else None
 
     async def _take_process(self) -> asyncio.subprocess.Process:
         while self._idle:
             if (process := self._idle.pop()).returncode is None:
                 return process
-        pipe, program = (
-            asyncio.subprocess.PIPE,
-            f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m.main()",
-        )
+        pipe = asyncio.subprocess.PIPE
+        program = f"import sys; sys.path[:] = {sys.path!r}; import {__name__} as m; m.main()"
         # In a session of its own, so that Ctrl-C in a terminal is not taken for a slow schema.
         return await asyncio.create_subprocess_exec(
             sys.executable, "-c", program, stdin=pipe, stdout=pipe, start_new_session=True
@@ -83,13 +81,13 @@ async def _end(process: asyncio.subprocess.Process) -> None:
 
 
 def main() -> None:
-    """Ends when the server does, which closes its input; and by the timer's signal, if a check takes too long."""
+    """The subprocess. It ends when its input is closed, or by the timer's signal if a check takes too long."""
     for line in sys.stdin.buffer:
         schema, *value = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, CPU_LIMIT_S)
         try:
-            answer = {"fault": value_fault(value[0], schema) if value else schema_fault(schema)}
+            response = {"problem": value_fault(value[0], schema) if value else schema_fault(schema)}
         except Exception as error:
-            answer = {"unusable": f"applying it raises {type(error).__name__}"}
+            response = {"unusable": f"applying it raises {type(error).__name__}"}
         signal.setitimer(signal.ITIMER_PROF, 0)
-        print(json.dumps(answer), flush=True)
+        print(json.dumps(response), flush=True)

@@ -1,6 +1,7 @@
-"""JSON and text from outside. Whatever passes through here can be encoded, stored and served.
+"""Encodes, parses and cleans JSON and text. Whatever passes through here can be encoded as UTF-8 JSON.
 
-MERGED: Reads another program's JSON without trusting its shape: a value of the wrong type counts as absent."""
+The `as_*` functions read untrusted JSON: a value of the wrong type counts as absent.
+"""
 
 import json
 import math
@@ -14,6 +15,8 @@ import pydantic_core
 JsonObject = dict[str, Any]
 
 DEFAULT_MAX_DEPTH = 64
+
+_MAX_COUNT = 1_000_000_000
 
 
 def clean_text(text: str) -> str:
@@ -60,7 +63,7 @@ def decode(data: bytes | str) -> Any:
 
 
 def parse(data: bytes | str, max_depth: int = DEFAULT_MAX_DEPTH, *, allow_nan: bool = False) -> Any:
-    """Read someone else's JSON. Raises ValueError if it is malformed or nested too deeply."""
+    """Parse untrusted JSON. Raises ValueError if it is malformed or nested too deeply."""
     try:
         value = pydantic_core.from_json(data, allow_inf_nan=allow_nan)
     except (ValueError, TypeError):
@@ -108,9 +111,6 @@ def _too_deep(max_depth: int) -> ValueError:
     return ValueError(f"it is nested more than {max_depth} levels deep")
 
 
-_MAX_COUNT = 1_000_000_000
-
-
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else ""
 
@@ -125,7 +125,7 @@ def as_objects(value: Any) -> list[JsonObject]:
 
 
 def as_amount(value: Any) -> float | None:
-    """A number that could be a count of tokens or a price."""
+    """The value if it is a plausible count or price, or else None."""
     return value if type(value) in (int, float) and 0 <= value < _MAX_COUNT else None
 
 

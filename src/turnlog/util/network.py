@@ -1,10 +1,8 @@
-"""Chooses the proxy for an address, from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`. Loopback is never proxied.
+"""Rules for outbound connections: proxy selection, trusted certificates, URL validation and `Retry-After`.
 
-MERGED: Whose certificates an outbound client trusts: the system's, and those in one extra CA file.
-
-MERGED: Which web addresses a client can connect to.
-
-MERGED: How long an answer asks its sender to wait."""
+Proxies come from `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, and loopback is never proxied. The system's certificates
+are trusted, and those in one extra CA file.
+"""
 
 import math
 import os
@@ -34,7 +32,7 @@ def proxy_for(url: str, environ: Mapping[str, str] = os.environ) -> str | None:
     exemptions = _read(environ, "NO_PROXY").lower().replace(",", " ").split()
     if any(_exempts(exemption, host, port) for exemption in exemptions):
         return None
-    return _usable(proxy, variable)
+    return _proxy_url(proxy, variable)
 
 
 def is_loopback(host: str) -> bool:
@@ -68,7 +66,7 @@ def _exempts(exemption: str, host: str, port: int | None) -> bool:
     return host == domain or host.endswith(f".{domain}")
 
 
-def _usable(proxy: str, variable: str) -> str:
+def _proxy_url(proxy: str, variable: str) -> str:
     url = proxy if "://" in proxy else f"http://{proxy}"
     if not is_http_url(url):
         # The value may hold a password, so it is not shown.
@@ -85,7 +83,7 @@ def _as_address(host: str) -> IPv4Address | IPv6Address | None:
 
 def check_ca_file(ca_file: Path) -> None:
     """Raises ConfigError as `ssl_context` would, without the cost of loading the system's certificates."""
-    _trust(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ca_file)
+    _load_ca_file(ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), ca_file)
 
 
 def ssl_context(ca_file: Path | None) -> ssl.SSLContext:
@@ -94,11 +92,11 @@ def ssl_context(ca_file: Path | None) -> ssl.SSLContext:
     # Other HTTP clients name their protocol in the handshake, and a gateway may route by it.
     context.set_alpn_protocols(["http/1.1"])
     if ca_file:
-        _trust(context, ca_file)
+        _load_ca_file(context, ca_file)
     return context
 
 
-def _trust(context: ssl.SSLContext, ca_file: Path) -> None:
+def _load_ca_file(context: ssl.SSLContext, ca_file: Path) -> None:
     try:
         context.load_verify_locations(ca_file)
     except ssl.SSLError:
@@ -108,7 +106,7 @@ def _trust(context: ssl.SSLContext, ca_file: Path) -> None:
 
 
 def is_http_url(url: str) -> bool:
-    """It never raises, since a parser's error may quote a password."""
+    """Whether a client can connect to this URL. It never raises, since a parser's error may quote a password."""
     try:
         parts = urlsplit(url)
         # The resolver refuses an empty or overlong label with an error that is no OSError.

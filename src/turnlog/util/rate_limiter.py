@@ -1,4 +1,4 @@
-"""Counting what happened lately, in one process's memory."""
+"""A sliding-window rate limiter in one process's memory."""
 
 import time
 from collections import OrderedDict, deque

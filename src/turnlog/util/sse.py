@@ -1,4 +1,4 @@
-"""Reads server-sent events.
+"""An incremental parser for server-sent events.
 
 The frames are the same however the bytes are split into chunks, the time taken is linear, and memory is bounded.
 """

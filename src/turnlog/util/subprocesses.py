@@ -1,4 +1,4 @@
-"""A program on our pipes. It ends with all that it started, even if we are killed."""
+"""Runs a subprocess on pipes. Its whole process group ends with this process, even if this process is killed."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ import anyio
 
 GRACE_S = 2.0
 
-# It waits on a pipe that only we hold, and so learns of our death, however that comes.
+# It waits on a pipe that only this process holds, so it notices any kind of exit.
 _WATCHDOG = 'read _; kill -TERM "-$0"; sleep 2; kill -KILL "-$0"'
 
 
@@ -52,7 +52,7 @@ def signal_all(program: Process, signal_number: int) -> None:
 
 
 async def _end(program: Process) -> None:
-    """Asks first, by closing its input."""
+    """Close the program's input, then send SIGTERM, then SIGKILL."""
     assert program.stdin
     program.stdin.close()
     for signal_number in (signal.SIGTERM, signal.SIGKILL):

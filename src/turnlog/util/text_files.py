@@ -1,4 +1,4 @@
-"""Reads a text file the same however an editor saved it."""
+"""Reads text files in any Unicode encoding and with any line endings."""
 
 import codecs
 from pathlib import Path
@@ -8,7 +8,7 @@ from turnlog.util.errors import ConfigError
 MAX_FILE_BYTES = 8 * 1024 * 1024
 
 # UTF-32's little-endian mark begins with UTF-16's, so it goes first.
-_MARKS = (
+_BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
@@ -40,7 +40,7 @@ def decode_text(data: bytes, encoding: str | None = None, errors: str = "strict"
 
 
 def _encoding_of(data: bytes) -> str:
-    for mark, encoding in _MARKS:
+    for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return encoding
     # These files begin with an ASCII character, so an early zero byte means UTF-16 without a mark.

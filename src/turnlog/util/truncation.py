@@ -1,6 +1,8 @@
-"""Cutting JSON down to a number of bytes, measured in the encoding that is stored and served."""
+"""Truncates text and JSON to a size limit. Byte sizes are those of the compact JSON encoding."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 from turnlog.util.json_text import encode
@@ -23,18 +25,12 @@ def share_out(sizes: Sequence[int], budget: int) -> list[int]:
 
 def cut_text(text: str, budget: int) -> str:
     """The longest start of a text whose JSON form fits."""
-    fits, too_long = 0, min(len(text), budget) + 1
-    while too_long - fits > 1:
-        middle = (fits + too_long) // 2
-        if size_of(text[:middle]) <= budget:
-            fits = middle
-        else:
-            too_long = middle
-    return text[:fits]
+    lengths = range(1, min(len(text), budget) + 1)
+    return text[: bisect_right(lengths, budget, key=lambda length: size_of(text[:length]))]
 
 
 def cut_middle(text: str, max_chars: int) -> str:
-    """Keeps more of the end than of the start, since that is where a conclusion stands."""
+    """Remove the middle of a text. More of the end is kept than of the start, since conclusions come last."""
     if len(text) <= max_chars:
         return text
     kept = max(0, max_chars - len(_GAP.format(len(text))))
@@ -60,8 +56,4 @@ def cut(value: Any, budget: int) -> Any:
 
 
 def _count_fitting(sizes: Sequence[int], budget: int) -> int:
-    for count, size in enumerate(sizes):
-        budget -= size
-        if budget < 0:
-            return count
-    return len(sizes)
+    return bisect_right(list(accumulate(sizes)), budget)

@@ -1,6 +1,4 @@
-"""Sizes in bytes, and spans of time.
-
-MERGED: Money is counted in whole billionths of a dollar. It is a float only on its way in and out."""
+"""Units of size, time and money. Money is counted in whole billionths of a dollar, and is a float only in I/O."""
 
 from decimal import Decimal
 
@@ -23,6 +21,6 @@ def usd(nano: int | None) -> float | None:
 
 
 def in_dollars(nano: int) -> str:
-    """For a person: whole cents, and more digits only where there are any."""
+    """Format an amount with whole cents, and with more digits only if they are not zero."""
     whole, fraction = divmod(nano, NANO_USD_PER_USD)
     return f"${whole:,}.{f'{fraction:09d}'.rstrip('0').ljust(2, '0')}"

@@ -1,4 +1,4 @@
-"""A time limit on each of many waits, with one timer for them all. Nearly none lasts long enough to need its own."""
+"""An idle timeout for a series of waits. It uses one timer for all of them, which costs less than one for each."""
 
 import asyncio
 
@@ -12,7 +12,7 @@ class Watchdog:
         self._waiting_since: float | None = None
 
     def __enter__(self) -> "Watchdog":
-        self._timer = self._loop.call_later(self._limit_s, self._look)
+        self._timer = self._loop.call_later(self._limit_s, self._check)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -28,9 +28,9 @@ class Watchdog:
         if not self._cutoff.expired():
             self._cutoff.reschedule(0)
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         waited_s = 0 if self._waiting_since is None else self._loop.time() - self._waiting_since
         if waited_s < self._limit_s:
-            self._timer = self._loop.call_later(self._limit_s - waited_s, self._look)
+            self._timer = self._loop.call_later(self._limit_s - waited_s, self._check)
         else:
             self.cut_off()

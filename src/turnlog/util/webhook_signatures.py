@@ -1,4 +1,4 @@
-"""The symmetric signatures of Standard Webhooks, for what comes in and what goes out."""
+"""Signs and verifies webhooks with the symmetric scheme of Standard Webhooks."""
 
 import base64
 import hmac
@@ -10,7 +10,7 @@ MIN_KEY_BYTES = 16
 
 
 def keys_in(secrets: str) -> list[bytes]:
-    """Several, apart by commas or spaces, while one replaces another. Raises ValueError."""
+    """Parse secrets, separated by commas or spaces. There are several during a rotation. Raises ValueError."""
     try:
         keys = [_decoded(secret.removeprefix("whsec_")) for secret in secrets.replace(",", " ").split()]
     except ValueError:

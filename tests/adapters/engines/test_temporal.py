@@ -92,7 +92,7 @@ async def test_a_sweep_makes_up_for_a_server_that_died_before_its_poke(start, mo
 async def test_an_attempt_that_a_thawed_worker_starts_late_neither_takes_the_thread_nor_cancels(
     start, model, monkeypatch
 ):
-    made, make = [], worker.Runs
+    made, make = [], worker.ThreadActivity
     monkeypatch.setattr(engine, "Runs", lambda *parts: made.append(parts) or make(*parts))
     rig = await start()
     turn = await rig.say(script({"text": "once", "hold": "stale"}))
@@ -105,7 +105,7 @@ async def test_an_attempt_that_a_thawed_worker_starts_late_neither_takes_the_thr
 
 
 async def test_a_worker_leaves_a_turn_with_a_later_releases_event_alone(build, start, world, caplog, monkeypatch):
-    monkeypatch.setattr(worker, "TOO_NEW", worker.TOO_NEW._replace(retry_in_s=0.05))
+    monkeypatch.setattr(worker, "NEWER_DATA", worker.NEWER_DATA._replace(retry_in_s=0.05))
 
     def retype(tx, old, new):
         event = event_bytes.checked(tx.one(select(*event_bytes.STORED).where(tables.events.c.type == old)))._replace(

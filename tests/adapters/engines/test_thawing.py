@@ -28,7 +28,7 @@ async def test_a_runner_that_thaws_after_its_thread_was_deleted_logs_no_error(st
     await frozen.wait()
     ((thread_key, runner),) = engine._tasks.items()
     deleting = asyncio.create_task(rig.http("DELETE", "/v1/threads/t"))
-    await until(lambda: thread_key in engine._poked)
+    await until(lambda: thread_key in engine._woken)
     await engine._advance(thread_key, replace(engine._lease, token=engine._lease.token + 1))
     assert (await deleting).status == 204
     thawed.set()

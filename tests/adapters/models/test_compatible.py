@@ -7,7 +7,7 @@ import pytest
 from tests.core.models.server import Answer, plain, stream
 from tests.core.models.talk import KEY, LOOKUP, QUESTION, Draft, ask, failure_of, following
 from tests.core.models.wire import DONE, SIGNATURE, call_entry, chat_reply, chunk, frame
-from turnlog.core.models.messages import ModelRequest, ProposedCall, ToolDefinition, Usage, UserSaid
+from turnlog.core.models.messages import ModelRequest, ProposedCall, ToolDefinition, Usage, UserChatMessage
 
 
 async def test_the_whole_request(server, open_model):
@@ -53,12 +53,12 @@ async def test_the_output_ceiling(open_model, settings, sent):
 
 
 async def test_what_is_empty_or_turned_off_is_left_out(open_model):
-    body = await open_model(extra_body={"stream": False}).describe(ModelRequest("", (), [UserSaid("Hi")]))
+    body = await open_model(extra_body={"stream": False}).describe(ModelRequest("", (), [UserChatMessage("Hi")]))
     assert body == {"model": "local", "stream": False, "messages": [{"role": "user", "content": "Hi"}]}
 
 
 async def test_a_message_is_encoded_once(open_model):
-    model, message = open_model(), UserSaid("Hi")
+    model, message = open_model(), UserChatMessage("Hi")
     await model.describe(ModelRequest("", (), [message]))
     first = message.encoded
     await model.describe(ModelRequest("", (), [message]))

@@ -10,7 +10,13 @@ from tests.core.models.server import NO_ANSWER, Answer, ScriptedServer, error, s
 from tests.core.models.talk import KEY, LOOKUP, QUESTION, Draft, ask, failure_of, following
 from tests.core.models.wire import ANTHROPIC, COMPATIBLE, DEEPSEEK, GOOGLE, OPENAI, frame
 from tests.util.private_network import HOST, make_authority, proxy_to
-from turnlog.core.models.messages import CallMade, ModelRequest, ModelSaid, ToolSaid, UserSaid
+from turnlog.core.models.messages import (
+    AssistantChatMessage,
+    ChatToolCall,
+    ModelRequest,
+    ToolChatMessage,
+    UserChatMessage,
+)
 
 pytestmark = pytest.mark.parametrize(
     "dialect", [COMPATIBLE, ANTHROPIC, OPENAI, GOOGLE, DEEPSEEK], ids=lambda dialect: dialect.name.partition(":")[0]
@@ -65,7 +71,11 @@ async def test_an_empty_reply_and_one_that_ran_out_of_room(server, open_model, d
 async def test_broken_characters_break_nothing(server, open_model, dialect):
     server.will(stream(dialect.reply("a\ud83d", "\ude00b\0", "\udc00c\ud83d", think=True)))
     bad = "x\ud800\0"
-    said = [UserSaid(bad), ModelSaid(bad, (CallMade("c", "lookup", {bad: bad}),)), ToolSaid("c", "lookup", bad)]
+    said = [
+        UserChatMessage(bad),
+        AssistantChatMessage(bad, (ChatToolCall("c", "lookup", {bad: bad}),)),
+        ToolChatMessage("c", "lookup", bad),
+    ]
     reply = await ask(open_model(dialect), ModelRequest(bad, (LOOKUP,), said))
     assert reply.text == "a😀b\0\ufffdc\ufffd"
     assert "\\ud800" not in json.dumps(server.requests[0].body)

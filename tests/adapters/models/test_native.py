@@ -17,7 +17,7 @@ from tests.core.models.wire import (
     frame,
     google_chunk,
 )
-from turnlog.core.models.messages import ModelRequest, UserSaid
+from turnlog.core.models.messages import ModelRequest, UserChatMessage
 from turnlog.core.models.providers import PROVIDERS
 from turnlog.util.files import File
 
@@ -161,6 +161,6 @@ def test_key_variables_are_the_ones_that_pydantic_ai_documents():
 async def test_images_and_pdfs_reach_the_wire(server, open_model, dialect):
     files = (File("a.png", "image/png", b"png"), File("b.pdf", "application/pdf", b"pdf"))
     server.will(stream(dialect.reply("Seen.")))
-    await ask(open_model(dialect), ModelRequest("", (), [UserSaid("Look.", files)]))
+    await ask(open_model(dialect), ModelRequest("", (), [UserChatMessage("Look.", files)]))
     body = str(server.requests[0].body)
     assert all(file.media_type in body and b64encode(file.content).decode() in body for file in files)

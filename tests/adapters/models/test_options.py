@@ -10,7 +10,7 @@ import pytest
 from tests.core.models.server import error, stream
 from tests.core.models.talk import QUESTION, ask, failure_of, following
 from tests.core.models.wire import ANTHROPIC, COMPATIBLE, DEEPSEEK, GOOGLE, OPENAI, Dialect, chat_reply
-from turnlog.core.models.messages import ModelSaid, Usage, UserSaid
+from turnlog.core.models.messages import AssistantChatMessage, Usage, UserChatMessage
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sampling parameters", "ignore:Model .* is deprecated")
 
@@ -152,7 +152,9 @@ async def test_each_request_begins_with_the_one_before(server, open_model, diale
     model = open_model(dialect)
     second = following(await ask(model))
     await ask(model, second)
-    await ask(model, replace(second, messages=[*second.messages, ModelSaid("Done."), UserSaid("And b?")]))
+    await ask(
+        model, replace(second, messages=[*second.messages, AssistantChatMessage("Done."), UserChatMessage("And b?")])
+    )
 
     field = {OPENAI: "input", GOOGLE: "contents"}.get(dialect, "messages")
     bodies = [seen.body for seen in server.requests]

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from tests.core.models.talk import Draft, following
 from tests.core.models.wire import DONE, call_entry, chat_reply, chunk, frame
 from turnlog.adapters.openai_compatible.request import RequestEncoder
-from turnlog.adapters.openai_compatible.response import BodyReader, Completion
+from turnlog.adapters.openai_compatible.response import BodyReader, ReplyAssembler
 from turnlog.core.config.models import ModelChoice
-from turnlog.core.models.errors import TryFailed
+from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import Usage
 from turnlog.util.json_text import encode
 
@@ -24,7 +24,7 @@ cuts = st.lists(st.integers(0, 10_000), max_size=12)
 
 def read(frames, cuts=()):
     data, draft = b"".join(frames), Draft()
-    completion = Completion(draft)
+    completion = ReplyAssembler(draft)
     body = BodyReader(completion)
     for start, end in pairwise([0, *sorted(cut % (len(data) + 1) for cut in cuts), len(data)]):
         body.feed(data[start:end])
@@ -92,7 +92,7 @@ def test_untidy_calls(entries, calls):
 
 
 def test_the_number_of_calls_is_bounded():
-    with pytest.raises(TryFailed) as caught:
+    with pytest.raises(AttemptFailed) as caught:
         calls_from([(index, None, "f", "{}") for index in range(1025)])
     assert "more than 1024 calls" in caught.value.detail
 
@@ -122,7 +122,7 @@ def test_no_prefix_of_a_stream_passes_for_a_shorter_reply():
     data = b"".join(chat_reply("One", "Two", think=True, call=True))
     whole = read([data])
     for size in range(len(data)):
-        with suppress(TryFailed):
+        with suppress(AttemptFailed):
             assert read([data[:size]]) == whole
 
 

@@ -6,12 +6,19 @@ import json
 import pytest
 
 from turnlog.core.errors import ModelFailure
-from turnlog.core.models.messages import CallMade, ModelRequest, ModelSaid, ToolDefinition, ToolSaid, UserSaid
+from turnlog.core.models.messages import (
+    AssistantChatMessage,
+    ChatToolCall,
+    ModelRequest,
+    ToolChatMessage,
+    ToolDefinition,
+    UserChatMessage,
+)
 from turnlog.util.json_text import decode, encode
 
 KEY = "sk-not-a-real-key"
 LOOKUP = ToolDefinition("lookup", "Look a key up.", {"type": "object", "properties": {"key": {"type": "string"}}})
-QUESTION = ModelRequest("Be brief.", (LOOKUP,), [UserSaid("What is a?")])
+QUESTION = ModelRequest("Be brief.", (LOOKUP,), [UserChatMessage("What is a?")])
 
 
 class Draft:
@@ -30,7 +37,7 @@ class Draft:
 async def ask(model, request=QUESTION, draft=None):
     """Also checks what must hold for every reply: the draft joins into it, and all of it can be stored."""
     draft = draft or Draft()
-    reply = await model.try_once(request, draft)
+    reply = await model.complete(request, draft)
     assert ("".join(draft.text), "".join(draft.reasoning)) == (reply.text, reply.reasoning)
     encode([draft.text, draft.reasoning, reply])
     return reply
@@ -44,7 +51,11 @@ async def failure_of(model, request=QUESTION):
 
 def following(reply, **changes):
     """The request after this reply, with each call answered, and the replay read back as from a store."""
-    calls = tuple(CallMade(f"ours_{n}", call.name, json.loads(call.arguments)) for n, call in enumerate(reply.calls))
+    calls = tuple(
+        ChatToolCall(f"ours_{n}", call.name, json.loads(call.arguments)) for n, call in enumerate(reply.calls)
+    )
     said = {"text": reply.text, "calls": calls, "reasoning": reply.reasoning, "replay": decode(encode(reply.replay))}
-    after = [ToolSaid(call.wire_id, call.name, "found") for call in calls] or [UserSaid("Go on.")]
-    return ModelRequest("Be brief.", (LOOKUP,), [UserSaid("What is a?"), ModelSaid(**said | changes), *after])
+    after = [ToolChatMessage(call.wire_id, call.name, "found") for call in calls] or [UserChatMessage("Go on.")]
+    return ModelRequest(
+        "Be brief.", (LOOKUP,), [UserChatMessage("What is a?"), AssistantChatMessage(**said | changes), *after]
+    )

@@ -14,7 +14,7 @@ from turnlog.adapters.models import create_models
 from turnlog.app import read_config
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.errors import TurnFailure
-from turnlog.core.models.endpoints import Endpoints
+from turnlog.core.models.endpoints import EndpointResolver
 from turnlog.core.models.providers import PROVIDERS
 from turnlog.core.models.registry import NoModel
 from turnlog.core.models.selection import read_tables
@@ -106,7 +106,7 @@ async def test_an_earlier_choice_keeps_its_options_but_not_the_new_models_prices
 def test_a_gateways_key_and_headers_go_to_no_other_provider():
     gateway = config(name="openai:new", provider_url="http://a.test", api_key_env="KEY", headers={"X": "y"})
     environ = {"KEY": KEY, "GEMINI_API_KEY": "g", "OPENAI_API_KEY": "o"}
-    endpoints = Endpoints(gateway, environ, read_tables(gateway, environ), offline=False)
+    endpoints = EndpointResolver(gateway, environ, read_tables(gateway, environ), offline=False)
     choices = (
         ModelChoice(name="openai:old"),
         ModelChoice(name="google:old"),
@@ -162,7 +162,7 @@ native.get(native.default)
 stated = {{"context_window": 9000, "input_usd_per_mtok": 1, "output_usd_per_mtok": 2, "base_url": "https://a.test"}}
 models = create_models(read_config({{"model": {LOCAL}, "models": {{"stated": {LOCAL} | stated}}}}), {{}})
 assert len(asyncio.run(models.warnings())) == 2
-assert asyncio.run(models.get(models.choice("stated")).facts()).context_window == 9000
+assert asyncio.run(models.get(models.choice("stated")).limits()).context_window == 9000
 assert not sys.modules.keys() & {{"pydantic_ai", "genai_prices", "httpx2"}}
 """
     subprocess.run([sys.executable, "-c", program], check=True, timeout=60)

@@ -5,7 +5,7 @@ import pytest
 
 from tests.core.models.server import Answer, plain
 from tests.core.models.talk import KEY, failure_of
-from turnlog.core.models.errors import refusal
+from turnlog.core.models.errors import http_failure
 
 
 @pytest.mark.parametrize(
@@ -20,12 +20,12 @@ from turnlog.core.models.errors import refusal
     ],
 )
 def test_forms_of_retry_after(headers, wait_s):
-    assert refusal(429, "", headers).retry_after_s == wait_s
+    assert http_failure(429, "", headers).retry_after_s == wait_s
 
 
 def test_retry_after_as_a_date():
     headers = {"retry-after": formatdate(time.time() + 7200, usegmt=True)}
-    assert refusal(429, "", headers).retry_after_s == pytest.approx(7200, abs=600)
+    assert http_failure(429, "", headers).retry_after_s == pytest.approx(7200, abs=600)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_retry_after_as_a_date():
     ],
 )
 def test_what_each_refusal_means(status, body, code, retry):
-    fault = refusal(status, body, {}).fault
+    fault = http_failure(status, body, {}).kind
     assert (fault.code, fault.retry) == (code, retry)
 
 

@@ -7,8 +7,8 @@ from tests.core.models.talk import ask
 from tests.core.models.wire import ANTHROPIC
 from turnlog.core.config.models import ModelChoice, ModelSettings
 from turnlog.core.models.messages import Quote, Usage
-from turnlog.core.models.metadata import Listing
-from turnlog.core.models.pricing import Metered, Pricing
+from turnlog.core.models.metadata import PriceListLookup
+from turnlog.core.models.pricing import Pricing, ReportedUsage
 
 # Listed at 2.50 USD a million tokens in, half that from the cache, and 10 out.
 LISTED = ModelChoice(name="openai:gpt-4o-2024-08-06")
@@ -29,25 +29,25 @@ CACHING = rates(3, 15, cached_usd_per_mtok=0.3, cache_write_usd_per_mtok=3.75)
 @pytest.mark.parametrize(
     ("choice", "url", "settings", "metered", "nano_usd"),
     [
-        (LISTED, None, rates(3, 15), Metered(**TOKENS, reported_usd=9), 4_500_000),
-        (LISTED, None, rates(3, 15), Metered(**TOKENS, cached_tokens=500), 4_500_000),
-        (LISTED, None, CACHING, Metered(**TOKENS, cached_tokens=500, cache_write_tokens=100), 3_225_000),
-        (LISTED, None, rates(0, 0), Metered(**TOKENS), 0),
-        (LISTED, None, rates(), Metered(**TOKENS, reported_usd=0), 0),
-        (LISTED, None, rates(), Metered(**TOKENS), 3_500_000),
-        (LISTED, None, rates(), Metered(**TOKENS, cached_tokens=400), 3_000_000),
-        (LISTED, None, rates(), Metered(**TOKENS, cached_tokens=5000, cache_write_tokens=7), 2_250_000),
-        (LISTED, None, rates(1), Metered(**TOKENS), 2_000_000),
-        (LISTED, None, rates(3, 15), Metered(), None),
-        (UNKNOWN, None, rates(), Metered(**TOKENS), None),
-        (UNKNOWN, None, rates(1), Metered(**TOKENS), None),
-        (COMPATIBLE, "https://api.openai.com/v1", rates(), Metered(**TOKENS), 3_500_000),
-        (COMPATIBLE, "https://gateway.example.com/v1", rates(), Metered(**TOKENS), None),
-        (COMPATIBLE, "http://10.0.0.2/v1", rates(), Metered(**TOKENS), None),
+        (LISTED, None, rates(3, 15), ReportedUsage(**TOKENS, reported_usd=9), 4_500_000),
+        (LISTED, None, rates(3, 15), ReportedUsage(**TOKENS, cached_tokens=500), 4_500_000),
+        (LISTED, None, CACHING, ReportedUsage(**TOKENS, cached_tokens=500, cache_write_tokens=100), 3_225_000),
+        (LISTED, None, rates(0, 0), ReportedUsage(**TOKENS), 0),
+        (LISTED, None, rates(), ReportedUsage(**TOKENS, reported_usd=0), 0),
+        (LISTED, None, rates(), ReportedUsage(**TOKENS), 3_500_000),
+        (LISTED, None, rates(), ReportedUsage(**TOKENS, cached_tokens=400), 3_000_000),
+        (LISTED, None, rates(), ReportedUsage(**TOKENS, cached_tokens=5000, cache_write_tokens=7), 2_250_000),
+        (LISTED, None, rates(1), ReportedUsage(**TOKENS), 2_000_000),
+        (LISTED, None, rates(3, 15), ReportedUsage(), None),
+        (UNKNOWN, None, rates(), ReportedUsage(**TOKENS), None),
+        (UNKNOWN, None, rates(1), ReportedUsage(**TOKENS), None),
+        (COMPATIBLE, "https://api.openai.com/v1", rates(), ReportedUsage(**TOKENS), 3_500_000),
+        (COMPATIBLE, "https://gateway.example.com/v1", rates(), ReportedUsage(**TOKENS), None),
+        (COMPATIBLE, "http://10.0.0.2/v1", rates(), ReportedUsage(**TOKENS), None),
     ],
 )
 async def test_cost(choice, url, settings, metered, nano_usd):
-    usage = await Pricing(settings, Listing(choice, url)).usage(metered)
+    usage = await Pricing(settings, PriceListLookup(choice, url)).usage(metered)
     assert usage.cost_nano_usd == nano_usd
     assert usage.unpriced_tokens == (metered.input_tokens + metered.output_tokens if nano_usd is None else 0)
 
@@ -64,16 +64,16 @@ async def test_cost(choice, url, settings, metered, nano_usd):
     ],
 )
 async def test_a_quote_is_the_exact_worst_case(choice, settings, tokens, quote):
-    assert await Pricing(settings, Listing(choice, None)).quote(tokens) == quote
+    assert await Pricing(settings, PriceListLookup(choice, None)).quote(tokens) == quote
 
 
 @pytest.mark.parametrize("settings", [rates(), rates(0.0007, 0.0003), rates(1 / 3, 0.1 + 0.2), CACHING])
 async def test_a_cost_never_passes_its_quote(settings):
-    pricing = Pricing(settings, Listing(TIERED, None))
+    pricing = Pricing(settings, PriceListLookup(TIERED, None))
     for tokens in (1, 3, 999, 200_000, 200_001):
         quote = await pricing.quote(tokens)
         for part in ({}, {"cached_tokens": tokens}, {"cache_write_tokens": tokens}):
-            usage = await pricing.usage(Metered(input_tokens=tokens, output_tokens=tokens, **part))
+            usage = await pricing.usage(ReportedUsage(input_tokens=tokens, output_tokens=tokens, **part))
             assert usage.cost_nano_usd <= quote.input_nano_usd + int(tokens * quote.nano_usd_per_output_token)
 
 

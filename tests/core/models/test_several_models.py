@@ -97,8 +97,8 @@ def test_a_turn_does_not_follow_its_table_to_another_provider():
 )
 async def test_the_window_and_the_ceiling(settings, window, ceiling):
     models = catalog(model=settings)
-    facts = await models.get(models.default).facts()
-    assert (facts.context_window, facts.output_ceiling) == (window, ceiling)
+    facts = await models.get(models.default).limits()
+    assert (facts.context_window, facts.output_limit) == (window, ceiling)
 
 
 async def test_warnings_cover_every_model_but_the_demo():

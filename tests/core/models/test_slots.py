@@ -1,7 +1,7 @@
 import asyncio
 
 from turnlog.core.identity.caller import Caller
-from turnlog.core.models.concurrency import Slots
+from turnlog.core.models.concurrency import FairSemaphore
 
 ANN, BOB, OTHER_ANN = Caller("ann"), Caller("bob"), Caller("ann", "other")
 
@@ -17,17 +17,17 @@ async def join(slots, served, *callers):
 
 
 async def test_users_take_turns():
-    slots, served = Slots(1), []
+    slots, served = FairSemaphore(1), []
     async with slots.hold(ANN):
         tasks = await join(slots, served, ANN, ANN, ANN, BOB, BOB, OTHER_ANN)
-        assert (slots.are_full, served) == (True, [])
+        assert (slots.is_full, served) == (True, [])
     await asyncio.gather(*tasks)
     assert served == [ANN, BOB, OTHER_ANN, ANN, BOB, ANN]
-    assert not slots.are_full
+    assert not slots.is_full
 
 
 async def test_no_cancellation_loses_a_slot():
-    slots, served = Slots(1), []
+    slots, served = FairSemaphore(1), []
     async with slots.hold(ANN):
         long_before, just_before, just_after, last = await join(slots, served, OTHER_ANN, ANN, ANN, ANN)
         long_before.cancel()
@@ -35,7 +35,7 @@ async def test_no_cancellation_loses_a_slot():
         just_before.cancel()
     just_after.cancel()
     await last
-    assert (served, slots.are_full) == ([ANN], False)
+    assert (served, slots.is_full) == ([ANN], False)
 
 
 async def test_a_models_slots_are_shared_by_its_efforts_and_by_no_other_model(open_models):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from turnlog.core.plans import parsing
-from turnlog.core.plans.maps import items_in
+from turnlog.core.plans.maps import parse_items
 from turnlog.core.plans.verification import is_same_rejection
 from turnlog.util.truncation import cut_middle
 
@@ -34,18 +34,18 @@ def steps(*specs, **fields):
     ],
 )
 def test_a_fault_is_named_and_repaired(given, fault, repaired):
-    draft = parsing.read(given)
-    assert [fault in one.what for one in draft.faults] == [True]
+    draft = parsing.parse_plan(given)
+    assert [fault in one.what for one in draft.problems] == [True]
     assert {name: step.depends_on for name, step in draft.steps.items()} == repaired
 
 
 def test_what_small_models_send_is_understood():
-    draft = parsing.read('[{"id": 2, "goal": "b", "depends_on": 1, "map_over": null}, {"id": 1, "goal": "a"}]')
-    assert (draft.faults, draft.steps["2"].depends_on) == ([], ["1"])
+    draft = parsing.parse_plan('[{"id": 2, "goal": "b", "depends_on": 1, "map_over": null}, {"id": 1, "goal": "a"}]')
+    assert (draft.problems, draft.steps["2"].depends_on) == ([], ["1"])
     first = {"id": 0, "goal": "a", "map_over": False, "success_criteria": {"has": "a date"}}
-    draft = parsing.read([first, {"id": "b", "goal": "b", "depends_on": 0}])
-    assert (draft.faults, draft.steps["b"].depends_on, draft.steps["0"].criteria) == ([], ["0"], '{"has":"a date"}')
-    (fault,) = parsing.read([first, {"id": "b", "goal": "b", "depends_on": [{"id": 0}]}]).faults
+    draft = parsing.parse_plan([first, {"id": "b", "goal": "b", "depends_on": 0}])
+    assert (draft.problems, draft.steps["b"].depends_on, draft.steps["0"].criteria) == ([], ["0"], '{"has":"a date"}')
+    (fault,) = parsing.parse_plan([first, {"id": "b", "goal": "b", "depends_on": [{"id": 0}]}]).problems
     assert "unknown step" in fault.what
 
 
@@ -58,7 +58,7 @@ ENTRIES = st.fixed_dictionaries(
 
 @given(st.lists(ENTRIES | NAMES, max_size=14))
 def test_whatever_is_written_becomes_a_graph_that_can_run(entries):
-    found = parsing.read(entries).steps
+    found = parsing.parse_plan(entries).steps
     order = list(TopologicalSorter({name: step.depends_on for name, step in found.items()}).static_order())
     assert sorted(order) == sorted(found)
     assert all(step.map_over in ("", *step.depends_on) for step in found.values())
@@ -75,9 +75,9 @@ def test_whatever_is_written_becomes_a_graph_that_can_run(entries):
     ],
 )
 def test_a_closing_step_that_only_summarises_is_dropped(goal, is_dropped):
-    draft = parsing.read([*steps("a", "b"), {"id": "z", "goal": goal, "depends_on": ["a", "b"]}])
+    draft = parsing.parse_plan([*steps("a", "b"), {"id": "z", "goal": goal, "depends_on": ["a", "b"]}])
     assert ("z" not in draft.steps, len(draft.as_event("call").notes)) == (is_dropped, is_dropped)
-    assert list(parsing.read([{"id": "z", "goal": goal}]).steps) == ["z"]
+    assert list(parsing.parse_plan([{"id": "z", "goal": goal}]).steps) == ["z"]
 
 
 @pytest.mark.parametrize(
@@ -96,17 +96,17 @@ def test_a_closing_step_that_only_summarises_is_dropped(goal, is_dropped):
     ids=range(9),
 )
 def test_items_are_found(answer, items):
-    assert list(items_in(answer).values()) == items
+    assert list(parse_items(answer).values()) == items
 
 
 def test_items_that_only_share_a_name_are_not_merged():
     people = [{"name": "Jo Lee", "email": f"{user}@example.com"} for user in ("jo", "lee", "lee")]
-    found = items_in(json.dumps([*people, "001aBc", "001AbC"]))
+    found = parse_items(json.dumps([*people, "001aBc", "001AbC"]))
     assert list(found.values()) == [*map(json.dumps, people[:2]), "001aBc", "001AbC"]
 
 
 def test_an_items_id_is_its_own_wherever_it_stands():
-    forwards, backwards = items_in('["a b", "a-b", "日本"]'), items_in('["日本", "a-b", "a b"]')
+    forwards, backwards = parse_items('["a b", "a-b", "日本"]'), parse_items('["日本", "a-b", "a b"]')
     assert (forwards, len(forwards)) == (backwards, 3)
 
 

@@ -205,7 +205,7 @@ async def test_the_providers_count_corrects_the_estimate_also_after_a_restart(bu
 
 
 def test_a_count_holds_only_for_what_it_measured():
-    assert [tokens.corrected(size, tokens.Measure(5000, 3000)) for size in (10, 5000, 6000)] == [6, 3000, 4000]
+    assert [tokens.corrected(size, tokens.TokenMeasurement(5000, 3000)) for size in (10, 5000, 6000)] == [6, 3000, 4000]
 
 
 def test_pages_are_counted_inside_compressed_object_streams():

@@ -1,1 +1,1 @@
-"""Our own adapter for servers that speak OpenAI's Chat Completions."""
+"""The model adapter for servers that implement OpenAI's Chat Completions API."""

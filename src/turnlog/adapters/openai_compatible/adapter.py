@@ -4,7 +4,6 @@ The connection is reused after a complete response, and closed after any other.
 """
 
 import asyncio
-from base64 import b64encode
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from urllib.parse import unquote, urlsplit
@@ -12,11 +11,11 @@ from urllib.parse import unquote, urlsplit
 import aiohttp
 
 from turnlog.adapters.openai_compatible.request import RequestEncoder
-from turnlog.adapters.openai_compatible.response import BodyReader, Completion
+from turnlog.adapters.openai_compatible.response import BodyReader, ReplyAssembler
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.models import errors
 from turnlog.core.models.endpoints import Endpoint
-from turnlog.core.models.errors import TryFailed
+from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import DraftListener, ModelReply, ModelRequest
 from turnlog.core.models.pricing import Pricing
 from turnlog.util.http_session import open_session
@@ -40,10 +39,10 @@ class CompatibleAdapter:
     async def prepare(self) -> None:
         pass
 
-    async def try_once(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
-        completion = Completion(draft)
-        await self._post(self._encoder.encode(request), completion)
-        return completion.reply(await self._pricing.usage(completion.metered()))
+    async def complete(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
+        assembler = ReplyAssembler(draft)
+        await self._post(self._encoder.encode(request), assembler)
+        return assembler.reply(await self._pricing.usage(assembler.reported_usage()))
 
     async def describe(self, request: ModelRequest) -> JsonObject:
         body: JsonObject = decode(self._encoder.encode(request))
@@ -53,7 +52,7 @@ class CompatibleAdapter:
         if self._session:
             await self._session.close()
 
-    async def _post(self, body: bytes, completion: Completion) -> None:
+    async def _post(self, body: bytes, assembler: ReplyAssembler) -> None:
         self._session = self._session or open_session(self._endpoint.ca_file, self._endpoint.environ)
         headers, response, was_sent = self._headers | {"content-length": str(len(body))}, None, False
 
@@ -74,13 +73,13 @@ class CompatibleAdapter:
                         if response.status != 200:
                             watchdog.end_wait()
                             raise await _http_error(response, self._endpoint.stall_timeout_s)
-                        await _read(response, completion, watchdog)
+                        await _read(response, assembler, watchdog)
         except _CONNECTION_ERRORS as error:
             if response is None:
                 raise _connection_error(error, was_sent) from None
             # Once the reply has finished, only its usage can be missing.
-            if not completion.finished:
-                raise TryFailed(errors.STALLED if isinstance(error, TimeoutError) else errors.CUT) from None
+            if not assembler.finished:
+                raise AttemptFailed(errors.STALLED if isinstance(error, TimeoutError) else errors.INCOMPLETE) from None
 
 
 def _headers(endpoint: Endpoint) -> dict[str, str]:
@@ -91,18 +90,16 @@ def _headers(endpoint: Endpoint) -> dict[str, str]:
         headers["authorization"] = f"Bearer {endpoint.key}"
     elif url.username or url.password:
         # In UTF-8. aiohttp would encode the credentials of a URL in Latin-1.
-        headers["authorization"] = (
-            "Basic " + b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
-        )
+        headers["authorization"] = aiohttp.encode_basic_auth(unquote(url.username or ""), unquote(url.password or ""))
     return {**headers, **endpoint.headers}
 
 
-async def _read(response: aiohttp.ClientResponse, completion: Completion, watchdog: Watchdog) -> None:
-    body = BodyReader(completion)
+async def _read(response: aiohttp.ClientResponse, assembler: ReplyAssembler, watchdog: Watchdog) -> None:
+    body = BodyReader(assembler)
     watchdog.begin_wait()
     while not body.done and (data := await response.content.readany()):
         body.feed(data)
-        completion.flush()
+        assembler.flush()
         watchdog.begin_wait()
     watchdog.end_wait()
     body.finish()
@@ -121,17 +118,16 @@ async def _read_rest(response: aiohttp.ClientResponse, timeout_s: float) -> byte
     return data[:MAX_ERROR_BYTES]
 
 
-async def _http_error(response: aiohttp.ClientResponse, timeout_s: float) -> TryFailed:
+async def _http_error(response: aiohttp.ClientResponse, timeout_s: float) -> AttemptFailed:
     data = await _read_rest(response, timeout_s)
     try:
         body = parse(data)
     except ValueError:
         body = data.decode("utf-8", "replace")
-    return errors.refusal(response.status, body, response.headers)
+    return errors.http_failure(response.status, body, response.headers)
 
 
-def _connection_error(error: Exception, was_sent: bool) -> TryFailed:
+def _connection_error(error: Exception, was_sent: bool) -> AttemptFailed:
     if isinstance(error, aiohttp.ClientHttpProxyError):
-        # The error's own text holds the proxy's URL, with the password.
-        return TryFailed(errors.DISCONNECTED, f"the proxy answered {error.status}", refused=True)
+        return AttemptFailed(errors.DISCONNECTED, f"the proxy answered {error.status}", refused=True)
     return errors.connection_failure(error, aiohttp.ConnectionTimeoutError, () if was_sent else (Exception,))

@@ -1,8 +1,8 @@
-"""Reads reasoning in each of the forms that servers use, and gives it back in the form that it came in."""
+"""Parses reasoning in each format that servers use, and sends it back in the format that it came in."""
 
 from dataclasses import dataclass, field
 
-from turnlog.core.models.streaming import StreamedText, excerpt, quote
+from turnlog.core.models.streaming import StreamedText, excerpt, resolve_excerpt
 from turnlog.util.json_text import JsonObject, as_objects, as_text
 
 _PLAIN_FIELDS = ("reasoning_content", "reasoning")
@@ -10,7 +10,7 @@ _READABLE_KEYS = ("text", "summary")
 
 
 @dataclass(slots=True)
-class _Detail:
+class _ReasoningDetail:
     """One entry of `reasoning_details`. If it is readable, its text streams in pieces, under `key`."""
 
     fields: JsonObject
@@ -37,14 +37,14 @@ class _Detail:
         return fields | {self.key: excerpt("".join(self.pieces), reasoning)} if self.key else fields
 
 
-class Reasoning:
+class ReasoningAssembler:
     def __init__(self, text: StreamedText) -> None:
         self.text = text
         self._field: str | None = None
-        self._details: list[_Detail] = []
+        self._details: list[_ReasoningDetail] = []
 
     def add_delta(self, delta: JsonObject) -> None:
-        """A delta may say the same thing in several fields. It is heard once."""
+        """A delta may repeat the same text in several fields. It is added once."""
         details = delta.get("reasoning_details")
         in_details = "".join(map(self._add_detail, as_objects(details))) if details else ""
         for name in _PLAIN_FIELDS:
@@ -67,7 +67,7 @@ class Reasoning:
 
     def _add_detail(self, fragment: JsonObject) -> str:
         if not (self._details and self._details[-1].is_continued_by(fragment)):
-            self._details.append(_Detail(dict(fragment)))
+            self._details.append(_ReasoningDetail(dict(fragment)))
         return self._details[-1].add(fragment)
 
 
@@ -83,4 +83,4 @@ def replayed_fields(replay: JsonObject, reasoning: str, text: str) -> JsonObject
 
 
 def _restored(detail: JsonObject, reasoning: str) -> JsonObject:
-    return detail | {key: quote(detail[key], reasoning) for key in _READABLE_KEYS if key in detail}
+    return detail | {key: resolve_excerpt(detail[key], reasoning) for key in _READABLE_KEYS if key in detail}

@@ -1,6 +1,7 @@
-"""Encodes Chat Completions requests. A message or a list of tools is encoded once, however often it is sent.
+"""Encodes Chat Completions requests, with the option names that each server accepts.
 
-MERGED: The fields of a Chat Completions request other than the conversation, spelled as its server takes them."""
+A message or a list of tools is encoded once, however often it is sent.
+"""
 
 from base64 import b64encode
 from collections.abc import Sequence
@@ -10,40 +11,50 @@ from pydantic_core import PydanticSerializationError
 
 from turnlog.adapters.openai_compatible.reasoning import replayed_fields
 from turnlog.core.config.models import ModelChoice, ReasoningEffort
-from turnlog.core.models.messages import CallMade, Message, ModelRequest, ModelSaid, ToolDefinition, ToolSaid, UserSaid
-from turnlog.core.models.metadata import set_ceiling, without_ceilings
+from turnlog.core.models.messages import (
+    AssistantChatMessage,
+    ChatMessage,
+    ChatToolCall,
+    ModelRequest,
+    ToolChatMessage,
+    ToolDefinition,
+    UserChatMessage,
+)
+from turnlog.core.models.metadata import configured_output_limit, without_output_limits
 from turnlog.core.models.providers import effort_for
-from turnlog.core.models.streaming import unseal
+from turnlog.core.models.streaming import unpack_replay
 from turnlog.util.files import File
 from turnlog.util.json_text import JsonObject, clean_json, encode
 
-_REMEMBERED_TOOL_LISTS = 32
+_TOOL_CACHE_SIZE = 32
+
+_OPENAI_DOMAINS = (".openai.com", ".azure.com")
 
 
 class RequestEncoder:
     def __init__(self, choice: ModelChoice, host: str) -> None:
-        options = fixed_options(choice, host)
+        options = _fixed_options(choice, host)
         self._opening = _encode(options).removesuffix(b"}")
         self._opening_without_calls = _encode(options | {"tool_choice": "none"}).removesuffix(b"}")
-        self._ceiling_field = ceiling_field(choice, host).encode()
-        self._set_ceiling = set_ceiling(choice)
+        self._limit_field = _output_limit_field(choice, host).encode()
+        self._configured_limit = configured_output_limit(choice)
         # Each entry holds its list, so that no other object can take that id.
         self._tool_lists: dict[int, tuple[Sequence[ToolDefinition], bytes]] = {}
 
     def encode(self, request: ModelRequest) -> bytes:
-        messages = [message.encoded or _remember(message) for message in request.messages]
+        messages = [message.encoded or _encode_and_cache(message) for message in request.messages]
         if request.instructions:
             messages.insert(0, _encode({"role": "system", "content": request.instructions}))
         # Servers refuse a `tool_choice` that comes with no tools.
         opening = self._opening_without_calls if request.forbids_calls and request.tools else self._opening
         tools = self._tools_field(request.tools) if request.tools else b""
-        tokens = request.max_output_tokens or self._set_ceiling
-        ceiling = b',"%s":%d' % (self._ceiling_field, tokens) if tokens else b""
-        return b"".join((opening, tools, b',"messages":[', b",".join(messages), b"]", ceiling, b"}"))
+        tokens = request.max_output_tokens or self._configured_limit
+        limit = b',"%s":%d' % (self._limit_field, tokens) if tokens else b""
+        return b"".join((opening, tools, b',"messages":[', b",".join(messages), b"]", limit, b"}"))
 
     def _tools_field(self, tools: Sequence[ToolDefinition]) -> bytes:
         if id(tools) not in self._tool_lists:
-            if len(self._tool_lists) == _REMEMBERED_TOOL_LISTS:
+            if len(self._tool_lists) == _TOOL_CACHE_SIZE:
                 del self._tool_lists[next(iter(self._tool_lists))]
             self._tool_lists[id(tools)] = tools, b',"tools":' + _encode([_tool(tool) for tool in tools])
         return self._tool_lists[id(tools)][1]
@@ -54,20 +65,20 @@ def _tool(tool: ToolDefinition) -> JsonObject:
     return {"type": "function", "function": function}
 
 
-def _remember(message: Message) -> bytes:
+def _encode_and_cache(message: ChatMessage) -> bytes:
     message.encoded = _encode(_message(message))
     return message.encoded
 
 
-def _message(message: Message) -> JsonObject:
+def _message(message: ChatMessage) -> JsonObject:
     match message:
-        case UserSaid() if message.files:
+        case UserChatMessage() if message.files:
             return {"role": "user", "content": [{"type": "text", "text": message.text}, *map(_file, message.files)]}
-        case UserSaid():
+        case UserChatMessage():
             return {"role": "user", "content": message.text}
-        case ToolSaid():
+        case ToolChatMessage():
             return {"role": "tool", "tool_call_id": message.wire_id, "content": message.text}
-        case ModelSaid():
+        case AssistantChatMessage():
             return _assistant_message(message)
 
 
@@ -78,8 +89,8 @@ def _file(file: File) -> JsonObject:
     return {"type": "file", "file": {"filename": file.name, "file_data": url}}
 
 
-def _assistant_message(message: ModelSaid) -> JsonObject:
-    replay = unseal(message)
+def _assistant_message(message: AssistantChatMessage) -> JsonObject:
+    replay = unpack_replay(message)
     wire: JsonObject = {"role": "assistant", "content": message.text or None}
     if message.calls:
         wire["tool_calls"] = calls = [_call(call) for call in message.calls]
@@ -89,7 +100,7 @@ def _assistant_message(message: ModelSaid) -> JsonObject:
     return wire | replayed_fields(replay, message.reasoning, message.text)
 
 
-def _call(call: CallMade) -> JsonObject:
+def _call(call: ChatToolCall) -> JsonObject:
     function = {"name": call.name, "arguments": _encode(call.arguments).decode()}
     return {"id": call.wire_id, "type": "function", "function": function}
 
@@ -102,11 +113,8 @@ def _encode(value: Any) -> bytes:
         return encode(clean_json(value))
 
 
-_OPENAI_DOMAINS = (".openai.com", ".azure.com")
-
-
-def fixed_options(choice: ModelChoice, host: str) -> JsonObject:
-    """Those that are the same in every request."""
+def _fixed_options(choice: ModelChoice, host: str) -> JsonObject:
+    """The options that are the same in every request."""
     options: JsonObject = {"model": choice.name, "stream": True}
     if choice.extra_body.get("stream", True):
         options["stream_options"] = {"include_usage": True}
@@ -115,10 +123,10 @@ def fixed_options(choice: ModelChoice, host: str) -> JsonObject:
     refuses_temperature = host.endswith(_OPENAI_DOMAINS) and effort not in (None, "none")
     if choice.temperature is not None and not refuses_temperature:
         options["temperature"] = choice.temperature
-    return options | without_ceilings(choice.extra_body)
+    return options | without_output_limits(choice.extra_body)
 
 
-def ceiling_field(choice: ModelChoice, host: str) -> str:
+def _output_limit_field(choice: ModelChoice, host: str) -> str:
     """OpenAI's reasoning models refuse `max_tokens`, and many other servers know nothing else."""
     for field in ("max_completion_tokens", "max_tokens"):
         if field in choice.extra_body:

@@ -1,8 +1,7 @@
-"""Builds one reply from its chunks. A chunk of an unexpected shape adds nothing; one that holds an error raises.
+"""Parses a Chat Completions response, whether it is an event stream or one JSON document, into a reply.
 
-MERGED: Splits the body of an answer into chunks, whether it is an event stream or one JSON document.
-
-A body that is too large, garbled, or ends before its reply has finished is a failed try.
+A chunk of an unexpected shape is ignored. The attempt fails if a chunk holds an error, or if the body is too large, is
+malformed or ends before the reply has finished.
 """
 
 import json
@@ -11,24 +10,24 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from turnlog.adapters.openai_compatible.reasoning import Reasoning
+from turnlog.adapters.openai_compatible.reasoning import ReasoningAssembler
 from turnlog.adapters.openai_compatible.tool_calls import CallAssembler
 from turnlog.core.models import errors
-from turnlog.core.models.errors import MAX_REPLY_BYTES, TryFailed
+from turnlog.core.models.errors import MAX_REPLY_BYTES, AttemptFailed
 from turnlog.core.models.messages import DraftListener, Finish, ModelReply, Usage
-from turnlog.core.models.pricing import Metered
-from turnlog.core.models.streaming import StreamedText, seal
+from turnlog.core.models.pricing import ReportedUsage
+from turnlog.core.models.streaming import StreamedText, pack_replay
 from turnlog.util.json_text import JsonObject, as_amount, as_count, as_object, as_objects, as_text
 from turnlog.util.sse import Frame, SseParser
 
-_OUT_OF_ROOM = frozenset({"length", "max_tokens", "model_length"})
-_BROKEN_OFF = frozenset({"error", "abort", "insufficient_system_resource", "network_error"})
+_LENGTH_REASONS = frozenset({"length", "max_tokens", "model_length"})
+_ERROR_REASONS = frozenset({"error", "abort", "insufficient_system_resource", "network_error"})
 
 
-class Completion:
+class ReplyAssembler:
     def __init__(self, draft: DraftListener) -> None:
         self._text = StreamedText(draft.add_text)
-        self._reasoning = Reasoning(StreamedText(draft.add_reasoning))
+        self._reasoning = ReasoningAssembler(StreamedText(draft.add_reasoning))
         self._calls = CallAssembler()
         self._finish: Finish | None = None
         self._usage: JsonObject = {}
@@ -48,14 +47,14 @@ class Completion:
             self._add_choice(choices[0])
 
     def flush(self) -> None:
-        """Tell the draft what has been added since the last time."""
+        """Send the draft listener what was added since the last flush."""
         self._reasoning.text.flush()
         self._text.flush()
 
-    def metered(self) -> Metered:
+    def reported_usage(self) -> ReportedUsage:
         usage = self._usage
         input_details = as_object(usage.get("prompt_tokens_details"))
-        return Metered(
+        return ReportedUsage(
             input_tokens=as_count(usage.get("prompt_tokens")),
             output_tokens=as_count(usage.get("completion_tokens")),
             cached_tokens=as_count(input_details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")),
@@ -73,7 +72,7 @@ class Completion:
             calls=self._calls.proposed(),
             finish=self._finish or "stop",
             usage=usage,
-            replay=seal(replay, reasoning) if replay else None,
+            replay=pack_replay(replay, reasoning) if replay else None,
         )
 
     def _add_choice(self, choice: JsonObject) -> None:
@@ -111,9 +110,9 @@ class Completion:
                 self._text.add(as_text(part.get("text")))
 
     def _set_finish(self, reason: str) -> None:
-        if reason in _BROKEN_OFF:
-            raise TryFailed(errors.CUT, f"its finish_reason was {reason}")
-        if reason in _OUT_OF_ROOM:
+        if reason in _ERROR_REASONS:
+            raise AttemptFailed(errors.INCOMPLETE, f"its finish_reason was {reason}")
+        if reason in _LENGTH_REASONS:
             self._finish = "length"
         elif reason == "content_filter":
             self._finish = "content_filter"
@@ -122,9 +121,9 @@ class Completion:
 
 
 class BodyReader:
-    def __init__(self, completion: Completion) -> None:
+    def __init__(self, assembler: ReplyAssembler) -> None:
         self.done = False
-        self._completion = completion
+        self._completion = assembler
         self._size_bytes = 0
         self._first_byte = b""
         self._parser = SseParser()
@@ -133,7 +132,7 @@ class BodyReader:
     def feed(self, data: bytes) -> None:
         self._size_bytes += len(data)
         if self._size_bytes > MAX_REPLY_BYTES:
-            raise TryFailed(errors.TOO_LARGE)
+            raise AttemptFailed(errors.TOO_LARGE)
         self._first_byte = self._first_byte or data.lstrip()[:1]
         if self._is_document():
             self._document += data
@@ -141,7 +140,7 @@ class BodyReader:
         try:
             frames = self._parser.feed(data)
         except ValueError as error:
-            raise TryFailed(errors.GARBLED, str(error)) from None
+            raise AttemptFailed(errors.MALFORMED, str(error)) from None
         self._read_frames(frames)
 
     def finish(self) -> None:
@@ -150,7 +149,7 @@ class BodyReader:
         else:
             self._read_last_frame()
         if not (self.done or self._completion.finished):
-            raise TryFailed(errors.CUT)
+            raise AttemptFailed(errors.INCOMPLETE)
 
     def _is_document(self) -> bool:
         # Servers mislabel what they send, so the first byte decides: JSON, a web page, or else a stream.
@@ -171,23 +170,23 @@ class BodyReader:
     def _read_last_frame(self) -> None:
         try:
             self._read_frames(self._parser.finish())
-        except TryFailed as failed:
-            # Half a frame means a cut, which matters only if the reply had not finished.
-            if failed.fault is not errors.GARBLED:
+        except AttemptFailed as failed:
+            # Half a frame means that the stream was cut, which matters only if the reply had not finished.
+            if failed.kind is not errors.MALFORMED:
                 raise
 
     def _read_document(self, text: str) -> None:
         if self._first_byte == b"<":
-            raise TryFailed(errors.WRONG_ADDRESS, "it sent a web page", refused=True)
+            raise AttemptFailed(errors.WRONG_ADDRESS, "it sent a web page", refused=True)
         document = _parse(text)
         if not isinstance(document, dict) or not ("choices" in document or document.get("error")):
-            raise TryFailed(errors.WRONG_ADDRESS, text)
+            raise AttemptFailed(errors.WRONG_ADDRESS, text)
         self._completion.add_chunk(document)
         self.done = True
 
 
 def _parse(text: str) -> Any:
-    """Unlike `jsontext.parse`, this keeps half a surrogate pair, since the next chunk may hold the other half."""
+    """Unlike `json_text.parse`, this keeps half a surrogate pair, since the next chunk may hold the other half."""
     try:
         return from_json(text)
     except ValueError:
@@ -195,10 +194,10 @@ def _parse(text: str) -> Any:
     try:
         return json.loads(text, strict=False)
     except (ValueError, RecursionError):
-        raise TryFailed(errors.GARBLED, text) from None
+        raise AttemptFailed(errors.MALFORMED, text) from None
 
 
 def _json_or_text(text: str) -> Any:
-    with suppress(TryFailed):
+    with suppress(AttemptFailed):
         return _parse(text)
     return text

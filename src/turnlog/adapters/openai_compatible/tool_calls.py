@@ -1,4 +1,4 @@
-"""Joins the fragments of tool calls, in the order that the calls began.
+"""Assembles tool calls from streamed fragments, in the order in which the calls began.
 
 Neither a fragment's index nor its id can be trusted alone: servers omit, repeat and misnumber both.
 """
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnlog.core.models import errors
-from turnlog.core.models.errors import TryFailed
+from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import ProposedCall
 from turnlog.util.json_text import JsonObject, as_object, as_text, clean_text
 
@@ -28,7 +28,7 @@ class _Fragment:
 
 
 @dataclass(slots=True)
-class _Call:
+class _PartialCall:
     index: int | None
     id: str = ""
     name: str = ""
@@ -66,7 +66,11 @@ class _Call:
 
     def successor(self, fragment: _Fragment) -> "_Call":
         """A fragment with no name of its own was announced by an earlier one, which repeated this call's."""
-        return _Call(fragment.index) if fragment.name or fragment.id else _Call(self.index, self.id, self.name)
+        return (
+            _PartialCall(fragment.index)
+            if fragment.name or fragment.id
+            else _PartialCall(self.index, self.id, self.name)
+        )
 
     def add(self, fragment: _Fragment) -> None:
         self.id = self.id or fragment.id
@@ -83,27 +87,27 @@ class _Call:
 
 class CallAssembler:
     def __init__(self) -> None:
-        self._calls: list[_Call] = []
+        self._calls: list[_PartialCall] = []
 
     def add(self, entry: JsonObject, *, whole: bool) -> None:
         """Take one entry of `tool_calls`. A `whole` one is from a reply that was not streamed."""
         fragment = _read_fragment(entry)
-        call = None if whole else self._nearest(fragment)
+        call = None if whole else self._best_match(fragment)
         if call is None:
-            call = self._begin(_Call(len(self._calls) if whole else fragment.index))
+            call = self._begin(_PartialCall(len(self._calls) if whole else fragment.index))
         elif call.is_followed_by(fragment):
             call = self._begin(call.successor(fragment))
         call.add(fragment)
         call.extra_content = entry.get("extra_content") or call.extra_content
 
     def proposed(self) -> tuple[ProposedCall, ...]:
-        return tuple(ProposedCall(*map(clean_text, (call.id, call.name, call.arguments))) for call in self._real())
+        return tuple(ProposedCall(*map(clean_text, (call.id, call.name, call.arguments))) for call in self._distinct())
 
     def replay(self) -> JsonObject:
-        extras = [call.extra_content for call in self._real()]
+        extras = [call.extra_content for call in self._distinct()]
         return {"extra_content": extras} if any(extras) else {}
 
-    def _nearest(self, fragment: _Fragment) -> _Call | None:
+    def _best_match(self, fragment: _Fragment) -> _PartialCall | None:
         """The latest of the calls that agree best with the fragment. An id counts for more than an index."""
         return max(
             reversed(self._calls),
@@ -111,15 +115,15 @@ class CallAssembler:
             default=None,
         )
 
-    def _begin(self, call: _Call) -> _Call:
+    def _begin(self, call: _PartialCall) -> _PartialCall:
         if len(self._calls) == MAX_CALLS:
-            raise TryFailed(errors.GARBLED, f"it holds more than {MAX_CALLS} calls")
+            raise AttemptFailed(errors.MALFORMED, f"it holds more than {MAX_CALLS} calls")
         self._calls.append(call)
         return call
 
-    def _real(self) -> list[_Call]:
-        """Without empty entries, and without a call that the server sent again, the same in every part."""
-        distinct: dict[object, _Call] = {}
+    def _distinct(self) -> list[_PartialCall]:
+        """The calls, without empty entries and exact duplicates."""
+        distinct: dict[object, _PartialCall] = {}
         for position, call in enumerate(self._calls):
             if call.name or call.pieces:
                 distinct.setdefault((call.index, call.id, call.name, call.arguments) if call.id else position, call)

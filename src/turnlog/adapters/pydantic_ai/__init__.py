@@ -1,1 +1,1 @@
-"""Providers' own protocols, through pydantic-ai. Only `deferred` is cheap to import."""
+"""The model adapter for providers' own protocols, through pydantic-ai. Only `lazy` is fast to import."""

@@ -1,6 +1,7 @@
-"""One try at a provider, through pydantic-ai. A stream that does not say why it ended is a cut one.
+"""Sends one request to a provider through pydantic-ai.
 
-MERGED: Translates what pydantic-ai and the SDKs raise, so that no error of theirs leaves this package."""
+A stream with no finish reason counts as incomplete. Every error of pydantic-ai or an SDK becomes an AttemptFailed.
+"""
 
 from contextlib import suppress
 
@@ -9,46 +10,55 @@ from pydantic_ai import exceptions, messages
 
 from turnlog.adapters.pydantic_ai.client import ProviderClient
 from turnlog.adapters.pydantic_ai.conversion import arguments_of, replay_for
-from turnlog.adapters.pydantic_ai.transport import Exchange, RoutedTransport
+from turnlog.adapters.pydantic_ai.transport import HttpAttempt, RoutedTransport
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.models import errors
 from turnlog.core.models.endpoints import Endpoint
-from turnlog.core.models.errors import TryFailed
+from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import DraftListener, Finish, ModelReply, ModelRequest, ProposedCall
-from turnlog.core.models.pricing import Metered, Pricing
+from turnlog.core.models.pricing import Pricing, ReportedUsage
 from turnlog.core.models.streaming import StreamedText
 from turnlog.util.json_text import JsonObject, as_amount, as_count, clean_text, decode
 
+# If pydantic-ai has classified an error, it knows the provider better than our general rules do.
+_KNOWN_ERRORS = (
+    (exceptions.ModelQuotaExceededError, errors.NO_QUOTA),
+    (exceptions.ModelContextWindowExceededError, errors.TOO_LONG),
+    (exceptions.ModelAuthenticationError, errors.BAD_KEY),
+    (exceptions.ModelNotFoundError, errors.NOT_FOUND),
+    (exceptions.ModelRateLimitError, errors.RATE_LIMITED),
+)
 
-class NativeAdapter:
-    """Building one blocks, while certificates are loaded."""
+
+class PydanticAiAdapter:
+    """Its constructor blocks while it loads certificates."""
 
     def __init__(self, choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> None:
         self._transport = RoutedTransport(endpoint)
         self._client = ProviderClient(choice, endpoint, self._transport)
         self._pricing = pricing
 
-    async def try_once(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
-        writer = _DraftWriter(draft)
-        exchange = Exchange()
+    async def complete(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
+        reader = _StreamReader(draft)
+        attempt = HttpAttempt()
         try:
-            async with self._transport.one_try(exchange), self._client.stream(request) as stream:
+            async with self._transport.track_attempt(attempt), self._client.stream(request) as stream:
                 async for event in stream:
-                    writer.add(event)
+                    reader.add(event)
             response = stream.get()
         except Exception as error:  # On a chunk of an unexpected shape, an SDK may raise anything.
-            failed = translate(error)
+            failed = _translate_error(error)
             # Some SDKs give an error inside a stream the status of a refusal.
-            failed.refused &= not exchange.accepted
+            failed.refused &= not attempt.accepted
             raise failed from error
         finish = _finish(response)
-        reasoning = writer.reasoning.finish()
+        reasoning = reader.reasoning.finish()
         return ModelReply(
-            text=writer.text.finish(),
+            text=reader.text.finish(),
             reasoning=reasoning,
             calls=tuple(map(_proposed, response.tool_calls)),
             finish=finish,
-            usage=await self._pricing.usage(_metered(response)),
+            usage=await self._pricing.usage(_reported_usage(response)),
             replay=replay_for(response, reasoning),
         )
 
@@ -57,12 +67,12 @@ class NativeAdapter:
 
 
 async def body_for(request: ModelRequest, choice: ModelChoice, endpoint: Endpoint) -> JsonObject:
-    """Send the request to a transport in memory, which keeps its body and refuses it."""
+    """The request's JSON body, captured by an in-memory transport that refuses the request."""
     bodies: list[JsonObject] = []
 
     def keep(sent: httpx2.Request) -> httpx2.Response:
         bodies.append(decode(sent.content))
-        return httpx2.Response(400, json={"error": {"message": "This was a rehearsal."}})
+        return httpx2.Response(400, json={"error": {"message": "This was a dry run."}})
 
     client = ProviderClient(choice, endpoint, httpx2.MockTransport(keep))
     try:
@@ -74,7 +84,7 @@ async def body_for(request: ModelRequest, choice: ModelChoice, endpoint: Endpoin
     return bodies[0]
 
 
-class _DraftWriter:
+class _StreamReader:
     def __init__(self, draft: DraftListener) -> None:
         self.text = StreamedText(draft.add_text)
         self.reasoning = StreamedText(draft.add_reasoning)
@@ -108,9 +118,9 @@ def _finish(response: messages.ModelResponse) -> Finish:
     # pydantic-ai makes up a reason for some streams that gave none, so the provider's own is asked for.
     reason = (response.provider_details or {}).get("finish_reason")
     if not reason:
-        raise TryFailed(errors.CUT)
+        raise AttemptFailed(errors.INCOMPLETE)
     if response.finish_reason == "error":
-        raise TryFailed(errors.CUT, f"its finish reason was {reason}")
+        raise AttemptFailed(errors.INCOMPLETE, f"its finish reason was {reason}")
     return "length" if response.finish_reason == "length" else "stop"
 
 
@@ -118,9 +128,9 @@ def _proposed(call: messages.ToolCallPart) -> ProposedCall:
     return ProposedCall(clean_text(call.tool_call_id), clean_text(call.tool_name), arguments_of(call))
 
 
-def _metered(response: messages.ModelResponse) -> Metered:
+def _reported_usage(response: messages.ModelResponse) -> ReportedUsage:
     usage = response.usage
-    return Metered(
+    return ReportedUsage(
         input_tokens=as_count(usage.input_tokens),
         output_tokens=as_count(usage.output_tokens),
         cached_tokens=as_count(usage.cache_read_tokens),
@@ -130,44 +140,34 @@ def _metered(response: messages.ModelResponse) -> Metered:
     )
 
 
-# Where pydantic-ai has recognised an error, it knows the provider better than our general rules do.
-_RECOGNISED = (
-    (exceptions.ModelQuotaExceededError, errors.NO_QUOTA),
-    (exceptions.ModelContextWindowExceededError, errors.TOO_LONG),
-    (exceptions.ModelAuthenticationError, errors.BAD_KEY),
-    (exceptions.ModelNotFoundError, errors.NOT_FOUND),
-    (exceptions.ModelRateLimitError, errors.RATE_LIMITED),
-)
-
-
-def translate(error: Exception) -> TryFailed:
+def _translate_error(error: Exception) -> AttemptFailed:
     match error:
-        case TryFailed():
-            return TryFailed(error.fault, error.detail, refused=error.refused)
+        case AttemptFailed():
+            return AttemptFailed(error.kind, error.detail, refused=error.refused)
         case exceptions.ModelConnectionError() | httpx2.TransportError() | OSError():
             return errors.connection_failure(error, httpx2.ConnectTimeout, (httpx2.ConnectError, httpx2.ProxyError))
         case exceptions.ModelEmptyResponseError():
-            return TryFailed(errors.CUT)
+            return AttemptFailed(errors.INCOMPLETE)
         case exceptions.UserError():
-            return TryFailed(errors.REJECTED, str(error), refused=True)
+            return AttemptFailed(errors.REJECTED, str(error), refused=True)
         case exceptions.ModelRequestRejectedError() if (
             type(error) is exceptions.ModelRequestRejectedError and not error.body
         ):
             # pydantic-ai knew that the provider would refuse it, and sent nothing.
-            return TryFailed(errors.REJECTED, error.message, refused=True)
+            return AttemptFailed(errors.REJECTED, error.message, refused=True)
         case exceptions.UnexpectedModelBehavior():
-            return TryFailed(errors.GARBLED, error.message)
+            return AttemptFailed(errors.MALFORMED, error.message)
         case exceptions.ModelAPIError():
             return _provider_error(error)
-    return TryFailed(errors.GARBLED, f"{type(error).__name__}: {error}")
+    return AttemptFailed(errors.MALFORMED, f"{type(error).__name__}: {error}")
 
 
-def _provider_error(error: exceptions.ModelAPIError) -> TryFailed:
+def _provider_error(error: exceptions.ModelAPIError) -> AttemptFailed:
     if isinstance(error, exceptions.ModelHTTPError) and error.status_code >= 300:
-        failed = errors.refusal(error.status_code, error.body, error.headers or {})
+        failed = errors.http_failure(error.status_code, error.body, error.headers or {})
     else:
         failed = errors.error_in_reply(error.body or error.message)
-    fault = failed.fault
-    if fault is not errors.NO_QUOTA:
-        fault = next((known for kind, known in _RECOGNISED if isinstance(error, kind)), fault)
-    return TryFailed(fault, failed.detail, failed.retry_after_s or error.retry_after, refused=failed.refused)
+    kind = failed.kind
+    if kind is not errors.NO_QUOTA:
+        kind = next((known for error_type, known in _KNOWN_ERRORS if isinstance(error, error_type)), kind)
+    return AttemptFailed(kind, failed.detail, failed.retry_after_s or error.retry_after, refused=failed.refused)

@@ -1,6 +1,7 @@
-"""Sets pydantic-ai up for one model: our key, our transport, no retries, no instrumentation and no added prompt.
+"""Configures pydantic-ai for one model, and builds each request's settings: output limit, effort and caching.
 
-MERGED: The settings that pydantic-ai is given for one request: ceiling, effort, temperature, caching and tool choice."""
+It uses our key and our transport, with no retries, no instrumentation and no added prompt.
+"""
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
@@ -18,8 +19,13 @@ from turnlog.adapters.pydantic_ai.transport import ExtraBodyTransport
 from turnlog.core.config.models import ModelChoice, ReasoningEffort
 from turnlog.core.models.endpoints import Endpoint
 from turnlog.core.models.messages import ModelRequest
-from turnlog.core.models.metadata import ceiling_of, set_ceiling, without_ceilings
+from turnlog.core.models.metadata import configured_output_limit, output_limit_of, without_output_limits
 from turnlog.core.models.providers import effort_for, prefix_of
+
+# Claude's thinking budget is at least this, and below the output limit. The same amount is kept for the answer.
+MIN_THINKING_BUDGET = 1024
+_MIN_OUTPUT_FOR_THINKING = 2 * MIN_THINKING_BUDGET
+_Settings = dict[str, Any]
 
 
 class ProviderClient:
@@ -29,11 +35,11 @@ class ProviderClient:
         self._headers = endpoint.headers
         if prefix == "google" and choice.extra_body:
             # pydantic-ai would drop it for Google.
-            transport = ExtraBodyTransport(transport, without_ceilings(choice.extra_body))
-        # The transport times silence. Google would make a timeout set here a deadline for the whole reply.
+            transport = ExtraBodyTransport(transport, without_output_limits(choice.extra_body))
+        # The transport has the stall timeout. Google would treat a timeout set here as a deadline for the whole reply.
         self._http = httpx2.AsyncClient(transport=transport, timeout=None, trust_env=False)
         provider_class: Any = infer_provider_class(prefix)
-        # Only a rehearsal has no key, and an SDK that is given none looks for one.
+        # Only a dry run has no key. An SDK that is given none looks for one in the environment.
         provider = provider_class(api_key=endpoint.key or "unused", base_url=endpoint.url, http_client=self._http)
         self._model = models.infer_model(choice.name, lambda _: provider)
 
@@ -50,23 +56,16 @@ class ProviderClient:
         await self._http.aclose()
 
 
-# Claude's budget for thinking is at least this and less than the ceiling. As much again is kept for the answer.
-MIN_THINKING_BUDGET = 1024
-_ROOM_TO_THINK = 2 * MIN_THINKING_BUDGET
-
-_Settings = dict[str, Any]
-
-
 def settings_for(
     request: ModelRequest, choice: ModelChoice, profile: ModelProfile, headers: Mapping[str, str]
 ) -> ModelSettings:
     prefix, _, model = choice.name.partition(":")
-    extra_body = deepcopy(without_ceilings(choice.extra_body))
+    extra_body = deepcopy(without_output_limits(choice.extra_body))
     settings: _Settings = {
         "max_retries": 0,
         "framing_announcement": "never",
         "temperature": choice.temperature,
-        "max_tokens": request.max_output_tokens or set_ceiling(choice),
+        "max_tokens": request.max_output_tokens or configured_output_limit(choice),
         "extra_body": extra_body,
         "extra_headers": dict(headers),
     }
@@ -77,8 +76,8 @@ def settings_for(
         extra_body.pop("tool_choice", None)
     match prefix:
         case "anthropic":
-            # Anthropic requires a ceiling.
-            settings |= {"max_tokens": settings["max_tokens"] or ceiling_of(choice), "thinking_summary": True}
+            # Anthropic requires an output limit.
+            settings |= {"max_tokens": settings["max_tokens"] or output_limit_of(choice), "thinking_summary": True}
             settings |= _cache_markers(prefix)
             _fit_thinking(settings, profile)
         case "openrouter" if model.removeprefix("~").startswith("anthropic/"):
@@ -97,7 +96,7 @@ def settings_for(
 
 
 def _cache_markers(prefix: str) -> _Settings:
-    """They go on blocks, which every gateway to Claude takes. Some refuse a marker for the request as a whole."""
+    """Cache markers on blocks, which every gateway to Claude accepts. Some refuse a marker on the whole request."""
     return {f"{prefix}_cache_{part}": True for part in ("tool_definitions", "instructions", "messages")}
 
 
@@ -110,21 +109,21 @@ def _set_effort(settings: _Settings, effort: ReasoningEffort, prefix: str, profi
         # pydantic-ai knows the model's own form and levels, and whether it then refuses a temperature.
         settings["thinking"] = False if effort == "none" else effort
     else:
-        # It would drop `thinking` in silence.
+        # pydantic-ai would drop `thinking` without an error.
         settings["openai_reasoning_effort"] = effort
         if prefix in ("openai", "openai-chat") and effort != "none":
             settings["temperature"] = None
 
 
 def _fit_thinking(settings: _Settings, profile: Mapping[str, Any]) -> None:
-    """Claude refuses a budget that does not fit under the ceiling, which may have been lowered to save money."""
-    ceiling: int | None = settings["max_tokens"]
-    if ceiling is None:
+    """Claude refuses a thinking budget above the output limit, which may have been lowered to save money."""
+    output_limit: int | None = settings["max_tokens"]
+    if output_limit is None:
         return
-    has_room = ceiling >= _ROOM_TO_THINK
+    has_room = output_limit >= _MIN_OUTPUT_FOR_THINKING
     thinking = settings["extra_body"].get("thinking")
     if isinstance(thinking, dict) and isinstance(budget := thinking.get("budget_tokens"), int):
-        thinking["budget_tokens"] = min(budget, ceiling - MIN_THINKING_BUDGET)
+        thinking["budget_tokens"] = min(budget, output_limit - MIN_THINKING_BUDGET)
         if not has_room:
             del settings["extra_body"]["thinking"]
     # Where there is room, pydantic-ai and OpenRouter fit the budget that they derive from the effort.

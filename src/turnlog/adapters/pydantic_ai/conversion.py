@@ -1,4 +1,4 @@
-"""Converts our messages to pydantic-ai's, and keeps what a reply needs in order to go back as it came.
+"""Converts our messages to pydantic-ai's, and stores what is needed to send a reply back unchanged.
 
 A replay is in our own format, so that it outlives a release of pydantic-ai. It lists the reply's parts in order:
 
@@ -16,8 +16,8 @@ from typing import Any
 from pydantic_ai import messages, models, tools
 from pydantic_core import to_jsonable_python
 
-from turnlog.core.models.messages import ModelRequest, ModelSaid, ToolSaid, UserSaid
-from turnlog.core.models.streaming import excerpt, quote, seal, unseal
+from turnlog.core.models.messages import AssistantChatMessage, ModelRequest, ToolChatMessage, UserChatMessage
+from turnlog.core.models.streaming import excerpt, pack_replay, resolve_excerpt, unpack_replay
 from turnlog.util.json_text import JsonObject, clean_json, clean_text
 
 
@@ -41,7 +41,7 @@ def to_parameters(request: ModelRequest) -> models.ModelRequestParameters:
 def to_messages(request: ModelRequest) -> list[messages.ModelMessage]:
     history: list[messages.ModelMessage] = []
     for message in request.messages:
-        if isinstance(message, ModelSaid):
+        if isinstance(message, AssistantChatMessage):
             history.append(_response(message))
         elif history and isinstance(history[-1], messages.ModelRequest):
             # The results of one reply's calls must share a message.
@@ -52,11 +52,11 @@ def to_messages(request: ModelRequest) -> list[messages.ModelMessage]:
 
 
 def replay_for(response: messages.ModelResponse, reasoning: str) -> JsonObject | None:
-    """None if the reply's text and calls say it all."""
+    """The provider data to store with a reply, or None if its text and calls are enough to send it back."""
     parts = [stored for part in response.parts if (stored := _stored(part, reasoning))]
     if not any(part["kind"] == "thinking" or "details" in part for part in parts):
         return None
-    return seal({"provider": response.provider_name, "parts": parts}, reasoning)
+    return pack_replay({"provider": response.provider_name, "parts": parts}, reasoning)
 
 
 def arguments_of(call: messages.ToolCallPart) -> str:
@@ -81,9 +81,9 @@ def _stored(part: messages.ModelResponsePart, reasoning: str) -> JsonObject | No
     return {key: value for key, value in stored.items() if value is not None}
 
 
-def _request_part(message: UserSaid | ToolSaid) -> messages.ModelRequestPart:
+def _request_part(message: UserChatMessage | ToolChatMessage) -> messages.ModelRequestPart:
     text = clean_text(message.text)
-    if isinstance(message, UserSaid):
+    if isinstance(message, UserChatMessage):
         files = [messages.BinaryContent(file.content, media_type=file.media_type) for file in message.files]
         return messages.UserPromptPart([text, *files] if files else text)
     return messages.ToolReturnPart(
@@ -91,14 +91,14 @@ def _request_part(message: UserSaid | ToolSaid) -> messages.ModelRequestPart:
     )
 
 
-def _response(message: ModelSaid) -> messages.ModelResponse:
-    replay = unseal(message)
+def _response(message: AssistantChatMessage) -> messages.ModelResponse:
+    replay = unpack_replay(message)
     provider = replay.get("provider")
     parts = _restored(message, _layout(message, replay.get("parts", [])), provider)
     return messages.ModelResponse(list(parts), provider_name=provider)
 
 
-def _layout(message: ModelSaid, stored: list[JsonObject]) -> list[JsonObject]:
+def _layout(message: AssistantChatMessage, stored: list[JsonObject]) -> list[JsonObject]:
     """The stored parts, with a place added for any text or call that has none."""
     kinds = [part["kind"] for part in stored]
     layout = stored + [{"kind": "call"}] * (len(message.calls) - kinds.count("call"))
@@ -108,7 +108,7 @@ def _layout(message: ModelSaid, stored: list[JsonObject]) -> list[JsonObject]:
 
 
 def _restored(
-    message: ModelSaid, layout: list[JsonObject], provider: str | None
+    message: AssistantChatMessage, layout: list[JsonObject], provider: str | None
 ) -> Iterator[messages.ModelResponsePart]:
     text, calls = clean_text(message.text), iter(message.calls)
     last_text = max(position for position, part in enumerate(layout) if part["kind"] == "text")
@@ -120,7 +120,7 @@ def _restored(
         }
         if part["kind"] == "thinking":
             yield messages.ThinkingPart(
-                quote(part["text"], message.reasoning), signature=part.get("signature"), **origin
+                resolve_excerpt(part["text"], message.reasoning), signature=part.get("signature"), **origin
             )
         elif part["kind"] == "call" and (call := next(calls, None)):
             yield messages.ToolCallPart(call.name, clean_json(call.arguments), call.wire_id, **origin)

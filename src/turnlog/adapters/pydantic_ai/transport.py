@@ -1,4 +1,4 @@
-"""Carries the SDKs' requests by the same rules as our own: proxy, CA file, stall timeout and size limit."""
+"""The HTTP transport for the providers' SDKs. It applies our proxy rules, CA file, stall timeout and size limit."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -11,14 +11,14 @@ from pydantic.alias_generators import to_snake
 
 from turnlog.core.models import errors
 from turnlog.core.models.endpoints import Endpoint
-from turnlog.core.models.errors import MAX_REPLY_BYTES, TryFailed
+from turnlog.core.models.errors import MAX_REPLY_BYTES, AttemptFailed
 from turnlog.util.json_text import JsonObject, decode, encode
 from turnlog.util.network import CONNECT_TIMEOUT_S, proxy_for, ssl_context
 
 
 @dataclass(slots=True)
-class Exchange:
-    """What one try did on the wire. Once it is `accepted`, the provider has begun to work."""
+class HttpAttempt:
+    """The HTTP state of one attempt. Once it is `accepted`, the provider has started work and may bill it."""
 
     accepted: bool = False
     closing: AsyncExitStack = field(default_factory=AsyncExitStack)
@@ -31,13 +31,13 @@ class RoutedTransport(httpx2.AsyncBaseTransport):
         self._timeout = httpx2.Timeout(endpoint.stall_timeout_s, connect=CONNECT_TIMEOUT_S).as_dict()
         # The first pool is made here, off the event loop, because it imports the HTTP stack.
         self._pools_by_proxy: dict[str | None, httpx2.AsyncHTTPTransport] = {None: self._pool(None)}
-        self._exchange: ContextVar[Exchange] = ContextVar("exchange")
+        self._attempt: ContextVar[HttpAttempt] = ContextVar("exchange")
 
     @asynccontextmanager
-    async def one_try(self, exchange: Exchange) -> AsyncIterator[None]:
+    async def track_attempt(self, attempt: HttpAttempt) -> AsyncIterator[None]:
         """Closes each response that is opened inside. Google's SDK leaves one open when it is cancelled."""
-        async with exchange.closing as closing:
-            closing.callback(self._exchange.reset, self._exchange.set(exchange))
+        async with attempt.closing as closing:
+            closing.callback(self._attempt.reset, self._attempt.set(attempt))
             yield
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -48,11 +48,11 @@ class RoutedTransport(httpx2.AsyncBaseTransport):
         # The size limit counts bytes before they are decompressed.
         request.headers["accept-encoding"] = "identity"
         response = await self._pools_by_proxy[proxy].handle_async_request(request)
-        exchange = self._exchange.get()
-        exchange.closing.push_async_callback(response.aclose)
-        exchange.accepted |= response.is_success
+        attempt = self._attempt.get()
+        attempt.closing.push_async_callback(response.aclose)
+        attempt.accepted |= response.is_success
         if response.is_redirect:
-            raise errors.refusal(response.status_code, "", response.headers)
+            raise errors.http_failure(response.status_code, "", response.headers)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
         response.stream = _BoundedStream(response.stream)
         return response
@@ -94,7 +94,7 @@ class _BoundedStream(httpx2.AsyncByteStream):
         async for data in self._inner:
             size_bytes += len(data)
             if size_bytes > MAX_REPLY_BYTES:
-                raise TryFailed(errors.TOO_LARGE)
+                raise AttemptFailed(errors.TOO_LARGE)
             yield data
 
     async def aclose(self) -> None:

@@ -1,1 +1,1 @@
-"""The engine of a cluster. Temporal hands each thread that can move to one live worker, and sees only its key."""
+"""The cluster engine. Temporal assigns each runnable thread to one live worker, and sees only the thread's key."""

@@ -1,4 +1,4 @@
-"""Connects to Temporal, and keeps trying while it is away."""
+"""Connects to Temporal, and retries while it is unavailable."""
 
 import asyncio
 import logging
@@ -15,25 +15,25 @@ RETRY_S = 1.0
 MAX_CAUSE_CHARS = 300
 
 
-class Outage:
-    """Logs the start and the end of one, and nothing in between."""
+class OutageLogger:
+    """Logs the start and the end of an outage, and nothing in between."""
 
     def __init__(self, address: str) -> None:
-        self._address, self._is_on = address, False
+        self._address, self._is_down = address, False
 
-    def note(self, error: Exception) -> None:
-        if not self._is_on:
+    def record(self, error: Exception) -> None:
+        if not self._is_down:
             cause = one_line(str(error), MAX_CAUSE_CHARS)
             logger.warning("Temporal at %s cannot be used, so turns wait for it: %s", self._address, cause)
-        self._is_on = True
+        self._is_down = True
 
     def end(self) -> None:
-        if self._is_on:
+        if self._is_down:
             logger.warning("Temporal at %s is back", self._address)
-        self._is_on = False
+        self._is_down = False
 
 
-async def connect(target: TemporalTarget, outage: Outage) -> Client:
+async def connect(target: TemporalTarget, outage: OutageLogger) -> Client:
     tls = TLSConfig(
         server_root_ca_cert=target.ca,
         domain=target.settings.server_name,
@@ -53,5 +53,5 @@ async def connect(target: TemporalTarget, outage: Outage) -> Client:
                 runtime=runtime,
             )
         except Exception as error:
-            outage.note(error)
+            outage.record(error)
         await asyncio.sleep(RETRY_S)

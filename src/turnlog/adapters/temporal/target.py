@@ -1,4 +1,4 @@
-"""Which Temporal to use, and how to reach it. Checking that imports nothing of Temporal's."""
+"""Reads and validates the Temporal connection settings, without importing Temporal."""
 
 import re
 from collections.abc import Mapping

@@ -1,7 +1,7 @@
-"""A worker's runs of `advance`, one for each thread that Temporal has handed it.
+"""The Temporal activity that runs `advance`, once for each thread that is assigned to this worker.
 
-A run outlives its activity. When Temporal gives an attempt up, as after an outage of its own, that is no cancel:
-the run goes on until another takes the thread over, which the fence settles.
+A run outlives its activity. When Temporal abandons an attempt, as after its own outage, the run is not cancelled: it
+continues until another run takes the thread over with a newer fencing token.
 """
 
 import asyncio
@@ -25,28 +25,28 @@ from turnlog.util.ids import now_ms
 
 logger = logging.getLogger(__name__)
 
-LOOK_AGAIN_S = 1.0
+RECHECK_S = 1.0
 
 
-class _Setback(NamedTuple):
-    """All that Temporal is told of a failure. An error's own words may hold content."""
+class _ActivityFailure(NamedTuple):
+    """All that Temporal learns of a failure. An error's own message may hold user content."""
 
     code: str
     retry_in_s: float
 
 
-STOPPING = _Setback("worker_stopping", 0.1)
-STORE_AWAY = _Setback("store_unavailable", 1)
-TOO_NEW = _Setback("newer_data", 5)
-BROKEN = _Setback("internal_error", 60)
+STOPPING = _ActivityFailure("worker_stopping", 0.1)
+STORE_UNAVAILABLE = _ActivityFailure("store_unavailable", 1)
+NEWER_DATA = _ActivityFailure("newer_data", 5)
+INTERNAL_ERROR = _ActivityFailure("internal_error", 60)
 
 
 class _Run(NamedTuple):
     lease: Lease
-    task: asyncio.Task[_Setback | None]
+    task: asyncio.Task[_ActivityFailure | None]
 
 
-class Runs:
+class ThreadActivity:
     def __init__(self, store: Store, advance: Advance, heartbeat_s: float) -> None:
         self._store, self._advance, self._heartbeat_s = store, advance, heartbeat_s
         self._runs: dict[int, _Run] = {}
@@ -55,19 +55,19 @@ class Runs:
 
     @activity.defn(name=ACTIVITY)
     async def advance(self, thread_key: int) -> None:
-        beating = asyncio.create_task(self._beat())
+        heartbeats = asyncio.create_task(self._send_heartbeats())
         try:
-            setback = await self._attempt(thread_key, activity.info())
+            failure = await self._attempt(thread_key, activity.info())
         except StoreUnavailable:
-            setback = STORE_AWAY
+            failure = STORE_UNAVAILABLE
         finally:
-            beating.cancel()
-        if setback:
-            delay = timedelta(seconds=setback.retry_in_s)
-            raise ApplicationError(setback.code, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN)
+            heartbeats.cancel()
+        if failure:
+            delay = timedelta(seconds=failure.retry_in_s)
+            raise ApplicationError(failure.code, next_retry_delay=delay, category=ApplicationErrorCategory.BENIGN)
 
     async def stop(self, drain_s: float) -> None:
-        """Give the runs a moment to end, and leave the rest to other workers."""
+        """Give the runs `drain_s` to end, and leave the rest to other workers."""
         self._is_stopping, runs = True, list(self._runs.values())
         for run in runs:
             run.lease.draining = True
@@ -79,13 +79,13 @@ class Runs:
         with suppress(StoreUnavailable):
             await self._store.write(turn_commits.reset_crash_counts, *tokens)
 
-    async def _beat(self) -> None:
-        """From a timer, so that a slow tool or model is never taken for a dead worker."""
+    async def _send_heartbeats(self) -> None:
+        """Send heartbeats from a timer, so that a slow tool or model is never mistaken for a dead worker."""
         while True:
             await asyncio.sleep(self._heartbeat_s)
             activity.heartbeat()
 
-    async def _attempt(self, thread_key: int, info: activity.Info) -> _Setback | None:
+    async def _attempt(self, thread_key: int, info: activity.Info) -> _ActivityFailure | None:
         while earlier := self._runs.get(thread_key):
             hold = await self._store.read(turn_commits.hold_on, thread_key)
             if hold is None or hold.fence > earlier.lease.token:
@@ -102,24 +102,24 @@ class Runs:
         await asyncio.wait([task])
         return STOPPING if task.cancelled() or lease.draining else task.result()
 
-    async def _run(self, thread_key: int, lease: Lease) -> _Setback | None:
+    async def _run(self, thread_key: int, lease: Lease) -> _ActivityFailure | None:
         try:
             await self._advance(thread_key, lease)
-            while await self._outwait_held_call(thread_key, lease):
+            while await self._wait_for_held_call(thread_key, lease):
                 await self._advance(thread_key, lease)
         except StoreUnavailable as error:
             logger.warning("thread %d is paused until the store is back: %s", thread_key, error.cause)
-            return STORE_AWAY
+            return STORE_UNAVAILABLE
         except NewerData as error:
             logger.warning("thread %d is left for a newer worker: %s", thread_key, error)
-            return TOO_NEW
+            return NEWER_DATA
         except Exception:
             logger.exception("thread %d cannot be run, and is left as it is", thread_key)
-            return BROKEN
+            return INTERNAL_ERROR
         return None
 
-    async def _outwait_held_call(self, thread_key: int, lease: Lease) -> bool:
-        """A call that is open on a connection of ours can go on only here. True if it is time for that."""
+    async def _wait_for_held_call(self, thread_key: int, lease: Lease) -> bool:
+        """Wait for a call that is held open on this worker, and can resume only here. True if it can resume."""
         with self._store.feed.channel(thread_key) as channel:
             while not lease.draining:
                 tip, hold = channel.tip, await self._store.read(turn_commits.hold_on, thread_key)
@@ -133,5 +133,5 @@ class Runs:
                         await self._store.write(decisions.expire, hold.held_input_id)
                     break
                 if channel.tip == tip:
-                    await channel.changed(LOOK_AGAIN_S)
+                    await channel.changed(RECHECK_S)
         return False

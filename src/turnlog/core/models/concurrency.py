@@ -1,4 +1,4 @@
-"""Bounds how many calls a model has at once. Users who wait take turns, so nobody's burst starves another."""
+"""Limits the concurrent requests to a model. Waiting users are served round-robin, so no user starves another."""
 
 import asyncio
 from collections import deque
@@ -10,7 +10,7 @@ from turnlog.core.identity.caller import Caller
 _User = tuple[str, str]
 
 
-class Slots:
+class FairSemaphore:
     def __init__(self, limit: int | None) -> None:
         self._limit = limit
         self._taken = 0
@@ -18,7 +18,7 @@ class Slots:
         self._waiting: dict[_User, deque[asyncio.Future[None]]] = {}
 
     @property
-    def are_full(self) -> bool:
+    def is_full(self) -> bool:
         return self._taken == self._limit
 
     def hold(self, caller: Caller) -> AbstractAsyncContextManager[None]:
@@ -26,14 +26,14 @@ class Slots:
 
     @asynccontextmanager
     async def _hold(self, user: _User) -> AsyncIterator[None]:
-        if self.are_full:
+        if self.is_full:
             await self._wait(user)
         else:
             self._taken += 1
         try:
             yield
         finally:
-            self._pass_on()
+            self._release()
 
     async def _wait(self, user: _User) -> None:
         granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
@@ -44,15 +44,15 @@ class Slots:
         except asyncio.CancelledError:
             if not granted.cancelled():
                 # The slot came in the same instant as the cancellation.
-                self._pass_on()
+                self._release()
             elif granted in queue:
                 queue.remove(granted)
                 if not queue:
                     del self._waiting[user]
             raise
 
-    def _pass_on(self) -> None:
-        """A slot goes straight to the next in line, so that no newcomer can take it first."""
+    def _release(self) -> None:
+        """Give the slot directly to the next waiter, so that a new request cannot take it first."""
         while self._waiting:
             user = next(iter(self._waiting))
             queue = self._waiting.pop(user)

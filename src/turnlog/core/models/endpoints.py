@@ -1,4 +1,4 @@
-"""Where a model is reached, and with which key and headers. They go only to the server that they were set for."""
+"""Resolves a model's URL, key and headers. Credentials are sent only to the server that they were configured for."""
 
 import re
 from collections.abc import Mapping
@@ -39,7 +39,7 @@ class Endpoint:
         return urlsplit(self.url).netloc.rpartition("@")[2] if self.url else None
 
     def mask(self, text: str) -> str:
-        """Servers quote the credentials that they refuse."""
+        """Hide credentials in a text. Servers often quote the credentials that they refuse."""
         url = urlsplit(self.url or "")
         words = [word for value in self.headers.values() for word in value.split()]
         words += [value for _, value in parse_qsl(url.query)]
@@ -49,7 +49,7 @@ class Endpoint:
         return text
 
 
-class Endpoints:
+class EndpointResolver:
     """Finds the endpoint for any choice, also one made under earlier settings. Raises ConfigError when built."""
 
     def __init__(self, config: Config, environ: Mapping[str, str], tables: Mapping[str, ModelTable], *, offline: bool):
@@ -60,10 +60,10 @@ class Endpoints:
         self._configured = {reference: self._endpoint_of(config, table) for reference, table in tables.items()}
 
     def find(self, choice: ModelChoice) -> tuple[ModelTable, Endpoint]:
-        """With the table that applies. Raises TurnFailure if the present settings give no way to reach the model."""
+        """The settings table and endpoint of a choice. Raises TurnFailure if the current settings cannot reach it."""
         reference = choice.alias or DEFAULT_MODEL
         table = None if choice.bare else self._tables.get(reference)
-        if table and _share_a_server(choice, table):
+        if table and _has_same_server(choice, table):
             return table, self._configured[reference]
         bare = bare_table(choice.name)
         if self._offline:
@@ -71,7 +71,7 @@ class Endpoints:
         if choice.alias:
             change = "now names another provider" if table else "is no longer in the settings"
             raise _unreachable(choice, f"[models.{choice.alias}] {change}")
-        return bare, replace(self._keyless(bare), key=self._usual_key(choice))
+        return bare, replace(self._keyless(bare), key=self._default_key(choice))
 
     def _keyless(self, table: ModelTable) -> Endpoint:
         settings = table.settings
@@ -86,7 +86,7 @@ class Endpoints:
         _check_route(config, endpoint, table)
         return endpoint
 
-    def _usual_key(self, choice: ModelChoice) -> str:
+    def _default_key(self, choice: ModelChoice) -> str:
         if choice.compatible:
             raise _unreachable(choice, "model.base_url is no longer set")
         provider = PROVIDERS.get(prefix_of(choice.name))
@@ -95,12 +95,12 @@ class Endpoints:
         variable = provider.key_variable_in(self._environ)
         if variable is None:
             raise _unreachable(choice, f"{provider.key_variables[0]} is not set")
-        if not _fits_a_header(key := self._environ[variable].strip()):
+        if not _is_valid_header_value(key := self._environ[variable].strip()):
             raise _unreachable(choice, f"the value of {variable} is not printable ASCII")
         return key
 
 
-def _share_a_server(choice: ModelChoice, table: ModelTable) -> bool:
+def _has_same_server(choice: ModelChoice, table: ModelTable) -> bool:
     if choice.compatible or table.compatible:
         return choice.compatible and table.compatible
     return prefix_of(choice.name) == prefix_of(table.name)
@@ -148,7 +148,7 @@ def _headers(config: Config, environ: Mapping[str, str], table: ModelTable) -> d
 def _header_value(name: str, template: str, environ: Mapping[str, str], where: str) -> str:
     if not _HEADER_NAME.fullmatch(name) or name.lower() in _FRAMING_HEADERS:
         raise ConfigError(where, "is not a header that can be set")
-    if not _fits_a_header(template):
+    if not _is_valid_header_value(template):
         raise ConfigError(where, "must be printable ASCII, with no control characters")
     return HEADER_VARIABLE.sub(lambda match: read_variable(match[1], environ, where), template).strip()
 
@@ -160,12 +160,12 @@ def read_variable(variable: str, environ: Mapping[str, str], where: str) -> str:
     value = environ.get(variable, "").strip()
     if not value:
         raise ConfigError(where, f"the environment variable {variable} is not set")
-    if not _fits_a_header(value):
+    if not _is_valid_header_value(value):
         raise ConfigError(where, f"the value of {variable} must be printable ASCII, with no control characters")
     return value
 
 
-def _fits_a_header(text: str) -> bool:
+def _is_valid_header_value(text: str) -> bool:
     return text.isascii() and text.isprintable()
 
 

@@ -1,4 +1,4 @@
-"""Sorts whatever goes wrong in one try into a stable code, with a next step, and says whether to try again."""
+"""Classifies a failed model request: a stable error code, advice for the user, and whether to retry."""
 
 import re
 import ssl
@@ -15,104 +15,108 @@ _MAX_CAUSES = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Fault:
-    """In `advice`, `{table}` stands for the model's table in the settings."""
+class FailureKind:
+    """A kind of failure. In `advice`, `{table}` stands for the model's table in the settings."""
 
     code: str
-    happened: str
+    summary: str
     advice: str
     retry: bool = False
 
 
 _LATER = "Send the message again later."
 
-BAD_KEY = Fault("model_auth", "refused the key", "Check the key, and that it may use this model.")
-NOT_FOUND = Fault("model_not_found", "was not found", "Check {table}.name, and the address if one is set.")
-REJECTED = Fault("model_rejected", "refused the request", "Check the [{table}] settings and the tools' schemas.")
-TOO_LONG = Fault(
+BAD_KEY = FailureKind("model_auth", "refused the key", "Check the key, and that it may use this model.")
+NOT_FOUND = FailureKind("model_not_found", "was not found", "Check {table}.name, and the address if one is set.")
+REJECTED = FailureKind("model_rejected", "refused the request", "Check the [{table}] settings and the tools' schemas.")
+TOO_LONG = FailureKind(
     "context_too_long", "cannot take a conversation this long", "Start a new thread, or use a model with more room."
 )
-NO_QUOTA = Fault("model_rate_limited", "has no quota or credit left", "Check the account's plan and billing.")
-RATE_LIMITED = Fault("model_rate_limited", "is over its rate limit", _LATER, retry=True)
-SERVER_ERROR = Fault("model_unavailable", "failed", _LATER, retry=True)
-CUT = Fault("model_unavailable", "broke off before its reply was finished", _LATER, retry=True)
-GARBLED = Fault("model_unavailable", "sent a reply that cannot be read", _LATER, retry=True)
-STALLED = Fault("model_unavailable", "went silent", "If it is only slow, raise {table}.stall_timeout_s.", retry=True)
-DISCONNECTED = Fault(
+NO_QUOTA = FailureKind("model_rate_limited", "has no quota or credit left", "Check the account's plan and billing.")
+RATE_LIMITED = FailureKind("model_rate_limited", "is over its rate limit", _LATER, retry=True)
+SERVER_ERROR = FailureKind("model_unavailable", "failed", _LATER, retry=True)
+INCOMPLETE = FailureKind("model_unavailable", "broke off before its reply was finished", _LATER, retry=True)
+MALFORMED = FailureKind("model_unavailable", "sent a reply that cannot be read", _LATER, retry=True)
+STALLED = FailureKind(
+    "model_unavailable", "went silent", "If it is only slow, raise {table}.stall_timeout_s.", retry=True
+)
+DISCONNECTED = FailureKind(
     "model_unavailable", "could not be reached, or hung up", "Check its server, the address and any proxy.", retry=True
 )
-UNTRUSTED = Fault(
+UNTRUSTED = FailureKind(
     "model_unavailable", "has a certificate that is not trusted", "If a private CA signed it, set network.ca_file."
 )
-WRONG_ADDRESS = Fault(
+WRONG_ADDRESS = FailureKind(
     "model_not_found", "did not answer as a model does", "Check the address: a base_url usually ends in /v1."
 )
-TOO_LARGE = Fault(
+TOO_LARGE = FailureKind(
     "model_unavailable", f"sent a reply of more than {MAX_REPLY_BYTES >> 20} MiB", "Set {table}.max_output_tokens."
 )
-NOT_LOADED = Fault("model_unavailable", "could not be set up", "Check the [{table}] settings and the installation.")
+NOT_LOADED = FailureKind(
+    "model_unavailable", "could not be set up", "Check the [{table}] settings and the installation."
+)
 
-# Providers agree on neither a status nor a code for these, so their words are matched.
-_SAYS_NO_QUOTA = re.compile(r"insufficient.(quota|balance|credits)|billing_hard_limit|credit balance|requestsperday")
-_SAYS_TOO_LONG = re.compile(r"context.(length|window|size)|(prompt|input) is too long|input token count|maximum prompt")
-_SAYS_BAD_KEY = re.compile(r"api.key.(not valid|invalid)|(invalid|incorrect).api.key|authentication_error")
+# Providers have no common status or code for these errors, so the message text is matched.
+_NO_QUOTA_TEXT = re.compile(r"insufficient.(quota|balance|credits)|billing_hard_limit|credit balance|requestsperday")
+_TOO_LONG_TEXT = re.compile(r"context.(length|window|size)|(prompt|input) is too long|input token count|maximum prompt")
+_BAD_KEY_TEXT = re.compile(r"api.key.(not valid|invalid)|(invalid|incorrect).api.key|authentication_error")
 
 
-class TryFailed(Exception):
-    """One try gave no reply. `detail` is in the other side's words: unbounded, and not yet masked.
+class AttemptFailed(Exception):
+    """An attempt gave no reply. `detail` is the server's text: unbounded, and not yet masked.
 
-    Unless it is known to have been `refused`, or never to have arrived, the provider may bill it.
+    The provider may bill the attempt unless `refused` is set, which means that it was rejected or never arrived.
     """
 
     def __init__(
-        self, fault: Fault, detail: str = "", retry_after_s: float | None = None, *, refused: bool = False
+        self, kind: FailureKind, detail: str = "", retry_after_s: float | None = None, *, refused: bool = False
     ) -> None:
-        super().__init__(fault.happened)
-        self.fault, self.detail, self.retry_after_s, self.refused = fault, detail, retry_after_s, refused
+        super().__init__(kind.summary)
+        self.kind, self.detail, self.retry_after_s, self.refused = kind, detail, retry_after_s, refused
 
 
-def refusal(status: int, body: Any, headers: Mapping[str, str]) -> TryFailed:
-    """For an answer whose status is not success. `body` is its JSON, or else its text."""
+def http_failure(status: int, body: Any, headers: Mapping[str, str]) -> AttemptFailed:
+    """The failure for an HTTP error status. `body` is the response's JSON, or else its text."""
     detail = f"HTTP {status}: {_message_in(body)}".removesuffix(": ")
-    return TryFailed(_fault_for(status, _searchable(body)), detail, retry_after_s(headers), refused=True)
+    return AttemptFailed(_classify(status, _searchable(body)), detail, retry_after_s(headers), refused=True)
 
 
-def error_in_reply(body: Any) -> TryFailed:
-    """For an error that came inside a successful answer."""
-    words = _searchable(body)
-    return TryFailed(_fault_for(_status_in(body) or _status_meant(words), words), _message_in(body))
+def error_in_reply(body: Any) -> AttemptFailed:
+    """The failure for an error inside a response whose status was 200."""
+    text = _searchable(body)
+    return AttemptFailed(_classify(_status_in(body) or _implied_status(text), text), _message_in(body))
 
 
 def connection_failure(
     error: BaseException, connect_timeout: type[Exception], not_connected: tuple[type[Exception], ...]
-) -> TryFailed:
-    """For an HTTP client's error. What it wraps decides, since SDKs hide the cause behind errors of their own."""
+) -> AttemptFailed:
+    """The failure for an HTTP client's error. Its causes decide, since SDKs wrap them in their own errors."""
     causes = [error]
     while len(causes) < _MAX_CAUSES and (cause := causes[-1].__cause__ or causes[-1].__context__):
         causes.append(cause)
     for cause in causes:
-        if isinstance(cause, TryFailed):
+        if isinstance(cause, AttemptFailed):
             return cause
         if isinstance(cause, ssl.SSLCertVerificationError):
-            return TryFailed(UNTRUSTED, str(cause), refused=True)
+            return AttemptFailed(UNTRUSTED, str(cause), refused=True)
         if isinstance(cause, connect_timeout):
-            return TryFailed(DISCONNECTED, "connecting timed out", refused=True)
+            return AttemptFailed(DISCONNECTED, "connecting timed out", refused=True)
         if isinstance(cause, TimeoutError):
-            return TryFailed(STALLED)
+            return AttemptFailed(STALLED)
     detail = next(filter(None, map(str, reversed(causes))), "")
-    return TryFailed(DISCONNECTED, detail, refused=any(isinstance(cause, not_connected) for cause in causes))
+    return AttemptFailed(DISCONNECTED, detail, refused=any(isinstance(cause, not_connected) for cause in causes))
 
 
-def _fault_for(status: int, words: str) -> Fault:
-    if status == 402 or _SAYS_NO_QUOTA.search(words):
+def _classify(status: int, text: str) -> FailureKind:
+    if status == 402 or _NO_QUOTA_TEXT.search(text):
         return NO_QUOTA
     if status == 429:
         return RATE_LIMITED
-    if status in (401, 403) or _SAYS_BAD_KEY.search(words):
+    if status in (401, 403) or _BAD_KEY_TEXT.search(text):
         return BAD_KEY
-    if status == 413 or _SAYS_TOO_LONG.search(words):
+    if status == 413 or _TOO_LONG_TEXT.search(text):
         return TOO_LONG
-    if status == 404 or "model_not_found" in words:
+    if status == 404 or "model_not_found" in text:
         return NOT_FOUND
     if status in (408, 409) or status >= 500:
         return SERVER_ERROR
@@ -146,7 +150,7 @@ def _status_in(body: Any) -> int | None:
     return next((int(code) for code in codes if re.fullmatch("[45][0-9][0-9]", code)), None)
 
 
-def _status_meant(words: str) -> int:
-    if "rate_limit" in words:
+def _implied_status(text: str) -> int:
+    if "rate_limit" in text:
         return 429
-    return 400 if "invalid_request" in words else 500
+    return 400 if "invalid_request" in text else 500

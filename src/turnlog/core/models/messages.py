@@ -1,4 +1,4 @@
-"""What is said to a model and what it says back, in no provider's format."""
+"""Model requests, replies and usage in a provider-neutral form, and the `Model` interface."""
 
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
@@ -16,48 +16,48 @@ Finish = Literal["stop", "length", "content_filter"]
 
 @dataclass(slots=True, kw_only=True)
 class _Encodable:
-    # An adapter may keep the message's wire form here: a history is sent many times, always to one model.
+    # An adapter may cache the wire form here: a history is sent many times, always to one model.
     encoded: bytes | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(slots=True)
-class UserSaid(_Encodable):
-    """`files` are images and PDFs that this model takes."""
+class UserChatMessage(_Encodable):
+    """A user-role message. `files` are the images and PDFs that this model supports."""
 
     text: str
     files: tuple[File, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
-class CallMade:
-    """`wire_id` is non-empty and unique in its request. `name` is the one that the model knows."""
+class ChatToolCall:
+    """A tool call in the history. `wire_id` is non-empty and unique in its request. `name` is the model's name for it."""
 
     wire_id: str
     name: str
     arguments: JsonObject
-    #: What it ran with, less its secrets. Only these may go into a summary, which other people read.
+    #: The arguments that it ran with, with secrets masked. Only these may go into a summary, which others read.
     shown: JsonObject = field(default_factory=dict)
 
 
 @dataclass(slots=True)
-class ModelSaid(_Encodable):
-    """Has text or calls. `replay` is the reply's own, and is present only for the model that gave it."""
+class AssistantChatMessage(_Encodable):
+    """An assistant message, with text or calls. `replay` is set only for the model that wrote the reply."""
 
     text: str
-    calls: tuple[CallMade, ...] = ()
+    calls: tuple[ChatToolCall, ...] = ()
     reasoning: str = ""
     replay: JsonObject | None = None
 
 
 @dataclass(slots=True)
-class ToolSaid(_Encodable):
+class ToolChatMessage(_Encodable):
     wire_id: str
     name: str
     text: str
     failed: bool = False
 
 
-Message = UserSaid | ModelSaid | ToolSaid
+ChatMessage = UserChatMessage | AssistantChatMessage | ToolChatMessage
 
 
 @dataclass(frozen=True)
@@ -77,18 +77,21 @@ class ModelRequest:
 
     instructions: str
     tools: Sequence[ToolDefinition]
-    messages: Sequence[Message]
+    messages: Sequence[ChatMessage]
     max_output_tokens: int | None = None
     #: The tools stay in the request, and the model may call none.
     forbids_calls: bool = False
 
-    def with_ceiling(self, tokens: int) -> "ModelRequest":
+    def with_output_limit(self, tokens: int) -> "ModelRequest":
         return ModelRequest(self.instructions, self.tools, self.messages, tokens, self.forbids_calls)
 
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """Cached tokens are part of the input, and reasoning tokens of the output. No price means no cost, not zero."""
+    """Tokens and cost. Cached tokens are part of the input, and reasoning tokens of the output.
+
+    The cost is None, not zero, if there is no price.
+    """
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -97,7 +100,7 @@ class Usage:
     cost_nano_usd: int | None = None
     #: The tokens that have no price, and so are not in the cost.
     unpriced_tokens: int = 0
-    #: Some of it is our estimate, since nobody said what was used.
+    #: Part of it is estimated, because the provider reported no usage.
     estimated: bool = False
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -139,7 +142,7 @@ class ModelReply:
 
 
 class DraftListener(Protocol):
-    """Hears a reply as it is written. The pieces join into the reply's own text."""
+    """Receives a reply while it streams. The pieces join into the reply's final text."""
 
     def add_text(self, text: str) -> None: ...
 
@@ -147,11 +150,11 @@ class DraftListener(Protocol):
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class ModelFacts:
-    """From the settings, else from what is known of the model, else assumed."""
+class ModelLimits:
+    """A model's limits: from the settings, else from the price list, else defaults."""
 
     context_window: int
-    output_ceiling: int
+    output_limit: int
     max_attempts: int
     outage_wait_s: float
 
@@ -165,7 +168,7 @@ class Quote:
 
 
 class Model(Protocol):
-    async def facts(self) -> ModelFacts: ...
+    async def limits(self) -> ModelLimits: ...
 
     async def quote(self, input_tokens: int) -> Quote | None:
         """None if the model has no price."""
@@ -178,10 +181,10 @@ class Model(Protocol):
         """Whether `slot` would wait."""
 
     def slot(self, caller: Caller) -> AbstractAsyncContextManager[None]:
-        """One of the model's `max_concurrent` places. Users who wait for one take turns."""
+        """Hold one of the model's `max_concurrent` slots. Waiting users are served round-robin."""
 
-    async def try_once(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
-        """Raises ModelFailure. A cancelled task closes the connection."""
+    async def complete(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
+        """Make one attempt. Raises ModelFailure. Cancelling the task closes the connection."""
 
     async def describe(self, request: ModelRequest) -> JsonObject:
-        """The body that `try_once` would send for this request. Contacts nothing and needs no key."""
+        """The body that `complete` would send for this request. Contacts nothing and needs no key."""

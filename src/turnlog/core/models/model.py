@@ -1,19 +1,22 @@
-"""One model behind one endpoint: what is known of it, its prices, its queue, and failures that are safe to show."""
+"""The `Model` implementation: an adapter, with the model's limits, prices and concurrency slots.
 
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager
+Its failure messages are safe to show: credentials are masked.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import replace
 from typing import Protocol
 
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.errors import ModelFailure
 from turnlog.core.identity.caller import Caller
-from turnlog.core.models.concurrency import Slots
+from turnlog.core.models.concurrency import FairSemaphore
 from turnlog.core.models.endpoints import Endpoint
-from turnlog.core.models.errors import TryFailed
-from turnlog.core.models.messages import DraftListener, ModelFacts, ModelReply, ModelRequest, Quote, Usage
-from turnlog.core.models.metadata import Listing, ceiling_of
-from turnlog.core.models.pricing import Metered, Pricing
+from turnlog.core.models.errors import AttemptFailed
+from turnlog.core.models.messages import DraftListener, ModelLimits, ModelReply, ModelRequest, Quote, Usage
+from turnlog.core.models.metadata import PriceListLookup, output_limit_of
+from turnlog.core.models.pricing import Pricing, ReportedUsage
 from turnlog.core.models.selection import ModelTable, bare_table
 from turnlog.util.json_text import JsonObject, one_line
 
@@ -21,25 +24,30 @@ ASSUMED_WINDOW = 32_768
 MAX_DETAIL_CHARS = 500
 
 
-class Adapter(Protocol):
-    """Speaks one wire format. Each method but `aclose` may raise TryFailed."""
+class ModelAdapter(Protocol):
+    """The client for one wire format. Each method except `aclose` may raise AttemptFailed."""
 
     async def prepare(self) -> None:
-        """Do ahead of time whatever would slow the first try."""
+        """Load in advance whatever would slow the first attempt."""
 
-    async def try_once(self, request: ModelRequest, draft: DraftListener) -> ModelReply: ...
+    async def complete(self, request: ModelRequest, draft: DraftListener) -> ModelReply: ...
 
     async def describe(self, request: ModelRequest) -> JsonObject: ...
 
     async def aclose(self) -> None: ...
 
 
-AdapterFactory = Callable[[ModelChoice, Endpoint, Pricing], Adapter]
+AdapterFactory = Callable[[ModelChoice, Endpoint, Pricing], ModelAdapter]
 
 
-class ReachableModel:
+class EndpointModel:
     def __init__(
-        self, choice: ModelChoice, table: ModelTable, endpoint: Endpoint, slots: Slots, create_adapter: AdapterFactory
+        self,
+        choice: ModelChoice,
+        table: ModelTable,
+        endpoint: Endpoint,
+        slots: FairSemaphore,
+        create_adapter: AdapterFactory,
     ) -> None:
         self.label = f"{choice.name} at {endpoint.host}" if endpoint.host else choice.name
         self._choice = choice
@@ -47,53 +55,47 @@ class ReachableModel:
         self._endpoint = endpoint
         self._slots = slots
         # A table's window and prices say nothing of a model that it named earlier.
-        self._stated = (table if table.name == choice.name else bare_table(choice.name)).settings
-        self._listing = Listing(choice, endpoint.url)
-        self._pricing = Pricing(self._stated, self._listing)
+        self._settings = (table if table.name == choice.name else bare_table(choice.name)).settings
+        self._price_list = PriceListLookup(choice, endpoint.url)
+        self._pricing = Pricing(self._settings, self._price_list)
         self._adapter = create_adapter(choice, endpoint, self._pricing)
-        self._facts: ModelFacts | None = None
+        self._limits: ModelLimits | None = None
 
-    async def facts(self) -> ModelFacts:
-        if self._facts is None:
-            self._facts = ModelFacts(
+    async def limits(self) -> ModelLimits:
+        if self._limits is None:
+            self._limits = ModelLimits(
                 context_window=await self._known_window() or ASSUMED_WINDOW,
-                output_ceiling=ceiling_of(self._choice),
+                output_limit=output_limit_of(self._choice),
                 max_attempts=self._table.settings.max_attempts,
                 outage_wait_s=self._table.settings.outage_wait_s,
             )
-        return self._facts
+        return self._limits
 
     async def quote(self, input_tokens: int) -> Quote | None:
         return await self._pricing.quote(input_tokens)
 
     async def estimate(self, input_tokens: int, output_tokens: int) -> Usage:
-        usage = await self._pricing.usage(Metered(input_tokens=input_tokens, output_tokens=output_tokens))
+        usage = await self._pricing.usage(ReportedUsage(input_tokens=input_tokens, output_tokens=output_tokens))
         return replace(usage, estimated=True)
 
     @property
     def is_busy(self) -> bool:
-        return self._slots.are_full
+        return self._slots.is_full
 
     def slot(self, caller: Caller) -> AbstractAsyncContextManager[None]:
         return self._slots.hold(caller)
 
-    async def try_once(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
-        try:
-            return await self._adapter.try_once(request, draft)
-        except TryFailed as failed:
-            raise self._explained(failed) from None
+    async def complete(self, request: ModelRequest, draft: DraftListener) -> ModelReply:
+        with self._translating_failures():
+            return await self._adapter.complete(request, draft)
 
     async def describe(self, request: ModelRequest) -> JsonObject:
-        try:
+        with self._translating_failures():
             return await self._adapter.describe(request)
-        except TryFailed as failed:
-            raise self._explained(failed) from None
 
     async def prepare(self) -> None:
-        try:
+        with self._translating_failures():
             await self._adapter.prepare()
-        except TryFailed as failed:
-            raise self._explained(failed) from None
 
     async def warnings(self) -> list[str]:
         path, found = self._table.path, []
@@ -115,17 +117,18 @@ class ReachableModel:
         await self._adapter.aclose()
 
     async def _known_window(self) -> int | None:
-        return self._stated.context_window or (await self._listing.read()).context_window
+        return self._settings.context_window or (await self._price_list.read()).context_window
 
-    def _explained(self, failed: TryFailed) -> ModelFailure:
-        fault = failed.fault
-        # Masked before it is shortened, so that no half of a key is left.
-        detail = one_line(self._endpoint.mask(failed.detail), MAX_DETAIL_CHARS)
-        happened = f"{fault.happened} ({detail})" if detail else fault.happened
-        return ModelFailure(
-            fault.code,
-            f"The model {self.label} {happened}. {fault.advice.format(table=self._table.path)}",
-            retry=fault.retry,
-            retry_after_s=failed.retry_after_s,
-            refused=failed.refused,
-        )
+    @contextmanager
+    def _translating_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except AttemptFailed as failed:
+            kind = failed.kind
+            # Masked before it is shortened, so that no part of a key is left.
+            detail = one_line(self._endpoint.mask(failed.detail), MAX_DETAIL_CHARS)
+            summary = f"{kind.summary} ({detail})" if detail else kind.summary
+            message = f"The model {self.label} {summary}. {kind.advice.format(table=self._table.path)}"
+            raise ModelFailure(
+                kind.code, message, retry=kind.retry, retry_after_s=failed.retry_after_s, refused=failed.refused
+            ) from None

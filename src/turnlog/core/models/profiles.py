@@ -1,7 +1,7 @@
-"""The rules of profiles: which there are, which is the default, and what a turn gets from one. No I/O.
+"""Model profiles: which exist, which is the default, and what a turn gets from one. This module does no I/O.
 
-An organisation has the configuration's profiles and those that its admins have `stored`. Where both have a name, the
-configuration's counts.
+An organization has the profiles of the configuration and those that its admins have `stored`. If both have the same
+name, the configuration's is used.
 """
 
 import re
@@ -18,12 +18,12 @@ MAX_STORED = 100
 
 ByName = Mapping[str, ProfileSettings]
 #: Gives the model that is referred to, with that effort or else its own. Raises ValueError.
-Choose = Callable[[str, ReasoningEffort | None], ModelChoice]
+ChooseModel = Callable[[str, ReasoningEffort | None], ModelChoice]
 
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """What one turn runs with."""
+    """The model, profile and effort that one turn runs with."""
 
     model: ModelChoice
     profile: ProfileSnapshot | None = None
@@ -37,11 +37,11 @@ class Selection:
 @dataclass(frozen=True, slots=True)
 class ProfileRegistry:
     configured: ByName
-    choose: Choose
+    choose: ChooseModel
 
     def all(self, stored: ByName) -> dict[str, ProfileSettings]:
         """By name. At most one is marked as the default."""
-        return _marked({**stored, **self.configured}, self.default_name(stored))
+        return _with_default({**stored, **self.configured}, self.default_name(stored))
 
     def default_name(self, stored: ByName) -> str | None:
         """None means that new threads use `[model]`."""
@@ -57,7 +57,7 @@ class ProfileRegistry:
         *,
         is_new_thread: bool = True,
     ) -> Selection:
-        """With no `effort`, a turn that is taken again keeps its `earlier_effort`, if that is still on offer.
+        """With no `effort`, a redone turn keeps its `earlier_effort`, if the profile still offers it.
 
         The default profile is for new threads. One that began without a profile stays on `[model]` while that exists.
         """
@@ -87,14 +87,14 @@ class ProfileRegistry:
     def with_profile(self, stored: ByName, name: str, profile: ProfileSettings) -> ByName:
         """What is stored once this profile is made or replaced. If it omits `default`, the default does not change."""
         self._check_unconfigured(name)
-        if faults := [f"{key or 'name'}: {message}" for key, message in self._faults(name, profile)]:
-            raise Problem(422, "invalid_profile", "; ".join(faults))
+        if problems := [f"{key or 'name'}: {message}" for key, message in self._problems(name, profile)]:
+            raise Problem(422, "invalid_profile", "; ".join(problems))
         if name not in stored and len(stored) >= MAX_STORED:
             raise Problem(409, "too_many_profiles", f"An organisation has at most {MAX_STORED} profiles of its own.")
         if name in stored and "default" not in profile.model_fields_set:
             profile = profile.model_copy(update={"default": stored[name].default})
         changed = {**stored, name: profile}
-        return _marked(changed, name) if profile.default else changed
+        return _with_default(changed, name) if profile.default else changed
 
     def without(self, stored: ByName, name: str) -> ByName:
         """What is stored once this profile is deleted."""
@@ -106,9 +106,9 @@ class ProfileRegistry:
         return {other: stored[other] for other in stored if other != name}
 
     def configuration_faults(self) -> Iterator[tuple[str, str]]:
-        """Each fault's key in the configuration, and its cause."""
+        """The problems in the configured profiles, each as a setting's key and a message."""
         for name, profile in self.configured.items():
-            for key, message in self._faults(name, profile):
+            for key, message in self._problems(name, profile):
                 yield f"profiles.{name}{key and '.'}{key}", message
         defaults = _defaults_in(self.configured)
         needs_default = len(self.configured) > 1 if _unmarked_in(self.configured) else not self._has_default_model()
@@ -132,7 +132,7 @@ class ProfileRegistry:
         )
         return Selection(main, snapshot, effort)
 
-    def _faults(self, name: str, profile: ProfileSettings) -> Iterator[tuple[str, str]]:
+    def _problems(self, name: str, profile: ProfileSettings) -> Iterator[tuple[str, str]]:
         if not NAME.fullmatch(name):
             yield "", "a profile's name is 1 to 64 of A-Z a-z 0-9 . _ - and begins with a letter or a digit"
         if profile.effort and profile.efforts and profile.effort not in profile.efforts:
@@ -174,5 +174,5 @@ def _defaults_in(profiles: ByName) -> list[str]:
     return [name for name, profile in profiles.items() if profile.default]
 
 
-def _marked(profiles: ByName, default: str | None) -> dict[str, ProfileSettings]:
+def _with_default(profiles: ByName, default: str | None) -> dict[str, ProfileSettings]:
     return {name: profiles[name].model_copy(update={"default": name == default}) for name in sorted(profiles)}

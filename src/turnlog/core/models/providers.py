@@ -1,9 +1,8 @@
-"""The providers that a model's name can begin with.
+"""The providers that a model name can start with, and which models accept a reasoning effort.
 
-Only those whose SDK accepts our HTTP client are listed: the proxy, the CA file, the stall timeout and `describe`
-all depend on it. The others are reached through their OpenAI-compatible address.
-
-MERGED: Which models are told a reasoning effort."""
+Only providers whose SDK accepts our HTTP client are listed: the proxy, the CA file, the stall timeout and `describe`
+all depend on it. The others are reached through their OpenAI-compatible URL.
+"""
 
 import re
 from collections.abc import Mapping
@@ -12,9 +11,11 @@ from types import MappingProxyType
 
 from turnlog.core.config.models import ModelChoice, ReasoningEffort
 
+_CANNOT_REASON = re.compile(r"(^|[:/])(gpt-3|gpt-4|chatgpt-4)")
+
 
 @dataclass(frozen=True, slots=True)
-class Provider:
+class ModelProvider:
     key_variables: tuple[str, ...]
     default_model: str | None = None
 
@@ -25,22 +26,22 @@ class Provider:
 # With no name in the settings, the first provider that has both a default and a key is used.
 PROVIDERS = MappingProxyType(
     {
-        "anthropic": Provider(("ANTHROPIC_API_KEY",), "claude-sonnet-5-5"),
-        "openai": Provider(("OPENAI_API_KEY",), "gpt-6.2-sol"),
-        "google": Provider(("GOOGLE_API_KEY", "GEMINI_API_KEY"), "gemini-3.8-flash"),
-        "alibaba": Provider(("ALIBABA_API_KEY", "DASHSCOPE_API_KEY")),
-        "cerebras": Provider(("CEREBRAS_API_KEY",)),
-        "deepseek": Provider(("DEEPSEEK_API_KEY",)),
-        "fireworks": Provider(("FIREWORKS_API_KEY",)),
-        "moonshotai": Provider(("MOONSHOTAI_API_KEY",)),
-        "nebius": Provider(("NEBIUS_API_KEY",)),
-        "openai-chat": Provider(("OPENAI_API_KEY",)),
-        "openrouter": Provider(("OPENROUTER_API_KEY",)),
-        "ovhcloud": Provider(("OVHCLOUD_API_KEY",)),
-        "sambanova": Provider(("SAMBANOVA_API_KEY",)),
-        "together": Provider(("TOGETHER_API_KEY",)),
-        "vercel": Provider(("VERCEL_AI_GATEWAY_API_KEY",)),
-        "zai": Provider(("ZAI_API_KEY",)),
+        "anthropic": ModelProvider(("ANTHROPIC_API_KEY",), "claude-sonnet-5-5"),
+        "openai": ModelProvider(("OPENAI_API_KEY",), "gpt-6.2-sol"),
+        "google": ModelProvider(("GOOGLE_API_KEY", "GEMINI_API_KEY"), "gemini-3.8-flash"),
+        "alibaba": ModelProvider(("ALIBABA_API_KEY", "DASHSCOPE_API_KEY")),
+        "cerebras": ModelProvider(("CEREBRAS_API_KEY",)),
+        "deepseek": ModelProvider(("DEEPSEEK_API_KEY",)),
+        "fireworks": ModelProvider(("FIREWORKS_API_KEY",)),
+        "moonshotai": ModelProvider(("MOONSHOTAI_API_KEY",)),
+        "nebius": ModelProvider(("NEBIUS_API_KEY",)),
+        "openai-chat": ModelProvider(("OPENAI_API_KEY",)),
+        "openrouter": ModelProvider(("OPENROUTER_API_KEY",)),
+        "ovhcloud": ModelProvider(("OVHCLOUD_API_KEY",)),
+        "sambanova": ModelProvider(("SAMBANOVA_API_KEY",)),
+        "together": ModelProvider(("TOGETHER_API_KEY",)),
+        "vercel": ModelProvider(("VERCEL_AI_GATEWAY_API_KEY",)),
+        "zai": ModelProvider(("ZAI_API_KEY",)),
     }
 )
 
@@ -51,9 +52,6 @@ def prefix_of(name: str) -> str:
     return prefix if model else ""
 
 
-_CANNOT_REASON = re.compile(r"(^|[:/])(gpt-3|gpt-4|chatgpt-4)")
-
-
 def effort_for(choice: ModelChoice) -> ReasoningEffort | None:
-    """Withheld only from a model that is known to refuse it. For any other, a refusal is better than silence."""
+    """The effort to send. It is omitted only for models known to refuse it: an error is better than ignoring it."""
     return None if _CANNOT_REASON.search(choice.name) else choice.effort

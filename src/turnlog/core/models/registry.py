@@ -1,4 +1,4 @@
-"""The models of one server. Building the catalog checks the settings; it contacts nothing and loads no SDK."""
+"""The registry of a server's models. Building it validates the settings, contacts nothing and loads no SDK."""
 
 import asyncio
 import time
@@ -8,12 +8,12 @@ from contextlib import suppress
 from turnlog.core.config.models import DEFAULT_MODEL, DEMO_MODEL, ModelChoice, ReasoningEffort
 from turnlog.core.config.settings import Config
 from turnlog.core.errors import TurnFailure
-from turnlog.core.models.concurrency import Slots
-from turnlog.core.models.endpoints import Endpoints
-from turnlog.core.models.messages import Model, ModelRequest, UserSaid
-from turnlog.core.models.model import AdapterFactory, ReachableModel
-from turnlog.core.models.selection import Chooser, NoModel, read_tables
-from turnlog.core.models.streaming import Unheard
+from turnlog.core.models.concurrency import FairSemaphore
+from turnlog.core.models.endpoints import EndpointResolver
+from turnlog.core.models.messages import Model, ModelRequest, UserChatMessage
+from turnlog.core.models.model import AdapterFactory, EndpointModel
+from turnlog.core.models.selection import ModelResolver, NoModel, read_tables
+from turnlog.core.models.streaming import NullDraftListener
 from turnlog.util.json_text import one_line
 
 __all__ = ["Models", "NoModel"]
@@ -29,13 +29,13 @@ class Models:
     ) -> None:
         self._config, self._create_adapter = config, create_adapter
         self._tables = read_tables(config, environ)
-        self._endpoints = Endpoints(config, environ, self._tables, offline=offline)
+        self._endpoints = EndpointResolver(config, environ, self._tables, offline=offline)
         if not (DEFAULT_MODEL in self._tables or config.settings.profiles or offline):
             raise NoModel(config)
-        self._chooser = Chooser(config, self._tables, environ, offline=offline)
+        self._resolver = ModelResolver(config, self._tables, environ, offline=offline)
         self._default = self.choice(DEFAULT_MODEL) if DEFAULT_MODEL in self._tables else None
-        self._slots = {table.path: Slots(table.settings.max_concurrent) for table in self._tables.values()}
-        self._opened: dict[Hashable, ReachableModel] = {}
+        self._slots = {table.path: FairSemaphore(table.settings.max_concurrent) for table in self._tables.values()}
+        self._opened: dict[Hashable, EndpointModel] = {}
 
     @property
     def default(self) -> ModelChoice:
@@ -51,7 +51,7 @@ class Models:
 
     def choice(self, reference: str, effort: ReasoningEffort | None = None) -> ModelChoice:
         """For one of `references`, or a `provider:model`. An effort replaces the model's own. Raises ValueError."""
-        return self._chooser.choose(reference, effort)
+        return self._resolver.choose(reference, effort)
 
     def get(self, choice: ModelChoice) -> Model:
         """The choice shapes the request, and the present settings say where it goes. Raises TurnFailure."""
@@ -64,7 +64,7 @@ class Models:
             named += [profile.model, profile.economy, *(stage.model for stage in profile.stages.values())]
         choices = {}
         for reference in filter(None, named):
-            # A bad reference is its profile's fault, and is reported there.
+            # A bad reference is reported as a problem of its profile.
             with suppress(ValueError):
                 choices[reference] = self.choice(reference)
         return choices
@@ -82,15 +82,15 @@ class Models:
         return found
 
     async def probe(self, reference: str = DEFAULT_MODEL) -> str:
-        """Ask a model one tiny question, once. Returns a line for a person, or raises TurnFailure."""
+        """Send a model one short question. Returns a line to print, or raises TurnFailure."""
         model = self._open(self.choice(reference))
         await model.prepare()
-        question = [UserSaid("Reply with the single word: ok")]
-        request = ModelRequest("", (), question, max_output_tokens=(await model.facts()).output_ceiling)
+        question = [UserChatMessage("Reply with the single word: ok")]
+        request = ModelRequest("", (), question, max_output_tokens=(await model.limits()).output_limit)
         started = time.monotonic()
         try:
             async with asyncio.timeout(PROBE_TIMEOUT_S):
-                reply = await model.try_once(request, Unheard())
+                reply = await model.complete(request, NullDraftListener())
         except TimeoutError:
             message = (
                 f"The model {model.label} did not finish a one-word answer in {PROBE_TIMEOUT_S} s. Check its server."
@@ -103,10 +103,10 @@ class Models:
             _, model = self._opened.popitem()
             await model.aclose()
 
-    def _open(self, choice: ModelChoice) -> ReachableModel:
+    def _open(self, choice: ModelChoice) -> EndpointModel:
         key = choice.key
         if key not in self._opened:
             table, endpoint = self._endpoints.find(choice)
-            slots = self._slots.get(table.path) or Slots(None)
-            self._opened[key] = ReachableModel(choice, table, endpoint, slots, self._create_adapter)
+            slots = self._slots.get(table.path) or FairSemaphore(None)
+            self._opened[key] = EndpointModel(choice, table, endpoint, slots, self._create_adapter)
         return self._opened[key]

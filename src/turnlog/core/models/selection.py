@@ -1,6 +1,4 @@
-"""Turns a reference to a model into the snapshot that a turn keeps, or says why it cannot.
-
-MERGED: The tables that configure models: `[model]` and each `[models.KEY]`. Refuses one that contradicts itself."""
+"""Validates the `[model]` and `[models.KEY]` tables, and resolves a model reference to the snapshot a turn stores."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -14,11 +12,21 @@ from turnlog.core.models.providers import PROVIDERS, prefix_of
 from turnlog.util.errors import ConfigError
 from turnlog.util.json_text import decode, encode
 
-_TAKE_FILES = ("anthropic", "google", "openai", "openai-chat")
+_PROVIDERS_WITH_FILES = ("anthropic", "google", "openai", "openai-chat")
+
+_RESERVED_BODY_FIELDS = ("messages", "input", "contents", "tools")
+STAND_IN_MODEL = {
+    "name": "none",
+    "base_url": "http://127.0.0.1:9",
+    "context_window": 1_000_000,
+    "attachments": ["image"],
+    "input_usd_per_mtok": 0,
+    "output_usd_per_mtok": 0,
+}
 
 
 class NoModel(ConfigError):
-    """Nothing is wrong with the settings, but they name no model for new turns and no provider's key is set."""
+    """The settings are valid, but they name no model for new turns and no provider's key is set."""
 
     def __init__(self, config: Config) -> None:
         unused = ". The tables in [models] are used only where a profile or a fallback names them"
@@ -30,12 +38,9 @@ class NoModel(ConfigError):
         )
 
 
-_WRITTEN_BY_US = ("messages", "input", "contents", "tools")
-
-
 @dataclass(frozen=True, slots=True)
 class ModelTable:
-    """`path` is what a message calls the table."""
+    """One model's table in the settings. `path` is its name in error messages."""
 
     path: str
     name: str
@@ -84,7 +89,7 @@ def _check_settings(config: Config, path: str, settings: ModelSettings) -> None:
             "cannot be set together with base_url. Keep base_url for an OpenAI-compatible server, "
             "or provider_url for a gateway that speaks the provider's own protocol",
         )
-    for field in _WRITTEN_BY_US:
+    for field in _RESERVED_BODY_FIELDS:
         if field in settings.extra_body:
             raise ConfigError(config.where(f"{path}.extra_body.{field}"), "is written by turnlog. Remove it")
     if settings.name is None:
@@ -107,8 +112,8 @@ def _check_provider(name: str, where: str) -> None:
         raise ConfigError(where, f"unknown provider {prefix!r}. {suggest(prefix, PROVIDERS)} {otherwise}")
 
 
-class Chooser:
-    """Raises ConfigError for a bad `fallback`. With `offline`, a missing key is no fault."""
+class ModelResolver:
+    """Resolves model references. Raises ConfigError for a bad `fallback`. With `offline`, a key may be missing."""
 
     def __init__(self, config: Config, tables: Mapping[str, ModelTable], environ: Mapping[str, str], *, offline: bool):
         self._tables = tables
@@ -178,22 +183,12 @@ def _snapshot(
 def _attachment_kinds(table: ModelTable) -> list[Literal["image", "pdf"]]:
     if table.settings.attachments is not None:
         return table.settings.attachments
-    # Of any other model nothing is known, and some servers drop a file in silence.
-    return ["image", "pdf"] if not table.compatible and prefix_of(table.name) in _TAKE_FILES else []
-
-
-STAND_IN_MODEL = {
-    "name": "none",
-    "base_url": "http://127.0.0.1:9",
-    "context_window": 1_000_000,
-    "attachments": ["image"],
-    "input_usd_per_mtok": 0,
-    "output_usd_per_mtok": 0,
-}
+    # Nothing is known about other models, and some servers drop a file without an error.
+    return ["image", "pdf"] if not table.compatible and prefix_of(table.name) in _PROVIDERS_WITH_FILES else []
 
 
 def with_stand_in_model(config: Config, environ: Mapping[str, str], driven_agents: Collection[str]) -> Config:
-    """A server whose agents are all CLIs needs no model, but each turn is admitted with one. This is never asked."""
+    """Add a placeholder model, never called, if all agents are CLIs. Every turn is admitted with a model."""
     agents = config.settings.agents
     all_are_clis = DEFAULT_AGENT in agents and all(name in driven_agents for name in agents)
     if all_are_clis and not config.settings.profiles and DEFAULT_MODEL not in read_tables(config, environ):

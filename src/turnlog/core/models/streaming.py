@@ -1,55 +1,56 @@
-"""Passes streamed text on to a draft. What the draft hears joins into the final text, with no half of a character.
+"""Helpers for adapters: buffering streamed text, and storing the provider data that goes back with a reply.
 
-MERGED: Lets a replay point into its reply's reasoning, so that signed text is stored once and goes back exactly."""
+Streamed pieces join into the final text, and none ends in half a character. The provider data (a reply's `replay`
+field) refers to ranges of the reasoning, so signed text is stored once and is sent back unchanged.
+"""
 
 from collections.abc import Callable
 
-from turnlog.core.models.messages import ModelSaid
+from turnlog.core.models.messages import AssistantChatMessage
 from turnlog.util.json_text import DEFAULT_MAX_DEPTH, JsonObject, clean_json, clean_text, digest, is_deeper_than
+
+Excerpt = list[int] | str
 
 
 class StreamedText:
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self._tell = tell
-        self._told: list[str] = []
-        self._untold: list[str] = []
-        self.add = self._untold.append
+    def __init__(self, listener: Callable[[str], None]) -> None:
+        self._listener = listener
+        self._emitted: list[str] = []
+        self._buffer: list[str] = []
+        self.add = self._buffer.append
 
     def flush(self) -> None:
-        """Tell all that was added, as one piece. The first half of a surrogate pair waits for its second."""
-        if not self._untold:
+        """Emit the buffered text as one piece. The first half of a surrogate pair waits for its second."""
+        if not self._buffer:
             return
-        text = "".join(self._untold)
-        self._untold.clear()
+        text = "".join(self._buffer)
+        self._buffer.clear()
         if "\ud800" <= text[-1:] <= "\udbff":
-            self._untold.append(text[-1])
+            self._buffer.append(text[-1])
             text = text[:-1]
-        self._pass_on(text)
+        self._emit(text)
 
     def finish(self) -> str:
-        """Tell the rest, and return the whole."""
-        self._pass_on("".join(self._untold))
-        self._untold.clear()
-        return "".join(self._told)
+        """Emit the rest, and return the whole text."""
+        self._emit("".join(self._buffer))
+        self._buffer.clear()
+        return "".join(self._emitted)
 
-    def _pass_on(self, text: str) -> None:
+    def _emit(self, text: str) -> None:
         if text:
             text = clean_text(text)
-            self._told.append(text)
-            self._tell(text)
+            self._emitted.append(text)
+            self._listener(text)
 
 
-class Unheard:
-    """A draft that nobody reads."""
+class NullDraftListener:
+    """A draft listener that discards everything."""
 
     def add_text(self, text: str) -> None:
         pass
 
     def add_reasoning(self, text: str) -> None:
         pass
-
-
-Excerpt = list[int] | str
 
 
 def excerpt(piece: str, reasoning: str) -> Excerpt:
@@ -59,19 +60,19 @@ def excerpt(piece: str, reasoning: str) -> Excerpt:
     return [start, start + len(piece)] if piece and start >= 0 else piece
 
 
-def quote(found: Excerpt, reasoning: str) -> str:
+def resolve_excerpt(found: Excerpt, reasoning: str) -> str:
     return found if isinstance(found, str) else reasoning[found[0] : found[1]]
 
 
-def seal(replay: JsonObject, reasoning: str) -> JsonObject | None:
-    """The replay, fit to store, and tied to the reasoning that it points into. None if it could not be read back."""
+def pack_replay(replay: JsonObject, reasoning: str) -> JsonObject | None:
+    """Prepare a `replay` for storage, with a digest of its reasoning. None if it is too deep to be read back."""
     if is_deeper_than(replay, DEFAULT_MAX_DEPTH):
         return None
     return {**clean_json(replay), "reasoning_digest": digest(reasoning)}
 
 
-def unseal(message: ModelSaid) -> JsonObject:
-    """The message's replay. It is empty if the reasoning has changed, because a provider would refuse its signature."""
+def unpack_replay(message: AssistantChatMessage) -> JsonObject:
+    """The message's `replay`. It is empty if the reasoning has changed, since a provider would refuse its signature."""
     if message.replay and message.replay.get("reasoning_digest") == digest(message.reasoning):
         return message.replay
     return {}

@@ -1,1 +1,1 @@
-"""Plans and delegation: a call that is answered by other turns, each in a thread of its own."""
+"""Plans and delegation: tool calls whose work is done by other turns, each in its own thread."""

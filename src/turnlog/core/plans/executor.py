@@ -1,15 +1,15 @@
-"""Moves a turn's plans forward: hears its steps, and commits all that follows together with the turns that it starts.
+"""Runs a turn's plans: reads the steps' updates, then commits the resulting events and new step turns together.
 
-It keeps nothing between passes, so after a crash the next pass finds the same news and decides the same.
+It keeps no state between passes, so after a crash the next pass reads the same updates and makes the same decisions.
 """
 
 from collections.abc import Iterator, Sequence
 
 from turnlog.core.log.events import EventData, InputRequested
 from turnlog.core.log.step_events import StepCompleted
-from turnlog.core.plans.results import result_of
-from turnlog.core.plans.scheduler import Mode, Schedule
-from turnlog.core.plans.step_launch import Launcher
+from turnlog.core.plans.results import plan_result
+from turnlog.core.plans.scheduler import PlanMode, PlanScheduler
+from turnlog.core.plans.step_launch import StepLauncher
 from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.runner.prompt_builder import TurnPrompt
 from turnlog.core.store import steps, turns
@@ -24,67 +24,69 @@ class PlanExecutor:
         self._deps, self._writer, self._turn = deps, writer, writer.state
 
     async def run(self, turn_prompt: TurnPrompt) -> bool:
-        """False if there was nothing to do."""
-        news, schedules = await self._settle("runs")
-        room = self._deps.plans.steps_at_once - sum(len(schedule.plan.running) for schedule in schedules)
-        for schedule in schedules:
-            room = schedule.start(room)
-        launches = await Launcher(self._deps, self._writer, turn_prompt).launches(schedules)
-        return await self._commit(news, schedules, launches)
+        """Run one pass. Returns False if there was nothing to do."""
+        updates, schedulers = await self._settle("running")
+        free_slots = self._deps.plans.steps_at_once - sum(len(scheduler.plan.running) for scheduler in schedulers)
+        for scheduler in schedulers:
+            free_slots = scheduler.start(free_slots)
+        launches = await StepLauncher(self._deps, self._writer, turn_prompt).launches(schedulers)
+        return await self._commit(updates, schedulers, launches)
 
-    async def wind_up(self) -> bool:
-        """For a cancelled turn, whose steps were cancelled with it. False if there was nothing to do."""
-        return await self._commit(*await self._settle("winds_up"))
+    async def stop(self) -> bool:
+        """Run one pass for a cancelled turn, whose steps were cancelled too. Returns False if there was nothing to do."""
+        return await self._commit(*await self._settle("stopping"))
 
     async def abandon(self) -> None:
-        """For a turn that fails. Its steps are stopped, and not waited for."""
+        """End the plans of a failed turn. Its steps are stopped, and not waited for."""
         await self._commit(*await self._settle("abandoned"))
 
-    async def _settle(self, mode: Mode) -> tuple[list[News], list[Schedule]]:
+    async def _settle(self, mode: PlanMode) -> tuple[list[News], list[PlanScheduler]]:
         where = self._writer.thread_key, self._turn.turn_id
-        news = await self._writer.store.read(steps.news_for, *where, of_all=mode == "abandoned")
-        schedules = [
-            Schedule(plan, {one.link.step_id: one for one in news if one.link.call_id == call.call_id}, mode)
+        updates = await self._writer.store.read(steps.news_for, *where, of_all=mode == "abandoned")
+        schedulers = [
+            PlanScheduler(plan, {one.link.step_id: one for one in updates if one.link.call_id == call.call_id}, mode)
             for call, plan in self._turn.open_plans
         ]
-        for schedule in schedules:
-            schedule.settle()
-        return news, schedules
+        for scheduler in schedulers:
+            scheduler.apply_updates()
+        return updates, schedulers
 
-    async def _commit(self, news: list[News], schedules: list[Schedule], launches: Sequence[Launch] = ()) -> bool:
-        writer, events = self._writer, [*_echoes(news), *self._outcomes(schedules)]
-        if not (events or news):
+    async def _commit(
+        self, updates: list[News], schedulers: list[PlanScheduler], launches: Sequence[Launch] = ()
+    ) -> bool:
+        writer, events = self._writer, [*_forwarded_inputs(updates), *self._outcomes(schedulers)]
+        if not (events or updates):
             return False
         ended = {(event.call_id, event.step_id) for event in events if isinstance(event, StepCompleted)}
 
-        def go_on(tx: Tx) -> None:
-            if any(schedule.mode == "abandoned" for schedule in schedules):
+        def write_steps(tx: Tx) -> None:
+            if any(scheduler.mode == "abandoned" for scheduler in schedulers):
                 turns.stop_steps(tx, writer.thread_key, self._turn.turn_id, "parent_failed")
             for launch in launches:
                 steps.admit(tx, writer.thread_key, self._turn.turn_id, launch)
-            for link in (one.link for one in news):
+            for link in (one.link for one in updates):
                 steps.hear(tx, link, is_over=(link.call_id, link.step_id) in ended)
 
         for event in events:
             writer.propose(event)
         crash_points.reach("steps_decided")
-        await writer.commit_with(go_on)
+        await writer.commit_with(write_steps)
         crash_points.reach("steps_stored")
         return True
 
-    def _outcomes(self, schedules: list[Schedule]) -> Iterator[EventData]:
-        for schedule in schedules:
-            yield from schedule.events
-            if not schedule.plan.unfinished:
-                call, limits = self._turn.calls[schedule.call_id], self._writer.store.limits
-                result, whole = result_of(call, schedule.plan, limits, was_stopped=schedule.mode != "runs")
-                if whole:
-                    self._writer.attach(whole)
+    def _outcomes(self, schedulers: list[PlanScheduler]) -> Iterator[EventData]:
+        for scheduler in schedulers:
+            yield from scheduler.events
+            if not scheduler.plan.unfinished:
+                call, limits = self._turn.calls[scheduler.call_id], self._writer.store.limits
+                result, artifact = plan_result(call, scheduler.plan, limits, was_stopped=scheduler.mode != "running")
+                if artifact:
+                    self._writer.attach(artifact)
                 yield result
 
 
-def _echoes(news: list[News]) -> Iterator[EventData]:
-    for one in news:
+def _forwarded_inputs(updates: list[News]) -> Iterator[EventData]:
+    for one in updates:
         for event in one.inputs:
             step_id = one.link.step_id
             yield (

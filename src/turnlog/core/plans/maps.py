@@ -1,4 +1,4 @@
-"""Expands a step over the items that another found, or one to one over another map's steps."""
+"""Expands a map step into one step for each item that another step found, or for each step of another map."""
 
 import json
 import re
@@ -6,26 +6,26 @@ from typing import Any
 
 from turnlog.core.log.plan_state import StepState
 from turnlog.core.log.step_events import Outline, StepExpanded
-from turnlog.core.plans.parsing import ITEM_MARK, MAX_ITEMS, TITLE_CHARS
+from turnlog.core.plans.parsing import ITEM_SEPARATOR, MAX_ITEMS, TITLE_CHARS
 from turnlog.util.json_text import DEFAULT_MAX_DEPTH, clean_text, digest, is_deeper_than, one_line
 from turnlog.util.truncation import cut_middle
 
 ITEM_CHARS = 2000
 SLUG_CHARS = 32
-DROPPED_NAMED = 20
+MAX_DROPPED_SHOWN = 20
 SEARCHED_CHARS = 200_000
-MAX_TRIES = 200
+MAX_ARRAY_CANDIDATES = 200
 
 _ARRAY_START = re.compile(r'\[(?=\s*[-"{\[\]\d])')
 _LIST_LINE = re.compile(r"^(?:[-*•]|\d+[.)])[ \t]+(.+)$", re.MULTILINE)
 _NAMING_KEYS = ("id", "name", "title")
 
 
-def over_items(call_id: str, step: StepState, answer: str, source_turn_id: str) -> StepExpanded:
-    found = items_in(answer)
+def expand_over_items(call_id: str, step: StepState, answer: str, source_turn_id: str) -> StepExpanded:
+    found = parse_items(answer)
     keys, others = list(found), tuple(edge for edge in step.outline.depends_on if edge != step.outline.map_over)
-    kept = {step.step_id + ITEM_MARK + key: found[key] for key in keys[:MAX_ITEMS]}
-    dropped = [one_line(found[key], TITLE_CHARS) for key in keys[MAX_ITEMS:][:DROPPED_NAMED]]
+    kept = {step.step_id + ITEM_SEPARATOR + key: found[key] for key in keys[:MAX_ITEMS]}
+    dropped = [one_line(found[key], TITLE_CHARS) for key in keys[MAX_ITEMS:][:MAX_DROPPED_SHOWN]]
     return StepExpanded(
         call_id=call_id,
         step_id=step.step_id,
@@ -37,7 +37,7 @@ def over_items(call_id: str, step: StepState, answer: str, source_turn_id: str) 
     )
 
 
-def over_steps(call_id: str, step: StepState, source: StepExpanded) -> StepExpanded:
+def expand_over_steps(call_id: str, step: StepState, source: StepExpanded) -> StepExpanded:
     others = tuple(edge for edge in step.outline.depends_on if edge != source.step_id)
     pairs = {step.step_id + one.step_id.removeprefix(source.step_id): one.step_id for one in source.steps}
     items = {step_id: source.items.get(counterpart, "") for step_id, counterpart in pairs.items()}
@@ -47,8 +47,8 @@ def over_steps(call_id: str, step: StepState, source: StepExpanded) -> StepExpan
     return StepExpanded(call_id=call_id, step_id=step.step_id, steps=outlines, items=items, sources=source.sources)
 
 
-def items_in(answer: str) -> dict[str, str]:
-    """The distinct items of the last JSON array, or else of the listed lines, each under a key made from it."""
+def parse_items(answer: str) -> dict[str, str]:
+    """The distinct items of the last JSON array, or else of the list lines, each under a key derived from it."""
     values = _last_array(answer[-SEARCHED_CHARS:])
     found: dict[str, str] = {}
     first_named: dict[str, Any] = {}
@@ -63,7 +63,7 @@ def items_in(answer: str) -> dict[str, str]:
 
 
 def _is_same(first: Any, other: Any) -> bool:
-    """Whether the other adds nothing but spacing, or a capital at the start of a word."""
+    """Whether `other` adds nothing to `first` except spacing, or a capital at the start of a word."""
     if isinstance(first, dict) and isinstance(other, dict):
         return all(key in first and _is_same(first[key], value) for key, value in other.items())
     one, another = ([word[0].lower() + word[1:] for word in _as_text(value).split()] for value in (first, other))
@@ -74,13 +74,13 @@ def _last_array(text: str) -> list[Any] | None:
     found, end = None, 0
     starts = [match.start() for match in _ARRAY_START.finditer(text)]
     # The first are tried too, since the last may all lie inside one long array.
-    for start in starts[:MAX_TRIES] + starts[MAX_TRIES:][-MAX_TRIES:]:
+    for start in starts[:MAX_ARRAY_CANDIDATES] + starts[MAX_ARRAY_CANDIDATES:][-MAX_ARRAY_CANDIDATES:]:
         if start >= end:
             try:
                 array, end = json.JSONDecoder().raw_decode(text, start)
             except (ValueError, RecursionError):
                 continue
-            # What stands inside a sentence is no list of items.
+            # An array inside a sentence is not a list of items.
             if text[end:].partition("\n")[0].strip(" `.,}\r") == "" and not _is_citation(array, text[:start]):
                 found = found if is_deeper_than(array, DEFAULT_MAX_DEPTH) else array
     return found

@@ -1,4 +1,4 @@
-"""Reads the steps that a model wrote. Whatever they are, what comes out is a graph that can run, and its faults."""
+"""Parses the steps that a model wrote. Any input gives a graph that can run, and a list of the repairs made."""
 
 import re
 from dataclasses import dataclass, field
@@ -11,29 +11,29 @@ from turnlog.util.json_text import decode, encode, one_line
 MAX_STEPS = 12
 MAX_ITEMS = 8
 MAX_ID_CHARS = 64
-MAX_FAULTS = 20
+MAX_PROBLEMS = 20
 TITLE_CHARS = 120
 #: Between a map's id and its item's, in the id of the step for that item.
-ITEM_MARK = "/"
+ITEM_SEPARATOR = "/"
 
-_SUMMARISES = re.compile(
+_SUMMARY_GOAL = re.compile(
     r"\W*(summari[sz]e|synthesi[sz]e|consolidate|(write|give|provide|produce|compose|compile|combine|present)\b"
     r"[^.]{0,60}\b(summary|final (answer|report|response)|(findings|results|answers) (above|into)))\b",
     re.IGNORECASE,
 )
-_DOES_MORE = re.compile(
+_ACTION_WORDS = re.compile(
     r"\b(send|e?mail|post|publish|save|store|upload|files?|tickets?|create|update|notify|fetch|look up|search|run)\b",
     re.IGNORECASE,
 )
 
 
-class Fault(NamedTuple):
+class PlanProblem(NamedTuple):
     what: str
     repair: str
 
 
 @dataclass(slots=True)
-class Step:
+class ParsedStep:
     step_id: str
     goal: str
     depends_on: list[str]
@@ -43,17 +43,17 @@ class Step:
 
 
 @dataclass(slots=True)
-class Draft:
-    steps: dict[str, Step] = field(default_factory=dict)
-    faults: list[Fault] = field(default_factory=list)
-    dropped: Step | None = None
+class ParsedPlan:
+    steps: dict[str, ParsedStep] = field(default_factory=dict)
+    problems: list[PlanProblem] = field(default_factory=list)
+    dropped: ParsedStep | None = None
 
-    def note(self, what: str, repair: str) -> None:
-        if len(self.faults) < MAX_FAULTS:
-            self.faults.append(Fault(what, repair))
+    def add_problem(self, what: str, repair: str) -> None:
+        if len(self.problems) < MAX_PROBLEMS:
+            self.problems.append(PlanProblem(what, repair))
 
     def as_event(self, call_id: str) -> PlanMade:
-        notes = [f"The plan was repaired. {fault.what} {fault.repair}" for fault in self.faults]
+        notes = [f"The plan was repaired. {problem.what} {problem.repair}" for problem in self.problems]
         if self.dropped:
             notes.append(f"The step {self.dropped.step_id!r} was left out: it only summarises, as the answer will.")
         steps = self.steps.values()
@@ -65,21 +65,21 @@ class Draft:
         )
 
 
-def read(given: Any) -> Draft:
-    draft, listed = Draft(), _as_list(given)
+def parse_plan(given: Any) -> ParsedPlan:
+    parsed, listed = ParsedPlan(), _as_list(given)
     if not listed:
-        draft.note("steps must be a list of at least one step, each with an id and a goal.", "")
+        parsed.add_problem("steps must be a list of at least one step, each with an id and a goal.", "")
     if len(listed) > MAX_STEPS:
-        draft.note(
+        parsed.add_problem(
             f"It has {len(listed)} steps, and {MAX_STEPS} is the most.", f"Only the first {MAX_STEPS} were kept."
         )
     for number, entry in enumerate(listed[:MAX_STEPS], 1):
-        _add(draft, number, entry if isinstance(entry, dict) else {})
-    for step in draft.steps.values():
-        _check_edges(draft, step)
-    _break_cycles(draft)
-    _drop_closing_summary(draft)
-    return draft
+        _add(parsed, number, entry if isinstance(entry, dict) else {})
+    for step in parsed.steps.values():
+        _check_edges(parsed, step)
+    _break_cycles(parsed)
+    _drop_closing_summary(parsed)
+    return parsed
 
 
 def _as_list(given: Any) -> list[Any]:
@@ -92,7 +92,7 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _text(value: Any) -> str:
-    """An object is kept as JSON. As an edge it is then a fault, where dropping it would start the step early."""
+    """An object is kept as JSON. As an edge it is then reported, while dropping it would start the step early."""
     if isinstance(value, list):
         return "\n".join(filter(None, map(_text, value)))
     if isinstance(value, dict):
@@ -101,70 +101,72 @@ def _text(value: Any) -> str:
 
 
 def _id(value: Any) -> str:
-    return one_line(_text(value), MAX_ID_CHARS).replace(ITEM_MARK, "-")
+    return one_line(_text(value), MAX_ID_CHARS).replace(ITEM_SEPARATOR, "-")
 
 
-def _add(draft: Draft, number: int, entry: dict[str, Any]) -> None:
+def _add(parsed: ParsedPlan, number: int, entry: dict[str, Any]) -> None:
     step_id, goal = _id(entry.get("id")), _text(entry.get("goal"))
     if not goal:
-        draft.note(f"Step {number} has no goal.", "It was left out.")
+        parsed.add_problem(f"Step {number} has no goal.", "It was left out.")
         return
-    if not step_id or step_id in draft.steps:
-        fault = f"The id {step_id!r} is repeated." if step_id else f"Step {number} has an empty id."
-        step_id = next(name for n in count(number) if (name := f"{step_id or 'step'}-{n}") not in draft.steps)
-        draft.note(fault, f"Step {number} is now {step_id!r}.")
+    if not step_id or step_id in parsed.steps:
+        problem = f"The id {step_id!r} is repeated." if step_id else f"Step {number} has an empty id."
+        step_id = next(name for n in count(number) if (name := f"{step_id or 'step'}-{n}") not in parsed.steps)
+        parsed.add_problem(problem, f"Step {number} is now {step_id!r}.")
     edges, map_over = entry.get("depends_on"), _id(entry.get("map_over"))
     depends_on = [_id(edge) for edge in [*(edges if isinstance(edges, list) else [edges]), map_over]]
     criteria, map_reason = _text(entry.get("success_criteria")), _text(entry.get("map_reason"))
-    draft.steps[step_id] = Step(
+    parsed.steps[step_id] = ParsedStep(
         step_id, goal, [*filter(None, dict.fromkeys(depends_on))], criteria, map_over, map_reason
     )
 
 
-def _check_edges(draft: Draft, step: Step) -> None:
+def _check_edges(parsed: ParsedPlan, step: ParsedStep) -> None:
     for edge in list(step.depends_on):
         if edge == step.step_id:
-            _cut(draft, step, edge, f"The step {edge!r} depends on itself.")
-        elif edge not in draft.steps:
-            _cut(draft, step, edge, f"The step {step.step_id!r} depends on the unknown step {edge!r}.")
+            _remove_edge(parsed, step, edge, f"The step {edge!r} depends on itself.")
+        elif edge not in parsed.steps:
+            _remove_edge(parsed, step, edge, f"The step {step.step_id!r} depends on the unknown step {edge!r}.")
     if step.map_over and not step.map_reason:
-        draft.note(f"The step {step.step_id!r} has a map_over and no map_reason.", "It runs once, on all the items.")
+        parsed.add_problem(
+            f"The step {step.step_id!r} has a map_over and no map_reason.", "It runs once, on all the items."
+        )
         step.map_over = ""
 
 
-def _cut(draft: Draft, step: Step, edge: str, fault: str) -> None:
-    draft.note(fault, f"{step.step_id!r} no longer waits for {edge!r}.")
+def _remove_edge(parsed: ParsedPlan, step: ParsedStep, edge: str, problem: str) -> None:
+    parsed.add_problem(problem, f"{step.step_id!r} no longer waits for {edge!r}.")
     step.depends_on.remove(edge)
     step.map_over = "" if step.map_over == edge else step.map_over
 
 
-def _break_cycles(draft: Draft) -> None:
-    """A cycle loses an edge to a step that was listed later, so that the order of the list decides."""
-    order = list(draft.steps)
-    for step in draft.steps.values():
+def _break_cycles(parsed: ParsedPlan) -> None:
+    """Remove the edge to the step that is listed later, so that the order of the list decides."""
+    order = list(parsed.steps)
+    for step in parsed.steps.values():
         for edge in [edge for edge in step.depends_on if order.index(edge) > order.index(step.step_id)]:
-            if way_back := _path(draft, edge, step.step_id, set()):
-                _cut(draft, step, edge, f"There is a cycle: {' -> '.join([step.step_id, *way_back])}.")
+            if way_back := _path(parsed, edge, step.step_id, set()):
+                _remove_edge(parsed, step, edge, f"There is a cycle: {' -> '.join([step.step_id, *way_back])}.")
 
 
-def _path(draft: Draft, start: str, end: str, seen: set[str]) -> list[str] | None:
+def _path(parsed: ParsedPlan, start: str, end: str, seen: set[str]) -> list[str] | None:
     if start == end:
         return [end]
     seen.add(start)
-    for edge in draft.steps[start].depends_on:
-        if edge not in seen and (rest := _path(draft, edge, end, seen)):
+    for edge in parsed.steps[start].depends_on:
+        if edge not in seen and (rest := _path(parsed, edge, end, seen)):
             return [start, *rest]
     return None
 
 
-def _drop_closing_summary(draft: Draft) -> None:
-    needed = {edge for step in draft.steps.values() for edge in step.depends_on}
-    match [step for step in draft.steps.values() if step.step_id not in needed]:
+def _drop_closing_summary(parsed: ParsedPlan) -> None:
+    needed = {edge for step in parsed.steps.values() for edge in step.depends_on}
+    match [step for step in parsed.steps.values() if step.step_id not in needed]:
         case [last] if last.depends_on and not last.map_over:
-            if _SUMMARISES.match(last.goal) and not _DOES_MORE.search(last.goal):
-                draft.dropped = draft.steps.pop(last.step_id)
+            if _SUMMARY_GOAL.match(last.goal) and not _ACTION_WORDS.search(last.goal):
+                parsed.dropped = parsed.steps.pop(last.step_id)
 
 
-def _outline(step: Step) -> Outline:
+def _outline(step: ParsedStep) -> Outline:
     title = one_line(step.goal, TITLE_CHARS)
     return Outline(step_id=step.step_id, title=title, depends_on=tuple(step.depends_on), map_over=step.map_over or None)

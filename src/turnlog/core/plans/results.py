@@ -1,4 +1,4 @@
-"""The result of a call whose steps have all ended."""
+"""Builds the result of a `plan` or `delegate` call whose steps have all ended, within the size limits."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,14 +18,14 @@ from turnlog.util.json_text import JsonObject, encode
 from turnlog.util.truncation import cut_middle, share_out, size_of
 
 MAX_FILES = 20
-#: For all of an event but its error's message.
+#: The size allowed for an event, not counting its error message.
 EVENT_FRAME_BYTES = 1024
 
 TELL_THE_USER = "Tell the user what was repaired, left out or did not succeed, and why."
 ABANDONED = "The turn was stopped, and this work will not be resumed. It had come this far:"
 
 
-def result_of(
+def plan_result(
     call: CallState, plan: PlanState, limits: Limits, *, was_stopped: bool
 ) -> tuple[CallResult, Deflated | None]:
     ends = [step.end for outline in plan.made.steps for step in plan.standing_for(outline.step_id) if step.end]
@@ -41,40 +41,40 @@ def result_of(
     def report(texts: Sequence[str]) -> Any:
         return _report(call.tool, ends, iter(texts), files)
 
-    # These alone give way, so that each step keeps its id and status.
+    # Only these texts are truncated, so that each step keeps its id and status.
     findings = [text for end in ends for text in (end.reason or "", end.answer)]
     texts = [*findings, *notes]
-    room = max_bytes - ENVELOPE_BYTES - FOOTER_BYTES - size_of(report([""] * len(texts)))
-    fitted_notes = _fit(notes, max(room // 3, room - size_of(findings)))
-    fitted = [*_fit(findings, room - size_of(fitted_notes)), *fitted_notes]
+    free_bytes = max_bytes - ENVELOPE_BYTES - FOOTER_BYTES - size_of(report([""] * len(texts)))
+    fitted_notes = _fit(notes, max(free_bytes // 3, free_bytes - size_of(findings)))
+    fitted = [*_fit(findings, free_bytes - size_of(fitted_notes)), *fitted_notes]
     shown = bound(report(fitted), max_bytes=max_bytes, untrusted=untrusted)
     if was_stopped:
         return failed(call, "cancelled", f"{ABANDONED} {as_text(shown.result)}", untrusted=untrusted), None
-    whole = shown.artifact
+    artifact = shown.artifact
     if fitted != texts:
-        whole = deflate(Artifact(new_id("art"), encode({"result": report(texts)})))
-    where = {"truncated": True, "artifact_id": whole.artifact_id} if whole else {}
+        artifact = deflate(Artifact(new_id("art"), encode({"result": report(texts)})))
+    where = {"truncated": True, "artifact_id": artifact.artifact_id} if artifact else {}
     result = ToolCallCompleted(
         call_id=call.call_id, tool=call.tool, result=shown.result, untrusted=untrusted, attachments=tuple(files)
     )
-    return result.model_copy(update=where), whole
+    return result.model_copy(update=where), artifact
 
 
 def _report(tool: str, ends: list[StepCompleted], texts: Iterator[str], files: list[Attachment]) -> Any:
     """`texts` are each step's reason and answer, and then the notes."""
     entries = [_entry(end, next(texts), next(texts)) for end in ends]
-    beside = {"given_to_user": [file.name for file in files], "notes": list(texts)}
-    beside = {name: listed for name, listed in beside.items() if listed}
+    extras = {"given_to_user": [file.name for file in files], "notes": list(texts)}
+    extras = {name: listed for name, listed in extras.items() if listed}
     if tool != DELEGATE:
-        return {"steps": entries, **beside}
-    return entries[0] | beside if beside else entries[0]["answer"]
+        return {"steps": entries, **extras}
+    return entries[0] | extras if extras else entries[0]["answer"]
 
 
 def _fit(texts: list[str], max_bytes: int) -> list[str]:
-    return list(map(_within, texts, share_out([size_of(text) for text in texts], max_bytes)))
+    return list(map(_truncate, texts, share_out([size_of(text) for text in texts], max_bytes)))
 
 
-def _within(text: str, max_bytes: int) -> str:
+def _truncate(text: str, max_bytes: int) -> str:
     max_chars = len(text)
     while max_chars and (size := size_of(cut_middle(text, max_chars))) > max_bytes:
         max_chars = min(max_chars - 1, max_chars * max_bytes // size)

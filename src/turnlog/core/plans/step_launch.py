@@ -1,4 +1,4 @@
-"""Works out what each of a step's turns is admitted with: its message, model, tools and share."""
+"""Builds what each turn of a step is admitted with: its message, model, tools and budget share."""
 
 from collections.abc import Sequence
 
@@ -9,7 +9,7 @@ from turnlog.core.log.state import TurnState
 from turnlog.core.log.step_events import DELEGATE, PLAN, StepContinued, StepStarted
 from turnlog.core.log.turn_config import Assignment, Share, StepStage, TurnConfig
 from turnlog.core.plans import step_outcome, step_prompts, verification
-from turnlog.core.plans.scheduler import Schedule
+from turnlog.core.plans.scheduler import PlanScheduler
 from turnlog.core.plans.tools import depth_of
 from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.runner.prompt_builder import TurnPrompt, without_schema
@@ -20,55 +20,58 @@ from turnlog.core.tools.builtin import ASK_TOOL
 from turnlog.core.tools.catalog import ToolCatalog
 
 
-class Launcher:
+class StepLauncher:
     def __init__(self, deps: RunnerDeps, writer: TurnWriter, turn_prompt: TurnPrompt) -> None:
         self._deps, self._writer, self._turn, self._turn_prompt = deps, writer, writer.state, turn_prompt
-        self._briefings: dict[StepStage, TurnPrompt] = {
+        self._prompts_by_stage: dict[StepStage, TurnPrompt] = {
             "verifier": TurnPrompt(verification.INSTRUCTIONS, ToolCatalog([]))
         }
 
-    async def launches(self, schedules: Sequence[Schedule]) -> list[Launch]:
+    async def launches(self, schedulers: Sequence[PlanScheduler]) -> list[Launch]:
         due = [
-            (one, event) for one in schedules for event in one.events if isinstance(event, (StepStarted, StepContinued))
+            (one, event)
+            for one in schedulers
+            for event in one.events
+            if isinstance(event, (StepStarted, StepContinued))
         ]
         if not due:
             return []
-        writer, width = self._writer, sum(len(schedule.plan.running) for schedule in schedules)
+        writer, width = self._writer, sum(len(scheduler.plan.running) for scheduler in schedulers)
         left = await self._deps.invoker.tool_runtime.budget.left_for_steps(writer)
         where = writer.thread_key, self._turn.opening.parent_turn_id
         conversation = [*await writer.store.read(history.last_turns, *where, step_prompts.EXCERPT_TURNS), self._turn]
         launches = []
-        for schedule, event in due:
-            step = schedule.plan.steps[event.step_id]
-            share = step_shares.divide(left, self._turn, schedule.plan.depth_from(step), width)
-            launches.append(await self._launch(schedule, step, event, share, conversation))
+        for scheduler, event in due:
+            step = scheduler.plan.steps[event.step_id]
+            share = step_shares.divide(left, self._turn, scheduler.plan.depth_from(step), width)
+            launches.append(await self._launch(scheduler, step, event, share, conversation))
         return launches
 
     async def _launch(
         self,
-        schedule: Schedule,
+        scheduler: PlanScheduler,
         step: StepState,
         event: StepStarted | StepContinued,
         share: Share,
         conversation: Sequence[TurnState],
     ) -> Launch:
         stage: StepStage = "delegate" if self._turn.calls[event.call_id].tool == DELEGATE else "step"
-        follows = None
+        parent_turn_id = None
         if isinstance(event, StepStarted):
             quoted = () if stage == "delegate" else conversation
-            text = step_prompts.first(schedule.plan, step, quoted)
-            sources = [*(turn.turn_id for turn in quoted), *schedule.plan.sources_for(step)]
+            text = step_prompts.first_message(scheduler.plan, step, quoted)
+            sources = [*(turn.turn_id for turn in quoted), *scheduler.plan.sources_for(step)]
         else:
-            turns = schedule.news[step.step_id].turns
+            turns = scheduler.news[step.step_id].turns
             attempts, sources = step_outcome.attempts_in(turns), [turn.turn_id for turn in turns]
             if event.stage == "retry":
-                text, follows = step_prompts.again(step, event.rejection or ""), attempts[-1].turn_id
+                text, parent_turn_id = step_prompts.retry_message(step, event.rejection or ""), attempts[-1].turn_id
             else:
                 stage = "verifier"
-                text = verification.case_for(
+                text = verification.verifier_message(
                     step_prompts.criteria_of(step) or "", attempts, step_outcome.answer_of(turns)
                 )
-        prompts = (await self._briefing_for(stage)).prompts
+        prompts = (await self._prompt_for(stage)).prompts
         assignment = Assignment(
             stage=stage,
             depth=depth_of(self._turn) + 1,
@@ -84,11 +87,11 @@ class Launcher:
             step_id=step.step_id,
             thread_id=step.started.step_thread_id,
             turn_id=event.step_turn_id,
-            opening=self._opening(text, assignment, follows),
+            opening=self._opening(text, assignment, parent_turn_id),
             prompts=prompts,
         )
 
-    def _opening(self, text: str, assignment: Assignment, follows: str | None) -> UserMessage:
+    def _opening(self, text: str, assignment: Assignment, parent_turn_id: str | None) -> UserMessage:
         parent, stage = self._turn.command, assignment.stage
         command = TurnConfig(
             caller=parent.caller,
@@ -104,17 +107,17 @@ class Launcher:
             step=assignment,
         )
         picked = self._turn.opening.model_dump(include={"agent", "profile", "effort"})
-        return UserMessage(text=text, key=None, stage=stage, parent_turn_id=follows, command=command, **picked)
+        return UserMessage(text=text, key=None, stage=stage, parent_turn_id=parent_turn_id, command=command, **picked)
 
-    async def _briefing_for(self, stage: StepStage) -> TurnPrompt:
-        """Never a tool that the parent lacks."""
-        if stage not in self._briefings:
+    async def _prompt_for(self, stage: StepStage) -> TurnPrompt:
+        """The instructions and tools for a stage. A step never gets a tool that its parent lacks."""
+        if stage not in self._prompts_by_stage:
             contracts, tool_runtime = self._turn_prompt.catalog.contracts, self._deps.invoker.tool_runtime
             withheld = {PLAN} if depth_of(self._turn) + 1 < self._deps.plans.max_depth else {PLAN, DELEGATE}
             if stage == "delegate":
                 specs = (await tool_runtime.resolver.of(self._turn.command.caller)).specs
-                unasked = {name for name, spec in specs.items() if tool_runtime.policy.may_allow(spec)}
-                withheld |= {ASK_TOOL, *contracts.keys() - unasked}
+                preapproved = {name for name, spec in specs.items() if tool_runtime.policy.may_allow(spec)}
+                withheld |= {ASK_TOOL, *contracts.keys() - preapproved}
             catalog = ToolCatalog([contract for name, contract in contracts.items() if name not in withheld])
-            self._briefings[stage] = TurnPrompt(without_schema(self._turn_prompt.instructions), catalog)
-        return self._briefings[stage]
+            self._prompts_by_stage[stage] = TurnPrompt(without_schema(self._turn_prompt.instructions), catalog)
+        return self._prompts_by_stage[stage]

@@ -1,4 +1,4 @@
-"""What follows the end of a step's turn: its check, another attempt, or the step's own end."""
+"""Decides what follows the end of a step's turn: verification, another attempt, or the end of the step."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -21,29 +21,29 @@ from turnlog.util.json_text import fenced
 from turnlog.util.truncation import cut_middle, share_out
 
 ANSWER_CHARS = 8000
-#: For the fence around a finding, and the gaps.
+#: Space for the code fence and blank lines around a result.
 FRAME_CHARS = 20
 
 STOPPED = "It was stopped."
 NO_ANSWER = "The step gave no answer. This is what its calls returned:"
 EARLIER_ANSWER = "An earlier answer, which was rejected:"
 
-_CUT_SHORT = {
+_PARTIAL_REASONS = {
     "output_limit": "Its answer reached the model's output limit.",
     "content_filter": "Its answer was cut off by the provider's filter.",
     "no_answer": "Its model gave no answer.",
 }
 
 
-class Check:
+class VerifyStep:
     pass
 
 
-class Retry(NamedTuple):
+class RetryStep(NamedTuple):
     rejection: str
 
 
-class End(NamedTuple):
+class EndStep(NamedTuple):
     status: StepStatus
     reason: str | None = None
     verified: bool | None = None
@@ -53,49 +53,51 @@ def attempts_in(turns: Sequence[TurnState]) -> list[TurnState]:
     return [turn for turn in turns if turn.command.step and turn.command.step.stage != "verifier"]
 
 
-def what_follows(step: StepState, turns: Sequence[TurnState], *, may_go_on: bool) -> Check | Retry | End:
-    """`turns` are those of the step's thread, and the last has ended."""
+def next_action(step: StepState, turns: Sequence[TurnState], *, may_continue: bool) -> VerifyStep | RetryStep | EndStep:
+    """`turns` are the turns of the step's thread. The last one has ended."""
     end = attempts_in(turns)[-1].end
     if isinstance(end, TurnFailed):
-        return End("failed", end.error.message)
+        return EndStep("failed", end.error.message)
     if isinstance(end, TurnCancelled):
-        return End("cancelled", STOPPED)
+        return EndStep("cancelled", STOPPED)
     assert isinstance(end, TurnCompleted)
-    shortfall = end.partial_reason and (end.partial_detail or _CUT_SHORT.get(end.partial_reason, end.partial_reason))
+    shortfall = end.partial_reason and (
+        end.partial_detail or _PARTIAL_REASONS.get(end.partial_reason, end.partial_reason)
+    )
     status: StepStatus = "partial" if shortfall else "completed"
     if not step.task.criteria:
-        return End(status, shortfall)
-    if not step.is_being_checked and may_go_on and end.partial_reason != "budget_exhausted":
-        return Check()
-    verdict = verification.verdict_in(turns[-1]) if step.is_being_checked else None
+        return EndStep(status, shortfall)
+    if not step.is_being_checked and may_continue and end.partial_reason != "budget_exhausted":
+        return VerifyStep()
+    verdict = verification.parse_verdict(turns[-1]) if step.is_being_checked else None
     if verdict is None:
-        return End("partial", f"{shortfall or ''} Its answer could not be checked.".strip(), verified=False)
+        return EndStep("partial", f"{shortfall or ''} Its answer could not be checked.".strip(), verified=False)
     if verdict.passed:
-        return End(status, shortfall, verified=True)
+        return EndStep(status, shortfall, verified=True)
     is_stuck = any(verification.is_same_rejection(verdict.reason, earlier) for earlier in step.rejections)
-    if may_go_on and not is_stuck and step.attempt < verification.MAX_ATTEMPTS:
-        return Retry(verdict.reason)
-    return End("failed", REJECTED + verdict.reason, verified=False)
+    if may_continue and not is_stuck and step.attempt < verification.MAX_ATTEMPTS:
+        return RetryStep(verdict.reason)
+    return EndStep("failed", REJECTED + verdict.reason, verified=False)
 
 
 def answer_of(turns: Sequence[TurnState]) -> str:
-    """The best that the step has to show, however it ended."""
+    """The step's answer, or the best substitute if it ended without one."""
     *earlier, last = attempts = attempts_in(turns)
     if answer := _own_answer(last):
         return answer
     rejected = [f"{EARLIER_ANSWER}\n{answer}" for turn in earlier if (answer := _own_answer(turn))]
-    said = [reply.text for reply in last.replies if reply.text.strip() and not reply.by_server]
-    words = cut_middle("\n\n".join([*rejected[-1:], *said[-1:]]), ANSWER_CHARS // 2)
-    return "\n\n".join(filter(None, [*_findings(attempts, ANSWER_CHARS - len(words)), words]))
+    texts = [reply.text for reply in last.replies if reply.text.strip() and not reply.by_server]
+    words = cut_middle("\n\n".join([*rejected[-1:], *texts[-1:]]), ANSWER_CHARS // 2)
+    return "\n\n".join(filter(None, [*_result_excerpts(attempts, ANSWER_CHARS - len(words)), words]))
 
 
 def files_of(turns: Sequence[TurnState]) -> tuple[Attachment, ...]:
-    """The newest of each name."""
+    """The files that the step made. Of several with one name, the newest is kept."""
     results = (result for turn in turns for result in _results_in(turn) if isinstance(result, ToolCallCompleted))
     return tuple({file.name: file for result in results for file in result.attachments}.values())
 
 
-def saw_outside_content(turns: Sequence[TurnState]) -> bool:
+def has_untrusted_result(turns: Sequence[TurnState]) -> bool:
     return any(result.untrusted for turn in turns for result in _results_in(turn))
 
 
@@ -103,16 +105,16 @@ def _own_answer(turn: TurnState) -> str:
     return turn.answer.text if turn.answer and not turn.answer.by_server else ""
 
 
-def _findings(attempts: Sequence[TurnState], max_chars: int) -> list[str]:
-    """Every distinct result gets a share, since the parent's model cannot read the step's thread."""
+def _result_excerpts(attempts: Sequence[TurnState], max_chars: int) -> list[str]:
+    """Every distinct result gets a share of the space, since the parent's model cannot read the step's thread."""
     found = dict.fromkeys(
         (result.tool, text_for_model(result))
         for turn in attempts
         for result in _results_in(turn)
         if not (isinstance(result, ToolCallFailed) and result.error.code == "budget_exhausted")
     )
-    room = max_chars - len(NO_ANSWER) - sum(len(tool) + FRAME_CHARS for tool, _ in found)
-    shares = share_out([len(text) for _, text in found], room)
+    free_chars = max_chars - len(NO_ANSWER) - sum(len(tool) + FRAME_CHARS for tool, _ in found)
+    shares = share_out([len(text) for _, text in found], free_chars)
     parts = [f"{tool}:\n{fenced(cut_middle(text, share))}" for (tool, text), share in zip(found, shares, strict=True)]
     return [NO_ANSWER, *parts] if parts else []
 

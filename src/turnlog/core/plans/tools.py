@@ -1,4 +1,4 @@
-"""`plan` and `delegate`. Their handlers only say what the steps are to be; the conductor runs them."""
+"""The `plan` and `delegate` tools. Their handlers only define the steps, and `PlanExecutor` runs them."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -45,28 +45,28 @@ _STEPS = {
 }
 
 
-class _Handler:
+class _StepToolHandler:
     def normalise(self, arguments: JsonObject) -> JsonObject:
-        """Faults are for `run` to name, or to repair."""
+        """Problems are reported or repaired by `run`."""
         return arguments
 
     def output_fault(self, value: Any) -> None:
         return None
 
 
-class _Plan(_Handler):
+class _PlanHandler(_StepToolHandler):
     async def run(self, arguments: JsonObject, context: ToolContext) -> PlanMade:
         turn = _turn_of(context)
         if depth_of(turn):
             raise Unavailable("Only the turn that a user started can plan. Do the work yourself.")
-        draft = parsing.read(arguments.get("steps"))
-        if draft.faults and not (draft.steps and _was_sent_back(turn)):
-            raise InvalidInput(" ".join([*(fault.what for fault in draft.faults), "Nothing was run."]))
-        return draft.as_event(inner(context).call_id)
+        parsed = parsing.parse_plan(arguments.get("steps"))
+        if parsed.problems and not (parsed.steps and _had_invalid_plan(turn)):
+            raise InvalidInput(" ".join([*(problem.what for problem in parsed.problems), "Nothing was run."]))
+        return parsed.as_event(inner(context).call_id)
 
 
 @dataclass(frozen=True)
-class _Delegate(_Handler):
+class _DelegateHandler(_StepToolHandler):
     max_depth: int
 
     async def run(self, arguments: JsonObject, context: ToolContext) -> PlanMade:
@@ -77,15 +77,15 @@ class _Delegate(_Handler):
         call_id = inner(context).call_id
         earlier = [call.call_id for call in _turn_of(context).calls.values() if call.tool == DELEGATE].index(call_id)
         step_id = f"{DELEGATE}-{earlier + 1}" if earlier else DELEGATE
-        return parsing.read([{"id": step_id, "goal": task}]).as_event(call_id)
+        return parsing.parse_plan([{"id": step_id, "goal": task}]).as_event(call_id)
 
 
 def step_tools(settings: PlanSettings) -> list[ToolSpec]:
     offers = (
-        (PLAN, PLAN_DESCRIPTION, {"steps": _STEPS}, _Plan()),
-        (DELEGATE, DELEGATE_DESCRIPTION, {"task": {"type": "string"}}, _Delegate(settings.max_depth)),
+        (PLAN, PLAN_DESCRIPTION, {"steps": _STEPS}, _PlanHandler()),
+        (DELEGATE, DELEGATE_DESCRIPTION, {"task": {"type": "string"}}, _DelegateHandler(settings.max_depth)),
     )
-    # Reads, since they change nothing themselves: each of a step's calls passes the rules by itself.
+    # They are reads, since they change nothing themselves. Each call that a step makes is authorized separately.
     return [
         ToolSpec(
             name=name,
@@ -112,6 +112,6 @@ def _turn_of(context: ToolContext) -> TurnState:
     return writer.state
 
 
-def _was_sent_back(turn: TurnState) -> bool:
+def _had_invalid_plan(turn: TurnState) -> bool:
     results = (call.result for call in turn.calls.values() if call.tool == PLAN)
     return any(isinstance(result, ToolCallFailed) and result.error.code == "invalid_input" for result in results)

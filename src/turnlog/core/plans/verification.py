@@ -1,4 +1,4 @@
-"""Has a step's answer judged against its criteria, and reads the verdict."""
+"""Builds the message that asks a model to verify a step's answer against its criteria, and parses the verdict."""
 
 import re
 from collections.abc import Sequence
@@ -17,9 +17,9 @@ ARGUMENT_CHARS = 300
 CALLS_SHOWN = 40
 REASON_CHARS = 1000
 
-# Two verdicts are the same complaint if this share of their words is. With fewer words, one in common says too little.
+# Two rejections are the same if they share this fraction of their words. Shorter ones must match exactly.
 SAME_OVERLAP = 0.4
-LEAST_WORDS = 6
+MIN_WORDS = 6
 STEM_CHARS = 5
 
 INSTRUCTIONS = """\
@@ -36,60 +36,30 @@ VERDICT_SCHEMA: JsonObject = {
     "required": ["passed"],
 }
 
-_FILLERS = frozenset(
-    [
-        "about",
-        "also",
-        "and",
-        "answer",
-        "any",
-        "are",
-        "because",
-        "but",
-        "can",
-        "does",
-        "for",
-        "from",
-        "has",
-        "have",
-        "its",
-        "not",
-        "only",
-        "should",
-        "step",
-        "than",
-        "that",
-        "the",
-        "their",
-        "them",
-        "there",
-        "they",
-        "this",
-        "was",
-        "were",
-        "what",
-        "which",
-        "with",
-    ]
+_STOP_WORDS = re.compile(
+    "about|also|and|answer|any|are|because|but|can|does|for|from|has|have|its|not|only|should|step|than|that|the|"
+    "their|them|there|they|this|was|were|what|which|with"
 )
 
 
-class Verdict(NamedTuple):
+class StepVerdict(NamedTuple):
     passed: bool
     reason: str
 
 
-def case_for(criteria: str, attempts: Sequence[TurnState], answer: str) -> str:
-    """A retry may rest on what an earlier attempt fetched, so the calls are those of them all."""
+def verifier_message(criteria: str, attempts: Sequence[TurnState], answer: str) -> str:
+    """The verifier's message. It has the calls of all attempts, since a retry may rely on earlier results."""
     calls = [(call, text_for_model(call.result)) for turn in attempts for call in turn.calls.values() if call.result]
     shown = calls[-CALLS_SHOWN:]
     evidence = [
         {
             "tool": call.tool,
             "arguments": cut_middle(encode(call.shown).decode(), ARGUMENT_CHARS),
-            "result": cut_middle(result, room),
+            "result": cut_middle(result, share),
         }
-        for (call, result), room in zip(shown, share_out([len(text) for _, text in shown], EVIDENCE_CHARS), strict=True)
+        for (call, result), share in zip(
+            shown, share_out([len(text) for _, text in shown], EVIDENCE_CHARS), strict=True
+        )
     ]
     case = {
         "task": cut_middle(attempts[0].opening.text, PART_CHARS),
@@ -101,27 +71,27 @@ def case_for(criteria: str, attempts: Sequence[TurnState], answer: str) -> str:
     return encode(case).decode()
 
 
-def verdict_in(check: TurnState) -> Verdict | None:
+def parse_verdict(check: TurnState) -> StepVerdict | None:
     if not isinstance(check.end, TurnCompleted) or check.answer is None or check.answer.by_server:
         return None
     try:
-        said = decode(check.answer.text)
+        verdict = decode(check.answer.text)
     except ValueError:  # it was erased
         return None
-    return Verdict(said["passed"], cut_middle(said.get("reason") or "No reason was given.", REASON_CHARS))
+    return StepVerdict(verdict["passed"], cut_middle(verdict.get("reason") or "No reason was given.", REASON_CHARS))
 
 
 def is_same_rejection(one: str, other: str) -> bool:
     first, second = _stems(one), _stems(other)
-    if min(len(first), len(second)) < LEAST_WORDS:
+    if min(len(first), len(second)) < MIN_WORDS:
         return first == second
     return len(first & second) >= SAME_OVERLAP * len(first | second)
 
 
 def _stems(text: str) -> set[str]:
     words = re.findall(r"\w+", text.casefold())
-    return {word[:STEM_CHARS] if word.isalpha() else word for word in words if _is_telling(word)}
+    return {word[:STEM_CHARS] if word.isalpha() else word for word in words if _is_significant(word)}
 
 
-def _is_telling(word: str) -> bool:
-    return not word.isalpha() or (len(word) > 2 and word not in _FILLERS)
+def _is_significant(word: str) -> bool:
+    return not word.isalpha() or (len(word) > 2 and not _STOP_WORDS.fullmatch(word))

@@ -1,1 +1,1 @@
-"""Moves a thread forward: asks the model, runs its calls, ends the turn."""
+"""Runs turns: requests replies from the model, runs their tool calls and ends the turn."""

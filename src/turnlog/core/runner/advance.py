@@ -1,4 +1,4 @@
-"""The one function that moves a thread forward. It may be called at any time, and any number of times."""
+"""`advance`, the function that an engine calls to run a thread. It is safe to call at any time, and repeatedly."""
 
 import logging
 
@@ -16,7 +16,7 @@ logger = logging.getLogger(__name__)
 
 
 async def advance(store: Store, deps: RunnerDeps, thread_key: int, lease: Lease) -> None:
-    """Run the thread's turns in order, until it is idle, waits, or belongs to someone else."""
+    """Run the thread's turns in order, until it is idle, is waiting, or is taken over by another runner."""
     broken_turn_id = None
     try:
         while not lease.draining:
@@ -36,11 +36,11 @@ async def advance(store: Store, deps: RunnerDeps, thread_key: int, lease: Lease)
 
 
 async def _run(deps: RunnerDeps, writer: TurnWriter, broken_turn_id: str | None) -> str | None:
-    """Returns the turn's id if it met an unexpected error."""
+    """Run one turn. Returns its id if it raised an unexpected error."""
     loop, turn_id = TurnLoop(deps, writer), writer.state.turn_id
     try:
         if turn_id == broken_turn_id:
-            await loop.fail("internal_error", "The server met an unexpected error. See its log, and try again.")
+            await loop.fail("internal_error", "The server had an unexpected error. See its log, and try again.")
         else:
             await loop.run()
     except Outdated:
@@ -48,13 +48,13 @@ async def _run(deps: RunnerDeps, writer: TurnWriter, broken_turn_id: str | None)
     except (StoreUnavailable, Fenced, NewerData, Damaged):
         raise
     except Exception:
-        # A runner that thaws after its thread was deleted finds things missing, which is no error.
+        # A runner that was frozen while its thread was deleted finds data missing, which is not an error.
         hold = await writer.store.read(hold_on, writer.thread_key)
         if hold is None or hold.fence > writer.lease.token:
             raise Fenced from None
         if turn_id == broken_turn_id:
             raise
-        # The state in hand may be ahead of the log now, so the turn is read again before it is failed.
+        # The state in memory may be ahead of the log now, so the turn is read again before it is failed.
         logger.exception("turn %s failed", turn_id)
         return turn_id
     return None

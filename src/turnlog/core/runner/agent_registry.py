@@ -1,4 +1,4 @@
-"""The server's agents, from the configuration and from Python, checked at start."""
+"""Collects the server's agents from the configuration and from Python, and validates them at startup."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -18,19 +18,19 @@ def build_agents(config: Config, given: Iterable[Agent], tool_names: Collection[
         for name, settings in config.settings.agents.items()
     ]
     declared += [(f"agent {agent.name}", agent) for agent in given]
-    roster: dict[str, Agent] = {}
+    agents: dict[str, Agent] = {}
     problems = []
     for where, agent in declared:
-        if agent.name in roster:
+        if agent.name in agents:
             problems.append((where, "another agent has the same name"))
-        problems += [(where, fault) for fault in _faults_of(agent, tool_names)]
-        roster[agent.name] = agent
+        problems += [(where, problem) for problem in _problems_in(agent, tool_names)]
+        agents[agent.name] = agent
     if problems:
         raise ConfigError(*problems[0], *problems[1:])
-    return {DEFAULT_AGENT: Agent()} | roster
+    return {DEFAULT_AGENT: Agent()} | agents
 
 
-def _faults_of(agent: Agent, tool_names: Collection[str]) -> Iterator[str]:
+def _problems_in(agent: Agent, tool_names: Collection[str]) -> Iterator[str]:
     if not NAME.fullmatch(agent.name):
         yield "a name is 1 to 64 letters, digits, _ . and -"
     if callable(agent.tools):

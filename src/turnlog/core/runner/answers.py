@@ -1,6 +1,4 @@
-"""Whether a reply will do as the answer, and what the server says when the model gives none.
-
-MERGED: Finds a turn that goes round in circles. Spending much is no sign of that; learning nothing is."""
+"""Rules for a turn's final answer: schema validation, retry limits, loop detection and the server's own answer."""
 
 from itertools import islice
 
@@ -10,40 +8,44 @@ from turnlog.core.tools.results import text_for_model
 from turnlog.util.json_schema_process import SchemaChecker, SchemaUnusable
 from turnlog.util.json_text import JsonObject, fenced, parse
 
-ASKS_FOR_TEXT = 2
-ASKS_FOR_JSON = 3
-FINDINGS_SHOWN = 10
-FINDING_CHARS = 1000
+MAX_TEXT_ATTEMPTS = 2
+MAX_JSON_ATTEMPTS = 3
+RESULTS_SHOWN = 10
+RESULT_CHARS = 1000
 
-WAS_EMPTY = "Your reply was empty. Answer my last message now, from what you have."
-CALLED_TOO_LATE = "Those calls were not made: no tool can be called until the user writes again."
+EMPTY_REPLY_CORRECTION = "Your reply was empty. Answer my last message now, from what you have."
+LATE_CALL_CORRECTION = "Those calls were not made: no tool can be called until the user writes again."
+
+MAX_REPEATED_CALLS = 8
 
 
 async def fit_to_schema(
     text: str, schema: JsonObject, checker: SchemaChecker, max_depth: int
 ) -> tuple[str, str | None]:
-    """The text to keep, and what to tell the model if it will not do."""
-    bare = _unfenced(text.strip())
+    """Returns the text to store, and the correction to send to the model if the text is invalid."""
+    bare = _strip_code_fence(text.strip())
     try:
-        fault = await checker.value_fault(parse(bare, max_depth), schema)
+        problem = await checker.value_fault(parse(bare, max_depth), schema)
     except ValueError as error:
-        fault = f"it is not JSON: {error}"
+        problem = f"it is not JSON: {error}"
     except SchemaUnusable as error:
-        fault = f"it cannot be checked, since {error}"
-    if fault is None:
+        problem = f"it cannot be checked, since {error}"
+    if problem is None:
         return bare, None
-    return text, f"Your answer does not fit the schema ({fault}). Reply with the corrected JSON alone."
+    return text, f"Your answer does not fit the schema ({problem}). Reply with the corrected JSON alone."
 
 
-def is_out_of_asks(turn: TurnState) -> bool:
-    """Whether the model has failed to answer as many times in a row as it may."""
-    asks = ASKS_FOR_TEXT if turn.command.output_schema is None else ASKS_FOR_JSON
-    last = turn.replies[-asks:]
-    return len(last) == asks and all(reply.correction for reply in last) and last[-1].steers_seen == len(turn.steers)
+def is_out_of_attempts(turn: TurnState) -> bool:
+    """Whether the model has reached the limit of invalid answers in a row."""
+    attempts = MAX_TEXT_ATTEMPTS if turn.command.output_schema is None else MAX_JSON_ATTEMPTS
+    last = turn.replies[-attempts:]
+    return (
+        len(last) == attempts and all(reply.correction for reply in last) and last[-1].steers_seen == len(turn.steers)
+    )
 
 
-def has_had_its_last_word(turn: TurnState) -> bool:
-    """Whether the model was told to answer, and has replied since to all that the user said."""
+def has_replied_after_stop(turn: TurnState) -> bool:
+    """Whether the model was told to answer, and has since replied to all of the user's messages."""
     told_at = next((index for index, notice in turn.notices if notice.must == "answer"), None)
     return told_at is not None and len(turn.replies) > told_at and turn.replies[-1].steers_seen == len(turn.steers)
 
@@ -55,7 +57,7 @@ def why_none(turn: TurnState) -> str:
 
 
 def from_findings(turn: TurnState, why: str) -> str:
-    """An answer in the model's place, made of what the turn's calls returned."""
+    """The answer that the server gives when the model gives none, made of the turn's tool results."""
     distinct = {
         (call.tool, text_for_model(call.result)): call.result
         for call in turn.calls.values()
@@ -66,34 +68,31 @@ def from_findings(turn: TurnState, why: str) -> str:
     if not results:
         return f"{why} Nothing was found before that." if turn.stop else f"{why} Ask for less, or put it another way."
     parts = [f"{why} This is what the tools returned:"]
-    for result in results[-FINDINGS_SHOWN:]:
+    for result in results[-RESULTS_SHOWN:]:
         text = text_for_model(result)
-        excerpt = text if len(text) <= FINDING_CHARS else text[:FINDING_CHARS] + "…"
+        excerpt = text if len(text) <= RESULT_CHARS else text[:RESULT_CHARS] + "…"
         outcome = "" if isinstance(result, ToolCallCompleted) else " (failed)"
         parts.append(f"{result.tool}{outcome}:\n{fenced(excerpt)}")
-    if len(results) > FINDINGS_SHOWN:
-        parts.append(f"{len(results) - FINDINGS_SHOWN} earlier results are in the thread.")
+    if len(results) > RESULTS_SHOWN:
+        parts.append(f"{len(results) - RESULTS_SHOWN} earlier results are in the thread.")
     return "\n\n".join(parts)
 
 
-def _unfenced(text: str) -> str:
+def _strip_code_fence(text: str) -> str:
     if len(text) > 6 and text.startswith("```") and text.endswith("```"):
         return text[3:-3].removeprefix("json").strip()
     return text
 
 
-STALE_CALLS = 8
-
-
-def loop_in(turn: TurnState) -> TurnLimited | None:
-    """For a turn with no open call."""
-    if len(turn.calls) <= STALE_CALLS:
+def detect_loop(turn: TurnState) -> TurnLimited | None:
+    """A notice if the last calls only repeated earlier calls and results. The turn must have no open call."""
+    if len(turn.calls) <= MAX_REPEATED_CALLS:
         return None
     calls = list(turn.calls.values())
-    for index in reversed(range(len(calls) - STALE_CALLS, len(calls))):
+    for index in reversed(range(len(calls) - MAX_REPEATED_CALLS, len(calls))):
         if not any(_is_same(calls[index], earlier) for earlier in islice(calls, index)):
             return None
-    message = f"The last {STALE_CALLS} tool calls repeated earlier ones and brought nothing new."
+    message = f"The last {MAX_REPEATED_CALLS} tool calls repeated earlier ones and brought nothing new."
     return TurnLimited(must="answer", reason="loop_detected", message=message)
 
 

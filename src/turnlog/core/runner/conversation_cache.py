@@ -1,4 +1,4 @@
-"""Builds a turn's conversation from the store, from its branch's last summary on, and keeps recent ones."""
+"""Builds a turn's conversation from the store, starting at its branch's last summary, and caches recent ones."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from turnlog.core.config.models import ModelChoice
 from turnlog.core.log.events import ContextPart, ResultsShrunk
 from turnlog.core.log.state import TurnState
 from turnlog.core.runner.conversation import CONTEXT_VERSION, Conversation
-from turnlog.core.runner.refusals import Search
+from turnlog.core.runner.refusals import RefusalSearch
 from turnlog.core.store import history
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
@@ -27,12 +27,12 @@ def conversation_before(
     parts_sent: int | None = None,
     version: int = CONTEXT_VERSION,
 ) -> Conversation:
-    """With `parts_sent`, it is that of a test request in the search for what the provider refuses."""
+    """The conversation up to a turn. With `parts_sent`, it is for a probe of the `RefusalSearch`."""
     earlier = history.chain(tx, thread_key, turn.opening.parent_turn_id)
     compactions = [event for state in (*earlier, turn) for _, event in state.compactions]
     omitted = _omitted((*earlier, turn), model)
     if parts_sent is not None:
-        omitted |= dict.fromkeys(Search.of((*earlier, turn), model, omitted).parts[parts_sent:], "refused")
+        omitted |= dict.fromkeys(RefusalSearch.of((*earlier, turn), model, omitted).parts[parts_sent:], "refused")
     summary = None
     if holder := next((state for state in reversed((*earlier, turn)) if state.summaries), None):
         summary = holder.summaries[-1]
@@ -52,13 +52,13 @@ def conversation_before(
     return conversation
 
 
-def new_search(tx: Tx, thread_key: int, turn: TurnState, model: ModelChoice) -> Search:
+def new_search(tx: Tx, thread_key: int, turn: TurnState, model: ModelChoice) -> RefusalSearch:
     turns = (*history.chain(tx, thread_key, turn.opening.parent_turn_id), turn)
-    return Search.of(turns, model, _omitted(turns, model))
+    return RefusalSearch.of(turns, model, _omitted(turns, model))
 
 
-def rewrites_in(turn: TurnState) -> int:
-    """How often the turn has changed what stands earlier in its conversation, which must then be built again."""
+def count_rewrites(turn: TurnState) -> int:
+    """How often the turn has changed earlier parts of its conversation, which must then be rebuilt."""
     return len(turn.compactions) + len(turn.omissions)
 
 
@@ -67,24 +67,24 @@ def _omitted(turns: Sequence[TurnState], model: ModelChoice) -> dict[ContextPart
 
 
 class ConversationCache:
-    """So that a turn costs the same however many came before it."""
+    """An LRU cache by thread, so that the cost of a turn does not grow with the number of earlier turns."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._kept: OrderedDict[int, Conversation] = OrderedDict()
+        self._cached: OrderedDict[int, Conversation] = OrderedDict()
         self._size_bytes = 0
-        # Its thread's count of erasures as each was built. Any process may erase, so only the store can tell of it.
+        # The thread's erasure count when each was built. Any process may erase, so it is compared with the store's.
         self._erasures: WeakKeyDictionary[Conversation, int] = WeakKeyDictionary()
         if store.relay:
             store.relay.on_deleted = self.forget
 
     async def before(self, thread_key: int, turn: TurnState, model: ModelChoice) -> Conversation:
-        """All that leads up to a turn. It is the caller's own, until `keep` takes it back."""
+        """The conversation up to a turn. The caller owns it until it is returned with `keep`."""
         kept, parent_turn_id = self.forget(thread_key), turn.opening.parent_turn_id
-        if parent_turn_id is None and not rewrites_in(turn):
+        if parent_turn_id is None and not count_rewrites(turn):
             return Conversation(model)
         erasures = await self._store.read(history.erasures, thread_key)
-        leads_here = kept and not rewrites_in(turn) and (kept.last_turn_id, kept.model) == (parent_turn_id, model)
+        leads_here = kept and not count_rewrites(turn) and (kept.last_turn_id, kept.model) == (parent_turn_id, model)
         if kept and leads_here and self._erasures.get(kept, 0) == erasures:
             return kept
         built = await self._store.read_in_thread(conversation_before, thread_key, turn, model)
@@ -92,16 +92,16 @@ class ConversationCache:
         return built
 
     def keep(self, thread_key: int, conversation: Conversation, ended: TurnState) -> None:
-        # Any other end is rare, and may leave calls or omissions that the conversation has not taken in.
+        # Other outcomes are rare, and may leave calls or omissions that the conversation does not include.
         if ended.status != "completed" or conversation.files_missing(ended):
             return
         conversation.add_ended(ended)
-        self._kept[thread_key] = conversation
+        self._cached[thread_key] = conversation
         self._size_bytes += conversation.size_bytes
         while self._size_bytes > CACHE_BYTES:
-            self.forget(next(iter(self._kept)))
+            self.forget(next(iter(self._cached)))
 
     def forget(self, thread_key: int) -> Conversation | None:
-        kept = self._kept.pop(thread_key, None)
+        kept = self._cached.pop(thread_key, None)
         self._size_bytes -= kept.size_bytes if kept else 0
         return kept

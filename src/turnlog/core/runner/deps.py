@@ -1,4 +1,4 @@
-"""What every turn is run with."""
+"""The dependencies that every turn runs with, and the interface for running a turn on an external program."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ class TurnDriver(Protocol):
         """Record what the program does, until the open prompt has ended or waits for a person."""
 
     async def give_up(self, why: str) -> None:
-        """End the open prompt, of which nothing more will be heard."""
+        """End the open prompt without waiting for more output."""
 
     def release(self) -> None:
-        """The runner is leaving the turn."""
+        """Called when the runner stops working on the turn."""

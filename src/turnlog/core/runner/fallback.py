@@ -1,4 +1,7 @@
-"""Which model gets the next try, and what follows a try that failed. All of it is read from the turn's log."""
+"""Chooses the model for the next attempt, and handles failed attempts: retry, fall back, pause or fail.
+
+Every decision is derived from the turn's log, so it holds across a restart.
+"""
 
 import random
 from dataclasses import dataclass
@@ -8,7 +11,7 @@ from turnlog.core.errors import TurnFailure
 from turnlog.core.log.events import ModelCallFailed, TurnPaused
 from turnlog.core.log.state import TurnState
 from turnlog.core.log.turn_config import TurnConfig
-from turnlog.core.models.messages import Model, ModelFacts
+from turnlog.core.models.messages import Model, ModelLimits
 from turnlog.core.models.registry import Models
 from turnlog.util.ids import now_ms, parse_rfc3339, rfc3339
 
@@ -22,20 +25,22 @@ TOO_LONG = "context_too_long"
 REJECTED = "model_rejected"
 OUTAGES = frozenset({"model_unavailable", "model_rate_limited"})
 # These say nothing of the model's health.
-NOT_THE_MODELS_FAULT = frozenset({TOO_LONG, "interrupted", "cancelled"})
+NOT_MODEL_FAILURES = frozenset({TOO_LONG, "interrupted", "cancelled"})
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Route:
+class ModelRoute:
+    """The model for an attempt, with the turn's earlier failures on it."""
+
     choice: ModelChoice
     model: Model
-    facts: ModelFacts
+    limits: ModelLimits
     for_summary: bool
     economy: bool
     fallback: bool
-    #: The failed tries at it, and apart from those the ones that it found too long.
+    #: Failed attempts. Those that were refused as too long are in `overflows`, not in `failures`.
     failures: list[ModelCallFailed]
-    refusals: list[ModelCallFailed]
+    overflows: list[ModelCallFailed]
 
     @property
     def is_rejected(self) -> bool:
@@ -54,7 +59,7 @@ def choice_for(command: TurnConfig, *, for_summary: bool, economy: bool, fallbac
     if profile and economy:
         choice = profile.economy or choice
     elif profile and for_summary and (stage := profile.stages.get("summary")):
-        # Or a broken summary model would stop every long thread.
+        # Otherwise a broken summary model would stop every long thread.
         return (stage.fallback or choice) if fallback else stage
     return (choice.fallback or choice) if fallback else choice
 
@@ -64,68 +69,72 @@ def has_economy(command: TurnConfig) -> bool:
 
 
 async def next_route(
-    turn: TurnState, models: Models, *, for_summary: bool = False, may_economise: bool = True
-) -> Route | TurnPaused:
-    """Raises TurnFailure once there is nothing left to try or to wait for, but for a reply that `is_rejected`."""
+    turn: TurnState, models: Models, *, for_summary: bool = False, may_use_economy: bool = True
+) -> ModelRoute | TurnPaused:
+    """Raises TurnFailure when no attempt or pause is left, except for a reply whose route `is_rejected`."""
     economy = (
-        may_economise
+        may_use_economy
         and has_economy(turn.command)
         and any(notice.reason == "budget_exhausted" for _, notice in turn.notices)
     )
     route = first = await _route(turn, models, for_summary, economy, fallback=False)
     last = turn.replies[-1] if turn.replies and not (for_summary or turn.pauses) else None
-    # Once the fallback has answered it keeps the turn, or each reply would wait out the same outage.
+    # Once the fallback has answered, the turn stays on it. Otherwise each reply would wait for the same outage.
     stays = last is not None and last.fallback and last.economy == economy
-    has_failed = _is_spent(first, turn) and (for_summary or first.failures[-1].error.code in OUTAGES)
-    spare = choice_for(turn.command, for_summary=for_summary, economy=economy, fallback=True)
-    if (stays or has_failed) and spare != first.choice:
+    has_failed = _is_exhausted(first, turn) and (for_summary or first.failures[-1].error.code in OUTAGES)
+    fallback_choice = choice_for(turn.command, for_summary=for_summary, economy=economy, fallback=True)
+    if (stays or has_failed) and fallback_choice != first.choice:
         route = await _route(turn, models, for_summary, economy, fallback=True)
-    if not _is_spent(route, turn):
+    if not _is_exhausted(route, turn):
         return route
-    passing = [tried.failures[-1] for tried in (first, route) if tried.failures and tried.failures[-1].retry]
-    if passing and (pause := _pause(turn, first.facts.outage_wait_s, passing[0].retry_after_s or 0)):
+    retryable = [tried.failures[-1] for tried in (first, route) if tried.failures and tried.failures[-1].retry]
+    if retryable and (pause := _pause(turn, first.limits.outage_wait_s, retryable[0].retry_after_s or 0)):
         return pause
     if route.is_rejected and not for_summary:
         return route
-    raise failure_of(route, turn)
+    raise turn_failure(route, turn)
 
 
-async def _route(turn: TurnState, models: Models, for_summary: bool, economy: bool, *, fallback: bool) -> Route:
+async def _route(turn: TurnState, models: Models, for_summary: bool, economy: bool, *, fallback: bool) -> ModelRoute:
     choice = choice_for(turn.command, for_summary=for_summary, economy=economy, fallback=fallback)
     model, which = models.get(choice), (for_summary, economy, fallback)
-    tries = [failed for failed in turn.failed_tries if (failed.for_summary, failed.economy, failed.fallback) == which]
-    tries = [failed for failed in tries if not (failed.probe and failed.error.code in (REJECTED, TOO_LONG))]
-    return Route(
+    failed_attempts = [
+        failed for failed in turn.failed_tries if (failed.for_summary, failed.economy, failed.fallback) == which
+    ]
+    failed_attempts = [
+        failed for failed in failed_attempts if not (failed.probe and failed.error.code in (REJECTED, TOO_LONG))
+    ]
+    return ModelRoute(
         choice=choice,
         model=model,
-        facts=await model.facts(),
+        limits=await model.limits(),
         for_summary=for_summary,
         economy=economy,
         fallback=fallback,
-        failures=[failed for failed in tries if failed.error.code not in NOT_THE_MODELS_FAULT],
-        refusals=[failed for failed in tries if failed.error.code == TOO_LONG],
+        failures=[failed for failed in failed_attempts if failed.error.code not in NOT_MODEL_FAILURES],
+        overflows=[failed for failed in failed_attempts if failed.error.code == TOO_LONG],
     )
 
 
-def _is_spent(route: Route, turn: TurnState) -> bool:
+def _is_exhausted(route: ModelRoute, turn: TurnState) -> bool:
     if not route.failures:
         return False
-    last, attempts = route.failures[-1], 1 if turn.pauses else route.facts.max_attempts
+    last, attempts = route.failures[-1], 1 if turn.pauses else route.limits.max_attempts
     return not last.retry or len(route.failures) >= attempts or (last.retry_after_s or 0) > MAX_RETRY_AFTER_S
 
 
-def _pause(turn: TurnState, outage_wait_s: float, asked_s: float) -> TurnPaused | None:
+def _pause(turn: TurnState, outage_wait_s: float, retry_after_s: float) -> TurnPaused | None:
     now = now_ms()
     gives_up_ms = parse_rfc3339(turn.pauses[0].gives_up_at) if turn.pauses else now + round(outage_wait_s * 1000)
-    if now + asked_s * 1000 >= gives_up_ms:
+    if now + retry_after_s * 1000 >= gives_up_ms:
         return None
-    # Spread out, so that a model which comes back is not met by every turn at once.
+    # Jitter, so that not every turn retries at the moment when the model recovers.
     pause_s = min(FIRST_PAUSE_S * 2 ** min(len(turn.pauses), 10), MAX_PAUSE_S) * random.uniform(0.75, 1)
-    until_ms = min(now + round(max(pause_s, asked_s) * 1000), gives_up_ms)
+    until_ms = min(now + round(max(pause_s, retry_after_s) * 1000), gives_up_ms)
     return TurnPaused(until=rfc3339(until_ms), gives_up_at=rfc3339(gives_up_ms))
 
 
-def failure_of(route: Route, turn: TurnState) -> TurnFailure:
+def turn_failure(route: ModelRoute, turn: TurnState) -> TurnFailure:
     last = route.failures[-1]
     sentences = [last.error.message]
     if turn.pauses:

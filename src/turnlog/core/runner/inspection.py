@@ -1,4 +1,4 @@
-"""Rebuilds the request behind each reply, summary and accepted probe of a turn, with the code that first built it."""
+"""Rebuilds the model request behind each reply, summary and accepted probe of a turn, with the code that built it."""
 
 from dataclasses import replace
 
@@ -10,14 +10,14 @@ from turnlog.core.models.messages import ModelRequest
 from turnlog.core.models.registry import Models
 from turnlog.core.runner import summaries
 from turnlog.core.runner.conversation import Conversation
-from turnlog.core.runner.conversation_cache import conversation_before, rewrites_in
+from turnlog.core.runner.conversation_cache import conversation_before, count_rewrites
 from turnlog.core.runner.fallback import choice_for
 from turnlog.core.runner.prompt_builder import stored_turn_prompt
 from turnlog.core.store import history, turns
 from turnlog.core.store.store import Store
 from turnlog.util.json_text import JsonObject
 
-Answered = AssistantMessage | ContextSummarised | ContextProbed
+ResponseEvent = AssistantMessage | ContextSummarised | ContextProbed
 
 
 async def requests_of(store: Store, models: Models, turn_id: str) -> list[JsonObject]:
@@ -26,9 +26,9 @@ async def requests_of(store: Store, models: Models, turn_id: str) -> list[JsonOb
         return []
     events = await store.read_in_thread(history.turn_events, row.thread_key, turn_id, row.first_seq - 1, row.end_seq)
     turn, requests = fold(turn_id, [events[0][1]]), []
-    rebuilder = _Rebuilder(store, row.thread_key, turn)
+    rebuilder = _RequestRebuilder(store, row.thread_key, turn)
     for seq, event in events[1:]:
-        if isinstance(event, Answered) and not (event.by_server or event.by_cli):
+        if isinstance(event, ResponseEvent) and not (event.by_server or event.by_cli):
             for_summary = isinstance(event, ContextSummarised)
             choice = choice_for(turn.command, for_summary=for_summary, economy=event.economy, fallback=event.fallback)
             request = replace(await rebuilder.request_for(event, choice), max_output_tokens=event.max_output_tokens)
@@ -38,30 +38,30 @@ async def requests_of(store: Store, models: Models, turn_id: str) -> list[JsonOb
     return requests
 
 
-class _Rebuilder:
-    """Follows a turn's state as it is folded."""
+class _RequestRebuilder:
+    """Rebuilds requests from a turn's state while that state is being folded."""
 
     def __init__(self, store: Store, thread_key: int, turn: TurnState) -> None:
         self._store, self._thread_key, self._turn = store, thread_key, turn
         self._conversation: Conversation | None = None
         self._built_for: tuple[ModelChoice, int, int | None, int] | None = None
 
-    async def request_for(self, event: Answered, model: ModelChoice) -> ModelRequest:
+    async def request_for(self, event: ResponseEvent, model: ModelChoice) -> ModelRequest:
         turn = self._turn
         options = event.parts_sent if isinstance(event, ContextProbed) else None, event.context_version
-        if self._conversation is None or self._built_for != (model, rewrites_in(turn), *options):
+        if self._conversation is None or self._built_for != (model, count_rewrites(turn), *options):
             self._conversation = await self._store.read_in_thread(
                 conversation_before, self._thread_key, turn, model, *options
             )
-            self._built_for = model, rewrites_in(turn), *options
+            self._built_for = model, count_rewrites(turn), *options
         await self._store.read_in_thread(self._conversation.load_files, turn)
         if isinstance(event, ContextSummarised):
-            self._conversation.catch_up(turn)
+            self._conversation.add_new_replies(turn)
             return summaries.request_for(self._conversation, event.before, event.transcript_bytes, event.max_bytes)
         prompts = event if isinstance(event, AssistantMessage) else turn.started
         assert prompts
         turn_prompt = await self._store.read(
             stored_turn_prompt, prompts.instructions_hash or "", prompts.tools_hash or ""
         )
-        # A steer may stand before the reply in the log, and yet have come too late for its request.
+        # A steer may precede the reply in the log, and still have arrived too late for its request.
         return turn_prompt.request(self._conversation, replace(turn, steers=turn.steers[: event.steers_seen]))[0]

@@ -1,4 +1,13 @@
-"""One turn: look at the state, do the next thing, and repeat. A first run and a recovery are this same path."""
+"""The turn loop. It repeats these steps until the turn ends or must wait:
+
+1. Check the turn's state: end the turn if it is cancelled, has its answer, or has reached a limit.
+2. If the turn has not started, store its instructions and tools.
+3. If tool calls are open, run them, or wait for their approvals, jobs or plans.
+4. Otherwise request the next reply from the model. A reply without tool calls is the answer.
+
+Each step depends only on the state that is folded from the log, so a first run and a recovery use the same code. For an
+agent that runs on an external program, a `TurnDriver` replaces steps 3 and 4.
+"""
 
 from typing import Any
 
@@ -8,17 +17,17 @@ from turnlog.core.log.events import AssistantMessage, TurnCancelled, TurnComplet
 from turnlog.core.models.messages import ProposedCall
 from turnlog.core.plans.executor import PlanExecutor
 from turnlog.core.runner import answers
-from turnlog.core.runner.answers import loop_in
+from turnlog.core.runner.answers import detect_loop
 from turnlog.core.runner.deps import RunnerDeps, TurnDriver
 from turnlog.core.runner.model_step import ModelStep
 from turnlog.core.runner.prompt_builder import TurnPrompt, stored_turn_prompt
-from turnlog.core.runner.tool_calls import given_call, record_calls
+from turnlog.core.runner.tool_calls import preset_call, record_calls
 from turnlog.core.schemas.threads import ErrorInfo, TurnUsage
 from turnlog.core.store.calls import disabled_tools
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.util.ids import new_id
 
-MAX_DEATHS = 5
+MAX_CRASHES = 5
 
 PARTIAL_REASONS = {"length": "output_limit", "content_filter": "content_filter"}
 
@@ -31,29 +40,29 @@ class TurnLoop:
         self._model_step = ModelStep(deps, writer)
         self._plan_executor = PlanExecutor(deps, writer)
         self._driver: TurnDriver | None = None
-        self._left = False
+        self._is_handed_off = False
 
     async def run(self) -> None:
-        """Until the turn ends, waits, or is left for the next process."""
+        """Loop until the turn ends, waits, or is left for the next process."""
         try:
-            while not (self._turn.end or self._turn.waiting or self._left):
+            while not (self._turn.end or self._turn.waiting or self._is_handed_off):
                 await self._step()
         except TurnFailure as failure:
             await self.fail(failure.code, failure.message)
         finally:
             if self._driver:
                 self._driver.release()
-        self._model_step.hand_back()
+        self._model_step.release_conversation()
 
     @property
-    def _cli(self) -> TurnDriver:
+    def _turn_driver(self) -> TurnDriver:
         self._driver = self._driver or self._deps.create_driver(self._deps, self._writer)
         return self._driver
 
     async def _step(self) -> None:
         turn = self._turn
         if turn.open_prompt:
-            await self._cli.follow(await self._brief())
+            await self._turn_driver.follow(await self._load_prompt())
         elif turn.cancel:
             await self._end_cancelled()
         elif self._writer.cancelled:
@@ -65,53 +74,54 @@ class TurnLoop:
         elif not turn.started:
             await self._start()
         elif turn.is_cli:
-            await self._prompt_cli()
+            await self._prompt_driver()
         else:
-            await self._work()
+            await self._call_tools_or_model()
 
-    async def _prompt_cli(self) -> None:
-        # A prompt that a stop cuts off cannot be sent again, so a process that is stopping leaves it to the next.
+    async def _prompt_driver(self) -> None:
+        # A prompt that a shutdown interrupts cannot be sent again, so it is left for the next process.
         if self._writer.lease.draining:
-            self._left = await self._writer.flush()
+            self._is_handed_off = await self._writer.flush()
         else:
-            await self._cli.prompt(await self._brief())
+            await self._turn_driver.prompt(await self._load_prompt())
 
-    async def _work(self) -> None:
+    async def _call_tools_or_model(self) -> None:
         turn = self._turn
         if turn.open_calls:
-            await self._move_calls(await self._brief())
-        elif not turn.replies and (given := given_call(turn.command)):
-            await self._make_given_call(given)
+            await self._run_calls(await self._load_prompt())
+        elif not turn.replies and (preset := preset_call(turn.command)):
+            await self._stage_preset_call(preset)
         elif turn.command.direct_call:
             self._stage_reply(new_id("msg"), text=answers.from_findings(turn, "The call has ended."), by_server=True)
-        elif why := self._reason_not_to_ask():
-            self._answer_in_place(why)
-        elif not turn.stop and (notice := loop_in(turn) or step_shares.notice_for(turn)):
+        elif why := self._reason_to_skip_model():
+            self._answer_without_model(why)
+        elif not turn.stop and (notice := detect_loop(turn) or step_shares.notice_for(turn)):
             self._writer.stage(notice)
         else:
-            await self._model_step.step(await self._brief())
+            await self._model_step.step(await self._load_prompt())
 
-    async def _move_calls(self, turn_prompt: TurnPrompt) -> None:
+    async def _run_calls(self, turn_prompt: TurnPrompt) -> None:
         if not (self._turn.open_plans and await self._plan_executor.run(turn_prompt)):
-            self._left = not await self._deps.invoker.step(self._writer, turn_prompt.catalog)
+            self._is_handed_off = not await self._deps.invoker.step(self._writer, turn_prompt.catalog)
 
-    def _reason_not_to_ask(self) -> str | None:
-        turn, most = self._turn, self._limits.replies_per_turn
-        if turn.stop and (self._model_step.is_out_of_money or answers.has_had_its_last_word(turn)):
+    def _reason_to_skip_model(self) -> str | None:
+        turn, max_replies = self._turn, self._limits.replies_per_turn
+        if turn.stop and (self._model_step.is_out_of_budget or answers.has_replied_after_stop(turn)):
             return turn.stop.message
-        if answers.is_out_of_asks(turn):
+        if answers.is_out_of_attempts(turn):
             return answers.why_none(turn)
-        if len(turn.replies) >= most and turn.replies[-1].steers_seen == len(turn.steers):
-            return f"The turn reached its limit of {most} replies."
+        if len(turn.replies) >= max_replies and turn.replies[-1].steers_seen == len(turn.steers):
+            return f"The turn reached its limit of {max_replies} replies."
         return None
 
     def _reason_to_fail(self) -> TurnFailure | None:
-        if self._writer.attempts > MAX_DEATHS:
-            message = f"The server died {MAX_DEATHS} times at the same point of this turn, which may be the cause."
+        if self._writer.attempts > MAX_CRASHES:
+            message = f"The server died {MAX_CRASHES} times at the same point of this turn, which may be the cause."
             return TurnFailure("too_many_crashes", f"{message} See its log before you send the message again.")
         if fault := self._turn.fault:
             return TurnFailure(
-                "tool_failed", f"The tool {fault.tool} met a fault ({fault.error.code}). See the server's log."
+                "tool_failed",
+                f"The tool {fault.tool} raised an unexpected error ({fault.error.code}). See the server's log.",
             )
         if self._writer.remaining_s <= 0 and (step := self._turn.command.step):
             return TurnFailure(
@@ -125,48 +135,48 @@ class TurnLoop:
     async def _start(self) -> None:
         writer = self._writer
         try:
-            self._turn_prompt = self._turn_prompt or await self._first_briefing()
+            self._turn_prompt = self._turn_prompt or await self._build_prompt()
         except Interrupted:
             return
         instructions, tools = self._turn_prompt.prompts
         writer.attach(instructions)
         writer.attach(tools)
         driven, agent = self._deps.driven_agents, self._turn.opening.agent or ""
-        asks = given_call(self._turn.command) is None
-        cli = asks and agent in driven and self._turn.command.step is None
+        needs_model = preset_call(self._turn.command) is None
+        cli = needs_model and agent in driven and self._turn.command.step is None
         model = driven[agent] if cli else self._turn.command.model.name
         # The start shares a commit with the first call's reservation.
         writer.propose(TurnStarted(model=model, instructions_hash=instructions.hash, tools_hash=tools.hash, cli=cli))
-        if asks and not cli:
+        if needs_model and not cli:
             await self._model_step.step(self._turn_prompt)
         if not self._turn.started:
             await writer.flush()
 
-    async def _first_briefing(self) -> TurnPrompt:
+    async def _build_prompt(self) -> TurnPrompt:
         writer, command = self._writer, self._turn.command
         if command.step:
             return await writer.store.read(stored_turn_prompt, command.step.instructions_hash, command.step.tools_hash)
         disabled = await writer.store.read(disabled_tools.disabled, command.caller.org_id)
-        turn_prompt = self._deps.prompt_builder.brief(self._turn, writer.thread_id, disabled)
+        turn_prompt = self._deps.prompt_builder.build(self._turn, writer.thread_id, disabled)
         return await writer.until_cancelled(turn_prompt, writer.remaining_s)
 
-    async def _brief(self) -> TurnPrompt:
+    async def _load_prompt(self) -> TurnPrompt:
         if self._turn_prompt is None:
             assert self._turn.started
             hashes = self._turn.started.instructions_hash, self._turn.started.tools_hash
             self._turn_prompt = await self._writer.store.read(stored_turn_prompt, *hashes)
         return self._turn_prompt
 
-    async def _make_given_call(self, call: ProposedCall) -> None:
-        catalog = (await self._brief()).catalog
+    async def _stage_preset_call(self, call: ProposedCall) -> None:
+        catalog = (await self._load_prompt()).catalog
         calls, details = record_calls((call,), catalog, self._deps.invoker.declared, self._limits.json_depth)
         self._stage_reply(new_id("msg"), text="", calls=calls, details=details, by_server=True, steers_seen=0)
 
-    def _answer_in_place(self, why: str) -> None:
-        is_out_of_money = self._turn.stop is not None and self._turn.stop.reason == "budget_exhausted"
-        if self._turn.command.output_schema is not None and not is_out_of_money:
-            told = self._turn.replies[-1].correction
-            raise TurnFailure("invalid_output", f"{why} It was last told: {told}" if told else why)
+    def _answer_without_model(self, why: str) -> None:
+        is_out_of_budget = self._turn.stop is not None and self._turn.stop.reason == "budget_exhausted"
+        if self._turn.command.output_schema is not None and not is_out_of_budget:
+            correction = self._turn.replies[-1].correction
+            raise TurnFailure("invalid_output", f"{why} It was last told: {correction}" if correction else why)
         self._stage_reply(new_id("msg"), text=answers.from_findings(self._turn, why), by_server=True)
 
     def _stage_reply(self, message_id: str, **fields: Any) -> None:
@@ -174,8 +184,8 @@ class TurnLoop:
         self._writer.stage(AssistantMessage(message_id=message_id, **fields))
 
     async def _end_completed(self, answer: AssistantMessage) -> None:
-        in_models_place = answer.by_server and not self._turn.command.direct_call
-        reason = "no_answer" if in_models_place else PARTIAL_REASONS.get(answer.finish)
+        is_substitute = answer.by_server and not self._turn.command.direct_call
+        reason = "no_answer" if is_substitute else PARTIAL_REASONS.get(answer.finish)
         stop, usage = self._turn.stop, TurnUsage.of(self._turn.usage)
         detail = stop.message if stop else None
         await self._writer.commit(
@@ -186,7 +196,7 @@ class TurnLoop:
         assert self._turn.cancel
         if self._turn.open_plans:
             # A step's write in flight is recorded before the turn ends, as the turn's own would be.
-            if not await self._plan_executor.wind_up():
+            if not await self._plan_executor.stop():
                 await self._writer.commit(TurnWaiting(on="steps"))
             return
         withdrawals = self._deps.invoker.abandon(self._writer, "The turn was stopped.")
@@ -199,7 +209,7 @@ class TurnLoop:
             if self._turn.open_plans:
                 await self._plan_executor.abandon()
             elif self._turn.open_prompt:
-                await self._cli.give_up("The turn failed while this call was open.")
+                await self._turn_driver.give_up("The turn failed while this call was open.")
             elif self._turn.cancel:
                 await self._end_cancelled()
             else:

@@ -1,4 +1,4 @@
-"""One try at a model: it gets a place and its money, is made, and leaves an event that settles what it cost."""
+"""One model request: take a concurrency slot, reserve budget, stream the response and record its cost."""
 
 import asyncio
 import time
@@ -13,7 +13,7 @@ from turnlog.core.log.events import ModelCallFailed
 from turnlog.core.models.messages import ModelReply, ModelRequest, Usage
 from turnlog.core.runner import tokens
 from turnlog.core.runner.conversation import CONTEXT_VERSION
-from turnlog.core.runner.fallback import Route, has_economy
+from turnlog.core.runner.fallback import ModelRoute, has_economy
 from turnlog.core.schemas.threads import ErrorInfo
 from turnlog.core.store.budget.reservations import Reservation
 from turnlog.core.store.feed import DraftWriter
@@ -25,28 +25,28 @@ STOPPED = ErrorInfo(code="cancelled", message="The turn was stopped while the mo
 
 @dataclass(frozen=True, slots=True)
 class ModelResponse:
-    """Whoever gets this must stage a ModelCall event with these `fields`."""
+    """The result of an attempt. The caller must stage a ModelCall event with these `fields`."""
 
     reply: ModelReply
     fields: dict[str, Any]
-    #: It is only what had been written when the turn was stopped.
+    #: The turn was stopped, and this is the partial reply.
     interrupted: bool = False
     lowered_by: Limit | None = None
 
 
-class OutOfMoney:
-    """Not even what was kept for the answer is enough."""
+class OutOfBudget:
+    """Even the budget that was held back for the final answer is not enough."""
 
 
-class Tries:
+class ModelRequester:
     def __init__(self, writer: TurnWriter, budget: Budget) -> None:
         self._writer, self._turn, self._budget = writer, writer.state, budget
 
-    async def make(
-        self, route: Route, request: ModelRequest, request_tokens: int, least: int = 0, *, probe: bool = False
-    ) -> ModelResponse | OutOfMoney | None:
-        """None if the turn's state has changed instead, as by a failure or a notice."""
-        writer, model, wanted = self._writer, route.model, request.max_output_tokens or route.facts.output_ceiling
+    async def attempt(
+        self, route: ModelRoute, request: ModelRequest, request_tokens: int, least: int = 0, *, probe: bool = False
+    ) -> ModelResponse | OutOfBudget | None:
+        """Make one attempt. Returns None if it changed the turn's state instead, as by a failure or a notice."""
+        writer, model, wanted = self._writer, route.model, request.max_output_tokens or route.limits.output_limit
         if route.failures and not probe and not await self._back_off(route.backoff_s):
             return None
         about = Reservation(
@@ -56,23 +56,23 @@ class Tries:
             purpose="summary" if route.for_summary else "reply",
             input_tokens=request_tokens,
         )
-        quote, least = await model.quote(request_tokens), min(wanted, least + tokens.least_for_reply(route))
+        quote, least = await model.quote(request_tokens), min(wanted, least + tokens.min_reply_tokens(route))
         need = Need(
             about=about,
             quote=quote,
             wanted=max(least, step_shares.ceiling_for(self._turn, quote, wanted)),
             least=least,
-            # What is kept is for the turn that a step works for.
+            # The budget that is held back for an answer belongs to a step's parent turn.
             is_answer=self._turn.stop is not None and self._turn.command.step is None,
             warns=not self._turn.notices,
         )
-        authenticator = Gate(lambda: model.is_busy, lambda: model.slot(self._turn.command.caller))
-        async with self._budget.reserve(writer, need, authenticator) as outcome:
+        slot = Gate(lambda: model.is_busy, lambda: model.slot(self._turn.command.caller))
+        async with self._budget.reserve(writer, need, slot) as outcome:
             if isinstance(outcome, Granted):
-                return await self._ask(
-                    route, request.with_ceiling(outcome.units), about, outcome.lowered_by, probe=probe
+                return await self._stream(
+                    route, request.with_output_limit(outcome.units), about, outcome.lowered_by, probe=probe
                 )
-        return self._note_shortage(outcome) if outcome else None
+        return self._record_shortage(outcome) if outcome else None
 
     async def _back_off(self, seconds: float) -> bool:
         if not await self._writer.flush():
@@ -83,39 +83,41 @@ class Tries:
             return False
         return True
 
-    def _note_shortage(self, shortage: Short | RunningLow) -> OutOfMoney | None:
+    def _record_shortage(self, shortage: Short | RunningLow) -> OutOfBudget | None:
         if self._turn.stop:
-            return OutOfMoney()
-        # What the main model cannot do with the money, the economy model may.
-        may_go_on = isinstance(shortage, RunningLow) or (has_economy(self._turn.command) and not self._turn.notices)
-        self._writer.stage((limits.running_low if may_go_on else limits.exhausted)(shortage.limit))
+            return OutOfBudget()
+        # The remaining budget may still be enough for the economy model.
+        may_continue = isinstance(shortage, RunningLow) or (has_economy(self._turn.command) and not self._turn.notices)
+        self._writer.stage((limits.running_low if may_continue else limits.exhausted)(shortage.limit))
         return None
 
-    async def _ask(
-        self, route: Route, request: ModelRequest, about: Reservation, lowered_by: Limit | None, *, probe: bool
+    async def _stream(
+        self, route: ModelRoute, request: ModelRequest, about: Reservation, lowered_by: Limit | None, *, probe: bool
     ) -> ModelResponse | None:
         writer, began_at = self._writer, time.monotonic()
         is_reply = not (route.for_summary or probe)
         draft_writer = writer.draft(about.charge_id) if is_reply else DraftWriter.unseen()
         failure: ModelFailure | None = None
         try:
-            reply = await writer.until_cancelled(route.model.try_once(request, draft_writer), writer.remaining_s)
-            is_whole = True
+            reply = await writer.until_cancelled(route.model.complete(request, draft_writer), writer.remaining_s)
+            is_complete = True
         except (Interrupted, ModelFailure) as error:
-            failure, is_whole = error if isinstance(error, ModelFailure) else None, False
+            failure, is_complete = error if isinstance(error, ModelFailure) else None, False
             reply = ModelReply(draft_writer.draft.joined("text_delta"), draft_writer.draft.joined("reasoning_delta"))
         fields: dict[str, Any] = {
             "message_id": about.charge_id,
             "model": None if route.choice.name == self._turn.command.model.name else route.choice.name,
             "economy": route.economy,
             "fallback": route.fallback,
-            "usage": await _usage_of(route, reply, about, was_refused=failure is not None and failure.refused),
+            "usage": await _reported_or_estimated_usage(
+                route, reply, about, was_refused=failure is not None and failure.refused
+            ),
             "duration_ms": int((time.monotonic() - began_at) * 1000),
             "max_output_tokens": request.max_output_tokens,
             "context_version": CONTEXT_VERSION,
         }
-        if is_whole or (failure is None and is_reply and (reply.text or reply.reasoning)):
-            return ModelResponse(reply, fields, interrupted=not is_whole, lowered_by=lowered_by)
+        if is_complete or (failure is None and is_reply and (reply.text or reply.reasoning)):
+            return ModelResponse(reply, fields, interrupted=not is_complete, lowered_by=lowered_by)
         draft_writer.discard()
         writer.stage(
             ModelCallFailed(
@@ -131,7 +133,9 @@ class Tries:
         return None
 
 
-async def _usage_of(route: Route, reply: ModelReply, about: Reservation, *, was_refused: bool) -> Usage:
+async def _reported_or_estimated_usage(
+    route: ModelRoute, reply: ModelReply, about: Reservation, *, was_refused: bool
+) -> Usage:
     usage = reply.usage
     if was_refused:
         return Usage(cost_nano_usd=0 if await route.model.quote(0) else None)

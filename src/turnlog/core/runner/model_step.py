@@ -1,4 +1,4 @@
-"""Gets a turn its next reply, one step at a time: make the conversation fit, then ask."""
+"""The model step of the turn loop: compact the conversation until it fits, then request the next reply."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,34 +20,34 @@ from turnlog.core.log.events import (
 from turnlog.core.models.messages import ModelRequest
 from turnlog.core.runner import answers, compaction, summaries, tokens
 from turnlog.core.runner.conversation import Conversation
-from turnlog.core.runner.conversation_cache import conversation_before, new_search, rewrites_in
+from turnlog.core.runner.conversation_cache import conversation_before, count_rewrites, new_search
 from turnlog.core.runner.deps import RunnerDeps
-from turnlog.core.runner.fallback import REJECTED, TOO_LONG, Route, failure_of, next_route
-from turnlog.core.runner.model_attempt import ModelResponse, OutOfMoney, Tries
+from turnlog.core.runner.fallback import REJECTED, TOO_LONG, ModelRoute, next_route, turn_failure
+from turnlog.core.runner.model_attempt import ModelRequester, ModelResponse, OutOfBudget
 from turnlog.core.runner.prompt_builder import TurnPrompt
-from turnlog.core.runner.refusals import Search
+from turnlog.core.runner.refusals import RefusalSearch
 from turnlog.core.runner.tool_calls import record_calls
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.util.ids import new_id
 
-# With these a thread could never be summarised, and so never go on.
-UNSUMMARISABLE = frozenset({REJECTED, TOO_LONG})
+# After these errors the server writes the summary itself. Otherwise the thread could never continue.
+SUMMARY_REFUSED_CODES = frozenset({REJECTED, TOO_LONG})
 
 
 class ModelStep:
     def __init__(self, deps: RunnerDeps, writer: TurnWriter) -> None:
         self._deps, self._writer, self._turn = deps, writer, writer.state
-        self._tries = Tries(writer, deps.invoker.tool_runtime.budget)
+        self._requester = ModelRequester(writer, deps.invoker.tool_runtime.budget)
         self._conversation: Conversation | None = None
         self._rewrites_seen = 0
-        #: With the state of the turn that it is valid for. After a crash it starts again.
-        self._search: tuple[object, Search] | None = None
-        self._may_economise = True
-        #: The turn cannot pay for another word.
-        self.is_out_of_money = False
+        #: The search, and the turn state that it is valid for. It restarts after a crash.
+        self._search: tuple[object, RefusalSearch] | None = None
+        self._may_use_economy = True
+        #: The budget allows no further model request.
+        self.is_out_of_budget = False
 
     async def step(self, turn_prompt: TurnPrompt) -> None:
-        route = await next_route(self._turn, self._deps.models, may_economise=self._may_economise)
+        route = await next_route(self._turn, self._deps.models, may_use_economy=self._may_use_economy)
         if isinstance(route, TurnPaused):
             await self._writer.commit(route)
             return
@@ -64,124 +64,132 @@ class ModelStep:
             return
         irremovable = estimate - conversation.removable_tokens
         if route.economy and not tokens.may_fit(route, irremovable):
-            self._may_economise = False
+            self._may_use_economy = False
             return
         own = {part: size for part, size in conversation.unanswered.items() if part.turn_id == self._turn.turn_id}
         with self._omitting_if_too_long(route, own, irremovable):
             tokens.check_fit(route, irremovable)
-        size = tokens.corrected(estimate, conversation.measure)
+        size = tokens.corrected(estimate, conversation.measurement)
         # Compaction counts in estimates.
-        room = tokens.room_for_request(route) * estimate // size
-        match compaction.next_step(conversation, self._turn, estimate, room):
+        max_tokens = tokens.max_request_tokens(route) * estimate // size
+        match compaction.next_step(conversation, self._turn, estimate, max_tokens):
             case ResultsShrunk() as shrunk:
                 await self._writer.commit(shrunk)
-            case compaction.Cuts() as cuts:
-                await self._summarise(conversation, cuts)
+            case compaction.SummaryOptions() as cuts:
+                await self._summarize(conversation, options)
             case None:
                 with self._omitting_if_too_long(route, conversation.unanswered, size):
-                    request = request.with_ceiling(tokens.ceiling_for(route, size))
-                if heard := await self._try(route, request, size):
-                    await self._stage_reply(heard, turn_prompt, route, estimate)
+                    request = request.with_output_limit(tokens.output_limit(route, size))
+                if response := await self._attempt(route, request, size):
+                    await self._stage_reply(response, turn_prompt, route, estimate)
 
-    def hand_back(self) -> None:
-        """Leave the conversation for the thread's next turn."""
-        if self._conversation and self._rewrites_seen == rewrites_in(self._turn):
+    def release_conversation(self) -> None:
+        """Return the conversation to the cache, for the thread's next turn."""
+        if self._conversation and self._rewrites_seen == count_rewrites(self._turn):
             self._deps.conversations.keep(self._writer.thread_key, self._conversation, self._turn)
 
     async def _conversation_for(self, model: ModelChoice) -> Conversation:
         writer, turn, conversation = self._writer, self._turn, self._conversation
-        if conversation is None or conversation.model != model or self._rewrites_seen < rewrites_in(turn):
+        if conversation is None or conversation.model != model or self._rewrites_seen < count_rewrites(turn):
             conversation = self._conversation = await self._deps.conversations.before(writer.thread_key, turn, model)
-            self._rewrites_seen = rewrites_in(turn)
+            self._rewrites_seen = count_rewrites(turn)
         if conversation.files_missing(turn):
             await writer.store.read_in_thread(conversation.load_files, turn)
         return conversation
 
     @contextmanager
-    def _omitting_if_too_long(self, route: Route, sizes: dict[ContextPart, int], request_tokens: int) -> Iterator[None]:
-        """The omissions are stored with the turn's failure, so that no turn answers a message that was cut."""
+    def _omitting_if_too_long(
+        self, route: ModelRoute, sizes: dict[ContextPart, int], request_tokens: int
+    ) -> Iterator[None]:
+        """Store omissions together with the turn's failure, so that no turn answers a truncated message."""
         try:
             yield
         except TurnFailure:
             for part in tokens.too_long_parts(route, sizes, request_tokens):
-                self._writer.propose(ContentOmitted(part=part, reason="too_long", model=_stand_in(route)))
+                self._writer.propose(ContentOmitted(part=part, reason="too_long", model=_omission_scope(route)))
             raise
 
-    async def _find_refused_part(self, route: Route, turn_prompt: TurnPrompt) -> None:
-        """One step of the search. Raises TurnFailure if no part of the conversation is the cause."""
+    async def _find_refused_part(self, route: ModelRoute, turn_prompt: TurnPrompt) -> None:
+        """Run one step of the search. Raises TurnFailure if no part of the conversation causes the refusal."""
         writer, turn = self._writer, self._turn
-        valid_for = route.choice, len(turn.replies), len(turn.steers), rewrites_in(turn)
+        valid_for = route.choice, len(turn.replies), len(turn.steers), count_rewrites(turn)
         if self._search is None or self._search[0] != valid_for:
-            self._search = (
-                valid_for,
-                await writer.store.read_in_thread(new_search, writer.thread_key, turn, route.choice),
-            )
+            search = await writer.store.read_in_thread(new_search, writer.thread_key, turn, route.choice)
+            self._search = valid_for, search
         search = self._search[1]
         if search.cause:
-            await writer.commit(ContentOmitted(part=search.cause, reason="refused", model=_stand_in(route)))
+            await writer.commit(ContentOmitted(part=search.cause, reason="refused", model=_omission_scope(route)))
         elif search.is_over:
-            raise failure_of(route, turn)
+            raise turn_failure(route, turn)
         else:
             await self._probe(route, turn_prompt, search)
 
-    async def _probe(self, route: Route, turn_prompt: TurnPrompt, search: Search) -> None:
+    async def _probe(self, route: ModelRoute, turn_prompt: TurnPrompt, search: RefusalSearch) -> None:
         writer, turn, count = self._writer, self._turn, search.next_count
         conversation = await writer.store.read_in_thread(
             conversation_before, writer.thread_key, turn, route.choice, count
         )
         request, estimate = turn_prompt.request(conversation, turn)
-        request, failures = request.with_ceiling(tokens.least_for_reply(route)), len(turn.failed_tries)
-        if heard := await self._try(route, request, tokens.corrected(estimate, conversation.measure), probe=True):
-            writer.stage(ContextProbed(parts_sent=count, steers_seen=len(turn.steers), **heard.fields))
+        request, failures = request.with_output_limit(tokens.min_reply_tokens(route)), len(turn.failed_tries)
+        if response := await self._attempt(
+            route, request, tokens.corrected(estimate, conversation.measurement), probe=True
+        ):
+            writer.stage(ContextProbed(parts_sent=count, steers_seen=len(turn.steers), **response.fields))
             search.record(count, accepted=True)
         elif (code := next((failed.error.code for failed in turn.failed_tries[failures:]), None)) == REJECTED:
             search.record(count, accepted=False)
         elif code == TOO_LONG:
             search.is_over = True
 
-    async def _try(
-        self, route: Route, request: ModelRequest, request_tokens: int, least: int = 0, *, probe: bool = False
+    async def _attempt(
+        self, route: ModelRoute, request: ModelRequest, request_tokens: int, least: int = 0, *, probe: bool = False
     ) -> ModelResponse | None:
-        heard = await self._tries.make(route, request, request_tokens, least, probe=probe)
-        self.is_out_of_money = isinstance(heard, OutOfMoney)
-        return heard if isinstance(heard, ModelResponse) else None
+        response = await self._requester.attempt(route, request, request_tokens, least, probe=probe)
+        self.is_out_of_budget = isinstance(response, OutOfBudget)
+        return response if isinstance(response, ModelResponse) else None
 
-    async def _summarise(self, conversation: Conversation, cuts: compaction.Cuts) -> None:
+    async def _summarize(self, conversation: Conversation, options: compaction.SummaryOptions) -> None:
         try:
-            route = await next_route(self._turn, self._deps.models, for_summary=True, may_economise=self._may_economise)
+            route = await next_route(
+                self._turn, self._deps.models, for_summary=True, may_use_economy=self._may_use_economy
+            )
             if isinstance(route, TurnPaused):
                 await self._writer.commit(route)
                 return
-            capacity = max(tokens.room_for_request(route) - tokens.in_text(summaries.INSTRUCTIONS), 0)
-            before, summary_tokens = cuts.choose(capacity)
+            capacity = max(tokens.max_request_tokens(route) - tokens.in_text(summaries.INSTRUCTIONS), 0)
+            before, summary_tokens = options.choose(capacity)
             sizes = capacity * tokens.BYTES_PER_TOKEN, summary_tokens * tokens.BYTES_PER_TOKEN
             request = summaries.request_for(conversation, before, *sizes)
             size = tokens.in_text(request.instructions) + tokens.in_message(request.messages[0])
-            request = request.with_ceiling(tokens.ceiling_for(route, size))
+            request = request.with_output_limit(tokens.output_limit(route, size))
         except TurnFailure as failure:
-            if failure.code not in UNSUMMARISABLE:
+            if failure.code not in SUMMARY_REFUSED_CODES:
                 raise
-            before, summary_tokens = cuts.choose(cuts.goal_tokens * 2)
+            before, summary_tokens = options.choose(options.goal_tokens * 2)
             fields = {"message_id": new_id("msg"), "by_server": True}
             await self._writer.commit(
-                _summary(conversation, before, "", 0, summary_tokens * tokens.BYTES_PER_TOKEN, fields)
+                _summary_event(conversation, before, "", 0, summary_tokens * tokens.BYTES_PER_TOKEN, fields)
             )
             return
-        # A summary stays for good, so short of money it is better not made than made short.
-        if heard := await self._try(route, request, size, least=summary_tokens):
-            is_cut_early = heard.reply.finish != "stop" and tokens.in_text(heard.reply.text) < summary_tokens // 2
+        # A summary is permanent, so on a low budget it is better to make none than a short one.
+        if response := await self._attempt(route, request, size, least=summary_tokens):
+            is_cut_early = response.reply.finish != "stop" and tokens.in_text(response.reply.text) < summary_tokens // 2
             self._writer.stage(
-                _summary(conversation, before, "" if is_cut_early else heard.reply.text, *sizes, heard.fields)
+                _summary_event(
+                    conversation, before, "" if is_cut_early else response.reply.text, *sizes, response.fields
+                )
             )
 
-    async def _stage_reply(self, heard: ModelResponse, turn_prompt: TurnPrompt, route: Route, estimate: int) -> None:
-        writer, reply, usage = self._writer, heard.reply, heard.fields["usage"]
-        said: dict[str, Any] = {"text": reply.text, "calls": (), "interrupted": True}
-        if not heard.interrupted:
+    async def _stage_reply(
+        self, response: ModelResponse, turn_prompt: TurnPrompt, route: ModelRoute, estimate: int
+    ) -> None:
+        writer, reply, usage = self._writer, response.reply, response.fields["usage"]
+        content: dict[str, Any] = {"text": reply.text, "calls": (), "interrupted": True}
+        if not response.interrupted:
             try:
-                said = await self._understand(heard, turn_prompt)
+                content = await self._parse_reply(response, turn_prompt)
             except Interrupted:
-                said["finish"] = reply.finish
+                content["finish"] = reply.finish
         instructions, tools = turn_prompt.prompts
         message = AssistantMessage(
             reasoning=reply.reasoning,
@@ -191,38 +199,38 @@ class ModelStep:
             steers_seen=len(self._turn.steers),
             estimated_input=estimate,
             context_tokens=usage.input_tokens + usage.output_tokens,
-            context_window=route.facts.context_window,
-            **heard.fields,
-            **said,
+            context_window=route.limits.context_window,
+            **response.fields,
+            **content,
         )
         writer.stage(message)
-        if heard.lowered_by and reply.finish == "length" and not self._turn.stop:
-            writer.stage(limits.exhausted(heard.lowered_by))
+        if response.lowered_by and reply.finish == "length" and not self._turn.stop:
+            writer.stage(limits.exhausted(response.lowered_by))
 
-    async def _understand(self, heard: ModelResponse, turn_prompt: TurnPrompt) -> dict[str, Any]:
-        writer, reply, schema = self._writer, heard.reply, self._turn.command.output_schema
+    async def _parse_reply(self, response: ModelResponse, turn_prompt: TurnPrompt) -> dict[str, Any]:
+        writer, reply, schema = self._writer, response.reply, self._turn.command.output_schema
         if reply.calls and self._turn.stop:
-            return {"text": reply.text, "calls": (), "correction": answers.CALLED_TOO_LATE}
+            return {"text": reply.text, "calls": (), "correction": answers.LATE_CALL_CORRECTION}
         depth, text, correction = writer.store.limits.json_depth, reply.text, None
         calls, details = record_calls(reply.calls, turn_prompt.catalog, self._deps.invoker.declared, depth)
         if not calls and not text.strip():
-            correction = answers.WAS_EMPTY
+            correction = answers.EMPTY_REPLY_CORRECTION
         elif not calls and schema is not None:
-            fitting = answers.fit_to_schema(text, schema, self._deps.schemas, depth)
-            text, correction = await writer.until_cancelled(fitting, writer.remaining_s)
+            validation = answers.fit_to_schema(text, schema, self._deps.schemas, depth)
+            text, correction = await writer.until_cancelled(validation, writer.remaining_s)
         kept = {"finish": reply.finish, "replay": reply.replay}
         return {"text": text, "calls": calls, "details": details, "correction": correction, **kept}
 
 
-def _stand_in(route: Route) -> str | None:
-    """What a fallback or economy model cannot take is not kept from the turn's own."""
+def _omission_scope(route: ModelRoute) -> str | None:
+    """The model that an omission is limited to. A fallback or economy model's limits do not affect the main one."""
     return route.choice.name if route.fallback or route.economy else None
 
 
-def _summary(
+def _summary_event(
     conversation: Conversation, before: Mark, text: str, transcript_bytes: int, max_bytes: int, fields: dict[str, Any]
 ) -> ContextSummarised:
-    summary = summaries.usable(text, max_bytes) or summaries.transcript(conversation, before, max_bytes)
+    summary = summaries.trim(text, max_bytes) or summaries.transcript(conversation, before, max_bytes)
     return ContextSummarised(
         before=before, summary=summary, transcript_bytes=transcript_bytes, max_bytes=max_bytes, **fields
     )

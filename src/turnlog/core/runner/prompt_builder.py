@@ -1,4 +1,4 @@
-"""A turn's instructions and tools: worked out once as it starts, and read back from the store after that."""
+"""A turn's instructions and tools. They are resolved once when the turn starts, and read from the store after that."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -22,9 +22,9 @@ from turnlog.util.json_text import clean_text, decode, encode
 
 logger = logging.getLogger(__name__)
 
-CATALOGUES_KEPT = 64
+CATALOG_CACHE_SIZE = 64
 
-NOBODY_IS_THERE = (
+UNATTENDED_INSTRUCTIONS = (
     "A schedule started this work, and nobody is there to read or answer as you go. Do not ask for confirmation or "
     "for details: choose sensibly, and say what you assumed. If a call is refused or expires, do not try it again or "
     "look for a way round. End with a report of what was done, and of what is left for a person."
@@ -42,13 +42,13 @@ class TurnPrompt:
         return Prompt.of(self.instructions), self.catalog.prompt
 
     def request(self, conversation: Conversation, turn: TurnState) -> tuple[ModelRequest, int]:
-        """For the turn's next reply, with an estimate of its tokens."""
-        last_said = conversation.catch_up(turn)
+        """The request for the turn's next reply, and an estimate of its tokens."""
+        pending = conversation.add_new_replies(turn)
         tools = self.catalog.definitions(conversation.disclosed)
         estimate = conversation.tokens + tokens.in_text(self.instructions) + tokens.in_tools(tools)
-        messages = [*conversation.messages, *last_said] if last_said else conversation.messages
+        messages = [*conversation.messages, *pending] if pending else conversation.messages
         request = ModelRequest(self.instructions, tools, messages, forbids_calls=turn.stop is not None)
-        return request, estimate + sum(map(tokens.in_message, last_said))
+        return request, estimate + sum(map(tokens.in_message, pending))
 
 
 def without_schema(instructions: str) -> str:
@@ -62,9 +62,9 @@ def stored_turn_prompt(tx: Tx, instructions_hash: str, tools_hash: str) -> TurnP
 class PromptBuilder:
     def __init__(self, agents: Mapping[str, Agent], resolver: ToolResolver, deps: Any, max_shown: int) -> None:
         self._agents, self._resolver, self._deps, self._max_shown = agents, resolver, deps, max_shown
-        self._catalog = lru_cache(CATALOGUES_KEPT)(self._choose)
+        self._catalog = lru_cache(CATALOG_CACHE_SIZE)(self._choose)
 
-    async def brief(self, turn: TurnState, thread_id: str, disabled: frozenset[str]) -> TurnPrompt:
+    async def build(self, turn: TurnState, thread_id: str, disabled: frozenset[str]) -> TurnPrompt:
         if direct := turn.command.direct_call:
             return TurnPrompt("", self._catalog(await self._resolver.of(turn.command.caller), (direct.tool,), disabled))
         agent = self._agents.get(turn.opening.agent or "")
@@ -78,7 +78,7 @@ class PromptBuilder:
             message = f"The agent {agent.name!r} raised {type(error).__name__} as the turn began. See the server's log."
             raise TurnFailure("agent_failed", message) from error
         if turn.command.schedule_id:
-            instructions = f"{instructions}\n\n{NOBODY_IS_THERE}".lstrip()
+            instructions = f"{instructions}\n\n{UNATTENDED_INSTRUCTIONS}".lstrip()
         if (schema := turn.command.output_schema) is not None:
             instructions = f"{instructions}\n\n{ANSWER_AS_JSON}{encode(schema).decode()}".lstrip()
         approved = turn.command.approved_call
@@ -86,7 +86,7 @@ class PromptBuilder:
         return TurnPrompt(instructions, self._catalog(tools, tuple(patterns), disabled))
 
     async def _resolve(self, agent: Agent, turn: TurnState, thread_id: str) -> tuple[str, Sequence[str]]:
-        # The host gets a copy of the context, since the command must not change.
+        # The host gets a copy of the context, since the turn's config must not change.
         info = TurnInfo(turn.command.caller, thread_id, decode(encode(turn.command.context)), self._deps)
         instructions = await call_host(agent.instructions, info) if callable(agent.instructions) else agent.instructions
         patterns = await call_host(agent.tools, info) if callable(agent.tools) else agent.tools

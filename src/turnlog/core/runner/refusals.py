@@ -1,7 +1,7 @@
-"""Finds the part of a conversation that makes a provider refuse it, by a binary search with test requests.
+"""Finds the part of a conversation that makes a provider refuse it, by a binary search with probe requests.
 
-Providers share no error code for this, so only the experiment counts. A part is the cause if a request that stops
-short of it is accepted, and the same request with it is refused twice, the last time after that acceptance.
+Providers have no common error code for this. A part is the cause if a request that ends before it is accepted, and the
+same request with the part is refused twice, the second time after that acceptance.
 """
 
 from collections.abc import Container, Iterator, Sequence
@@ -14,11 +14,11 @@ from turnlog.core.runner.conversation import CONTEXT_VERSION
 
 
 @dataclass(slots=True)
-class Search:
-    """A test request holds the first so many `parts`, and placeholders for the rest."""
+class RefusalSearch:
+    """The state of one search. A probe holds the first N `parts`, and placeholders for the rest."""
 
     parts: list[ContextPart]
-    #: So many were in a request that this model has answered, which makes it the best first guess.
+    #: The number of parts in a request that this model has answered. It is the best first guess.
     answered: int
     refused_from: int
     accepted_to: int = -1
@@ -26,10 +26,10 @@ class Search:
     is_over: bool = False
 
     @classmethod
-    def of(cls, turns: Sequence[TurnState], model: ModelChoice, omitted: Container[ContextPart]) -> "Search":
-        """For the last of these turns. Its own messages are never left out, since it would answer something else."""
-        summarised = [turn for turn in turns if turn.summaries][-1:]
-        parts = [ContextPart(turn_id=one.turn_id, kind="summary", index=len(one.summaries) - 1) for one in summarised]
+    def of(cls, turns: Sequence[TurnState], model: ModelChoice, omitted: Container[ContextPart]) -> "RefusalSearch":
+        """The search for the last of these turns. That turn's own messages are never omitted: it must answer them."""
+        summarized = [turn for turn in turns if turn.summaries][-1:]
+        parts = [ContextPart(turn_id=one.turn_id, kind="summary", index=len(one.summaries) - 1) for one in summarized]
         parts, answered = [part for part in parts if part not in omitted], 0
         for turn in turns:
             for item in () if turn.is_withdrawn else _in_order(turn):

@@ -1,10 +1,10 @@
-"""The request that asks for a summary, and what stands in if the model gives none."""
+"""Builds the request for a conversation summary, and the transcript that is used if the model returns none."""
 
 from collections.abc import Iterator
 from itertools import takewhile
 
 from turnlog.core.log.events import Mark
-from turnlog.core.models.messages import ModelRequest, ModelSaid, ToolSaid, UserSaid
+from turnlog.core.models.messages import AssistantChatMessage, ModelRequest, ToolChatMessage, UserChatMessage
 from turnlog.core.runner.conversation import Conversation
 from turnlog.util.json_text import JsonObject, encode
 from turnlog.util.truncation import cut, cut_text, share_out, size_of
@@ -24,11 +24,11 @@ INSTRUCTIONS = (
 
 def request_for(conversation: Conversation, before: Mark, transcript_bytes: int, max_bytes: int) -> ModelRequest:
     text = transcript(conversation, before, transcript_bytes)
-    return ModelRequest(INSTRUCTIONS.format(words=max_bytes // BYTES_PER_WORD), (), [UserSaid(text)])
+    return ModelRequest(INSTRUCTIONS.format(words=max_bytes // BYTES_PER_WORD), (), [UserChatMessage(text)])
 
 
 def transcript(conversation: Conversation, before: Mark, max_bytes: int) -> str:
-    """All that stands before the mark. To fit, long lines are cut first, and then those in the middle go."""
+    """The conversation before the mark. To fit, long lines are truncated, and lines in the middle are dropped."""
     lines = list(_lines(conversation, before))
     if len(lines) > (most := max(2, max_bytes // MIN_LINE_BYTES)):
         lines = [lines[0], *lines[1 - most :]]
@@ -37,20 +37,20 @@ def transcript(conversation: Conversation, before: Mark, max_bytes: int) -> str:
     return "\n".join(fitted)
 
 
-def usable(reply_text: str, max_bytes: int) -> str:
-    # A model that runs over by a little should not lose its last lines, which are the newest.
+def trim(reply_text: str, max_bytes: int) -> str:
+    # A summary that is slightly too long should keep its last lines, which are the newest.
     return cut_text(reply_text.strip(), max_bytes * 3 // 2)
 
 
 def _lines(conversation: Conversation, before: Mark) -> Iterator[JsonObject]:
     if conversation.summary:
         yield {"earlier_summary": conversation.summary.summary}
-    for exchange in takewhile(lambda exchange: exchange.mark != before, conversation.exchanges):
-        for message in exchange.messages:
-            if isinstance(message, ModelSaid):
+    for group in takewhile(lambda group: group.mark != before, conversation.groups):
+        for message in group.messages:
+            if isinstance(message, AssistantChatMessage):
                 calls = [{"tool": call.name, "arguments": call.shown} for call in message.calls]
                 yield {"assistant": message.text} | ({"calls": calls} if calls else {})
-            elif isinstance(message, ToolSaid):
+            elif isinstance(message, ToolChatMessage):
                 yield {"result_of": message.name, "text": message.text}
             else:
                 yield {"user": message.text}

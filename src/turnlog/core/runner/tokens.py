@@ -1,14 +1,15 @@
-"""Estimates of tokens, with no tokenizer. They lean high: prose takes about four bytes a token, and JSON three.
+"""Token estimates, and how a model's context window is divided between a request and its reply.
 
-MERGED: How a model's window is shared between a request and its reply."""
+No tokenizer is used. Estimates are on the high side: prose takes about four bytes a token, and JSON three.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from turnlog.core.errors import TurnFailure
 from turnlog.core.log.events import ContextPart
-from turnlog.core.models.messages import Message, ModelSaid, ToolDefinition, UserSaid
-from turnlog.core.runner.fallback import TOO_LONG, Route
+from turnlog.core.models.messages import AssistantChatMessage, ChatMessage, ToolDefinition, UserChatMessage
+from turnlog.core.runner.fallback import TOO_LONG, ModelRoute
 from turnlog.util.files import File, count_pages
 from turnlog.util.truncation import size_of
 
@@ -18,20 +19,27 @@ TOKENS_PER_CALL = 30
 TOKENS_PER_IMAGE = 1600
 TOKENS_PER_PAGE = 2000
 
+MIN_REPLY_TOKENS = 256
+# Reasoning counts against the same output limit as the answer.
+MIN_THINKING_REPLY_TOKENS = 2048
+MAX_OVERFLOWS = 6
+# A server adds a template of its own, and the estimate may be a little low.
+MARGIN_TOKENS, MARGIN_SHARE = 64, 0.05
 
-class Measure(NamedTuple):
+
+class TokenMeasurement(NamedTuple):
     estimated: int
     counted: int
 
 
-def corrected(estimate: int, measure: Measure | None) -> int:
-    """The provider's count holds for as much of a request as it measured."""
-    # A count far below the estimate is a cut prompt's, or leaves the cache out.
-    if measure is None or measure.counted < measure.estimated / 2:
+def corrected(estimate: int, measurement: TokenMeasurement | None) -> int:
+    """Correct an estimate by the provider's count, for the part of the request that the provider has counted."""
+    # A count far below the estimate is for a truncated prompt, or excludes cached tokens.
+    if measurement is None or measurement.counted < measurement.estimated / 2:
         return estimate
     # A token is at least a byte, whatever a server may claim.
-    ratio = min(measure.counted / measure.estimated, BYTES_PER_TOKEN)
-    return max(1, estimate + round((ratio - 1) * min(estimate, measure.estimated)))
+    ratio = min(measurement.counted / measurement.estimated, BYTES_PER_TOKEN)
+    return max(1, estimate + round((ratio - 1) * min(estimate, measurement.estimated)))
 
 
 def in_text(text: str) -> int:
@@ -39,11 +47,11 @@ def in_text(text: str) -> int:
     return -(-size_bytes // BYTES_PER_TOKEN)
 
 
-def in_message(message: Message) -> int:
+def in_message(message: ChatMessage) -> int:
     tokens = TOKENS_PER_MESSAGE + in_text(message.text)
-    if isinstance(message, UserSaid):
+    if isinstance(message, UserChatMessage):
         return tokens + sum(map(in_file, message.files))
-    if isinstance(message, ModelSaid):
+    if isinstance(message, AssistantChatMessage):
         tokens += sum(TOKENS_PER_CALL + size_of(call.arguments) // BYTES_PER_TOKEN for call in message.calls)
         return tokens + (in_text(message.reasoning) if message.replay else 0)
     return tokens
@@ -59,33 +67,27 @@ def in_file(file: File) -> int:
     return TOKENS_PER_PAGE * count_pages(file.content)
 
 
-MIN_REPLY_TOKENS = 256
-# Thinking comes out of the same ceiling as the answer.
-MIN_THINKING_REPLY_TOKENS = 2048
-MAX_REFUSALS = 6
-# A server adds a template of its own, and the estimate may be a little low.
-MARGIN_TOKENS, MARGIN_SHARE = 64, 0.05
+def max_request_tokens(route: ModelRoute) -> int:
+    window = route.limits.context_window
+    max_tokens = max(
+        1, int((window - min(route.limits.output_limit, window // 4) - MARGIN_TOKENS) / (1 + MARGIN_SHARE))
+    )
+    # The provider's own count overrides the estimate.
+    return min(max_tokens, route.overflows[-1].request_tokens * 7 // 10) if route.overflows else max_tokens
 
 
-def room_for_request(route: Route) -> int:
-    window = route.facts.context_window
-    room = max(1, int((window - min(route.facts.output_ceiling, window // 4) - MARGIN_TOKENS) / (1 + MARGIN_SHARE)))
-    # The provider has counted for itself, and it has the last word.
-    return min(room, route.refusals[-1].request_tokens * 7 // 10) if route.refusals else room
-
-
-def least_for_reply(route: Route) -> int:
+def min_reply_tokens(route: ModelRoute) -> int:
     thinks = route.choice.effort not in (None, "none")
-    return min(route.facts.output_ceiling, MIN_THINKING_REPLY_TOKENS if thinks else MIN_REPLY_TOKENS)
+    return min(route.limits.output_limit, MIN_THINKING_REPLY_TOKENS if thinks else MIN_REPLY_TOKENS)
 
 
-def may_fit(route: Route, request_tokens: int) -> bool:
-    """The estimate leans high, so what is nearly small enough is left for the provider to judge."""
-    return request_tokens * 3 // 4 + min(route.facts.output_ceiling, MIN_REPLY_TOKENS) <= route.facts.context_window
+def may_fit(route: ModelRoute, request_tokens: int) -> bool:
+    """Estimates are high, so a request that nearly fits is sent, and the provider decides."""
+    return request_tokens * 3 // 4 + min(route.limits.output_limit, MIN_REPLY_TOKENS) <= route.limits.context_window
 
 
-def check_fit(route: Route, request_tokens: int) -> None:
-    window = route.facts.context_window
+def check_fit(route: ModelRoute, request_tokens: int) -> None:
+    window = route.limits.context_window
     if not may_fit(route, request_tokens):
         raise TurnFailure(
             TOO_LONG,
@@ -94,27 +96,25 @@ def check_fit(route: Route, request_tokens: int) -> None:
         )
 
 
-def ceiling_for(route: Route, request_tokens: int) -> int:
-    """For a request that nothing more can be taken out of. Raises TurnFailure if the provider will not have it."""
-    left = route.facts.context_window - int(request_tokens * (1 + MARGIN_SHARE)) - MARGIN_TOKENS
-    ceiling = min(route.facts.output_ceiling, max(left, min(MIN_REPLY_TOKENS, route.facts.context_window // 4)))
-    if not route.refusals:
-        return ceiling
-    last = route.refusals[-1]
-    is_smaller, last_ceiling = request_tokens < last.request_tokens, last.max_output_tokens or ceiling
-    if len(route.refusals) >= MAX_REFUSALS or not (is_smaller or last_ceiling > MIN_REPLY_TOKENS):
+def output_limit(route: ModelRoute, request_tokens: int) -> int:
+    """The output limit for a request that cannot shrink further. Raises TurnFailure if the provider refuses it."""
+    left = route.limits.context_window - int(request_tokens * (1 + MARGIN_SHARE)) - MARGIN_TOKENS
+    limit = min(route.limits.output_limit, max(left, min(MIN_REPLY_TOKENS, route.limits.context_window // 4)))
+    if not route.overflows:
+        return limit
+    last = route.overflows[-1]
+    is_smaller, last_limit = request_tokens < last.request_tokens, last.max_output_tokens or limit
+    if len(route.overflows) >= MAX_OVERFLOWS or not (is_smaller or last_limit > MIN_REPLY_TOKENS):
         raise TurnFailure(TOO_LONG, last.error.message)
-    # Some servers count the ceiling against the window too.
-    return (
-        ceiling if is_smaller and len(route.refusals) == 1 else min(ceiling, max(last_ceiling // 4, MIN_REPLY_TOKENS))
-    )
+    # Some servers count the output limit against the window too.
+    return limit if is_smaller and len(route.overflows) == 1 else min(limit, max(last_limit // 4, MIN_REPLY_TOKENS))
 
 
-def too_long_parts(route: Route, sizes: Mapping[ContextPart, int], request_tokens: int) -> list[ContextPart]:
-    """For a request that does not fit: the fewest of these parts, given with their tokens, that must go."""
+def too_long_parts(route: ModelRoute, sizes: Mapping[ContextPart, int], request_tokens: int) -> list[ContextPart]:
+    """The fewest parts to omit from a request that does not fit. `sizes` has each part's tokens."""
     parts = []
     for part in sorted(sizes, key=lambda part: -sizes[part]):
-        if request_tokens <= room_for_request(route) if route.refusals else may_fit(route, request_tokens):
+        if request_tokens <= max_request_tokens(route) if route.overflows else may_fit(route, request_tokens):
             break
         parts.append(part)
         request_tokens -= sizes[part]

@@ -1,4 +1,4 @@
-"""Makes a model's reply into the event that records it. Call ids are ours from here on."""
+"""Converts the tool calls that a model proposed into the form that is logged, with call ids of our own."""
 
 from collections.abc import Collection
 from typing import Any
@@ -19,12 +19,12 @@ MAX_PROVIDER_ID_CHARS = 1024
 def record_calls(
     proposed: tuple[ProposedCall, ...], catalog: ToolCatalog, declared: Collection[ToolSpec], max_depth: int
 ) -> tuple[tuple[Call, ...], dict[str, CallDetail]]:
-    """The calls as they are served, and what differs from that for each."""
+    """Returns the calls as clients see them, and the private details of each by call id."""
     calls, details = [], {}
     for call in proposed:
         contract = catalog.contracts.get(catalog.real_name(call.name))
         tool = contract.name if contract else one_line(call.name, MAX_NAME_CHARS) or "unnamed"
-        # Even a name that the model made up must be one that its provider takes back.
+        # Even a name that the model invented must be valid when it is sent back to the provider.
         name = contract.model_name if contract else "".join(c if c.isascii() and c.isalnum() else "_" for c in tool)
         arguments, unreadable = _read_arguments(call.arguments, max_depth)
         schemas = [contract.input_schema] if contract else _all_schemas(catalog, declared)
@@ -40,7 +40,7 @@ def record_calls(
 
 
 def _all_schemas(catalog: ToolCatalog, declared: Collection[ToolSpec]) -> list[JsonObject]:
-    """For a name that is not offered. It may be misspelt, or that of a tool which is switched off."""
+    """The schemas to mask by for a tool that was not offered. Its name may be misspelled, or it may be disabled."""
     return [contract.input_schema for contract in catalog.contracts.values()] + [one.input_schema for one in declared]
 
 
@@ -54,8 +54,8 @@ def _read_arguments(text: str, max_depth: int) -> tuple[JsonObject, str | None]:
     return {}, "The arguments must be a JSON object."
 
 
-def given_call(command: TurnConfig) -> ProposedCall | None:
-    """The call that a turn was admitted to make, as if the model had made it now."""
+def preset_call(command: TurnConfig) -> ProposedCall | None:
+    """The approved or direct call that a turn was admitted to make, in the form of a model's call."""
     if approval := command.approved_call:
         arguments = approval.arguments if approval.edited is None else approval.edited
         return ProposedCall("", approval.tool, encode(arguments).decode())

@@ -1,11 +1,11 @@
-"""A user's message as the model reads it, with its attachments."""
+"""Formats a user's message and its attachments for the model."""
 
 from collections.abc import Mapping
 
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.log.events import TurnFailed, UserMessage
 from turnlog.core.log.state import TurnState
-from turnlog.core.models.messages import UserSaid
+from turnlog.core.models.messages import UserChatMessage
 from turnlog.util.files import File, text_of
 from turnlog.util.json_text import encode
 
@@ -15,7 +15,7 @@ VERSION_0_CHARS = 16_000
 REFUSED = "[A message that the model's provider refused.]"
 
 #: Why a message's text (under None) or its attachments (by index) are left out.
-Reasons = Mapping[int | None, str]
+OmissionReasons = Mapping[int | None, str]
 
 
 def user_said(
@@ -23,11 +23,11 @@ def user_said(
     turn: TurnState,
     files: Mapping[str, File],
     model: ModelChoice,
-    omitted: Reasons | None = None,
-) -> UserSaid:
+    omitted: OmissionReasons | None = None,
+) -> UserChatMessage:
     omitted = omitted or {}
     notes = notes_of(turn) if message is turn.opening else []
-    parts, passed = [text_after(message.text, omitted.get(None))], []
+    parts, passed = [apply_omission(message.text, omitted.get(None))], []
     for index, attachment in enumerate(message.attachments):
         name = encode(attachment.name).decode()
         if index in omitted or attachment.kind not in ("text", *model.attachments):
@@ -37,27 +37,27 @@ def user_said(
         else:
             parts.append(f"[Attached: {name}]")
             passed.append(files[attachment.attachment_id])
-    return UserSaid("\n\n".join([*notes, "\n\n".join(filter(None, parts))]), tuple(passed))
+    return UserChatMessage("\n\n".join([*notes, "\n\n".join(filter(None, parts))]), tuple(passed))
 
 
 def notes_of(turn: TurnState) -> list[str]:
     return [f"[{note}]" for note in turn.command.notes]
 
 
-def text_after(text: str, reason: str | None) -> str:
-    """What the model gets of a text that is left out for that reason."""
+def apply_omission(text: str, reason: str | None) -> str:
+    """The text that the model gets, given the reason for omitting it, if any."""
     if reason == "too_long":
         return f"{text[:EXCERPT_CHARS]}… [the rest is left out, for its length]"
     return REFUSED if reason else text
 
 
-def unanswered_in_version_0(message: UserMessage, turn: TurnState, files: Mapping[str, File]) -> UserSaid:
+def unanswered_in_version_0(message: UserMessage, turn: TurnState, files: Mapping[str, File]) -> UserChatMessage:
     """Version 0 of the context shortened any message that got no reply. Its requests can still be inspected."""
     takes_no_files = turn.command.model.model_copy(update={"attachments": ()})
-    text = user_said(message.model_copy(), turn, files, takes_no_files).text
+    text = user_said(message, turn, files, takes_no_files).text
     code = turn.end.error.code if isinstance(turn.end, TurnFailed) else None
     if code == "model_rejected":
         text = REFUSED
     elif len(text) > (EXCERPT_CHARS if code == "context_too_long" else VERSION_0_CHARS):
-        text = text_after(text, "too_long")
-    return UserSaid("\n\n".join([*(notes_of(turn) if message is turn.opening else ()), text]))
+        text = apply_omission(text, "too_long")
+    return UserChatMessage("\n\n".join([*(notes_of(turn) if message is turn.opening else ()), text]))

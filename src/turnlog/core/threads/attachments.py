@@ -1,4 +1,4 @@
-"""Uploading a file for a message, and reading it back."""
+"""The service for uploading and downloading attachments."""
 
 import asyncio
 
@@ -37,7 +37,7 @@ class Attachments:
         return new.attachment
 
     async def get(self, caller: Caller, attachment_id: str, owner_filter: OwnerFilter = OWN) -> File:
-        owner = await self._owner_in_reach(caller, require_valid_id("attachment", attachment_id), owner_filter)
+        owner = await self._accessible_owner(caller, require_valid_id("attachment", attachment_id), owner_filter)
         attachment = await self._store.read(attachments.find, owner, attachment_id)
         return await self._store.read_in_thread(attachments.file_of, attachment)
 
@@ -48,14 +48,14 @@ class Attachments:
         if attachment_ids:
             await self._store.write_in_thread(attachments.drop_unused, attachment_ids)
 
-    async def _owner_in_reach(self, caller: Caller, attachment_id: str, owner_filter: OwnerFilter) -> Caller:
-        """A file is seen through a thread that uses it. One that no thread uses yet is its uploader's alone."""
+    async def _accessible_owner(self, caller: Caller, attachment_id: str, owner_filter: OwnerFilter) -> Caller:
+        """A file is readable through a thread that uses it. Until a thread does, only its uploader can read it."""
         visibility, using = VisibilityFilter.of(caller), await self._store.read(origins.threads_with, attachment_id)
         for thread in using:
             if (
                 (is_own(caller, thread) or owner_filter.covers(caller, thread.org_id, thread.user_id))
                 and await self._store.read_in_thread(visibility.includes_file, thread.thread_key, attachment_id)
-                and await self._thread_access.ground(caller, thread, owner_filter, "attachment")
+                and await self._thread_access.access_basis(caller, thread, owner_filter, "attachment")
             ):
                 return owner_of(thread)
         if using:
@@ -67,11 +67,8 @@ class Attachments:
             raise Problem(422, "invalid_request", f"The file {name} is empty.")
         media_type = media_type_of(content)
         if media_type is None:
-            raise Problem(
-                415,
-                "unknown_file_type",
-                f"{name} is not a PNG, JPEG, GIF or WebP image, a PDF, or text saved as UTF-8.",
-            )
+            detail = f"{name} is not a PNG, JPEG, GIF or WebP image, a PDF, or text saved as UTF-8."
+            raise Problem(415, "unknown_file_type", detail)
         # Text goes to the model inside the message, and so has the message's limit.
         setting = "message_bytes" if kind_of(media_type) == "text" else "attachment_bytes"
         if len(content) > (limit := getattr(self._store.limits, setting)):

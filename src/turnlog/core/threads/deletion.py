@@ -1,4 +1,7 @@
-"""Deleting a thread. Success means that everything is gone; any doubt is a 503, and a repeat goes on from there."""
+"""The service for deleting threads.
+
+Success means that all data is gone. Any other outcome is a 503, and repeating the request continues the deletion.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -15,7 +18,7 @@ STOP_WAIT_S = 5.0
 
 class Deletion:
     def __init__(self, store: Store, forget: Callable[[int], object]) -> None:
-        """`forget` drops what this process holds of a thread in memory."""
+        """`forget` drops a thread from this process's caches."""
         self._store, self._forget = store, forget
         self._seen_closed: set[int] = set()
 
@@ -24,16 +27,16 @@ class Deletion:
         await self.finish(await self._store.write(deletion.close, caller, require_valid_id("thread", thread_id)))
 
     async def finish_abandoned(self) -> None:
-        """A closed thread is in no list, so its owner may never come back to repeat the request."""
-        # Only one that was closed at the last look too: any other may be in a request's hands.
+        """Finish interrupted deletions. A closed thread is not listed, so its owner may never repeat the request."""
+        # Only threads that were already closed at the last check: a request may still be deleting the others.
         begun = set(await self._store.read(deletion.begun))
         abandoned, self._seen_closed = begun & self._seen_closed, begun
-        # Together, or a repeat could find a thread gone while its steps are not.
+        # In one batch. Otherwise a repeated request could find a thread gone while its steps remain.
         if abandoned:
             await self.finish(sorted(abandoned))
 
     async def finish(self, thread_keys: Sequence[int]) -> None:
-        """For threads that have been closed."""
+        """Delete threads that have been closed."""
         try:
             await remove_closed(self._store, thread_keys)
         finally:
@@ -43,7 +46,7 @@ class Deletion:
 
 async def remove_closed(store: Store, thread_keys: Sequence[int]) -> None:
     crash_points.reach("thread_closed")
-    # A turn reads its steps' threads as it ends, and theirs are the greater keys.
+    # Parents first: a turn reads its steps' threads as it ends, and those have the greater keys.
     for thread_key in sorted(thread_keys):
         active = await store.read(turns.active, thread_key)
         if active and not await wait_for_end(store, thread_key, active.turn_id, STOP_WAIT_S):

@@ -1,4 +1,4 @@
-"""Listing and deciding what turns wait for: one's own, those that one's role must approve, and the operator's."""
+"""The service for listing and deciding inputs: one's own, those that one's role approves, and any for an operator."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +22,7 @@ from turnlog.core.store.identity import lookups, shares
 from turnlog.core.store.rows import TurnRow
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
-from turnlog.core.threads.thread_access import ThreadAccess, operator_reaches
+from turnlog.core.threads.thread_access import ThreadAccess, operator_can_access
 from turnlog.core.threads.visibility import VisibilityFilter
 from turnlog.core.tools.argument_masking import masked_arguments, restore_masked
 from turnlog.core.tools.catalog import ToolCatalog
@@ -32,8 +32,8 @@ from turnlog.util.ids import rfc3339
 from turnlog.util.json_schema_process import SchemaChecker, SchemaUnusable
 from turnlog.util.json_text import JsonObject, decode, digest
 
-_OF_NO_CALL: JsonObject = {"call_id": "", "tool": "", "arguments": {}, "preview": None, "rule": ""}
-_RESTORED = {**_OF_NO_CALL, "kind": "restored", "why": "question", "expires_at": NEVER}
+_EMPTY_CALL_FIELDS: JsonObject = {"call_id": "", "tool": "", "arguments": {}, "preview": None, "rule": ""}
+_RESTORED = {**_EMPTY_CALL_FIELDS, "kind": "restored", "why": "question", "expires_at": NEVER}
 
 
 class Inputs:
@@ -66,10 +66,10 @@ class Inputs:
         return InputPage(inputs=found, has_more=bool(next_cursor), next_cursor=next_cursor)
 
     async def get(self, caller: Caller, input_id: str, owner_filter: OwnerFilter = OWN) -> Input:
-        """With its arguments whole, since an approver cannot open the thread's artifacts."""
+        """The input with its full arguments, since an approver cannot open the thread's artifacts."""
         row = await self._find(caller, input_id, owner_filter)
         if not (row.asked.is_by(caller) or row.asked.is_put_to(caller)):
-            await self._note_operator(caller, row, "read", what="input")
+            await self._audit_operator(caller, row, "read", what="input")
         return await self._store.read_in_thread(_with_resolution, caller, owner_filter, row, whole=True)
 
     async def decide(
@@ -84,11 +84,11 @@ class Inputs:
         owner_filter: OwnerFilter = OWN,
     ) -> Input:
         asked = await self._find(caller, input_id, owner_filter)
-        await self._authorise(caller, asked, decision)
+        await self._authorize(caller, asked, decision)
         if remember and asked.approver:
-            raise Problem(422, "invalid_request", "`remember` does not go with a call that needs an approver.")
+            raise Problem(422, "invalid_request", "`remember` cannot be used for a call that needs an approver.")
         if remember and (decision != "approve" or asked.deferred or asked.kind != "approval"):
-            raise Problem(422, "invalid_request", "`remember` goes with approving a call that is not deferred.")
+            raise Problem(422, "invalid_request", "`remember` is only for approving a call that is not deferred.")
         if decision == "approve" and content is not None and asked.tool.startswith(CLI_TOOLS):
             raise Problem(
                 422, "invalid_request", "A coding CLI's call cannot be edited. Reject it, and say what to do."
@@ -96,9 +96,9 @@ class Inputs:
         edited = shown = filled_in = shown_answer = None
         if asked.kind == "restored":
             if content:
-                raise Problem(422, "invalid_request", "A restored turn goes on or is stopped. It takes no `content`.")
+                raise Problem(422, "invalid_request", "A restored turn is resumed or stopped. It takes no `content`.")
         elif decision == "approve" and asked.kind != "approval":
-            filled_in, shown_answer = await self._filled_in(asked, content or {})
+            filled_in, shown_answer = await self._validate_answer(asked, content or {})
         elif decision == "approve" and content is not None:
             edited, shown = await self._edit(caller, asked, content)
         answer = InputResolved(
@@ -115,14 +115,14 @@ class Inputs:
             answer=shown_answer,
             exact_answer=filled_in,
         )
-        asked, stands = await self._store.write(decisions.decide, answer, self._model)
+        asked, was_applied = await self._store.write(decisions.decide, answer, self._model)
         settled = await self._store.read_in_thread(_with_resolution, caller, owner_filter, asked)
-        if not stands:
+        if not was_applied:
             raise Problem(409, "input_settled", f"This input was settled otherwise: it is {_describe(settled)}.")
         return settled
 
     async def run_after_all(self, caller: Caller, input_id: str) -> tuple[TurnRow, bool]:
-        """This is an approval too, and starts a turn, so it takes the user who asked and their right to approve."""
+        """Run a call that was not approved in time. It starts a turn, so only the requester may, if they can approve."""
         asked = await self._find(caller, input_id, OWN)
         if not asked.asked.is_by(caller):
             raise Problem(403, "forbidden", "Only the user who asked can run a call after all.")
@@ -131,8 +131,8 @@ class Inputs:
         require(caller, CHAT)
         require(caller, agent_right((await self._store.read(turns.get, asked.turn_id)).agent))
         if not asked.asked.can_be_approved_by(caller):
-            raise _not_theirs_to_approve(asked)
-        await self._authorise(caller, asked, "approve")
+            raise _approver_required(asked)
+        await self._authorize(caller, asked, "approve")
         return await self._store.write(decisions.run_after_all, caller, input_id, self._model)
 
     async def expire_overdue(self) -> None:
@@ -142,60 +142,60 @@ class Inputs:
 
     async def _find(self, caller: Caller, input_id: str, owner_filter: OwnerFilter) -> InputRow:
         row = await self._store.read(inputs.get, require_valid_id("input", input_id))
-        if not (row.asked.is_put_to(caller) or _is_in_reach(caller, owner_filter, row)):
+        if not (row.asked.is_put_to(caller) or _is_accessible(caller, owner_filter, row)):
             raise NotFound("input", input_id)
         return row
 
-    async def _authorise(self, caller: Caller, row: InputRow, decision: str) -> None:
+    async def _authorize(self, caller: Caller, row: InputRow, decision: str) -> None:
         asked = row.asked
         if asked.is_by(caller):
             require(caller, CHAT)
-            # They can always turn their own call down, and a settled input takes no decision anyway.
+            # A user can always reject their own call, and a settled input accepts no decision anyway.
             if decision == "reject" or (row.status != "pending" and not asked.can_be_approved_by(caller)):
                 return
         if not asked.can_be_approved_by(caller):
-            raise _not_theirs_to_approve(row)
+            raise _approver_required(row)
         if not asked.is_put_to(caller):
-            await self._note_operator(caller, row, "decided", decision=decision)
+            await self._audit_operator(caller, row, "decided", decision=decision)
 
-    async def _note_operator(self, caller: Caller, row: InputRow, action: str, **detail: str) -> None:
+    async def _audit_operator(self, caller: Caller, row: InputRow, action: str, **detail: str) -> None:
         named = {"user_id": row.user_id, "thread_key": row.thread_key, "input_id": row.input_id}
         await self._thread_access.as_operator(caller, row.org_id, action, **named, **detail)
 
-    async def _filled_in(self, asked: InputRow, content: JsonObject) -> tuple[JsonObject, JsonObject]:
-        """The answer, with the form's defaults, and its masked form."""
+    async def _validate_answer(self, asked: InputRow, content: JsonObject) -> tuple[JsonObject, JsonObject]:
+        """Validate a form's answer. Returns it with the form's defaults, and its masked copy."""
         request = await self._store.read(history.event_at, asked.thread_key, asked.seq)
         form = (request.form if isinstance(request, InputRequested) else None) or {"properties": {}}
         fields = form.get("properties", {})
         defaults = {name: field["default"] for name, field in fields.items() if "default" in field}
         answer = defaults | {name: value for name, value in content.items() if value is not None}
         try:
-            unasked = answer.keys() - fields.keys()
-            fault = f"it has no field {min(unasked)[:100]!r}" if unasked else None
-            fault = fault or (await self._schemas.value_fault(answer, form) if fields else None)
+            unknown = answer.keys() - fields.keys()
+            problem = f"it has no field {min(unknown)[:100]!r}" if unknown else None
+            problem = problem or (await self._schemas.value_fault(answer, form) if fields else None)
         except SchemaUnusable as error:
-            fault = f"it cannot be checked, since {error}"
-        if fault and asked.status == "pending":
-            raise Problem(422, "invalid_input", f"The answer does not fit the form: {fault}.")
+            problem = f"it cannot be checked, since {error}"
+        if problem and asked.status == "pending":
+            raise Problem(422, "invalid_input", f"The answer does not fit the form: {problem}.")
         return answer, masked_arguments(answer, form)
 
     async def _edit(
         self, caller: Caller, asked: InputRow, content: JsonObject
     ) -> tuple[JsonObject, JsonObject] | tuple[None, None]:
-        """The arguments to run with and their masked form, unless they are those that were asked about."""
+        """The edited arguments and their masked copy, or two Nones if the arguments are unchanged."""
         call = await self._store.read_in_thread(decisions.call_of, asked)
         try:
             edited: JsonObject = restore_masked(content, call.arguments, call.shown)
-            # Python takes 1, 1.0 and True for equal, and a tool may not.
+            # Python treats 1, 1.0 and True as equal, and a tool may not.
             if digest(edited) == digest(call.arguments):
                 return None, None
-            asker = replace(caller, org_id=asked.org_id, user_id=asked.user_id)
-            spec = await self._resolver.find(asker, call.tool) if asked.status == "pending" else None
+            requester = replace(caller, org_id=asked.org_id, user_id=asked.user_id)
+            spec = await self._resolver.find(requester, call.tool) if asked.status == "pending" else None
             if spec:
                 spec.check(edited)
-        except BadArguments as fault:
-            raise Problem(422, fault.code, f"The edited arguments will not do. {fault}") from None
-        # The tool may have changed since it was offered, or be out of reach.
+        except BadArguments:
+            raise Problem(422, problem.code, f"The edited arguments are invalid. {problem}") from None
+        # The tool may have changed since it was offered, or be unavailable.
         schemas = await self._store.read_in_thread(_offered_schemas, asked)
         return edited, masked_arguments(edited, *schemas, *([spec.input_schema] if spec else ()))
 
@@ -206,11 +206,11 @@ def _offered_schemas(tx: Tx, asked: InputRow) -> list[JsonObject]:
     return [contract.input_schema] if contract else []
 
 
-def _is_in_reach(caller: Caller, owner_filter: OwnerFilter, row: InputRow) -> bool:
-    return row.asked.is_by(caller) or operator_reaches(caller, owner_filter, row.org_id, row.user_id)
+def _is_accessible(caller: Caller, owner_filter: OwnerFilter, row: InputRow) -> bool:
+    return row.asked.is_by(caller) or operator_can_access(caller, owner_filter, row.org_id, row.user_id)
 
 
-def _not_theirs_to_approve(row: InputRow) -> Problem:
+def _approver_required(row: InputRow) -> Problem:
     who = "another user" if row.needs_another else "a user"
     return Problem(403, "approver_required", f"This call needs the approval of {who} with the role {row.approver!r}.")
 
@@ -254,7 +254,7 @@ def _resource(tx: Tx, caller: Caller, owner_filter: OwnerFilter, row: InputRow, 
         request = decode(artifacts.get(tx, row.thread_key, request["artifact_id"]))
     can_approve = row.asked.can_be_approved_by(caller)
     return Input(
-        # Nobody is to approve what they cannot see.
+        # An approver must be able to see what they approve.
         **(request if can_approve else VisibilityFilter.of(caller).data(InputRequested.type, request)),
         status=row.status,
         thread_id=row.thread_id,
@@ -269,5 +269,5 @@ def _resource(tx: Tx, caller: Caller, owner_filter: OwnerFilter, row: InputRow, 
         approver=row.approver,
         self_approval=not row.needs_another,
         can_approve=can_approve,
-        can_open_thread=_is_in_reach(caller, owner_filter, row) or shares.lets_in(tx, caller, row.thread_key),
+        can_open_thread=_is_accessible(caller, owner_filter, row) or shares.lets_in(tx, caller, row.thread_key),
     )

@@ -1,4 +1,4 @@
-"""Listing an organisation's profiles, and for admins, changing and exporting them."""
+"""The service for an organization's model profiles: users list them, and admins change and export them."""
 
 from collections.abc import Sequence
 
@@ -13,8 +13,8 @@ from turnlog.core.store.store import Store
 
 
 class Profiles:
-    def __init__(self, store: Store, book: ProfileRegistry, references: Sequence[str]) -> None:
-        self._store, self._profiles, self._references = store, book, references
+    def __init__(self, store: Store, registry: ProfileRegistry, references: Sequence[str]) -> None:
+        self._store, self._profiles, self._references = store, registry, references
 
     async def list(self, caller: Caller) -> ProfileList:
         listed = [self._describe(caller, name, profile) for name, profile in (await self._all(caller)).items()]
@@ -51,7 +51,7 @@ class Profiles:
         return self._profiles.all(await self._store.read(profiles.stored, caller.org_id))
 
     def _model(self, reference: str) -> ModelChoice | None:
-        """A stored profile may outlive the model that it refers to, and must still be listed to be mended."""
+        """None if the model no longer exists. Its stored profile must still be listed, so that it can be repaired."""
         try:
             return self._profiles.choose(reference, None)
         except ValueError:

@@ -1,6 +1,6 @@
-"""Whose threads a caller may read: their own, those shared with them, and by the operator right any that they name.
+"""Read access to threads: a caller's own, those shared with them, and with the operator right any that they name.
 
-All else is a 404. A use of the operator right is on disk in the audit before anything is returned.
+Any other thread is a 404. A use of the operator right is committed to the audit log before anything is returned.
 """
 
 import asyncio
@@ -21,11 +21,11 @@ from turnlog.core.store.store import Store
 
 RECHECK_S = 1.0
 
-Ground = Literal["own", "shared", "operator"]
+AccessBasis = Literal["own", "shared", "operator"]
 
 
 def owner_of(thread: ThreadRow) -> Caller:
-    """For the store's queries, which are scoped by owner. It has no rights."""
+    """The thread's owner as a Caller with no rights, for store queries that are scoped by owner."""
     return Caller(thread.user_id, thread.org_id, frozenset())
 
 
@@ -33,7 +33,7 @@ def is_own(caller: Caller, thread: ThreadRow) -> bool:
     return (thread.org_id, thread.user_id) == (caller.org_id, caller.user_id)
 
 
-def operator_reaches(caller: Caller, owner_filter: OwnerFilter, org_id: str, user_id: str) -> bool:
+def operator_can_access(caller: Caller, owner_filter: OwnerFilter, org_id: str, user_id: str) -> bool:
     return OPERATOR in caller.rights and owner_filter.covers(caller, org_id, user_id)
 
 
@@ -44,7 +44,7 @@ class ThreadAccess:
     async def thread(self, caller: Caller, thread_id: str, owner_filter: OwnerFilter, what: str) -> ThreadRow:
         """`what` names the part that is to be read, for the audit."""
         thread = await self._find_thread(caller, thread_id, owner_filter)
-        if not await self.ground(caller, thread, owner_filter, what):
+        if not await self.access_basis(caller, thread, owner_filter, what):
             raise NotFound("thread", thread_id)
         return thread
 
@@ -52,7 +52,7 @@ class ThreadAccess:
         self, caller: Caller, turn_id: str, owner_filter: OwnerFilter, what: str
     ) -> tuple[TurnRow, ThreadRow]:
         turn, thread = await self._store.read(lookups.turn, require_valid_id("turn", turn_id))
-        if not await self.ground(caller, thread, owner_filter, what):
+        if not await self.access_basis(caller, thread, owner_filter, what):
             raise NotFound("turn", turn_id)
         return turn, thread
 
@@ -60,27 +60,29 @@ class ThreadAccess:
         self, caller: Caller, thread_id: str, owner_filter: OwnerFilter, after: int
     ) -> AsyncGenerator[Batch]:
         thread = await self._find_thread(caller, thread_id, owner_filter)
-        if not (ground := await self.ground(caller, thread, owner_filter, "stream")):
+        if not (basis := await self.access_basis(caller, thread, owner_filter, "stream")):
             raise NotFound("thread", thread_id)
         await require_readable(self._store, thread, after)
-        return self._follow(caller, thread, ground, after)
+        return self._follow(caller, thread, basis, after)
 
     async def follow_turn(
         self, caller: Caller, turn_id: str, owner_filter: OwnerFilter, after: int
     ) -> AsyncGenerator[Batch]:
         turn, thread = await self._store.read(lookups.turn, require_valid_id("turn", turn_id))
-        if not (ground := await self.ground(caller, thread, owner_filter, "stream")):
+        if not (basis := await self.access_basis(caller, thread, owner_filter, "stream")):
             raise NotFound("turn", turn_id)
         await require_readable(self._store, turn, after)
-        return self._follow(caller, turn, ground, after)
+        return self._follow(caller, turn, basis, after)
 
-    async def ground(self, caller: Caller, thread: ThreadRow, owner_filter: OwnerFilter, what: str) -> Ground | None:
-        """What lets the caller read the thread, if anything does. The operator right is used, and audited, last."""
+    async def access_basis(
+        self, caller: Caller, thread: ThreadRow, owner_filter: OwnerFilter, what: str
+    ) -> AccessBasis | None:
+        """Why the caller may read the thread, or None. The operator right is tried last, and its use is audited."""
         if is_own(caller, thread):
             return "own"
         if await self._is_shared(caller, thread.thread_key):
             return "shared"
-        if not operator_reaches(caller, owner_filter, thread.org_id, thread.user_id):
+        if not operator_can_access(caller, owner_filter, thread.org_id, thread.user_id):
             return None
         await self.as_operator(
             caller, thread.org_id, "read", what=what, user_id=thread.user_id, thread_key=thread.thread_key
@@ -98,11 +100,11 @@ class ThreadAccess:
         return await self._store.read(threads.find, owner, require_valid_id("thread", thread_id))
 
     def _follow(
-        self, caller: Caller, subject: ThreadRow | TurnRow, ground: Ground, after: int
+        self, caller: Caller, subject: ThreadRow | TurnRow, basis: AccessBasis, after: int
     ) -> AsyncGenerator[Batch]:
-        """A stream that began on a share ends with it. The operator's too, since the audit knows nothing of it."""
+        """A stream that a share allowed ends with the share. So does an operator's, since it was not audited."""
         batches = follow(self._store, subject, after)
-        return self._while_shared(caller, subject.thread_key, batches) if ground == "shared" else batches
+        return self._while_shared(caller, subject.thread_key, batches) if basis == "shared" else batches
 
     async def _is_shared(self, caller: Caller, thread_key: int) -> bool:
         return await self._store.read(shares.lets_in, caller, thread_key)
@@ -110,19 +112,19 @@ class ThreadAccess:
     async def _while_shared(
         self, caller: Caller, thread_key: int, batches: AsyncGenerator[Batch]
     ) -> AsyncGenerator[Batch]:
-        """Asks the store before each batch, so nothing that is written after unsharing gets out, on any server."""
+        """Check the share before each batch, so that nothing written after unsharing is sent, on any server."""
         async with aclosing(batches):
-            coming = asyncio.ensure_future(anext(batches, None))
+            next_batch = asyncio.ensure_future(anext(batches, None))
             try:
                 while True:
-                    has_come, _ = await asyncio.wait([coming], timeout=RECHECK_S)
+                    is_ready, _ = await asyncio.wait([next_batch], timeout=RECHECK_S)
                     if not await self._is_shared(caller, thread_key):
                         return
-                    if has_come:
-                        if (batch := coming.result()) is None:
+                    if is_ready:
+                        if (batch := next_batch.result()) is None:
                             return
                         yield batch
-                        coming = asyncio.ensure_future(anext(batches, None))
+                        next_batch = asyncio.ensure_future(anext(batches, None))
             finally:
-                coming.cancel()
-                await asyncio.gather(coming, return_exceptions=True)
+                next_batch.cancel()
+                await asyncio.gather(next_batch, return_exceptions=True)

@@ -1,6 +1,4 @@
-"""Listing and changing one's threads, and reading any that are in reach.
-
-MERGED: Sharing a thread to read."""
+"""The services for listing, reading, changing and sharing threads."""
 
 from collections.abc import AsyncGenerator
 
@@ -91,7 +89,7 @@ class Threads:
     async def effects(
         self, caller: Caller, thread_id: str, after: int, limit: int, owner_filter: OwnerFilter = OWN
     ) -> EffectPage:
-        """Names and outcomes, which take no right to see."""
+        """The thread's effects. They hold only names and outcomes, so no right is needed to see them."""
         thread = await self._thread_access.thread(caller, thread_id, owner_filter, "effects")
         return await self._store.read(claims.page, thread.thread_key, after, limit)
 

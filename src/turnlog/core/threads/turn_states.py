@@ -1,4 +1,4 @@
-"""A caller's turns as folded states, stored and live. A thread that does not exist yet reads as an empty one."""
+"""Reads a caller's turns as folded states, stored or live. A thread that does not exist yet reads as empty."""
 
 import logging
 from collections.abc import AsyncGenerator
@@ -19,18 +19,18 @@ logger = logging.getLogger(__name__)
 
 
 def waits_for_person(turn: TurnState) -> bool:
-    """One that waits for its steps, a job or a model that is down goes on by itself, so its readers stay."""
+    """Whether the turn needs an input. One that waits for steps, a job or a model resumes by itself."""
     return turn.waiting and not turn.cancel and bool(turn.pending_inputs)
 
 
 class Watch:
-    """One turn's state, kept current for as long as `changes` is read."""
+    """One turn's state, kept current while `changes` is being read."""
 
     def __init__(self, store: Store, row: TurnRow, turn: TurnState, visibility: VisibilityFilter) -> None:
         self.turn = visibility.state(turn)
         #: The turn's ancestors, oldest first, once `read_earlier` has been called.
         self.earlier: list[TurnState] = []
-        #: The turn goes on, but cannot be followed further: the server is stopping, its store failed, or it is held up.
+        #: The turn continues but cannot be followed: the server is stopping, the store failed, or the turn is blocked.
         self.cut_off = False
         self._follows_earlier = False
         self._store, self._row, self._seq, self._visibility = store, row, row.tip, visibility
@@ -47,7 +47,7 @@ class Watch:
         self._follows_earlier = True
 
     async def changes(self) -> AsyncGenerator[Batch]:
-        """Yields at once, and then each batch after folding it. At the last, the watch is `at_rest` or `cut_off`."""
+        """Yields an empty batch, then each batch after folding it. It ends when `at_rest` or `cut_off` is true."""
         yield []
         if self.at_rest:
             return
@@ -58,7 +58,7 @@ class Watch:
                     yield batch
                     if self.at_rest:
                         return
-                    if not batch and await self._is_held_up():
+                    if not batch and await self._is_blocked():
                         break
         except StoreUnavailable as error:
             logger.warning("a stream was closed: %s", error.cause)
@@ -67,16 +67,16 @@ class Watch:
         self.cut_off = True
         yield []
 
-    async def _is_held_up(self) -> bool:
-        """Whether it is queued behind a turn that waits for a person, who may be the one reading this stream."""
+    async def _is_blocked(self) -> bool:
+        """Whether the turn is queued behind one that waits for a person, who may be the reader of this stream."""
         active = None if self.turn.started else await self._store.read(turns.active, self._row.thread_key)
-        return await _holds_up_for_person(self._store, active)
+        return await _is_waiting_for_person(self._store, active)
 
     async def _fold(self, batch: Batch) -> None:
         through = max((item.seq for item in batch if isinstance(item, Served)), default=None)
         if through is None:
             return
-        # Read again, since the served form of an event may be cut.
+        # Read again, since the served form of an event may be truncated.
         row, parent_turn_id = self._row, self.turn.opening.parent_turn_id
         for _, event in await self._store.read(history.turn_events, row.thread_key, row.turn_id, self._seq, through):
             self.turn.apply(self._visibility.event(event))
@@ -122,7 +122,7 @@ class TurnStates:
 
     async def turn_id_waiting_for_person(self, caller: Caller, thread_id: str) -> str | None:
         active = await self.active_turn(caller, thread_id)
-        return active.turn_id if active and await _holds_up_for_person(self._store, active) else None
+        return active.turn_id if active and await _is_waiting_for_person(self._store, active) else None
 
     async def turn_id_with_key(self, caller: Caller, thread_id: str, key: str) -> str | None:
         with suppress(NotFound):
@@ -132,7 +132,7 @@ class TurnStates:
         return None
 
 
-async def _holds_up_for_person(store: Store, active: TurnRow | None) -> bool:
+async def _is_waiting_for_person(store: Store, active: TurnRow | None) -> bool:
     if active is None or active.status != "waiting":
         return False
     return waits_for_person(await store.read_in_thread(turn_states.state_as_it_stands, active))

@@ -1,4 +1,4 @@
-"""Sending a message, and what can be done with its turn: follow, stop, redo, fork, rate."""
+"""The service for turns: send a message, then follow, cancel, redo, fork or rate its turn."""
 
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import suppress
@@ -38,34 +38,34 @@ class Turns:
         self,
         store: Store,
         agents: Mapping[str, Agent],
-        book: ProfileRegistry | None,
+        registry: ProfileRegistry | None,
         on_admit: AdmissionHook | None,
         schemas: SchemaChecker,
         *,
         per_minute: int | None,
     ) -> None:
-        """Without a `book` of profiles, this server runs no turns."""
+        """With no profile `registry`, this server runs no turns."""
         self._schemas, self._thread_access, self._per_minute = schemas, ThreadAccess(store), per_minute
-        self._store, self._agents, self._profiles, self._on_admit = store, agents, book, on_admit
+        self._store, self._agents, self._profiles, self._on_admit = store, agents, registry, on_admit
 
     async def send(self, message: Admission, key: str | None, replaced: Replaced | None = None) -> Admitted:
         """The `replaced` turn and its descendants are cancelled, if they are unfinished."""
         require(message.caller, "chat")
-        self._check_form(message, key)
+        self._check_syntax(message, key)
         keyed = Key(key, _request_hash(message)) if key else None
-        # A repeat gets its turn back without the host being asked again, and whatever would refuse it now.
-        if self._on_admit and (earlier := await self._recall(message, keyed)):
+        # A repeated request returns its turn without calling the host again, even if it would be refused now.
+        if self._on_admit and (earlier := await self._find_by_key(message, keyed)):
             return earlier
         try:
             return await self._admit(message, keyed, replaced)
         except StoreUnavailable:
             raise
         except Problem:
-            if earlier := await self._recall(message, keyed):
+            if earlier := await self._find_by_key(message, keyed):
                 return earlier
             raise
 
-    async def _recall(self, message: Admission, key: Key | None) -> Admitted | None:
+    async def _find_by_key(self, message: Admission, key: Key | None) -> Admitted | None:
         return await self._store.read(admission.recall, message.caller, message.thread_id, key) if key else None
 
     async def _admit(self, message: Admission, keyed: Key | None, replaced: Replaced | None) -> Admitted:
@@ -77,11 +77,11 @@ class Turns:
         return await write(admission.admit, message, keyed, self._profiles, replaced, per_minute=self._per_minute)
 
     async def vet(self, message: Admission) -> Admission:
-        """The message as the host will have it, if it can be admitted."""
-        self._check_form(message, None)
+        """Validate a message, and return it with the host's changes."""
+        self._check_syntax(message, None)
         if self._on_admit:
-            message = await self._ask_host(self._on_admit, message)
-        await self._check_meaning(message)
+            message = await self._call_admission_hook(self._on_admit, message)
+        await self._check_content(message)
         return message
 
     async def redo(
@@ -96,24 +96,24 @@ class Turns:
         effort: ReasoningEffort | None = None,
         keeps_effort: bool = True,
     ) -> Admitted:
-        """A sibling of that turn, with other text or the same. What steered the original is said from the start.
+        """Start a sibling of a turn, with new text or with the original's text and steers as one message.
 
-        With no `effort` it has the original's if it `keeps_effort`, and else the profile's own.
+        With no `effort`, it uses the original's if `keeps_effort` is set, and otherwise the profile's.
         """
         row = await self._find(caller, turn_id)
         erasures = await self._store.read(history.erasures, row.thread_key)
         turn = await self._store.read_in_thread(history.state_of, row)
-        said = [turn.opening, *(turn.steers if text is None else ())]
+        originals = [turn.opening, *(turn.steers if text is None else ())]
         message = Admission(
             caller=caller,
             thread_id=row.thread_id,
-            text="\n\n".join(message.text for message in said) if text is None else text,
+            text="\n\n".join(message.text for message in originals) if text is None else text,
             agent=row.agent,
             on_busy=on_busy,
             context=turn.command.context,
             output_schema=turn.command.output_schema,
             parent_turn_id=turn.opening.parent_turn_id or NO_PARENT,
-            attachments=tuple(file.attachment_id for message in said for file in message.attachments),
+            attachments=tuple(file.attachment_id for message in originals for file in message.attachments),
             profile=profile,
             effort=effort,
         )
@@ -145,7 +145,7 @@ class Turns:
         )
 
     async def cancel(self, caller: Caller, turn_id: str) -> Turn:
-        """Waits a moment for the end, so that the answer can mostly say `cancelled`."""
+        """Cancel a turn and wait briefly for its end, so that the response can usually say `cancelled`."""
         await self._find(caller, turn_id)
         require(caller, "chat")
         turn = await self._store.write(turns.cancel, caller, turn_id)
@@ -156,20 +156,20 @@ class Turns:
         return shown_to(caller, turn)
 
     async def _find(self, caller: Caller, turn_id: str) -> TurnRow:
-        """One of the caller's own. Even a fork takes that: it copies private parts, which its model would read."""
+        """One of the caller's own turns. A fork requires that too: it copies private data, which its model would read."""
         turn, thread = await self._thread_access.turn(caller, turn_id, OWN, "turn")
         if not is_own(caller, thread):
             raise Problem(403, "read_only", "This thread is shared with you to read. Only its owner can do this.")
         return turn
 
-    def _check_form(self, message: Admission, key: str | None) -> None:
+    def _check_syntax(self, message: Admission, key: str | None) -> None:
         check_thread_id(message.thread_id)
         if key and (len(key) > MAX_KEY_CHARS or "\0" in key):
             raise _invalid(f"An idempotency key is at most {MAX_KEY_CHARS} characters, none of them NUL.")
         if len(message.text.encode()) > (limit := self._store.limits.message_bytes):
             raise Problem(413, "message_too_large", f"The text is longer than {limit} bytes (limits.message_bytes).")
 
-    async def _check_meaning(self, message: Admission) -> None:
+    async def _check_content(self, message: Admission) -> None:
         if not message.text.strip() and not message.attachments:
             raise _invalid("The text is empty.")
         if len(message.attachments) > MAX_ATTACHMENTS:
@@ -183,15 +183,13 @@ class Turns:
             raise Problem(422, "unknown_agent", f"There is no agent {name!r}. {suggest(name, self._agents)}")
         if message.parent_turn_id is not None:
             require_valid_id("turn", message.parent_turn_id)
-        if message.output_schema and (fault := await self._schemas.schema_fault(message.output_schema)):
-            raise _invalid(f"output_schema is not a valid JSON Schema: {fault}.")
+        if message.output_schema and (problem := await self._schemas.schema_fault(message.output_schema)):
+            raise _invalid(f"output_schema is not a valid JSON Schema: {problem}.")
 
-    async def _ask_host(self, hook: AdmissionHook, message: Admission) -> Admission:
+    async def _call_admission_hook(self, hook: AdmissionHook, message: Admission) -> Admission:
         changed = await call_host(hook, message) or message
-        if not isinstance(changed, Admission) or (changed.caller, changed.thread_id) != (
-            message.caller,
-            message.thread_id,
-        ):
+        target = message.caller, message.thread_id
+        if not isinstance(changed, Admission) or (changed.caller, changed.thread_id) != target:
             raise TypeError("on_admit must return None, or an Admission with the same caller and thread")
         return replace(changed, text=clean_text(changed.text), context=clean_json(changed.context))
 
@@ -212,7 +210,7 @@ def check_thread_id(thread_id: str) -> None:
 
 
 def _request_hash(message: Admission) -> str:
-    """Fields at their defaults are left out, so that a key stays good when a later release adds one."""
+    """Fields with default values are left out, so that a key stays valid when a later release adds a field."""
     plain = Admission(caller=message.caller, thread_id=message.thread_id, text="")
     names = [field.name for field in fields(message)]
     return digest({name: getattr(message, name) for name in names if getattr(message, name) != getattr(plain, name)})

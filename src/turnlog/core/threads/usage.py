@@ -1,4 +1,4 @@
-"""What has been spent. An admin sees the organisation, and anyone else themselves."""
+"""The service for usage reports. An admin sees the whole organization, and any other user only their own usage."""
 
 from datetime import UTC, date, datetime
 

@@ -1,7 +1,7 @@
-"""What a caller may see of a thread. Everything that leaves the server from a log passes a `Sight`.
+"""Filters a thread's data by the caller's rights. Everything served from a log passes a `VisibilityFilter`.
 
-A value that is kept back is named in `withheld`, beside the fields that remain. No event is dropped, so `seq` has no
-gap, and the same rights give the same bytes. For a caller with every right, each method returns what it was given.
+A value that is removed is named in `withheld`, beside the fields that remain. No event is dropped, so `seq` has no gap,
+and the same rights give the same bytes. For a caller with every right, each method returns its argument.
 """
 
 import time
@@ -32,7 +32,7 @@ KEEP_ALIVE_S = 4.0
 
 MaybeEvent = TypeVar("MaybeEvent", bound=EventData | None)
 
-# Private fields are never served, but those who retell a turn work out arguments and usage from these.
+# Private fields are never served, but the frontend protocols derive arguments and usage from these.
 _PRIVATE = {SEE_TOOL_DETAILS: {"details", "edited", "exact_answer"}, SEE_COST: {"cost_nano_usd"}}
 _LEFT_OUT = object()
 
@@ -40,7 +40,7 @@ _LEFT_OUT = object()
 @dataclass(frozen=True, slots=True)
 class VisibilityFilter:
     lacks: frozenset[str] = frozenset()
-    #: Set where the turn's own user decides from what they are told of it. They see the inputs that they can approve.
+    #: Set if the turn's own user decides inputs from this view. They see the inputs that they can approve.
     decider: Caller | None = None
 
     @classmethod
@@ -53,7 +53,7 @@ class VisibilityFilter:
 
     def data(self, kind: str, data: JsonObject) -> JsonObject:
         """The `data` of an event of that type."""
-        return self._screen(data, field_rights.fields_of(kind, data)) if self.lacks else data
+        return self._filter(data, field_rights.fields_of(kind, data)) if self.lacks else data
 
     def served(self, event: Served) -> Served:
         if not self.lacks:
@@ -66,7 +66,7 @@ class VisibilityFilter:
         return [self.served(event) for event in events] if self.lacks else events
 
     def stream(self, batches: AsyncGenerator[Batch]) -> AsyncGenerator[Batch]:
-        return self._screen_stream(batches) if self.lacks else batches
+        return self._filter_stream(batches) if self.lacks else batches
 
     def artifact(self, tx: Tx, thread_key: int, artifact_id: str) -> bytes:
         content = artifacts.get(tx, thread_key, artifact_id)
@@ -78,19 +78,19 @@ class VisibilityFilter:
         return SEE_TOOL_DETAILS not in self.lacks or origins.came_with_message(tx, thread_key, attachment_id)
 
     def turn(self, turn: Turn) -> Turn:
-        return Turn.model_validate(self._screen(turn.model_dump(), field_rights.TURN)) if self.lacks else turn
+        return Turn.model_validate(self._filter(turn.model_dump(), field_rights.TURN)) if self.lacks else turn
 
     def report(self, report: UsageReport) -> UsageReport:
         if SEE_COST not in self.lacks:
             return report
         total, *rows = (row.model_copy(update={"cost_usd": None}) for row in (report.total, *report.rows))
-        # They came with the dearest first, which would tell.
+        # The rows were sorted by cost, and that order would reveal it.
         rows.sort(key=lambda row: row.key)
         return UsageReport(by=report.by, since=report.since, until=report.until, rows=rows, total=total, today=[])
 
     def event(self, event: MaybeEvent) -> MaybeEvent:
-        """An uncut event, for a fold that is to be retold."""
-        if not self.lacks or event is None or self._is_theirs_to_approve(event):
+        """Filter an untruncated event, for a fold that a frontend protocol converts."""
+        if not self.lacks or event is None or self._decider_can_approve(event):
             return event
         public = self.data(event.type, event.model_dump(mode="json", exclude=event.private, exclude_defaults=True))
         hidden = {name for right in self.lacks for name in _PRIVATE.get(right, ())}
@@ -99,7 +99,7 @@ class VisibilityFilter:
         return event.model_validate(public | private)
 
     def state(self, turn: TurnState) -> TurnState:
-        """As if it were folded from what `event` gives. What is not named here stays empty."""
+        """The state as if it were folded from filtered events. Fields that are not named here stay empty."""
         if not self.lacks:
             return turn
         return TurnState(
@@ -111,7 +111,7 @@ class VisibilityFilter:
             replies=[self.event(reply) for reply in turn.replies],
             calls={call_id: self._call(call) for call_id, call in turn.calls.items()},
             echoes={input_id: self.event(request) for input_id, request in turn.echoes.items()},
-            echoed_decisions={call_id: self.event(said) for call_id, said in turn.echoed_decisions.items()},
+            echoed_decisions={call_id: self.event(resolution) for call_id, resolution in turn.echoed_decisions.items()},
             omissions=turn.omissions,
             waiting=turn.waiting,
             cancel=self.event(turn.cancel),
@@ -131,18 +131,20 @@ class VisibilityFilter:
             request=self.event(call.request),
             resolution=self.event(call.resolution),
             waiting=self.event(call.waiting),
-            answered=[(self.event(wait), self.event(ask), self.event(said)) for wait, ask, said in call.answered],
+            answered=[
+                (self.event(wait), self.event(ask), self.event(resolution)) for wait, ask, resolution in call.answered
+            ],
             plan=call.plan and PlanState.of(map(self.event, call.plan.events)),
         )
 
     def _usage(self, usage: Usage) -> Usage:
         return replace(usage, cost_nano_usd=None) if SEE_COST in self.lacks else usage
 
-    def _is_theirs_to_approve(self, event: EventData) -> bool:
+    def _decider_can_approve(self, event: EventData) -> bool:
         return self.decider is not None and isinstance(event, InputRequested) and can_approve_own(self.decider, event)
 
-    async def _screen_stream(self, batches: AsyncGenerator[Batch]) -> AsyncGenerator[Batch]:
-        spoke_at = time.monotonic()
+    async def _filter_stream(self, batches: AsyncGenerator[Batch]) -> AsyncGenerator[Batch]:
+        sent_at = time.monotonic()
         async with aclosing(batches):
             async for batch in batches:
                 shown: Batch = [
@@ -150,36 +152,36 @@ class VisibilityFilter:
                     for item in batch
                     if isinstance(item, Served) or self._includes_delta(item)
                 ]
-                # Long reasoning is silence to this reader, whose connection must still be kept alive.
-                if shown or time.monotonic() - spoke_at >= KEEP_ALIVE_S:
+                # This reader gets nothing during long reasoning, and its connection must still be kept alive.
+                if shown or time.monotonic() - sent_at >= KEEP_ALIVE_S:
                     yield shown
-                    spoke_at = time.monotonic()
+                    sent_at = time.monotonic()
 
     def _includes_delta(self, delta: Delta) -> bool:
         guards = field_rights.DELTAS.get(delta.type)
         return guards is not None and not any(guard.right in self.lacks for guard in guards)
 
-    def _screen(self, data: JsonObject, fields: Fields) -> JsonObject:
+    def _filter(self, data: JsonObject, fields: Fields) -> JsonObject:
         withheld: set[str] = set()
-        shown: JsonObject = self._screen_value(data, fields, "", withheld)
+        shown: JsonObject = self._filter_value(data, fields, "", withheld)
         return shown | {"withheld": sorted(withheld)} if withheld else data
 
-    def _screen_value(self, value: Any, rule: Fields | tuple[Guard, ...] | None, path: str, withheld: set[str]) -> Any:
+    def _filter_value(self, value: Any, rule: Fields | tuple[Guard, ...] | None, path: str, withheld: set[str]) -> Any:
         if isinstance(rule, tuple):
-            return self._guarded(value, rule, path, withheld)
+            return self._apply_guards(value, rule, path, withheld)
         if rule is not None and isinstance(value, list):
-            items = (self._screen_value(item, rule, path, withheld) for item in value)
+            items = (self._filter_value(item, rule, path, withheld) for item in value)
             return [item for item in items if item is not _LEFT_OUT]
         if rule is not None and isinstance(value, dict):
             inner = {
-                name: self._screen_value(item, rule.get(name), f"{path}.{name}" if path else name, withheld)
+                name: self._filter_value(item, rule.get(name), f"{path}.{name}" if path else name, withheld)
                 for name, item in value.items()
             }
             return {name: item for name, item in inner.items() if item is not _LEFT_OUT}
         withheld.add(path)
         return _LEFT_OUT
 
-    def _guarded(self, value: Any, guards: tuple[Guard, ...], path: str, withheld: set[str]) -> Any:
+    def _apply_guards(self, value: Any, guards: tuple[Guard, ...], path: str, withheld: set[str]) -> Any:
         shown = value
         for guard in guards:
             if guard.right in self.lacks and shown is not _LEFT_OUT:
