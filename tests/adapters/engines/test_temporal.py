@@ -93,7 +93,7 @@ async def test_an_attempt_that_a_thawed_worker_starts_late_neither_takes_the_thr
     start, model, monkeypatch
 ):
     made, make = [], worker.ThreadActivity
-    monkeypatch.setattr(engine, "Runs", lambda *parts: made.append(parts) or make(*parts))
+    monkeypatch.setattr(engine, "ThreadActivity", lambda *parts: made.append(parts) or make(*parts))
     rig = await start()
     turn = await rig.say(script({"text": "once", "hold": "stale"}))
     await model.reached("stale")

@@ -64,7 +64,7 @@ class _PartialCall:
         named_again = bool(fragment.name) or self.named_since_last_piece
         return named_again and fragment.opens_arguments and self.has_whole_arguments()
 
-    def successor(self, fragment: _Fragment) -> "_Call":
+    def successor(self, fragment: _Fragment) -> "_PartialCall":
         """A fragment with no name of its own was announced by an earlier one, which repeated this call's."""
         return (
             _PartialCall(fragment.index)

@@ -30,7 +30,7 @@ class UserChatMessage(_Encodable):
 
 @dataclass(frozen=True, slots=True)
 class ChatToolCall:
-    """A tool call in the history. `wire_id` is non-empty and unique in its request. `name` is the model's name for it."""
+    """An earlier tool call. `wire_id` is non-empty and unique in its request. `name` is the one the model uses."""
 
     wire_id: str
     name: str

@@ -33,7 +33,7 @@ class PlanExecutor:
         return await self._commit(updates, schedulers, launches)
 
     async def stop(self) -> bool:
-        """Run one pass for a cancelled turn, whose steps were cancelled too. Returns False if there was nothing to do."""
+        """A pass for a cancelled turn, whose steps were cancelled too. Returns False if there was nothing to do."""
         return await self._commit(*await self._settle("stopping"))
 
     async def abandon(self) -> None:

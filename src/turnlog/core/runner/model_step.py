@@ -75,7 +75,7 @@ class ModelStep:
         match compaction.next_step(conversation, self._turn, estimate, max_tokens):
             case ResultsShrunk() as shrunk:
                 await self._writer.commit(shrunk)
-            case compaction.SummaryOptions() as cuts:
+            case compaction.SummaryOptions() as options:
                 await self._summarize(conversation, options)
             case None:
                 with self._omitting_if_too_long(route, conversation.unanswered, size):

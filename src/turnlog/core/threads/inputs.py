@@ -88,7 +88,7 @@ class Inputs:
         if remember and asked.approver:
             raise Problem(422, "invalid_request", "`remember` cannot be used for a call that needs an approver.")
         if remember and (decision != "approve" or asked.deferred or asked.kind != "approval"):
-            raise Problem(422, "invalid_request", "`remember` is only for approving a call that is not deferred.")
+            raise Problem(422, "invalid_request", "`remember` only approves a call that is not deferred.")
         if decision == "approve" and content is not None and asked.tool.startswith(CLI_TOOLS):
             raise Problem(
                 422, "invalid_request", "A coding CLI's call cannot be edited. Reject it, and say what to do."

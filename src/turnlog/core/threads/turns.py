@@ -156,7 +156,7 @@ class Turns:
         return shown_to(caller, turn)
 
     async def _find(self, caller: Caller, turn_id: str) -> TurnRow:
-        """One of the caller's own turns. A fork requires that too: it copies private data, which its model would read."""
+        """The caller's own turn. A fork requires that too: it copies private data, which its model would read."""
         turn, thread = await self._thread_access.turn(caller, turn_id, OWN, "turn")
         if not is_own(caller, thread):
             raise Problem(403, "read_only", "This thread is shared with you to read. Only its owner can do this.")
