@@ -194,7 +194,7 @@ class Inputs:
             if spec:
                 spec.check(edited)
         except BadArguments:
-            raise Problem(422, problem.code, f"The edited arguments are invalid. {problem}") from None
+            raise Problem(422, error.code, f"The edited arguments are invalid. {error}") from None
         # The tool may have changed since it was offered, or be unavailable.
         schemas = await self._store.read_in_thread(_offered_schemas, asked)
         return edited, masked_arguments(edited, *schemas, *([spec.input_schema] if spec else ()))
