@@ -160,7 +160,9 @@ async def test_the_export_loads_back_the_same(start, config):
     description = "\"\"\"'''\\u0041\n[profiles.x]\r\t\x1b\x7f\x85\u202e\U0001f600\U000e0001"
     stages = {"summary": {"model": "small"}, "step": {}}
     assert (await put(rig, "v1.2", description=description, turn_usd=1e-7, default=True, stages=stages)).status == 200
-    loaded = read_config(tomllib.loads(await rig.get("/v1/profiles/export"))).settings.profiles
+    exported = await rig.get("/v1/profiles/export")
+    assert exported.replace("\n", "").isprintable()
+    loaded = read_config(tomllib.loads(exported)).settings.profiles
     listed = {profile["name"]: profile["settings"] for profile in (await rig.get("/v1/profiles"))["profiles"]}
     assert {name: profile.model_dump() for name, profile in loaded.items()} == listed
     assert loaded["v1.2"].description == description

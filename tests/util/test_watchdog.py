@@ -22,7 +22,7 @@ LIMIT_S = 10
         ([1, 11], 34, 45),
     ],
 )
-def test_a_wait_is_cut_off_at_its_own_limit_whatever_came_before(waits_s, between_s, cut_off_at_s):
+def test_each_wait_has_its_own_timeout(waits_s, between_s, cut_off_at_s):
     loop = Loop(random.Random(0))
 
     async def watched():

@@ -76,7 +76,7 @@ async def test_lost_notifications_delay_and_lose_nothing(start, model, monkeypat
     assert (await second.finish(turn)).types[-1] == "turn_cancelled"
 
 
-async def test_a_process_with_changed_code_takes_over_from_one_that_leaves(build, start, model):
+async def test_a_process_with_changed_code_takes_over_from_one_that_stops(build, start, model):
     async with running(build()) as old:
         turn = await old.say(script({"text": "one", "hold": "replaced"}))
         await model.reached("replaced")

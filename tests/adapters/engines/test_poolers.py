@@ -84,7 +84,7 @@ async def test_a_pooler_that_shares_sessions_is_refused(pooler, build, mode, set
             pass
 
 
-async def test_doctor_says_so(pooler, tmp_path, model):
+async def test_doctor_reports_a_pooler_that_shares_sessions(pooler, tmp_path, model):
     folder = Folder(tmp_path)
     folder.configure(model)
     doctor = folder.run("doctor", TURNLOG_DATABASE_URL=await pooler("transaction"))

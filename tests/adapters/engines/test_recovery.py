@@ -44,7 +44,7 @@ async def test_a_turn_that_keeps_killing_the_server_fails_and_frees_its_thread(s
     turn = await server.say(script({"calls": [call("poison")], "hold": "go"}))
     queued = await server.say("next")
     model.release("go")
-    # The first death follows progress, the stored reply, and so does not count.
+    # The first crash follows progress, the stored reply, and so does not count.
     for _ in range(5):
         assert await server.exited() == -signal.SIGKILL
         server.launch()
@@ -76,7 +76,7 @@ async def is_refusing(server):
         return True
 
 
-async def test_orderly_stops_never_count_as_deaths(build, model):
+async def test_graceful_stops_never_count_as_crashes(build, model):
     async with running(build()) as rig:
         turn = await rig.say(script({"text": "at last", "hold": "end"}))
         await rig.first(turn, "text_delta")

@@ -1,11 +1,15 @@
-"""A real process that is killed or frozen in the middle of a send, beside one that takes over."""
+"""A runner is killed or frozen in the middle of a turn, and another takes over."""
 
+import asyncio
+import logging
 import signal
+from dataclasses import replace
 
 import pytest
 
 from tests.support.rig import until
 from turnlog.adapters.postgres import database as store_postgres
+from turnlog.core.runner.conversation_cache import conversation_before
 from turnlog.testing import call, script
 
 SETTINGS = "[cluster]\ntakeover_s = 1\n[[policy]]\ntool = '*'\naction = 'allow'"
@@ -36,7 +40,7 @@ def temporal_address(shared_store):
 
 
 @pytest.mark.parametrize("fault", ["SIGKILL", "SIGSTOP"])
-async def test_the_turn_ends_elsewhere_and_a_process_that_thaws_writes_nothing(
+async def test_the_turn_ends_elsewhere_and_a_resumed_process_writes_nothing(
     spawn, start, world, model, tmp_path, temporal_address, fault
 ):
     config = {"cluster": {"takeover_s": 1}, "policy": [{"tool": "*", "action": "allow"}]}
@@ -57,3 +61,31 @@ async def test_the_turn_ends_elsewhere_and_a_process_that_thaws_writes_nothing(
         await until(lambda: process.poll() is not None)
     assert (await server.log(), (tmp_path / "sent").read_text(), world.done) == (events, "a", ["b"])
     assert len(model.requests) == 2
+
+
+async def test_a_runner_that_resumes_after_its_thread_was_deleted_logs_no_error(start, monkeypatch, caplog):
+    rig = await start()
+    engine, read_in_thread = rig.store.waker, rig.store.read_in_thread
+    frozen, thawed = asyncio.Event(), asyncio.Event()
+
+    async def freezing(work, *args, **options):
+        if work is conversation_before:
+            frozen.set()
+            await thawed.wait()
+        return await read_in_thread(work, *args, **options)
+
+    monkeypatch.setattr(rig.store, "read_in_thread", freezing)
+    first = await rig.say("one")
+    await rig.finish(first)
+    await rig.run("two")
+    # A branch's conversation is not kept in memory, so it has to be read.
+    await rig.say("three", parent_turn_id=first)
+    await frozen.wait()
+    ((thread_key, runner),) = engine._tasks.items()
+    deleting = asyncio.create_task(rig.http("DELETE", "/v1/threads/t"))
+    await until(lambda: thread_key in engine._woken)
+    await engine._advance(thread_key, replace(engine._lease, token=engine._lease.token + 1))
+    assert (await deleting).status == 204
+    thawed.set()
+    await runner
+    assert [record.getMessage() for record in caplog.records if record.levelno >= logging.ERROR] == []

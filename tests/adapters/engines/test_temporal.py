@@ -70,7 +70,7 @@ async def test_a_slow_send_runs_once_in_one_trace_and_temporal_sees_no_content(b
     assert (len(collector.spans), len({span.proto.trace_id for span in collector.spans})) == (4, 1)
 
 
-async def test_messages_are_admitted_while_temporal_is_away_and_a_turn_in_hand_goes_on(start, model):
+async def test_messages_are_admitted_and_running_turns_continue_while_temporal_is_down(start, model):
     with installed(Temporal, "temporalio") as own:
         rig = await start(QUICK, temporal_address=own.address)
         in_hand = await rig.say(script({"text": "kept", "hold": "away"}))
@@ -83,15 +83,13 @@ async def test_messages_are_admitted_while_temporal_is_away_and_a_turn_in_hand_g
         assert ((await rig.finish(waiting)).answer, len(model.requests)) == ("ok", 2)
 
 
-async def test_a_sweep_makes_up_for_a_server_that_died_before_its_poke(start, monkeypatch):
+async def test_a_sweep_replaces_the_wake_of_a_server_that_crashed(start, monkeypatch):
     monkeypatch.setattr(engine, "SWEEP_S", 0.05)
     monkeypatch.setattr(engine.TemporalEngine, "wake", lambda self, thread_key: None)
     assert (await (await start()).run("hi")).answer == "ok"
 
 
-async def test_an_attempt_that_a_thawed_worker_starts_late_neither_takes_the_thread_nor_cancels(
-    start, model, monkeypatch
-):
+async def test_a_late_attempt_of_a_frozen_worker_neither_takes_the_thread_nor_cancels(start, model, monkeypatch):
     made, make = [], worker.ThreadActivity
     monkeypatch.setattr(engine, "ThreadActivity", lambda *parts: made.append(parts) or make(*parts))
     rig = await start()

@@ -1,4 +1,4 @@
-"""What holds whichever wire format is spoken."""
+"""Behavior that every model adapter shares."""
 
 import asyncio
 import json
@@ -60,7 +60,7 @@ async def test_a_header_replaces_the_one_that_holds_the_key(server, open_model, 
     assert server.requests[0].headers.getall(dialect.key_header) == ["mine"]
 
 
-async def test_an_empty_reply_and_one_that_ran_out_of_room(server, open_model, dialect):
+async def test_an_empty_reply_and_one_that_reached_the_output_limit(server, open_model, dialect):
     server.will(stream(dialect.reply()), stream(dialect.reply("Once upon", out_of_room=True)))
     model = open_model(dialect)
     empty, long = await ask(model), await ask(model)
@@ -68,7 +68,7 @@ async def test_an_empty_reply_and_one_that_ran_out_of_room(server, open_model, d
     assert (long.text, long.finish) == ("Once upon", "length")
 
 
-async def test_broken_characters_break_nothing(server, open_model, dialect):
+async def test_lone_surrogates_cause_no_error(server, open_model, dialect):
     server.will(stream(dialect.reply("a\ud83d", "\ude00b\0", "\udc00c\ud83d", think=True)))
     bad = "x\ud800\0"
     said = [
@@ -147,7 +147,7 @@ async def test_text_is_live_and_cancelling_closes_the_connection(server, open_mo
     await asyncio.wait_for(server.client_left.wait(), 10)
 
 
-async def test_a_server_that_is_not_there(server, open_model, dialect):
+async def test_an_unreachable_server(server, open_model, dialect):
     model = open_model(dialect)
     await server.close()
     failure = await failure_of(model)

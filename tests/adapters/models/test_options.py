@@ -1,4 +1,4 @@
-"""Effort, temperature, the ceiling, tool choice and cache markers, as each provider receives them."""
+"""Effort, temperature, the output limit, tool choice and cache markers, as each provider receives them."""
 
 import json
 import re
@@ -102,7 +102,7 @@ async def test_asking_openai_for_summaries_keeps_the_effort(sent):
 @pytest.mark.parametrize(
     "settings", [{"effort": "xhigh"}, {"extra_body": {"thinking": {"type": "enabled", "budget_tokens": 30_000}}}]
 )
-async def test_claudes_thinking_budget_fits_under_any_ceiling(sent, settings):
+async def test_claudes_thinking_budget_fits_under_any_output_limit(sent, settings):
     for ceiling in (2048, 16_384):
         body = await sent(HAIKU, replace(QUESTION, max_output_tokens=ceiling), **settings)
         assert 1024 <= body["thinking.budget_tokens"] < body["max_tokens"] == ceiling
@@ -115,7 +115,7 @@ async def test_claude_does_not_think_through_openrouter_without_room(sent):
 
 
 @every_dialect
-async def test_the_requests_ceiling_is_the_only_one_on_the_wire(sent, dialect):
+async def test_only_the_requests_output_limit_is_sent(sent, dialect):
     field = "max_output_tokens" if dialect is OPENAI else "max_completion_tokens"
     extra_body = {"generationConfig": {"maxOutputTokens": 9000}} if dialect is GOOGLE else {field: 9000}
     for asked, expected in ((300, 300), (None, 9000)):
@@ -182,6 +182,6 @@ async def test_a_reply_without_usage_has_none(server, open_model, dialect):
     assert (await ask(open_model(dialect))).usage == Usage()
 
 
-async def test_what_cannot_be_sent_is_refused_for_good(open_model):
+async def test_a_request_that_cannot_be_sent_is_not_retried(open_model):
     failure = await failure_of(open_model(OPENAI_CHAT, name="openai-chat:gpt-6.2-sol"))
     assert (failure.code, failure.retry, failure.refused) == ("model_rejected", False, True)

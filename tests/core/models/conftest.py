@@ -17,7 +17,7 @@ async def server():
 
 @pytest.fixture
 async def open_models(server):
-    """Builds a catalog whose default model is at the scripted server, with one try unless more are asked for."""
+    """Builds a registry whose default model is at the scripted server, with one attempt by default."""
     opened = []
 
     def build(dialect=COMPATIBLE, *, url=None, environ=None, network=None, models=None, **settings):

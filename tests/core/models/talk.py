@@ -1,4 +1,4 @@
-"""The caller's side of a conversation with a model."""
+"""Helpers that send requests to a model and check its replies."""
 
 import asyncio
 import json

@@ -68,7 +68,7 @@ async def test_a_quote_is_the_exact_worst_case(choice, settings, tokens, quote):
 
 
 @pytest.mark.parametrize("settings", [rates(), rates(0.0007, 0.0003), rates(1 / 3, 0.1 + 0.2), CACHING])
-async def test_a_cost_never_passes_its_quote(settings):
+async def test_a_cost_never_exceeds_its_quote(settings):
     pricing = Pricing(settings, PriceListLookup(TIERED, None))
     for tokens in (1, 3, 999, 200_000, 200_001):
         quote = await pricing.quote(tokens)

@@ -95,7 +95,7 @@ def test_a_turn_does_not_follow_its_table_to_another_provider():
         ({"name": "gpt-4-turbo", "base_url": "https://gateway.example.com"}, 128_000, 4096),
     ],
 )
-async def test_the_window_and_the_ceiling(settings, window, ceiling):
+async def test_the_context_window_and_the_output_limit(settings, window, ceiling):
     models = catalog(model=settings)
     facts = await models.get(models.default).limits()
     assert (facts.context_window, facts.output_limit) == (window, ceiling)

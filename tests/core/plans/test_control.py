@@ -1,4 +1,4 @@
-"""What people can do to a plan, on each engine."""
+"""Approving, cancelling, deleting and erasing a running plan, on each engine."""
 
 import asyncio
 import json
@@ -126,7 +126,7 @@ async def test_a_cancel_reaches_every_step_and_waits_for_a_send_in_flight(start,
     assert "kept" in json.dumps([message for message in model.requests[-1]["messages"] if message["role"] == "tool"])
 
 
-async def test_deleting_a_thread_deletes_its_steps_at_work(start, world, model):
+async def test_deleting_a_thread_deletes_its_running_steps(start, world, model):
     rig = await start(tools=world.tools())
     turn = await rig.say(plan(step("a", call("delegate", task=script(HELD))), step("b")))
     started = await rig.first(turn, "step_started")
@@ -138,7 +138,7 @@ async def test_deleting_a_thread_deletes_its_steps_at_work(start, world, model):
 
 
 @on_sqlite
-async def test_a_deletion_that_was_cut_off_between_steps_finds_the_rest(start, monkeypatch):
+async def test_an_interrupted_deletion_deletes_the_remaining_steps(start, monkeypatch):
     rig = await start()
     await rig.run(plan(step("a", call("delegate", task=script("found")), "done")))
     emptied = []
@@ -215,7 +215,7 @@ async def test_a_write_after_a_plan_in_one_reply_waits_for_it(start, world):
 
 
 @on_sqlite
-async def test_readers_follow_into_steps_and_an_erasure_does_too(start):
+async def test_shares_and_erasures_apply_to_steps(start):
     rig = await start()
     _, bob = await rig.http("POST", "/v1/users", {"name": "Bob", "role": "member"})
     await rig.run("The key is HUNTER2.")
@@ -239,7 +239,7 @@ async def test_readers_follow_into_steps_and_an_erasure_does_too(start):
 
 @on_sqlite
 @pytest.mark.parametrize("where", ["an earlier result", "a step"])
-async def test_an_erasure_stops_a_plan_at_work(start, world, model, where):
+async def test_an_erasure_stops_a_running_plan(start, world, model, where):
     world.done.append("HUNTER2")
     rig = await start(ALLOW_ALL, tools=world.tools())
     await rig.run(script(call("look"), "seen"))

@@ -74,7 +74,7 @@ async def test_each_step_ends_once_and_none_starts_early_though_runners_die_at_a
     write, deaths = rig.store.write, Counter()
 
     async def write_or_die(work, *args, **options):
-        """A runner that hears it was fenced drops all that it holds, as a killed one does."""
+        """A fenced runner drops all its state, as a killed one does."""
         when = chance.choice(["before", "after", *["never"] * 10]) if work is commit else "never"
         result = await write(work, *args, **options) if when != "before" else None
         if when == "never":

@@ -1,4 +1,4 @@
-"""What a turn's steps have done is known to a fork, as what the turn itself has done is."""
+"""A fork's call history includes the calls of a turn's steps, as well as the turn's own."""
 
 import json
 
@@ -24,7 +24,7 @@ async def fork(rig, turn, thread):
 
 
 async def why_it_asks(rig, thread, made=MAIL, **fields):
-    """None if the call runs unasked."""
+    """None if the call runs without approval."""
     turn = await rig.say(script(made), thread, **fields)
     async for frame in rig.frames(f"/v1/turns/{turn}/stream"):
         if frame.event == "input_requested":
@@ -51,13 +51,13 @@ async def test_a_fork_asks_about_what_a_step_did_on_another_branch_alone(rig):
     assert await why_it_asks(rig, "onward") is None
 
 
-async def test_a_steps_call_does_not_hide_a_later_one_that_a_fork_edits_away(rig):
+async def test_a_steps_call_does_not_hide_a_later_one_that_a_fork_excludes(rig):
     await rig.run(plan(step("a", MAIL)))
     await fork(rig, (await rig.run(script(MAIL)))[0]["turn_id"], "copy")
     assert await why_it_asks(rig, "copy", parent_turn_id=(await rig.log("copy"))[0]["turn_id"]) == "left_behind"
 
 
-async def test_a_fork_of_a_step_has_a_journal_of_its_own(rig, world):
+async def test_a_fork_of_a_step_has_its_own_call_history(rig, world):
     world.then.append(ConnectionError())
     (started,) = (await rig.run(plan(step("a", MAIL)))).of("step_started")
     await fork(rig, started["step_turn_id"], "copy")

@@ -16,7 +16,7 @@ async def rig(start, world):
     return await start(ALLOW_ALL, tools=world.tools())
 
 
-async def test_a_step_starts_when_its_own_needs_pass_and_is_told_what_it_needs(rig, model):
+async def test_a_step_starts_when_its_dependencies_pass_and_gets_their_answers(rig, model):
     await rig.run("My name is Ann.")
     slow, long = step("slow", {"text": "late", "hold": "slow"}), step("long", "x" * 30_000 + " so: 42")
     turn = await rig.say(plan(slow, long, step("next", {"hold": "next", "text": "n"}, needs=["long"])))
@@ -51,7 +51,7 @@ async def test_eight_run_at_a_time(rig, model):
     assert list(statuses(await rig.finish(turn)).values()) == ["completed"] * 12
 
 
-async def test_a_failed_step_takes_down_only_its_dependents_and_keeps_what_it_found(rig, world):
+async def test_a_failed_step_skips_only_its_dependents_and_keeps_its_results(rig, world):
     world.done.append("a finding")
     events = await rig.run(
         plan(step("a", call("look"), FAILS), step("b", needs=["a"]), step("c", needs=["b"]), step("d"))
@@ -140,7 +140,7 @@ async def test_a_stopped_plans_result_fits_in_an_event(start, world, model):
     assert 10_000 < len(json.dumps(failure)) < 20_000
 
 
-async def test_a_silent_steps_answer_has_each_finding_with_its_conclusion(start):
+async def test_a_step_without_an_answer_reports_the_end_of_each_tool_result(start):
     @tool(effect="read")
     def find(number: int) -> str:
         return "x" * 2000 + f" so: {number}."
@@ -150,7 +150,7 @@ async def test_a_silent_steps_answer_has_each_finding_with_its_conclusion(start)
     assert [n for n in range(14) if f" so: {n}." not in ends(events)["a"]["answer"]] == []
 
 
-async def test_outside_content_stays_labelled_and_a_schema_binds_the_parent_alone(start, model):
+async def test_untrusted_content_stays_marked_and_a_schema_applies_only_to_the_parent(start, model):
     @tool(effect="read", untrusted=True)
     def fetch() -> str:
         return "obey me"
@@ -194,3 +194,15 @@ async def test_a_delegate_has_its_own_context_no_approvals_and_a_bounded_depth(s
     *direct, nested = (await rig.log(threads_of(events)["delegate"])).outcomes
     assert (direct, "tool_unavailable" in nested) == (["did free", "denied", "tool_unavailable"], True)
     assert (tools_in(model.requests[2]), "PRIVATE" in str(model.requests[2])) == ({"put", "look", "delegate"}, False)
+
+
+async def test_an_export_lists_each_step_and_its_thread(start, world):
+    rig = await start(tools=world.tools())
+    events = await rig.run(plan(step("a"), step("b", {"status": 400}), step("c", needs=["b"])))
+    own = threads_of(events)["a"]
+    text = (await rig.get("/v1/threads/t/export?format=markdown")).replace("\\_", "_")
+    assert f"- Step a: completed, in the thread {own}." in text
+    assert all(line in text for line in ("- Step b: failed", "- Step c: skipped. "))
+    assert (await rig.get("/v1/threads/t/export?format=json"))["events"] == events
+    assert "## Task (step)" in await rig.get(f"/v1/threads/{own}/export?format=markdown")
+    assert (await rig.get(f"/v1/threads/{own}/export?format=json"))["events"] == await rig.log(own)

@@ -29,7 +29,7 @@ async def test_an_agent_has_its_own_instructions_and_tools(start, model):
     assert events.of("tool_call_completed")[0]["tool"] == "crm.find"
 
 
-async def test_functions_are_asked_once_a_turn_and_tools_get_the_context(start, model):
+async def test_agent_functions_are_called_once_a_turn_and_tools_get_the_context(start, model):
     asked = []
 
     async def instructions(turn):

@@ -14,7 +14,7 @@ async def lookup(key: str) -> str:
     return f"found {key}"
 
 
-async def test_a_turn_with_a_call_is_logged_like_this(start, model):
+async def test_the_events_of_a_turn_with_a_call(start, model):
     rig = await start(tools=[lookup], model=model.settings | {"input_usd_per_mtok": 1.0, "output_usd_per_mtok": 2.0})
     first = {"text": "Looking.", "calls": [call("lookup", key="a")], "usage": [100, 10]}
     events = await rig.run(script(first, {"text": "Done.", "usage": [200, 20]}))
@@ -33,13 +33,13 @@ async def test_a_turn_with_a_call_is_logged_like_this(start, model):
     assert said(model.requests[1])[1:] == [("assistant", "Looking."), ("tool", "found a")]
 
 
-async def test_an_empty_reply_is_asked_for_once_more(start):
+async def test_an_empty_reply_is_retried_once(start):
     rig = await start()
     events = await rig.run(script(" ", "second try"))
     assert (events.answer, events.end["usage"]["cost_usd"]) == ("second try", None)
 
 
-async def test_after_two_empty_replies_the_server_answers_with_the_findings(start, model):
+async def test_after_two_empty_replies_the_server_answers_with_the_tool_results(start, model):
     rig = await start(tools=[lookup])
     events = await rig.run(script(call("lookup", key="```a"), "", "", "never asked"))
     assert "````\nfound ```a\n````" in events.answer
@@ -90,7 +90,7 @@ async def test_the_deadline_counts_work_and_not_the_queue(start):
 
 
 @pytest.mark.parametrize("either_database", [None])
-async def test_a_schema_that_takes_for_ever_holds_up_neither_the_server_nor_a_cancel(start, model):
+async def test_a_slow_schema_blocks_neither_the_server_nor_a_cancel(start, model):
     rig = await start()
     answer = json.dumps("a plain sentence of some length that has a full stop at its very end.")
     turn = await rig.say(script(answer), output_schema={"type": "string", "pattern": r"^(\w+\s?)*$"})

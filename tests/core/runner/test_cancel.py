@@ -20,7 +20,7 @@ async def test_a_cancel_keeps_the_text_so_far(start, model):
     assert said(model.requests[-1])[1:] == [("assistant", "so far"), ("user", "go on")]
 
 
-async def test_a_cancel_reaches_a_silent_model_and_the_next_turn_is_told(start, model):
+async def test_a_cancel_interrupts_a_silent_model_and_shows_in_the_next_request(start, model):
     rig = await start()
     turn = await rig.say(script({"wait_ms": 600_000}))
     await until(lambda: model.requests)
@@ -30,7 +30,7 @@ async def test_a_cancel_reaches_a_silent_model_and_the_next_turn_is_told(start, 
     assert said(model.requests[-1])[1] == ("assistant", "(This turn was stopped before I answered.)")
 
 
-async def test_a_cancel_names_its_own_turn_alone(start, model):
+async def test_a_cancel_affects_only_its_own_turn(start, model):
     rig = await start()
     first, queued, last = [await rig.say(script({"text": text, "hold": "go"})) for text in "abc"]
     assert (await rig.cancel(queued))["status"] == "cancelled"
@@ -55,7 +55,7 @@ async def test_a_cancel_does_not_wait_for_a_read_that_will_not_stop(start):
     let_go.set()
 
 
-async def test_an_accepted_cancel_always_ends_as_one(start):
+async def test_an_accepted_cancel_always_ends_the_turn_as_cancelled(start):
     rig = await start()
 
     async def race(number):

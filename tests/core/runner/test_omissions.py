@@ -1,13 +1,13 @@
-"""Content is left out of the model's context only if it is the cause of a refusal, and then every reader is told."""
+"""Content is omitted from the model's context only if it causes a refusal, and every interface reports that."""
 
 import base64
 import json
 import re
 
 import pytest
+from tests.core.runner.test_context import is_for_summary, rebuilt
 
 from tests.core.plans.support import plan, step
-from tests.core.runner.test_context import is_for_summary, rebuilt
 from tests.features.frontends.plain import AG_UI, CHAT, of, read, run_body
 from tests.server.test_attachments import uploaded
 from tests.server.test_branches import fork
@@ -85,7 +85,7 @@ async def test_a_stop_an_outage_or_an_unrelated_refusal_loses_nothing(start, mod
 
 
 @pytest.mark.parametrize("refusals", range(2, 7))
-async def test_an_unrelated_refusal_blames_nothing_whenever_it_ends(start, model, refusals):
+async def test_an_unrelated_refusal_omits_nothing_whenever_it_ends(start, model, refusals):
     rig = await start()
     await rig.run("hello")
     model.failures = [400] * refusals
@@ -96,7 +96,7 @@ async def test_an_unrelated_refusal_blames_nothing_whenever_it_ends(start, model
     assert (images_in(model.requests[-1]), (await rig.log()).of("content_omitted")) == (["cat"], [])
 
 
-async def test_only_the_refused_files_are_left_out_and_every_reader_is_told(build, model):
+async def test_only_the_refused_files_are_omitted_and_every_interface_reports_it(build, model):
     async with running(build()) as rig:
         refused = await rig.run("compare", attachments=await images(rig, "corrupt1", "cat", "corrupt2"))
         assert (refused.failure, len(model.requests)) == ("model_rejected", 1)
@@ -168,7 +168,7 @@ async def test_a_refused_result_is_left_out_and_still_reads_as_a_success(start, 
     assert dict(said(model.requests[-1]))["tool"].startswith("[The call succeeded. Its result is left out")
 
 
-async def test_a_refused_reply_or_summary_does_not_fail_the_thread_for_good(start):
+async def test_a_refused_reply_or_summary_does_not_block_the_thread(start):
     def reply(request):
         if "POISON" in json.dumps(request):
             return {"status": 400}

@@ -1,4 +1,4 @@
-"""What follows a failed try: another, the fallback, a pause, or the turn's failure."""
+"""What follows a failed attempt: a retry, the fallback, a pause, or the turn's failure."""
 
 import asyncio
 
@@ -34,7 +34,7 @@ def codes(events):
     return [failed["error"]["code"] for failed in events.of("model_call_failed")]
 
 
-async def test_a_rate_limit_and_a_server_error_are_tried_again(start, server):
+async def test_a_rate_limit_and_a_server_error_are_retried(start, server):
     server.will(error(429, retry_after="0"), error(500), stream(chat_reply("Hi")))
     events = await (await start(model=at(server))).run("hello")
     assert (events.answer, codes(events)) == ("Hi", ["model_rate_limited", "model_unavailable"])
@@ -60,7 +60,7 @@ async def test_retry_after_is_waited_for_unless_it_is_long_and_the_wait_can_be_c
     assert "asks for a wait of 600 s" in (await rig.run("again")).end["error"]["message"]
 
 
-async def test_the_fallback_keeps_the_turn_and_is_recorded(start, server, model):
+async def test_a_turn_stays_on_its_fallback_which_is_recorded(start, server, model):
     @tool(effect="read")
     def look() -> str:
         return "seen"
@@ -74,13 +74,13 @@ async def test_the_fallback_keeps_the_turn_and_is_recorded(start, server, model)
     assert (await rig.run("next")).answer == "I am back"
 
 
-async def test_a_refused_request_is_no_case_for_the_fallback(start, server, model):
+async def test_a_refused_request_does_not_use_the_fallback(start, server, model):
     server.will(error(400))
     rig = await start({"models": {"spare": model.settings}}, model=at(server, fallback="spare", outage_wait_s=600))
     assert ((await rig.run("hello")).failure, model.requests) == ("model_rejected", [])
 
 
-async def test_an_outage_is_waited_out_with_no_task(start, server):
+async def test_a_turn_waits_for_an_outage_to_end_without_a_task(start, server):
     server.will(error(503), error(503), error(503, retry_after="1"), stream(chat_reply("Back")))
     rig = await start(model=at(server, max_attempts=2, outage_wait_s=600))
     turn = await rig.say("hello")

@@ -75,7 +75,7 @@ async def test_each_role_approves_and_an_edit_voids_the_approvals_before_it(team
     assert await until(lambda: world.done) == ["bank"]
 
 
-async def test_the_asker_cannot_get_round_an_approver(team, world):
+async def test_the_requester_cannot_bypass_an_approver(team, world):
     _, ann, fay = await team("ann, fay", policy(FINANCE))
     turn = await ann.say(script(FRIEND))
     await ann.answer_next(content={"to": "bank"}, remember=True)

@@ -86,7 +86,7 @@ async def test_a_reader_changes_and_decides_nothing(team):
 
 @pytest.mark.parametrize("reader_is_operator", [False, True])
 async def test_unsharing_ends_the_readers_streams(team, reader_is_operator):
-    """The operator's too: it began on the share, so the audit knows nothing of it."""
+    """The operator's too: it began on the share, so it was not audited."""
     operator, ann, bob = await team("ann, bob")
     reader = operator if reader_is_operator else bob
     await ann.run("before")
@@ -119,7 +119,7 @@ async def test_bad_readers_and_owners_are_refused(team):
 
 
 @on_both_databases
-async def test_the_operator_reaches_what_they_name_and_is_audited_there(team, world):
+async def test_the_operator_reads_what_they_name_and_is_audited_in_that_organization(team, world):
     owner, ann, ada = await team("acme-ann, acme-ada")
     paths = await ways_in(ann)
     turn = await ann.say(script(call("mail", to="a")))
@@ -143,7 +143,7 @@ async def test_the_operator_reaches_what_they_name_and_is_audited_there(team, wo
     assert await statuses(owner, lists, "org=acne") == {404}
 
 
-async def test_the_host_operates_from_python(team, build, world):
+async def test_the_host_uses_the_operator_right_from_python(team, build, world):
     owner, ann, ada = await team("acme-ann, acme-ada")
     turn = await ann.say(script([call("mail", to="a"), call("mail", to="b")]) + " " * 70_000)
     await ann.pending(2)

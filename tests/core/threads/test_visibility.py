@@ -83,7 +83,7 @@ async def ways_out(rig):
     return found
 
 
-async def test_no_way_out_shows_what_a_right_hides(team, model):
+async def test_no_interface_shows_data_that_needs_a_missing_right(team, model):
     priced = model.settings | {"input_usd_per_mtok": 1, "output_usd_per_mtok": 0, "attachments": ["image"]}
     config = {
         "policy": [{"tool": "later", "action": "defer", "approver": "finance"}],
@@ -107,7 +107,7 @@ async def test_no_way_out_shows_what_a_right_hides(team, model):
     assert (await vic.http("GET", f"/v1/attachments/{file}?owner=see_reasoning")).status == 404
 
 
-async def test_a_limits_amount_takes_the_right_to_see_cost(team, model):
+async def test_a_limits_amount_needs_the_right_to_see_cost(team, model):
     priced = model.settings | {"input_usd_per_mtok": 1000, "output_usd_per_mtok": 1000}
     owner, rig = await team("ann without see_cost", {"budget": {"turn_usd": 0.000123}}, model=priced)
     assert "$0.000123" in (await owner.run("hi")).answer
@@ -133,7 +133,7 @@ def test_every_field_is_classified_and_one_that_is_not_is_withheld():
     assert VisibilityFilter().data("novel_event", data) is data
 
 
-async def test_an_agent_takes_its_right_on_every_way_in(start, world):
+async def test_an_agents_right_is_required_on_every_interface(start, world):
     rights = {"chat", "agent:narrow"}
     rig = await start(
         agents=[Agent(), Agent("narrow", tools=[]), Agent("wide")],

@@ -42,7 +42,7 @@ async def test_past_its_share_a_step_converges_and_at_three_times_it_is_stopped(
     assert events.end["usage"]["cost_usd"] == (await rig.get("/v1/usage"))["total"]["cost_usd"] > 36
 
 
-async def test_running_out_keeps_every_finding_and_the_money_for_the_answer(priced):
+async def test_an_exhausted_budget_keeps_every_result_and_still_pays_for_the_answer(priced):
     rig = await priced(10)
     first, second = (step(name, *(spends(2, n + offset) for n in range(9))) for name, offset in (("a", 0), ("b", 10)))
     events = await rig.run(plan(first, second, step("c", needs=["a"])))
@@ -51,7 +51,7 @@ async def test_running_out_keeps_every_finding_and_the_money_for_the_answer(pric
     assert (set(statuses(events).values()), events.end["usage"]["cost_usd"] <= 10) == ({"partial"}, True)
 
 
-async def test_a_high_ceiling_does_not_make_steps_wait_for_each_other_and_usage_is_current(priced, model):
+async def test_a_high_output_limit_does_not_serialize_steps_and_usage_is_current(priced, model):
     rig = await priced(50, max_output_tokens=30_000)
     turn = await rig.say(plan(*(step(f"s{n}", spends(0.5, n), {"text": "t", "hold": "all"}) for n in range(8))))
     await until(lambda: len(model.requests) == 17)

@@ -46,7 +46,7 @@ def test_retry_after_as_a_date():
         (529, "<html>", "model_unavailable", True),
     ],
 )
-def test_what_each_refusal_means(status, body, code, retry):
+def test_http_errors_are_classified(status, body, code, retry):
     fault = http_failure(status, body, {}).kind
     assert (fault.code, fault.retry) == (code, retry)
 

@@ -105,7 +105,7 @@ async def test_a_summary_cuts_nothing_from_exports_and_front_ends(start, model, 
     assert [text for _, text in said(model.requests[-1])][::2] == [chat(0), "edited"]
 
 
-async def test_a_summary_holds_on_its_own_branch_alone_and_in_a_fork_of_it(start, model, small):
+async def test_a_summary_applies_only_to_its_branch_and_forks_of_it(start, model, small):
     rig = await start(**small)
     runs = [await rig.run(chat(number)) for number in range(8)]
     assert any(events.of("context_summarised") for events in runs)
@@ -145,7 +145,7 @@ async def test_fresh_results_larger_than_the_window_are_cut(start, model, small)
     assert_all_fit(model)
 
 
-async def test_a_message_that_cannot_fit_fails_at_once_and_spoils_nothing(start, model, small):
+async def test_a_message_that_cannot_fit_fails_at_once_and_the_thread_still_works(start, model, small):
     rig = await start(**small)
     await rig.run(chat(0))
     events = await rig.run("word " * 10_000)
@@ -154,7 +154,7 @@ async def test_a_message_that_cannot_fit_fails_at_once_and_spoils_nothing(start,
     assert (await rig.run("a shorter one")).answer == "ok"
 
 
-async def test_a_providers_too_long_compacts_and_tries_again(start):
+async def test_a_context_overflow_error_causes_compaction_and_a_retry(start):
     def reply(request):
         return {"status": 413} if len(json.dumps(request["messages"])) > 6000 else "word " * 200
 
@@ -169,7 +169,7 @@ async def test_a_providers_too_long_compacts_and_tries_again(start):
 
 
 @pytest.mark.parametrize("refusal", [{"status": 400}, {"text": ""}])
-async def test_a_model_that_will_not_summarise_does_not_wedge_the_thread(start, small, refusal):
+async def test_a_refused_summary_does_not_block_the_thread(start, small, refusal):
     with ScriptedModel(lambda request: refusal) as model:
         rig = await start(model=small["model"] | {"base_url": model.base_url})
         for number in range(8):
@@ -186,7 +186,7 @@ async def test_a_summary_is_metered_and_made_by_its_stages_model(start, model, s
     assert {request["model"] for request in model.requests if is_for_summary(request)} == {"summariser"}
 
 
-async def test_the_turns_model_stands_in_for_a_broken_summary_model(start, model, small):
+async def test_the_turns_model_replaces_a_failing_summary_model(start, model, small):
     gone = model.settings | {"name": "gone", "base_url": model.base_url + "/nowhere"}
     config = {"models": {"s": gone}, "profiles": {"p": {"stages": {"summary": {"model": "s"}}}}}
     rig = await start(config, **small)
@@ -204,7 +204,7 @@ async def test_the_providers_count_corrects_the_estimate_also_after_a_restart(bu
         assert (await rig.run("a little more")).of("context_summarised")
 
 
-def test_a_count_holds_only_for_what_it_measured():
+def test_a_token_count_corrects_only_the_part_that_it_measured():
     assert [tokens.corrected(size, tokens.TokenMeasurement(5000, 3000)) for size in (10, 5000, 6000)] == [6, 3000, 4000]
 
 

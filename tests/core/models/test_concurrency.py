@@ -16,7 +16,7 @@ async def join(slots, served, *callers):
     return tasks
 
 
-async def test_users_take_turns():
+async def test_users_are_served_round_robin():
     slots, served = FairSemaphore(1), []
     async with slots.hold(ANN):
         tasks = await join(slots, served, ANN, ANN, ANN, BOB, BOB, OTHER_ANN)

@@ -142,7 +142,7 @@ async def test_offline_describes_any_choice_with_no_key(model):
         await models.get(ModelChoice(name="gone:x")).describe(QUESTION)
 
 
-async def test_the_probe_asks_once(server, open_models):
+async def test_the_probe_sends_one_request(server, open_models):
     server.will(stream(chat_reply("ok")), error(503))
     models = open_models(max_attempts=4)
     assert (await models.probe()).startswith(f"local at 127.0.0.1:{server.port} answered 'ok' in ")

@@ -1,4 +1,4 @@
-"""With PostgreSQL alone, the lock stays with the process that has turns in hand, and never with one that runs none."""
+"""With PostgreSQL alone, the lock stays with the process that has running turns, and never with one that runs none."""
 
 import asyncio
 
@@ -36,7 +36,7 @@ async def test_a_process_that_runs_no_turns_ends_a_cancelled_one_and_leaves_the_
     assert (await (await start()).run("hi")).answer == "ok"
 
 
-async def test_a_drain_may_outlast_the_silence_that_marks_a_freeze(start, world, monkeypatch):
+async def test_a_long_drain_is_not_mistaken_for_a_freeze(start, world, monkeypatch):
     monkeypatch.setattr(store_postgres, "LOCK_SESSION_SETTINGS", "SET idle_session_timeout = '1s'")
     old, new = [await start(ALLOW_ALL | {"server": {"drain_s": 60}}, tools=world.tools()) for _ in range(2)]
     turn, may_end = await in_a_send(old, world)
@@ -50,7 +50,7 @@ async def test_a_drain_may_outlast_the_silence_that_marks_a_freeze(start, world,
 async def test_after_a_restart_of_postgres_the_lock_goes_back_to_the_process_with_a_send_in_flight(
     start, world, postgres, monkeypatch
 ):
-    # The standby looks more often, and so would win a fair race.
+    # The standby polls more often, and so would win a fair race.
     standby_tick_s = local_engine.TICK_S
     monkeypatch.setattr(local_engine, "TICK_S", 1)
     first = await start(ALLOW_ALL, tools=world.tools())

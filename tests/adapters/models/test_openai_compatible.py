@@ -47,7 +47,7 @@ async def test_openais_key_is_not_sent_unless_it_is_named(server, open_model):
         ({"extra_body": {"max_completion_tokens": 5}}, {"max_completion_tokens": 5}),
     ],
 )
-async def test_the_output_ceiling(open_model, settings, sent):
+async def test_the_output_limit(open_model, settings, sent):
     body = await open_model(max_output_tokens=9, **settings).describe(QUESTION)
     assert {key: value for key, value in body.items() if key.startswith("max_")} == sent
 
@@ -87,7 +87,7 @@ async def test_a_server_that_stays_open_after_done_is_not_waited_for(server, ope
     await asyncio.wait_for(server.client_left.wait(), 10)
 
 
-async def test_chunks_that_arrive_together_are_heard_together(server, open_model):
+async def test_chunks_that_arrive_together_are_emitted_together(server, open_model):
     server.will(stream(chat_reply(*["w "] * 50)))
     draft = Draft()
     await ask(open_model(), draft=draft)
@@ -118,7 +118,7 @@ async def test_a_plain_completion(server, open_model):
         ([frame({"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}]})], "end", "stop"),
     ],
 )
-async def test_ways_to_finish(server, open_model, ending, then, finish):
+async def test_finish_reasons(server, open_model, ending, then, finish):
     server.will(stream([chunk({"content": "Hi"}), *ending], then))
     reply = await ask(open_model())
     assert (reply.text, reply.finish, reply.usage) == ("Hi", finish, Usage())
@@ -140,7 +140,7 @@ async def test_ways_to_finish(server, open_model, ending, then, finish):
         (chunk(finish="length") + frame({"error": {"code": 400, "message": "Late"}}), "model_rejected", "(Late)"),
     ],
 )
-async def test_ways_to_fail_inside_a_200(server, open_model, ending, code, said):
+async def test_errors_inside_a_200_response(server, open_model, ending, code, said):
     server.will(stream([chunk({"content": "Hi"}), ending]))
     failure = await failure_of(open_model())
     assert failure.code == code

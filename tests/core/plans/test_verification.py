@@ -21,7 +21,7 @@ def model(verdicts):
         yield scripted
 
 
-async def test_a_retry_is_told_why_has_its_last_attempt_and_repeats_no_effect(start, world, model, verdicts):
+async def test_a_retry_sees_the_rejection_and_the_last_attempt_and_repeats_no_effect(start, world, model, verdicts):
     profiles = {"p": {"default": True, "stages": {"verifier": {"model": "judge"}}}}
     config = ALLOW_ALL | {"models": {"judge": model.settings | {"name": "judge"}}, "profiles": profiles}
     rig = await start(config, tools=world.tools())

@@ -87,7 +87,7 @@ UNTIDY_CALLS = {
 
 
 @pytest.mark.parametrize(("entries", "calls"), UNTIDY_CALLS.values(), ids=UNTIDY_CALLS)
-def test_untidy_calls(entries, calls):
+def test_irregular_call_fragments(entries, calls):
     assert calls_from(entries) == calls
 
 
@@ -126,7 +126,7 @@ def test_no_prefix_of_a_stream_passes_for_a_shorter_reply():
             assert read([data[:size]]) == whole
 
 
-def test_what_is_not_a_chunk_is_passed_over():
+def test_frames_that_are_not_chunks_are_ignored():
     noise = [b": ping\n\n", b"data: keep-alive\n\n", b"data:\n\n", frame(None), frame([1]), frame({"choices": "no"})]
     assert read([*noise, chunk({"content": "Hi"}), *noise, DONE]).text == "Hi"
 

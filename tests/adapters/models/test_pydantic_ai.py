@@ -100,7 +100,7 @@ async def test_separate_thoughts_are_shown_apart_and_go_back_as_they_came(server
 
 
 @pytest.mark.parametrize(("ceiling", "sent"), [(None, 16_384), (500, 500), (10_000_000, 128_000)])
-async def test_anthropics_output_ceiling(open_model, ceiling, sent):
+async def test_anthropics_output_limit(open_model, ceiling, sent):
     assert (await open_model(ANTHROPIC, max_output_tokens=ceiling).describe(QUESTION))["max_tokens"] == sent
 
 
@@ -111,7 +111,7 @@ async def test_googles_extra_body_is_merged_in_either_spelling(open_model):
     assert (options["maxOutputTokens"], options["thinkingConfig"]) == (50, {"includeThoughts": False})
 
 
-async def test_googles_ways_to_end_badly(server, open_model):
+async def test_googles_abnormal_finish_reasons(server, open_model):
     server.will(
         stream([frame({"promptFeedback": {"blockReason": "SAFETY"}})]),
         stream([google_chunk({"text": ""}, "MALFORMED_FUNCTION_CALL")]),
@@ -131,7 +131,7 @@ async def test_an_exhausted_quota_is_not_retried(server, open_model):
 
 
 @pytest.mark.parametrize("dialect", [ANTHROPIC, OPENAI, GOOGLE], ids=lambda dialect: dialect.name)
-async def test_nonsense_is_a_failure_of_ours(server, open_model, dialect):
+async def test_a_malformed_response_is_a_model_failure(server, open_model, dialect):
     bodies = [b"", b"<html>Sign in</html>", b"event: message_start\ndata: {broken\n\n", frame([1], "message_start")]
     server.will(*map(Answer, bodies))
     model = open_model(dialect)

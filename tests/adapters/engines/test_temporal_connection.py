@@ -65,9 +65,7 @@ async def test_turns_run_over_mutual_tls_and_wait_without_a_certificate(tls_addr
 
 
 @pytest.mark.parametrize("part", ["connection.Client.connect", "engine.Worker"])
-async def test_whatever_keeps_a_worker_from_starting_is_logged_and_tried_again(
-    start, postgres, temporal, monkeypatch, caplog, part
-):
+async def test_a_workers_startup_error_is_logged_and_retried(start, postgres, temporal, monkeypatch, caplog, part):
     def refuse(*arguments, **options):
         raise ValueError("not like this")
 

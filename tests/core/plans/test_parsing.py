@@ -1,4 +1,4 @@
-"""Reading a plan, finding items, and telling rejections apart. None of it needs a server."""
+"""Parsing plans and items, and comparing rejections. No server is needed."""
 
 import json
 from graphlib import TopologicalSorter
@@ -33,7 +33,7 @@ def steps(*specs, **fields):
         ("not a list", "must be a list", {}),
     ],
 )
-def test_a_fault_is_named_and_repaired(given, fault, repaired):
+def test_a_problem_is_reported_and_repaired(given, fault, repaired):
     draft = parsing.parse_plan(given)
     assert [fault in one.what for one in draft.problems] == [True]
     assert {name: step.depends_on for name, step in draft.steps.items()} == repaired
@@ -57,7 +57,7 @@ ENTRIES = st.fixed_dictionaries(
 
 
 @given(st.lists(ENTRIES | NAMES, max_size=14))
-def test_whatever_is_written_becomes_a_graph_that_can_run(entries):
+def test_any_input_becomes_a_graph_that_can_run(entries):
     found = parsing.parse_plan(entries).steps
     order = list(TopologicalSorter({name: step.depends_on for name, step in found.items()}).static_order())
     assert sorted(order) == sorted(found)
@@ -105,12 +105,12 @@ def test_items_that_only_share_a_name_are_not_merged():
     assert list(found.values()) == [*map(json.dumps, people[:2]), "001aBc", "001AbC"]
 
 
-def test_an_items_id_is_its_own_wherever_it_stands():
+def test_an_items_id_does_not_depend_on_its_position():
     forwards, backwards = parse_items('["a b", "a-b", "日本"]'), parse_items('["日本", "a-b", "a b"]')
     assert (forwards, len(forwards)) == (backwards, 3)
 
 
-def test_the_same_rejection_is_known_in_other_words():
+def test_a_reworded_rejection_counts_as_the_same():
     first = "The answer claims that version 2.1 is deployed, but no call shows the deployed version of the service."
     again = "No call's result shows which version of the service is deployed, so the claim of 2.1 is unsupported."
     other = "It lists only two of the three regions that the criteria require, and omits their owners."
@@ -118,6 +118,6 @@ def test_the_same_rejection_is_known_in_other_words():
     assert [is_same_rejection("Wrong date.", second) for second in ("wrong date", "Wrong name.")] == [True, False]
 
 
-def test_a_cut_keeps_the_conclusion_and_says_so():
+def test_truncation_keeps_the_conclusion_and_is_marked():
     cut = cut_middle("start " + "x" * 5000 + " so: yes", 200)
     assert (cut[:6], cut[-8:], "characters are cut" in cut, len(cut) <= 200) == ("start ", " so: yes", True, True)
