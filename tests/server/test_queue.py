@@ -5,7 +5,7 @@ import json
 import re
 
 from tests.core.plans.support import plan, step
-from tests.core.runner.test_context import rebuilt
+from tests.core.runner.test_compaction import rebuilt
 from tests.features.frontends.plain import AG_UI, CHAT, chat_body, of, read, run_body
 from tests.server.test_branches import fork, redo
 from tests.support.rig import running, said, until

@@ -86,7 +86,7 @@ async def test_a_workers_startup_error_is_logged_and_retried(start, postgres, te
         ("temporal:7233", None, {}, "needs PostgreSQL"),
         ("temporal:7233", NOWHERE, {"cert_file": "a.pem"}, "and key_file go together"),
         ("temporal:7233", NOWHERE, {"ca_file": "missing.pem"}, "cannot be read"),
-        ("temporal:7233", NOWHERE, {"ca_file": __file__.replace("test_reaching_temporal", "conftest")}, "not a PEM"),
+        ("temporal:7233", NOWHERE, {"ca_file": __file__.replace("test_temporal_connection", "conftest")}, "not a PEM"),
         ("temporal:7233", NOWHERE, {"api_key_env": "UNSET_API_KEY"}, "is not set"),
     ],
 )

@@ -5,7 +5,7 @@ import json
 import re
 
 import pytest
-from tests.core.runner.test_context import is_for_summary, rebuilt
+from tests.core.runner.test_compaction import is_for_summary, rebuilt
 
 from tests.core.plans.support import plan, step
 from tests.features.frontends.plain import AG_UI, CHAT, of, read, run_body

@@ -122,7 +122,7 @@ class Inputs:
         return settled
 
     async def run_after_all(self, caller: Caller, input_id: str) -> tuple[TurnRow, bool]:
-        """Run a call that was not approved in time. It starts a turn, so only the requester may, if they can approve."""
+        """Run a call that was not approved in time. It starts a turn, so it needs the requester's own approval."""
         asked = await self._find(caller, input_id, OWN)
         if not asked.asked.is_by(caller):
             raise Problem(403, "forbidden", "Only the user who asked can run a call after all.")
@@ -193,7 +193,7 @@ class Inputs:
             spec = await self._resolver.find(requester, call.tool) if asked.status == "pending" else None
             if spec:
                 spec.check(edited)
-        except BadArguments:
+        except BadArguments as error:
             raise Problem(422, error.code, f"The edited arguments are invalid. {error}") from None
         # The tool may have changed since it was offered, or be unavailable.
         schemas = await self._store.read_in_thread(_offered_schemas, asked)
