@@ -106,7 +106,7 @@ def _reply_in(pieces):
     reply = completion.reply(Usage())
     assert ("".join(draft.text), "".join(draft.reasoning)) == (reply.text, reply.reasoning)
     RequestEncoder(ModelChoice(name="m"), "").encode(following(replace(reply, calls=())))
-    return encode([reply, completion.metered()])
+    return encode([reply, completion.reported_usage()])
 
 
 @target({"a": [1, -2.5e10, "é\ud83d", None, {"b": [[[[]]]]}]}, b'\xef\xbb\xbf[{"a": "\\ud83d\\ude00"}]')

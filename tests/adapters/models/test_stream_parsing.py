@@ -32,7 +32,7 @@ def read(frames, cuts=()):
     body.finish()
     reply = completion.reply(Usage())
     assert ("".join(draft.text), "".join(draft.reasoning)) == (reply.text, reply.reasoning)
-    encode([draft.text, draft.reasoning, reply, completion.metered()])
+    encode([draft.text, draft.reasoning, reply, completion.reported_usage()])
     return reply
 
 
