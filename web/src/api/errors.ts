@@ -1,6 +1,10 @@
+/** API errors, and retries of requests whose outcome is unknown. */
+
 const INSUFFICIENT_STORAGE = 507;
 
-/** A problem from the server, or with `status` 0, the lack of any answer. */
+const RETRY_DELAYS_MS = [400, 1000, 2000, 4000];
+
+/** An error response from the server. `status` is 0 if no response arrived. */
 export class ApiError extends Error {
   constructor(
     readonly status: number,
@@ -16,13 +20,13 @@ export function hasStatus(error: unknown, status: number): boolean {
 }
 
 /** The request may or may not have taken effect. */
-export function isUnclear(error: unknown): boolean {
+export function isOutcomeUnknown(error: unknown): boolean {
   if (hasStatus(error, INSUFFICIENT_STORAGE)) return false;
   return error instanceof ApiError && (error.status === 0 || error.status === 408 || error.status >= 500);
 }
 
-/** Null in the place of a 404. */
-export function orMissing<T>(request: Promise<T>): Promise<T | null> {
+/** Resolves to null on a 404. */
+export function nullIfNotFound<T>(request: Promise<T>): Promise<T | null> {
   return request.catch((error) => (hasStatus(error, 404) ? null : Promise.reject(error)));
 }
 
@@ -32,4 +36,17 @@ export function codeOf(error: unknown): string | undefined {
 
 export function messageOf(error: unknown): string {
   return error instanceof Error ? error.message : String(error);
+}
+
+/** Retries a request while its outcome is unknown. Use it only for idempotent requests. */
+export async function withRetries<T>(attempt: () => Promise<T>): Promise<T> {
+  for (const delayMs of RETRY_DELAYS_MS) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (!isOutcomeUnknown(error)) throw error;
+      await new Promise((resume) => setTimeout(resume, delayMs));
+    }
+  }
+  return attempt();
 }

@@ -1,12 +1,14 @@
-/** Every request but a stream. Addresses are relative, so that the app works under a mount's prefix. */
+/** The HTTP client for every request except streams. URLs are relative, so the app works under a mount's prefix. */
 
 import { signal } from "@preact/signals";
 import { parseResponse, stringify } from "../lib/json";
 import { ApiError } from "./errors";
-import { withRightOfWay } from "./lanes";
+import type { Page } from "./types";
 
 const TIMEOUT_MS = 20_000;
 const GATEWAY_FAILURES = [502, 504];
+
+const PREEMPT_AFTER_MS = 1500;
 
 export const reachable = signal(true);
 export const signedOut = signal(false);
@@ -19,7 +21,7 @@ interface Options {
   file?: Blob;
   headers?: Record<string, string>;
   timeoutMs?: number;
-  /** Takes the place of the time limit. */
+  /** Replaces the timeout. */
   signal?: AbortSignal;
 }
 
@@ -28,7 +30,7 @@ export function path(parts: TemplateStringsArray, ...values: string[]): string {
   return String.raw({ raw: parts }, ...values.map(encodeURIComponent));
 }
 
-export function address(route: string, query: Query = {}): string {
+export function apiUrl(route: string, query: Query = {}): string {
   const given = Object.entries(query).flatMap(([name, value]) => (value == null ? [] : [[name, String(value)]]));
   return given.length ? `v1/${route}?${new URLSearchParams(given)}` : `v1/${route}`;
 }
@@ -38,8 +40,8 @@ export async function request<T = void>(method: string, route: string, options: 
   let response: Response;
   let body: string;
   try {
-    response = await withRightOfWay(
-      fetch(address(route, query), {
+    response = await withPriority(
+      fetch(apiUrl(route, query), {
         method,
         body: json ? stringify(json) : file,
         headers: { ...(json && { "Content-Type": "application/json" }), ...headers },
@@ -55,7 +57,7 @@ export async function request<T = void>(method: string, route: string, options: 
   }
   reachable.value = !GATEWAY_FAILURES.includes(response.status);
   if (response.status === 401) signedOut.value = true;
-  if (!response.ok) throw problemIn(response.status, body);
+  if (!response.ok) throw parseError(response.status, body);
   try {
     return body ? parseResponse<T>(body) : (undefined as T);
   } catch {
@@ -63,7 +65,7 @@ export async function request<T = void>(method: string, route: string, options: 
   }
 }
 
-function problemIn(status: number, body: string): ApiError {
+function parseError(status: number, body: string): ApiError {
   const fallback = `The server answered with status ${status}.`;
   try {
     const { code = "unknown", detail } = JSON.parse(body);
@@ -71,4 +73,38 @@ function problemIn(status: number, body: string): ApiError {
   } catch {
     return new ApiError(status, "unknown", fallback);
   }
+}
+
+/** The items of every page of a list. */
+export async function allPages<P extends Page, T>(
+  load: (cursor: string | null) => Promise<P>,
+  itemsOf: (page: P) => T[],
+): Promise<T[]> {
+  const items: T[] = [];
+  let cursor: string | null = null;
+  do {
+    const page: P = await load(cursor);
+    items.push(...itemsOf(page));
+    cursor = page.has_more ? page.next_cursor : null;
+  } while (cursor);
+  return items;
+}
+
+// A browser allows six HTTP/1.1 connections to a host, shared by all tabs, and streams could hold them all. So a slow
+// request asks the other tabs to close their streams, which then resume from their cursors.
+const otherTabs = new BroadcastChannel("turnlog:make-way");
+const preemptibleStreams = new Set<AbortController>();
+
+otherTabs.onmessage = () => {
+  for (const stream of preemptibleStreams) stream.abort();
+};
+
+async function withPriority<T>(response: Promise<T>): Promise<T> {
+  const timer = setTimeout(() => otherTabs.postMessage(null), PREEMPT_AFTER_MS);
+  return response.finally(() => clearTimeout(timer));
+}
+
+export async function withPreemption(stream: AbortController, read: () => Promise<void>): Promise<void> {
+  preemptibleStreams.add(stream);
+  return read().finally(() => preemptibleStreams.delete(stream));
 }

@@ -1,21 +1,20 @@
 /** The routes that the app calls. */
 
-import type { EventPage } from "./events";
-import { address, path, request } from "./http";
-import { allPages } from "./pages";
-import type * as R from "./resources";
+import { allPages, apiUrl, path, request } from "./http";
+import type * as R from "./types";
+import type { EventPage } from "./types";
 
 type Admitted = { turn_id: string };
 
-const SLOW_MS = 180_000;
+const SLOW_TIMEOUT_MS = 180_000;
 
-const keyed = (key: string, json: object) => ({ json, headers: { "Idempotency-Key": key } });
+const withIdempotencyKey = (key: string, json: object) => ({ json, headers: { "Idempotency-Key": key } });
 
 export const api = {
   server: () => request<R.ServerInfo>("GET", "server"),
   signIn: (token: string) => request("POST", "session", { headers: { Authorization: `Bearer ${token}` } }),
-  signInOffers: () => request<{ oidc: { label: string } | null }>("GET", "sign-in"),
-  oidcAddress: (next?: string) => address("oidc/start", { next }),
+  signInOptions: () => request<{ oidc: { label: string } | null }>("GET", "sign-in"),
+  oidcUrl: (next?: string) => apiUrl("oidc/start", { next }),
   signOut: () => request("DELETE", "session"),
 
   threads: (query: { q?: string; cursor?: string | null }) =>
@@ -27,10 +26,10 @@ export const api = {
     request<EventPage>("GET", path`threads/${id}/events`, { query: { ...query, owner } }),
   artifact: <T>({ id, owner }: R.ThreadRef, artifactId: string) =>
     request<T>("GET", path`threads/${id}/artifacts/${artifactId}`, { query: { owner } }),
-  artifactAddress: ({ id, owner }: R.ThreadRef, artifactId: string) =>
-    address(path`threads/${id}/artifacts/${artifactId}`, { owner }),
-  exportAddress: ({ id, owner }: R.ThreadRef, format: "markdown" | "json" | "jsonl", turnId?: string) =>
-    address(path`threads/${id}/export`, { format, turn_id: turnId, owner }),
+  artifactUrl: ({ id, owner }: R.ThreadRef, artifactId: string) =>
+    apiUrl(path`threads/${id}/artifacts/${artifactId}`, { owner }),
+  exportUrl: ({ id, owner }: R.ThreadRef, format: "markdown" | "json" | "jsonl", turnId?: string) =>
+    apiUrl(path`threads/${id}/export`, { format, turn_id: turnId, owner }),
 
   readers: (id: string) => request<R.Readers>("GET", path`threads/${id}/shares`),
   share: (id: string, json: R.Readers) => request("PUT", path`threads/${id}/shares`, { json }),
@@ -41,9 +40,9 @@ export const api = {
     ),
 
   send: (threadId: string, key: string, message: R.NewTurn) =>
-    request<Admitted>("POST", path`threads/${threadId}/turns`, keyed(key, message)),
+    request<Admitted>("POST", path`threads/${threadId}/turns`, withIdempotencyKey(key, message)),
   redo: (turnId: string, key: string, change: R.Redo) =>
-    request<Admitted>("POST", path`turns/${turnId}/redo`, keyed(key, change)),
+    request<Admitted>("POST", path`turns/${turnId}/redo`, withIdempotencyKey(key, change)),
   turn: (turnId: string, owner?: string) =>
     request<{ usage: R.Usage }>("GET", path`turns/${turnId}`, { query: { owner } }),
   cancel: (turnId: string) => request("POST", path`turns/${turnId}/cancel`),
@@ -54,7 +53,7 @@ export const api = {
 
   upload: (file: File, signal: AbortSignal) =>
     request<R.Attachment>("POST", "attachments", { query: { name: file.name }, file, signal }),
-  attachmentAddress: (id: string, owner?: string) => address(path`attachments/${id}`, { owner }),
+  attachmentUrl: (id: string, owner?: string) => apiUrl(path`attachments/${id}`, { owner }),
 
   pendingInputs: () =>
     allPages(
@@ -64,7 +63,7 @@ export const api = {
     ),
   input: (id: string) => request<R.InputInfo>("GET", path`inputs/${id}`),
   answer: (id: string, json: R.Answer) => request<R.InputInfo>("POST", path`inputs/${id}`, { json }),
-  runAfterAll: (id: string) => request<Admitted>("POST", path`inputs/${id}/run`),
+  runRejectedCall: (id: string) => request<Admitted>("POST", path`inputs/${id}/run`),
   effects: ({ id, owner }: R.ThreadRef, after: number) =>
     request<{ effects: R.EffectInfo[]; has_more: boolean }>("GET", path`threads/${id}/effects`, {
       query: { after, owner },
@@ -73,15 +72,16 @@ export const api = {
     request("POST", path`threads/${threadId}/effects/${callId}`, { json }),
 
   tools: () => request<R.ToolList>("GET", "tools"),
-  switchTool: (name: string, enabled: boolean) => request("PATCH", path`tools/${name}`, { json: { enabled } }),
+  setToolEnabled: (name: string, enabled: boolean) => request("PATCH", path`tools/${name}`, { json: { enabled } }),
   rules: () => request<{ rules: R.Rule[] }>("GET", "policy"),
   explain: (json: { tool: string; arguments: R.JsonObject }) =>
     request<R.Explanation>("POST", "policy/explain", { json }),
 
   mcpServers: () => request<{ servers: R.McpServer[] }>("GET", "mcp/servers"),
-  refreshMcpServer: (name: string) => request("POST", path`mcp/servers/${name}/refresh`, { timeoutMs: SLOW_MS }),
+  refreshMcpServer: (name: string) =>
+    request("POST", path`mcp/servers/${name}/refresh`, { timeoutMs: SLOW_TIMEOUT_MS }),
   signInToMcpServer: (name: string) =>
-    request<{ url: string }>("POST", path`mcp/servers/${name}/sign-in`, { timeoutMs: SLOW_MS }),
+    request<{ url: string }>("POST", path`mcp/servers/${name}/sign-in`, { timeoutMs: SLOW_TIMEOUT_MS }),
 
   skills: () => request<R.SkillList>("GET", "skills"),
   skill: (name: string, revision?: number) =>
@@ -90,20 +90,20 @@ export const api = {
     request<R.SkillList>("POST", "skills", {
       file,
       headers: { "Content-Type": "application/octet-stream" },
-      timeoutMs: SLOW_MS,
+      timeoutMs: SLOW_TIMEOUT_MS,
     }),
   writeSkill: (name: string, text: string, baseRevision: number | null) =>
     request("PUT", path`skills/${name}`, { json: { text, base_revision: baseRevision } }),
-  switchSkill: (name: string, enabled: boolean) => request("PATCH", path`skills/${name}`, { json: { enabled } }),
+  setSkillEnabled: (name: string, enabled: boolean) => request("PATCH", path`skills/${name}`, { json: { enabled } }),
   rollBackSkill: (name: string, revision: number) =>
     request("POST", path`skills/${name}/rollback`, { json: { revision } }),
   removeSkill: (name: string) => request("DELETE", path`skills/${name}`),
-  skillExportAddress: (name: string) => address(path`skills/${name}/export`),
+  skillExportUrl: (name: string) => apiUrl(path`skills/${name}/export`),
 
   profiles: () => request<R.ProfileList>("GET", "profiles"),
   writeProfile: (name: string, json: R.ProfileSettings) => request("PUT", path`profiles/${name}`, { json }),
   removeProfile: (name: string) => request("DELETE", path`profiles/${name}`),
-  profilesExportAddress: () => address("profiles/export"),
+  profilesExportUrl: () => apiUrl("profiles/export"),
   usage: (by: R.Grouping, range: R.DayRange) => request<R.UsageReport>("GET", "usage", { query: { by, ...range } }),
 
   connections: () => request<{ connections: R.Connection[] }>("GET", "connections"),
@@ -114,5 +114,5 @@ export const api = {
   removeConnection: (id: string) => request("DELETE", path`connections/${id}`),
 
   memories: () => request<{ memories: R.Memory[] }>("GET", "memories"),
-  forget: (id: string) => request("DELETE", path`memories/${id}`),
+  deleteMemory: (id: string) => request("DELETE", path`memories/${id}`),
 };

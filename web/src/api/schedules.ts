@@ -1,8 +1,7 @@
 /** The routes for schedules. */
 
-import { path, request } from "./http";
-import { allPages } from "./pages";
-import type { JsonObject, Page } from "./resources";
+import { allPages, path, request } from "./http";
+import type { JsonObject, Page } from "./types";
 
 export interface Definition {
   name: string;
@@ -41,10 +40,10 @@ export interface Schedule extends Definition {
 }
 
 export const schedules = {
-  list: (isEveryones: boolean) =>
+  list: (isAllUsers: boolean) =>
     allPages(
       (cursor) =>
-        request<Page & { schedules: Schedule[] }>("GET", "schedules", { query: { all: String(isEveryones), cursor } }),
+        request<Page & { schedules: Schedule[] }>("GET", "schedules", { query: { all: String(isAllUsers), cursor } }),
       (page) => page.schedules,
     ),
   get: (id: string) => request<Schedule>("GET", path`schedules/${id}`),

@@ -1,12 +1,10 @@
 import { createParser } from "eventsource-parser";
 import { parseResponse } from "../lib/json";
-import type { Delta, LogEvent } from "./events";
-import { address, path } from "./http";
-import { givingWay } from "./lanes";
-import type { ThreadRef } from "./resources";
+import { apiUrl, path, withPreemption } from "./http";
+import type { Delta, LogEvent, ThreadRef } from "./types";
 
-/** The server speaks at least every 15 seconds, so a longer silence is a dead connection. */
-const SILENCE_MS = 35_000;
+/** The server sends something at least every 15 seconds, so a longer silence means a dead connection. */
+const IDLE_TIMEOUT_MS = 35_000;
 
 interface Listener {
   onEvent(event: LogEvent): void;
@@ -21,18 +19,18 @@ export async function readStream(thread: ThreadRef, after: number, stream: Abort
       else if (event === "text_delta" || event === "reasoning_delta") listener.onDelta(JSON.parse(data));
     },
   });
-  const watch = () => setTimeout(() => stream.abort(), SILENCE_MS);
-  let watchdog = watch();
+  const startWatchdog = () => setTimeout(() => stream.abort(), IDLE_TIMEOUT_MS);
+  let watchdog = startWatchdog();
 
-  await givingWay(stream, async () => {
-    const url = address(path`threads/${thread.id}/stream`, { after, owner: thread.owner });
+  await withPreemption(stream, async () => {
+    const url = apiUrl(path`threads/${thread.id}/stream`, { after, owner: thread.owner });
     const response = await fetch(url, { signal: stream.signal, cache: "no-store" }).catch(() => undefined);
     const reader = response?.ok ? response.body?.pipeThrough(new TextDecoderStream()).getReader() : undefined;
     while (reader) {
       const chunk = await reader.read().catch(() => undefined);
       if (!chunk || chunk.done || stream.signal.aborted) return;
       clearTimeout(watchdog);
-      watchdog = watch();
+      watchdog = startWatchdog();
       parser.feed(chunk.value);
     }
   }).finally(() => {

@@ -1,10 +1,12 @@
-/** The routes for users, tokens, organisations and the audit. `org_id` is for the operator, to name another's. */
+/**
+ * The routes for users, tokens, organizations and the audit log. An operator sets `org_id` to name another
+ * organization.
+ */
 
-import { address, path, request } from "./http";
-import { allPages } from "./pages";
-import type { JsonObject, Page } from "./resources";
+import { allPages, apiUrl, path, request } from "./http";
+import type { JsonObject, Page } from "./types";
 
-const ERASING_MS = 180_000;
+const ERASE_TIMEOUT_MS = 180_000;
 
 export interface Colleague {
   user_id: string;
@@ -34,13 +36,13 @@ export interface Token {
   expires_at: string | null;
 }
 
-export interface TokenDraft {
+interface TokenDraft {
   name: string;
   scopes?: string[];
   expires_in_s?: number;
 }
 
-export interface Organisation {
+export interface Organization {
   org_id: string;
   name: string;
   created_at: string;
@@ -56,7 +58,7 @@ export interface AuditEntry {
 
 export type AuditQuery = Partial<Record<"org_id" | "action" | "user_id" | "since" | "until", string>>;
 
-type Whom = Pick<User, "user_id" | "org_id">;
+type UserRef = Pick<User, "user_id" | "org_id">;
 type WithSecret<T> = T & { token: string };
 
 export const team = {
@@ -74,27 +76,27 @@ export const team = {
   roles: () => request<{ roles: Role[]; rights: string[] }>("GET", "roles"),
   addUser: (json: { name: string; role: string; org_id?: string }) =>
     request<WithSecret<User>>("POST", "users", { json }),
-  changeUser: ({ user_id, org_id }: Whom, json: Partial<Pick<User, "name" | "role" | "active">>) =>
+  changeUser: ({ user_id, org_id }: UserRef, json: Partial<Pick<User, "name" | "role" | "active">>) =>
     request("PATCH", path`users/${user_id}`, { query: { org_id }, json }),
-  eraseUser: ({ user_id, org_id }: Whom) =>
-    request("DELETE", path`users/${user_id}`, { query: { org_id }, timeoutMs: ERASING_MS }),
-  exportAddress: ({ user_id, org_id }: Whom) => address(path`users/${user_id}/export`, { org_id }),
+  eraseUser: ({ user_id, org_id }: UserRef) =>
+    request("DELETE", path`users/${user_id}`, { query: { org_id }, timeoutMs: ERASE_TIMEOUT_MS }),
+  exportUrl: ({ user_id, org_id }: UserRef) => apiUrl(path`users/${user_id}/export`, { org_id }),
   eraseEvent: (threadId: string, seq: number, query: { owner?: string; org?: string }) =>
     request<{ seqs: number[]; other_threads: number }>("POST", path`threads/${threadId}/events/${String(seq)}/erase`, {
       query,
-      timeoutMs: ERASING_MS,
+      timeoutMs: ERASE_TIMEOUT_MS,
     }),
 
-  tokens: ({ user_id, org_id }: Whom) =>
+  tokens: ({ user_id, org_id }: UserRef) =>
     request<{ tokens: Token[] }>("GET", path`users/${user_id}/tokens`, { query: { org_id } }),
-  createToken: ({ user_id, org_id }: Whom, json: TokenDraft) =>
+  createToken: ({ user_id, org_id }: UserRef, json: TokenDraft) =>
     request<WithSecret<Token>>("POST", path`users/${user_id}/tokens`, { query: { org_id }, json }),
-  revokeToken: ({ org_id }: Whom, id: string) => request("DELETE", path`tokens/${id}`, { query: { org_id } }),
+  revokeToken: ({ org_id }: UserRef, id: string) => request("DELETE", path`tokens/${id}`, { query: { org_id } }),
 
-  organisations: () => request<{ organisations: Organisation[] }>("GET", "organisations"),
-  addOrganisation: (json: { org_id: string; name?: string }) => request("POST", "organisations", { json }),
+  organisations: () => request<{ organisations: Organization[] }>("GET", "organisations"),
+  addOrganization: (json: { org_id: string; name?: string }) => request("POST", "organisations", { json }),
 
   audit: (query: AuditQuery & { before?: number; limit: number }) =>
     request<{ entries: AuditEntry[]; has_more: boolean }>("GET", "audit", { query }),
-  auditExportAddress: (query: AuditQuery, format: "csv" | "jsonl") => address("audit/export", { ...query, format }),
+  auditExportUrl: (query: AuditQuery, format: "csv" | "jsonl") => apiUrl("audit/export", { ...query, format }),
 };

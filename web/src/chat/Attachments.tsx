@@ -1,10 +1,11 @@
-import { Download } from "lucide-preact";
+import { Download, FileDown, FileText } from "lucide-preact";
+import type { ComponentChildren } from "preact";
 import { api } from "../api";
-import type { Attachment } from "../api/resources";
-import { AttachmentChip } from "./AttachmentChip";
+import type { Attachment } from "../api/types";
+import { formatBytes } from "../lib/format";
 import { useThread } from "./context";
 
-/** The files that came with a message, or with a call's result. A result's images are large enough to read. */
+/** The files of a message or of a call's result. A result's images are shown large enough to read. */
 export function Attachments({ attachments, areResults }: { attachments?: Attachment[]; areResults?: boolean }) {
   if (!attachments?.length) return null;
   return (
@@ -18,12 +19,30 @@ export function Attachments({ attachments, areResults }: { attachments?: Attachm
   );
 }
 
-/** An image's own link opens it, where that of any other file saves it. */
+/** An image's link opens it instead of saving it, so it needs a second link. */
 function DownloadLink({ image: { attachment_id, name } }: { image: Attachment }) {
-  const address = api.attachmentAddress(attachment_id, useThread().owner);
+  const url = api.attachmentUrl(attachment_id, useThread().owner);
   return (
-    <a class="icon-button" href={address} download={name} aria-label={`Download ${name}`} title="Download">
+    <a class="icon-button" href={url} download={name} aria-label={`Download ${name}`} title="Download">
       <Download />
     </a>
+  );
+}
+
+export function AttachmentChip({ attachment, children }: { attachment: Attachment; children?: ComponentChildren }) {
+  const { attachment_id, name, kind, size } = attachment;
+  const url = api.attachmentUrl(attachment_id, useThread().owner);
+  const Icon = kind === "other" ? FileDown : FileText;
+  return (
+    <li class="chip">
+      <a href={url} target="_blank" rel="noopener">
+        <span class="chip-icon">{kind === "image" ? <img src={url} alt="" loading="lazy" /> : <Icon />}</span>
+        <span class="chip-text">
+          <span>{name}</span>
+          <small>{formatBytes(size)}</small>
+        </span>
+      </a>
+      {children}
+    </li>
   );
 }

@@ -1,46 +1,45 @@
-import { History } from "lucide-preact";
+/** One tool call: its status, arguments, inputs and result. */
+
+import { History, MailCheck } from "lucide-preact";
 import type { ComponentChildren } from "preact";
-import type { EventData } from "../api/events";
-import type { JsonObject } from "../api/resources";
+import type { EventData, JsonObject } from "../api/types";
 import { InputCard } from "../inputs/InputCard";
-import { asText, formatDuration, revealHidden } from "../lib/format";
-import { editedArguments, errorOf, statusOf } from "../log/calls";
-import { isCliTool, reportOf, splitDiffs } from "../log/cli";
-import { outputOf, sourceOf, withoutColours } from "../log/commands";
+import { asText, escapeInvisible, formatDuration, formatUsd } from "../lib/format";
+import { isCliTool, type Output, outputOf, reportOf, sourceOf, splitDiffs, stripAnsi } from "../log/callContent";
+import { editedArguments, errorOf, hasPendingInput, statusOf } from "../log/calls";
 import { type Call, callsOf } from "../log/model";
 import { CodeBlock } from "../markdown/CodeBlock";
 import { PlanRefusal } from "../plans/PlanNotices";
 import { PlanView } from "../plans/PlanView";
-import { may } from "../state/account";
-import { Aside } from "../ui/Aside";
-import { Badge } from "../ui/Badge";
+import { inbox } from "../state/inbox";
+import { hasRight } from "../state/session";
+import { Collapsible, CollapsibleNote } from "../ui/Collapsible";
 import { Diffs } from "../ui/Diffs";
-import { Fold } from "../ui/Fold";
-import { Erased, Withheld } from "../ui/Gap";
-import { StatusIcon } from "../ui/StatusIcon";
-import { useWhole } from "../ui/useWhole";
+import { Badge, StatusIcon } from "../ui/indicators";
+import { Notice } from "../ui/Notice";
+import { Erased, Withheld } from "../ui/Placeholder";
+import { useFullContent } from "../ui/useFullContent";
 import { Attachments } from "./Attachments";
-import { CommandOutput } from "./CommandOutput";
 import { useThread } from "./context";
-import { LateReport } from "./LateReport";
 import { OutcomeCard } from "./OutcomeCard";
-import { useWaitsForAnother } from "./useWaitsForAnother";
 
-/** `isErased` is of the reply that made the call, which held its arguments. */
+const JOB_STATUS_LABELS = { completed: "completed", failed: "failed", cancelled: "was cancelled" };
+
+/** `isErased` means that the reply that made the call was erased, and the arguments with it. */
 export function CallView({ call, isErased }: { call: Call; isErased?: boolean }) {
   const thread = useThread();
   const error = errorOf(call);
   return (
     <div class="call">
-      <Fold class="call-fold" summary={<Summary call={call} />}>
-        {may("see_tool_details") ? (
+      <Collapsible class="call-fold" summary={<CallSummary call={call} />}>
+        {hasRight("see_tool_details") ? (
           <Details call={call} isErased={isErased} />
         ) : (
           <Withheld what="a call's arguments and result" />
         )}
-      </Fold>
+      </Collapsible>
       {call.inputs.map((input) => (
-        <InputCard key={input.question.input_id} sharedIn={thread.owner ? thread : undefined} input={input} />
+        <InputCard key={input.request.input_id} sharedIn={thread.owner ? thread : undefined} input={input} />
       ))}
       {call.plan ? <PlanView callId={call.id} plan={call.plan} /> : <PlanRefusal call={call} />}
       {call.end && "result" in call.end && <Attachments attachments={call.end.attachments} areResults />}
@@ -60,11 +59,15 @@ function ReplayNote({ earlierId }: { earlierId?: string }) {
     .feed.log.value.turns.flatMap(callsOf)
     .find(({ id }) => id === earlierId);
   const title = "Not run again: this is the result of an earlier call";
-  if (!earlier || !may("see_tool_details")) return <p class="settled">{title}</p>;
+  if (!earlier || !hasRight("see_tool_details")) return <p class="settled">{title}</p>;
   return (
-    <Aside icon={History} title={title}>
-      <Given tool={earlier.tool} values={editedArguments(earlier) ?? earlier.arguments} state="of the earlier call" />
-    </Aside>
+    <CollapsibleNote icon={History} title={title}>
+      <CallArguments
+        tool={earlier.tool}
+        values={editedArguments(earlier) ?? earlier.arguments}
+        state="of the earlier call"
+      />
+    </CollapsibleNote>
   );
 }
 
@@ -78,10 +81,10 @@ function Details({ call, isErased }: { call: Call; isErased?: boolean }) {
       {isErased ? (
         <Erased what="The arguments were" />
       ) : (
-        <Given tool={call.tool} values={rest} state={edited && "proposed"} />
+        <CallArguments tool={call.tool} values={rest} state={edited && "proposed"} />
       )}
       {!reported?.diffs.length && <Diffs diffs={diffs} />}
-      {edited && <Given tool={call.tool} values={edited} state="approved" />}
+      {edited && <CallArguments tool={call.tool} values={edited} state="approved" />}
       {call.end?.erased ? (
         <Erased what={error ? "The error was" : "The result was"} />
       ) : (
@@ -94,40 +97,40 @@ function Details({ call, isErased }: { call: Call; isErased?: boolean }) {
   );
 }
 
-function Given({ tool, values, state }: { tool: string; values: JsonObject; state?: string }) {
+function CallArguments({ tool, values, state }: { tool: string; values: JsonObject; state?: string }) {
   const { title, ...source } = sourceOf(tool, values) ?? { title: "Arguments", language: "json", code: asText(values) };
   return <CodeBlock title={state ? `${title} ${state}` : title} {...source} />;
 }
 
-function Summary({ call }: { call: Call }): ComponentChildren {
+function CallSummary({ call }: { call: Call }): ComponentChildren {
   const { label, tone } = statusOf(call);
-  const waitsForAnother = useWaitsForAnother(call);
+  const waitsForOtherUser = useWaitsForOtherUser(call);
   const durationMs = call.end?.duration_ms;
-  const given = editedArguments(call) ?? call.arguments;
-  const gist = [isCliTool(call.tool) && given.title, ...Object.values(given)].find(
+  const args = editedArguments(call) ?? call.arguments;
+  const preview = [isCliTool(call.tool) && args.title, ...Object.values(args)].find(
     (value) => typeof value === "string",
   );
   return (
     <>
       <StatusIcon tone={tone} />
       <code>{call.tool}</code>
-      <span class="call-gist">{revealHidden(gist?.slice(0, 120) ?? "")}</span>
+      <span class="call-gist">{escapeInvisible(preview?.slice(0, 120) ?? "")}</span>
       {call.wasUnasked && (
         <Badge tone={call.effect === "read" ? "neutral" : "warning"}>
           {errorOf(call) ? "Did not ask" : "Ran unasked"}
         </Badge>
       )}
-      <span class={`call-status tone-${tone}`}>{waitsForAnother ? "Waiting for an answer" : label}</span>
+      <span class={`call-status tone-${tone}`}>{waitsForOtherUser ? "Waiting for an answer" : label}</span>
       {durationMs !== undefined && <span class="call-duration">{formatDuration(durationMs)}</span>}
     </>
   );
 }
 
 function Result({ tool, end }: { tool: string; end: EventData["tool_call_completed"] }) {
-  const { whole, showAll } = useWhole(useThread(), end);
-  const output = outputOf(tool, whole.result);
-  const report = reportOf(tool, whole.result);
-  const language = typeof whole.result === "string" ? undefined : "json";
+  const { full, showAll } = useFullContent(useThread(), end);
+  const output = outputOf(tool, full.result);
+  const report = reportOf(tool, full.result);
+  const language = typeof full.result === "string" ? undefined : "json";
   return (
     <>
       {output ? (
@@ -135,12 +138,57 @@ function Result({ tool, end }: { tool: string; end: EventData["tool_call_complet
       ) : report ? (
         <>
           <Diffs diffs={report.diffs} />
-          {report.output && <CodeBlock title="Output" code={withoutColours(report.output)} />}
+          {report.output && <CodeBlock title="Output" code={stripAnsi(report.output)} />}
         </>
       ) : (
-        <CodeBlock title="Result" language={language} code={asText(whole.result)} />
+        <CodeBlock title="Result" language={language} code={asText(full.result)} />
       )}
       {showAll}
     </>
+  );
+}
+
+/** Whether a call's pending input is for another user to answer. The log does not record who is asked. */
+function useWaitsForOtherUser(call: Call): boolean {
+  const { isManageable } = useThread();
+  if (!hasPendingInput(call)) return false;
+  return !isManageable || !!inbox.pending.value?.some((input) => input.call_id === call.id && !input.can_approve);
+}
+
+function CommandOutput({ output: { stdout, stderr, notes } }: { output: Output }) {
+  return (
+    <>
+      {stdout && <CodeBlock title="Output" code={stripAnsi(stdout)} />}
+      {stderr && <CodeBlock title="Error output" code={stripAnsi(stderr)} />}
+      {!stdout && !stderr && <p class="gap">It printed nothing.</p>}
+      {notes?.map((note) => (
+        <Notice key={note} tone="warning">
+          {note}
+        </Notice>
+      ))}
+    </>
+  );
+}
+
+/** A job's report that arrived after its call had ended. */
+function LateReport({ report }: { report: EventData["job_reported"] }) {
+  const { full, showAll } = useFullContent(useThread(), report);
+  const cost = report.cost_usd == null ? "" : ` · ${formatUsd(report.cost_usd)}`;
+  return (
+    <CollapsibleNote
+      icon={MailCheck}
+      title={`The provider reported later: the job ${JOB_STATUS_LABELS[report.status]}${cost}`}
+    >
+      {report.erased ? (
+        <Erased what="This report was" />
+      ) : hasRight("see_tool_details") ? (
+        <>
+          <CodeBlock title="Report" code={asText(full.result)} />
+          {showAll}
+        </>
+      ) : (
+        <Withheld what="a job's report" />
+      )}
+    </CollapsibleNote>
   );
 }

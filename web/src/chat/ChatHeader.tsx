@@ -1,11 +1,20 @@
+/** A chat's title bar and its menu. */
+
+import { FileBraces, FileText, Pencil, Share2, Trash2 } from "lucide-preact";
+import { useState } from "preact/hooks";
 import { api } from "../api";
 import { TopBar } from "../shell/TopBar";
-import { server } from "../state/account";
+import { inbox } from "../state/inbox";
+import { deleteThread } from "../state/openThreads";
+import { NEW_CHAT, navigate } from "../state/route";
+import { server } from "../state/session";
 import { threadList } from "../state/threadList";
-import { Badge } from "../ui/Badge";
-import { useResource } from "../ui/useResource";
+import { Menu } from "../ui/Button";
+import { Field, FormDialog } from "../ui/Form";
+import { useResource } from "../ui/hooks";
+import { Badge } from "../ui/indicators";
 import { useThread } from "./context";
-import { ThreadMenu } from "./ThreadMenu";
+import { ShareDialog } from "./ShareDialog";
 
 export function ChatHeader({ isNew }: { isNew: boolean }) {
   const thread = useThread();
@@ -31,7 +40,7 @@ export function ChatHeader({ isNew }: { isNew: boolean }) {
   return (
     <TopBar title={title}>
       {isShared && <Badge tone="accent">Shared</Badge>}
-      {thread.isWithCli.value ? (
+      {thread.usesCli.value ? (
         <span class="model-name">Coding CLI</span>
       ) : demo ? (
         <Badge tone="warning">Scripted model</Badge>
@@ -40,5 +49,70 @@ export function ChatHeader({ isNew }: { isNew: boolean }) {
       )}
       {exists && <ThreadMenu title={title} onChange={reload} />}
     </TopBar>
+  );
+}
+
+function ThreadMenu({ title, onChange }: { title: string; onChange: () => void }) {
+  const thread = useThread();
+  const [dialog, setDialog] = useState<"rename" | "share" | "delete">();
+  const close = () => setDialog(undefined);
+
+  async function rename(field: (name: string) => string) {
+    await api.renameThread(thread.id, field("title"));
+    threadList.refresh();
+    onChange();
+  }
+
+  async function remove() {
+    await deleteThread(thread);
+    threadList.refresh();
+    inbox.poller.wake();
+    navigate(NEW_CHAT);
+  }
+
+  return (
+    <>
+      <Menu label="Chat options">
+        {thread.isManageable && (
+          <button type="button" onClick={() => setDialog("rename")}>
+            <Pencil /> Rename
+          </button>
+        )}
+        {thread.isManageable && thread.isChat && (
+          <button type="button" onClick={() => setDialog("share")}>
+            <Share2 /> Share
+          </button>
+        )}
+        <a href={api.exportUrl(thread, "markdown", thread.branch.value.turns.at(-1)?.id)} download>
+          <FileText /> Export as Markdown
+        </a>
+        <a href={api.exportUrl(thread, "json")} download>
+          <FileBraces /> Export as JSON
+        </a>
+        <a href={api.exportUrl(thread, "jsonl")} download>
+          <FileBraces /> Export to import elsewhere
+        </a>
+        {thread.isManageable && (
+          <button type="button" class="tone-danger" onClick={() => setDialog("delete")}>
+            <Trash2 /> Delete
+          </button>
+        )}
+      </Menu>
+      {dialog === "rename" && (
+        <FormDialog title="Rename chat" submit="Save" onSubmit={rename} onClose={close}>
+          <Field label="Title">
+            <input name="title" defaultValue={title} maxLength={200} autocomplete="off" required />
+          </Field>
+        </FormDialog>
+      )}
+      {dialog === "share" && <ShareDialog onShared={onChange} onClose={close} />}
+      {dialog === "delete" && (
+        <FormDialog title="Delete this chat?" submit="Delete" danger onSubmit={remove} onClose={close}>
+          <p>
+            “{title}” will be stopped and removed for good, with all its branches. What its tools did is not undone.
+          </p>
+        </FormDialog>
+      )}
+    </>
   );
 }

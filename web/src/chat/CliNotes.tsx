@@ -1,14 +1,14 @@
 import { ListChecks, SquareTerminal } from "lucide-preact";
-import type { EventData } from "../api/events";
+import type { EventData } from "../api/types";
 import type { Prompt } from "../log/model";
-import { may } from "../state/account";
-import { Aside } from "../ui/Aside";
-import { Erased, Withheld } from "../ui/Gap";
-import { StatusIcon } from "../ui/StatusIcon";
-import { useWhole } from "../ui/useWhole";
+import { hasRight } from "../state/session";
+import { CollapsibleNote } from "../ui/Collapsible";
+import { StatusIcon } from "../ui/indicators";
+import { Erased, Withheld } from "../ui/Placeholder";
+import { useFullContent } from "../ui/useFullContent";
 import { useThread } from "./context";
 
-const REPLACED: Record<string, string> = {
+const RESTART_REASONS: Record<string, string> = {
   gone: "The last one was closed, or is on another worker.",
   died: "The last one had ended.",
   changed: "The agent's settings have changed.",
@@ -17,7 +17,7 @@ const REPLACED: Record<string, string> = {
 };
 
 const HISTORY: Record<string, string> = {
-  kept: "It has the conversation so far.",
+  stored: "It has the conversation so far.",
   loaded: "It loaded its own record of the conversation.",
   handed_over: "It was handed this chat's history as text, which may leave out the oldest.",
   none: "It began a new conversation.",
@@ -29,27 +29,27 @@ const ITEMS = {
   pending: { tone: "idle", label: "To do" },
 } as const;
 
-/** Which process got a message, and whether it has shown that it took it. */
+/** Shows which CLI process received a message, and whether it acknowledged it. */
 export function PromptNote({ prompt: { data, isTaken, isOver } }: { prompt: Prompt }) {
-  const why = REPLACED[data.process];
+  const why = RESTART_REASONS[data.process];
   const delivery = isTaken ? "Message taken" : isOver ? "No sign that it took the message" : "Sent, not yet taken";
   const title = [data.version ?? "Coding CLI", why && "New process", delivery].filter(Boolean).join(" · ");
   return (
-    <Aside icon={SquareTerminal} title={title}>
+    <CollapsibleNote icon={SquareTerminal} title={title}>
       <p>
         {why ? `A new process was started. ${why}` : data.process === "reused" && "The same process goes on."}{" "}
         {HISTORY[data.history]}
       </p>
-    </Aside>
+    </CollapsibleNote>
   );
 }
 
-/** The CLI's own list of things to do, as it last stood. */
+/** The CLI's latest to-do list. */
 export function TodoList({ data }: { data: EventData["cli_planned"] }) {
-  const { whole, showAll } = useWhole(useThread(), data);
+  const { full, showAll } = useFullContent(useThread(), data);
   if (data.erased) return <Erased what="The to-do list was" />;
-  if (!may("see_tool_details")) return <Withheld what="the to-do list" />;
-  const { entries = [] } = whole;
+  if (!hasRight("see_tool_details")) return <Withheld what="the to-do list" />;
+  const { entries = [] } = full;
   if (!entries.length) return null;
   return (
     <div class="todos">

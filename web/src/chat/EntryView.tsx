@@ -1,18 +1,27 @@
-import { FoldVertical, Gauge, RotateCw } from "lucide-preact";
-import type { EventData } from "../api/events";
+/** One entry of a turn: a reply, a steer, an input or a note from the server. */
+
+import { Brain, EyeOff, FoldVertical, Gauge, RotateCw, Undo2 } from "lucide-preact";
+import type { EventData } from "../api/types";
 import { InputCard } from "../inputs/InputCard";
-import type { Entry, Failures, Input } from "../log/model";
+import type { Entry, Failures, Input, Reply } from "../log/model";
+import { describePart } from "../log/omissions";
 import { Markdown } from "../markdown/Markdown";
 import { StepInputView } from "../plans/StepInputView";
-import { may } from "../state/account";
-import { Aside } from "../ui/Aside";
-import { Erased, Withheld } from "../ui/Gap";
-import { useWhole } from "../ui/useWhole";
+import { hasRight } from "../state/session";
+import { CollapsibleNote } from "../ui/Collapsible";
+import { Notice } from "../ui/Notice";
+import { Erased, Withheld } from "../ui/Placeholder";
+import { useFullContent } from "../ui/useFullContent";
+import { CallView } from "./CallView";
 import { PromptNote, TodoList } from "./CliNotes";
 import { useThread } from "./context";
-import { Omission } from "./Omission";
-import { ReplyView } from "./ReplyView";
-import { SteerView } from "./SteerView";
+import { SteerView } from "./UserMessage";
+
+const REASONS = {
+  refused: "The provider refuses requests that contain it.",
+  too_long: "It is too long for the model's context.",
+  unsupported: "The model takes no such file.",
+};
 
 export function EntryView({ entry }: { entry: Entry }) {
   switch (entry.kind) {
@@ -23,62 +32,127 @@ export function EntryView({ entry }: { entry: Entry }) {
     case "step_input":
       return <StepInputView entry={entry} />;
     case "restored":
-      return <Restored input={entry.input} />;
+      return <RestoredInput input={entry.input} />;
     case "prompt":
       return <PromptNote prompt={entry} />;
     case "todos":
       return <TodoList data={entry.data} />;
     case "failures":
-      return <FailedTries failures={entry} />;
+      return <FailedAttempts failures={entry} />;
     case "omission":
-      return <Omission data={entry.data} />;
+      return <OmissionNotice data={entry.data} />;
     case "summary":
-      return <Summary data={entry.data} />;
+      return <ContextSummary data={entry.data} />;
     case "shrunk":
       return (
-        <Aside icon={FoldVertical} title="Long tool results were shortened for the model">
+        <CollapsibleNote icon={FoldVertical} title="Long tool results were shortened for the model">
           <p>They no longer fitted its context. This chat keeps them whole.</p>
-        </Aside>
+        </CollapsibleNote>
       );
     case "limit":
       return (
-        <Aside icon={Gauge} title={`The agent was told to ${entry.data.must === "answer" ? "answer now" : "wrap up"}`}>
+        <CollapsibleNote
+          icon={Gauge}
+          title={`The agent was told to ${entry.data.must === "answer" ? "answer now" : "wrap up"}`}
+        >
           <p>{entry.data.message}</p>
-        </Aside>
+        </CollapsibleNote>
       );
   }
 }
 
-function Restored({ input }: { input: Input }) {
+function RestoredInput({ input }: { input: Input }) {
   const thread = useThread();
   return <InputCard input={input} sharedIn={thread.owner ? thread : undefined} />;
 }
 
-function FailedTries({ failures: { count, last, wasWaitedOut } }: { failures: Failures }) {
-  const tries = count === 1 ? "A try at the model failed" : `${count} tries at the model failed`;
+function FailedAttempts({ failures: { count, last, wasPaused } }: { failures: Failures }) {
+  const attempts = count === 1 ? "A try at the model failed" : `${count} tries at the model failed`;
   return (
-    <Aside icon={RotateCw} title={wasWaitedOut ? `${tries}, and the turn waited` : tries}>
+    <CollapsibleNote icon={RotateCw} title={wasPaused ? `${attempts}, and the turn waited` : attempts}>
       <p>
         {last.message} <code>{last.code}</code>
       </p>
-    </Aside>
+    </CollapsibleNote>
   );
 }
 
-function Summary({ data }: { data: EventData["context_summarised"] }) {
-  const { whole, showAll } = useWhole(useThread(), data);
+function ContextSummary({ data }: { data: EventData["context_summarised"] }) {
+  const { full, showAll } = useFullContent(useThread(), data);
   return (
-    <Aside icon={FoldVertical} title="Earlier messages were summarised for the model">
+    <CollapsibleNote icon={FoldVertical} title="Earlier messages were summarised for the model">
       {data.erased ? (
         <Erased what="This summary was" />
-      ) : may("see_tool_details") ? (
+      ) : hasRight("see_tool_details") ? (
         <>
-          <Markdown text={whole.summary} />
+          <Markdown text={full.summary} />
           {showAll}
         </>
       ) : (
         <Withheld what="summaries" />
       )}
-    </Aside>
+    </CollapsibleNote>
+  );
+}
+
+type ReplyMessage = Reply["message"] & Partial<Pick<EventData["assistant_message"], "calls">>;
+
+function ReplyView({ reply }: { reply: Reply }) {
+  const { full, showAll } = useFullContent<ReplyMessage>(useThread(), reply.message);
+  const { text, reasoning, correction, by_server, erased } = full;
+  const isThinking = reply.isDraft && !text;
+  return (
+    <div class="reply" aria-busy={reply.isDraft}>
+      {reasoning && (
+        <CollapsibleNote icon={Brain} title={isThinking ? "Thinking…" : "Thinking"}>
+          <Markdown text={reasoning} />
+        </CollapsibleNote>
+      )}
+      {erased ? <Erased what="This reply was" /> : <ReplyText text={text} correction={correction} />}
+      {by_server && text && !erased && <p class="hint">Written by the server, not by the model.</p>}
+      {showAll}
+      <OtherModel message={full} />
+      {reply.calls.map((call, index) => (
+        <CallView
+          key={call.id}
+          isErased={erased}
+          call={{ ...call, arguments: full.calls?.[index]?.arguments ?? call.arguments }}
+        />
+      ))}
+    </div>
+  );
+}
+
+function OtherModel({ message: { model, economy, fallback } }: { message: ReplyMessage }) {
+  if (!economy && !fallback) return null;
+  return (
+    <p class="hint">
+      From the {fallback ? "fallback" : "economy"} model{model && `, ${model}`}.
+    </p>
+  );
+}
+
+function ReplyText({ text, correction }: { text: string; correction?: string }) {
+  if (!correction) return text ? <Markdown text={text} /> : null;
+  return (
+    <CollapsibleNote icon={Undo2} title="A reply that was not accepted">
+      <Markdown text={text} />
+      <p class="verbatim">The model was told: {correction}</p>
+    </CollapsibleNote>
+  );
+}
+
+/** Says that the model no longer gets a part of the conversation, and why. */
+function OmissionNotice({ data: { part, reason, model } }: { data: EventData["content_omitted"] }) {
+  const turn = useThread().feed.log.value.turnsById.get(part.turn_id);
+  const isShortened = reason === "too_long" && part.attachment == null;
+  return (
+    <Notice tone="warning" icon={EyeOff}>
+      <strong>
+        {isShortened ? "Shortened" : "Left out"} for the model{model && ` ${model}`}:{" "}
+        <bdi>{describePart(part, turn)}</bdi>.
+      </strong>{" "}
+      {REASONS[reason]} This chat still has it.
+    </Notice>
   );
 }

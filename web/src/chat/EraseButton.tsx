@@ -5,10 +5,10 @@ import { wakePollers } from "../lib/poller";
 import { type Erasable, erasableIn } from "../log/erasure";
 import type { Turn } from "../log/model";
 import { IconButton } from "../ui/Button";
-import { FormDialog } from "../ui/FormDialog";
+import { FormDialog } from "../ui/Form";
 import { useThread } from "./context";
 
-export const WHAT_ERASING_DOES =
+export const ERASE_WARNING =
   "Its content goes for good, also from forks and summaries, and a turn at work is stopped. " +
   "Where someone repeated it, it stays. Treat a secret as leaked all the same.";
 
@@ -40,7 +40,7 @@ export function EraseButton({ turn }: { turn: Turn }) {
             ))}
             {!choices.length && <p class="hint">Nothing is left to erase in this turn.</p>}
           </fieldset>
-          <p>{WHAT_ERASING_DOES}</p>
+          <p>{ERASE_WARNING}</p>
         </FormDialog>
       )}
     </>

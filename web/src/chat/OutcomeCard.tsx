@@ -2,16 +2,16 @@ import { CircleQuestionMark, ClipboardCheck } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { api } from "../api";
 import { codeOf } from "../api/errors";
-import { isCliTool } from "../log/cli";
+import { isCliTool } from "../log/callContent";
 import type { Call } from "../log/model";
 import { Button } from "../ui/Button";
 import { DecisionGuard } from "../ui/DecisionGuard";
 import { Field } from "../ui/Form";
+import { useAction } from "../ui/hooks";
 import { ErrorNotice, Notice } from "../ui/Notice";
-import { useAction } from "../ui/useAction";
 import { useThread } from "./context";
 
-/** Offers to record what became of a call whose outcome is unknown. The turn does not wait for it. */
+/** Lets the user record the outcome of a call whose outcome is unknown. The turn does not wait for this. */
 export function OutcomeCard({ call }: { call: Call }) {
   const thread = useThread();
   const action = useAction();
@@ -20,22 +20,23 @@ export function OutcomeCard({ call }: { call: Call }) {
 
   const record = (happened: boolean) =>
     action.run(async () => {
-      const finding = { happened, note: note || undefined };
+      const recordedOutcome = { happened, note: note || undefined };
       try {
-        await api.recordOutcome(thread.id, call.id, finding);
+        await api.recordOutcome(thread.id, call.id, recordedOutcome);
       } catch (error) {
-        if (codeOf(error) === "outcome_known") setSent(finding);
+        if (codeOf(error) === "outcome_known") setSent(recordedOutcome);
         throw error;
       } finally {
         thread.feed.refresh();
       }
-      setSent(finding);
+      setSent(recordedOutcome);
     });
 
-  if (call.finding) {
-    const { happened, note: said } = call.finding;
+  if (call.recordedOutcome) {
+    const { happened, note: recordedNote } = call.recordedOutcome;
     const wasTooLate =
-      sent && (sent.happened !== happened || (!!sent.note && sent.note !== said && !call.finding.erased));
+      sent &&
+      (sent.happened !== happened || (!!sent.note && sent.note !== recordedNote && !call.recordedOutcome.erased));
     const outcome = happened ? "happened" : "did not happen";
     return (
       <>
@@ -43,7 +44,7 @@ export function OutcomeCard({ call }: { call: Call }) {
           <ClipboardCheck />
           <span>
             {thread.owner ? "They" : "You"} recorded that it {outcome}
-            {said && `: ${said}`}
+            {recordedNote && `: ${recordedNote}`}
           </span>
         </p>
         {wasTooLate && (

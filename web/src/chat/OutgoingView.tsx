@@ -1,17 +1,21 @@
+import type { ModelChoice } from "../api/types";
+import { moveToBlankChat } from "../state/openThreads";
 import type { Outgoing } from "../state/outbox";
+import { NEW_CHAT, navigate } from "../state/route";
 import { Button } from "../ui/Button";
-import { Bubble } from "./Bubble";
 import { useThread } from "./context";
-import { SendAgain } from "./SendAgain";
+import { Bubble } from "./UserMessage";
 
-/** A message that the log has not echoed yet. */
+const DEFAULT_CHOICE: ModelChoice = { profile: undefined, effort: undefined };
+
+/** A sent message that is not in the log yet. */
 export function OutgoingView({ message }: { message: Outgoing }) {
-  const { outbox, composition } = useThread();
+  const { outbox, composer } = useThread();
   const { key, text, attachments, state, refusal, stopWanted } = message;
 
-  function takeBack() {
+  function moveToComposer() {
     outbox.discard(key);
-    composition.restore(text, attachments);
+    composer.restore(text, attachments);
   }
 
   return (
@@ -23,12 +27,12 @@ export function OutgoingView({ message }: { message: Outgoing }) {
         <p class="sent-state tone-danger" role="alert">
           {state === "refused" ? `Refused: ${refusal}` : "Not delivered"}
           {" · "}
-          <SendAgain message={message} />
+          <ResendButton message={message} />
           {/* An undelivered message may have arrived after all, so only a refused one can be sent anew. */}
           {state === "refused" && "send" in message.request && (
             <>
               {" · "}
-              <Button kind="link" onClick={takeBack}>
+              <Button kind="link" onClick={moveToComposer}>
                 Edit
               </Button>
             </>
@@ -41,4 +45,48 @@ export function OutgoingView({ message }: { message: Outgoing }) {
       )}
     </div>
   );
+}
+
+/** Retries a failed message. One that was refused for its profile or effort is retried without it. */
+function ResendButton({ message }: { message: Outgoing }) {
+  const thread = useThread();
+  const { outbox } = thread;
+
+  function moveToNewChat() {
+    moveToBlankChat(thread, message);
+    navigate(NEW_CHAT);
+  }
+
+  switch (message.state === "refused" && message.refusalCode) {
+    case "profile_removed":
+      return (
+        <Button kind="link" onClick={moveToNewChat}>
+          Move to a new chat
+        </Button>
+      );
+    case "profile_locked":
+      return (
+        <Button kind="link" onClick={() => outbox.resendWith(message, DEFAULT_CHOICE)}>
+          Send with this chat's profile
+        </Button>
+      );
+    case "unknown_profile":
+      return (
+        <Button kind="link" onClick={() => outbox.resendWith(message, DEFAULT_CHOICE)}>
+          Send with the default profile
+        </Button>
+      );
+    case "invalid_effort":
+      return (
+        <Button kind="link" onClick={() => outbox.resendWith(message, { effort: undefined })}>
+          Send with the default effort
+        </Button>
+      );
+    default:
+      return (
+        <Button kind="link" onClick={() => outbox.resend(message.key)}>
+          Resend
+        </Button>
+      );
+  }
 }

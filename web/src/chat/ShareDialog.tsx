@@ -1,26 +1,26 @@
 import { useState } from "preact/hooks";
 import { api } from "../api";
-import type { Readers } from "../api/resources";
 import { type Colleague, team } from "../api/team";
-import { server } from "../state/account";
+import type { Readers } from "../api/types";
 import { chatLink } from "../state/route";
-import { CopyButton } from "../ui/CopyButton";
+import { server } from "../state/session";
+import { CopyButton } from "../ui/Button";
 import { FilteredRows } from "../ui/FilteredRows";
-import { FormDialog } from "../ui/FormDialog";
+import { FormDialog } from "../ui/Form";
+import { useResource } from "../ui/hooks";
 import { Loaded } from "../ui/Placeholder";
-import { useResource } from "../ui/useResource";
 import { useThread } from "./context";
 
-/** Readers come first. One who is no colleague now, such as an offboarded user, can still be taken off. */
+/** Current readers come first. One who is no longer listed, such as an offboarded user, can still be removed. */
 async function loadChoices(threadId: string) {
   const [readers, colleagues] = await Promise.all([api.readers(threadId), team.colleagues()]);
   const nameOf = (id: string) => colleagues.find(({ user_id }) => user_id === id)?.name ?? id;
   const others = colleagues.filter(({ user_id }) => !readers.user_ids.includes(user_id));
-  const people = [
+  const users = [
     ...readers.user_ids.map((user_id) => ({ user_id, name: nameOf(user_id) })),
     ...others.toSorted((a, b) => a.name.localeCompare(b.name)),
   ];
-  return { readers, people };
+  return { readers, users };
 }
 
 export function ShareDialog({ onShared, onClose }: { onShared: () => void; onClose: () => void }) {
@@ -38,7 +38,7 @@ export function ShareDialog({ onShared, onClose }: { onShared: () => void; onClo
     >
       <p>Readers see every branch, and all that is written later. They cannot write.</p>
       <Loaded from={loaded}>
-        {({ readers, people }) => <ReaderPicker people={people} readers={changed ?? readers} onChange={setChanged} />}
+        {({ readers, users }) => <ReaderPicker users={users} readers={changed ?? readers} onChange={setChanged} />}
       </Loaded>
       <p class="hint with-button">
         They find it in “Shared with me”, or by its link.
@@ -49,11 +49,11 @@ export function ShareDialog({ onShared, onClose }: { onShared: () => void; onClo
 }
 
 function ReaderPicker({
-  people,
+  users,
   readers,
   onChange,
 }: {
-  people: Colleague[];
+  users: Colleague[];
   readers: Readers;
   onChange(readers: Readers): void;
 }) {
@@ -70,7 +70,7 @@ function ReaderPicker({
         />
         Everyone in the organisation
       </label>
-      <FilteredRows noun="people" items={people} textOf={({ name }) => name}>
+      <FilteredRows noun="people" items={users} textOf={({ name }) => name}>
         {({ user_id, name }) => (
           <li key={user_id}>
             <label>

@@ -1,33 +1,33 @@
-import { GitFork, RefreshCw } from "lucide-preact";
+import { GitFork, RefreshCw, ThumbsDown, ThumbsUp } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { api } from "../api";
-import { retrying } from "../api/retry";
-import { randomId } from "../lib/ids";
-import { formatTokens, formatUsage, isNothing } from "../lib/money";
+import { withRetries } from "../api/errors";
+import type { Rating } from "../api/types";
+import { randomId } from "../lib/browser";
+import { formatTokens, formatUsage, isZeroUsage } from "../lib/format";
 import { wakePollers } from "../lib/poller";
 import { answerOf, type Turn } from "../log/model";
-import { isUnreported } from "../log/totals";
-import { may } from "../state/account";
+import { isUsageUnreported } from "../log/usage";
 import { chatLink, navigate } from "../state/route";
-import { IconButton } from "../ui/Button";
-import { CopyButton } from "../ui/CopyButton";
+import { hasRight } from "../state/session";
+import { CopyButton, IconButton } from "../ui/Button";
+import { Field, FormDialog } from "../ui/Form";
+import { type Action, useAction } from "../ui/hooks";
 import { ErrorNotice } from "../ui/Notice";
-import { useAction } from "../ui/useAction";
+import { fullText } from "../ui/useFullContent";
 import { useThread } from "./context";
 import { EraseButton } from "./EraseButton";
-import { RatingButtons } from "./RatingButtons";
-import { wholeText } from "./wholeText";
 
-/** What can be done with a turn that has ended. */
+/** The actions on a turn that has ended. */
 export function TurnActions({ turn }: { turn: Turn }) {
   const thread = useThread();
   const action = useAction();
-  // One id for every try, so that an unclear one makes no second copy.
+  // Retries reuse the id, so they cannot make a second fork.
   const [forkId] = useState(randomId);
   const answer = answerOf(turn);
 
   async function fork() {
-    await retrying(() => api.fork(turn.id, forkId));
+    await withRetries(() => api.fork(turn.id, forkId));
     navigate(chatLink(forkId));
     wakePollers();
   }
@@ -35,7 +35,7 @@ export function TurnActions({ turn }: { turn: Turn }) {
   return (
     <>
       <div class="actions">
-        {answer && <CopyButton text={wholeText(thread, answer)} label="Copy answer" />}
+        {answer && <CopyButton text={fullText(thread, answer)} label="Copy answer" />}
         {thread.isWritable && (
           <>
             {answer && <RatingButtons turn={turn} action={action} />}
@@ -46,14 +46,50 @@ export function TurnActions({ turn }: { turn: Turn }) {
           </>
         )}
         {thread.isErasable && <EraseButton turn={turn} />}
-        {turn.usage && !isNothing(turn.usage) && (
+        {turn.usage && !isZeroUsage(turn.usage) && (
           <small class="turn-cost" title={[turn.model, turn.opening?.effort].filter(Boolean).join(" · ")}>
-            {may("see_cost") ? formatUsage(turn.usage) : formatTokens(turn.usage)}
+            {hasRight("see_cost") ? formatUsage(turn.usage) : formatTokens(turn.usage)}
           </small>
         )}
-        {may("see_cost") && isUnreported(turn) && <small class="turn-cost">Cost not reported</small>}
+        {hasRight("see_cost") && isUsageUnreported(turn) && <small class="turn-cost">Cost not reported</small>}
       </div>
       <ErrorNotice error={action.error} />
+    </>
+  );
+}
+
+function RatingButtons({ turn, action }: { turn: Turn; action: Action }) {
+  const thread = useThread();
+  const [isCommenting, setCommenting] = useState(false);
+  const rate = (rating: Rating | null, comment?: string) =>
+    api.rate(turn.id, rating, comment).then(() => thread.feed.refresh());
+
+  return (
+    <>
+      <IconButton
+        icon={ThumbsUp}
+        label="Good answer"
+        aria-pressed={turn.rating === "up"}
+        onClick={() => action.run(() => rate(turn.rating === "up" ? null : "up"))}
+      />
+      <IconButton
+        icon={ThumbsDown}
+        label="Bad answer"
+        aria-pressed={turn.rating === "down"}
+        onClick={() => (turn.rating === "down" ? action.run(() => rate(null)) : setCommenting(true))}
+      />
+      {isCommenting && (
+        <FormDialog
+          title="Rate as a bad answer"
+          submit="Rate"
+          onSubmit={(field) => rate("down", field("comment") || undefined)}
+          onClose={() => setCommenting(false)}
+        >
+          <Field label="What was wrong? (optional)">
+            <textarea name="comment" rows={3} maxLength={4000} />
+          </Field>
+        </FormDialog>
+      )}
     </>
   );
 }

@@ -1,7 +1,7 @@
 import { CircleStop, CloudOff, Hourglass } from "lucide-preact";
-import type { ErrorInfo } from "../api/resources";
+import type { ErrorInfo } from "../api/types";
 import { formatMoment } from "../lib/format";
-import { openQuestionIn } from "../log/calls";
+import { pendingRequestOf } from "../log/calls";
 import { hasEnded, type Turn } from "../log/model";
 import { Button } from "../ui/Button";
 import { DecisionGuard } from "../ui/DecisionGuard";
@@ -21,7 +21,7 @@ const STOP_REASONS: Record<string, string> = {
   replaced: "Replaced by another version",
 };
 
-/** How a turn stands or how it ended, where its entries do not show that. */
+/** A turn's progress or ending, where its entries do not show it. */
 export function TurnStatus({ turn }: { turn: Turn }) {
   if (!hasEnded(turn)) return <Progress turn={turn} />;
   if (turn.error) return <Failure turn={turn} error={turn.error} />;
@@ -59,7 +59,7 @@ function Failure({ turn, error }: { turn: Turn; error: ErrorInfo }) {
 
 function Progress({ turn }: { turn: Turn }) {
   const thread = useThread();
-  if (turn.stopping) return <p class="turn-status">Stopping…</p>;
+  if (turn.isStopping) return <p class="turn-status">Stopping…</p>;
   if (turn.status === "queued" && thread.feed.activeTurn.value !== turn) {
     return (
       <DecisionGuard>
@@ -82,14 +82,14 @@ function Progress({ turn }: { turn: Turn }) {
       </Notice>
     );
   }
-  if (turn.jobsUntil) {
+  if (turn.jobDeadline) {
     return (
       <Notice icon={Hourglass}>
-        Waiting for the provider, until {formatMoment(turn.jobsUntil)} at the latest. It goes on by itself.
+        Waiting for the provider, until {formatMoment(turn.jobDeadline)} at the latest. It goes on by itself.
       </Notice>
     );
   }
-  if (turn.status === "waiting" || openQuestionIn(turn)) return null;
+  if (turn.status === "waiting" || pendingRequestOf(turn)) return null;
   return (
     <div class="working" role="img" aria-label="Working">
       <i />

@@ -1,20 +1,19 @@
-import { ArrowUp, Square } from "lucide-preact";
+/** The message box with its controls, and the usage figures below it. */
+
+import { ArrowUp, GitBranch, Square } from "lucide-preact";
 import { useRef, useState } from "preact/hooks";
-import type { OnBusy } from "../api/resources";
+import type { OnBusy } from "../api/types";
 import { useThread } from "../chat/context";
-import { formatBytes } from "../lib/format";
-import { server } from "../state/account";
+import { formatBytes, formatUsage, formatUsageCost, isZeroUsage } from "../lib/format";
+import { contextUseOf, isUsageUnreported, threadUsageOf } from "../log/usage";
 import { inbox } from "../state/inbox";
-import { IconButton } from "../ui/Button";
-import { ErrorNotice } from "../ui/Notice";
-import { AgentPicker } from "./AgentPicker";
-import { AttachButton } from "./AttachButton";
-import { EffortPicker } from "./EffortPicker";
-import { Gauges } from "./Gauges";
+import { hasRight, server } from "../state/session";
+import { Button, IconButton } from "../ui/Button";
+import { Meter } from "../ui/indicators";
+import { ErrorNotice, Notice } from "../ui/Notice";
 import { MessageBox } from "./MessageBox";
-import { OtherBranchNotice } from "./OtherBranchNotice";
-import { ProfilePicker } from "./ProfilePicker";
-import { Uploads } from "./Uploads";
+import { AgentPicker, EffortPicker, ProfilePicker } from "./Pickers";
+import { AttachButton, Uploads } from "./Uploads";
 
 const ON_BUSY: Record<OnBusy, { label: string; placeholder: string }> = {
   queue: { label: "Queue", placeholder: "Write a message to follow this turn" },
@@ -22,34 +21,34 @@ const ON_BUSY: Record<OnBusy, { label: string; placeholder: string }> = {
   interrupt: { label: "Interrupt", placeholder: "Stop this turn, and send instead" },
 };
 
-function sizeFault(text: string): string | undefined {
+function sizeError(text: string): string | undefined {
   const limit = server().limits.message_bytes;
-  // No character takes more than three bytes for each of its units, so most text needs no measuring.
+  // A UTF-16 code unit takes at most three bytes in UTF-8, so most text needs no measuring.
   if (text.length * 3 <= limit || new Blob([text]).size <= limit) return undefined;
   return `A message is at most ${formatBytes(limit)}. Shorten it, or attach it as a file.`;
 }
 
 export function Composer({ onSend }: { onSend: (onBusy?: OnBusy) => void }) {
   const thread = useThread();
-  const { composition, stopRefusal } = thread;
+  const { composer, stopError } = thread;
   const frame = useRef<HTMLDivElement>(null);
   const [onBusy, setOnBusy] = useState<OnBusy>("queue");
   const isBusy = thread.isBusy.value;
-  const fault = sizeFault(composition.text.value);
-  const canSend = !composition.isEmpty && !composition.isUploading && !fault;
+  const error = sizeError(composer.text.value);
+  const canSend = !composer.isEmpty && !composer.isUploading && !error;
   const active = thread.feed.activeTurn.value;
-  const asks = inbox.pending.value?.filter(({ turn_id }) => turn_id === active?.id) ?? [];
-  const isUpToOthers = asks.length > 0 && !asks.some((input) => input.can_approve);
-  const needsPerson = active?.status === "waiting" && !active.pause && !active.jobsUntil;
-  const isAsked = needsPerson && !isUpToOthers && onBusy === "queue";
+  const inputs = inbox.pending.value?.filter(({ turn_id }) => turn_id === active?.id) ?? [];
+  const waitsForOthers = inputs.length > 0 && !inputs.some((input) => input.can_approve);
+  const needsInput = active?.status === "waiting" && !active.pause && !active.jobDeadline;
+  const isAsked = needsInput && !waitsForOthers && onBusy === "queue";
   const busyPlaceholder = isAsked ? "Answer above. A message here waits its turn" : ON_BUSY[onBusy].placeholder;
   const refocus = () => frame.current?.querySelector("textarea")?.focus();
 
   function send() {
-    // A second Enter can come before the next drawing.
-    if (!canSend || composition.isEmpty) return;
+    // A second Enter can arrive before the next render.
+    if (!canSend || composer.isEmpty) return;
     onSend(isBusy ? onBusy : undefined);
-    // Left as it was, a later message would stop a turn by surprise.
+    // Reset the mode, so that a later message does not interrupt a turn by accident.
     if (onBusy === "interrupt") setOnBusy("queue");
     refocus();
   }
@@ -62,8 +61,8 @@ export function Composer({ onSend }: { onSend: (onBusy?: OnBusy) => void }) {
   return (
     <>
       <OtherBranchNotice />
-      {isBusy && <ErrorNotice error={stopRefusal.value && `Not stopped. ${stopRefusal.value}`} onRetry={stop} />}
-      <ErrorNotice error={fault} />
+      {isBusy && <ErrorNotice error={stopError.value && `Not stopped. ${stopError.value}`} onRetry={stop} />}
+      <ErrorNotice error={error} />
       <div ref={frame} class="composer">
         <Uploads />
         <MessageBox placeholder={isBusy ? busyPlaceholder : "Write a message"} onSend={send} />
@@ -71,7 +70,7 @@ export function Composer({ onSend }: { onSend: (onBusy?: OnBusy) => void }) {
           <AttachButton />
           <div class="pickers">
             <AgentPicker />
-            {!thread.isWithCli.value && (
+            {!thread.usesCli.value && (
               <>
                 <ProfilePicker />
                 <EffortPicker />
@@ -98,7 +97,53 @@ export function Composer({ onSend }: { onSend: (onBusy?: OnBusy) => void }) {
           <IconButton class="round send" icon={ArrowUp} label="Send" disabled={!canSend} onClick={send} />
         </div>
       </div>
-      <Gauges />
+      <UsageIndicators />
     </>
+  );
+}
+
+/** The thread is busy with a turn that is not on screen, and that may be waiting for an answer. */
+function OtherBranchNotice() {
+  const { feed, branch, selectedTurnId } = useThread();
+  const active = feed.activeTurn.value;
+  if (!active || branch.value.turns.includes(active)) return null;
+
+  function show() {
+    selectedTurnId.value = active?.id;
+  }
+
+  const link = (
+    <Button kind="link" onClick={show}>
+      Show it
+    </Button>
+  );
+  return (
+    <Notice icon={GitBranch} action={link}>
+      A turn is under way on another branch.
+    </Notice>
+  );
+}
+
+/** How full the context is, and what the chat has cost. */
+function UsageIndicators() {
+  const { feed, branch } = useThread();
+  const context = contextUseOf(branch.value.turns);
+  const spent = threadUsageOf(feed.log.value);
+  const detail = context && `${context.tokens.toLocaleString()} of ${context.window.toLocaleString()} tokens`;
+  return (
+    <div class="gauges">
+      {context && (
+        <span title={detail}>
+          <Meter label={`Context: ${detail}`} value={context.tokens} max={context.window} />
+          Context {Math.ceil((100 * context.tokens) / context.window)}% full
+        </span>
+      )}
+      {hasRight("see_cost") && !isZeroUsage(spent) && (
+        <span title={formatUsage(spent)}>
+          {feed.firstSeq.value > 1 ? "Loaded turns" : "This chat"}: {formatUsageCost(spent)}
+          {feed.log.value.turns.some(isUsageUnreported) && ", and some not reported"}
+        </span>
+      )}
+    </div>
   );
 }

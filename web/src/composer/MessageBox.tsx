@@ -1,11 +1,11 @@
 import { useLayoutEffect, useRef } from "preact/hooks";
 import { useThread } from "../chat/context";
-import { isSendKey, isTouchScreen } from "../lib/keys";
+import { isSendKey, isTouchScreen } from "../lib/browser";
 
 export function MessageBox({ placeholder, onSend }: { placeholder: string; onSend: () => void }) {
-  const { composition } = useThread();
+  const { composer } = useThread();
   const box = useRef<HTMLTextAreaElement>(null);
-  const text = composition.text.value;
+  const text = composer.text.value;
 
   // On a touch screen the focus would raise a keyboard over the transcript.
   useLayoutEffect(() => {
@@ -19,7 +19,7 @@ export function MessageBox({ placeholder, onSend }: { placeholder: string; onSen
   }, [text]);
 
   function type(event: Event) {
-    composition.text.value = (event.currentTarget as HTMLTextAreaElement).value;
+    composer.text.value = (event.currentTarget as HTMLTextAreaElement).value;
   }
 
   function sendOnEnter(event: KeyboardEvent) {
@@ -34,7 +34,7 @@ export function MessageBox({ placeholder, onSend }: { placeholder: string; onSen
     const isRichText = types.includes("text/plain") && types.includes("text/html");
     if (!files.length || isRichText) return;
     event.preventDefault();
-    void composition.attach([...files]);
+    void composer.attach([...files]);
   }
 
   return (

@@ -1,9 +1,13 @@
-import type { InputInfo } from "../api/resources";
-import { isMe } from "../state/account";
+import { ArrowUpRight } from "lucide-preact";
+import type { InputInfo } from "../api/types";
+import { openThread } from "../state/openThreads";
+import { chatLink } from "../state/route";
+import { isMe } from "../state/session";
+import { threadList } from "../state/threadList";
+import { useResource } from "../ui/hooks";
 import { InputCard } from "./InputCard";
-import { ThreadLink } from "./ThreadLink";
 
-/** An approver is shown the call and whose it is. Its thread is not theirs to open. */
+/** An input in the inbox. An approver sees the call and who made it, but cannot open its thread. */
 export function InboxItem({ input }: { input: InputInfo }) {
   return (
     <div class="inbox-item">
@@ -14,7 +18,22 @@ export function InboxItem({ input }: { input: InputInfo }) {
           For <bdi>{input.asked_by_name}</bdi>
         </strong>
       )}
-      <InputCard input={{ question: input }} listed={input} />
+      <InputCard input={{ request: input }} listed={input} />
     </div>
+  );
+}
+
+export function ThreadLink({ threadId }: { threadId: string }) {
+  const thread = openThread(threadId);
+  const listed = threadList.threads.value?.find(({ thread_id }) => thread_id === threadId);
+  // Only chats are listed, and only the newest.
+  useResource(async () => listed ?? thread.info.value ?? thread.loadInfo(), threadId);
+  const title = (listed ?? thread.info.value)?.title;
+  const origin = thread.isScheduleRun ? `From the schedule ${title}` : "From an MCP client";
+  return (
+    <a href={chatLink(threadId)}>
+      <span>{thread.isChat ? title || "Open the chat" : origin}</span>
+      <ArrowUpRight />
+    </a>
   );
 }

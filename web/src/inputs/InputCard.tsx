@@ -1,104 +1,166 @@
+import { UserRoundCheck } from "lucide-preact";
 import { useEffect, useRef } from "preact/hooks";
 import { api } from "../api";
-import type { Answer, InputInfo, Question, ThreadRef } from "../api/resources";
+import type { Answer, InputInfo, InputRequest, ThreadRef } from "../api/types";
 import { formatTime } from "../lib/format";
-import type { Input } from "../log/model";
-import { isMe, may } from "../state/account";
-import { inbox, settlementOf } from "../state/inbox";
+import type { Input, InputOutcome } from "../log/model";
+import { inbox, inputOutcomeOf } from "../state/inbox";
+import { hasRight, isMe } from "../state/session";
 import { DecisionGuard } from "../ui/DecisionGuard";
-import { Withheld } from "../ui/Gap";
-import { ErrorNotice } from "../ui/Notice";
-import { useResource } from "../ui/useResource";
-import { useWholeFrom } from "../ui/useWhole";
-import { ApproverNote } from "./ApproverNote";
+import { useResource } from "../ui/hooks";
+import { ErrorNotice, Notice } from "../ui/Notice";
+import { Withheld } from "../ui/Placeholder";
+import { useFullContentFrom } from "../ui/useFullContent";
+import { Arguments, useDeciderName } from "./common";
 import { inputKind } from "./kinds";
-import { LostRace } from "./LostRace";
 
-interface Props {
+interface InputCardProps {
   input: Input;
-  /** Who may decide it. The inbox is told that, and the log is not, so a card in a transcript asks. */
+  /** The input as the inbox lists it, which says who may decide it. Without this, the card fetches it. */
   listed?: InputInfo;
   /** Another user's thread, whose inputs can only be read. */
   sharedIn?: ThreadRef;
 }
 
-/** What a call asks of a person, in the transcript and in the inbox alike. */
-export function InputCard({ input, listed, sharedIn }: Props) {
-  const id = input.question.input_id;
-  const known = input.settlement ?? inbox.settled.value[id];
+/** The card for one input, in the transcript or in the inbox. */
+export function InputCard({ input, listed, sharedIn }: InputCardProps) {
+  const id = input.request.input_id;
+  const known = input.outcome ?? inbox.settled.value[id];
   const isClosed = known?.status === "approved" || known?.status === "cancelled";
-  // A step's input is only echoed in this log. The echo lacks who decided, and whether the call was run after all.
-  const isEcho = !!input.question.step_id;
-  const mustAsk = !listed && !sharedIn && (isEcho || !isClosed) && may("chat");
-  const asked = useResource(async () => (mustAsk ? api.input(id) : undefined), `${id} ${isEcho && known?.status}`);
-  const info = listed ?? asked.value;
-  const served = inbox.settled.value[id] ?? (info && settlementOf(info));
+  // This log has only a copy of a step's input, which lacks who decided and whether the call was run later.
+  const isFromStep = !!input.request.step_id;
+  const mustFetch = !listed && !sharedIn && (isFromStep || !isClosed) && hasRight("chat");
+  const fetched = useResource(
+    async () => (mustFetch ? api.input(id) : undefined),
+    `${id} ${isFromStep && known?.status}`,
+  );
+  const info = listed ?? fetched.value;
+  const served = inbox.settled.value[id] ?? (info && inputOutcomeOf(info));
   // Otherwise the log comes first, because it shows an erasure.
-  const settlement = isEcho && served?.status === known?.status ? served : (input.settlement ?? served);
+  const outcome = isFromStep && served?.status === known?.status ? served : (input.outcome ?? served);
   const tooLate = inbox.tooLate.value[id];
-  const followedUp = input.followedUp || !!info?.follow_up_turn_id;
+  const hasFollowUp = input.hasFollowUp || !!info?.follow_up_turn_id;
 
   useEffect(() => {
-    if (!isEcho || !known || isClosed || followedUp) return;
-    // Another tab may have run it after all.
-    window.addEventListener("focus", asked.reload);
-    return () => window.removeEventListener("focus", asked.reload);
-  }, [known?.status, followedUp]);
+    if (!isFromStep || !known || isClosed || hasFollowUp) return;
+    // Another tab may have run the call since.
+    window.addEventListener("focus", fetched.reload);
+    return () => window.removeEventListener("focus", fetched.reload);
+  }, [known?.status, hasFollowUp]);
 
   // Whoever can approve an input is shown all of it, also without the right to see that in the log.
-  const shown = input.question.withheld && info?.can_approve ? info : input.question;
+  const shown = input.request.withheld && info?.can_approve ? info : input.request;
   const {
-    whole: question,
+    full: request,
     showAll,
     load,
-  } = useWholeFrom(
+  } = useFullContentFrom(
     shown,
-    (artifactId): Promise<Question> => (sharedIn ? api.artifact(sharedIn, artifactId) : api.input(id)),
+    (artifactId): Promise<InputRequest> => (sharedIn ? api.artifact(sharedIn, artifactId) : api.input(id)),
   );
-  const place = useRef<HTMLDivElement>(null);
-  const { title, icon: Icon, tone, Details, Controls, Settled } = inputKind(question.kind);
-  const isOfCall = question.kind !== "restored";
+  const container = useRef<HTMLDivElement>(null);
+  const { title, icon: Icon, tone, Details, Controls, Settled } = inputKind(request.kind);
+  const hasCall = request.kind !== "restored";
 
   function answer(given: Answer) {
-    // The control that was pressed is about to go, and the keyboard's place would go with it.
-    place.current?.focus({ preventScroll: true });
+    // The pressed button is about to be removed, and the keyboard focus would be lost with it.
+    container.current?.focus({ preventScroll: true });
     return inbox.answer(id, given);
   }
 
   return (
-    <div ref={place} class="input" tabIndex={-1}>
+    <div ref={container} class="input" tabIndex={-1}>
       <DecisionGuard>
-        {settlement ? (
+        {outcome ? (
           <Settled
-            input={{ ...input, followedUp }}
-            settlement={settlement}
-            isOwnToDecide={!!info?.can_approve && isMe(info.asked_by)}
+            input={{ ...input, hasFollowUp }}
+            outcome={outcome}
+            canRunLater={!!info?.can_approve && isMe(info.asked_by)}
           />
         ) : (
-          <fieldset class={`card asking tone-${tone}`} aria-label={isOfCall ? `${title} for ${question.tool}` : title}>
+          <fieldset class={`card asking tone-${tone}`} aria-label={hasCall ? `${title} for ${request.tool}` : title}>
             <div class="card-title">
               <Icon />
               <strong>{title}</strong>
-              {isOfCall && <code>{question.tool}</code>}
-              {isOfCall && <small>Expires {formatTime(question.expires_at)}</small>}
+              {hasCall && <code>{request.tool}</code>}
+              {hasCall && <small>Expires {formatTime(request.expires_at)}</small>}
             </div>
             {info && <ApproverNote info={info} />}
-            {question.withheld?.length ? (
+            {request.withheld?.length ? (
               <Withheld what="the details" />
             ) : (
-              <Details question={question} showAll={showAll} />
+              <Details request={request} showAll={showAll} />
             )}
-            <ErrorNotice error={asked.error} onRetry={asked.reload} />
+            <ErrorNotice error={fetched.error} onRetry={fetched.reload} />
             {!Controls && (
               <p class="hint">This kind of input cannot be answered here. Reload the page, or use the API.</p>
             )}
-            {Controls && info && may("chat") && (
-              <Controls question={question} terms={info} loadWhole={load} onAnswer={answer} />
+            {Controls && info && hasRight("chat") && (
+              <Controls request={request} permissions={info} loadFull={load} onAnswer={answer} />
             )}
           </fieldset>
         )}
-        {settlement && tooLate && <LostRace question={question} answer={tooLate} settlement={settlement} />}
+        {outcome && tooLate && <TooLateNotice request={request} answer={tooLate} outcome={outcome} />}
       </DecisionGuard>
     </div>
+  );
+}
+
+function ApproverNote({ info: { approver, self_approval, can_approve } }: { info: InputInfo }) {
+  if (!approver) return null;
+  const role = <strong>{approver}</strong>;
+  return (
+    <Notice icon={UserRoundCheck}>
+      {can_approve ? (
+        <>Someone with the role {role} must approve this, and you may.</>
+      ) : (
+        <>
+          Waiting for {self_approval ? "someone" : "someone else"} with the role {role} to approve. You can still reject
+          it.
+        </>
+      )}
+    </Notice>
+  );
+}
+
+interface TooLateNoticeProps {
+  request: InputRequest;
+  /** What this tab sent, too late. */
+  answer: Answer;
+  outcome: InputOutcome;
+}
+
+/** Says that this tab's answer was not applied, and who decided what instead. */
+function TooLateNotice({ request, answer, outcome }: TooLateNoticeProps) {
+  const { status, by, edited, remember } = outcome;
+  const name = useDeciderName(outcome);
+  const isApproval = request.kind === "approval";
+  const yours = !isApproval
+    ? "answer"
+    : answer.decision === "reject"
+      ? "rejection"
+      : answer.content
+        ? "edit"
+        : "approval";
+  const isMine = !!by && isMe(by);
+  const isDecided = status === "approved" || status === "rejected";
+  return (
+    <>
+      <Notice tone="warning" role="alert">
+        <strong>Your {yours} came too late, and was not applied.</strong>{" "}
+        {isDecided ? (
+          <>
+            <bdi>{isMine ? "You" : (name ?? "Someone else")}</bdi> had already{" "}
+            {inputKind(request.kind).pastTense[status]}
+            {edited && " with the changes below"}
+            {remember && " for the whole thread"}
+            {isMine && ", in another tab or client"}.
+          </>
+        ) : (
+          `The request had already ${status === "expired" ? "expired" : "been withdrawn"}.`
+        )}
+      </Notice>
+      {edited && <Arguments values={edited} />}
+    </>
   );
 }

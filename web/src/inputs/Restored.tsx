@@ -1,18 +1,17 @@
-/** A turn that a backup found unfinished. It waits until a person lets it go on, or stops it. */
+/** The card for a turn that was unfinished in a restored backup. The turn waits until a user resumes or stops it. */
 
 import { Check, CircleSlash } from "lucide-preact";
-import type { Answer } from "../api/resources";
+import type { Answer } from "../api/types";
 import { Button } from "../ui/Button";
+import { useAction } from "../ui/hooks";
 import { ErrorNotice } from "../ui/Notice";
-import { useAction } from "../ui/useAction";
-import type { ControlsProps, DetailsProps, SettledProps } from "./controls";
-import { Decider } from "./Decider";
+import { type ControlsProps, DecidedBy, type DetailsProps, type SettledProps } from "./common";
 
-export function RestoredDetails({ question }: DetailsProps) {
-  return <p>{question.message} Check what has happened before you let it go on.</p>;
+export function RestoredDetails({ request }: DetailsProps) {
+  return <p>{request.message} Check what has happened before you let it go on.</p>;
 }
 
-export function RestoredControls({ terms, onAnswer }: ControlsProps) {
+export function RestoredControls({ permissions, onAnswer }: ControlsProps) {
   const action = useAction();
   const answer = (decision: Answer["decision"]) => action.run(() => onAnswer({ decision }));
   return (
@@ -22,20 +21,20 @@ export function RestoredControls({ terms, onAnswer }: ControlsProps) {
         <Button kind="primary" onClick={() => answer("reject")}>
           Stop it
         </Button>
-        {terms.can_approve && <Button onClick={() => answer("approve")}>Let it go on</Button>}
+        {permissions.can_approve && <Button onClick={() => answer("approve")}>Let it go on</Button>}
       </div>
     </>
   );
 }
 
-export function SettledRestored({ settlement }: SettledProps) {
-  const goesOn = settlement.status === "approved";
+export function SettledRestored({ outcome }: SettledProps) {
+  const goesOn = outcome.status === "approved";
   return (
     <div class="settled">
       {goesOn ? <Check /> : <CircleSlash />}
       <p>
         Restored from a backup, and {goesOn ? "allowed to go on" : "stopped"}
-        <Decider settlement={settlement} />
+        <DecidedBy outcome={outcome} />
       </p>
     </div>
   );

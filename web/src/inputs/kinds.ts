@@ -1,23 +1,18 @@
-/** How each kind of input is shown, answered and remembered. A new kind is one more entry. */
+/** The components that show and answer each kind of input. To add a kind, add an entry. */
 
 import { ArchiveRestore, Globe, type LucideIcon, MessageCircleQuestionMark, ShieldQuestionMark } from "lucide-preact";
 import type { ComponentType } from "preact";
-import { ApprovalControls } from "./ApprovalControls";
-import { ApprovalDetails } from "./ApprovalDetails";
-import type { ControlsProps, DetailsProps, SettledProps } from "./controls";
-import { FormControls } from "./FormControls";
-import { QuestionDetails } from "./QuestionDetails";
+import { ApprovalControls, ApprovalDetails, SettledApproval } from "./Approval";
+import type { ControlsProps, DetailsProps, SettledProps } from "./common";
+import { FormControls, QuestionDetails, SettledQuestion, UrlControls } from "./Question";
 import { RestoredControls, RestoredDetails, SettledRestored } from "./Restored";
-import { SettledApproval } from "./SettledApproval";
-import { SettledQuestion } from "./SettledQuestion";
-import { UrlControls } from "./UrlControls";
 
 interface InputKind {
   title: string;
   icon: LucideIcon;
   tone: "warning" | "accent";
   /** Completes "Ann had already …". */
-  did: Record<"approved" | "rejected", string>;
+  pastTense: Record<"approved" | "rejected", string>;
   Details: ComponentType<DetailsProps>;
   Controls?: ComponentType<ControlsProps>;
   Settled: ComponentType<SettledProps>;
@@ -27,7 +22,7 @@ const UNKNOWN: InputKind = {
   title: "Input needed",
   icon: MessageCircleQuestionMark,
   tone: "accent",
-  did: { approved: "answered it", rejected: "declined it" },
+  pastTense: { approved: "answered it", rejected: "declined it" },
   Details: QuestionDetails,
   Settled: SettledQuestion,
 };
@@ -37,7 +32,7 @@ const KINDS: Record<string, InputKind> = {
     title: "Approval needed",
     icon: ShieldQuestionMark,
     tone: "warning",
-    did: { approved: "approved the call", rejected: "rejected the call" },
+    pastTense: { approved: "approved the call", rejected: "rejected the call" },
     Details: ApprovalDetails,
     Controls: ApprovalControls,
     Settled: SettledApproval,
@@ -46,7 +41,7 @@ const KINDS: Record<string, InputKind> = {
     title: "Restored from a backup",
     icon: ArchiveRestore,
     tone: "warning",
-    did: { approved: "let the turn go on", rejected: "stopped the turn" },
+    pastTense: { approved: "let the turn go on", rejected: "stopped the turn" },
     Details: RestoredDetails,
     Controls: RestoredControls,
     Settled: SettledRestored,

@@ -1,7 +1,11 @@
-import type { JsonObject } from "../api/resources";
-import { isNumber, parseTyped, stringify } from "./json";
+/** Formats values for display. A cost with no price is never shown as free. */
+
+import type { JsonObject, Usage } from "../api/types";
+import { isNumber, parseUserJson, stringify } from "./json";
 
 const DAY_MS = 86_400_000;
+
+const SMALLEST_USD = 0.0001;
 
 export function formatDuration(ms: number): string {
   if (ms < 1000) return `${ms} ms`;
@@ -42,15 +46,47 @@ export function asText(value: unknown): string {
   return typeof value === "string" ? value : stringify(value, 2);
 }
 
-/** Spells out the characters that reorder text or take no room, by which one address can pass for another. */
-export function revealHidden(text: string): string {
+/** Escapes invisible and bidirectional control characters, which can make one address look like another. */
+export function escapeInvisible(text: string): string {
   const hidden = /[\u00ad\u200b\u202a-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
   return text.replace(hidden, (character) => `\\u{${character.codePointAt(0)?.toString(16)}}`);
 }
 
 export function parseArguments(text: string): JsonObject {
-  const value = parseTyped(text);
+  const value = parseUserJson(text);
   if (typeof value !== "object" || !value || Array.isArray(value) || isNumber(value))
     throw new Error("Arguments are a JSON object.");
   return value as JsonObject;
+}
+
+export function formatUsd(usd: number): string {
+  if (usd > 0 && usd < SMALLEST_USD) return `under $${SMALLEST_USD}`;
+  return `$${usd.toLocaleString("en-US", { minimumFractionDigits: 2, maximumFractionDigits: usd < 1 ? 4 : 2 })}`;
+}
+
+export function formatCost(usd: number | null, flags: { isPartial: boolean; isEstimated: boolean }): string {
+  if (usd === null || (usd === 0 && flags.isPartial)) return "no price";
+  const caveats = [flags.isEstimated && "estimated", flags.isPartial && "partly unpriced"].filter(Boolean);
+  return caveats.length ? `${formatUsd(usd)} (${caveats.join(", ")})` : formatUsd(usd);
+}
+
+export function formatUsageCost({ cost_usd, unpriced_tokens, estimated }: Usage): string {
+  return formatCost(cost_usd, { isPartial: !!unpriced_tokens, isEstimated: !!estimated });
+}
+
+export function tokensOf(usage: Pick<Usage, "input_tokens" | "output_tokens">): number {
+  return usage.input_tokens + usage.output_tokens;
+}
+
+export function isZeroUsage(usage: Usage): boolean {
+  return !tokensOf(usage) && !usage.cost_usd;
+}
+
+export function formatTokens(usage: Usage): string {
+  const cached = usage.cached_tokens ? ` (${usage.cached_tokens.toLocaleString()} cached)` : "";
+  return `${formatCount(tokensOf(usage), "token")}${cached}`;
+}
+
+export function formatUsage(usage: Usage): string {
+  return tokensOf(usage) ? `${formatUsageCost(usage)} · ${formatTokens(usage)}` : formatUsageCost(usage);
 }

@@ -1,13 +1,13 @@
 import { expect, test } from "vitest";
 import { parseArguments } from "./format";
-import { ExactNumber, isSameValue, parseResponse, parseTyped, stringify } from "./json";
+import { ExactNumber, isSameValue, parseResponse, parseUserJson, stringify } from "./json";
 
 const NUMBERS = ["1234567890123456789", "-9007199254740993", "9".repeat(400), "1.0", "1.50", "-0.0", "1e+22", "1E-7"];
 
 test.each(NUMBERS)("%s is written as it was read", (number) => {
   const json = `{"arguments":{"a":[${number},{"__proto__":${number}}],"b":"\\\\\\" ${number}"}}`;
   expect(stringify(parseResponse(json))).toBe(json);
-  expect(stringify(parseTyped(json))).toBe(json);
+  expect(stringify(parseUserJson(json))).toBe(json);
 });
 
 test("the app's own fields stay plain numbers", () => {
@@ -18,14 +18,14 @@ test("the app's own fields stay plain numbers", () => {
 });
 
 test("a typed number that the server would change is refused", () => {
-  expect(() => parseTyped("[0.12345678901234567890]")).toThrow("would be rounded to 0.12345678901234568");
-  expect(() => parseTyped("[9007199254740993.0]")).toThrow("would be rounded");
-  expect(() => parseTyped("[1e-999]")).toThrow("would be rounded to 0");
-  expect(() => parseTyped("[1e999]")).toThrow("too large");
+  expect(() => parseUserJson("[0.12345678901234567890]")).toThrow("would be rounded to 0.12345678901234568");
+  expect(() => parseUserJson("[9007199254740993.0]")).toThrow("would be rounded");
+  expect(() => parseUserJson("[1e-999]")).toThrow("would be rounded to 0");
+  expect(() => parseUserJson("[1e999]")).toThrow("too large");
 });
 
 test.each(['{"a":01}', '{"a":1.}', "{1.0:2}"])("%s is not JSON", (text) => {
-  expect(() => parseTyped(text)).toThrow("not valid JSON");
+  expect(() => parseUserJson(text)).toThrow("not valid JSON");
 });
 
 test("a number is not an object of arguments", () => {

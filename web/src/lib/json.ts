@@ -1,6 +1,6 @@
 /** JSON that keeps a number as it was written. `JSON.parse` rounds integers above 2^53, and turns 1.0 into 1. */
 
-import { randomId } from "./ids";
+import { randomId } from "./browser";
 
 /** A number that JavaScript would not write back the same. */
 export class ExactNumber {
@@ -33,18 +33,18 @@ export function parseResponse<T>(text: string): T {
   return (marked === text ? JSON.parse(text) : unmark(JSON.parse(marked), false)) as T;
 }
 
-/** Parses what a person typed. Throws if it is not JSON, or if the server would round one of its numbers. */
-export function parseTyped(text: string): unknown {
+/** Parses JSON that a user typed. Throws if it is invalid, or if the server would round one of its numbers. */
+export function parseUserJson(text: string): unknown {
   try {
     JSON.parse(text);
   } catch (error) {
     throw new Error(`That is not valid JSON. ${(error as Error).message}`);
   }
-  return unmark(JSON.parse(replaceNumbers(text, typedNumber)), true);
+  return unmark(JSON.parse(replaceNumbers(text, parseUserNumber)), true);
 }
 
 /** The number for a JSON literal. The server keeps an integer of any size, and any other number as a 64-bit float. */
-export function typedNumber(text: string): JsonNumber {
+export function parseUserNumber(text: string): JsonNumber {
   const rounded = Number(text);
   if (/^-?\d+$/.test(text) || canonical(text) === canonical(String(rounded))) return numberOf(text);
   throw new Error(Number.isFinite(rounded) ? `${text} would be rounded to ${rounded}.` : `${text} is too large.`);

@@ -2,7 +2,7 @@ const HIDDEN_INTERVAL_MS = 30_000;
 
 const running = new Set<Poller>();
 
-/** Repeats a task, never twice at once. A wake during a run makes another follow it, so none is lost. */
+/** Runs a task at an interval, never twice at once. A wake during a run schedules another run, so none is lost. */
 export class Poller {
   private timer?: ReturnType<typeof setTimeout>;
   private isBusy = false;
@@ -34,8 +34,8 @@ export class Poller {
       await this.task();
     } finally {
       this.isBusy = false;
-      const pauseMs = document.hidden ? HIDDEN_INTERVAL_MS : this.intervalMs;
-      this.timer = setTimeout(() => this.run(), this.wasWoken ? 0 : pauseMs);
+      const delayMs = document.hidden ? HIDDEN_INTERVAL_MS : this.intervalMs;
+      this.timer = setTimeout(() => this.run(), this.wasWoken ? 0 : delayMs);
     }
   }
 }

@@ -1,4 +1,4 @@
-/** The server's own reading of rights, so that the app offers nothing that would be refused. */
+/** Checks rights as the server does, so that the app offers nothing that the server would refuse. */
 
 export function allows(rights: readonly string[], right: string): boolean {
   return rights.includes(right) || (right.startsWith("agent:") && rights.includes("agent:*"));
@@ -8,7 +8,7 @@ export function allowsAll(rights: readonly string[], wanted: readonly string[]):
   return wanted.every((right) => allows(rights, right));
 }
 
-const MEANINGS: Record<string, string> = {
+const RIGHT_LABELS: Record<string, string> = {
   chat: "Send messages and decide inputs",
   "agent:*": "Use any agent",
   schedule: "Make schedules",
@@ -21,6 +21,6 @@ const MEANINGS: Record<string, string> = {
   skip_approvals: "Skip approvals",
 };
 
-export function meaningOf(right: string): string {
-  return MEANINGS[right] ?? right.replace(/^agent:/, "Use the agent ");
+export function describeRight(right: string): string {
+  return RIGHT_LABELS[right] ?? right.replace(/^agent:/, "Use the agent ");
 }

@@ -1,8 +1,8 @@
-/** Browser storage may be full or forbidden. The app then works on, and only forgets at a reload. */
+/** JSON values in browser storage. If storage is full or disabled, the app still works but loses them on reload. */
 
 import { type Signal, signal } from "@preact/signals";
 
-export class Shelf {
+class JsonStorage {
   // Two mounts on one host share its storage.
   private readonly prefix = `turnlog:${location.pathname}:`;
 
@@ -24,9 +24,9 @@ export class Shelf {
 
   /** A signal that keeps its value here. */
   signal<T>(name: string, initial: T): Signal<T> {
-    const kept = signal(this.read<T>(name) ?? initial);
-    kept.subscribe((value) => this.write(name, value));
-    return kept;
+    const stored = signal(this.read<T>(name) ?? initial);
+    stored.subscribe((value) => this.write(name, value));
+    return stored;
   }
 
   private attempt<T>(use: (storage: Storage) => T): T | undefined {
@@ -38,5 +38,5 @@ export class Shelf {
   }
 }
 
-export const browserShelf = new Shelf(() => localStorage);
-export const tabShelf = new Shelf(() => sessionStorage);
+export const localStore = new JsonStorage(() => localStorage);
+export const sessionStore = new JsonStorage(() => sessionStorage);

@@ -1,10 +1,15 @@
 import { expect, test } from "vitest";
-import { branchThrough, leftBehind, versionCount } from "./branches";
-import { numbered, opened, wholeTurn } from "./examples";
+import { branchThrough, otherBranchEffects, versionCount } from "./branches";
 import { foldLog } from "./fold";
+import { buildLog, completedTurn, opened } from "./testLogs";
 
 // a ─ b ─ c, and a ─ B. Each turn has four events.
-const events = numbered(...wholeTurn("a"), ...wholeTurn("b", "a"), ...wholeTurn("c", "b"), ...wholeTurn("B", "a", 1));
+const events = buildLog(
+  ...completedTurn("a"),
+  ...completedTurn("b", "a"),
+  ...completedTurn("c", "b"),
+  ...completedTurn("B", "a", 1),
+);
 const whole = foldLog(events);
 const lastPage = foldLog(events.slice(-4));
 
@@ -14,13 +19,13 @@ test.each([
   ["b", "abc"],
   ["not loaded", "aB"],
 ])("the branch through %s is %s", (turnId, chain) => {
-  const { turns, isWhole } = branchThrough(whole, turnId);
-  expect([turns.map(({ id }) => id).join(""), isWhole]).toEqual([chain, true]);
+  const { turns, isComplete } = branchThrough(whole, turnId);
+  expect([turns.map(({ id }) => id).join(""), isComplete]).toEqual([chain, true]);
 });
 
 test("an interrupt goes ahead of the queue, in the branch and in the order of running", () => {
   const log = foldLog(
-    numbered(
+    buildLog(
       opened("a"),
       opened("x", { sibling_index: 1 }),
       opened("q", { parent_turn_id: "a" }),
@@ -42,8 +47,8 @@ test("an interrupt goes ahead of the queue, in the branch and in the order of ru
   expect(branchThrough(log).turns.map((turn) => versionCount(log, turn))).toEqual([2, 1, 1, 1]);
 });
 
-test("the last page tells that older ones hold more of the chain, and more versions", () => {
-  expect(branchThrough(lastPage).isWhole).toBe(false);
+test("the last page shows that older pages have more of the branch and more versions", () => {
+  expect(branchThrough(lastPage).isComplete).toBe(false);
   expect(lastPage.turns.map((turn) => versionCount(lastPage, turn))).toEqual([2]);
   expect(whole.turns.map((turn) => versionCount(whole, turn))).toEqual([1, 2, 1, 2]);
 });
@@ -54,6 +59,6 @@ test("an ancestor's effect is never left behind, whether or not it is loaded", (
     { turn_id: "b", seq: 6, tool: "certainly nothing", state: "not_done" },
     { turn_id: "c", seq: 10, tool: "left", state: "unknown" },
   ] as const;
-  expect(leftBehind(effects, branchThrough(whole))).toEqual([effects[2]]);
-  expect(leftBehind(effects, branchThrough(lastPage))).not.toContain(effects[0]);
+  expect(otherBranchEffects(effects, branchThrough(whole))).toEqual([effects[2]]);
+  expect(otherBranchEffects(effects, branchThrough(lastPage))).not.toContain(effects[0]);
 });

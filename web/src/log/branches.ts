@@ -1,12 +1,12 @@
 /** Turns form a tree, and the transcript shows one chain of it. */
 
-import type { EffectInfo } from "../api/resources";
+import type { EffectInfo } from "../api/types";
 import type { Log, Turn } from "./model";
 
-export interface Branch {
+interface Branch {
   turns: Turn[];
   /** Whether the first of the turns is a root. If not, older pages hold more of the chain. */
-  isWhole: boolean;
+  isComplete: boolean;
 }
 
 /** The newest chain that passes through a turn, or the newest of all. */
@@ -16,10 +16,10 @@ export function branchThrough(log: Log, turnId?: string): Branch {
     turns.push(turn);
   }
   const first = turns.reverse()[0]?.opening;
-  return { turns, isWhole: first !== undefined && !first.parent_turn_id };
+  return { turns, isComplete: first !== undefined && !first.parent_turn_id };
 }
 
-/** The turn that was opened last under the given one. If that is an interrupt, the end of the queue that it passed. */
+/** The newest descendant of a turn. If that is an interrupt, the last of the queued turns that it overtook. */
 function newestUnder({ turns, turnsById }: Log, turnId = ""): Turn | undefined {
   const children = new Map<string | undefined, Turn[]>();
   for (const turn of turns) {
@@ -27,17 +27,17 @@ function newestUnder({ turns, turnsById }: Log, turnId = ""): Turn | undefined {
     children.set(parentId, [...(children.get(parentId) ?? []), turn]);
   }
   const chosen = turnsById.get(turnId);
-  const family = chosen ? [chosen] : turns;
-  if (chosen) for (const turn of family) family.push(...(children.get(turn.id) ?? []));
-  let leaf = newestOf(family);
+  const descendants = chosen ? [chosen] : turns;
+  if (chosen) for (const turn of descendants) descendants.push(...(children.get(turn.id) ?? []));
+  let leaf = newestOf(descendants);
   while (leaf && children.has(leaf.id)) leaf = newestOf(children.get(leaf.id) ?? []);
   return leaf;
 }
 
 /** A turn whose opening is not loaded is older than any whose opening is. */
 function newestOf(turns: Turn[]): Turn | undefined {
-  const age = ({ opening, firstSeq }: Turn) => (opening ? firstSeq : 0);
-  return turns.length ? turns.reduce((newest, turn) => (age(turn) >= age(newest) ? turn : newest)) : undefined;
+  const order = ({ opening, firstSeq }: Turn) => (opening ? firstSeq : 0);
+  return turns.length ? turns.reduce((newest, turn) => (order(turn) >= order(newest) ? turn : newest)) : undefined;
 }
 
 export function versionOf(turn: Turn): number {
@@ -56,13 +56,13 @@ export function versionCount(log: Log, turn: Turn): number {
 }
 
 /** The `seq` after which no effect can belong to an ancestor that is not loaded. */
-export function effectsFloor({ turns, isWhole }: Branch): number {
-  return isWhole ? 0 : (turns[0]?.lastSeq ?? 0);
+export function effectsStartSeq({ turns, isComplete }: Branch): number {
+  return isComplete ? 0 : (turns[0]?.lastSeq ?? 0);
 }
 
 /** What other branches did, or may have done. */
-export function leftBehind(effects: readonly EffectInfo[], branch: Branch): EffectInfo[] {
+export function otherBranchEffects(effects: readonly EffectInfo[], branch: Branch): EffectInfo[] {
   const shown = new Set(branch.turns.map((turn) => turn.id));
-  const floor = effectsFloor(branch);
-  return effects.filter(({ turn_id, seq, state }) => seq > floor && !shown.has(turn_id) && state !== "not_done");
+  const startSeq = effectsStartSeq(branch);
+  return effects.filter(({ turn_id, seq, state }) => seq > startSeq && !shown.has(turn_id) && state !== "not_done");
 }

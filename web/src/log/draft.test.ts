@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import type { Delta } from "../api/events";
+import type { Delta } from "../api/types";
 import { type Draft, endsDraft, extendDraft } from "./draft";
-import { answered, numbered, opened } from "./examples";
+import { answered, buildLog, opened } from "./testLogs";
 
 const delta = (text: string, rest?: Partial<Delta>): Delta => ({
   type: "text_delta",
@@ -23,13 +23,13 @@ test("a new message discards an unfinished one", () => {
 
 test("only its own turn's reply or end ends a draft", () => {
   const draft = extendDraft(undefined, delta("text"));
-  const events = numbered(opened("b"), ["b", "turn_cancelled"], ["a", "user_message"], ...answered("a"));
+  const events = buildLog(opened("b"), ["b", "turn_cancelled"], ["a", "user_message"], ...answered("a"));
   expect(events.map((event) => endsDraft(event, draft))).toEqual([false, false, false, true, true]);
 });
 
-test("a failed try discards its own draft, and not the next try's", () => {
+test("a failed attempt discards its own draft, and not the next attempt's", () => {
   const draft = extendDraft(undefined, delta("text"));
-  const events = numbered(
+  const events = buildLog(
     ["a", "model_call_failed", { message_id: "l" }],
     ["a", "model_call_failed", { message_id: "m" }],
   );

@@ -1,6 +1,6 @@
 /** The message that the model is writing. It is never part of the log. */
 
-import type { Delta, LogEvent } from "../api/events";
+import type { Delta, LogEvent } from "../api/types";
 import type { Reply } from "./model";
 
 export interface Draft {

@@ -1,23 +1,22 @@
 import { expect, test } from "vitest";
 import { erasableIn } from "./erasure";
-import { answered, called, numbered, opened, wholeTurn } from "./examples";
-import { foldLog } from "./fold";
-import { replaceEvents } from "./merge";
+import { foldLog, replaceEvents } from "./fold";
 import { answerOf } from "./model";
+import { answered, buildLog, called, completedTurn, opened } from "./testLogs";
 
-const events = numbered(
+const events = buildLog(
   opened("a", { erased: true }),
   ["a", "turn_started"],
   called("a", "c"),
   ["a", "tool_call_completed", { call_id: "c", result: "x".repeat(500) }],
   ...answered("a"),
-  ...wholeTurn("b", "a"),
+  ...completedTurn("b", "a"),
   [null, "outcome_recorded", { call_id: "c", note: "It came." }],
   [null, "turn_rated", { rated_turn_id: "a", rating: "up" }],
   [null, "turn_rated", { rated_turn_id: "b", comment: "Wrong." }],
 );
 
-test("a turn offers what it still holds, with what was said of it later", () => {
+test("a turn's erasable events include later notes and comments on it", () => {
   const [first = [], second = []] = foldLog(events).turns.map((turn) => erasableIn(events, turn));
   expect(first.map(({ seq, label }) => `${seq} ${label}`)).toEqual([
     "3 Reply that calls mail",
@@ -30,9 +29,9 @@ test("a turn offers what it still holds, with what was said of it later", () => 
 });
 
 test("a tombstone takes its event's place, and is no answer", () => {
-  const held = numbered(...wholeTurn("a"));
+  const held = buildLog(...completedTurn("a"));
   const tombstone = { message_id: "m", text: "[erased]", calls: [], erased: true };
-  const again = numbered(opened("a"), ["a", "turn_started"], ["a", "assistant_message", tombstone]);
+  const again = buildLog(opened("a"), ["a", "turn_started"], ["a", "assistant_message", tombstone]);
   const replaced = replaceEvents(held.slice(1), again);
   expect(replaced.map(({ seq }) => seq)).toEqual([2, 3, 4]);
   expect(foldLog(replaced).turns.map(answerOf)).toEqual([undefined]);

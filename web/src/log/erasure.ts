@@ -1,6 +1,6 @@
-/** The events of a turn that hold something to erase. */
+/** Finds the events of a turn that have content to erase. */
 
-import type { LogEvent } from "../api/events";
+import type { LogEvent } from "../api/types";
 import { asText } from "../lib/format";
 import { callsOf, type Turn } from "./model";
 
@@ -46,8 +46,8 @@ function contentOf({ type, data }: LogEvent, tool: string): [label: string, cont
     case "input_requested":
       return data.message ? [`Question from ${tool}`, data.message] : undefined;
     case "input_resolved": {
-      const said = data.reason ?? data.answer ?? data.arguments;
-      return said ? [`Decision on ${tool}`, said] : undefined;
+      const detail = data.reason ?? data.answer ?? data.arguments;
+      return detail ? [`Decision on ${tool}`, detail] : undefined;
     }
     case "cli_planned":
       return ["To-do list", data.entries?.map((entry) => entry.content).join(", ") ?? ""];
@@ -60,8 +60,8 @@ function contentOf({ type, data }: LogEvent, tool: string): [label: string, cont
     case "step_continued":
       return data.rejection ? [`Rejection of ${data.step_id}`, data.rejection] : undefined;
     case "step_completed": {
-      const said = data.answer || data.reason;
-      return said ? [`Outcome of ${data.step_id}`, said] : undefined;
+      const detail = data.answer || data.reason;
+      return detail ? [`Outcome of ${data.step_id}`, detail] : undefined;
     }
     case "outcome_recorded":
       return data.note ? [`Note on ${tool}`, data.note] : undefined;

@@ -1,11 +1,10 @@
 import { expect, test } from "vitest";
-import { deedsOf, statusOf } from "./calls";
-import { answered, called, numbered, opened, wholeTurn } from "./examples";
-import { foldLog } from "./fold";
-import { mergeEvents } from "./merge";
+import { effectsOf, statusOf } from "./calls";
+import { foldLog, mergeEvents } from "./fold";
 import { answerOf, callsOf } from "./model";
+import { answered, buildLog, called, completedTurn, opened } from "./testLogs";
 
-const busy = numbered(
+const busy = buildLog(
   opened("a"),
   ["a", "turn_started"],
   called("a", "c"),
@@ -25,7 +24,7 @@ test("each event finds its turn, also among queued turns and after the turn's en
     { id: "a", status: "completed", rating: "up", entries: [{ kind: "reply" }, { kind: "steer" }, { kind: "reply" }] },
     { id: "b", status: "queued", entries: [] },
   ]);
-  expect(turns.flatMap(callsOf)[0]?.inputs[0]?.settlement).toMatchObject({ status: "rejected", reason: "no" });
+  expect(turns.flatMap(callsOf)[0]?.inputs[0]?.outcome).toMatchObject({ status: "rejected", reason: "no" });
 });
 
 test("pages, overlaps and repeats in any order give the same log", () => {
@@ -40,33 +39,37 @@ test("any end of a log can be folded, and keeps the turns' order", () => {
   expect(foldLog(busy.slice(-2)).turns).toEqual([]);
 });
 
-test("a turn waits until anything more happens in it", () => {
-  const events = numbered(opened("a"), ["a", "turn_started"], ["a", "turn_waiting"], ["a", "cancel_requested"]);
+test("a cancel ends a turn's wait", () => {
+  const events = buildLog(opened("a"), ["a", "turn_started"], ["a", "turn_waiting"], ["a", "cancel_requested"]);
   expect(foldLog(events.slice(0, 3)).turns).toMatchObject([{ status: "waiting" }]);
-  expect(foldLog(events).turns).toMatchObject([{ status: "running", stopping: true }]);
+  expect(foldLog(events).turns).toMatchObject([{ status: "running", isStopping: true }]);
 });
 
 test("a reply that was corrected is no answer", () => {
   const reply = { message_id: "m", text: "bad", calls: [], correction: "Again." };
-  expect(foldLog(numbered(opened("a"), ["a", "assistant_message", reply])).turns.map(answerOf)).toEqual([undefined]);
+  expect(foldLog(buildLog(opened("a"), ["a", "assistant_message", reply])).turns.map(answerOf)).toEqual([undefined]);
 });
 
 test("a fork is marked on the last turn that it copied", () => {
-  const events = numbered(...wholeTurn("a"), [null, "thread_forked", { from_thread_id: "t" }], ...wholeTurn("b", "a"));
+  const events = buildLog(
+    ...completedTurn("a"),
+    [null, "thread_forked", { from_thread_id: "t" }],
+    ...completedTurn("b", "a"),
+  );
   expect(foldLog(events).turns.map(({ fork }) => fork?.from_thread_id)).toEqual(["t", undefined]);
 });
 
 test.each(["denied", "rejected", "outcome_unknown", "cancelled", "invented_later"])("%s is no success", (code) => {
-  const events = numbered(opened("a"), called("a", "c"), ["a", "tool_call_failed", { call_id: "c", error: { code } }]);
+  const events = buildLog(opened("a"), called("a", "c"), ["a", "tool_call_failed", { call_id: "c", error: { code } }]);
   const tones = foldLog(events)
     .turns.flatMap(callsOf)
     .map((call) => statusOf(call).tone);
   expect(tones).toEqual([expect.stringMatching(/danger|warning|neutral/)]);
 });
 
-test("a turn's deeds are the writes and sends that may have happened", () => {
+test("a turn's effects are the writes and sends that may have happened", () => {
   const error = { code: "outcome_unknown" };
-  const events = numbered(
+  const events = buildLog(
     opened("a"),
     called("a", "read", "never started", "unknown", "found undone"),
     ["a", "tool_call_started", { call_id: "read", effect: "read" }],
@@ -76,11 +79,11 @@ test("a turn's deeds are the writes and sends that may have happened", () => {
     ["a", "tool_call_failed", { call_id: "found undone", error }],
     [null, "outcome_recorded", { call_id: "found undone", happened: false }],
   );
-  expect(deedsOf(foldLog(events).turns)).toEqual([{ tool: "mail", state: "unknown" }]);
+  expect(effectsOf(foldLog(events).turns)).toEqual([{ tool: "mail", state: "unknown" }]);
 });
 
 test("an outage is one entry however long it lasts, and a steer does not end its pause", () => {
-  const events = numbered(
+  const events = buildLog(
     opened("a"),
     ["a", "model_call_failed", { error: { message: "first" } }],
     ["a", "turn_paused", { until: "soon" }],
@@ -90,7 +93,7 @@ test("an outage is one entry however long it lasts, and a steer does not end its
     ["a", "user_message", { text: "also", steer: true }],
     ["a", "turn_resumed"],
   );
-  const entries = [{ kind: "failures", count: 2, last: { message: "second" }, wasWaitedOut: true }, { kind: "steer" }];
+  const entries = [{ kind: "failures", count: 2, last: { message: "second" }, wasPaused: true }, { kind: "steer" }];
   expect(foldLog(events.slice(0, -1)).turns).toMatchObject([{ status: "waiting", pause: { until: "later" }, entries }]);
   expect(foldLog(events).turns).toMatchObject([{ status: "running", pause: undefined }]);
 });

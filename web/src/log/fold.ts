@@ -1,12 +1,14 @@
-/** Folds any unbroken run of events up to a thread's tip. What refers to something before that run is left out. */
+/**
+ * Folds a thread's events into turns, as the server's fold does. `fold.test.ts` compares the two.
+ * The events may start anywhere in the log. References to anything before the first are ignored.
+ */
 
-import type { EventData, LogEvent } from "../api/events";
-import type { ErrorInfo, Question } from "../api/resources";
+import type { ErrorInfo, EventData, InputRequest, LogEvent } from "../api/types";
 import { type Call, callsOf, type Input, type Log, type Turn } from "./model";
-import { addToPlan, isUnderWay, planOf } from "./plans";
+import { addToPlan, isStepRunning, planOf } from "./plans";
 
 const STATUS_AFTER = { approve: "approved", reject: "rejected", expire: "expired", cancel: "cancelled" } as const;
-const OF_NO_CALL = {
+const RESTORE_REQUEST_DEFAULTS = {
   kind: "restored",
   call_id: "",
   tool: "",
@@ -18,12 +20,12 @@ const OF_NO_CALL = {
 };
 
 export function foldLog(events: readonly LogEvent[]): Log {
-  const fold = new Fold();
+  const fold = new LogFolder();
   for (const event of events) fold.add(event);
   return fold.result();
 }
 
-class Fold {
+class LogFolder {
   private readonly turns = new Map<string, Turn>();
   private readonly calls = new Map<string, Call>();
   private readonly inputs = new Map<string, Input>();
@@ -54,8 +56,8 @@ class Fold {
     turn.lastSeq = seq;
     const id = String(seq);
     // A steer is kept for a turn that waits for a model or a job, and does not wake it.
-    if (type !== "user_message") turn.pause = turn.jobsUntil = undefined;
-    if (turn.status === "waiting" && !turn.pause && !turn.jobsUntil) turn.status = "running";
+    if (type !== "user_message") turn.pause = turn.jobDeadline = undefined;
+    if (turn.status === "waiting" && !turn.pause && !turn.jobDeadline) turn.status = "running";
     switch (type) {
       case "user_message":
         if (data.steer) turn.entries.push({ kind: "steer", id, message: data });
@@ -82,7 +84,7 @@ class Fold {
         turn.entries = [...turn.entries.filter(({ kind }) => kind !== "todos"), { kind: "todos", id, data }];
         break;
       case "assistant_message":
-        turn.entries.push({ kind: "reply", id: data.message_id, message: data, calls: this.propose(data.calls) });
+        turn.entries.push({ kind: "reply", id: data.message_id, message: data, calls: this.addCalls(data.calls) });
         break;
       case "model_call_failed":
         if (!data.probe) this.countFailure(turn, id, data.error);
@@ -105,24 +107,24 @@ class Fold {
         break;
       case "turn_resumed": {
         const failures = turn.entries.findLast((entry) => entry.kind === "failures");
-        if (failures) failures.wasWaitedOut = true;
+        if (failures) failures.wasPaused = true;
         break;
       }
       case "turn_waiting":
         if (data.on !== "steps") turn.status = "waiting";
-        if (data.on === "job") turn.jobsUntil = data.until ?? undefined;
+        if (data.on === "job") turn.jobDeadline = data.until ?? undefined;
         break;
       case "input_requested":
-        if (data.step_id) this.askForStep(turn, data.step_id, data);
+        if (data.step_id) this.addStepInput(turn, data.step_id, data);
         break;
       case "turn_restored": {
-        const input = { question: { ...OF_NO_CALL, ...data } };
+        const input = { request: { ...RESTORE_REQUEST_DEFAULTS, ...data } };
         this.inputs.set(data.input_id, input);
         turn.entries.push({ kind: "restored", id, input });
         break;
       }
       case "cancel_requested":
-        turn.stopping = true;
+        turn.isStopping = true;
         break;
       case "turn_completed":
         turn.status = "completed";
@@ -148,7 +150,7 @@ class Fold {
     turn.opening = opening;
     turn.status = "queued";
     const cause = opening.input_id && this.inputs.get(opening.input_id);
-    if (cause) cause.followedUp = true;
+    if (cause) cause.hasFollowUp = true;
   }
 
   /** Moves a turn to the back of the queue, and perhaps under the interrupt that took its place. */
@@ -159,15 +161,15 @@ class Fold {
     if (parentId && turn.opening) turn.opening = { ...turn.opening, parent_turn_id: parentId, sibling_index: 0 };
   }
 
-  private askForStep(turn: Turn, stepId: string, question: Question): void {
-    const input = { question };
-    const askers = callsOf(turn)
+  private addStepInput(turn: Turn, stepId: string, request: InputRequest): void {
+    const input = { request };
+    const candidates = callsOf(turn)
       .flatMap(({ plan }) => plan?.stepsById.get(stepId) ?? [])
-      .filter(isUnderWay);
-    const step = askers.length === 1 ? askers[0] : undefined;
-    this.inputs.set(question.input_id, input);
+      .filter(isStepRunning);
+    const step = candidates.length === 1 ? candidates[0] : undefined;
+    this.inputs.set(request.input_id, input);
     step?.inputs.push(input);
-    turn.entries.push({ kind: "step_input", id: question.input_id, input, step });
+    turn.entries.push({ kind: "step_input", id: request.input_id, input, step });
   }
 
   private countFailure({ entries }: Turn, id: string, error: ErrorInfo): void {
@@ -176,9 +178,9 @@ class Fold {
     else entries.push({ kind: "failures", id, count: 1, last: error });
   }
 
-  private propose(proposed: EventData["assistant_message"]["calls"]): Call[] {
-    return proposed.map(({ call_id: id, tool, arguments: given }) => {
-      const call: Call = { id, tool, arguments: given, phase: "proposed", inputs: [] };
+  private addCalls(proposed: EventData["assistant_message"]["calls"]): Call[] {
+    return proposed.map(({ call_id: id, tool, arguments: args }) => {
+      const call: Call = { id, tool, arguments: args, phase: "proposed", inputs: [] };
       this.calls.set(id, call);
       return call;
     });
@@ -207,10 +209,10 @@ class Fold {
         call.end = data;
         break;
       case "outcome_recorded":
-        call.finding = data;
+        call.recordedOutcome = data;
         break;
       case "input_requested": {
-        const input = { question: data };
+        const input = { request: data };
         this.inputs.set(data.input_id, input);
         call.inputs.push(input);
         break;
@@ -226,7 +228,7 @@ class Fold {
     if (type === "input_resolved") {
       const input = this.inputs.get(data.input_id);
       const { decision, by, reason, remember, arguments: edited, answer } = data;
-      if (input) input.settlement = { status: STATUS_AFTER[decision], by, reason, remember, edited, answer };
+      if (input) input.outcome = { status: STATUS_AFTER[decision], by, reason, remember, edited, answer };
     } else if (type === "turn_rated") {
       const rated = this.turns.get(data.rated_turn_id);
       if (rated) rated.rating = data.rating;
@@ -242,4 +244,19 @@ class Fold {
       if (lastImported) lastImported.endsImport = true;
     }
   }
+}
+
+/** Adds a page or a streamed event at either end of the loaded events. Duplicates are dropped. */
+export function mergeEvents(held: readonly LogEvent[], arrived: readonly LogEvent[]): readonly LogEvent[] {
+  const first = held[0]?.seq ?? Number.POSITIVE_INFINITY;
+  const last = held.at(-1)?.seq ?? Number.POSITIVE_INFINITY;
+  const older = arrived.filter((event) => event.seq < first);
+  const newer = arrived.filter((event) => event.seq > last);
+  return older.length || newer.length ? [...older, ...held, ...newer] : held;
+}
+
+/** Replaces loaded events with their reloaded versions. It adds none. */
+export function replaceEvents(held: readonly LogEvent[], again: readonly LogEvent[]): readonly LogEvent[] {
+  const bySeq = new Map(again.map((event) => [event.seq, event]));
+  return held.map((event) => bySeq.get(event.seq) ?? event);
 }

@@ -1,11 +1,11 @@
 import { expect, test } from "vitest";
 import { statusOf } from "./calls";
-import { called, numbered, opened } from "./examples";
 import { foldLog } from "./fold";
 import { callsOf } from "./model";
-import { spentIn } from "./totals";
+import { buildLog, called, opened } from "./testLogs";
+import { threadUsageOf } from "./usage";
 
-type Entry = Parameters<typeof numbered>[0];
+type Entry = Parameters<typeof buildLog>[0];
 
 const report = { call_id: "c", status: "completed", cost_usd: 2 };
 const usage = (cost_usd: number) => ({ usage: { input_tokens: 1, output_tokens: 1, cost_usd } });
@@ -16,16 +16,16 @@ const parked: Entry[] = [
   ["a", "turn_waiting", { on: "job", until: "then" }],
 ];
 
-test("a job is waited for until the turn moves on, which a steer does not make it", () => {
-  const { turns } = foldLog(numbered(...parked, opened("a", { steer: true })));
-  expect(turns[0]).toMatchObject({ status: "waiting", jobsUntil: "then" });
+test("a steer does not end the wait for a job", () => {
+  const { turns } = foldLog(buildLog(...parked, opened("a", { steer: true })));
+  expect(turns[0]).toMatchObject({ status: "waiting", jobDeadline: "then" });
   expect(turns.flatMap(callsOf).map((call) => statusOf(call).label)).toEqual(["Waiting for the provider"]);
-  const woken = foldLog(numbered(...parked, ["a", "job_reported", report]));
-  expect(woken.turns[0]).toMatchObject({ status: "running", jobsUntil: undefined });
+  const woken = foldLog(buildLog(...parked, ["a", "job_reported", report]));
+  expect(woken.turns[0]).toMatchObject({ status: "running", jobDeadline: undefined });
 });
 
 test("a job's cost counts once, in time or late, and not again in a fork", () => {
-  const cost = (...rest: Entry[]) => spentIn(foldLog(numbered(...parked, ...rest))).cost_usd;
+  const cost = (...rest: Entry[]) => threadUsageOf(foldLog(buildLog(...parked, ...rest))).cost_usd;
   const late: Entry[] = [
     ["a", "turn_cancelled", usage(1)],
     [null, "job_reported", report],

@@ -1,11 +1,10 @@
-/** What a thread's events fold into. */
+/** The types of the state that a thread's events fold into. */
 
-import type { EventData } from "../api/events";
-import type { Effect, ErrorInfo, InputStatus, JsonObject, Question, Rating, Usage } from "../api/resources";
+import type { Effect, ErrorInfo, EventData, InputRequest, InputStatus, JsonObject, Rating, Usage } from "../api/types";
 
 export type UserMessage = EventData["user_message"];
 
-export interface Settlement {
+export interface InputOutcome {
   status: Exclude<InputStatus, "pending">;
   by?: string;
   byName?: string;
@@ -16,9 +15,9 @@ export interface Settlement {
 }
 
 export interface Input {
-  question: Question;
-  settlement?: Settlement;
-  followedUp?: boolean;
+  request: InputRequest;
+  outcome?: InputOutcome;
+  hasFollowUp?: boolean;
 }
 
 export interface Step {
@@ -28,7 +27,7 @@ export interface Step {
   needs: string[];
   mapOver?: string;
   expansion?: EventData["step_expanded"];
-  /** The steps that took a map's place, one for each item. */
+  /** The steps that replaced a map, one for each item. */
   items: Step[];
   threadId?: string;
   /** Its attempts and their checks, oldest first. */
@@ -55,9 +54,9 @@ export interface Call {
   phase: "proposed" | "running" | "parked" | "with_provider";
   inputs: Input[];
   end?: EventData["tool_call_completed"] | EventData["tool_call_failed"];
-  finding?: EventData["outcome_recorded"];
+  recordedOutcome?: EventData["outcome_recorded"];
   plan?: Plan;
-  /** Of a job that reported after the call had ended. */
+  /** The report of a job that finished after the call had ended. */
   lateReport?: EventData["job_reported"];
 }
 
@@ -69,30 +68,30 @@ export interface Reply {
   isDraft?: boolean;
 }
 
-export interface Steer {
+interface Steer {
   kind: "steer";
   id: string;
   message: UserMessage;
 }
 
-/** Tries at the model that failed one after another. An outage can make hundreds. */
+/** Consecutive failed model attempts. An outage can cause hundreds. */
 export interface Failures {
   kind: "failures";
   id: string;
   count: number;
   last: ErrorInfo;
-  wasWaitedOut?: boolean;
+  wasPaused?: boolean;
 }
 
 /** What the server did to keep a turn inside its context window or its limits. */
-export type Note = { id: string } & (
+type Note = { id: string } & (
   | { kind: "shrunk" }
   | { kind: "omission"; data: EventData["content_omitted"] }
   | { kind: "summary"; data: EventData["context_summarised"] }
   | { kind: "limit"; data: EventData["turn_limited"] }
 );
 
-/** What a step asks of a person. `step` is missing if its plan is not loaded, or if two have a step of that id. */
+/** A step's input. `step` is missing if its plan is not loaded, or if two running steps have that id. */
 export interface StepInput {
   kind: "step_input";
   id: string;
@@ -100,7 +99,7 @@ export interface StepInput {
   step?: Step;
 }
 
-/** A message on its way to a coding CLI. */
+/** A prompt that was sent to a coding CLI. */
 export interface Prompt {
   kind: "prompt";
   id: string;
@@ -109,13 +108,13 @@ export interface Prompt {
   isOver?: boolean;
 }
 
-export interface Todos {
+interface Todos {
   kind: "todos";
   id: string;
   data: EventData["cli_planned"];
 }
 
-/** Whether the turn may go on, which a backup found unfinished. */
+/** The input that asks whether a turn from a restored backup may continue. */
 export interface Restored {
   kind: "restored";
   id: string;
@@ -134,11 +133,11 @@ export interface Turn {
   lastSeq: number;
   /** It ended in the queue, so the model never saw it. */
   neverStarted?: boolean;
-  stopping?: boolean;
+  isStopping?: boolean;
   /** Set while the turn waits for a model that is down. */
   pause?: EventData["turn_paused"];
-  /** Set while the turn waits for nothing but providers' jobs: when the first is given up on. */
-  jobsUntil?: string;
+  /** Set while the turn waits only for providers' jobs: the earliest of their deadlines. */
+  jobDeadline?: string;
   model?: string;
   isCli?: boolean;
   usage?: Usage;

@@ -1,11 +1,11 @@
 import { expect, test } from "vitest";
-import type { ContextPart } from "../api/events";
-import { answered, called, numbered, opened } from "./examples";
+import type { ContextPart } from "../api/types";
 import { foldLog } from "./fold";
 import { describePart } from "./omissions";
+import { answered, buildLog, called, opened } from "./testLogs";
 
 const { turnsById } = foldLog(
-  numbered(
+  buildLog(
     opened("a", { text: "x".repeat(50) }),
     ["a", "user_message", { text: "also", steer: true, attachments: [{ name: "scan.pdf" }] }],
     called("a", "c1"),

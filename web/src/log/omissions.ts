@@ -1,7 +1,6 @@
 /** Names the content that was left out for the model. The event holds only its position. */
 
-import type { ContextPart } from "../api/events";
-import type { Gaps } from "../api/resources";
+import type { ContextPart, Redactions } from "../api/types";
 import { callsOf, repliesOf, type Turn } from "./model";
 
 const EXCERPT_CHARS = 40;
@@ -9,9 +8,9 @@ const EXCERPT_CHARS = 40;
 /** `turn` is the one that has the part, if that is loaded. */
 export function describePart({ kind, index = 0, call_id, attachment }: ContextPart, turn?: Turn): string {
   // Positions count from the turn's opening.
-  const whole = turn?.opening ? turn : undefined;
-  const steers = whole?.entries.flatMap((entry) => (entry.kind === "steer" ? entry.message : [])) ?? [];
-  const message = kind === "message" ? [whole?.opening, ...steers][index] : undefined;
+  const loadedTurn = turn?.opening ? turn : undefined;
+  const steers = loadedTurn?.entries.flatMap((entry) => (entry.kind === "steer" ? entry.message : [])) ?? [];
+  const message = kind === "message" ? [loadedTurn?.opening, ...steers][index] : undefined;
   const call = turn && callsOf(turn).find(({ id }) => id === call_id);
   if (attachment != null) {
     const holder = call?.end && "result" in call.end ? call.end : message;
@@ -22,7 +21,7 @@ export function describePart({ kind, index = 0, call_id, attachment }: ContextPa
     case "message":
       return quote("message", message);
     case "reply":
-      return quote("reply", whole && repliesOf(whole)[index]?.message);
+      return quote("reply", loadedTurn && repliesOf(loadedTurn)[index]?.message);
     case "result":
       return call ? `the result of ${call.tool}` : "an earlier tool result";
     case "summary":
@@ -30,8 +29,8 @@ export function describePart({ kind, index = 0, call_id, attachment }: ContextPa
   }
 }
 
-function quote(noun: string, said?: Gaps & { text: string }): string {
-  if (!said?.text || said.erased) return `an earlier ${noun}`;
-  const characters = [...said.text.slice(0, 2 * EXCERPT_CHARS + 1)];
+function quote(noun: string, message?: Redactions & { text: string }): string {
+  if (!message?.text || message.erased) return `an earlier ${noun}`;
+  const characters = [...message.text.slice(0, 2 * EXCERPT_CHARS + 1)];
   return `the ${noun} “${characters.slice(0, EXCERPT_CHARS).join("")}${characters.length > EXCERPT_CHARS ? "…" : ""}”`;
 }

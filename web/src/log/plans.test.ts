@@ -1,12 +1,12 @@
 import { expect, test } from "vitest";
-import { openQuestionIn, statusOf } from "./calls";
-import { called, numbered, opened } from "./examples";
+import { pendingRequestOf, statusOf } from "./calls";
 import { foldLog } from "./fold";
 import { callsOf } from "./model";
-import { setbacksIn, statusOfStep, workOf } from "./plans";
-import { spentIn } from "./totals";
+import { leafStepsOf, statusOfStep, stepProblemsOf } from "./plans";
+import { buildLog, called, opened } from "./testLogs";
+import { threadUsageOf } from "./usage";
 
-type Entry = Parameters<typeof numbered>[number];
+type Entry = Parameters<typeof buildLog>[number];
 
 const usage = { input_tokens: 1, output_tokens: 1, cost_usd: 0.5 };
 const outline = (step_id: string, more = {}) => ({ step_id, title: `do ${step_id}`, ...more });
@@ -17,15 +17,15 @@ const asks = (id: string, data = {}) =>
   of(id, "input_requested", { call_id: "its own", input_id: "i", kind: "approval", ...data });
 
 function fold(...entries: Entry[]) {
-  const log = foldLog(numbered(opened("t"), ["t", "turn_started"], called("t", "c", "d"), ...entries));
+  const log = foldLog(buildLog(opened("t"), ["t", "turn_started"], called("t", "c", "d"), ...entries));
   const turn = log.turns[0];
   const call = turn && callsOf(turn)[0];
   if (!turn || !call?.plan) throw new Error("There is no plan.");
-  return { log, turn, call, plan: call.plan, labels: workOf(call.plan).map((step) => statusOfStep(step).label) };
+  return { log, turn, call, plan: call.plan, labels: leafStepsOf(call.plan).map((step) => statusOfStep(step).label) };
 }
 
 test("a step goes through its states, and is paid for once", () => {
-  const story: [Entry, string][] = [
+  const states: [Entry, string][] = [
     [made([outline("a")]), "Waiting"],
     [started("a"), "Running"],
     [asks("a"), "Needs approval"],
@@ -35,13 +35,13 @@ test("a step goes through its states, and is paid for once", () => {
     [of("a", "step_completed", { status: "completed", verified: true, usage }), "Verified"],
     [["t", "turn_completed", { usage }], "Verified"],
   ];
-  const upTo = (count: number) => fold(...story.slice(0, count).map(([entry]) => entry));
-  expect(story.flatMap((_, index) => upTo(index + 1).labels)).toEqual(story.map(([, label]) => label));
-  expect(setbacksIn(upTo(6).plan)).toMatchObject([{ reason: "Attempt 1 was rejected: No source." }]);
-  expect(spentIn(upTo(8).log).cost_usd).toBe(0.5);
+  const upTo = (count: number) => fold(...states.slice(0, count).map(([entry]) => entry));
+  expect(states.flatMap((_, index) => upTo(index + 1).labels)).toEqual(states.map(([, label]) => label));
+  expect(stepProblemsOf(upTo(6).plan)).toMatchObject([{ reason: "Attempt 1 was rejected: No source." }]);
+  expect(threadUsageOf(upTo(8).log).cost_usd).toBe(0.5);
 });
 
-test("a map's items take its place, and steps that fell for one reason are told of together", () => {
+test("a map's items take its place, and steps that failed for one reason are grouped", () => {
   const { labels, plan, call } = fold(
     made([outline("a"), outline("m", { map_over: "a" })]),
     of("a", "step_completed", { status: "completed" }),
@@ -51,23 +51,23 @@ test("a map's items take its place, and steps that fell for one reason are told 
     ["t", "tool_call_completed", { call_id: "c", result: {} }],
   );
   expect(labels).toEqual(["Done", "Failed", "Failed"]);
-  expect(workOf(plan).map(({ title }) => title)).toEqual(["do a", undefined, undefined]);
-  expect(setbacksIn(plan)).toMatchObject([{ reason: "Down.", steps: [{ id: "m/x" }, { id: "m/y" }] }]);
+  expect(leafStepsOf(plan).map(({ title }) => title)).toEqual(["do a", undefined, undefined]);
+  expect(stepProblemsOf(plan)).toMatchObject([{ reason: "Down.", steps: [{ id: "m/x" }, { id: "m/y" }] }]);
   expect(statusOf(call).label).toBe("Not all done");
 });
 
 test("a turn works while it waits on steps, and a deferred question holds nothing up but settles later", () => {
   const start = [made([outline("a")]), started("a")];
   expect(fold(...start, ["t", "turn_waiting", { on: "steps" }]).turn.status).toBe("running");
-  expect(openQuestionIn(fold(...start, asks("a")).turn)?.step_id).toBe("a");
+  expect(pendingRequestOf(fold(...start, asks("a")).turn)?.step_id).toBe("a");
   const deferred = [...start, asks("a", { deferred: true })];
   expect(fold(...deferred).labels).toEqual(["Running"]);
-  expect(openQuestionIn(fold(...deferred).turn)).toBeUndefined();
+  expect(pendingRequestOf(fold(...deferred).turn)).toBeUndefined();
   const { turn } = fold(...deferred, [null, "input_resolved", { call_id: "x", input_id: "i", decision: "reject" }]);
-  expect(turn.entries.at(-1)).toMatchObject({ input: { settlement: { status: "rejected" } } });
+  expect(turn.entries.at(-1)).toMatchObject({ input: { outcome: { status: "rejected" } } });
 });
 
-test("a question is shown but pinned on no step if two plans run one of its id", () => {
+test("an input is attached to no step if two running steps have its step id", () => {
   const twin = { call_id: "d" };
   const { turn, labels } = fold(
     made([outline("a")]),

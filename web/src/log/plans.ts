@@ -1,10 +1,9 @@
-/** Folds a plan's events, and says how its steps stand. */
+/** Folds a plan's events, and derives the status of its steps. */
 
-import type { EventData, LogEvent, Outline } from "../api/events";
-import type { Gaps } from "../api/resources";
+import type { EventData, LogEvent, Outline, Redactions } from "../api/types";
 import type { Plan, Step } from "./model";
 
-export interface StepStatus {
+interface StepStatus {
   label: string;
   tone: "idle" | "busy" | "success" | "warning" | "danger" | "neutral";
 }
@@ -22,7 +21,7 @@ export function planOf(made: EventData["plan_made"]): Plan {
   return { steps, stepsById: new Map(steps.map((step) => [step.id, step])), notes: made.notes ?? [] };
 }
 
-function stepOf({ step_id, title, depends_on = [], map_over }: Outline, { erased, withheld }: Gaps): Step {
+function stepOf({ step_id, title, depends_on = [], map_over }: Outline, { erased, withheld }: Redactions): Step {
   return {
     id: step_id,
     title: erased || withheld?.length ? undefined : title,
@@ -57,30 +56,30 @@ export function addToPlan({ stepsById }: Plan, { type, data }: LogEvent): void {
   }
 }
 
-/** The steps that run: a map's items stand in its place. */
-export function workOf({ steps }: Plan): Step[] {
+/** The steps that run: an expanded map is replaced by its items. */
+export function leafStepsOf({ steps }: Plan): Step[] {
   return steps.flatMap((step) => (step.items.length ? step.items : step));
 }
 
-export function isUnderWay(step: Step): boolean {
+export function isStepRunning(step: Step): boolean {
   return !!step.threadId && !step.end;
 }
 
 export function isAllDone(plan: Plan): boolean {
-  return workOf(plan).every((step) => step.end?.status === "completed");
+  return leafStepsOf(plan).every((step) => step.end?.status === "completed");
 }
 
 export function statusOfStep({ end, threadId, inputs, continuation }: Step): StepStatus {
   if (end?.status === "completed" && end.verified) return { label: "Verified", tone: "success" };
   if (end) return ENDS[end.status];
   if (!threadId) return { label: "Waiting", tone: "idle" };
-  const asked = inputs.find(({ question, settlement }) => !settlement && !question.deferred)?.question;
+  const asked = inputs.find(({ request, outcome }) => !outcome && !request.deferred)?.request;
   if (asked) return { label: asked.kind === "approval" ? "Needs approval" : "Needs an answer", tone: "warning" };
   if (continuation) return { label: continuation.stage === "check" ? "Being checked" : "Retrying", tone: "busy" };
   return { label: "Running", tone: "busy" };
 }
 
-/** Why a step did not simply pass, or why it is tried again. */
+/** Why a step did not complete, or why it is being retried. */
 export function reasonOf({ end, continuation }: Step): string | undefined {
   if (end) return end.reason ? (end.erased ? "The reason was erased." : end.reason) : undefined;
   if (continuation?.stage !== "retry") return undefined;
@@ -88,14 +87,14 @@ export function reasonOf({ end, continuation }: Step): string | undefined {
   return `Attempt ${attempt - 1} was rejected${erased || withheld?.length ? "." : `: ${rejection}`}`;
 }
 
-/** Steps with the same status and reason are told of once, as one failure may skip dozens. */
-export function setbacksIn(plan: Plan): { steps: Step[]; status: StepStatus; reason: string }[] {
-  const told = workOf(plan).flatMap((step) => {
+/** Groups steps by status and reason, because one failure may skip dozens. */
+export function stepProblemsOf(plan: Plan): { steps: Step[]; status: StepStatus; reason: string }[] {
+  const problems = leafStepsOf(plan).flatMap((step) => {
     const reason = reasonOf(step);
     return reason ? { step, status: statusOfStep(step), reason } : [];
   });
-  const groups = new Map<string, ReturnType<typeof setbacksIn>[number]>();
-  for (const { step, status, reason } of told) {
+  const groups = new Map<string, ReturnType<typeof stepProblemsOf>[number]>();
+  for (const { step, status, reason } of problems) {
     const key = `${status.label}:${reason}`;
     groups.set(key, { steps: [...(groups.get(key)?.steps ?? []), step], status, reason });
   }

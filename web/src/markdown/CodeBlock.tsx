@@ -2,10 +2,10 @@ import { signal } from "@preact/signals";
 import type { RootContent } from "hast";
 import type { ComponentChildren } from "preact";
 import { useEffect, useMemo } from "preact/hooks";
-import { CopyButton } from "../ui/CopyButton";
+import { CopyButton } from "../ui/Button";
 import { Scrollable } from "../ui/Scrollable";
 
-const MAX_COLOURED_CHARS = 20_000;
+const MAX_HIGHLIGHTED_CHARS = 20_000;
 
 const loaded = signal<typeof import("./highlighter")>();
 
@@ -32,7 +32,7 @@ export function CodeBlock({ code, language, title = language || "text" }: Props)
   }, [language]);
 
   const content = useMemo(() => {
-    if (!language || !highlighter?.registered(language) || code.length > MAX_COLOURED_CHARS) return code;
+    if (!language || !highlighter?.registered(language) || code.length > MAX_HIGHLIGHTED_CHARS) return code;
     return highlighter.highlight(language, code).children.map(toElement);
   }, [code, language, highlighter]);
 

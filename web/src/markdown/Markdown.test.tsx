@@ -28,7 +28,7 @@ test.each([
   ["[a](https://example.com)", 'rel="noopener noreferrer"'],
   ["[a](https://example.com/?a&amp;b)", 'href="https://example.com/?a&amp;b"'],
   ["```\nunfinished", "<code>unfinished</code>"],
-])("%j is drawn", (text, html) => {
+])("%j is rendered", (text, html) => {
   expect(render(text)).toContain(html);
 });
 

@@ -1,4 +1,4 @@
-/** In a file of its own, so that the grammars are fetched only when there is code to colour. */
+/** The syntax highlighter. It is a separate chunk, so its grammars are fetched only when there is code to show. */
 
 import { common, createLowlight } from "lowlight";
 

@@ -1,4 +1,4 @@
-/** Some text stalls the parser, or makes millions of cells. Parsing gives up before it freezes the tab. */
+/** Parses Markdown within limits of time and size, because some inputs would freeze the tab. */
 
 import { Lexer, type Token, Tokenizer } from "marked";
 

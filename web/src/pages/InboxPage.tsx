@@ -1,6 +1,6 @@
 import { Inbox } from "lucide-preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import type { InputInfo } from "../api/resources";
+import type { InputInfo } from "../api/types";
 import { InboxItem } from "../inputs/InboxItem";
 import { inbox } from "../state/inbox";
 import { NEW_CHAT } from "../state/route";
@@ -33,15 +33,13 @@ export function InboxPage() {
     <>
       <p class="lead">What waits for your answer, from your chats, schedules, MCP clients and colleagues.</p>
       <Loaded from={{ value: pending, error: inbox.error.value, reload }}>
-        {() =>
-          shown.length ? shown.map((input) => <InboxItem key={input.input_id} input={input} />) : <NothingWaits />
-        }
+        {() => (shown.length ? shown.map((input) => <InboxItem key={input.input_id} input={input} />) : <EmptyInbox />)}
       </Loaded>
     </>
   );
 }
 
-function NothingWaits() {
+function EmptyInbox() {
   const link = (
     <a class="button plain" href={NEW_CHAT}>
       Start a chat

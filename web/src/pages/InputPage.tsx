@@ -1,19 +1,18 @@
 import { SearchX } from "lucide-preact";
 import { useEffect, useMemo } from "preact/hooks";
 import { api } from "../api";
-import { orMissing } from "../api/errors";
-import type { InputInfo } from "../api/resources";
+import { nullIfNotFound } from "../api/errors";
+import type { InputInfo } from "../api/types";
 import { CallView } from "../chat/CallView";
 import { ThreadContext } from "../chat/context";
-import { InboxItem } from "../inputs/InboxItem";
-import { ThreadLink } from "../inputs/ThreadLink";
-import { callsFrom, isAsking } from "../log/calls";
-import { ChosenStep } from "../plans/ChosenStep";
-import { isMe } from "../state/account";
-import { openThread } from "../state/threads";
+import { InboxItem, ThreadLink } from "../inputs/InboxItem";
+import { callsOfInput, hasPendingInput } from "../log/calls";
+import { SelectedStepDialog } from "../plans/StepDialog";
+import { openThread } from "../state/openThreads";
+import { isMe } from "../state/session";
+import { useResource } from "../ui/hooks";
 import { Notice } from "../ui/Notice";
 import { Empty, Failed, Loaded, Loading } from "../ui/Placeholder";
-import { useResource } from "../ui/useResource";
 
 async function loadWithThread(id: string): Promise<InputInfo> {
   const input = await api.input(id);
@@ -22,24 +21,24 @@ async function loadWithThread(id: string): Promise<InputInfo> {
 }
 
 export function InputPage({ id }: { id: string }) {
-  const input = useResource(() => orMissing(loadWithThread(id)));
+  const input = useResource(() => nullIfNotFound(loadWithThread(id)));
   return (
     <Loaded from={input}>
       {(found) => {
         if (!found) return <NoSuchInput />;
-        return isMe(found.asked_by) ? <Request input={found} /> : <InboxItem input={found} />;
+        return isMe(found.asked_by) ? <OwnInput input={found} /> : <InboxItem input={found} />;
       }}
     </Loaded>
   );
 }
 
-/** Follows the input's call in its log, so that what it asks next and how it ends show here too. */
-function Request({ input }: { input: InputInfo }) {
+/** Follows the input's call in its thread, to show its later inputs and its result too. */
+function OwnInput({ input }: { input: InputInfo }) {
   const chat = openThread(input.thread_id);
   const stepId = input.step_thread_id;
   const thread = useMemo(() => (stepId ? chat.threadOfStep(stepId) : chat), [chat, stepId]);
   const { feed } = thread;
-  const find = () => callsFrom(feed.log.value, input);
+  const find = () => callsOfInput(feed.log.value, input);
   const calls = find();
   useEffect(() => feed.watch(), [feed]);
   const search = useResource(() => feed.loadOlder(() => find().length > 0), feed.state.value);
@@ -59,14 +58,14 @@ function Request({ input }: { input: InputInfo }) {
         ))}
       </div>
       {!chat.isChat &&
-        !chat.isRun &&
-        calls.every((call) => call.end && !isAsking(call)) &&
+        !chat.isScheduleRun &&
+        calls.every((call) => call.end && !hasPendingInput(call)) &&
         input.status === "pending" && (
           <Notice role="status">
             You can go back to the client now. If it has no result yet, have it repeat the call.
           </Notice>
         )}
-      <ChosenStep />
+      <SelectedStepDialog />
     </ThreadContext.Provider>
   );
 }

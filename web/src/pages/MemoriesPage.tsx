@@ -1,14 +1,13 @@
 import { BookMarked, Trash2 } from "lucide-preact";
 import { api } from "../api";
-import type { Memory } from "../api/resources";
+import type { Memory } from "../api/types";
 import { formatTime } from "../lib/format";
-import { may } from "../state/account";
+import { hasRight } from "../state/session";
 import { IconButton } from "../ui/Button";
 import { DecisionGuard } from "../ui/DecisionGuard";
+import { useAction, useResource } from "../ui/hooks";
 import { ErrorNotice } from "../ui/Notice";
 import { Empty, Loaded } from "../ui/Placeholder";
-import { useAction } from "../ui/useAction";
-import { useResource } from "../ui/useResource";
 
 export function MemoriesPage() {
   const list = useResource(api.memories);
@@ -36,7 +35,7 @@ export function MemoriesPage() {
 
 function MemoryRow({ memory, onChange }: { memory: Memory; onChange: () => void }) {
   const action = useAction();
-  const forget = () => action.run(() => api.forget(memory.memory_id).then(onChange));
+  const deleteMemory = () => action.run(() => api.deleteMemory(memory.memory_id).then(onChange));
   return (
     <li>
       <DecisionGuard>
@@ -47,7 +46,7 @@ function MemoryRow({ memory, onChange }: { memory: Memory; onChange: () => void 
           </p>
           <ErrorNotice error={action.error} />
         </div>
-        {may("chat") && <IconButton icon={Trash2} label="Forget" onClick={forget} />}
+        {hasRight("chat") && <IconButton icon={Trash2} label="Forget" onClick={deleteMemory} />}
       </DecisionGuard>
     </li>
   );

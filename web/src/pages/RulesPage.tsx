@@ -1,10 +1,14 @@
 import { Scale } from "lucide-preact";
+import { useState } from "preact/hooks";
 import { api } from "../api";
-import type { Rule } from "../api/resources";
+import type { Action, Explanation, Rule } from "../api/types";
+import { parseArguments } from "../lib/format";
+import { Field, Form } from "../ui/Form";
+import { useResource } from "../ui/hooks";
+import { Badge, type Tone } from "../ui/indicators";
 import { Empty, Loaded } from "../ui/Placeholder";
-import { useResource } from "../ui/useResource";
-import { ActionBadge } from "./ActionBadge";
-import { RuleTrial } from "./RuleTrial";
+
+const TONES: Record<Action, Tone> = { allow: "success", ask: "warning", defer: "accent", deny: "danger" };
 
 export function RulesPage() {
   const policy = useResource(api.rules);
@@ -28,7 +32,7 @@ export function RulesPage() {
           )
         }
       </Loaded>
-      <RuleTrial />
+      <RuleTester />
     </>
   );
 }
@@ -51,4 +55,56 @@ function RuleRow({ rule }: { rule: Rule }) {
       <small>{rule.name}</small>
     </li>
   );
+}
+
+function RuleTester() {
+  const tools = useResource(api.tools).value?.tools;
+  const [explanation, setExplanation] = useState<Explanation>();
+  if (!tools?.length) return null;
+
+  async function explain(field: (name: string) => string) {
+    setExplanation(undefined);
+    setExplanation(await api.explain({ tool: field("tool"), arguments: parseArguments(field("arguments")) }));
+  }
+
+  return (
+    <section class="card">
+      <h2>Try a call</h2>
+      <Form submit="Explain" onSubmit={explain}>
+        <Field label="Tool">
+          <select name="tool">
+            {tools.map(({ name }) => (
+              <option key={name}>{name}</option>
+            ))}
+          </select>
+        </Field>
+        <Field label="Arguments" hint="The call is judged, and not run.">
+          <textarea name="arguments" class="mono" rows={3} spellcheck={false} defaultValue="{}" />
+        </Field>
+      </Form>
+      <div role="status">{explanation && <ExplanationView explanation={explanation} />}</div>
+    </section>
+  );
+}
+
+function ExplanationView({ explanation }: { explanation: Explanation }) {
+  const { action, rule, enabled, rules } = explanation;
+  return (
+    <div class="verdict">
+      <p>
+        <ActionBadge action={action} /> by <code>{rule}</code>
+        {!enabled && ", but the tool is switched off"}
+      </p>
+      {rules.map(({ rule: { name }, matched, error }) => (
+        <p key={name} class="hint">
+          <code>{name}</code>{" "}
+          {matched === null ? `failed, which denies: ${error}` : matched ? "matches" : "does not match"}
+        </p>
+      ))}
+    </div>
+  );
+}
+
+function ActionBadge({ action }: { action: Action }) {
+  return <Badge tone={TONES[action]}>{action}</Badge>;
 }

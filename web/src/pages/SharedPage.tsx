@@ -3,8 +3,8 @@ import { api } from "../api";
 import { formatTime } from "../lib/format";
 import { chatLink } from "../state/route";
 import { FilteredRows } from "../ui/FilteredRows";
+import { useResource } from "../ui/hooks";
 import { Empty, Loaded } from "../ui/Placeholder";
-import { useResource } from "../ui/useResource";
 
 export function SharedPage() {
   const list = useResource(api.shared);

@@ -1,4 +1,4 @@
-/** The pages beside the chat, in the sidebar's order. A new page is one more entry. */
+/** All pages except the chat, in the sidebar's order. To add a page, add an entry. */
 
 import {
   BookMarked,
@@ -18,15 +18,15 @@ import {
   Wrench,
 } from "lucide-preact";
 import type { ComponentType } from "preact";
-import { may } from "../state/account";
 import { inbox } from "../state/inbox";
+import { hasRight } from "../state/session";
 import { ConnectionsPage } from "./ConnectionsPage";
 import { InboxPage } from "./InboxPage";
 import { InputPage } from "./InputPage";
+import { McpServersPage } from "./McpServersPage";
 import { MemoriesPage } from "./MemoriesPage";
 import { ProfilesPage } from "./profiles/ProfilesPage";
 import { RulesPage } from "./RulesPage";
-import { ServersPage } from "./ServersPage";
 import { SharedPage } from "./SharedPage";
 import { SchedulePage } from "./schedules/SchedulePage";
 import { SchedulesPage } from "./schedules/SchedulesPage";
@@ -35,7 +35,7 @@ import { SkillsPage } from "./skills/SkillsPage";
 import { ToolsPage } from "./ToolsPage";
 import { AccountPage } from "./team/AccountPage";
 import { AuditPage } from "./team/AuditPage";
-import { OrganisationsPage } from "./team/OrganisationsPage";
+import { OrganizationsPage } from "./team/OrganizationsPage";
 import { UserPage } from "./team/UserPage";
 import { UsersPage } from "./team/UsersPage";
 import { UsagePage } from "./usage/UsagePage";
@@ -43,7 +43,7 @@ import { UsagePage } from "./usage/UsagePage";
 export interface View {
   title: string;
   Content: ComponentType<{ id: string }>;
-  /** Any of these rights has it offered. With no list it is for everyone. */
+  /** Any one of these rights permits the page. Without a list, everyone may open it. */
   rights?: string[];
   /** The pages of a section share one link in the sidebar, and have tabs. */
   section?: string;
@@ -60,7 +60,7 @@ const PAGES: Page[] = [
   { path: "shared", title: "Shared with me", icon: Share2, Content: SharedPage },
   { path: "schedules", title: "Schedules", icon: CalendarClock, Content: SchedulesPage, rights: ["schedule", "admin"] },
   { path: "tools", title: "Tools", icon: Wrench, Content: ToolsPage },
-  { path: "servers", title: "Servers", icon: Server, Content: ServersPage, rights: ["chat", "admin"] },
+  { path: "servers", title: "Servers", icon: Server, Content: McpServersPage, rights: ["chat", "admin"] },
   { path: "skills", title: "Skills", icon: ScrollText, Content: SkillsPage },
   { path: "rules", title: "Rules", icon: Scale, Content: RulesPage, rights: ["admin"] },
   { path: "connections", title: "Connections", icon: Plug, Content: ConnectionsPage, rights: ["chat", "admin"] },
@@ -73,16 +73,16 @@ const PAGES: Page[] = [
     path: "organisations",
     title: "Organisations",
     icon: Building2,
-    Content: OrganisationsPage,
+    Content: OrganizationsPage,
     rights: ["operator"],
     section: "Team",
   },
 ];
 
-/** Reached by the user's name, at the sidebar's foot. */
+/** Linked from the user's name at the bottom of the sidebar. */
 const ACCOUNT: View = { title: "Account", Content: AccountPage };
 
-/** The pages of one thing each, at `#/path/id`. */
+/** The detail pages, at `#/path/id`. */
 const DETAILS = new Map<string, View>([
   ["inputs", { title: "Request", Content: InputPage }],
   ["schedules", { title: "Schedule", Content: SchedulePage, rights: ["schedule", "admin"] }],
@@ -90,21 +90,21 @@ const DETAILS = new Map<string, View>([
   ["users", { title: "User", Content: UserPage, rights: ["admin"], section: "Team" }],
 ]);
 
-function isOffered({ rights }: View): boolean {
-  return !rights || rights.some(may);
+function isPermitted({ rights }: View): boolean {
+  return !rights || rights.some(hasRight);
 }
 
 export function pageAt(path: string, id?: string): View | undefined {
   if (path === "account") return ACCOUNT;
   const view = id ? DETAILS.get(path) : PAGES.find((page) => page.path === path);
-  return view && isOffered(view) ? view : undefined;
+  return view && isPermitted(view) ? view : undefined;
 }
 
-export function offeredPages(): Page[] {
-  return PAGES.filter(isOffered);
+export function permittedPages(): Page[] {
+  return PAGES.filter(isPermitted);
 }
 
-/** The sidebar's: of a section, the first alone. */
+/** The pages that the sidebar links to. A section is linked by its first page. */
 export function linkedPages(): Page[] {
-  return offeredPages().filter(({ section }, index, pages) => !section || section !== pages[index - 1]?.section);
+  return permittedPages().filter(({ section }, index, pages) => !section || section !== pages[index - 1]?.section);
 }

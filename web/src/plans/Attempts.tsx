@@ -1,16 +1,14 @@
 import { ClipboardList } from "lucide-preact";
-import { useThread } from "../chat/context";
+import { useEntries, useThread } from "../chat/context";
 import { EntryView } from "../chat/EntryView";
 import { TurnStatus } from "../chat/TurnStatus";
-import { useEntries } from "../chat/useEntries";
 import type { Entry, Step, Turn, UserMessage } from "../log/model";
 import { reasonOf } from "../log/plans";
-import { Aside } from "../ui/Aside";
-import { Erased, Withheld } from "../ui/Gap";
+import { CollapsibleNote } from "../ui/Collapsible";
 import { Notice } from "../ui/Notice";
-import { useWhole } from "../ui/useWhole";
-import { Spent } from "./Spent";
-import { headingsOf, verdictIn } from "./stages";
+import { Erased, Withheld } from "../ui/Placeholder";
+import { useFullContent } from "../ui/useFullContent";
+import { StepUsage } from "./StepUsage";
 
 /** Every turn of a step's thread, in order. A check is on a branch of its own, so no one branch would do. */
 export function Attempts({ step }: { step: Step }) {
@@ -35,9 +33,9 @@ function Attempt({ turn, heading }: { turn: Turn; heading?: string }) {
       <div class="attempt-head">
         <h3>{heading}</h3>
         <span>{turn.model}</span>
-        <Spent usage={turn.usage} />
+        <StepUsage usage={turn.usage} />
       </div>
-      {turn.opening && <Brief message={turn.opening} />}
+      {turn.opening && <StepPrompt message={turn.opening} />}
       {entries.map((entry) => (
         <View key={entry.id} entry={entry} />
       ))}
@@ -46,21 +44,21 @@ function Attempt({ turn, heading }: { turn: Turn; heading?: string }) {
   );
 }
 
-function Brief({ message }: { message: UserMessage }) {
-  const { whole, showAll } = useWhole(useThread(), message);
+function StepPrompt({ message }: { message: UserMessage }) {
+  const { full, showAll } = useFullContent(useThread(), message);
   return (
-    <Aside icon={ClipboardList} title="What it was told">
+    <CollapsibleNote icon={ClipboardList} title="What it was told">
       {message.erased ? (
         <Erased what="This message was" />
       ) : message.withheld?.includes("text") ? (
         <Withheld what="what a step is told" />
       ) : (
         <>
-          <p class="verbatim">{whole.text}</p>
+          <p class="verbatim">{full.text}</p>
           {showAll}
         </>
       )}
-    </Aside>
+    </CollapsibleNote>
   );
 }
 
@@ -75,4 +73,22 @@ function CheckEntry({ entry }: { entry: Entry }) {
       </Notice>
     </>
   );
+}
+
+function headingsOf(turns: readonly Turn[]): string[] {
+  let attempt = 0;
+  return turns.map(({ opening }) => {
+    if (opening?.input_id) return "Approved later";
+    return opening?.stage === "verifier" ? `Check of attempt ${attempt}` : `Attempt ${++attempt}`;
+  });
+}
+
+/** Undefined if the reply is unfinished or is not a verdict. */
+function verdictIn(text: string): { passed: boolean; reason: string } | undefined {
+  try {
+    const { passed, reason } = JSON.parse(text);
+    return typeof passed === "boolean" ? { passed, reason: typeof reason === "string" ? reason : "" } : undefined;
+  } catch {
+    return undefined;
+  }
 }

@@ -9,8 +9,8 @@ const ARROW_PX = 5;
 export function Graph({ steps, children: draw }: { steps: Step[]; children: (step: Step) => ComponentChildren }) {
   const frame = useRef<HTMLDivElement>(null);
   const [width, setWidth] = useState(0);
-  // The step under the pointer or the focus, whose edges stand out from those that they cross.
-  const [tracedId, setTracedId] = useState<string>();
+  // The hovered or focused step, whose edges are highlighted.
+  const [highlightedId, setHighlightedId] = useState<string>();
 
   useLayoutEffect(() => {
     const element = frame.current;
@@ -25,17 +25,17 @@ export function Graph({ steps, children: draw }: { steps: Step[]; children: (ste
     <div ref={frame} class="graph">
       {(width ? layOut(steps, width) : []).map((row, index) => (
         <Fragment key={index}>
-          {index > 0 && <Edges into={row} tracedId={tracedId} />}
+          {index > 0 && <Edges into={row} highlightedId={highlightedId} />}
           <div class="graph-row">
             {row.map((slot, place) => (
               <div
                 key={slot.step?.id ?? place}
-                class={slot.sources.some((source) => isEdgeOf(tracedId, source, slot)) ? "slot traced" : "slot"}
+                class={slot.sources.some((source) => isEdgeOf(highlightedId, source, slot)) ? "slot traced" : "slot"}
                 style={{ width: `${slot.width}px` }}
-                onPointerEnter={() => setTracedId(slot.step?.id)}
-                onPointerLeave={() => setTracedId(undefined)}
-                onFocusIn={() => setTracedId(slot.step?.id)}
-                onFocusOut={() => setTracedId(undefined)}
+                onPointerEnter={() => setHighlightedId(slot.step?.id)}
+                onPointerLeave={() => setHighlightedId(undefined)}
+                onFocusIn={() => setHighlightedId(slot.step?.id)}
+                onFocusOut={() => setHighlightedId(undefined)}
               >
                 {slot.step && draw(slot.step)}
               </div>
@@ -47,10 +47,10 @@ export function Graph({ steps, children: draw }: { steps: Step[]; children: (ste
   );
 }
 
-/** A screen reader is told by each step what it comes after. */
-function Edges({ into, tracedId }: { into: Slot[]; tracedId?: string }) {
+/** Hidden from screen readers, because each step lists its dependencies. */
+function Edges({ into, highlightedId }: { into: Slot[]; highlightedId?: string }) {
   const edges = into.flatMap((slot) => slot.sources.map((source) => ({ source, slot })));
-  const traced = edges.filter(({ source, slot }) => isEdgeOf(tracedId, source, slot));
+  const traced = edges.filter(({ source, slot }) => isEdgeOf(highlightedId, source, slot));
   return (
     <svg class="edges" height={EDGE_PX} aria-hidden="true">
       <path d={edges.map(lineOf).join("")} />

@@ -1,10 +1,10 @@
-/** What went otherwise than the model planned. It is never folded away, as the model may not mention it. */
+/** Notices of how a run differed from its plan. They are always visible, because the model may not mention them. */
 
 import { ListX, Wrench } from "lucide-preact";
 import { formatCount } from "../lib/format";
 import { errorOf } from "../log/calls";
 import type { Call, Plan, Step } from "../log/model";
-import { setbacksIn } from "../log/plans";
+import { stepProblemsOf } from "../log/plans";
 import { Notice } from "../ui/Notice";
 
 export function PlanNotices({ plan }: { plan: Plan }) {
@@ -16,9 +16,9 @@ export function PlanNotices({ plan }: { plan: Plan }) {
         </Notice>
       )}
       {plan.steps.map((step) => (
-        <Shortfall key={step.id} step={step} />
+        <ExpansionNotice key={step.id} step={step} />
       ))}
-      {setbacksIn(plan).map(({ steps, status: { label, tone }, reason }) => (
+      {stepProblemsOf(plan).map(({ steps, status: { label, tone }, reason }) => (
         <Notice key={steps[0]?.id} tone={tone === "danger" || tone === "warning" ? tone : "neutral"}>
           <strong>
             {label}: <bdi>{steps.map(({ id }) => id).join(", ")}</bdi>.
@@ -30,7 +30,7 @@ export function PlanNotices({ plan }: { plan: Plan }) {
   );
 }
 
-function Shortfall({ step: { id, items, expansion } }: { step: Step }) {
+function ExpansionNotice({ step: { id, items, expansion } }: { step: Step }) {
   if (!expansion) return null;
   const { dropped = [], dropped_count: count = 0 } = expansion;
   if (!items.length) {
@@ -52,7 +52,7 @@ function Shortfall({ step: { id, items, expansion } }: { step: Step }) {
   );
 }
 
-/** For a call that was to have steps, and got none. */
+/** Shown for a call to `plan` or `delegate` that started no steps. */
 export function PlanRefusal({ call }: { call: Call }) {
   const error = errorOf(call);
   if (!error || error.code === "cancelled" || (call.tool !== "plan" && call.tool !== "delegate")) return null;

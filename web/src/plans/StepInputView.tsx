@@ -1,15 +1,14 @@
 import { CornerDownRight } from "lucide-preact";
 import { api } from "../api";
-import type { LogEvent } from "../api/events";
-import type { ThreadRef } from "../api/resources";
+import type { LogEvent, ThreadRef } from "../api/types";
 import { useThread } from "../chat/context";
 import { InputCard } from "../inputs/InputCard";
-import { revealHidden } from "../lib/format";
+import { escapeInvisible } from "../lib/format";
 import { foldLog } from "../log/fold";
 import { callsOf, type Input, type StepInput } from "../log/model";
-import { useResource } from "../ui/useResource";
+import { useResource } from "../ui/hooks";
 
-/** An input as the log of the step that asked has it. That step may be below the one that is named. */
+/** Finds an input in the log of the step that requested it, which may be nested below the given step. */
 async function inputInStep(step: ThreadRef, inputId: string): Promise<Input | undefined> {
   const events: LogEvent[] = [];
   for (let hasMore = true; hasMore; ) {
@@ -24,14 +23,14 @@ async function inputInStep(step: ThreadRef, inputId: string): Promise<Input | un
   return turns
     .flatMap(callsOf)
     .flatMap(({ inputs }) => inputs)
-    .find(({ question }) => question.input_id === inputId);
+    .find(({ request }) => request.input_id === inputId);
 }
 
 export function StepInputView({ entry: { input, step } }: { entry: StepInput }) {
   const thread = useThread();
-  const { input_id, step_id, tool } = input.question;
-  const status = input.settlement?.status;
-  // Only the step's own log tells the reader of a share that a call was run after all.
+  const { input_id, step_id, tool } = input.request;
+  const status = input.outcome?.status;
+  // In a shared thread, only the step's own log shows that a declined call was run later.
   const id = thread.owner && (status === "rejected" || status === "expired") ? step?.threadId : undefined;
   const original = useResource(async () => (id ? inputInStep({ id, owner: thread.owner }, input_id) : undefined), id);
   return (
@@ -39,11 +38,11 @@ export function StepInputView({ entry: { input, step } }: { entry: StepInput }) 
       <p class="step-asks">
         <CornerDownRight />
         <span>
-          The step <bdi title={step?.title}>{revealHidden(step_id ?? "")}</bdi> asks, for <code>{tool}</code>
+          The step <bdi title={step?.title}>{escapeInvisible(step_id ?? "")}</bdi> asks, for <code>{tool}</code>
         </span>
       </p>
       <InputCard
-        input={{ ...input, followedUp: original.value?.followedUp }}
+        input={{ ...input, hasFollowUp: original.value?.hasFollowUp }}
         sharedIn={thread.owner ? thread : undefined}
       />
     </div>

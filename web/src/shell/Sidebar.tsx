@@ -1,14 +1,23 @@
-import { SquarePen, X } from "lucide-preact";
+import { LogOut, Monitor, Moon, Search, SquarePen, Sun, X } from "lucide-preact";
+import { useEffect, useState } from "preact/hooks";
 import logo from "../images/logo.svg";
 import { linkedPages, type Page, pageAt } from "../pages";
-import { may } from "../state/account";
+import { closeDrawer, isNarrow, theme } from "../state/display";
 import { NEW_CHAT, route } from "../state/route";
+import { hasRight, server, signOut } from "../state/session";
+import { threadList } from "../state/threadList";
 import { IconButton } from "../ui/Button";
-import { Account } from "./Account";
-import { closeDrawer, isNarrow } from "./narrow";
-import { SearchBox } from "./SearchBox";
-import { ThreadLinks } from "./ThreadLinks";
-import { UnsentLinks } from "./UnsentLinks";
+import { useAction } from "../ui/hooks";
+import { ErrorNotice } from "../ui/Notice";
+import { ThreadLinks, UnsentLinks } from "./ThreadLinks";
+
+const TYPING_PAUSE_MS = 250;
+
+const THEMES = {
+  system: { icon: Monitor, next: "light" },
+  light: { icon: Sun, next: "dark" },
+  dark: { icon: Moon, next: "system" },
+} as const;
 
 export function Sidebar() {
   return (
@@ -18,7 +27,7 @@ export function Sidebar() {
         <span>turnlog</span>
         {isNarrow.value && <IconButton icon={X} label="Close menu" onClick={closeDrawer} />}
       </div>
-      {may("chat") && (
+      {hasRight("chat") && (
         <a class="nav-link new-chat" href={NEW_CHAT}>
           <SquarePen /> New chat
         </a>
@@ -47,5 +56,54 @@ function PageLink({ page: { path, title, section, icon: Icon, count } }: { page:
       <span class="nav-text">{section ?? title}</span>
       {!!waiting && <span class="count">{waiting}</span>}
     </a>
+  );
+}
+
+function SearchBox() {
+  const [query, setQuery] = useState(threadList.shownQuery.peek());
+
+  useEffect(() => {
+    const timer = setTimeout(() => threadList.search(query.trim()), TYPING_PAUSE_MS);
+    return () => clearTimeout(timer);
+  }, [query]);
+
+  return (
+    <div class="search">
+      <Search />
+      <input
+        type="search"
+        aria-label="Search chats"
+        placeholder="Search chats"
+        maxLength={200}
+        value={query}
+        onInput={(event) => setQuery(event.currentTarget.value)}
+      />
+    </div>
+  );
+}
+
+function Account() {
+  const action = useAction();
+  const { user } = server();
+  const { icon, next } = THEMES[theme.value];
+
+  function changeTheme() {
+    theme.value = next;
+  }
+
+  return (
+    <>
+      <ErrorNotice error={action.error} />
+      <div class="account">
+        <a class="nav-link" href="#/account" aria-current={route.value.page === "account" ? "page" : undefined}>
+          <span class="nav-text">
+            <span>{user.name}</span>
+            <small>Account · {user.role}</small>
+          </span>
+        </a>
+        <IconButton icon={icon} label={`Theme: ${theme.value}. Switch to ${next}`} onClick={changeTheme} />
+        <IconButton icon={LogOut} label="Sign out" onClick={() => action.run(signOut)} />
+      </div>
+    </>
   );
 }

@@ -1,11 +1,12 @@
-import { LoaderCircle } from "lucide-preact";
+import { CircleAlert, LoaderCircle } from "lucide-preact";
 import { Fragment } from "preact";
-import type { ThreadInfo } from "../api/resources";
+import type { ThreadInfo } from "../api/types";
 import { inputKind } from "../inputs/kinds";
 import { periodOf } from "../lib/format";
-import { isMe, may } from "../state/account";
 import { inbox } from "../state/inbox";
+import { unsent } from "../state/openThreads";
 import { chatLink, route } from "../state/route";
+import { hasRight, isMe } from "../state/session";
 import { threadList } from "../state/threadList";
 import { Button } from "../ui/Button";
 import { ErrorNotice } from "../ui/Notice";
@@ -23,14 +24,14 @@ export function ThreadLinks() {
       {threads.map((thread, index) => (
         <Fragment key={thread.thread_id}>
           {headings[index] !== headings[index - 1] && <h2>{headings[index]}</h2>}
-          <ThreadLink thread={thread} />
+          <SidebarThreadLink thread={thread} />
         </Fragment>
       ))}
       {!threads.length && (
         <p class="hint" role="status">
           {query
             ? `No chat mentions “${query}”.`
-            : may("chat")
+            : hasRight("chat")
               ? "Your chats will be listed here."
               : "You have no chats of your own."}
         </p>
@@ -44,7 +45,7 @@ export function ThreadLinks() {
   );
 }
 
-function ThreadLink({ thread }: { thread: ThreadInfo }) {
+function SidebarThreadLink({ thread }: { thread: ThreadInfo }) {
   const { thread_id: id, title, snippet, active_turn_id } = thread;
   const owner = route.value.query.get("owner");
   const isCurrent = route.value.page === "chat" && route.value.id === id && (!owner || isMe(owner));
@@ -66,5 +67,22 @@ function ThreadLink({ thread }: { thread: ThreadInfo }) {
         active_turn_id && <LoaderCircle class="spin" role="img" aria-label="Working" />
       )}
     </a>
+  );
+}
+
+export function UnsentLinks() {
+  if (!unsent.value.length) return null;
+  return (
+    <>
+      <h2>Not delivered</h2>
+      {unsent.value.map(({ threadId, text }) => (
+        <a key={threadId} class="nav-link" href={chatLink(threadId)}>
+          <span class="nav-text">
+            <span>{text.slice(0, 80) || "Attachments"}</span>
+          </span>
+          <CircleAlert class="tone-danger" />
+        </a>
+      ))}
+    </>
   );
 }

@@ -2,11 +2,11 @@ import { Menu, WifiOff } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { reachable } from "../api/http";
 import { wakePollers } from "../lib/poller";
+import { isNarrow, openDrawer } from "../state/display";
 import { inbox } from "../state/inbox";
 import { Button, IconButton } from "../ui/Button";
+import { useTitle } from "../ui/hooks";
 import { Notice } from "../ui/Notice";
-import { useTitle } from "../ui/useTitle";
-import { isNarrow, openDrawer } from "./narrow";
 
 export function TopBar({ title, children }: { title: string; children?: ComponentChildren }) {
   const waiting = inbox.count.value;

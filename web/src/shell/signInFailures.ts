@@ -1,4 +1,4 @@
-/** The address names a failure by its code alone, so that no link can put its own words on the page. */
+/** Messages for sign-in failures. The URL carries only a code, so a link cannot put its own text on the page. */
 
 const FAILURES = new Map([
   ["", "That sign-in link is not valid."],

@@ -1,28 +1,26 @@
 /**
- * The loaded end of a thread's log, kept current. First load, catching up, streaming and older pages all pass `take`.
- * A stream is held only while the thread works, the tab is seen and no step is open over it. At other times it polls.
+ * The loaded end of a thread's log, kept current. All events, streamed or paged, pass through `ingest`.
+ * It streams only while the thread is working, the tab is visible and no step's dialog is open. Otherwise it polls.
  */
 
 import { batch, computed, signal } from "@preact/signals";
 import { api } from "../api";
 import { hasStatus, messageOf } from "../api/errors";
-import type { LogEvent } from "../api/events";
-import type { ThreadRef } from "../api/resources";
 import { readStream } from "../api/stream";
+import type { LogEvent, ThreadRef } from "../api/types";
 import { Poller } from "../lib/poller";
 import { type Draft, endsDraft, extendDraft } from "../log/draft";
-import { foldLog } from "../log/fold";
-import { mergeEvents, replaceEvents } from "../log/merge";
+import { foldLog, mergeEvents, replaceEvents } from "../log/fold";
 import { hasEnded } from "../log/model";
 
 const PAGE_EVENTS = 200;
 const LONG_PAGE_EVENTS = 1000;
 const POLL_MS = 1500;
 
-/** In the order that they were opened. Only the last may stream, so a tab holds one stream however deep its steps go. */
-const watched: Feed[] = [];
+/** In the order that they were opened. Only the last may stream, so a tab holds at most one stream. */
+const activeFeeds: Feed[] = [];
 
-interface Owner {
+interface FeedCallbacks {
   onEvents(events: readonly LogEvent[]): void;
   /** Wraps each read up to the tip. */
   aroundCatchUp(catchUp: () => Promise<void>): Promise<void>;
@@ -41,23 +39,23 @@ export class Feed {
   private readonly poller = new Poller(() => this.follow(), POLL_MS);
   private stream?: AbortController;
   /** Events that were erased after they were read. */
-  private outdated: number[] = [];
+  private staleSeqs: number[] = [];
 
   constructor(
     private readonly thread: ThreadRef,
-    private readonly owner: Owner,
+    private readonly callbacks: FeedCallbacks,
   ) {}
 
-  /** Returns the function that ends the watch. That lets go of the log, so a long one is never drawn whole again. */
+  /** Returns the function that stops it. That drops the events, so a long log is not rendered in full next time. */
   watch(): () => void {
     const stopPolling = this.poller.start();
     const dropStream = () => this.stream?.abort();
-    watched.at(-1)?.stream?.abort();
-    watched.push(this);
+    activeFeeds.at(-1)?.stream?.abort();
+    activeFeeds.push(this);
     document.addEventListener("visibilitychange", dropStream);
     return () => {
-      watched.splice(watched.indexOf(this), 1);
-      watched.at(-1)?.refresh();
+      activeFeeds.splice(activeFeeds.indexOf(this), 1);
+      activeFeeds.at(-1)?.refresh();
       document.removeEventListener("visibilitychange", dropStream);
       stopPolling();
       dropStream();
@@ -69,7 +67,7 @@ export class Feed {
     this.poller.wake();
   }
 
-  /** Loads one older page, and then more until what is sought is there. */
+  /** Loads older pages until `isFound` is true or the log's start is reached. */
   async loadOlder(isFound: () => boolean): Promise<void> {
     for (let limit = PAGE_EVENTS; this.firstSeq.value > 1 && !isFound(); limit = LONG_PAGE_EVENTS) {
       const before = this.firstSeq.value;
@@ -77,7 +75,7 @@ export class Feed {
       const page = await api.events(this.thread, { before, limit });
       // The page may have been read before an erasure that has been dealt with since.
       if (erasedAt !== this.erasedAt.value) continue;
-      if (before === this.firstSeq.value) this.take(page.events);
+      if (before === this.firstSeq.value) this.ingest(page.events);
       if (!page.has_more) return;
     }
   }
@@ -88,12 +86,12 @@ export class Feed {
 
   private get needsStream(): boolean {
     const turn = this.activeTurn.value;
-    return watched.at(-1) === this && !document.hidden && turn !== undefined && turn.status !== "waiting";
+    return activeFeeds.at(-1) === this && !document.hidden && turn !== undefined && turn.status !== "waiting";
   }
 
   private async follow(): Promise<void> {
     try {
-      await this.owner.aroundCatchUp(() => this.catchUp());
+      await this.callbacks.aroundCatchUp(() => this.catchUp());
       await this.readErased();
       this.error.value = undefined;
       if (this.needsStream) await this.readLive();
@@ -107,23 +105,23 @@ export class Feed {
     while (true) {
       const after = this.tip;
       const page = await api.events(this.thread, { after: after || undefined, limit: PAGE_EVENTS });
-      if (!watched.includes(this)) return;
+      if (!activeFeeds.includes(this)) return;
       if (after !== this.tip) continue;
-      // Far behind, or the thread was deleted and made again: the newest page is the quicker way to the truth.
+      // The feed is far behind, or the thread was deleted and created again. Start over from the newest page.
       if (after && (page.has_more || page.tip < after)) {
         this.reset("loading");
         continue;
       }
-      return this.take(page.events);
+      return this.ingest(page.events);
     }
   }
 
   private async readErased(): Promise<void> {
-    while (this.outdated.length) {
-      const first = this.outdated.reduce((a, b) => Math.min(a, b));
+    while (this.staleSeqs.length) {
+      const first = this.staleSeqs.reduce((a, b) => Math.min(a, b));
       const { events } = await api.events(this.thread, { after: first - 1, limit: PAGE_EVENTS });
       this.events.value = replaceEvents(this.events.value, events);
-      this.outdated = this.outdated.filter((seq) => seq > (events.at(-1)?.seq ?? seq));
+      this.staleSeqs = this.staleSeqs.filter((seq) => seq > (events.at(-1)?.seq ?? seq));
     }
   }
 
@@ -134,9 +132,9 @@ export class Feed {
     let draft: Draft | undefined;
     await readStream(this.thread, this.tip, stream, {
       onEvent: (event) => {
-        this.take([event]);
-        if (this.outdated.length) this.refresh();
-        if (!this.needsStream || this.outdated.length) stream.abort();
+        this.ingest([event]);
+        if (this.staleSeqs.length) this.refresh();
+        if (!this.needsStream || this.staleSeqs.length) stream.abort();
       },
       onDelta: (delta) => {
         draft = extendDraft(draft, delta);
@@ -145,21 +143,21 @@ export class Feed {
     });
   }
 
-  private take(arrived: readonly LogEvent[]): void {
+  private ingest(arrived: readonly LogEvent[]): void {
     const { tip } = this;
     const draft = this.draft.value;
     const erased = arrived.flatMap(({ type, seq, data }) => (type === "event_erased" && seq > tip ? data.seqs : []));
-    this.outdated = [...this.outdated, ...erased.filter((seq) => seq >= this.firstSeq.value && seq <= tip)];
+    this.staleSeqs = [...this.staleSeqs, ...erased.filter((seq) => seq >= this.firstSeq.value && seq <= tip)];
     batch(() => {
       this.events.value = mergeEvents(this.events.value, arrived);
       this.state.value = "ready";
       if (draft && arrived.some((event) => event.seq > tip && endsDraft(event, draft))) this.draft.value = undefined;
-      this.owner.onEvents(arrived);
+      this.callbacks.onEvents(arrived);
     });
   }
 
   private reset(state: "loading" | "missing"): void {
-    this.outdated = [];
+    this.staleSeqs = [];
     batch(() => {
       if (this.tip) this.events.value = [];
       this.draft.value = undefined;

@@ -1,17 +1,16 @@
-/** What waits for this person, across threads. */
+/** The pending inputs of this user, from all threads. */
 
 import { computed, signal } from "@preact/signals";
 import { api } from "../api";
-import { codeOf, messageOf, orMissing } from "../api/errors";
-import type { Answer, InputInfo } from "../api/resources";
-import { retrying } from "../api/retry";
+import { codeOf, messageOf, nullIfNotFound, withRetries } from "../api/errors";
+import type { Answer, InputInfo } from "../api/types";
 import { Poller, wakePollers } from "../lib/poller";
-import type { Settlement } from "../log/model";
-import { isMe } from "./account";
+import type { InputOutcome } from "../log/model";
+import { isMe } from "./session";
 
 const POLL_MS = 5000;
 
-export function settlementOf({ status, resolution }: InputInfo): Settlement | undefined {
+export function inputOutcomeOf({ status, resolution }: InputInfo): InputOutcome | undefined {
   if (status === "pending") return undefined;
   return {
     status,
@@ -26,12 +25,12 @@ export function settlementOf({ status, resolution }: InputInfo): Settlement | un
 
 class Inbox {
   private readonly listed = signal<InputInfo[]>();
-  /** What this tab has seen settled, so that a list or a log that lags never opens a card again. */
-  readonly settled = signal<Record<string, Settlement>>({});
+  /** Inputs that this tab has seen settled, so that a stale list or log never reopens a card. */
+  readonly settled = signal<Record<string, InputOutcome>>({});
   /** This tab's answers that were not applied, because the input had been settled already. */
   readonly tooLate = signal<Record<string, Answer>>({});
   readonly pending = computed(() => this.listed.value?.filter(({ input_id }) => !this.settled.value[input_id]));
-  /** Less this person's own calls that wait for someone else. */
+  /** Excludes this user's own calls that wait for someone else. */
   readonly count = computed(() => this.pending.value?.filter((input) => input.can_approve).length);
   readonly error = signal<string>();
   readonly poller = new Poller(() => this.load(), POLL_MS);
@@ -41,7 +40,7 @@ class Inbox {
       this.tooLate.value = { ...this.tooLate.value, [inputId]: answer };
     };
     try {
-      const input = await retrying(() => api.answer(inputId, answer));
+      const input = await withRetries(() => api.answer(inputId, answer));
       // The server also accepts a decision that agrees with an earlier one, but keeps the earlier one.
       const { by, reason } = input.resolution ?? {};
       if ((by && !isMe(by)) || (answer.reason && answer.reason !== reason)) noteTooLate();
@@ -49,7 +48,7 @@ class Inbox {
     } catch (error) {
       if (codeOf(error) !== "input_settled") throw error;
       noteTooLate();
-      this.settle(await retrying(() => api.input(inputId)));
+      this.settle(await withRetries(() => api.input(inputId)));
     } finally {
       wakePollers();
     }
@@ -57,14 +56,14 @@ class Inbox {
 
   /** Finds out how an input that has left the list was settled. False if it no longer exists. */
   async lookUp(inputId: string): Promise<boolean> {
-    const input = await orMissing(retrying(() => api.input(inputId)));
+    const input = await nullIfNotFound(withRetries(() => api.input(inputId)));
     if (input) this.settle(input);
     return !!input;
   }
 
   private settle(input: InputInfo): void {
-    const settlement = settlementOf(input);
-    if (settlement) this.settled.value = { ...this.settled.value, [input.input_id]: settlement };
+    const outcome = inputOutcomeOf(input);
+    if (outcome) this.settled.value = { ...this.settled.value, [input.input_id]: outcome };
   }
 
   private async load(): Promise<void> {

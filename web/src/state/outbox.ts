@@ -1,20 +1,19 @@
 /**
- * A thread's messages from the press of Send until the log echoes them.
- * Each has one key for life and is in storage before it is sent, so no retry, reload or second tab doubles it.
+ * A thread's sent messages, until they appear in the log.
+ * Each has one idempotency key and is stored before it is sent, so a retry, reload or second tab cannot duplicate it.
  */
 
 import { signal } from "@preact/signals";
 import { api } from "../api";
-import { codeOf, hasStatus, isUnclear, messageOf } from "../api/errors";
-import type { Attachment, ModelWish, NewTurn, Redo } from "../api/resources";
-import { retrying } from "../api/retry";
-import { randomId } from "../lib/ids";
-import { browserShelf } from "../lib/storage";
+import { codeOf, hasStatus, isOutcomeUnknown, messageOf, withRetries } from "../api/errors";
+import type { Attachment, ModelChoice, NewTurn, Redo } from "../api/types";
+import { randomId } from "../lib/browser";
+import { localStore } from "../lib/storage";
 
-/** A message that is found unsent after longer than this is no longer sent unasked. */
-const FRESH_MS = 120_000;
+/** An unsent message that is older than this is not resent automatically. */
+const AUTO_RESEND_MS = 120_000;
 
-export interface Message {
+interface Message {
   text: string;
   attachments: Attachment[];
   request: { send: NewTurn } | { redo: Redo; turnId: string };
@@ -30,28 +29,28 @@ export interface Outgoing extends Message {
   stopWanted?: boolean;
 }
 
-interface Owner {
+interface OutboxCallbacks {
   threadId: string;
   onAdmitted(): void;
   stopTurn(turnId: string): Promise<void>;
 }
 
-export function isUnderWay({ state }: Outgoing): boolean {
+export function isInFlight({ state }: Outgoing): boolean {
   return state === "sending" || state === "admitted";
 }
 
 export class Outbox {
   readonly messages = signal<Outgoing[]>([]);
-  private line = Promise.resolve();
+  private queue = Promise.resolve();
 
   constructor(
-    private readonly shelfName: string,
-    private readonly owner: Owner,
+    private readonly storagePrefix: string,
+    private readonly callbacks: OutboxCallbacks,
   ) {
-    const kept = browserShelf.names(shelfName).flatMap((name) => browserShelf.read<Outgoing>(name) ?? []);
-    this.messages.value = kept.sort((a, b) => a.sentAt - b.sentAt);
-    for (const { key, sentAt } of kept.filter(isUnderWay)) {
-      const isFresh = Date.now() - sentAt < FRESH_MS;
+    const stored = localStore.names(storagePrefix).flatMap((name) => localStore.read<Outgoing>(name) ?? []);
+    this.messages.value = stored.sort((a, b) => a.sentAt - b.sentAt);
+    for (const { key, sentAt } of stored.filter(isInFlight)) {
+      const isFresh = Date.now() - sentAt < AUTO_RESEND_MS;
       this.change(key, { state: isFresh ? "sending" : "undelivered" });
       if (isFresh) this.enqueue(key);
     }
@@ -68,10 +67,12 @@ export class Outbox {
     this.enqueue(key);
   }
 
-  /** Sends a refused message anew, with another profile or effort. It was never admitted, so this doubles nothing. */
-  sendInstead({ key, text, attachments, request }: Outgoing, wish: ModelWish): void {
+  /** Resends a refused message with another profile or effort. It was never admitted, so it cannot be duplicated. */
+  resendWith({ key, text, attachments, request }: Outgoing, choice: ModelChoice): void {
     const changed =
-      "send" in request ? { send: { ...request.send, ...wish } } : { ...request, redo: { ...request.redo, ...wish } };
+      "send" in request
+        ? { send: { ...request.send, ...choice } }
+        : { ...request, redo: { ...request.redo, ...choice } };
     this.send({ text, attachments, request: changed });
     this.discard(key);
   }
@@ -80,11 +81,11 @@ export class Outbox {
   stop(key: string): void {
     this.change(key, { stopWanted: true });
     const turnId = this.find(key)?.turnId;
-    if (turnId) void this.owner.stopTurn(turnId);
+    if (turnId) void this.callbacks.stopTurn(turnId);
   }
 
-  /** The log has the message, whatever became of its request. */
-  echoed(key: string, turnId: string): Outgoing | undefined {
+  /** Marks a message as delivered because it is in the log, even if its request failed. */
+  confirm(key: string, turnId: string): Outgoing | undefined {
     const message = this.find(key);
     if (message) {
       this.admit(key, turnId);
@@ -95,7 +96,7 @@ export class Outbox {
 
   discard(key: string): void {
     this.messages.value = this.messages.value.filter((message) => message.key !== key);
-    browserShelf.write(this.shelfName + key, undefined);
+    localStore.write(this.storagePrefix + key, undefined);
   }
 
   private find(key: string): Outgoing | undefined {
@@ -105,27 +106,27 @@ export class Outbox {
   private change(key: string, change: Partial<Outgoing>): void {
     this.messages.value = this.messages.value.map((each) => (each.key === key ? { ...each, ...change } : each));
     const message = this.find(key);
-    browserShelf.write(this.shelfName + key, message?.state === "admitted" ? undefined : message);
+    localStore.write(this.storagePrefix + key, message?.state === "admitted" ? undefined : message);
   }
 
   /** One at a time, so that they are admitted in the order that they were written. */
   private enqueue(key: string): void {
-    this.line = this.line.then(() => this.deliver(key));
+    this.queue = this.queue.then(() => this.deliver(key));
   }
 
   private async deliver(key: string): Promise<void> {
     try {
-      await retrying(async () => {
+      await withRetries(async () => {
         const request = this.find(key)?.request;
         if (!request) return;
         const turn = await ("send" in request
-          ? api.send(this.owner.threadId, key, request.send)
+          ? api.send(this.callbacks.threadId, key, request.send)
           : api.redo(request.turnId, key, request.redo));
         this.admit(key, turn.turn_id);
       });
     } catch (error) {
-      const mayYetPass = isUnclear(error) || hasStatus(error, 401);
-      if (mayYetPass) this.change(key, { state: "undelivered" });
+      const isRetryable = isOutcomeUnknown(error) || hasStatus(error, 401);
+      if (isRetryable) this.change(key, { state: "undelivered" });
       else this.change(key, { state: "refused", refusal: messageOf(error), refusalCode: codeOf(error) });
     }
   }
@@ -134,7 +135,7 @@ export class Outbox {
     const message = this.find(key);
     if (!message || message.state === "admitted") return;
     this.change(key, { state: "admitted", turnId });
-    if (message.stopWanted) void this.owner.stopTurn(turnId);
-    this.owner.onAdmitted();
+    if (message.stopWanted) void this.callbacks.stopTurn(turnId);
+    this.callbacks.onAdmitted();
   }
 }

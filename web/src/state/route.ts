@@ -1,6 +1,6 @@
 import { signal } from "@preact/signals";
 
-function unescaped(part: string): string {
+function safeDecode(part: string): string {
   try {
     return decodeURIComponent(part);
   } catch {
@@ -11,7 +11,7 @@ function unescaped(part: string): string {
 function current() {
   const { pathname, searchParams } = new URL(`app:/${location.hash.replace(/^#\/*/, "")}`);
   const [page = "", id = ""] = pathname.slice(1).split("/");
-  return { page, id: unescaped(id), query: searchParams };
+  return { page, id: safeDecode(id), query: searchParams };
 }
 
 export const route = signal(current());
@@ -29,12 +29,12 @@ export function chatLink(threadId: string, owner?: string): string {
   return `#/chat/${threadId}${owner ? `?${new URLSearchParams({ owner })}` : ""}`;
 }
 
-/** A page about an organisation: the user's own, or for the operator the one that is named. */
+/** A page about the user's organization, or about the one that an operator has selected. */
 export function teamLink(page: "users" | "audit", org?: string, userId?: string): string {
   return `#/${page}${userId ? `/${encodeURIComponent(userId)}` : ""}${org ? `?${new URLSearchParams({ org })}` : ""}`;
 }
 
-export function namedOrg(): string | undefined {
+export function selectedOrg(): string | undefined {
   return route.value.query.get("org") || undefined;
 }
 
@@ -42,8 +42,8 @@ export function skillLink(name: string): string {
   return `${SKILLS}/${encodeURIComponent(name)}`;
 }
 
-export function schedulesLink(isEveryones: boolean): string {
-  return isEveryones ? "#/schedules?all" : "#/schedules";
+export function schedulesLink(isAllUsers: boolean): string {
+  return isAllUsers ? "#/schedules?all" : "#/schedules";
 }
 
 export function scheduleLink(id: string): string {

@@ -1,44 +1,41 @@
-/** All that the app holds about one thread, and what a person can do to it. Threads share nothing. */
+/** The state of one thread, and the actions on it. Threads share no state. */
 
 import { computed, type Signal, signal } from "@preact/signals";
 import { api } from "../api";
-import { ApiError, messageOf } from "../api/errors";
-import type { LogEvent } from "../api/events";
-import type { ModelWish, OnBusy, SharedThread, ThreadInfo } from "../api/resources";
-import { retrying } from "../api/retry";
+import { ApiError, messageOf, withRetries } from "../api/errors";
+import type { LogEvent, ModelChoice, OnBusy, SharedThread, ThreadInfo } from "../api/types";
 import { wakePollers } from "../lib/poller";
-import { tabShelf } from "../lib/storage";
+import { sessionStore } from "../lib/storage";
 import { branchThrough, versionOf, versionsOf } from "../log/branches";
 import { hasEnded, type Turn } from "../log/model";
-import { may, own, server } from "./account";
-import { Composition } from "./composition";
+import { ComposerState } from "./composer";
 import { Feed } from "./feed";
-import { isUnderWay, Outbox } from "./outbox";
-import { profiles } from "./profiles";
+import { isInFlight, Outbox } from "./outbox";
+import { hasRight, profiles, server, userKey } from "./session";
 
 export const OUTBOX = "outbox:";
 
 export class Thread {
   readonly feed: Feed;
   readonly outbox: Outbox;
-  readonly composition: Composition;
-  /** A turn on the branch that is looked at. Without one, the newest branch is. */
-  readonly chosenTurnId: Signal<string | undefined>;
+  readonly composer: ComposerState;
+  /** A turn on the selected branch. Without one, the newest branch is shown. */
+  readonly selectedTurnId: Signal<string | undefined>;
   /** The turn of the last message that was sent from here. */
   readonly sentTurnId = signal<string>();
   readonly info = signal<ThreadInfo & Partial<SharedThread>>();
-  readonly stopRefusal = signal<string>();
-  /** The step that is open over the thread. */
-  readonly chosenStep = signal<{ callId: string; stepId: string }>();
-  readonly branch = computed(() => branchThrough(this.feed.log.value, this.chosenTurnId.value));
-  readonly isBusy = computed(() => !!this.feed.activeTurn.value || this.outbox.messages.value.some(isUnderWay));
+  readonly stopError = signal<string>();
+  /** The step whose dialog is open. */
+  readonly selectedStep = signal<{ callId: string; stepId: string }>();
+  readonly branch = computed(() => branchThrough(this.feed.log.value, this.selectedTurnId.value));
+  readonly isBusy = computed(() => !!this.feed.activeTurn.value || this.outbox.messages.value.some(isInFlight));
   readonly agent = computed(() => {
-    const wanted = this.composition.agent.value ?? this.branch.value.turns.at(-1)?.opening?.agent ?? "default";
+    const wanted = this.composer.agent.value ?? this.branch.value.turns.at(-1)?.opening?.agent ?? "default";
     const { agents } = server();
     return (agents.find(({ name }) => name === wanted) ?? agents[0])?.name;
   });
   /** Whether the next turn is a coding CLI's, which brings its own model. */
-  readonly isWithCli = computed(() => server().agents.some(({ name, cli }) => cli && name === this.agent.value));
+  readonly usesCli = computed(() => server().agents.some(({ name, cli }) => cli && name === this.agent.value));
   /** The name of the profile that the thread's first turn fixed. */
   readonly lockedProfile = computed(
     () =>
@@ -48,15 +45,15 @@ export class Thread {
   readonly defaultProfile = computed(() =>
     this.feed.log.value.turns.length ? undefined : profiles.value.find((profile) => profile.default),
   );
-  /** The next turn's. There is none if it uses the server's own model, or if the locked one was removed. */
+  /** The next turn's profile. Undefined if it uses the server's own model, or if the locked profile was removed. */
   readonly profile = computed(() => {
     const locked = this.lockedProfile.value;
-    const named = profiles.value.find(({ name }) => name === (locked ?? this.composition.profile.value));
+    const named = profiles.value.find(({ name }) => name === (locked ?? this.composer.profile.value));
     return locked ? named : (named ?? this.defaultProfile.value);
   });
-  /** The next turn's, where it is one that the profile lets a person pick. */
+  /** The next turn's effort, if the profile offers it. */
   readonly effort = computed(() => {
-    const picked = this.composition.effort.value;
+    const picked = this.composer.effort.value;
     const wanted = picked === undefined ? this.branch.value.turns.at(-1)?.opening?.effort : picked;
     return this.profile.value?.efforts.find((effort) => effort === wanted);
   });
@@ -65,39 +62,39 @@ export class Thread {
     return !this.root && this.info.value?.thread_class !== "execution";
   }
 
-  /** Whether a schedule started it. The server names such threads, and those of MCP clients otherwise. */
-  get isRun(): boolean {
+  /** Whether a schedule started it. The server gives such threads ids that start with `run_`. */
+  get isScheduleRun(): boolean {
     return this.info.value?.thread_class === "execution" && this.id.startsWith("run_");
   }
 
-  /** Whether this person can stop, decide, rename, share and delete here. */
+  /** Whether this user can stop, decide, rename, share and delete here. */
   get isManageable(): boolean {
-    return !this.owner && may("chat");
+    return !this.owner && hasRight("chat");
   }
 
-  /** Whether this person can send, edit, regenerate and fork here. */
+  /** Whether this user can send, edit, regenerate and fork here. */
   get isWritable(): boolean {
     return this.isChat && this.isManageable && server().agents.length > 0;
   }
 
   get isErasable(): boolean {
-    return this.isManageable || may("admin");
+    return this.isManageable || hasRight("admin");
   }
 
-  /** With an `owner`, it is another user's, and was shared to be read. With a `root`, it is a step's under that. */
+  /** `owner` is set for another user's shared thread. `root` is set for a step's thread. */
   constructor(
     readonly id: string,
     readonly owner?: string,
     private readonly root?: Thread,
   ) {
     const name = owner ? `${id}@${encodeURIComponent(owner)}` : id;
-    this.composition = new Composition(name);
-    this.chosenTurnId = tabShelf.signal<string | undefined>(own(`branch:${name}`), undefined);
+    this.composer = new ComposerState(name);
+    this.selectedTurnId = sessionStore.signal<string | undefined>(userKey(`branch:${name}`), undefined);
     this.feed = new Feed(this, {
-      onEvents: (events) => this.matchEchoes(events),
+      onEvents: (events) => this.confirmSent(events),
       aroundCatchUp: (catchUp) => (owner ? this.whileShared(catchUp) : this.dropAdmittedAfter(catchUp)),
     });
-    this.outbox = new Outbox(own(`${OUTBOX}${name}/`), {
+    this.outbox = new Outbox(userKey(`${OUTBOX}${name}/`), {
       threadId: id,
       onAdmitted: wakePollers,
       stopTurn: (turnId) => this.stopTurn(turnId),
@@ -113,19 +110,19 @@ export class Thread {
   }
 
   send(onBusy?: OnBusy): void {
-    const text = this.composition.text.value.trimEnd();
-    const attachments = this.composition.attachments.value;
+    const text = this.composer.text.value.trimEnd();
+    const attachments = this.composer.attachments.value;
     const send = {
       text,
       agent: this.agent.value,
-      ...this.modelWish(),
+      ...this.modelChoice(),
       on_busy: onBusy,
       attachments: attachments.length ? attachments.map(({ attachment_id }) => attachment_id) : undefined,
       parent_turn_id: this.parentForNext(),
     };
     this.outbox.send({ text, attachments, request: { send } });
-    this.composition.clear();
-    this.stopRefusal.value = undefined;
+    this.composer.clear();
+    this.stopError.value = undefined;
   }
 
   /** Answers the turn's message again, or an edit of it, on a new branch. The server cancels the turns that it replaces. */
@@ -135,7 +132,7 @@ export class Thread {
       attachments: turn.opening?.attachments ?? [],
       request: {
         turnId: turn.id,
-        redo: { text, ...this.modelWish() },
+        redo: { text, ...this.modelChoice() },
       },
     });
   }
@@ -146,20 +143,20 @@ export class Thread {
     return turns.slice(turns.findIndex(({ id }) => id === turn.id));
   }
 
-  /** Stops the turn that works, or else the message that is about to become one. */
+  /** Stops the active turn, or else the message that is about to become one. */
   stop(): void {
-    const turn = this.feed.log.value.turns.find((each) => !each.stopping && !hasEnded(each));
-    const message = this.outbox.messages.value.find((each) => isUnderWay(each) && !each.stopWanted);
+    const turn = this.feed.log.value.turns.find((each) => !each.isStopping && !hasEnded(each));
+    const message = this.outbox.messages.value.find((each) => isInFlight(each) && !each.stopWanted);
     if (turn) void this.stopTurn(turn.id);
     else if (message) this.outbox.stop(message.key);
   }
 
   async stopTurn(turnId: string): Promise<void> {
-    this.stopRefusal.value = undefined;
+    this.stopError.value = undefined;
     try {
-      await retrying(() => api.cancel(turnId));
+      await withRetries(() => api.cancel(turnId));
     } catch (error) {
-      this.stopRefusal.value = messageOf(error);
+      this.stopError.value = messageOf(error);
     }
     wakePollers();
   }
@@ -167,21 +164,21 @@ export class Thread {
   async showVersion(turn: Turn, version: number): Promise<void> {
     const find = () => versionsOf(this.feed.log.value, turn).find((other) => versionOf(other) === version);
     await this.feed.loadOlder(() => find() !== undefined);
-    this.chosenTurnId.value = find()?.id;
+    this.selectedTurnId.value = find()?.id;
   }
 
   /** Loads until the branch has more to show. Pages that hold only other branches are passed over. */
   async showEarlier(): Promise<void> {
     const shown = () => this.branch.value.turns.reduce((sum, turn) => sum + 1 + turn.entries.length, 0);
     const before = shown();
-    await this.feed.loadOlder(() => this.branch.value.isWhole || shown() > before);
+    await this.feed.loadOlder(() => this.branch.value.isComplete || shown() > before);
   }
 
   /** A branch that was chosen before a reload may begin on an older page. */
-  async findChosenTurn(): Promise<void> {
-    const isLoaded = () => !this.chosenTurnId.value || this.feed.log.value.turnsById.has(this.chosenTurnId.value);
+  async loadSelectedTurn(): Promise<void> {
+    const isLoaded = () => !this.selectedTurnId.value || this.feed.log.value.turnsById.has(this.selectedTurnId.value);
     await this.feed.loadOlder(isLoaded);
-    if (!isLoaded()) this.chosenTurnId.value = undefined;
+    if (!isLoaded()) this.selectedTurnId.value = undefined;
   }
 
   private async findAmongShared(): Promise<SharedThread> {
@@ -190,34 +187,34 @@ export class Thread {
     return found;
   }
 
-  /** Without a share, the server would let the operator read on by their right, and audit every poll. */
+  /** Stops polling when the share ends. The server would let an operator keep reading, and audit every poll. */
   private async whileShared(catchUp: () => Promise<void>): Promise<void> {
-    if (may("operator")) await (this.root ?? this).loadInfo();
+    if (hasRight("operator")) await (this.root ?? this).loadInfo();
     await catchUp();
   }
 
-  private modelWish(): ModelWish {
-    const profile = this.lockedProfile.value ? undefined : this.composition.profile.value;
+  private modelChoice(): ModelChoice {
+    const profile = this.lockedProfile.value ? undefined : this.composer.profile.value;
     return { profile, effort: this.effort.value };
   }
 
-  /** Named only from another branch, and only once: a message that follows one still under way is its child. */
+  /** Set only on an older branch, and only for the first message: later ones follow the message in flight. */
   private parentForNext(): string | undefined {
     const last = this.branch.value.turns.at(-1);
     const isNewest = last === branchThrough(this.feed.log.value).turns.at(-1);
-    return isNewest || this.outbox.messages.value.some(isUnderWay) ? undefined : last?.id;
+    return isNewest || this.outbox.messages.value.some(isInFlight) ? undefined : last?.id;
   }
 
-  private matchEchoes(events: readonly LogEvent[]): void {
+  private confirmSent(events: readonly LogEvent[]): void {
     for (const { type, data, turn_id } of events) {
-      const isOurs = type === "user_message" && data.key && turn_id && this.outbox.echoed(data.key, turn_id);
+      const isOurs = type === "user_message" && data.key && turn_id && this.outbox.confirm(data.key, turn_id);
       if (!isOurs) continue;
-      this.chosenTurnId.value = undefined;
+      this.selectedTurnId.value = undefined;
       this.sentTurnId.value = turn_id;
     }
   }
 
-  /** What was admitted before a read is in the log, even if its echo is on an older page. */
+  /** A message that was admitted before a read is in the log, even if it is on an older page. */
   private async dropAdmittedAfter(catchUp: () => Promise<void>): Promise<void> {
     const admitted = this.outbox.messages.value.filter(({ state }) => state === "admitted");
     await catchUp();

@@ -3,10 +3,10 @@
 import { batch, signal } from "@preact/signals";
 import { api } from "../api";
 import { messageOf } from "../api/errors";
-import type { ThreadInfo } from "../api/resources";
+import type { ThreadInfo } from "../api/types";
 import { Poller } from "../lib/poller";
 
-const STEP = 50;
+const PAGE_SIZE = 50;
 const POLL_MS = 5000;
 
 class ThreadList {
@@ -17,18 +17,18 @@ class ThreadList {
   readonly shownQuery = signal("");
   readonly poller = new Poller(() => this.load(), POLL_MS);
   private query = "";
-  private wanted = STEP;
+  private wanted = PAGE_SIZE;
   private isStale = true;
 
   search(query: string): void {
     if (query === this.query) return;
     this.query = query;
-    this.wanted = STEP;
+    this.wanted = PAGE_SIZE;
     this.refresh();
   }
 
   showMore(): void {
-    this.wanted += STEP;
+    this.wanted += PAGE_SIZE;
     this.refresh();
   }
 
@@ -39,7 +39,7 @@ class ThreadList {
 
   private async load(): Promise<void> {
     const { query } = this;
-    // A search reads every message, which is too dear to repeat unasked.
+    // A search reads every message, which is too expensive to poll.
     if (query && !this.isStale) return;
     this.isStale = false;
     try {

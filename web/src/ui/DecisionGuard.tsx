@@ -1,7 +1,7 @@
 /**
  * Protects the buttons of a card from presses that were meant for something else.
  *
- * A press counts only if the card has been on screen, in one place and with the same text, for `STILL_MS`. That covers
+ * A press counts only if the card has been on screen, in one place and with the same text, for `STABLE_MS`. That covers
  * pointer, touch and keyboard, because each of them ends in a `click` on the button. So does Enter in a form's field.
  */
 
@@ -9,7 +9,7 @@ import { type ComponentChildren, createContext } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 
 /** Longer than a double click, and shorter than it takes to read a card and aim at a button. */
-const STILL_MS = 500;
+const STABLE_MS = 500;
 const SAMPLE_MS = 100;
 const NOTICE_MS = 6000;
 /** Of the card, or of its scrolling area if the card is taller than that. */
@@ -19,21 +19,21 @@ const MIN_VISIBLE_SHARE = 0.75;
 export const PRESS_IGNORED = "pressignored";
 
 /** True inside a card that has only just appeared, moved or changed. */
-export const IsSettling = createContext(false);
+export const IsUnstable = createContext(false);
 
 export function DecisionGuard({ children }: { children: ComponentChildren }) {
   const card = useRef<HTMLDivElement>(null);
-  const watcher = useRef<CardWatcher>(null);
-  const [isSettling, setSettling] = useState(true);
+  const monitor = useRef<StabilityMonitor>(null);
+  const [isUnstable, setUnstable] = useState(true);
   const [ignoredAt, setIgnoredAt] = useState<number>();
 
   useLayoutEffect(() => {
     if (!card.current) return;
-    watcher.current = new CardWatcher(card.current, setSettling, setIgnoredAt);
-    return watcher.current.start();
+    monitor.current = new StabilityMonitor(card.current, setUnstable, setIgnoredAt);
+    return monitor.current.start();
   }, []);
 
-  useLayoutEffect(() => watcher.current?.sampleIfOnScreen(), [children]);
+  useLayoutEffect(() => monitor.current?.sampleIfOnScreen(), [children]);
 
   useLayoutEffect(() => {
     const timer = ignoredAt && setTimeout(() => setIgnoredAt(undefined), NOTICE_MS);
@@ -43,7 +43,7 @@ export function DecisionGuard({ children }: { children: ComponentChildren }) {
   return (
     <div class="decision">
       <div ref={card} class="decision-card">
-        <IsSettling.Provider value={isSettling}>{children}</IsSettling.Provider>
+        <IsUnstable.Provider value={isUnstable}>{children}</IsUnstable.Provider>
       </div>
       <div class="decision-notice" aria-live="assertive">
         {ignoredAt && <p key={ignoredAt}>Too soon. Check this and press again.</p>}
@@ -52,10 +52,10 @@ export function DecisionGuard({ children }: { children: ComponentChildren }) {
   );
 }
 
-class CardWatcher {
+class StabilityMonitor {
   /** The card's position and text at the last sample. Undefined if it was not visible. */
   private appearance?: string;
-  private stillSince = 0;
+  private stableSince = 0;
   /** The event of the pointer or key going down. A press that is held does not become valid by waiting. */
   private press?: Event;
   /** The last press that counted. `wasEnter` holds until another key is pressed. */
@@ -64,7 +64,7 @@ class CardWatcher {
 
   constructor(
     private readonly card: HTMLElement,
-    private readonly onSettling: (isSettling: boolean) => void,
+    private readonly onUnstable: (isUnstable: boolean) => void,
     private readonly onIgnored: (at: number | undefined) => void,
   ) {}
 
@@ -100,14 +100,14 @@ class CardWatcher {
 
   private sample(): void {
     const appearance = appearanceOf(this.card);
-    if (appearance !== this.appearance) this.stillSince = performance.now();
+    if (appearance !== this.appearance) this.stableSince = performance.now();
     this.appearance = appearance;
     // Buttons that stayed dim while their card is partly out of view would look broken.
-    this.onSettling(appearance !== undefined && performance.now() - this.stillSince < STILL_MS);
+    this.onUnstable(appearance !== undefined && performance.now() - this.stableSince < STABLE_MS);
   }
 
   private restart(): void {
-    this.stillSince = performance.now();
+    this.stableSince = performance.now();
     this.accepted = undefined;
     this.sampleIfOnScreen();
   }
@@ -132,11 +132,11 @@ class CardWatcher {
     if (!button) return;
 
     this.sample();
-    const isStill = pressedAt - this.stillSince >= STILL_MS && event.detail < 2;
+    const isStable = pressedAt - this.stableSince >= STABLE_MS && event.detail < 2;
     // A person who opened this card's form may submit it at once, though not by pressing Enter twice.
     const isFromOwnForm =
       isEnter(press) && press.target instanceof HTMLInputElement && this.accepted?.wasEnter === false;
-    if (this.appearance !== undefined && (isStill || isFromOwnForm)) {
+    if (this.appearance !== undefined && (isStable || isFromOwnForm)) {
       this.accepted = { button, at: pressedAt, wasEnter: isEnter(press) };
       this.onIgnored(undefined);
       return;
@@ -144,9 +144,9 @@ class CardWatcher {
     event.preventDefault();
     event.stopPropagation();
     // The first half of this double click counted, so there is nothing to explain.
-    if (button === this.accepted?.button && pressedAt - this.accepted.at < STILL_MS) return;
+    if (button === this.accepted?.button && pressedAt - this.accepted.at < STABLE_MS) return;
     if (this.appearance === undefined) this.card.scrollIntoView({ block: "nearest" });
-    // Or else one of a run of quick presses would count in the end.
+    // Otherwise one of a series of quick presses would eventually count.
     this.restart();
     this.onIgnored(event.timeStamp);
     this.card.dispatchEvent(new Event(PRESS_IGNORED, { bubbles: true }));

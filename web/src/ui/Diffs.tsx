@@ -1,6 +1,6 @@
-import { revealHidden } from "../lib/format";
-import type { FileDiff } from "../log/cli";
-import { CopyButton } from "./CopyButton";
+import { escapeInvisible } from "../lib/format";
+import type { FileDiff } from "../log/callContent";
+import { CopyButton } from "./Button";
 import { Scrollable } from "./Scrollable";
 
 const KINDS: Record<string, string> = { "+": "added", "-": "removed", "@": "hunk" };
@@ -10,12 +10,12 @@ export function Diffs({ diffs }: { diffs: FileDiff[] }) {
 }
 
 function Diff({ path, diff }: FileDiff) {
-  const lines = revealHidden(diff).split("\n");
+  const lines = escapeInvisible(diff).split("\n");
   const count = (sign: string) => lines.filter((line) => line.startsWith(sign)).length;
   return (
     <div class="code-block diff">
       <div class="code-title">
-        <code>{revealHidden(path)}</code>
+        <code>{escapeInvisible(path)}</code>
         <span class="added">+{count("+")}</span>
         <span class="removed">−{count("-")}</span>
         <CopyButton text={diff} label="Copy diff" />

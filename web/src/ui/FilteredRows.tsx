@@ -3,7 +3,7 @@ import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
 import { Button } from "./Button";
 
-const ROWS_AT_ONCE = 50;
+const PAGE_SIZE = 50;
 const MIN_ROWS_TO_FILTER = 8;
 
 interface Props<T> {
@@ -14,9 +14,9 @@ interface Props<T> {
   children(item: T): ComponentChildren;
 }
 
-/** A list that may be long. It is drawn a part at a time, and narrowed to the rows that have all the words typed. */
+/** A long list, rendered a page at a time and filtered to the rows that contain all the typed words. */
 export function FilteredRows<T>({ noun, items, textOf, children }: Props<T>) {
-  const [{ query, limit }, setView] = useState({ query: "", limit: ROWS_AT_ONCE });
+  const [{ query, limit }, setView] = useState({ query: "", limit: PAGE_SIZE });
   const words = query.toLowerCase().split(/\s+/);
   const found = items.filter((item) => words.every((word) => textOf(item).toLowerCase().includes(word)));
   return (
@@ -31,15 +31,13 @@ export function FilteredRows<T>({ noun, items, textOf, children }: Props<T>) {
             value={query}
             // Inside a form, Enter would submit it.
             onKeyDown={(event) => event.key === "Enter" && event.preventDefault()}
-            onInput={(event) => setView({ query: event.currentTarget.value, limit: ROWS_AT_ONCE })}
+            onInput={(event) => setView({ query: event.currentTarget.value, limit: PAGE_SIZE })}
           />
           <small role="status">{`${query ? `${found.length} of ` : ""}${items.length} ${noun}`}</small>
         </div>
       )}
       {found.length > 0 && <ul class="rows">{found.slice(0, limit).map(children)}</ul>}
-      {found.length > limit && (
-        <Button onClick={() => setView({ query, limit: limit + ROWS_AT_ONCE })}>Show more</Button>
-      )}
+      {found.length > limit && <Button onClick={() => setView({ query, limit: limit + PAGE_SIZE })}>Show more</Button>}
     </>
   );
 }

@@ -1,9 +1,9 @@
 import type { ComponentChildren } from "preact";
-import { useLayoutEffect, useRef } from "preact/hooks";
-import { isComposing } from "../lib/keys";
+import { useEffect, useId, useLayoutEffect, useRef } from "preact/hooks";
+import { isComposing } from "../lib/browser";
 import { Button } from "./Button";
+import { useAction } from "./hooks";
 import { ErrorNotice } from "./Notice";
-import { useAction } from "./useAction";
 
 export interface FormProps {
   submit: string;
@@ -12,14 +12,14 @@ export interface FormProps {
   onSubmit(field: (name: string) => string): unknown;
   /** A form that can be cancelled was opened by a control, so it takes the focus. */
   onCancel?: () => void;
-  /** For a long text, which one stray key should not throw away. */
-  keepsOnEscape?: boolean;
+  /** Set for a long text, which one accidental Escape should not discard. */
+  ignoresEscape?: boolean;
   /** A button that follows the one that submits. */
   alternative?: ComponentChildren;
   children: ComponentChildren;
 }
 
-export function Form({ submit, danger, onSubmit, onCancel, keepsOnEscape, alternative, children }: FormProps) {
+export function Form({ submit, danger, onSubmit, onCancel, ignoresEscape, alternative, children }: FormProps) {
   const action = useAction();
   const form = useRef<HTMLFormElement>(null);
 
@@ -36,7 +36,7 @@ export function Form({ submit, danger, onSubmit, onCancel, keepsOnEscape, altern
   }
 
   function cancelOnEscape(event: KeyboardEvent) {
-    if (event.key === "Escape" && !isComposing(event) && !keepsOnEscape) onCancel?.();
+    if (event.key === "Escape" && !isComposing(event) && !ignoresEscape) onCancel?.();
   }
 
   return (
@@ -62,5 +62,28 @@ export function Field({ label, hint, children }: { label: string; hint?: string;
       {children}
       {hint && <small>{hint}</small>}
     </label>
+  );
+}
+
+type FormDialogProps = Omit<FormProps, "onCancel"> & { title: string; onClose: () => void };
+
+/** A modal form, which closes once it is submitted. The browser keeps the focus inside, and gives it back. */
+export function FormDialog({ title, onClose, onSubmit, ...form }: FormDialogProps) {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const titleId = useId();
+  const close = () => dialog.current?.close();
+
+  useEffect(() => dialog.current?.showModal(), []);
+
+  async function submitAndClose(field: (name: string) => string) {
+    await onSubmit(field);
+    close();
+  }
+
+  return (
+    <dialog ref={dialog} class="dialog" aria-labelledby={titleId} onClose={onClose}>
+      <h2 id={titleId}>{title}</h2>
+      <Form {...form} onSubmit={submitAndClose} onCancel={close} />
+    </dialog>
   );
 }

@@ -1,10 +1,10 @@
-/** What stands where there is no content: none yet, none at all, or none to be had. */
+/** Placeholders for content that is loading, empty, failed, erased or withheld. */
 
-import { CloudAlert, LoaderCircle, type LucideIcon } from "lucide-preact";
+import { CloudAlert, Eraser, EyeOff, LoaderCircle, type LucideIcon } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { Button } from "./Button";
+import type { Resource } from "./hooks";
 import { ErrorNotice } from "./Notice";
-import type { Resource } from "./useResource";
 
 interface EmptyProps {
   icon: LucideIcon;
@@ -51,5 +51,21 @@ export function Loaded<T>({ from, children }: { from: Resource<T>; children: (va
       <ErrorNotice error={error} onRetry={reload} />
       {children(value)}
     </>
+  );
+}
+
+export function Erased({ what }: { what: string }) {
+  return (
+    <p class="gap">
+      <Eraser /> {what} erased.
+    </p>
+  );
+}
+
+export function Withheld({ what }: { what: string }) {
+  return (
+    <p class="gap">
+      <EyeOff /> You do not have the right to see {what}.
+    </p>
   );
 }

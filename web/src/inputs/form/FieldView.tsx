@@ -1,7 +1,7 @@
 import type { ComponentProps } from "preact";
 import { isSameValue } from "../../lib/json";
 import { Field } from "../../ui/Form";
-import { type FormField, mayBeLeftOut } from "./fields";
+import { type FormField, isOptional } from "./fields";
 import { initialText } from "./values";
 
 const MAX_CHOICES_IN_VIEW = 6;
@@ -13,7 +13,7 @@ const INPUT_TYPES = new Map([
 ]);
 
 export function FieldView({ field }: { field: FormField }) {
-  const label = mayBeLeftOut(field) ? `${field.label} (optional)` : field.label;
+  const label = isOptional(field) ? `${field.label} (optional)` : field.label;
   const hint = [field.description, boundsOf(field)].filter(Boolean).join(" · ");
   if (field.kind === "several" || (field.kind === "one" && field.choices.length <= MAX_CHOICES_IN_VIEW)) {
     return (
@@ -26,7 +26,7 @@ export function FieldView({ field }: { field: FormField }) {
   }
   return (
     <Field label={label} hint={hint}>
-      {field.kind === "one" ? <Select field={field} /> : <Typed field={field} />}
+      {field.kind === "one" ? <Select field={field} /> : <TextOrNumberInput field={field} />}
     </Field>
   );
 }
@@ -38,7 +38,7 @@ function boundsOf({ kind, min, max }: FormField): string | undefined {
   return max === undefined ? undefined : `At most ${max}${unit}`;
 }
 
-function Typed({ field }: { field: FormField }) {
+function TextOrNumberInput({ field }: { field: FormField }) {
   const { key, kind, format = "" } = field;
   const [min, max] = [field.min, field.max].map((bound) => (bound === undefined ? bound : Number(bound)));
   const common = { name: key, defaultValue: initialText(field), autocomplete: "off" };
@@ -47,18 +47,18 @@ function Typed({ field }: { field: FormField }) {
     const [low, high] = [min, max].map((bound) => (Math.abs(bound ?? 0) > Number.MAX_SAFE_INTEGER ? undefined : bound));
     // Steps count from `min`.
     const steps = kind === "integer" ? { min: low && Math.ceil(low) } : { min: low, step: "any" };
-    return <input {...common} {...steps} type="number" required={!mayBeLeftOut(field)} max={high} />;
+    return <input {...common} {...steps} type="number" required={!isOptional(field)} max={high} />;
   }
   const type = INPUT_TYPES.get(format);
-  const required = type || min ? !mayBeLeftOut(field) : field.required;
+  const required = type || min ? !isOptional(field) : field.required;
   const rules = { type, required, minLength: min, maxLength: max, step: format === "date-time" ? "any" : undefined };
   return <input {...common} {...(rules as ComponentProps<"input">)} />;
 }
 
 function Select({ field }: { field: FormField }) {
   return (
-    <select name={field.key} required={!mayBeLeftOut(field)}>
-      <option value="">{mayBeLeftOut(field) ? "No answer" : "Choose one"}</option>
+    <select name={field.key} required={!isOptional(field)}>
+      <option value="">{isOptional(field) ? "No answer" : "Choose one"}</option>
       {field.choices.map(({ value, label }, index) => (
         <option key={index} value={index} selected={isSameValue(value, field.initial)}>
           {label}
@@ -83,7 +83,7 @@ function Radios({ field }: { field: FormField }) {
           {label}
         </label>
       ))}
-      {mayBeLeftOut(field) && (
+      {isOptional(field) && (
         <label>
           <input type="radio" name={field.key} value="" defaultChecked />
           No answer

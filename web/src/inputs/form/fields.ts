@@ -1,16 +1,16 @@
 /** Reads a form's flat JSON Schema. It comes from a tool, so no part of it is trusted to have its proper type. */
 
-import type { JsonObject } from "../../api/resources";
+import type { JsonObject } from "../../api/types";
 import { isNumber, type JsonNumber, stringify } from "../../lib/json";
 
-export interface Choice {
+interface Choice {
   value: unknown;
   label: string;
 }
 
 export interface FormField {
   name: string;
-  /** Its control's name. The schema's own could hide a property of the form element. */
+  /** The name of its control. The schema's own name could shadow a property of the form element. */
   key: string;
   kind: "text" | "number" | "integer" | "one" | "several";
   label: string;
@@ -18,7 +18,7 @@ export interface FormField {
   required: boolean;
   initial: unknown;
   format?: string;
-  /** Of a text's length, a number, or how many are chosen. */
+  /** Bounds on a text's length, on a number, or on the count of choices. */
   min?: JsonNumber;
   max?: JsonNumber;
   choices: Choice[];
@@ -55,8 +55,8 @@ export function fieldsOf(form: unknown): FormField[] {
   });
 }
 
-/** The server puts the default in the place of what is left out, so such a field cannot be left out. */
-export function mayBeLeftOut({ required, initial }: FormField): boolean {
+/** The server fills in the default of an omitted field, so a field with a default cannot be omitted. */
+export function isOptional({ required, initial }: FormField): boolean {
   return !required && initial === undefined;
 }
 

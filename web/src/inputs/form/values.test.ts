@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { parseTyped, stringify } from "../../lib/json";
+import { parseUserJson, stringify } from "../../lib/json";
 import { fieldsOf } from "./fields";
 import { contentOf, describeAnswer, initialText } from "./values";
 
@@ -42,8 +42,8 @@ test("a number that cannot be sent exactly is refused", () => {
 
 test("large choices are told apart", () => {
   const options = '[{"const":9007199254740992,"title":"Even"},{"const":9007199254740993,"title":"Odd"}]';
-  const fields = fieldsOf(parseTyped(`{"properties":{"a":{"oneOf":${options}}}}`));
-  expect(describeAnswer(fields, { a: parseTyped("9007199254740993") })).toEqual([["a", "Odd"]]);
+  const fields = fieldsOf(parseUserJson(`{"properties":{"a":{"oneOf":${options}}}}`));
+  expect(describeAnswer(fields, { a: parseUserJson("9007199254740993") })).toEqual([["a", "Odd"]]);
 });
 
 test("too few choices are refused", () => {
@@ -56,7 +56,7 @@ test("a default time comes back as the same moment", () => {
   expect(contentOf(fields, () => fields.map(initialText).join())).toEqual({ at: "2030-01-02T01:04:05.000Z" });
 });
 
-test("an answer is told by its titles, in either spelling", () => {
+test("an answer shows its choices' titles, from enumNames or oneOf", () => {
   const properties = { a: { enum: ["r"], enumNames: ["Red"] }, b: { title: "B", oneOf: [{ const: 1, title: "One" }] } };
   expect(describeAnswer(fieldsOf({ properties }), { a: "r", b: 1 }).flat()).toEqual(["a", "Red", "B", "One"]);
 });

@@ -1,9 +1,9 @@
-/** Between a form's values and the text of its controls. A choice's control holds its index. */
+/** Converts between a form's values and the text of its controls. A choice's control holds its index. */
 
-import type { JsonObject } from "../../api/resources";
+import type { JsonObject } from "../../api/types";
 import { asText } from "../../lib/format";
-import { isSameValue, type JsonNumber, typedNumber } from "../../lib/json";
-import { type FormField, mayBeLeftOut } from "./fields";
+import { isSameValue, type JsonNumber, parseUserNumber } from "../../lib/json";
+import { type FormField, isOptional } from "./fields";
 
 type Read = (key: string) => string;
 
@@ -15,7 +15,7 @@ export function contentOf(fields: FormField[], read: Read): JsonObject {
 function valueIn(field: FormField, read: Read): unknown {
   if (field.kind === "several") return chosenIn(field, read);
   const text = read(field.key);
-  if (!text) return field.kind === "text" && !mayBeLeftOut(field) ? "" : undefined;
+  if (!text) return field.kind === "text" && !isOptional(field) ? "" : undefined;
   if (field.kind === "one") return field.choices[Number(text)]?.value;
   if (field.kind !== "text") return numberIn(field, text);
   return field.format === "date-time" ? new Date(text).toISOString() : text;
@@ -25,7 +25,7 @@ function numberIn({ kind, label }: FormField, text: string): JsonNumber {
   // A number control also takes "007" and ".5", which JSON does not.
   const literal = text.replace(/^(-?)0*(?=\d)/, "$1").replace(/^(-?)\./, (_, sign) => `${sign}0.`);
   try {
-    const number = typedNumber(literal);
+    const number = parseUserNumber(literal);
     if (kind === "number" || /^-?\d+$/.test(literal)) return number;
     if (Number.isSafeInteger(Number(literal))) return Number(literal);
     throw new Error("write a whole number, with all its digits.");
@@ -37,7 +37,7 @@ function numberIn({ kind, label }: FormField, text: string): JsonNumber {
 function chosenIn(field: FormField, read: Read): unknown[] | undefined {
   const { key, label, choices, min = 0, max = Infinity } = field;
   const chosen = choices.filter((_, index) => read(`${key}-${index}`)).map(({ value }) => value);
-  if (!chosen.length && mayBeLeftOut(field)) return undefined;
+  if (!chosen.length && isOptional(field)) return undefined;
   if (chosen.length < Number(min)) throw new Error(`${label}: choose at least ${min}.`);
   if (chosen.length > Number(max)) throw new Error(`${label}: choose at most ${max}.`);
   return chosen;
@@ -51,7 +51,7 @@ export function initialText({ initial, format }: FormField): string {
   return Number.isNaN(+time) ? "" : new Date(+time - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 19);
 }
 
-/** An answer in the form's own words, as pairs of a label and a text. */
+/** An answer as pairs of a field's label and its displayed value. */
 export function describeAnswer(fields: FormField[], answer: JsonObject): [string, string][] {
   const answered = fields.filter(({ name }) => Object.hasOwn(answer, name));
   return answered.map(({ name, label, choices }) => {

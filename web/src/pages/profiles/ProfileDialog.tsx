@@ -1,9 +1,8 @@
 import { useId } from "preact/hooks";
 import { api } from "../../api";
-import type { Effort, Profile, ProfileList } from "../../api/resources";
-import { loadProfiles } from "../../state/profiles";
-import { Field } from "../../ui/Form";
-import { FormDialog } from "../../ui/FormDialog";
+import type { Effort, Profile, ProfileList } from "../../api/types";
+import { loadProfiles } from "../../state/session";
+import { Field, FormDialog } from "../../ui/Form";
 import { EFFORTS, STAGES, settingsFrom } from "./fields";
 
 interface Props {
@@ -73,7 +72,7 @@ export function ProfileDialog({ profile, list, onSaved, onClose }: Props) {
           ))}
         </div>
       </fieldset>
-      {/* Not a Fold, whose fields would leave the form while it is shut. */}
+      {/* Not a Collapsible, which would remove the fields from the form while it is closed. */}
       <details class="stages">
         <summary>Overrides for stages</summary>
         {STAGES.map((stage) => (

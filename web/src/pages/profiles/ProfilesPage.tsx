@@ -1,12 +1,15 @@
-import { Download, Plus, SlidersHorizontal } from "lucide-preact";
+import { Download, Pencil, Plus, SlidersHorizontal, Trash2 } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { api } from "../../api";
-import { loadProfiles } from "../../state/profiles";
-import { Button } from "../../ui/Button";
+import type { Profile, ProfileList } from "../../api/types";
+import { formatUsd } from "../../lib/format";
+import { loadProfiles } from "../../state/session";
+import { Button, IconButton } from "../../ui/Button";
+import { FormDialog } from "../../ui/Form";
+import { useResource } from "../../ui/hooks";
+import { Badge } from "../../ui/indicators";
 import { Empty, Loaded } from "../../ui/Placeholder";
-import { useResource } from "../../ui/useResource";
 import { ProfileDialog } from "./ProfileDialog";
-import { ProfileRow } from "./ProfileRow";
 
 export function ProfilesPage() {
   const resource = useResource(loadProfiles);
@@ -19,7 +22,7 @@ export function ProfilesPage() {
             <p>The models that people can start a chat with.</p>
             <div class="card-buttons">
               {list.profiles.length > 0 && (
-                <a class="button plain" href={api.profilesExportAddress()} download="profiles.toml">
+                <a class="button plain" href={api.profilesExportUrl()} download="profiles.toml">
                   <Download /> Export
                 </a>
               )}
@@ -43,5 +46,50 @@ export function ProfilesPage() {
         </>
       )}
     </Loaded>
+  );
+}
+
+function detailsOf({ model, effort, efforts, settings }: Profile): string {
+  const stages = Object.entries(settings?.stages ?? {});
+  const details = [
+    model,
+    settings?.economy && `economy: ${settings.economy}`,
+    settings?.turn_usd != null && `${formatUsd(settings.turn_usd)} a turn`,
+    effort && `effort: ${effort}`,
+    efforts.length && `offers ${efforts.join(", ")}`,
+    ...stages.map(([stage, own]) => `${stage}: ${[own.model, own.effort].filter(Boolean).join(", ")}`),
+  ];
+  return details.filter(Boolean).join(" · ");
+}
+
+function ProfileRow({ profile, list, onChange }: { profile: Profile; list: ProfileList; onChange: () => void }) {
+  const { name, description, source } = profile;
+  const [dialog, setDialog] = useState<"edit" | "remove">();
+  const close = () => setDialog(undefined);
+  const remove = () => api.removeProfile(name).then(onChange);
+  return (
+    <li>
+      <div class="row-text">
+        <div class="row-title">
+          <strong>{name}</strong>
+          {profile.default && <Badge tone="accent">default</Badge>}
+          {source === "config" && <Badge>set in the configuration</Badge>}
+        </div>
+        {description && <div>{description}</div>}
+        <p>{detailsOf(profile)}</p>
+      </div>
+      {source === "admin" && (
+        <div class="actions">
+          <IconButton icon={Pencil} label={`Edit ${name}`} onClick={() => setDialog("edit")} />
+          <IconButton icon={Trash2} label={`Remove ${name}`} onClick={() => setDialog("remove")} />
+        </div>
+      )}
+      {dialog === "edit" && <ProfileDialog profile={profile} list={list} onSaved={onChange} onClose={close} />}
+      {dialog === "remove" && (
+        <FormDialog title={`Remove ${name}?`} submit="Remove" danger onSubmit={remove} onClose={close}>
+          <p>Chats that use it can still be read, but take no more messages until a profile has that name again.</p>
+        </FormDialog>
+      )}
+    </li>
   );
 }

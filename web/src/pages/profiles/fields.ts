@@ -1,6 +1,6 @@
-/** From the profile form's fields to the settings that they stand for. */
+/** Converts the profile form's fields to settings. */
 
-import type { Effort, ProfileSettings, Stage } from "../../api/resources";
+import type { Effort, ProfileSettings, Stage } from "../../api/types";
 
 export const EFFORTS: Effort[] = ["none", "minimal", "low", "medium", "high", "xhigh"];
 export const STAGES: Stage[] = ["step", "delegate", "verifier", "summary"];

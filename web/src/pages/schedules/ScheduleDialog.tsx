@@ -1,14 +1,12 @@
 import { useState } from "preact/hooks";
 import { type Schedule, schedules } from "../../api/schedules";
-import { may, server } from "../../state/account";
-import { loadProfiles, profiles } from "../../state/profiles";
-import { Field } from "../../ui/Form";
-import { FormDialog } from "../../ui/FormDialog";
-import { useResource } from "../../ui/useResource";
+import { hasRight, loadProfiles, profiles, server } from "../../state/session";
+import { Field, FormDialog } from "../../ui/Form";
+import { useResource } from "../../ui/hooks";
 import { TimingFields } from "./TimingFields";
 import { timesFrom, timingOf } from "./timing";
 
-export const GATING = {
+export const ON_INPUT_LABELS = {
   wait: "Waits in the inbox",
   refuse: "Is refused at once",
 };
@@ -21,10 +19,10 @@ interface Props {
 }
 
 export function ScheduleDialog({ schedule, onSaved, onClose }: Props) {
-  // The list behind is kept current, which must not change the form under someone's hands.
+  // The list is polled, and an update must not change the form while it is being edited.
   const [saved] = useState(schedule);
   const [timing, setTiming] = useState(() => timingOf(saved));
-  const [gating, setGating] = useState(saved?.on_input ?? "wait");
+  const [onInput, setOnInput] = useState(saved?.on_input ?? "wait");
   useResource(loadProfiles);
 
   async function save(field: (name: string) => string) {
@@ -33,7 +31,7 @@ export function ScheduleDialog({ schedule, onSaved, onClose }: Props) {
       text: field("text"),
       agent: field("agent"),
       profile: field("profile"),
-      on_input: gating,
+      on_input: onInput,
       skip_approvals: !!field("skip_approvals"),
       ...timesFrom(timing, saved),
     };
@@ -58,19 +56,19 @@ export function ScheduleDialog({ schedule, onSaved, onClose }: Props) {
       </Field>
       <TimingFields timing={timing} onChange={setTiming} />
       <div class="field-pair">
-        <Choice label="Agent" name="agent" among={server().agents} saved={saved?.agent} fallback="default" />
-        <Choice label="Profile" name="profile" among={[{ name: "" }, ...profiles.value]} saved={saved?.profile} />
+        <NameSelect label="Agent" name="agent" options={server().agents} saved={saved?.agent} fallback="default" />
+        <NameSelect label="Profile" name="profile" options={[{ name: "" }, ...profiles.value]} saved={saved?.profile} />
       </div>
       <Field label="A call that needs a person">
-        <select value={gating} onChange={(event) => setGating(event.currentTarget.value as typeof gating)}>
-          {Object.entries(GATING).map(([value, label]) => (
+        <select value={onInput} onChange={(event) => setOnInput(event.currentTarget.value as typeof onInput)}>
+          {Object.entries(ON_INPUT_LABELS).map(([value, label]) => (
             <option key={value} value={value}>
               {label}
             </option>
           ))}
         </select>
       </Field>
-      {(may("skip_approvals") || saved?.skip_approvals) && (
+      {(hasRight("skip_approvals") || saved?.skip_approvals) && (
         <label class="tick">
           <input type="checkbox" name="skip_approvals" defaultChecked={saved?.skip_approvals} />
           Skip approvals. Each skip is audited
@@ -80,17 +78,17 @@ export function ScheduleDialog({ schedule, onSaved, onClose }: Props) {
   );
 }
 
-interface ChoiceProps {
+interface NameSelectProps {
   label: string;
   name: string;
-  among: { name: string }[];
+  options: { name: string }[];
   saved?: string | null;
   fallback?: string;
 }
 
-/** What was saved stays on offer once it is gone, or an edit of something else would change it unseen. */
-function Choice({ label, name, among, saved, fallback = "" }: ChoiceProps) {
-  const names = [...new Set([...among.map((one) => one.name), ...(saved ? [saved] : [])])];
+/** The saved value stays an option after it is removed, or editing another field would silently change it. */
+function NameSelect({ label, name, options, saved, fallback = "" }: NameSelectProps) {
+  const names = [...new Set([...options.map((one) => one.name), ...(saved ? [saved] : [])])];
   const [chosen, setChosen] = useState(saved ?? (names.includes(fallback) ? fallback : names[0]));
   return (
     <Field label={label}>

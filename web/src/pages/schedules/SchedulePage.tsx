@@ -1,18 +1,24 @@
 import { ArrowLeft, SearchX } from "lucide-preact";
-import { orMissing } from "../../api/errors";
-import { type Schedule, schedules } from "../../api/schedules";
+import { useRef, useState } from "preact/hooks";
+import { nullIfNotFound } from "../../api/errors";
+import { type Firing, type Schedule, schedules } from "../../api/schedules";
 import { asText } from "../../lib/format";
 import { CodeBlock } from "../../markdown/CodeBlock";
-import { isMe } from "../../state/account";
-import { navigate, schedulesLink } from "../../state/route";
+import { chatLink, navigate, schedulesLink } from "../../state/route";
+import { isMe } from "../../state/session";
+import { Button } from "../../ui/Button";
+import { useLiveResource } from "../../ui/hooks";
+import { Badge } from "../../ui/indicators";
 import { Empty, Loaded } from "../../ui/Placeholder";
-import { useLiveResource } from "../../ui/useLiveResource";
-import { History } from "./History";
-import { GATING } from "./ScheduleDialog";
+import { outcomeOf } from "./outcomes";
+import { ON_INPUT_LABELS } from "./ScheduleDialog";
 import { ScheduleRow } from "./ScheduleRow";
+import { formatIn } from "./timing";
+
+const PAGE_FIRINGS = 25;
 
 export function SchedulePage({ id }: { id: string }) {
-  const found = useLiveResource(() => orMissing(schedules.get(id)));
+  const found = useLiveResource(() => nullIfNotFound(schedules.get(id)));
   const back = schedulesLink(!!found.value && !isMe(found.value.user_id));
   return (
     <>
@@ -26,8 +32,8 @@ export function SchedulePage({ id }: { id: string }) {
               <ul class="rows">
                 <ScheduleRow schedule={schedule} onChange={found.reload} onDeleted={() => navigate(back)} />
               </ul>
-              <Task schedule={schedule} />
-              <History schedule={schedule} />
+              <ScheduleMessage schedule={schedule} />
+              <FiringHistory schedule={schedule} />
             </>
           ) : (
             <Empty icon={SearchX} title="There is no such schedule">
@@ -40,7 +46,7 @@ export function SchedulePage({ id }: { id: string }) {
   );
 }
 
-function Task({ schedule: { text, agent, profile, on_input, context } }: { schedule: Schedule }) {
+function ScheduleMessage({ schedule: { text, agent, profile, on_input, context } }: { schedule: Schedule }) {
   return (
     <section class="card">
       <h2>Message</h2>
@@ -50,8 +56,75 @@ function Task({ schedule: { text, agent, profile, on_input, context } }: { sched
       {Object.keys(context).length > 0 && <CodeBlock title="Context" language="json" code={asText(context)} />}
       <p class="hint">
         To the agent {agent}, with {profile ? `the profile ${profile}` : "the default profile"}. A call that needs a
-        person {GATING[on_input].toLowerCase()}.
+        person {ON_INPUT_LABELS[on_input].toLowerCase()}.
       </p>
     </section>
+  );
+}
+
+function FiringHistory({ schedule }: { schedule: Schedule }) {
+  // The cursor of each page after the first.
+  const [trail, setTrail] = useState<string[]>([]);
+  const cursor = trail.at(-1);
+  const page = useLiveResource(
+    () => schedules.firings(schedule.schedule_id, cursor, PAGE_FIRINGS),
+    `${cursor} ${schedule.last_firing?.number}`,
+  );
+  const older = page.value?.next_cursor;
+  const section = useRef<HTMLElement>(null);
+
+  function turnTo(next: string[]) {
+    setTrail(next);
+    section.current?.focus({ preventScroll: true });
+    section.current?.scrollIntoView();
+  }
+
+  return (
+    <section ref={section} class="stack" aria-label="History" tabIndex={-1}>
+      <h2>History</h2>
+      <Loaded from={page}>
+        {({ firings }) =>
+          firings.length ? (
+            <ul class="rows">
+              {firings.map((firing) => (
+                <FiringRow key={firing.number} firing={firing} schedule={schedule} />
+              ))}
+            </ul>
+          ) : (
+            <p class="hint">It has not run yet.</p>
+          )
+        }
+      </Loaded>
+      {(cursor || older) && (
+        <div class="form-buttons">
+          <Button disabled={!cursor} onClick={() => turnTo(trail.slice(0, -1))}>
+            Newer
+          </Button>
+          <Button disabled={!older || older === cursor} onClick={() => older && turnTo([...trail, older])}>
+            Older
+          </Button>
+        </div>
+      )}
+    </section>
+  );
+}
+
+/** Only the schedule's owner can open a run's thread. */
+function FiringRow({ firing, schedule }: { firing: Firing; schedule: Schedule }) {
+  const { label, tone, why } = outcomeOf(firing);
+  const time = formatIn(firing.due_at ?? firing.fired_at, schedule.timezone);
+  const threadId = isMe(schedule.user_id) && firing.turn_status && firing.thread_id;
+  return (
+    <li>
+      <div class="row-text">
+        <div class="row-title">
+          {threadId ? <a href={chatLink(threadId)}>{time}</a> : <span>{time}</span>}
+          {!firing.due_at && <small>on request</small>}
+          <span class="spacer" />
+          <Badge tone={tone}>{label}</Badge>
+        </div>
+        {why && <p>{why}</p>}
+      </div>
+    </li>
   );
 }

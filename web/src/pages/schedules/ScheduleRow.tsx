@@ -1,16 +1,17 @@
 import { CirclePause, CirclePlay, Pencil, Trash2, Zap } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { codeOf } from "../../api/errors";
-import { retrying } from "../../api/retry";
+import { codeOf, withRetries } from "../../api/errors";
 import { type Schedule, schedules } from "../../api/schedules";
-import { randomId } from "../../lib/ids";
-import { isMe, may } from "../../state/account";
+import { randomId } from "../../lib/browser";
+import { hasRight, isMe } from "../../state/session";
 import { IconButton } from "../../ui/Button";
-import { FormDialog } from "../../ui/FormDialog";
+import { FormDialog } from "../../ui/Form";
+import { useAction } from "../../ui/hooks";
+import { Badge } from "../../ui/indicators";
 import { ErrorNotice } from "../../ui/Notice";
-import { useAction } from "../../ui/useAction";
+import { outcomeOf } from "./outcomes";
 import { ScheduleDialog } from "./ScheduleDialog";
-import { ScheduleSummary } from "./ScheduleSummary";
+import { formatIn } from "./timing";
 
 interface Props {
   schedule: Schedule;
@@ -20,10 +21,10 @@ interface Props {
 }
 
 async function runNow(id: string): Promise<void> {
-  // One key for every try, so that an unclear one makes no second run.
+  // Retries reuse the key, so they cannot start a second run.
   const key = randomId();
   try {
-    await retrying(() => schedules.run(id, key));
+    await withRetries(() => schedules.run(id, key));
   } catch (error) {
     if (codeOf(error) !== "schedule_busy") throw error;
     throw new Error("The last run has not ended. Wait, or open it from the history and stop it.");
@@ -34,16 +35,16 @@ export function ScheduleRow({ schedule, link, onChange, onDeleted }: Props) {
   const { schedule_id: id, name, status } = schedule;
   const action = useAction();
   const [dialog, setDialog] = useState<"edit" | "delete">();
-  const [news, setNews] = useState("");
+  const [announcement, setAnnouncement] = useState("");
   const close = () => setDialog(undefined);
   const isActive = status === "active";
-  const mayChange = may("schedule");
+  const mayChange = hasRight("schedule");
 
-  function act(work: () => Promise<unknown>, said: string) {
-    setNews("");
+  function act(work: () => Promise<unknown>, message: string) {
+    setAnnouncement("");
     void action.run(async () => {
       await work();
-      setNews(said);
+      setAnnouncement(message);
       onChange();
     });
   }
@@ -51,7 +52,7 @@ export function ScheduleRow({ schedule, link, onChange, onDeleted }: Props) {
   return (
     <li class="schedule">
       <ScheduleSummary schedule={schedule} link={link} />
-      {isMe(schedule.user_id) && may("chat") && (
+      {isMe(schedule.user_id) && hasRight("chat") && (
         <div class="actions">
           {mayChange && (
             <IconButton
@@ -73,7 +74,7 @@ export function ScheduleRow({ schedule, link, onChange, onDeleted }: Props) {
       )}
       <ErrorNotice error={action.error} />
       <span class="visually-hidden" role="status">
-        {news}
+        {announcement}
       </span>
       {dialog === "edit" && <ScheduleDialog schedule={schedule} onSaved={onChange} onClose={close} />}
       {dialog === "delete" && (
@@ -91,5 +92,37 @@ export function ScheduleRow({ schedule, link, onChange, onDeleted }: Props) {
         </FormDialog>
       )}
     </li>
+  );
+}
+
+function ScheduleSummary({ schedule, link }: { schedule: Schedule; link?: string }) {
+  const { name, cron, at, timezone, status, next_at, last_firing } = schedule;
+  // A schedule's own page has its history instead.
+  const last = link && last_firing && outcomeOf(last_firing);
+  const title = <bdi>{name}</bdi>;
+  return (
+    <div class="row-text">
+      <div class="row-title">
+        <strong>{link ? <a href={link}>{title}</a> : title}</strong>
+        {status !== "active" && <Badge tone={status === "finished" ? "neutral" : "warning"}>{status}</Badge>}
+        {schedule.skip_approvals && <Badge tone="warning">skips approvals</Badge>}
+        {last && <Badge tone={last.tone}>last: {last.label.toLowerCase()}</Badge>}
+      </div>
+      <p>
+        {!isMe(schedule.user_id) && (
+          <>
+            <bdi>{schedule.user_name}</bdi> ·{" "}
+          </>
+        )}
+        {at ? (
+          `Once, on ${formatIn(at, timezone)}`
+        ) : (
+          <>
+            <code>{cron}</code> in {timezone}
+          </>
+        )}
+      </p>
+      {cron && next_at && <p>Next on {formatIn(next_at, timezone)}</p>}
+    </div>
   );
 }

@@ -1,33 +1,33 @@
 import { CalendarClock, Plus } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { type Schedule, schedules } from "../../api/schedules";
-import { hasAll, may } from "../../state/account";
 import { navigate, route, scheduleLink, schedulesLink } from "../../state/route";
+import { hasAllRights, hasRight } from "../../state/session";
 import { Button } from "../../ui/Button";
 import { FilteredRows } from "../../ui/FilteredRows";
+import { useLiveResource } from "../../ui/hooks";
 import { Empty, Loaded } from "../../ui/Placeholder";
-import { useLiveResource } from "../../ui/useLiveResource";
 import { ScheduleDialog } from "./ScheduleDialog";
 import { ScheduleRow } from "./ScheduleRow";
 
 const textOf = ({ name, user_name, agent, status }: Schedule) => `${name} ${user_name} ${agent} ${status}`;
 
 export function SchedulesPage() {
-  const isEveryones = may("admin") && route.value.query.has("all");
-  const list = useLiveResource(() => schedules.list(isEveryones), isEveryones);
+  const isAllUsers = hasRight("admin") && route.value.query.has("all");
+  const list = useLiveResource(() => schedules.list(isAllUsers), isAllUsers);
   const [isAdding, setAdding] = useState(false);
   return (
     <>
       <div class="lead">
         <p>Messages that go to an agent at set times.</p>
         <div class="card-buttons">
-          {may("admin") && (
+          {hasRight("admin") && (
             <label class="tick">
-              <input type="checkbox" checked={isEveryones} onChange={() => navigate(schedulesLink(!isEveryones))} />
+              <input type="checkbox" checked={isAllUsers} onChange={() => navigate(schedulesLink(!isAllUsers))} />
               Everyone's
             </label>
           )}
-          {hasAll(["schedule", "chat"]) && (
+          {hasAllRights(["schedule", "chat"]) && (
             <Button kind="primary" onClick={() => setAdding(true)}>
               <Plus /> Add schedule
             </Button>

@@ -1,9 +1,8 @@
 import { useEffect, useId, useMemo, useState } from "preact/hooks";
 import { schedules } from "../../api/schedules";
 import { Field } from "../../ui/Form";
-import { useResource } from "../../ui/useResource";
-import { formatIn } from "./times";
-import { type Timing, timesFrom } from "./timing";
+import { useResource } from "../../ui/hooks";
+import { formatIn, type Timing, timesFrom } from "./timing";
 
 const TYPING_PAUSE_MS = 250;
 const PREVIEW_TIMES = 3;
@@ -11,7 +10,7 @@ const PREVIEW_TIMES = 3;
 export function TimingFields({ timing, onChange }: { timing: Timing; onChange(timing: Timing): void }) {
   const zonesId = useId();
   const zones = useMemo(() => [...new Set(["UTC", ...Intl.supportedValuesOf("timeZone")])], []);
-  const bound = (name: "cron" | "clock" | "zone") => ({
+  const bind = (name: "cron" | "localTime" | "zone") => ({
     value: timing[name],
     required: true,
     autocomplete: "off",
@@ -31,16 +30,16 @@ export function TimingFields({ timing, onChange }: { timing: Timing; onChange(ti
           </select>
         </Field>
         <Field label="Time zone">
-          <input list={zonesId} autocapitalize="off" {...bound("zone")} />
+          <input list={zonesId} autocapitalize="off" {...bind("zone")} />
         </Field>
       </div>
       {timing.repeats ? (
         <Field key="cron" label="Cron expression" hint="Minute, hour, day of the month, month, day of the week.">
-          <input autocapitalize="off" {...bound("cron")} />
+          <input autocapitalize="off" {...bind("cron")} />
         </Field>
       ) : (
-        <Field key="clock" label="Date and time">
-          <input type="datetime-local" max="9999-01-01T00:00" {...bound("clock")} />
+        <Field key="localTime" label="Date and time">
+          <input type="datetime-local" max="9999-01-01T00:00" {...bind("localTime")} />
         </Field>
       )}
       <Preview timing={timing} />
@@ -54,7 +53,7 @@ export function TimingFields({ timing, onChange }: { timing: Timing; onChange(ti
 }
 
 async function nextTimes(timing: Timing): Promise<string[]> {
-  if (!timing.zone.trim() || !(timing.repeats ? timing.cron.trim() : timing.clock)) return [];
+  if (!timing.zone.trim() || !(timing.repeats ? timing.cron.trim() : timing.localTime)) return [];
   const { cron, at, timezone = "" } = timesFrom(timing);
   if (at && Date.parse(at) <= Date.now()) throw new Error("That time has passed.");
   const times = at ? [at] : (await schedules.preview(cron ?? "", timezone, PREVIEW_TIMES)).times;

@@ -1,7 +1,7 @@
-/** What became of a firing, in words. */
+/** Describes the outcome of a schedule's firing. */
 
 import type { Firing } from "../../api/schedules";
-import type { Tone } from "../../ui/Badge";
+import type { Tone } from "../../ui/indicators";
 
 interface Outcome {
   label: string;

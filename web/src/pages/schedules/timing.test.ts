@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
 import { timesFrom, timingOf } from "./timing";
 
-const once = (clock: string, zone: string) => timesFrom({ repeats: false, cron: "", clock, zone }).at;
+const once = (localTime: string, zone: string) => timesFrom({ repeats: false, cron: "", localTime, zone }).at;
 
 test("a one-off time is read on its zone's clock, also as that changes", () => {
   expect(once("2030-01-02T00:00", "Asia/Kathmandu")).toBe("2030-01-01T18:15:00.000Z");
@@ -14,7 +14,7 @@ test("a one-off time is read on its zone's clock, also as that changes", () => {
 test("times are sent only if they were changed", () => {
   const saved = { cron: null, at: "2020-01-02T07:00:30.000Z", timezone: "Europe/Berlin" };
   const timing = timingOf(saved);
-  expect(timing.clock).toBe("2020-01-02T08:00");
+  expect(timing.localTime).toBe("2020-01-02T08:00");
   expect(timesFrom(timing, saved)).toEqual({});
   expect(timesFrom({ ...timing, repeats: true }, saved)).toEqual({ cron: timing.cron, timezone: "Europe/Berlin" });
 });

@@ -1,12 +1,16 @@
-/** When a schedule fires, as its form holds that. */
+/**
+ * Converts between a schedule's times and its form.
+ * Times are in the schedule's time zone, which may not be the browser's. An unknown zone throws a RangeError.
+ */
 
 import type { Definition } from "../../api/schedules";
-import { clockAt, instantOf, knownZone, localZone } from "./times";
+
+const DAY_MS = 86_400_000;
 
 export interface Timing {
   repeats: boolean;
   cron: string;
-  clock: string;
+  localTime: string;
   zone: string;
 }
 
@@ -14,17 +18,59 @@ type Times = Pick<Definition, "cron" | "at" | "timezone">;
 
 export function timingOf(saved?: Times): Timing {
   const zone = saved?.timezone ?? localZone();
-  const clock = saved?.at ? clockAt(saved.at, knownZone(zone) ?? localZone()) : "";
-  return { repeats: !saved?.at, cron: saved?.cron ?? "0 9 * * MON-FRI", clock, zone };
+  const localTime = saved?.at ? localTimeAt(saved.at, knownZone(zone) ?? localZone()) : "";
+  return { repeats: !saved?.at, cron: saved?.cron ?? "0 9 * * MON-FRI", localTime, zone };
 }
 
-/** Times that were not touched are not sent again: the form drops a time's seconds, and the time may have passed. */
+/** Unchanged times are not sent again: the form drops a time's seconds, and the time may have passed. */
 export function timesFrom(timing: Timing, saved?: Times): Partial<Times> {
   if (saved && JSON.stringify(timing) === JSON.stringify(timingOf(saved))) return {};
   const timezone = timing.zone.trim();
   if (timing.repeats) return { cron: timing.cron.trim(), timezone };
   if (!knownZone(timezone)) throw new Error(`${timezone} is not a time zone.`);
-  const at = instantOf(timing.clock, timezone);
+  const at = instantOf(timing.localTime, timezone);
   if (!at) throw new Error(`The clocks in ${timezone} leave that time out.`);
   return { at, timezone };
+}
+
+function localZone(): string {
+  return Intl.DateTimeFormat().resolvedOptions().timeZone;
+}
+
+/** The server's list of zones may be newer than the browser's. */
+function knownZone(zone: string): string | undefined {
+  try {
+    Intl.DateTimeFormat(undefined, { timeZone: zone });
+    return zone;
+  } catch {
+    return undefined;
+  }
+}
+
+/** As a `datetime-local` field holds it. */
+function localTimeAt(time: string | number, timeZone: string): string {
+  // Swedish writes a time as ISO 8601 does, but for the T.
+  return new Date(time).toLocaleString("sv", { timeZone, dateStyle: "short", timeStyle: "short" }).replace(" ", "T");
+}
+
+/** For a local time that occurs twice, the first. Undefined for one that a clock change skips. */
+function instantOf(localTime: string, zone: string): string | undefined {
+  const asUtc = Date.parse(`${localTime}Z`);
+  const offsetAt = (ms: number) => Date.parse(`${localTimeAt(ms, zone)}Z`) - ms;
+  const candidates = [asUtc - DAY_MS, asUtc + DAY_MS].map((near) => asUtc - offsetAt(near));
+  const found = candidates.find((ms) => localTimeAt(ms, zone) === localTime);
+  return found === undefined ? undefined : new Date(found).toISOString();
+}
+
+export function formatIn(time: string, zone: string): string {
+  return new Date(time).toLocaleString(undefined, {
+    timeZone: knownZone(zone),
+    weekday: "short",
+    year: "numeric",
+    month: "short",
+    day: "numeric",
+    hour: "numeric",
+    minute: "2-digit",
+    timeZoneName: "short",
+  });
 }

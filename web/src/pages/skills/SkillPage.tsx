@@ -1,22 +1,26 @@
-import { ArrowLeft, SearchX } from "lucide-preact";
+import { ArrowLeft, Download, Pencil, SearchX, Trash2 } from "lucide-preact";
+import type { Ref } from "preact";
 import { useState } from "preact/hooks";
 import { api } from "../../api";
-import { orMissing } from "../../api/errors";
-import type { SkillDetail } from "../../api/resources";
-import { Pairs } from "../../inputs/Arguments";
-import { formatBytes } from "../../lib/format";
+import { nullIfNotFound } from "../../api/errors";
+import type { SkillDetail, SkillRevision } from "../../api/types";
+import { KeyValueList } from "../../inputs/common";
+import { formatBytes, formatTime } from "../../lib/format";
 import { CodeBlock } from "../../markdown/CodeBlock";
-import { SKILLS } from "../../state/route";
+import { navigate, SKILLS } from "../../state/route";
+import { hasRight } from "../../state/session";
+import { useNames } from "../../state/userNames";
+import { Button } from "../../ui/Button";
+import { Collapsible } from "../../ui/Collapsible";
+import { Field, Form, FormDialog } from "../../ui/Form";
+import { useAction, useResource, useReturnFocus } from "../../ui/hooks";
+import { Badge } from "../../ui/indicators";
+import { ErrorNotice } from "../../ui/Notice";
 import { Empty, Loaded } from "../../ui/Placeholder";
-import { useResource } from "../../ui/useResource";
-import { useReturnFocus } from "../../ui/useReturnFocus";
-import { Revisions } from "./Revisions";
-import { SkillActions } from "./SkillActions";
-import { SkillEditor } from "./SkillEditor";
 import { SkillRow } from "./SkillRow";
 
 export function SkillPage({ id: name }: { id: string }) {
-  const skill = useResource(() => orMissing(api.skill(name)));
+  const skill = useResource(() => nullIfNotFound(api.skill(name)));
   return (
     <>
       <a class="back" href={SKILLS}>
@@ -62,10 +66,121 @@ function Skill({ skill, onChange }: { skill: SkillDetail; onChange: () => void }
       {skill.files.length > 0 && (
         <section class="stack skill-files">
           <h2>Other files</h2>
-          <Pairs pairs={skill.files.map(({ path, size }) => [path, formatBytes(size)])} />
+          <KeyValueList pairs={skill.files.map(({ path, size }) => [path, formatBytes(size)])} />
         </section>
       )}
       {skill.revisions.length > 1 && !isEditing && <Revisions skill={skill} onChange={onChange} />}
     </>
   );
+}
+
+interface SkillActionsProps {
+  skill: SkillDetail;
+  editButton: Ref<HTMLButtonElement>;
+  onEdit(): void;
+}
+
+function SkillActions({ skill: { name, origin }, editButton, onEdit }: SkillActionsProps) {
+  const [isDeleting, setDeleting] = useState(false);
+  const mayChange = hasRight("admin") && origin === "installed";
+  const remove = () => api.removeSkill(name).then(() => navigate(SKILLS));
+  return (
+    <>
+      <div class="card-buttons">
+        {mayChange && (
+          <Button ref={editButton} onClick={onEdit}>
+            <Pencil /> Edit
+          </Button>
+        )}
+        <a class="button plain" href={api.skillExportUrl(name)} download>
+          <Download /> Export
+        </a>
+        {mayChange && (
+          <Button onClick={() => setDeleting(true)}>
+            <Trash2 /> Delete
+          </Button>
+        )}
+      </div>
+      {hasRight("admin") && !mayChange && <p class="hint">To change it, edit its folder on the server and restart.</p>}
+      {isDeleting && (
+        <FormDialog
+          title={`Delete ${name}?`}
+          submit="Delete"
+          danger
+          onSubmit={remove}
+          onClose={() => setDeleting(false)}
+        >
+          <p>It is removed for good, with its files and all its revisions.</p>
+        </FormDialog>
+      )}
+    </>
+  );
+}
+
+function SkillEditor({ skill, onClose }: { skill: SkillDetail; onClose: () => void }) {
+  // The skill may be reloaded during the edit, which must stay based on the revision that it started from.
+  const [{ name, text, revision }] = useState(skill);
+  const save = (field: (name: string) => string) => api.writeSkill(name, field("text"), revision).then(onClose);
+  return (
+    <Form submit="Save" onSubmit={save} onCancel={onClose} ignoresEscape>
+      <Field label="SKILL.md" hint="Saving adds a revision. The earlier ones are kept.">
+        <textarea name="text" class="mono" rows={20} spellcheck={false} defaultValue={text} required />
+      </Field>
+    </Form>
+  );
+}
+
+interface RevisionsProps {
+  skill: SkillDetail;
+  onChange(): void;
+}
+
+function Revisions({ skill, onChange }: RevisionsProps) {
+  return (
+    <section class="stack skill-text">
+      <h2>Revisions</h2>
+      <ul class="rows">
+        {skill.revisions.map((entry) => (
+          <Revision key={entry.revision} skill={skill} entry={entry} onChange={onChange} />
+        ))}
+      </ul>
+    </section>
+  );
+}
+
+function Revision({ skill, entry: { revision, created_at, by }, onChange }: RevisionsProps & { entry: SkillRevision }) {
+  const action = useAction();
+  const nameOf = useNames();
+  const isCurrent = revision === skill.revision;
+  const rollBack = () => action.run(() => api.rollBackSkill(skill.name, revision).then(onChange));
+  return (
+    <li>
+      <div class="row-text">
+        <div class="row-title">
+          <strong>Revision {revision}</strong>
+          {isCurrent && <Badge tone="success">current</Badge>}
+          <span class="spacer" />
+          {!isCurrent && hasRight("admin") && (
+            <Button kind="link" aria-label={`Roll back to revision ${revision}`} onClick={rollBack}>
+              Roll back
+            </Button>
+          )}
+        </div>
+        <p>
+          {formatTime(created_at)} · {nameOf(by)}
+        </p>
+        {!isCurrent && (
+          <Collapsible class="aside" summary="Its text">
+            <TextAt name={skill.name} revision={revision} />
+          </Collapsible>
+        )}
+        <ErrorNotice error={action.error} />
+      </div>
+    </li>
+  );
+}
+
+function TextAt({ name, revision }: { name: string; revision: number }) {
+  const skill = useResource(() => api.skill(name, revision));
+  return <Loaded from={skill}>{({ text }) => <CodeBlock title={`Revision ${revision}`} code={text} />}</Loaded>;
 }

@@ -1,12 +1,12 @@
 import { api } from "../../api";
-import type { SkillInfo } from "../../api/resources";
+import type { SkillInfo } from "../../api/types";
 import { formatCount } from "../../lib/format";
-import { may } from "../../state/account";
 import { skillLink } from "../../state/route";
-import { Badge } from "../../ui/Badge";
+import { hasRight } from "../../state/session";
+import { Switch } from "../../ui/Button";
+import { useAction } from "../../ui/hooks";
+import { Badge } from "../../ui/indicators";
 import { ErrorNotice, Notice } from "../../ui/Notice";
-import { Switch } from "../../ui/Switch";
-import { useAction } from "../../ui/useAction";
 
 interface Props {
   skill: SkillInfo;
@@ -17,7 +17,7 @@ interface Props {
 export function SkillRow({ skill, isLink, onChange }: Props) {
   const { name, enabled, missing_tools: missing } = skill;
   const action = useAction();
-  const toggle = () => action.run(() => api.switchSkill(name, !enabled).then(onChange));
+  const toggle = () => action.run(() => api.setSkillEnabled(name, !enabled).then(onChange));
   return (
     <li>
       <div class="row-text">
@@ -36,7 +36,7 @@ export function SkillRow({ skill, isLink, onChange }: Props) {
         ))}
         <ErrorNotice error={action.error} />
       </div>
-      {may("admin") && <Switch label={name} isOn={enabled} onToggle={toggle} />}
+      {hasRight("admin") && <Switch label={name} isOn={enabled} onToggle={toggle} />}
     </li>
   );
 }

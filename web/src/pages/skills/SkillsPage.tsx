@@ -1,20 +1,20 @@
-import { Plus, ScrollText } from "lucide-preact";
-import { useState } from "preact/hooks";
+import { Plus, ScrollText, Upload } from "lucide-preact";
+import { useRef, useState } from "preact/hooks";
 import { api } from "../../api";
-import type { SkillInfo, SkillList } from "../../api/resources";
-import { may } from "../../state/account";
+import { hasStatus } from "../../api/errors";
+import type { SkillInfo, SkillList } from "../../api/types";
 import { navigate, skillLink } from "../../state/route";
+import { hasRight } from "../../state/session";
 import { Button } from "../../ui/Button";
 import { FilteredRows } from "../../ui/FilteredRows";
-import { ErrorNotice } from "../../ui/Notice";
+import { Field, Form } from "../../ui/Form";
+import { useAction, useResource, useReturnFocus } from "../../ui/hooks";
+import { ErrorNotice, Notice } from "../../ui/Notice";
 import { Empty, Loaded } from "../../ui/Placeholder";
-import { useAction } from "../../ui/useAction";
-import { useResource } from "../../ui/useResource";
-import { useReturnFocus } from "../../ui/useReturnFocus";
-import { Problems } from "../Problems";
-import { InstallButton, Installed } from "./Install";
-import { NewSkillForm } from "./NewSkillForm";
+import { SetupProblems } from "../SetupProblems";
 import { SkillRow } from "./SkillRow";
+
+const NO_REVISION = 0;
 
 const textOf = (skill: SkillInfo) => `${skill.name} ${skill.package ?? ""} ${skill.description}`;
 
@@ -38,7 +38,7 @@ export function SkillsPage() {
     <>
       <div class="lead">
         <p>Instructions that agents load when a task calls for them.</p>
-        {may("admin") && (
+        {hasRight("admin") && (
           <div class="card-buttons">
             <InstallButton isBusy={action.isBusy} onPick={install} />
             <Button ref={writeButton} kind="primary" onClick={() => setWriting(true)}>
@@ -52,7 +52,7 @@ export function SkillsPage() {
       <Loaded from={list}>
         {({ skills, problems }) => (
           <>
-            <Problems problems={problems} />
+            <SetupProblems problems={problems} />
             {skills.length ? (
               <FilteredRows noun="skills" items={skills} textOf={textOf}>
                 {(skill) => <SkillRow key={skill.name} skill={skill} onChange={list.reload} isLink />}
@@ -66,5 +66,66 @@ export function SkillsPage() {
         )}
       </Loaded>
     </>
+  );
+}
+
+function InstallButton({ isBusy, onPick }: { isBusy: boolean; onPick: (archive: File) => void }) {
+  const picker = useRef<HTMLInputElement>(null);
+
+  function pick(event: Event) {
+    const input = event.currentTarget as HTMLInputElement;
+    if (input.files?.[0]) onPick(input.files[0]);
+    input.value = "";
+  }
+
+  return (
+    <>
+      <Button aria-disabled={isBusy} onClick={() => isBusy || picker.current?.click()}>
+        <Upload /> {isBusy ? "Installing…" : "Install"}
+      </Button>
+      <input ref={picker} type="file" accept=".zip,.gz,.tgz,.skill,.md" hidden onChange={pick} />
+    </>
+  );
+}
+
+function Installed({ result: { skills, problems } }: { result: SkillList }) {
+  return (
+    <div class="stack">
+      <Notice role="status">
+        Installed {new Intl.ListFormat("en").format(skills.map(({ name }) => name))}.
+        {skills.some(({ enabled }) => !enabled) && " A new skill is off until you switch it on."}
+      </Notice>
+      <SetupProblems problems={problems} />
+    </div>
+  );
+}
+
+function NewSkillForm({ onSaved, onCancel }: { onSaved: (name: string) => void; onCancel: () => void }) {
+  async function save(field: (name: string) => string) {
+    const name = field("name").trim();
+    if (!/^[\p{L}\p{N}][\p{L}\p{N}_.-]*$/u.test(name)) throw new Error("A name is letters, digits and hyphens.");
+    // A JSON string is also a YAML one.
+    const head = `name: ${JSON.stringify(name)}\ndescription: ${JSON.stringify(field("description").trim())}`;
+    await api.writeSkill(name, `---\n${head}\n---\n\n${field("body").trim()}\n`, NO_REVISION).catch((error) => {
+      throw hasStatus(error, 409) && error.code === "stale_revision" ? new Error("That name is taken.") : error;
+    });
+    onSaved(name);
+  }
+
+  return (
+    <div class="card">
+      <h2>Write a skill</h2>
+      <Form submit="Save" onSubmit={save} onCancel={onCancel} ignoresEscape>
+        <Field label="Name" hint="Such as weekly-report.">
+          <input name="name" maxLength={64} autocomplete="off" autocapitalize="off" required />
+        </Field>
+        <Field label="Description" hint="What it is for, and when to use it. The model sees this in every turn.">
+          <input name="description" maxLength={1024} autocomplete="off" required />
+        </Field>
+        <Field label="Instructions" hint="Markdown. The model reads this once it loads the skill.">
+          <textarea name="body" class="mono" rows={14} required />
+        </Field>
+      </Form>
+    </div>
   );
 }

@@ -1,11 +1,11 @@
 import { team } from "../../api/team";
-import { meaningOf } from "../../lib/rights";
-import { server } from "../../state/account";
+import { describeRight } from "../../lib/rights";
+import { server } from "../../state/session";
+import { useResource } from "../../ui/hooks";
 import { Loaded } from "../../ui/Placeholder";
-import { useResource } from "../../ui/useResource";
-import { ExportRow } from "./Setting";
+import { UserSummary } from "./common";
 import { Tokens } from "./Tokens";
-import { UserSummary } from "./UserSummary";
+import { ExportRow } from "./UserSettings";
 
 export function AccountPage() {
   const me = useResource(team.me);
@@ -21,7 +21,7 @@ export function AccountPage() {
             <UserSummary user={user} />
             <p>
               {rights.length
-                ? `You may: ${rights.map(meaningOf).join(" · ")}`
+                ? `You may: ${rights.map(describeRight).join(" · ")}`
                 : "You may read what is yours, or shared with you."}
             </p>
           </section>

@@ -1,29 +1,31 @@
 import { Download, History } from "lucide-preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { type AuditEntry, type AuditQuery, team } from "../../api/team";
-import { formatMoment, revealHidden } from "../../lib/format";
-import { nameAmong } from "../../state/names";
-import { namedOrg } from "../../state/route";
+import { type AuditEntry, type AuditQuery, type Colleague, team } from "../../api/team";
+import { escapeInvisible, formatMoment } from "../../lib/format";
+import { selectedOrg } from "../../state/route";
+import { userNameOf } from "../../state/userNames";
 import { Button } from "../../ui/Button";
+import { Field } from "../../ui/Form";
+import { useResource } from "../../ui/hooks";
 import { ErrorNotice } from "../../ui/Notice";
 import { Empty, Loaded } from "../../ui/Placeholder";
-import { useResource } from "../../ui/useResource";
-import { AuditFilters } from "./AuditFilters";
-import { NO_FILTER, queryFor } from "./auditFilter";
-import { loadPeople } from "./people";
+import { type AuditFilter, NO_FILTER, queryFor } from "./auditFilter";
+import { loadUsersAndRoles } from "./common";
 
 const PAGE_ENTRIES = 50;
 const TYPING_PAUSE_MS = 250;
 
+const ACTIONS = "approval audit call event operator organisation schedule session thread token user".split(" ");
+
 type NameOf = (userId: string) => string;
 
 export function AuditPage() {
-  const people = useResource(loadPeople);
-  const users = people.value?.users ?? [];
+  const members = useResource(loadUsersAndRoles);
+  const users = members.value?.users ?? [];
   const names = new Map(users.map(({ user_id, name }) => [user_id, name]));
   const [filter, setFilter] = useState(NO_FILTER);
   const [applied, setApplied] = useState(filter);
-  const queryOf = (wanted: typeof filter) => ({ ...queryFor(wanted), org_id: namedOrg() });
+  const queryOf = (wanted: typeof filter) => ({ ...queryFor(wanted), org_id: selectedOrg() });
 
   useEffect(() => {
     const timer = setTimeout(() => setApplied(filter), TYPING_PAUSE_MS);
@@ -35,17 +37,17 @@ export function AuditPage() {
       <div class="lead">
         <p>Who did what. It holds no content.</p>
         <div class="actions spaced">
-          <a class="button plain" href={team.auditExportAddress(queryOf(filter), "csv")} download>
+          <a class="button plain" href={team.auditExportUrl(queryOf(filter), "csv")} download>
             <Download /> Export CSV
           </a>
-          <a class="button plain" href={team.auditExportAddress(queryOf(filter), "jsonl")} download>
+          <a class="button plain" href={team.auditExportUrl(queryOf(filter), "jsonl")} download>
             <Download /> Export JSONL
           </a>
         </div>
       </div>
       <AuditFilters filter={filter} users={users} onChange={setFilter} />
-      <ErrorNotice error={people.error} onRetry={people.reload} />
-      <Entries key={JSON.stringify(applied)} query={queryOf(applied)} nameOf={(id) => nameAmong(names, id)} />
+      <ErrorNotice error={members.error} onRetry={members.reload} />
+      <Entries key={JSON.stringify(applied)} query={queryOf(applied)} nameOf={(id) => userNameOf(names, id)} />
     </>
   );
 }
@@ -98,7 +100,7 @@ function Entries({ query, nameOf }: { query: AuditQuery; nameOf: NameOf }) {
 function Entry({ entry: { action, user_id, time, detail }, nameOf }: { entry: AuditEntry; nameOf: NameOf }) {
   const shown = (name: string, value: unknown) => {
     if (typeof value !== "string") return JSON.stringify(value);
-    return revealHidden(["user_id", "reader_id", "owner"].includes(name) ? nameOf(value) : value);
+    return escapeInvisible(["user_id", "reader_id", "owner"].includes(name) ? nameOf(value) : value);
   };
   const details = Object.entries(detail).filter(([, value]) => value !== null);
   return (
@@ -122,5 +124,46 @@ function Entry({ entry: { action, user_id, time, detail }, nameOf }: { entry: Au
         )}
       </div>
     </li>
+  );
+}
+
+interface AuditFiltersProps {
+  filter: AuditFilter;
+  users: Colleague[];
+  onChange(filter: AuditFilter): void;
+}
+
+function AuditFilters({ filter, users, onChange }: AuditFiltersProps) {
+  const bind = (name: keyof AuditFilter) => ({
+    value: filter[name],
+    onInput: (event: Event) => onChange({ ...filter, [name]: (event.currentTarget as HTMLInputElement).value }),
+  });
+  return (
+    <div class="usage-controls">
+      <Field label="Action begins with">
+        <input list="actions" maxLength={100} autocomplete="off" autocapitalize="off" {...bind("action")} />
+      </Field>
+      <Field label="Who">
+        <select {...bind("userId")}>
+          <option value="">Anyone</option>
+          {users.map(({ user_id, name }) => (
+            <option key={user_id} value={user_id}>
+              {name}
+            </option>
+          ))}
+        </select>
+      </Field>
+      <Field label="From">
+        <input type="date" max={filter.to} {...bind("from")} />
+      </Field>
+      <Field label="To">
+        <input type="date" min={filter.from} {...bind("to")} />
+      </Field>
+      <datalist id="actions">
+        {ACTIONS.map((action) => (
+          <option key={action} value={`${action}.`} />
+        ))}
+      </datalist>
+    </div>
   );
 }

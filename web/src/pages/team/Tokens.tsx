@@ -1,18 +1,23 @@
+/** Lists, creates and revokes a user's tokens. */
+
 import { Plus, Trash2 } from "lucide-preact";
-import { useState } from "preact/hooks";
+import { useEffect, useRef, useState } from "preact/hooks";
 import { type Token, team, type User } from "../../api/team";
 import { formatTime } from "../../lib/format";
-import { hasAll, isMe } from "../../state/account";
-import { Button, IconButton } from "../../ui/Button";
+import { allows, describeRight } from "../../lib/rights";
+import { hasAllRights, hasRight, isMe, server } from "../../state/session";
+import { Button, CopyButton, IconButton } from "../../ui/Button";
 import { FilteredRows } from "../../ui/FilteredRows";
-import { FormDialog } from "../../ui/FormDialog";
+import { Field, FormDialog } from "../../ui/Form";
+import { useResource } from "../../ui/hooks";
 import { Loaded } from "../../ui/Placeholder";
-import { useResource } from "../../ui/useResource";
-import { Secret } from "./Secret";
-import { TokenDialog } from "./TokenDialog";
+
+const DAY_S = 86_400;
+const LIFETIMES_DAYS = [1, 7, 30, 90, 365];
+const DEFAULT_DAYS = 30;
 
 export function Tokens({ user }: { user: User }) {
-  // A token would go on working after the host had shut its user out.
+  // A token would keep working after the host application had revoked its user's access.
   return user.origin === "host" || !user.active ? null : <TokenList user={user} />;
 }
 
@@ -20,7 +25,7 @@ function TokenList({ user }: { user: User }) {
   const list = useResource(() => team.tokens(user));
   const [isCreating, setCreating] = useState(false);
   const [created, setCreated] = useState<Token & { token: string }>();
-  const mayCreate = isMe(user.user_id, user.org_id) || (user.origin !== "owner" && hasAll(user.rights));
+  const mayCreate = isMe(user.user_id, user.org_id) || (user.origin !== "owner" && hasAllRights(user.rights));
 
   function show(token: typeof created) {
     setCreated(token);
@@ -39,7 +44,7 @@ function TokenList({ user }: { user: User }) {
         )}
       </div>
       {created && !isCreating && (
-        <Secret label={created.name} token={created.token} onDone={() => setCreated(undefined)} />
+        <NewTokenCard label={created.name} token={created.token} onDone={() => setCreated(undefined)} />
       )}
       <Loaded from={list}>
         {({ tokens }) =>
@@ -93,5 +98,85 @@ function TokenRow({ user, token, onRevoked }: { user: User; token: Token; onRevo
         </FormDialog>
       )}
     </li>
+  );
+}
+
+interface TokenDialogProps {
+  user: User;
+  onCreated(token: Token & { token: string }): void;
+  onClose(): void;
+}
+
+function TokenDialog({ user, onCreated, onClose }: TokenDialogProps) {
+  const [scope, setScope] = useState("all");
+  const [days, setDays] = useState(DEFAULT_DAYS);
+  const named = new Set([...user.rights, ...server().agents.map(({ name }) => `agent:${name}`)]);
+  const rights = [...named].filter((right) => allows(user.rights, right) && hasRight(right)).sort();
+
+  async function create(field: (name: string) => string) {
+    const scopes = scope === "all" ? undefined : rights.filter((right) => field(`right:${right}`));
+    const expires_in_s = days * DAY_S || undefined;
+    onCreated(await team.createToken(user, { name: field("name"), scopes, expires_in_s }));
+  }
+
+  return (
+    <FormDialog title="Create a token" submit="Create" onSubmit={create} onClose={onClose}>
+      <Field label="Name">
+        <input name="name" maxLength={200} autocomplete="off" required />
+      </Field>
+      <Field label="Scope">
+        <select value={scope} onChange={(event) => setScope(event.currentTarget.value)}>
+          <option value="all">All the role's rights</option>
+          <option value="none">Read only</option>
+          {rights.length > 0 && <option value="some">Chosen rights</option>}
+        </select>
+      </Field>
+      {scope === "some" && (
+        <fieldset class="checklist" aria-label="Rights">
+          {rights.map((right) => (
+            <label key={right}>
+              <input type="checkbox" name={`right:${right}`} />
+              {describeRight(right)}
+            </label>
+          ))}
+          <p class="hint">To send messages, it also needs an agent.</p>
+        </fieldset>
+      )}
+      <Field label="Expires" hint="A token of your own ends with the token that you signed in with.">
+        <select value={days} onChange={(event) => setDays(Number(event.currentTarget.value))}>
+          {LIFETIMES_DAYS.map((count) => (
+            <option key={count} value={count}>
+              {count === 1 ? "In a day" : `In ${count} days`}
+            </option>
+          ))}
+          <option value={0}>Never</option>
+        </select>
+      </Field>
+    </FormDialog>
+  );
+}
+
+/** A new token. It is held in memory alone, and the server has only its hash. */
+export function NewTokenCard({ label, token, onDone }: { label: string; token: string; onDone: () => void }) {
+  const box = useRef<HTMLInputElement>(null);
+  useEffect(() => box.current?.focus(), [token]);
+  return (
+    <section class="card secret">
+      <strong>{label}</strong>
+      <div class="with-button">
+        <input
+          ref={box}
+          class="mono"
+          aria-label="New token"
+          value={token}
+          readOnly
+          autocomplete="off"
+          onFocus={(event) => event.currentTarget.select()}
+        />
+        <CopyButton text={token} label="Copy token" />
+        <Button onClick={onDone}>Done</Button>
+      </div>
+      <p class="hint">Copy it now. It is not shown again.</p>
+    </section>
   );
 }

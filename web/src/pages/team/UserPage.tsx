@@ -1,23 +1,27 @@
 import { SearchX } from "lucide-preact";
 import type { Role, User } from "../../api/team";
-import { hasAll, isMe, may } from "../../state/account";
+import { hasAllRights, hasRight, isMe } from "../../state/session";
+import { useResource } from "../../ui/hooks";
 import { Empty, Loaded } from "../../ui/Placeholder";
-import { useResource } from "../../ui/useResource";
-import { ActiveSetting, NameSetting, RoleSetting } from "./accessSettings";
-import { EraseEventSetting, EraseUserSetting } from "./eraseSettings";
-import { loadPeople } from "./people";
-import { ExportRow } from "./Setting";
+import { loadUsersAndRoles, UserSummary } from "./common";
 import { Tokens } from "./Tokens";
-import { UserSummary } from "./UserSummary";
+import {
+  ActiveSetting,
+  EraseEventSetting,
+  EraseUserSetting,
+  ExportRow,
+  NameSetting,
+  RoleSetting,
+} from "./UserSettings";
 
-/** From the list, since the route for one user cannot take a host's id that has a slash. */
+/** Finds the user in the list, because the route for one user cannot take an id that contains a slash. */
 export function UserPage({ id }: { id: string }) {
-  const people = useResource(loadPeople);
+  const members = useResource(loadUsersAndRoles);
   return (
-    <Loaded from={people}>
+    <Loaded from={members}>
       {({ users, roles }) => {
         const user = users.find(({ user_id }) => user_id === id);
-        if (user) return <Management user={user} roles={roles} onChange={people.reload} />;
+        if (user) return <UserDetails user={user} roles={roles} onChange={members.reload} />;
         return (
           <Empty icon={SearchX} title="There is no such user">
             They may have been erased.
@@ -28,15 +32,15 @@ export function UserPage({ id }: { id: string }) {
   );
 }
 
-function Management({ user, roles, onChange }: { user: User; roles: Role[]; onChange: () => void }) {
-  const isInReach = may("operator") || hasAll(user.rights);
-  const isChangeable = isInReach && user.origin !== "owner" && !isMe(user.user_id, user.org_id);
+function UserDetails({ user, roles, onChange }: { user: User; roles: Role[]; onChange: () => void }) {
+  const canManage = hasRight("operator") || hasAllRights(user.rights);
+  const isChangeable = canManage && user.origin !== "owner" && !isMe(user.user_id, user.org_id);
   return (
     <>
       <section class="card">
         <UserSummary user={user} />
       </section>
-      {isInReach && (
+      {canManage && (
         <section class="stack">
           <h2>Access</h2>
           <ul class="rows">

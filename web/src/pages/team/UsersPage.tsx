@@ -1,33 +1,30 @@
 import { Plus } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { team, type User } from "../../api/team";
-import { namedOrg, teamLink } from "../../state/route";
+import { selectedOrg, teamLink } from "../../state/route";
 import { Button } from "../../ui/Button";
 import { FilteredRows } from "../../ui/FilteredRows";
-import { Field } from "../../ui/Form";
-import { FormDialog } from "../../ui/FormDialog";
+import { Field, FormDialog } from "../../ui/Form";
+import { useResource } from "../../ui/hooks";
 import { Loaded } from "../../ui/Placeholder";
-import { useResource } from "../../ui/useResource";
-import { loadPeople } from "./people";
-import { RoleField } from "./RoleField";
-import { Secret } from "./Secret";
-import { UserSummary } from "./UserSummary";
+import { loadUsersAndRoles, RoleField, UserSummary } from "./common";
+import { NewTokenCard } from "./Tokens";
 
 const textOf = ({ name, role, user_id, active }: User) => `${name} ${role} ${user_id} ${active ? "" : "offboarded"}`;
 
 export function UsersPage() {
-  const org = namedOrg();
-  const people = useResource(loadPeople);
+  const org = selectedOrg();
+  const members = useResource(loadUsersAndRoles);
   const [isAdding, setAdding] = useState(false);
   const [added, setAdded] = useState<User & { token: string }>();
 
   async function add(field: (name: string) => string) {
     setAdded(await team.addUser({ name: field("name"), role: field("role"), org_id: org }));
-    people.reload();
+    members.reload();
   }
 
   return (
-    <Loaded from={people}>
+    <Loaded from={members}>
       {({ users, roles }) => (
         <>
           <div class="lead">
@@ -37,7 +34,11 @@ export function UsersPage() {
             </Button>
           </div>
           {added && !isAdding && (
-            <Secret label={`The first token of ${added.name}`} token={added.token} onDone={() => setAdded(undefined)} />
+            <NewTokenCard
+              label={`The first token of ${added.name}`}
+              token={added.token}
+              onDone={() => setAdded(undefined)}
+            />
           )}
           <FilteredRows noun="users" items={users} textOf={textOf}>
             {(user) => (

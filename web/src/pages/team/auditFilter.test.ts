@@ -10,7 +10,7 @@ test("a range of days takes in the whole of its last", () => {
   });
 });
 
-test("what is empty, or a year that no server reads, narrows nothing", () => {
+test("what is empty, or a year that no server reads, filters nothing", () => {
   expect(queryFor(NO_FILTER)).toEqual({});
   expect(queryFor({ ...NO_FILTER, from: "0001-01-01", to: "20301-01-01" })).toEqual({});
 });

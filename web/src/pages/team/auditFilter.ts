@@ -1,6 +1,6 @@
 import type { AuditQuery } from "../../api/team";
 
-/** As it is typed. The days are the reader's own, as are the times in the list, and both ends count. */
+/** The audit filter as typed. Days are in the browser's time zone, and both ends are inclusive. */
 export interface AuditFilter {
   action: string;
   userId: string;

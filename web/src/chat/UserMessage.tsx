@@ -1,0 +1,142 @@
+/** A user's messages in the transcript, with the controls to edit them and to switch between versions. */
+
+import { ChevronLeft, ChevronRight, CornerDownRight, Pencil } from "lucide-preact";
+import { useState } from "preact/hooks";
+import type { Attachment } from "../api/types";
+import { isSendKey } from "../lib/browser";
+import { versionCount, versionOf } from "../log/branches";
+import { effectsOf } from "../log/calls";
+import type { Turn, UserMessage } from "../log/model";
+import { CopyButton, IconButton } from "../ui/Button";
+import { Form } from "../ui/Form";
+import { useAction, useReturnFocus } from "../ui/hooks";
+import { ErrorNotice } from "../ui/Notice";
+import { Erased } from "../ui/Placeholder";
+import { Scrollable } from "../ui/Scrollable";
+import { fullText, useFullContent } from "../ui/useFullContent";
+import { Attachments } from "./Attachments";
+import { useThread } from "./context";
+import { EffectsNotice } from "./EffectsNotice";
+
+/** The message that opens a turn. */
+export function OpeningMessage({ turn, message }: { turn: Turn; message: UserMessage }) {
+  const thread = useThread();
+  const { full, showAll, load } = useFullContent(thread, message);
+  const [isEditing, setEditing] = useState(false);
+  const editButton = useReturnFocus(isEditing);
+  const action = useAction();
+  const edit = () => action.run(() => load().then(() => setEditing(true)));
+
+  if (isEditing && !message.erased) return <EditForm turn={turn} text={full.text} onClose={() => setEditing(false)} />;
+  if (message.input_id) {
+    return (
+      <div class="follow-up">
+        <CornerDownRight /> {message.text}
+        <VersionPicker turn={turn} />
+      </div>
+    );
+  }
+  return (
+    <div class="sent">
+      {!thread.isChat && <small>From {thread.isScheduleRun ? "a schedule" : "an MCP client"}</small>}
+      <Bubble text={full.text} attachments={full.attachments} erased={full.erased} />
+      {showAll}
+      <ErrorNotice error={action.error} />
+      <div class="actions">
+        {!message.erased && (
+          <span class="on-hover">
+            <CopyButton text={fullText(thread, message)} label="Copy message" />
+            {thread.isWritable && <IconButton ref={editButton} icon={Pencil} label="Edit message" onClick={edit} />}
+          </span>
+        )}
+        <VersionPicker turn={turn} />
+      </div>
+    </div>
+  );
+}
+
+export function SteerView({ message }: { message: UserMessage }) {
+  const { full, showAll } = useFullContent(useThread(), message);
+  return (
+    <div class="sent">
+      <Bubble text={full.text} attachments={full.attachments} erased={full.erased} />
+      {showAll}
+      <p class="sent-state">Steered this turn</p>
+    </div>
+  );
+}
+
+/** A user's message, as plain text. */
+export function Bubble({ text, attachments, erased }: { text: string; attachments?: Attachment[]; erased?: boolean }) {
+  const { owner, info } = useThread();
+  if (erased) return <Erased what="This message was" />;
+  return (
+    <>
+      <span class="visually-hidden">{owner ? (info.value?.owner_name ?? "They") : "You"} said:</span>
+      <Attachments attachments={attachments} />
+      {text && (
+        <Scrollable class="bubble">
+          <div class="verbatim" dir="auto">
+            {text}
+          </div>
+        </Scrollable>
+      )}
+    </>
+  );
+}
+
+function EditForm({ turn, text, onClose }: { turn: Turn; text: string; onClose: () => void }) {
+  const thread = useThread();
+
+  function send(field: (name: string) => string) {
+    thread.redo(turn, field("text").trimEnd());
+    onClose();
+  }
+
+  function submitOnEnter(event: KeyboardEvent) {
+    if (!isSendKey(event)) return;
+    event.preventDefault();
+    (event.currentTarget as HTMLTextAreaElement).form?.requestSubmit();
+  }
+
+  return (
+    <div class="card">
+      <Form submit="Send edit" onSubmit={send} onCancel={onClose}>
+        <textarea
+          name="text"
+          aria-label="Edited message"
+          dir="auto"
+          rows={4}
+          required={!turn.opening?.attachments?.length}
+          defaultValue={text}
+          onKeyDown={submitOnEnter}
+        />
+        <EffectsNotice by="The branch that you leave" effects={effectsOf(thread.turnsFrom(turn))} />
+      </Form>
+    </div>
+  );
+}
+
+function VersionPicker({ turn }: { turn: Turn }) {
+  const thread = useThread();
+  const action = useAction();
+  const count = versionCount(thread.feed.log.value, turn);
+  const version = versionOf(turn);
+  if (count < 2) return null;
+
+  const stepTo = (target: number) => {
+    const exists = target >= 0 && target < count;
+    return { "aria-disabled": !exists, onClick: () => exists && action.run(() => thread.showVersion(turn, target)) };
+  };
+
+  return (
+    <span class="versions" aria-busy={action.isBusy}>
+      <ErrorNotice error={action.error} />
+      <IconButton icon={ChevronLeft} label="Previous branch" {...stepTo(version - 1)} />
+      <span aria-live="polite">
+        {version + 1} / {count}
+      </span>
+      <IconButton icon={ChevronRight} label="Next branch" {...stepTo(version + 1)} />
+    </span>
+  );
+}

@@ -1,0 +1,69 @@
+/** The props and components that the cards of all input kinds share. */
+
+import type { ComponentChildren } from "preact";
+import type { Answer, InputInfo, InputRequest, JsonObject } from "../api/types";
+import { asText, escapeInvisible } from "../lib/format";
+import type { Input, InputOutcome } from "../log/model";
+import { isMe } from "../state/session";
+import { useNames } from "../state/userNames";
+import { Scrollable } from "../ui/Scrollable";
+
+export interface DetailsProps {
+  request: InputRequest;
+  /** The control that loads the rest of truncated arguments. */
+  showAll: ComponentChildren;
+}
+
+export interface SettledProps {
+  input: Input;
+  outcome: InputOutcome;
+  /** The call is this user's, and they may approve it. */
+  canRunLater: boolean;
+}
+
+export interface ControlsProps {
+  request: InputRequest;
+  permissions: Pick<InputInfo, "approver" | "can_approve" | "thread_class">;
+  /** Loads the rest of `request`, if it was truncated. */
+  loadFull(): Promise<void>;
+  onAnswer(answer: Answer): Promise<void>;
+}
+
+export function Arguments({ values }: { values: JsonObject }) {
+  return <KeyValueList pairs={Object.entries(values)} />;
+}
+
+export function KeyValueList({ pairs }: { pairs: [string, unknown][] }) {
+  if (!pairs.length) return null;
+  return (
+    <Scrollable class="arguments">
+      <dl>
+        {pairs.map(([name, value], index) => (
+          <div key={index}>
+            <dt>{escapeInvisible(name)}</dt>
+            <dd class={typeof value === "string" ? undefined : "mono"}>{escapeInvisible(asText(value))}</dd>
+          </div>
+        ))}
+      </dl>
+    </Scrollable>
+  );
+}
+
+export function useDeciderName({ by, byName }: InputOutcome): string | undefined {
+  const nameOf = useNames(!!by && !byName && !isMe(by));
+  const name = byName ?? (by && nameOf(by));
+  return name === by ? undefined : name;
+}
+
+/** Names the person who decided, unless that is the reader. */
+export function DecidedBy({ outcome }: { outcome: InputOutcome }) {
+  const { status, by } = outcome;
+  const name = useDeciderName(outcome);
+  if (!by || isMe(by) || (status !== "approved" && status !== "rejected")) return null;
+  return (
+    <>
+      {" "}
+      · by <bdi>{name ?? "another user"}</bdi>
+    </>
+  );
+}

@@ -1,8 +1,0 @@
-import type { Action } from "../api/resources";
-import { Badge, type Tone } from "../ui/Badge";
-
-const TONES: Record<Action, Tone> = { allow: "success", ask: "warning", defer: "accent", deny: "danger" };
-
-export function ActionBadge({ action }: { action: Action }) {
-  return <Badge tone={TONES[action]}>{action}</Badge>;
-}

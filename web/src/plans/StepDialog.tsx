@@ -1,0 +1,70 @@
+import { X } from "lucide-preact";
+import { useEffect, useId, useMemo, useRef } from "preact/hooks";
+import { ThreadContext, useThread } from "../chat/context";
+import { callsOf, type Step } from "../log/model";
+import { reasonOf, statusOfStep } from "../log/plans";
+import { IconButton } from "../ui/Button";
+import { StatusIcon } from "../ui/indicators";
+import { StepThread } from "./StepThread";
+import { StepUsage, useStepUsage } from "./StepUsage";
+
+/** The dialog of the selected step, if any. The step's thread is loaded only when it opens. */
+export function SelectedStepDialog() {
+  const { selectedStep, feed } = useThread();
+  const chosen = selectedStep.value;
+  const call = chosen && feed.log.value.turns.flatMap(callsOf).find(({ id }) => id === chosen.callId);
+  const step = chosen && call?.plan?.stepsById.get(chosen.stepId);
+
+  function close() {
+    selectedStep.value = undefined;
+  }
+
+  useEffect(() => close, [selectedStep]);
+
+  return step ? <StepDialog step={step} onClose={close} /> : null;
+}
+
+function StepDialog({ step, onClose }: { step: Step; onClose: () => void }) {
+  const parent = useThread();
+  const { threadId } = step;
+  const thread = useMemo(() => (threadId ? parent.threadOfStep(threadId) : undefined), [parent, threadId]);
+  const dialog = useRef<HTMLDialogElement>(null);
+  const titleId = useId();
+  const { label, tone } = statusOfStep(step);
+  const usageOf = useStepUsage([step]);
+  const reason = reasonOf(step);
+
+  useEffect(() => dialog.current?.showModal(), []);
+
+  return (
+    <dialog ref={dialog} class="dialog step-dialog" aria-labelledby={titleId} onClose={onClose}>
+      <div class="step-head">
+        <h2 id={titleId}>
+          Step <bdi>{step.id}</bdi>
+        </h2>
+        <IconButton icon={X} label="Close" onClick={() => dialog.current?.close()} />
+        {step.title && <p dir="auto">{step.title}</p>}
+        <p class={`step-state tone-${tone}`}>
+          <span class="step-status" role="status">
+            <StatusIcon tone={tone} />
+            {label}
+          </span>
+          <StepUsage usage={usageOf([step])} />
+        </p>
+      </div>
+      {thread ? (
+        <ThreadContext.Provider value={thread}>
+          <StepThread step={step} />
+          <SelectedStepDialog />
+        </ThreadContext.Provider>
+      ) : (
+        <p class="placeholder">{step.end ? `It never started. ${reason ?? ""}` : describeWait(step)}</p>
+      )}
+    </dialog>
+  );
+}
+
+function describeWait({ needs, items }: Step): string {
+  if (items.length) return "It was split into a step for each item.";
+  return needs.length ? `It starts after ${needs.join(", ")}.` : "It starts when there is room.";
+}

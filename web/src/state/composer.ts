@@ -1,0 +1,87 @@
+/** The message that is being written in a thread. It survives a change of thread and a reload. */
+
+import { type Signal, signal } from "@preact/signals";
+import { api } from "../api";
+import { messageOf } from "../api/errors";
+import type { Attachment, Effort } from "../api/types";
+import { randomId } from "../lib/browser";
+import { formatBytes } from "../lib/format";
+import { sessionStore } from "../lib/storage";
+import { server, userKey } from "./session";
+
+export interface Upload {
+  id: string;
+  name: string;
+  abort: AbortController;
+  error?: string;
+}
+
+export class ComposerState {
+  readonly text: Signal<string>;
+  readonly attachments: Signal<Attachment[]>;
+  readonly uploads = signal<Upload[]>([]);
+  readonly agent = signal<string>();
+  readonly profile = signal<string>();
+  /** Null selects the profile's default. */
+  readonly effort = signal<Effort | null>();
+
+  constructor(threadId: string) {
+    this.text = sessionStore.signal(userKey(`text:${threadId}`), "");
+    this.attachments = sessionStore.signal<Attachment[]>(userKey(`attachments:${threadId}`), []);
+  }
+
+  get isEmpty(): boolean {
+    return !this.text.value.trim() && !this.attachments.value.length;
+  }
+
+  get isUploading(): boolean {
+    return this.uploads.value.some((upload) => !upload.error);
+  }
+
+  /** Uploads one file at a time, which keeps their order and leaves connections free. */
+  async attach(files: File[]): Promise<void> {
+    const added = files.map((file) => ({ file, id: randomId(), name: file.name, abort: new AbortController() }));
+    this.uploads.value = [...this.uploads.value, ...added];
+    for (const upload of added) await this.upload(upload.file, upload);
+  }
+
+  dropUpload(id: string): void {
+    this.uploads.value.find((upload) => upload.id === id)?.abort.abort();
+    this.uploads.value = this.uploads.value.filter((upload) => upload.id !== id);
+  }
+
+  detach(id: string): void {
+    this.attachments.value = this.attachments.value.filter((attachment) => attachment.attachment_id !== id);
+  }
+
+  restore(text: string, attachments: Attachment[]): void {
+    this.text.value = [text, this.text.value].filter(Boolean).join("\n\n");
+    this.attachments.value = [...attachments, ...this.attachments.value];
+  }
+
+  moveTo(other: ComposerState): void {
+    other.restore(this.text.value, this.attachments.value);
+    other.agent.value = this.agent.value;
+    other.effort.value = this.effort.value;
+    this.clear();
+  }
+
+  clear(): void {
+    this.text.value = "";
+    this.attachments.value = [];
+    this.uploads.value = [];
+  }
+
+  private async upload(file: File, { id, abort }: Upload): Promise<void> {
+    try {
+      const limit = server().limits.attachment_bytes;
+      if (file.size > limit) throw new Error(`It is larger than ${formatBytes(limit)}.`);
+      const attachment = await api.upload(file, abort.signal);
+      this.attachments.value = [...this.attachments.value, attachment];
+      this.dropUpload(id);
+    } catch (failure) {
+      const error = messageOf(failure);
+      this.uploads.value = this.uploads.value.map((upload) => (upload.id === id ? { ...upload, error } : upload));
+    }
+  }
+}

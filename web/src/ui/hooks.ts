@@ -1,0 +1,103 @@
+/** General hooks for loading data, running actions and managing focus. */
+
+import { useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
+import { messageOf } from "../api/errors";
+import { reachable } from "../api/http";
+import { Poller } from "../lib/poller";
+
+const LIVE_POLL_MS = 3000;
+
+export interface Resource<T> {
+  value?: T;
+  error?: string;
+  reload(): void;
+}
+
+/** Loads a value, and again when `key` changes. The last one stays meanwhile, and a late answer is dropped. */
+export function useResource<T>(load: () => Promise<T>, key?: unknown): Resource<T> {
+  const [state, setState] = useState<Omit<Resource<T>, "reload">>({});
+  const [reloadCount, setReloadCount] = useState(0);
+  const reload = () => setReloadCount((last) => last + 1);
+
+  useEffect(() => {
+    let isCurrent = true;
+    load().then(
+      (value) => isCurrent && setState({ value }),
+      (error) => isCurrent && setState((last) => ({ value: last.value, error: messageOf(error) })),
+    );
+    return () => {
+      isCurrent = false;
+    };
+  }, [key, reloadCount]);
+
+  useEffect(() => {
+    if (state.error && !reachable.peek()) return reachable.subscribe((isBack) => isBack && reload());
+  }, [state]);
+
+  return { ...state, reload };
+}
+
+/** A resource that is polled. A load in progress is never restarted, however slow the server is. */
+export function useLiveResource<T>(load: () => Promise<T>, key?: unknown): Resource<T> {
+  const isLoading = useRef(true);
+  const resource = useResource(() => {
+    isLoading.current = true;
+    return load().finally(() => {
+      isLoading.current = false;
+    });
+  }, key);
+
+  useEffect(
+    () => new Poller(async () => (isLoading.current ? undefined : resource.reload()), LIVE_POLL_MS).start(),
+    [],
+  );
+
+  return resource;
+}
+
+export interface Action {
+  isBusy: boolean;
+  error?: string;
+  run(work: () => Promise<unknown>): Promise<void>;
+}
+
+/** Runs a control's action, one at a time, and keeps its error for display. */
+export function useAction(): Action {
+  const [state, setState] = useState<Omit<Action, "run">>({ isBusy: false });
+  const isRunning = useRef(false);
+
+  async function run(work: () => Promise<unknown>) {
+    if (isRunning.current) return;
+    isRunning.current = true;
+    setState({ isBusy: true });
+    try {
+      await work();
+      setState({ isBusy: false });
+    } catch (error) {
+      setState({ isBusy: false, error: messageOf(error) });
+    } finally {
+      isRunning.current = false;
+    }
+  }
+
+  return { ...state, run };
+}
+
+/** Returns the focus to a button when the form that replaced it closes. */
+export function useReturnFocus(isFormOpen: boolean) {
+  const button = useRef<HTMLButtonElement>(null);
+  const wasOpen = useRef(false);
+
+  useLayoutEffect(() => {
+    if (wasOpen.current && !isFormOpen) button.current?.focus({ preventScroll: true });
+    wasOpen.current = isFormOpen;
+  }, [isFormOpen]);
+
+  return button;
+}
+
+export function useTitle(title: string): void {
+  useEffect(() => {
+    document.title = `${title} · turnlog`;
+  }, [title]);
+}
