@@ -2,9 +2,7 @@
 
 import { allPages, apiUrl, path, request } from "./http";
 import type * as R from "./types";
-import type { EventPage } from "./types";
-
-type Admitted = { turn_id: string };
+import type { EventPage, Schemas } from "./types";
 
 const SLOW_TIMEOUT_MS = 180_000;
 
@@ -13,12 +11,12 @@ const withIdempotencyKey = (key: string, json: object) => ({ json, headers: { "I
 export const api = {
   server: () => request<R.ServerInfo>("GET", "server"),
   signIn: (token: string) => request("POST", "session", { headers: { Authorization: `Bearer ${token}` } }),
-  signInOptions: () => request<{ oidc: { label: string } | null }>("GET", "sign-in"),
+  signInOptions: () => request<Schemas["SignInOffers"]>("GET", "sign-in"),
   oidcUrl: (next?: string) => apiUrl("oidc/start", { next }),
   signOut: () => request("DELETE", "session"),
 
   threads: (query: { q?: string; cursor?: string | null }) =>
-    request<R.Page & { threads: R.ThreadInfo[] }>("GET", "threads", { query }),
+    request<Schemas["ThreadPage"]>("GET", "threads", { query }),
   thread: (id: string) => request<R.ThreadInfo>("GET", path`threads/${id}`),
   renameThread: (id: string, title: string) => request<R.ThreadInfo>("PATCH", path`threads/${id}`, { json: { title } }),
   deleteThread: (id: string) => request("DELETE", path`threads/${id}`),
@@ -35,16 +33,16 @@ export const api = {
   share: (id: string, json: R.Readers) => request("PUT", path`threads/${id}/shares`, { json }),
   shared: () =>
     allPages(
-      (cursor) => request<R.Page & { threads: R.SharedThread[] }>("GET", "shared", { query: { cursor, limit: 200 } }),
+      (cursor) => request<Schemas["OwnedThreadPage"]>("GET", "shared", { query: { cursor, limit: 200 } }),
       (page) => page.threads,
     ),
 
   send: (threadId: string, key: string, message: R.NewTurn) =>
-    request<Admitted>("POST", path`threads/${threadId}/turns`, withIdempotencyKey(key, message)),
+    request<Schemas["Turn"]>("POST", path`threads/${threadId}/turns`, withIdempotencyKey(key, message)),
   redo: (turnId: string, key: string, change: R.Redo) =>
-    request<Admitted>("POST", path`turns/${turnId}/redo`, withIdempotencyKey(key, change)),
+    request<Schemas["Turn"]>("POST", path`turns/${turnId}/redo`, withIdempotencyKey(key, change)),
   turn: (turnId: string, owner?: string) =>
-    request<{ usage: R.Usage }>("GET", path`turns/${turnId}`, { query: { owner } }),
+    request<Schemas["Turn"]>("GET", path`turns/${turnId}`, { query: { owner } }),
   cancel: (turnId: string) => request("POST", path`turns/${turnId}/cancel`),
   fork: (turnId: string, threadId: string) =>
     request<R.ThreadInfo>("POST", path`turns/${turnId}/fork`, { json: { thread_id: threadId } }),
@@ -63,25 +61,24 @@ export const api = {
     ),
   input: (id: string) => request<R.InputInfo>("GET", path`inputs/${id}`),
   answer: (id: string, json: R.Answer) => request<R.InputInfo>("POST", path`inputs/${id}`, { json }),
-  runRejectedCall: (id: string) => request<Admitted>("POST", path`inputs/${id}/run`),
+  runRejectedCall: (id: string) => request<Schemas["Turn"]>("POST", path`inputs/${id}/run`),
   effects: ({ id, owner }: R.ThreadRef, after: number) =>
-    request<{ effects: R.EffectInfo[]; has_more: boolean }>("GET", path`threads/${id}/effects`, {
+    request<Schemas["EffectPage"]>("GET", path`threads/${id}/effects`, {
       query: { after, owner },
     }),
-  recordOutcome: (threadId: string, callId: string, json: { happened: boolean; note?: string }) =>
+  recordOutcome: (threadId: string, callId: string, json: Schemas["Finding"]) =>
     request("POST", path`threads/${threadId}/effects/${callId}`, { json }),
 
-  tools: () => request<R.ToolList>("GET", "tools"),
+  tools: () => request<Schemas["ToolList"]>("GET", "tools"),
   setToolEnabled: (name: string, enabled: boolean) => request("PATCH", path`tools/${name}`, { json: { enabled } }),
-  rules: () => request<{ rules: R.Rule[] }>("GET", "policy"),
-  explain: (json: { tool: string; arguments: R.JsonObject }) =>
-    request<R.Explanation>("POST", "policy/explain", { json }),
+  rules: () => request<Schemas["RuleList"]>("GET", "policy"),
+  explain: (json: Schemas["ImaginedCall"]) => request<R.Explanation>("POST", "policy/explain", { json }),
 
-  mcpServers: () => request<{ servers: R.McpServer[] }>("GET", "mcp/servers"),
+  mcpServers: () => request<Schemas["McpServerList"]>("GET", "mcp/servers"),
   refreshMcpServer: (name: string) =>
     request("POST", path`mcp/servers/${name}/refresh`, { timeoutMs: SLOW_TIMEOUT_MS }),
   signInToMcpServer: (name: string) =>
-    request<{ url: string }>("POST", path`mcp/servers/${name}/sign-in`, { timeoutMs: SLOW_TIMEOUT_MS }),
+    request<Schemas["McpSignIn"]>("POST", path`mcp/servers/${name}/sign-in`, { timeoutMs: SLOW_TIMEOUT_MS }),
 
   skills: () => request<R.SkillList>("GET", "skills"),
   skill: (name: string, revision?: number) =>
@@ -104,15 +101,16 @@ export const api = {
   writeProfile: (name: string, json: R.ProfileSettings) => request("PUT", path`profiles/${name}`, { json }),
   removeProfile: (name: string) => request("DELETE", path`profiles/${name}`),
   profilesExportUrl: () => apiUrl("profiles/export"),
-  usage: (by: R.Grouping, range: R.DayRange) => request<R.UsageReport>("GET", "usage", { query: { by, ...range } }),
+  usage: (by: R.UsageReport["by"], range: R.DayRange) =>
+    request<R.UsageReport>("GET", "usage", { query: { by, ...range } }),
 
-  connections: () => request<{ connections: R.Connection[] }>("GET", "connections"),
-  addConnection: (json: R.NewConnection) => request("POST", "connections", { json }),
+  connections: () => request<Schemas["ConnectionList"]>("GET", "connections"),
+  addConnection: (json: Schemas["NewConnection"]) => request("POST", "connections", { json }),
   renewConnection: (id: string, credential: string) =>
     request("PUT", path`connections/${id}/credential`, { json: { credential } }),
   revokeConnection: (id: string) => request("POST", path`connections/${id}/revoke`),
   removeConnection: (id: string) => request("DELETE", path`connections/${id}`),
 
-  memories: () => request<{ memories: R.Memory[] }>("GET", "memories"),
+  memories: () => request<Schemas["MemoryList"]>("GET", "memories"),
   deleteMemory: (id: string) => request("DELETE", path`memories/${id}`),
 };

@@ -54,7 +54,7 @@ export function CallView({ call, isErased }: { call: Call; isErased?: boolean })
 }
 
 /** The earlier call's arguments may differ, if its tool names the ones that make two calls the same. */
-function ReplayNote({ earlierId }: { earlierId?: string }) {
+function ReplayNote({ earlierId }: { earlierId?: string | null }) {
   const earlier = useThread()
     .feed.log.value.turns.flatMap(callsOf)
     .find(({ id }) => id === earlierId);
@@ -121,7 +121,7 @@ function CallSummary({ call }: { call: Call }): ComponentChildren {
         </Badge>
       )}
       <span class={`call-status tone-${tone}`}>{waitsForOtherUser ? "Waiting for an answer" : label}</span>
-      {durationMs !== undefined && <span class="call-duration">{formatDuration(durationMs)}</span>}
+      {durationMs != null && <span class="call-duration">{formatDuration(durationMs)}</span>}
     </>
   );
 }

@@ -10,6 +10,7 @@ import { NEW_CHAT, navigate } from "../state/route";
 import { server } from "../state/session";
 import { threadList } from "../state/threadList";
 import { Menu } from "../ui/Button";
+import type { FieldReader } from "../ui/Form";
 import { Field, FormDialog } from "../ui/Form";
 import { useResource } from "../ui/hooks";
 import { Badge } from "../ui/indicators";
@@ -57,7 +58,7 @@ function ThreadMenu({ title, onChange }: { title: string; onChange: () => void }
   const [dialog, setDialog] = useState<"rename" | "share" | "delete">();
   const close = () => setDialog(undefined);
 
-  async function rename(field: (name: string) => string) {
+  async function rename(field: FieldReader) {
     await api.renameThread(thread.id, field("title"));
     threadList.refresh();
     onChange();

@@ -7,7 +7,7 @@ import type { OnBusy } from "../api/types";
 import { Composer } from "../composer/Composer";
 import { DropZone } from "../composer/Uploads";
 import logo from "../images/logo.svg";
-import { pendingRequestOf } from "../log/calls";
+import { pendingRequestsOf } from "../log/calls";
 import { answerOf, type Turn } from "../log/model";
 import { SelectedStepDialog } from "../plans/StepDialog";
 import { inbox } from "../state/inbox";
@@ -32,7 +32,8 @@ export function ChatPage({ threadId, owner }: { threadId: string; owner?: string
 
   // Keep the sidebar's status in step with the chat.
   useEffect(() => {
-    return computed(() => thread.feed.activeTurn.value?.status).subscribe(() => {
+    const { activeTurn } = thread.feed;
+    return computed(() => `${activeTurn.value?.status} ${activeTurn.value?.wait?.on}`).subscribe(() => {
       threadList.poller.wake();
       inbox.poller.wake();
     });
@@ -126,9 +127,9 @@ function describeTurn(turn: Turn): string {
   if (turn.status === "completed") return `Answer: ${answerOf(turn)?.text.slice(0, MAX_SPOKEN_CHARS) ?? "none"}`;
   if (turn.status === "failed") return `The turn failed. ${turn.error?.message}`;
   if (turn.status === "cancelled") return "The turn was stopped.";
-  if (turn.pause) return "The model is down. The turn waits for it.";
-  if (turn.jobDeadline) return "The turn waits for a provider.";
-  const asking = pendingRequestOf(turn);
+  if (turn.wait?.on === "model") return "The model is down. The turn waits for it.";
+  if (turn.wait?.on === "job") return "The turn waits for a provider.";
+  const [asking] = pendingRequestsOf(turn);
   if (asking?.kind === "restored") return "The turn was restored from a backup, and waits for your decision.";
   return asking ? `${asking.tool} waits for your answer.` : "The agent is working.";
 }

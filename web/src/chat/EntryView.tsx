@@ -132,7 +132,7 @@ function OtherModel({ message: { model, economy, fallback } }: { message: ReplyM
   );
 }
 
-function ReplyText({ text, correction }: { text: string; correction?: string }) {
+function ReplyText({ text, correction }: { text: string; correction?: string | null }) {
   if (!correction) return text ? <Markdown text={text} /> : null;
   return (
     <CollapsibleNote icon={Undo2} title="A reply that was not accepted">

@@ -5,6 +5,7 @@ import { wakePollers } from "../lib/poller";
 import { type Erasable, erasableIn } from "../log/erasure";
 import type { Turn } from "../log/model";
 import { IconButton } from "../ui/Button";
+import type { FieldReader } from "../ui/Form";
 import { FormDialog } from "../ui/Form";
 import { useThread } from "./context";
 
@@ -17,7 +18,7 @@ export function EraseButton({ turn }: { turn: Turn }) {
   const [choices, setChoices] = useState<Erasable[]>();
   const open = () => setChoices(erasableIn(thread.feed.events.value, turn));
 
-  async function erase(field: (name: string) => string) {
+  async function erase(field: FieldReader) {
     if (!field("seq")) return;
     await team.eraseEvent(thread.id, Number(field("seq")), { owner: thread.owner });
     wakePollers();

@@ -1,7 +1,7 @@
 import { useState } from "preact/hooks";
 import { api } from "../api";
-import { type Colleague, team } from "../api/team";
-import type { Readers } from "../api/types";
+import { team } from "../api/team";
+import type { Colleague, Readers } from "../api/types";
 import { chatLink } from "../state/route";
 import { server } from "../state/session";
 import { CopyButton } from "../ui/Button";

@@ -1,8 +1,8 @@
 import { CircleStop, CloudOff, Hourglass } from "lucide-preact";
 import type { ErrorInfo } from "../api/types";
 import { formatMoment } from "../lib/format";
-import { pendingRequestOf } from "../log/calls";
-import { hasEnded, type Turn } from "../log/model";
+import { pendingRequestsOf } from "../log/calls";
+import { hasEnded, isIdle, type Turn } from "../log/model";
 import { Button } from "../ui/Button";
 import { DecisionGuard } from "../ui/DecisionGuard";
 import { Notice } from "../ui/Notice";
@@ -74,22 +74,22 @@ function Progress({ turn }: { turn: Turn }) {
       </DecisionGuard>
     );
   }
-  if (turn.pause) {
+  if (turn.wait?.on === "model") {
     return (
       <Notice tone="warning" icon={CloudOff}>
-        The model is down. Trying again at {formatMoment(turn.pause.until)}, and giving up at{" "}
-        {formatMoment(turn.pause.gives_up_at)}.
+        The model is down. Trying again at {formatMoment(turn.wait.until)}, and giving up at{" "}
+        {formatMoment(turn.wait.givesUpAt)}.
       </Notice>
     );
   }
-  if (turn.jobDeadline) {
+  if (turn.wait?.on === "job" && turn.wait.until) {
     return (
       <Notice icon={Hourglass}>
-        Waiting for the provider, until {formatMoment(turn.jobDeadline)} at the latest. It goes on by itself.
+        Waiting for the provider, until {formatMoment(turn.wait.until)} at the latest. It goes on by itself.
       </Notice>
     );
   }
-  if (turn.status === "waiting" || pendingRequestOf(turn)) return null;
+  if (isIdle(turn) || pendingRequestsOf(turn).length) return null;
   return (
     <div class="working" role="img" aria-label="Working">
       <i />

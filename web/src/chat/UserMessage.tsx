@@ -8,6 +8,7 @@ import { versionCount, versionOf } from "../log/branches";
 import { effectsOf } from "../log/calls";
 import type { Turn, UserMessage } from "../log/model";
 import { CopyButton, IconButton } from "../ui/Button";
+import type { FieldReader } from "../ui/Form";
 import { Form } from "../ui/Form";
 import { useAction, useReturnFocus } from "../ui/hooks";
 import { ErrorNotice } from "../ui/Notice";
@@ -88,7 +89,7 @@ export function Bubble({ text, attachments, erased }: { text: string; attachment
 function EditForm({ turn, text, onClose }: { turn: Turn; text: string; onClose: () => void }) {
   const thread = useThread();
 
-  function send(field: (name: string) => string) {
+  function send(field: FieldReader) {
     thread.redo(turn, field("text").trimEnd());
     onClose();
   }

@@ -5,6 +5,7 @@ import { useRef, useState } from "preact/hooks";
 import type { OnBusy } from "../api/types";
 import { useThread } from "../chat/context";
 import { formatBytes, formatUsage, formatUsageCost, isZeroUsage } from "../lib/format";
+import { isIdle } from "../log/model";
 import { contextUseOf, isUsageUnreported, threadUsageOf } from "../log/usage";
 import { inbox } from "../state/inbox";
 import { hasRight, server } from "../state/session";
@@ -39,7 +40,7 @@ export function Composer({ onSend }: { onSend: (onBusy?: OnBusy) => void }) {
   const active = thread.feed.activeTurn.value;
   const inputs = inbox.pending.value?.filter(({ turn_id }) => turn_id === active?.id) ?? [];
   const waitsForOthers = inputs.length > 0 && !inputs.some((input) => input.can_approve);
-  const needsInput = active?.status === "waiting" && !active.pause && !active.jobDeadline;
+  const needsInput = active && isIdle(active) && (active.wait?.on === "input" || !!active.restoreInputId);
   const isAsked = needsInput && !waitsForOthers && onBusy === "queue";
   const busyPlaceholder = isAsked ? "Answer above. A message here waits its turn" : ON_BUSY[onBusy].placeholder;
   const refocus = () => frame.current?.querySelector("textarea")?.focus();

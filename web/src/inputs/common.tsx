@@ -52,7 +52,7 @@ export function KeyValueList({ pairs }: { pairs: [string, unknown][] }) {
 export function useDeciderName({ by, byName }: InputOutcome): string | undefined {
   const nameOf = useNames(!!by && !byName && !isMe(by));
   const name = byName ?? (by && nameOf(by));
-  return name === by ? undefined : name;
+  return name && name !== by ? name : undefined;
 }
 
 /** Names the person who decided, unless that is the reader. */

@@ -23,7 +23,7 @@ export function branchThrough(log: Log, turnId?: string): Branch {
 function newestUnder({ turns, turnsById }: Log, turnId = ""): Turn | undefined {
   const children = new Map<string | undefined, Turn[]>();
   for (const turn of turns) {
-    const parentId = turn.opening?.parent_turn_id;
+    const parentId = turn.opening?.parent_turn_id ?? undefined;
     children.set(parentId, [...(children.get(parentId) ?? []), turn]);
   }
   const chosen = turnsById.get(turnId);
@@ -61,7 +61,7 @@ export function effectsStartSeq({ turns, isComplete }: Branch): number {
 }
 
 /** What other branches did, or may have done. */
-export function otherBranchEffects(effects: readonly EffectInfo[], branch: Branch): EffectInfo[] {
+export function otherBranchEffects(effects: readonly Omit<EffectInfo, "call_id" | "recorded">[], branch: Branch) {
   const shown = new Set(branch.turns.map((turn) => turn.id));
   const startSeq = effectsStartSeq(branch);
   return effects.filter(({ turn_id, seq, state }) => seq > startSeq && !shown.has(turn_id) && state !== "not_done");

@@ -2,7 +2,7 @@
 
 import type { EffectSummary, ErrorInfo, InputRequest, JsonObject } from "../api/types";
 import { isCliTool, outputOf } from "./callContent";
-import { type Call, callsOf, type Log, type Turn } from "./model";
+import { type Call, callsOf, isBlocking, type Log, type Turn } from "./model";
 import { isAllDone } from "./plans";
 
 interface CallStatus {
@@ -22,19 +22,28 @@ const FAILURES: Record<string, CallStatus> = {
   outcome_unknown: { label: "Outcome unknown", tone: "warning" },
 };
 
+const EFFECT_AFTER_ERROR = new Map<string, EffectSummary["state"]>([
+  ["cancelled", "not_done"],
+  ["retryable_upstream", "not_done"],
+  ["connection_expired", "not_done"],
+  ["connection_revoked", "not_done"],
+  ["outcome_unknown", "unknown"],
+  ["invalid_output", "done"],
+]);
+
 export function errorOf({ end }: Call): ErrorInfo | undefined {
   return end && "error" in end ? end.error : undefined;
 }
 
 export function hasPendingInput(call: Call): boolean {
-  return !call.end && call.inputs.some((input) => !input.outcome);
+  return !call.end && call.inputs.some(isBlocking);
 }
 
-/** The first input that blocks the turn: of a call, of a step or after a restore. */
-export function pendingRequestOf(turn: Turn): InputRequest | undefined {
+/** The inputs that block the turn: of its calls, of its steps and after a restore. */
+export function pendingRequestsOf(turn: Turn): InputRequest[] {
   const ofCalls = callsOf(turn).flatMap((call) => (call.end ? [] : call.inputs));
-  const ofSteps = turn.entries.flatMap((entry) => ("input" in entry ? entry.input : []));
-  return [...ofCalls, ...ofSteps.filter(({ request }) => !request.deferred)].find((input) => !input.outcome)?.request;
+  const others = turn.entries.flatMap((entry) => ("input" in entry ? entry.input : []));
+  return [...ofCalls, ...others].filter(isBlocking).map(({ request }) => request);
 }
 
 export function statusOf(call: Call): CallStatus {
@@ -56,7 +65,9 @@ export function statusOf(call: Call): CallStatus {
 
 /** The arguments as a user edited them. A deferred call's edit runs in a later turn, so it is left out. */
 export function editedArguments(call: Call): JsonObject | undefined {
-  return call.inputs.findLast((input) => input.outcome?.edited && !input.request.deferred)?.outcome?.edited;
+  return (
+    call.inputs.findLast((input) => input.outcome?.edited && !input.request.deferred)?.outcome?.edited ?? undefined
+  );
 }
 
 /** The call that requested an input, and the calls that ran it in later turns. Empty until the first is loaded. */
@@ -74,9 +85,10 @@ export function effectsOf(turns: readonly Turn[]): EffectSummary[] {
     .filter((effect) => effect.state !== "not_done");
 }
 
-function effectStateOf(call: Call): EffectSummary["state"] {
-  const error = errorOf(call);
-  if (call.recordedOutcome) return call.recordedOutcome.happened ? "done" : "not_done";
-  if (error) return error.code === "outcome_unknown" ? "unknown" : "failed";
-  return call.end ? "done" : "started";
+/** What a started write or send did. It follows the server's `effect_state`. */
+export function effectStateOf({ end, recordedOutcome }: Call): EffectSummary["state"] {
+  if (recordedOutcome) return recordedOutcome.happened ? "done" : "not_done";
+  if (!end) return "started";
+  if (!("error" in end) || end.job_id) return "done";
+  return EFFECT_AFTER_ERROR.get(end.error.code) ?? "failed";
 }

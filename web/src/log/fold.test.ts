@@ -1,7 +1,9 @@
 import { expect, test } from "vitest";
-import { effectsOf, statusOf } from "./calls";
+import fixtures from "../../generated/folds.jsonl?raw";
+import { editedArguments, effectStateOf, effectsOf, pendingRequestsOf, statusOf } from "./calls";
 import { foldLog, mergeEvents } from "./fold";
-import { answerOf, callsOf } from "./model";
+import { answerOf, callsOf, repliesOf, type Step, type Turn } from "./model";
+import { statusOfStep } from "./plans";
 import { answered, buildLog, called, completedTurn, opened } from "./testLogs";
 
 const busy = buildLog(
@@ -85,6 +87,7 @@ test("a turn's effects are the writes and sends that may have happened", () => {
 test("an outage is one entry however long it lasts, and a steer does not end its pause", () => {
   const events = buildLog(
     opened("a"),
+    ["a", "turn_started"],
     ["a", "model_call_failed", { error: { message: "first" } }],
     ["a", "turn_paused", { until: "soon" }],
     ["a", "turn_resumed"],
@@ -94,6 +97,73 @@ test("an outage is one entry however long it lasts, and a steer does not end its
     ["a", "turn_resumed"],
   );
   const entries = [{ kind: "failures", count: 2, last: { message: "second" }, wasPaused: true }, { kind: "steer" }];
-  expect(foldLog(events.slice(0, -1)).turns).toMatchObject([{ status: "waiting", pause: { until: "later" }, entries }]);
-  expect(foldLog(events).turns).toMatchObject([{ status: "running", pause: undefined }]);
+  expect(foldLog(events.slice(0, -1)).turns).toMatchObject([{ status: "waiting", wait: { until: "later" }, entries }]);
+  expect(foldLog(events).turns).toMatchObject([{ status: "running", wait: undefined }]);
+});
+
+test("failed attempts say that the turn waited only after a pause", () => {
+  const events = buildLog(opened("a"), ["a", "model_call_failed"], ["a", "turn_waiting"], ["a", "turn_resumed"]);
+  expect(foldLog(events).turns[0]?.entries).toStrictEqual([{ kind: "failures", id: "2", count: 1, last: undefined }]);
+});
+
+/** What both folds know of a turn. `summarize` in tests/web/random_logs.py gives the same for the server's fold. */
+function summarize(turn: Turn): object {
+  const phases = { proposed: "proposed", running: "running", parked: "waiting", with_provider: "waiting" };
+  const calls = callsOf(turn).flatMap((call) => [
+    [
+      call.id,
+      [
+        call.end ? "ended" : phases[call.phase],
+        call.effect && call.effect !== "read" ? effectStateOf(call) : null,
+        editedArguments(call) ?? call.arguments,
+      ],
+    ],
+    ...[...(call.plan?.stepsById.values() ?? [])].map((step) => [`${call.id}/${step.id}`, summarizeStep(step)]),
+  ]);
+  return {
+    status: turn.status,
+    position: [turn.opening?.parent_turn_id ?? null, turn.opening?.sibling_index ?? 0],
+    steers: turn.entries.filter(({ kind }) => kind === "steer").length,
+    replies: repliesOf(turn).length,
+    cancelling: !!turn.isStopping,
+    withdrawn: !!turn.neverStarted,
+    pending: pendingRequestsOf(turn)
+      .map(({ input_id }) => input_id)
+      .sort(),
+    wakes_at: turn.wait?.until ?? null,
+    prompt_open: turn.entries.some((entry) => entry.kind === "prompt" && !entry.isOver),
+    ...Object.fromEntries(calls),
+  };
+}
+
+function summarizeStep(step: Step): [status: string, attempt: number] {
+  // The server's status of a step does not depend on its inputs.
+  const { label } = statusOfStep({ ...step, inputs: [] });
+  const names: Record<string, string> = {
+    Waiting: step.items.length ? "expanded" : "pending",
+    "Being checked": "checking",
+    Retrying: "running",
+    Done: "completed",
+  };
+  return [names[label] ?? label.toLowerCase(), step.continuation?.attempt ?? Number(!!step.threadId)];
+}
+
+type Fixture = [seed: number, turnId: string | null, type: string, data: object, changes: object];
+const lines = fixtures
+  .trim()
+  .split("\n")
+  .map((line): Fixture => JSON.parse(line));
+
+test.each([...new Set(lines.map(([seed]) => seed))])("each prefix of random log %i folds as on the server", (seed) => {
+  const log = lines.filter((line) => line[0] === seed);
+  const events = buildLog(
+    ...log.map(([, turnId, type, data]): [string | null, string, object] => [turnId, type, data]),
+  );
+  const expected: Record<string, object> = {};
+  log.forEach(([, turnId, type, , changes], index) => {
+    if (turnId) expected[turnId] = { ...expected[turnId], ...changes };
+    const { turns } = foldLog(events.slice(0, index + 1));
+    const actual = Object.fromEntries(turns.map((turn) => [turn.id, summarize(turn)]));
+    expect(actual, `after event ${index + 1}, ${type}`).toEqual(expected);
+  });
 });

@@ -4,7 +4,7 @@
  */
 
 import type { ErrorInfo, EventData, InputRequest, LogEvent } from "../api/types";
-import { type Call, callsOf, type Input, type Log, type Turn } from "./model";
+import { type Call, callsOf, hasEnded, type Input, type Log, type Turn } from "./model";
 import { addToPlan, isStepRunning, planOf } from "./plans";
 
 const STATUS_AFTER = { approve: "approved", reject: "rejected", expire: "expired", cancel: "cancelled" } as const;
@@ -17,12 +17,38 @@ const RESTORE_REQUEST_DEFAULTS = {
   why: "question",
   rule: "",
   expires_at: "",
-};
+} as const;
 
 export function foldLog(events: readonly LogEvent[]): Log {
   const fold = new LogFolder();
   for (const event of events) fold.add(event);
   return fold.result();
+}
+
+/** Only the events named here start or end a wait. A steer, for example, does not wake a turn. */
+function updateWait(turn: Turn, { type, data }: LogEvent): void {
+  switch (type) {
+    case "turn_waiting":
+      turn.wait = { on: data.on ?? "input", until: data.until };
+      break;
+    case "turn_paused":
+      turn.wait = { on: "model", until: data.until, givesUpAt: data.gives_up_at };
+      break;
+    case "turn_restored":
+      turn.wait = undefined;
+      turn.restoreInputId = data.input_id;
+      break;
+    case "input_resolved":
+      if (data.input_id === turn.restoreInputId) turn.restoreInputId = undefined;
+      else if (!data.step_id) turn.wait = undefined;
+      // A step's answer wakes the step and not this turn, which now waits for that step.
+      else if (turn.wait?.on === "input") turn.wait = { ...turn.wait, on: "steps" };
+      break;
+    case "turn_resumed":
+    case "job_reported":
+    case "cancel_requested":
+      turn.wait = undefined;
+  }
 }
 
 class LogFolder {
@@ -47,17 +73,15 @@ class LogFolder {
   }
 
   private turn(id: string, firstSeq: number): Turn {
-    const turn = this.turns.get(id) ?? { id, status: "running", entries: [], firstSeq, lastSeq: 0 };
+    const turn = this.turns.get(id) ?? { id, status: "running", hasStarted: true, entries: [], firstSeq, lastSeq: 0 };
     this.turns.set(id, turn);
     return turn;
   }
 
-  private addToTurn(turn: Turn, { type, data, seq }: LogEvent): void {
+  private addToTurn(turn: Turn, event: LogEvent): void {
+    const { type, data, seq } = event;
     turn.lastSeq = seq;
     const id = String(seq);
-    // A steer is kept for a turn that waits for a model or a job, and does not wake it.
-    if (type !== "user_message") turn.pause = turn.jobDeadline = undefined;
-    if (turn.status === "waiting" && !turn.pause && !turn.jobDeadline) turn.status = "running";
     switch (type) {
       case "user_message":
         if (data.steer) turn.entries.push({ kind: "steer", id, message: data });
@@ -67,7 +91,7 @@ class LogFolder {
         this.requeue(turn, data.parent_turn_id);
         break;
       case "turn_started":
-        turn.status = "running";
+        turn.hasStarted = true;
         turn.model = data.model;
         turn.isCli = data.cli;
         break;
@@ -101,19 +125,11 @@ class LogFolder {
       case "turn_limited":
         turn.entries.push({ kind: "limit", id, data });
         break;
-      case "turn_paused":
-        turn.status = "waiting";
-        turn.pause = data;
-        break;
       case "turn_resumed": {
         const failures = turn.entries.findLast((entry) => entry.kind === "failures");
-        if (failures) failures.wasPaused = true;
+        if (failures && turn.wait?.on === "model") failures.wasPaused = true;
         break;
       }
-      case "turn_waiting":
-        if (data.on !== "steps") turn.status = "waiting";
-        if (data.on === "job") turn.jobDeadline = data.until ?? undefined;
-        break;
       case "input_requested":
         if (data.step_id) this.addStepInput(turn, data.step_id, data);
         break;
@@ -133,7 +149,7 @@ class LogFolder {
         turn.partialDetail = data.partial_detail;
         break;
       case "turn_cancelled":
-        turn.neverStarted = turn.status === "queued";
+        turn.neverStarted = !turn.hasStarted;
         turn.status = "cancelled";
         turn.usage = data.usage;
         turn.partialReason = data.partial_reason;
@@ -144,18 +160,22 @@ class LogFolder {
         turn.error = data.error;
         break;
     }
+    updateWait(turn, event);
+    if (hasEnded(turn)) return;
+    if (turn.wait || (turn.restoreInputId && turn.hasStarted)) turn.status = "waiting";
+    else turn.status = turn.hasStarted ? "running" : "queued";
   }
 
   private open(turn: Turn, opening: EventData["user_message"]): void {
     turn.opening = opening;
-    turn.status = "queued";
+    turn.hasStarted = false;
     const cause = opening.input_id && this.inputs.get(opening.input_id);
     if (cause) cause.hasFollowUp = true;
   }
 
   /** Moves a turn to the back of the queue, and perhaps under the interrupt that took its place. */
-  private requeue(turn: Turn, parentId?: string): void {
-    turn.status = "queued";
+  private requeue(turn: Turn, parentId?: string | null): void {
+    turn.hasStarted = false;
     this.turns.delete(turn.id);
     this.turns.set(turn.id, turn);
     if (parentId && turn.opening) turn.opening = { ...turn.opening, parent_turn_id: parentId, sibling_index: 0 };

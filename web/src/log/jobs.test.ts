@@ -11,6 +11,7 @@ const report = { call_id: "c", status: "completed", cost_usd: 2 };
 const usage = (cost_usd: number) => ({ usage: { input_tokens: 1, output_tokens: 1, cost_usd } });
 const parked: Entry[] = [
   opened("a"),
+  ["a", "turn_started"],
   called("a", "c"),
   ["a", "tool_call_waiting", { call_id: "c", on: "job" }],
   ["a", "turn_waiting", { on: "job", until: "then" }],
@@ -18,10 +19,10 @@ const parked: Entry[] = [
 
 test("a steer does not end the wait for a job", () => {
   const { turns } = foldLog(buildLog(...parked, opened("a", { steer: true })));
-  expect(turns[0]).toMatchObject({ status: "waiting", jobDeadline: "then" });
+  expect(turns[0]).toMatchObject({ status: "waiting", wait: { on: "job", until: "then" } });
   expect(turns.flatMap(callsOf).map((call) => statusOf(call).label)).toEqual(["Waiting for the provider"]);
   const woken = foldLog(buildLog(...parked, ["a", "job_reported", report]));
-  expect(woken.turns[0]).toMatchObject({ status: "running", jobDeadline: undefined });
+  expect(woken.turns[0]).toMatchObject({ status: "running", wait: undefined });
 });
 
 test("a job's cost counts once, in time or late, and not again in a fork", () => {

@@ -1,17 +1,27 @@
 /** The types of the state that a thread's events fold into. */
 
-import type { Effect, ErrorInfo, EventData, InputRequest, InputStatus, JsonObject, Rating, Usage } from "../api/types";
+import type {
+  Effect,
+  ErrorInfo,
+  EventData,
+  InputRequest,
+  InputStatus,
+  JsonObject,
+  Rating,
+  Schemas,
+  Usage,
+} from "../api/types";
 
 export type UserMessage = EventData["user_message"];
 
 export interface InputOutcome {
   status: Exclude<InputStatus, "pending">;
-  by?: string;
-  byName?: string;
-  reason?: string;
+  by?: string | null;
+  byName?: string | null;
+  reason?: string | null;
   remember?: boolean;
-  edited?: JsonObject;
-  answer?: JsonObject;
+  edited?: JsonObject | null;
+  answer?: JsonObject | null;
 }
 
 export interface Input {
@@ -123,26 +133,30 @@ export interface Restored {
 
 export type Entry = Reply | Steer | Failures | Note | StepInput | Restored | Prompt | Todos;
 
+/** What a turn waits for. `until` is when the wait ends by itself. */
+type Wait =
+  { on: "model"; until: string; givesUpAt: string } | { on: "input" | "job" | "steps"; until?: string | null };
+
 export interface Turn {
   id: string;
   /** Missing while the turn's beginning is on a page that is not loaded. */
   opening?: UserMessage;
-  status: "queued" | "running" | "waiting" | "completed" | "failed" | "cancelled";
+  status: Schemas["Turn"]["status"];
+  hasStarted: boolean;
   entries: Entry[];
   firstSeq: number;
   lastSeq: number;
   /** It ended in the queue, so the model never saw it. */
   neverStarted?: boolean;
   isStopping?: boolean;
-  /** Set while the turn waits for a model that is down. */
-  pause?: EventData["turn_paused"];
-  /** Set while the turn waits only for providers' jobs: the earliest of their deadlines. */
-  jobDeadline?: string;
+  wait?: Wait;
+  /** The pending input that asks whether the turn may continue after a restore. */
+  restoreInputId?: string;
   model?: string;
   isCli?: boolean;
   usage?: Usage;
   partialReason?: string | null;
-  partialDetail?: string;
+  partialDetail?: string | null;
   error?: ErrorInfo;
   rating?: Rating | null;
   /** Set on the last turn that a fork copied. */
@@ -176,4 +190,14 @@ export function callsOf(turn: Turn): Call[] {
 export function answerOf(turn: Turn): Reply["message"] | undefined {
   const last = repliesOf(turn).at(-1)?.message;
   return last?.text && !last.correction && !last.erased ? last : undefined;
+}
+
+/** Whether nothing is running for the turn. One that waits for its steps is not idle, because they are working. */
+export function isIdle({ status, wait, restoreInputId }: Turn): boolean {
+  return status === "waiting" && (wait?.on !== "steps" || !!restoreInputId);
+}
+
+/** A deferred input can stay pending, but nothing waits for it. */
+export function isBlocking({ request, outcome }: Input): boolean {
+  return !outcome && !request.deferred;
 }

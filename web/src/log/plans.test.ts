@@ -1,7 +1,7 @@
 import { expect, test } from "vitest";
-import { pendingRequestOf, statusOf } from "./calls";
+import { pendingRequestsOf, statusOf } from "./calls";
 import { foldLog } from "./fold";
-import { callsOf } from "./model";
+import { callsOf, isIdle } from "./model";
 import { leafStepsOf, statusOfStep, stepProblemsOf } from "./plans";
 import { buildLog, called, opened } from "./testLogs";
 import { threadUsageOf } from "./usage";
@@ -58,11 +58,14 @@ test("a map's items take its place, and steps that failed for one reason are gro
 
 test("a turn works while it waits on steps, and a deferred question holds nothing up but settles later", () => {
   const start = [made([outline("a")]), started("a")];
-  expect(fold(...start, ["t", "turn_waiting", { on: "steps" }]).turn.status).toBe("running");
-  expect(pendingRequestOf(fold(...start, asks("a")).turn)?.step_id).toBe("a");
+  expect(isIdle(fold(...start, ["t", "turn_waiting", { on: "steps" }]).turn)).toBe(false);
+  const blocked: Entry[] = [...start, asks("a"), ["t", "turn_waiting"]];
+  expect(isIdle(fold(...blocked).turn)).toBe(true);
+  expect(isIdle(fold(...blocked, of("a", "input_resolved", { input_id: "i", decision: "approve" })).turn)).toBe(false);
+  expect(pendingRequestsOf(fold(...start, asks("a")).turn)[0]?.step_id).toBe("a");
   const deferred = [...start, asks("a", { deferred: true })];
   expect(fold(...deferred).labels).toEqual(["Running"]);
-  expect(pendingRequestOf(fold(...deferred).turn)).toBeUndefined();
+  expect(pendingRequestsOf(fold(...deferred).turn)).toEqual([]);
   const { turn } = fold(...deferred, [null, "input_resolved", { call_id: "x", input_id: "i", decision: "reject" }]);
   expect(turn.entries.at(-1)).toMatchObject({ input: { outcome: { status: "rejected" } } });
 });

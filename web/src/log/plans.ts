@@ -2,6 +2,7 @@
 
 import type { EventData, LogEvent, Outline, Redactions } from "../api/types";
 import type { Plan, Step } from "./model";
+import { isBlocking } from "./model";
 
 interface StepStatus {
   label: string;
@@ -73,7 +74,7 @@ export function statusOfStep({ end, threadId, inputs, continuation }: Step): Ste
   if (end?.status === "completed" && end.verified) return { label: "Verified", tone: "success" };
   if (end) return ENDS[end.status];
   if (!threadId) return { label: "Waiting", tone: "idle" };
-  const asked = inputs.find(({ request, outcome }) => !outcome && !request.deferred)?.request;
+  const asked = inputs.find(isBlocking)?.request;
   if (asked) return { label: asked.kind === "approval" ? "Needs approval" : "Needs an answer", tone: "warning" };
   if (continuation) return { label: continuation.stage === "check" ? "Being checked" : "Retrying", tone: "busy" };
   return { label: "Running", tone: "busy" };

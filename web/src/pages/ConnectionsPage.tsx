@@ -4,6 +4,7 @@ import { api } from "../api";
 import type { Connection } from "../api/types";
 import { hasRight } from "../state/session";
 import { Button, IconButton } from "../ui/Button";
+import type { FieldReader } from "../ui/Form";
 import { Field, FormDialog } from "../ui/Form";
 import { useResource } from "../ui/hooks";
 import { Badge } from "../ui/indicators";
@@ -52,7 +53,7 @@ function AddDialog({ onAdded, onClose }: { onAdded: () => void; onClose: () => v
   const tools = useResource(api.tools).value?.tools ?? [];
   const providers = new Set(tools.flatMap(({ connection }) => connection ?? []));
 
-  async function add(field: (name: string) => string) {
+  async function add(field: FieldReader) {
     await api.addConnection({
       provider: field("provider"),
       label: field("label") || undefined,
@@ -100,7 +101,7 @@ function ConnectionRow({ connection, onChange }: { connection: Connection; onCha
   const { connection_id: id, provider, label, owner, state } = connection;
   const [dialog, setDialog] = useState<"renew" | "revoke" | "remove">();
   const close = () => setDialog(undefined);
-  const renew = (field: (name: string) => string) => api.renewConnection(id, field("credential")).then(onChange);
+  const renew = (field: FieldReader) => api.renewConnection(id, field("credential")).then(onChange);
   const revoke = () => api.revokeConnection(id).then(onChange);
   const remove = () => api.removeConnection(id).then(onChange);
 

@@ -3,6 +3,7 @@ import { useState } from "preact/hooks";
 import { api } from "../api";
 import type { Action, Explanation, Rule } from "../api/types";
 import { parseArguments } from "../lib/format";
+import type { FieldReader } from "../ui/Form";
 import { Field, Form } from "../ui/Form";
 import { useResource } from "../ui/hooks";
 import { Badge, type Tone } from "../ui/indicators";
@@ -62,7 +63,7 @@ function RuleTester() {
   const [explanation, setExplanation] = useState<Explanation>();
   if (!tools?.length) return null;
 
-  async function explain(field: (name: string) => string) {
+  async function explain(field: FieldReader) {
     setExplanation(undefined);
     setExplanation(await api.explain({ tool: field("tool"), arguments: parseArguments(field("arguments")) }));
   }

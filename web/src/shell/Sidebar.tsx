@@ -7,11 +7,9 @@ import { NEW_CHAT, route } from "../state/route";
 import { hasRight, server, signOut } from "../state/session";
 import { threadList } from "../state/threadList";
 import { IconButton } from "../ui/Button";
-import { useAction } from "../ui/hooks";
+import { useAction, useDebounced } from "../ui/hooks";
 import { ErrorNotice } from "../ui/Notice";
 import { ThreadLinks, UnsentLinks } from "./ThreadLinks";
-
-const TYPING_PAUSE_MS = 250;
 
 const THEMES = {
   system: { icon: Monitor, next: "light" },
@@ -61,11 +59,8 @@ function PageLink({ page: { path, title, section, icon: Icon, count } }: { page:
 
 function SearchBox() {
   const [query, setQuery] = useState(threadList.shownQuery.peek());
-
-  useEffect(() => {
-    const timer = setTimeout(() => threadList.search(query.trim()), TYPING_PAUSE_MS);
-    return () => clearTimeout(timer);
-  }, [query]);
+  const search = useDebounced(query).trim();
+  useEffect(() => threadList.search(search), [search]);
 
   return (
     <div class="search">

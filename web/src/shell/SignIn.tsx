@@ -6,6 +6,7 @@ import { hasStatus } from "../api/errors";
 import logo from "../images/logo.svg";
 import { sessionStore } from "../lib/storage";
 import { navigate, route } from "../state/route";
+import type { FieldReader } from "../ui/Form";
 import { Field, Form } from "../ui/Form";
 import { useResource, useTitle } from "../ui/hooks";
 import { ErrorNotice } from "../ui/Notice";
@@ -16,7 +17,7 @@ const SENDABLE_IN_A_HEADER = /^[ -~]+$/;
 
 const DESTINATION_KEY = "destination";
 
-async function signIn(field: (name: string) => string) {
+async function signIn(field: FieldReader) {
   const token = field("token").trim();
   if (!SENDABLE_IN_A_HEADER.test(token)) throw new Error(WRONG_TOKEN);
   await api.signIn(token).catch((error) => {

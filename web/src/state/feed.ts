@@ -11,7 +11,7 @@ import type { LogEvent, ThreadRef } from "../api/types";
 import { Poller } from "../lib/poller";
 import { type Draft, endsDraft, extendDraft } from "../log/draft";
 import { foldLog, mergeEvents, replaceEvents } from "../log/fold";
-import { hasEnded } from "../log/model";
+import { hasEnded, isIdle } from "../log/model";
 
 const PAGE_EVENTS = 200;
 const LONG_PAGE_EVENTS = 1000;
@@ -86,7 +86,7 @@ export class Feed {
 
   private get needsStream(): boolean {
     const turn = this.activeTurn.value;
-    return activeFeeds.at(-1) === this && !document.hidden && turn !== undefined && turn.status !== "waiting";
+    return activeFeeds.at(-1) === this && !document.hidden && turn !== undefined && !isIdle(turn);
   }
 
   private async follow(): Promise<void> {

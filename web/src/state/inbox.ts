@@ -12,15 +12,8 @@ const POLL_MS = 5000;
 
 export function inputOutcomeOf({ status, resolution }: InputInfo): InputOutcome | undefined {
   if (status === "pending") return undefined;
-  return {
-    status,
-    by: resolution?.by ?? undefined,
-    byName: resolution?.by_name ?? undefined,
-    reason: resolution?.reason ?? undefined,
-    remember: resolution?.remember,
-    edited: resolution?.arguments ?? undefined,
-    answer: resolution?.answer ?? undefined,
-  };
+  const { by, by_name: byName, reason, remember, arguments: edited, answer } = resolution ?? {};
+  return { status, by, byName, reason, remember, edited, answer };
 }
 
 class Inbox {

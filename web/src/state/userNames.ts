@@ -2,7 +2,8 @@
 
 import { signal } from "@preact/signals";
 import { useEffect } from "preact/hooks";
-import { type Colleague, team } from "../api/team";
+import { team } from "../api/team";
+import type { Colleague } from "../api/types";
 import { hasRight, isMe, server } from "./session";
 
 const SPECIAL_USERS = new Map([

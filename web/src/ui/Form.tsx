@@ -5,11 +5,14 @@ import { Button } from "./Button";
 import { useAction } from "./hooks";
 import { ErrorNotice } from "./Notice";
 
+/** Gives the submitted value of a form's field, or an empty string. */
+export type FieldReader = (name: string) => string;
+
 export interface FormProps {
   submit: string;
   danger?: boolean;
   /** What it throws is shown in the form. */
-  onSubmit(field: (name: string) => string): unknown;
+  onSubmit(field: FieldReader): unknown;
   /** A form that can be cancelled was opened by a control, so it takes the focus. */
   onCancel?: () => void;
   /** Set for a long text, which one accidental Escape should not discard. */
@@ -75,7 +78,7 @@ export function FormDialog({ title, onClose, onSubmit, ...form }: FormDialogProp
 
   useEffect(() => dialog.current?.showModal(), []);
 
-  async function submitAndClose(field: (name: string) => string) {
+  async function submitAndClose(field: FieldReader) {
     await onSubmit(field);
     close();
   }

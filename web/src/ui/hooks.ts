@@ -5,6 +5,7 @@ import { messageOf } from "../api/errors";
 import { reachable } from "../api/http";
 import { Poller } from "../lib/poller";
 
+const DEBOUNCE_MS = 250;
 const LIVE_POLL_MS = 3000;
 
 export interface Resource<T> {
@@ -100,4 +101,14 @@ export function useTitle(title: string): void {
   useEffect(() => {
     document.title = `${title} · turnlog`;
   }, [title]);
+}
+
+/** The value as it was when it last stopped changing, for requests that follow what a user types. */
+export function useDebounced<T>(value: T): T {
+  const [debounced, setDebounced] = useState(value);
+  useEffect(() => {
+    const timer = setTimeout(() => setDebounced(value), DEBOUNCE_MS);
+    return () => clearTimeout(timer);
+  }, [value]);
+  return debounced;
 }

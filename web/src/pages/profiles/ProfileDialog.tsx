@@ -2,6 +2,7 @@ import { useId } from "preact/hooks";
 import { api } from "../../api";
 import type { Effort, Profile, ProfileList } from "../../api/types";
 import { loadProfiles } from "../../state/session";
+import type { FieldReader } from "../../ui/Form";
 import { Field, FormDialog } from "../../ui/Form";
 import { EFFORTS, STAGES, settingsFrom } from "./fields";
 
@@ -18,7 +19,7 @@ export function ProfileDialog({ profile, list, onSaved, onClose }: Props) {
   const modelsId = useId();
   const modelField = { list: modelsId, autocomplete: "off", autocapitalize: "off" } as const;
 
-  async function save(field: (name: string) => string) {
+  async function save(field: FieldReader) {
     const name = profile?.name ?? field("name").trim();
     // Saving under a name that is in use would replace that profile.
     const isTaken = !profile && (await loadProfiles()).profiles.some((other) => other.name === name);
@@ -66,7 +67,7 @@ export function ProfileDialog({ profile, list, onSaved, onClose }: Props) {
         <div>
           {EFFORTS.map((effort) => (
             <label key={effort}>
-              <input type="checkbox" name={`offers.${effort}`} defaultChecked={settings?.efforts.includes(effort)} />
+              <input type="checkbox" name={`offers.${effort}`} defaultChecked={settings?.efforts?.includes(effort)} />
               {effort}
             </label>
           ))}
@@ -78,12 +79,12 @@ export function ProfileDialog({ profile, list, onSaved, onClose }: Props) {
         {STAGES.map((stage) => (
           <div key={stage} class="field-pair">
             <Field label={`Model for ${stage}`}>
-              <input name={`${stage}.model`} defaultValue={settings?.stages[stage]?.model ?? ""} {...modelField} />
+              <input name={`${stage}.model`} defaultValue={settings?.stages?.[stage]?.model ?? ""} {...modelField} />
             </Field>
             <EffortField
               label={`Effort for ${stage}`}
               name={`${stage}.effort`}
-              initial={settings?.stages[stage]?.effort}
+              initial={settings?.stages?.[stage]?.effort}
             />
           </div>
         ))}

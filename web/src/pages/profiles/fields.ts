@@ -1,11 +1,12 @@
 /** Converts the profile form's fields to settings. */
 
-import type { Effort, ProfileSettings, Stage } from "../../api/types";
+import type { Effort, ProfileSettings } from "../../api/types";
+import type { FieldReader } from "../../ui/Form";
 
 export const EFFORTS: Effort[] = ["none", "minimal", "low", "medium", "high", "xhigh"];
-export const STAGES: Stage[] = ["step", "delegate", "verifier", "summary"];
+export const STAGES = ["step", "delegate", "verifier", "summary"];
 
-export function settingsFrom(field: (name: string) => string): ProfileSettings {
+export function settingsFrom(field: FieldReader): ProfileSettings {
   const text = (name: string) => field(name).trim() || undefined;
   const effort = (name: string) => EFFORTS.find((each) => each === field(name));
   const stages = STAGES.flatMap((stage) => {

@@ -1,6 +1,8 @@
 import { useState } from "preact/hooks";
-import { type Schedule, schedules } from "../../api/schedules";
+import { schedules } from "../../api/schedules";
+import type { Schedule } from "../../api/types";
 import { hasRight, loadProfiles, profiles, server } from "../../state/session";
+import type { FieldReader } from "../../ui/Form";
 import { Field, FormDialog } from "../../ui/Form";
 import { useResource } from "../../ui/hooks";
 import { TimingFields } from "./TimingFields";
@@ -25,7 +27,7 @@ export function ScheduleDialog({ schedule, onSaved, onClose }: Props) {
   const [onInput, setOnInput] = useState(saved?.on_input ?? "wait");
   useResource(loadProfiles);
 
-  async function save(field: (name: string) => string) {
+  async function save(field: FieldReader) {
     const definition = {
       name: field("name").trim(),
       text: field("text"),

@@ -1,15 +1,15 @@
 import { ArrowLeft, SearchX } from "lucide-preact";
-import { useRef, useState } from "preact/hooks";
 import { nullIfNotFound } from "../../api/errors";
-import { type Firing, type Schedule, schedules } from "../../api/schedules";
+import { schedules } from "../../api/schedules";
+import type { Firing, Schedule } from "../../api/types";
 import { asText } from "../../lib/format";
 import { CodeBlock } from "../../markdown/CodeBlock";
 import { chatLink, navigate, schedulesLink } from "../../state/route";
 import { isMe } from "../../state/session";
-import { Button } from "../../ui/Button";
 import { useLiveResource } from "../../ui/hooks";
 import { Badge } from "../../ui/indicators";
 import { Empty, Loaded } from "../../ui/Placeholder";
+import { usePager } from "../../ui/usePager";
 import { outcomeOf } from "./outcomes";
 import { ON_INPUT_LABELS } from "./ScheduleDialog";
 import { ScheduleRow } from "./ScheduleRow";
@@ -63,24 +63,14 @@ function ScheduleMessage({ schedule: { text, agent, profile, on_input, context }
 }
 
 function FiringHistory({ schedule }: { schedule: Schedule }) {
-  // The cursor of each page after the first.
-  const [trail, setTrail] = useState<string[]>([]);
-  const cursor = trail.at(-1);
+  const { cursor, ref, buttons } = usePager<string, HTMLElement>();
   const page = useLiveResource(
     () => schedules.firings(schedule.schedule_id, cursor, PAGE_FIRINGS),
     `${cursor} ${schedule.last_firing?.number}`,
   );
-  const older = page.value?.next_cursor;
-  const section = useRef<HTMLElement>(null);
-
-  function turnTo(next: string[]) {
-    setTrail(next);
-    section.current?.focus({ preventScroll: true });
-    section.current?.scrollIntoView();
-  }
 
   return (
-    <section ref={section} class="stack" aria-label="History" tabIndex={-1}>
+    <section ref={ref} class="stack" aria-label="History" tabIndex={-1}>
       <h2>History</h2>
       <Loaded from={page}>
         {({ firings }) =>
@@ -95,16 +85,7 @@ function FiringHistory({ schedule }: { schedule: Schedule }) {
           )
         }
       </Loaded>
-      {(cursor || older) && (
-        <div class="form-buttons">
-          <Button disabled={!cursor} onClick={() => turnTo(trail.slice(0, -1))}>
-            Newer
-          </Button>
-          <Button disabled={!older || older === cursor} onClick={() => older && turnTo([...trail, older])}>
-            Older
-          </Button>
-        </div>
-      )}
+      {buttons(page.value?.next_cursor)}
     </section>
   );
 }

@@ -1,7 +1,8 @@
 import { CirclePause, CirclePlay, Pencil, Trash2, Zap } from "lucide-preact";
 import { useState } from "preact/hooks";
 import { codeOf, withRetries } from "../../api/errors";
-import { type Schedule, schedules } from "../../api/schedules";
+import { schedules } from "../../api/schedules";
+import type { Schedule } from "../../api/types";
 import { randomId } from "../../lib/browser";
 import { hasRight, isMe } from "../../state/session";
 import { IconButton } from "../../ui/Button";

@@ -1,6 +1,7 @@
 import { CalendarClock, Plus } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { type Schedule, schedules } from "../../api/schedules";
+import { schedules } from "../../api/schedules";
+import type { Schedule } from "../../api/types";
 import { navigate, route, scheduleLink, schedulesLink } from "../../state/route";
 import { hasAllRights, hasRight } from "../../state/session";
 import { Button } from "../../ui/Button";

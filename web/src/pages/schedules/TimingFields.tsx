@@ -1,10 +1,9 @@
-import { useEffect, useId, useMemo, useState } from "preact/hooks";
+import { useId, useMemo } from "preact/hooks";
 import { schedules } from "../../api/schedules";
 import { Field } from "../../ui/Form";
-import { useResource } from "../../ui/hooks";
+import { useDebounced, useResource } from "../../ui/hooks";
 import { formatIn, type Timing, timesFrom } from "./timing";
 
-const TYPING_PAUSE_MS = 250;
 const PREVIEW_TIMES = 3;
 
 export function TimingFields({ timing, onChange }: { timing: Timing; onChange(timing: Timing): void }) {
@@ -61,13 +60,8 @@ async function nextTimes(timing: Timing): Promise<string[]> {
 }
 
 function Preview({ timing }: { timing: Timing }) {
-  const [settled, setSettled] = useState(timing);
+  const settled = useDebounced(timing);
   const { value: times, error } = useResource(() => nextTimes(settled), settled);
-
-  useEffect(() => {
-    const timer = setTimeout(() => setSettled(timing), TYPING_PAUSE_MS);
-    return () => clearTimeout(timer);
-  }, [timing]);
 
   return (
     <div class="next-times" role="status" aria-label="Next times">

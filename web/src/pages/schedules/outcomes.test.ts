@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import type { Firing } from "../../api/schedules";
+import type { Firing } from "../../api/types";
 import { outcomeOf } from "./outcomes";
 
 const of = (firing: Partial<Firing>) => outcomeOf({ count: 1, ...firing } as Firing);

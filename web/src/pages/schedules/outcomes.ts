@@ -1,6 +1,6 @@
 /** Describes the outcome of a schedule's firing. */
 
-import type { Firing } from "../../api/schedules";
+import type { Firing } from "../../api/types";
 import type { Tone } from "../../ui/indicators";
 
 interface Outcome {

@@ -3,7 +3,7 @@
  * Times are in the schedule's time zone, which may not be the browser's. An unknown zone throws a RangeError.
  */
 
-import type { Definition } from "../../api/schedules";
+import type { Schedule } from "../../api/types";
 
 const DAY_MS = 86_400_000;
 
@@ -14,7 +14,7 @@ export interface Timing {
   zone: string;
 }
 
-type Times = Pick<Definition, "cron" | "at" | "timezone">;
+type Times = Pick<Schedule, "cron" | "at" | "timezone">;
 
 export function timingOf(saved?: Times): Timing {
   const zone = saved?.timezone ?? localZone();

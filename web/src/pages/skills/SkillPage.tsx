@@ -12,6 +12,7 @@ import { hasRight } from "../../state/session";
 import { useNames } from "../../state/userNames";
 import { Button } from "../../ui/Button";
 import { Collapsible } from "../../ui/Collapsible";
+import type { FieldReader } from "../../ui/Form";
 import { Field, Form, FormDialog } from "../../ui/Form";
 import { useAction, useResource, useReturnFocus } from "../../ui/hooks";
 import { Badge } from "../../ui/indicators";
@@ -120,7 +121,7 @@ function SkillActions({ skill: { name, origin }, editButton, onEdit }: SkillActi
 function SkillEditor({ skill, onClose }: { skill: SkillDetail; onClose: () => void }) {
   // The skill may be reloaded during the edit, which must stay based on the revision that it started from.
   const [{ name, text, revision }] = useState(skill);
-  const save = (field: (name: string) => string) => api.writeSkill(name, field("text"), revision).then(onClose);
+  const save = (field: FieldReader) => api.writeSkill(name, field("text"), revision).then(onClose);
   return (
     <Form submit="Save" onSubmit={save} onCancel={onClose} ignoresEscape>
       <Field label="SKILL.md" hint="Saving adds a revision. The earlier ones are kept.">

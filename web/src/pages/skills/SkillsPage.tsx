@@ -7,6 +7,7 @@ import { navigate, skillLink } from "../../state/route";
 import { hasRight } from "../../state/session";
 import { Button } from "../../ui/Button";
 import { FilteredRows } from "../../ui/FilteredRows";
+import type { FieldReader } from "../../ui/Form";
 import { Field, Form } from "../../ui/Form";
 import { useAction, useResource, useReturnFocus } from "../../ui/hooks";
 import { ErrorNotice, Notice } from "../../ui/Notice";
@@ -101,7 +102,7 @@ function Installed({ result: { skills, problems } }: { result: SkillList }) {
 }
 
 function NewSkillForm({ onSaved, onCancel }: { onSaved: (name: string) => void; onCancel: () => void }) {
-  async function save(field: (name: string) => string) {
+  async function save(field: FieldReader) {
     const name = field("name").trim();
     if (!/^[\p{L}\p{N}][\p{L}\p{N}_.-]*$/u.test(name)) throw new Error("A name is letters, digits and hyphens.");
     // A JSON string is also a YAML one.

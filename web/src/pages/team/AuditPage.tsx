@@ -1,19 +1,19 @@
 import { Download, History } from "lucide-preact";
-import { useEffect, useRef, useState } from "preact/hooks";
-import { type AuditEntry, type AuditQuery, type Colleague, team } from "../../api/team";
+import { useState } from "preact/hooks";
+import { type AuditQuery, team } from "../../api/team";
+import type { AuditEntry, Colleague } from "../../api/types";
 import { escapeInvisible, formatMoment } from "../../lib/format";
 import { selectedOrg } from "../../state/route";
 import { userNameOf } from "../../state/userNames";
-import { Button } from "../../ui/Button";
 import { Field } from "../../ui/Form";
-import { useResource } from "../../ui/hooks";
+import { useDebounced, useResource } from "../../ui/hooks";
 import { ErrorNotice } from "../../ui/Notice";
 import { Empty, Loaded } from "../../ui/Placeholder";
+import { usePager } from "../../ui/usePager";
 import { type AuditFilter, NO_FILTER, queryFor } from "./auditFilter";
 import { loadUsersAndRoles } from "./common";
 
 const PAGE_ENTRIES = 50;
-const TYPING_PAUSE_MS = 250;
 
 const ACTIONS = "approval audit call event operator organisation schedule session thread token user".split(" ");
 
@@ -24,13 +24,8 @@ export function AuditPage() {
   const users = members.value?.users ?? [];
   const names = new Map(users.map(({ user_id, name }) => [user_id, name]));
   const [filter, setFilter] = useState(NO_FILTER);
-  const [applied, setApplied] = useState(filter);
+  const applied = useDebounced(filter);
   const queryOf = (wanted: typeof filter) => ({ ...queryFor(wanted), org_id: selectedOrg() });
-
-  useEffect(() => {
-    const timer = setTimeout(() => setApplied(filter), TYPING_PAUSE_MS);
-    return () => clearTimeout(timer);
-  }, [filter]);
 
   return (
     <>
@@ -53,39 +48,21 @@ export function AuditPage() {
 }
 
 function Entries({ query, nameOf }: { query: AuditQuery; nameOf: NameOf }) {
-  // The entry that each page after the first begins before.
-  const [trail, setTrail] = useState<number[]>([]);
-  const before = trail.at(-1);
+  const { cursor: before, ref, buttons } = usePager<number, HTMLUListElement>();
   const page = useResource(() => team.audit({ ...query, before, limit: PAGE_ENTRIES }), before);
   const last = page.value?.has_more ? page.value.entries.at(-1)?.entry_id : undefined;
-  const list = useRef<HTMLUListElement>(null);
-
-  function turnTo(next: number[]) {
-    setTrail(next);
-    list.current?.focus({ preventScroll: true });
-    list.current?.scrollIntoView();
-  }
 
   return (
     <Loaded from={page}>
       {({ entries }) =>
         entries.length ? (
           <>
-            <ul ref={list} class="rows audit" aria-label="Entries" tabIndex={-1}>
+            <ul ref={ref} class="rows audit" aria-label="Entries" tabIndex={-1}>
               {entries.map((entry) => (
                 <Entry key={entry.entry_id} entry={entry} nameOf={nameOf} />
               ))}
             </ul>
-            {(before || last) && (
-              <div class="form-buttons">
-                <Button disabled={!before} onClick={() => turnTo(trail.slice(0, -1))}>
-                  Newer
-                </Button>
-                <Button disabled={!last || last === before} onClick={() => last && turnTo([...trail, last])}>
-                  Older
-                </Button>
-              </div>
-            )}
+            {buttons(last)}
           </>
         ) : (
           <Empty icon={History} title="No entry matches">

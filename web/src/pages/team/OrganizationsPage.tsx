@@ -1,11 +1,13 @@
 import { Plus } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { type Organization, team } from "../../api/team";
+import { team } from "../../api/team";
+import type { Organization } from "../../api/types";
 import { formatTime } from "../../lib/format";
 import { teamLink } from "../../state/route";
 import { server } from "../../state/session";
 import { Button } from "../../ui/Button";
 import { FilteredRows } from "../../ui/FilteredRows";
+import type { FieldReader } from "../../ui/Form";
 import { Field, FormDialog } from "../../ui/Form";
 import { useResource } from "../../ui/hooks";
 import { Badge } from "../../ui/indicators";
@@ -14,7 +16,7 @@ import { Loaded } from "../../ui/Placeholder";
 export function OrganizationsPage() {
   const list = useResource(team.organisations);
   const [isAdding, setAdding] = useState(false);
-  const add = (field: (name: string) => string) =>
+  const add = (field: FieldReader) =>
     team.addOrganization({ org_id: field("id").trim(), name: field("name") || undefined }).then(list.reload);
 
   return (

@@ -2,12 +2,14 @@
 
 import { Plus, Trash2 } from "lucide-preact";
 import { useEffect, useRef, useState } from "preact/hooks";
-import { type Token, team, type User } from "../../api/team";
+import { team } from "../../api/team";
+import type { Token, User } from "../../api/types";
 import { formatTime } from "../../lib/format";
 import { allows, describeRight } from "../../lib/rights";
 import { hasAllRights, hasRight, isMe, server } from "../../state/session";
 import { Button, CopyButton, IconButton } from "../../ui/Button";
 import { FilteredRows } from "../../ui/FilteredRows";
+import type { FieldReader } from "../../ui/Form";
 import { Field, FormDialog } from "../../ui/Form";
 import { useResource } from "../../ui/hooks";
 import { Loaded } from "../../ui/Placeholder";
@@ -113,7 +115,7 @@ function TokenDialog({ user, onCreated, onClose }: TokenDialogProps) {
   const named = new Set([...user.rights, ...server().agents.map(({ name }) => `agent:${name}`)]);
   const rights = [...named].filter((right) => allows(user.rights, right) && hasRight(right)).sort();
 
-  async function create(field: (name: string) => string) {
+  async function create(field: FieldReader) {
     const scopes = scope === "all" ? undefined : rights.filter((right) => field(`right:${right}`));
     const expires_in_s = days * DAY_S || undefined;
     onCreated(await team.createToken(user, { name: field("name"), scopes, expires_in_s }));

@@ -1,5 +1,5 @@
 import { SearchX } from "lucide-preact";
-import type { Role, User } from "../../api/team";
+import type { Role, User } from "../../api/types";
 import { hasAllRights, hasRight, isMe } from "../../state/session";
 import { useResource } from "../../ui/hooks";
 import { Empty, Loaded } from "../../ui/Placeholder";

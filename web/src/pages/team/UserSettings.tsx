@@ -3,11 +3,13 @@
 import { Download } from "lucide-preact";
 import type { ComponentChildren } from "preact";
 import { useState } from "preact/hooks";
-import { type Role, team, type User } from "../../api/team";
+import { team } from "../../api/team";
+import type { Role, User } from "../../api/types";
 import { ERASE_WARNING } from "../../chat/EraseButton";
 import { formatCount } from "../../lib/format";
 import { navigate, selectedOrg, teamLink } from "../../state/route";
 import { Button } from "../../ui/Button";
+import type { FieldReader } from "../../ui/Form";
 import { Field, FormDialog, type FormProps } from "../../ui/Form";
 import { Notice } from "../../ui/Notice";
 import { RoleField } from "./common";
@@ -109,7 +111,7 @@ export function ActiveSetting({ user, onChange }: UserSettingProps) {
 export function EraseEventSetting({ user }: { user: User }) {
   const [outcome, setOutcome] = useState<string>();
 
-  async function erase(field: (name: string) => string) {
+  async function erase(field: FieldReader) {
     const query = { owner: user.user_id, org: user.org_id };
     const { seqs, other_threads } = await team.eraseEvent(field("thread").trim(), Number(field("seq")), query);
     const copies = other_threads ? `, and copies in ${formatCount(other_threads, "other thread")}` : "";
@@ -146,7 +148,7 @@ export function EraseEventSetting({ user }: { user: User }) {
 }
 
 export function EraseUserSetting({ user }: { user: User }) {
-  async function erase(field: (name: string) => string) {
+  async function erase(field: FieldReader) {
     if (field("word").trim().toLowerCase() !== CONFIRMATION) throw new Error(`Type “${CONFIRMATION}” to go on.`);
     await team.eraseUser(user);
     navigate(teamLink("users", selectedOrg()));

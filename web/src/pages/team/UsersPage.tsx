@@ -1,9 +1,11 @@
 import { Plus } from "lucide-preact";
 import { useState } from "preact/hooks";
-import { team, type User } from "../../api/team";
+import { team } from "../../api/team";
+import type { User } from "../../api/types";
 import { selectedOrg, teamLink } from "../../state/route";
 import { Button } from "../../ui/Button";
 import { FilteredRows } from "../../ui/FilteredRows";
+import type { FieldReader } from "../../ui/Form";
 import { Field, FormDialog } from "../../ui/Form";
 import { useResource } from "../../ui/hooks";
 import { Loaded } from "../../ui/Placeholder";
@@ -18,7 +20,7 @@ export function UsersPage() {
   const [isAdding, setAdding] = useState(false);
   const [added, setAdded] = useState<User & { token: string }>();
 
-  async function add(field: (name: string) => string) {
+  async function add(field: FieldReader) {
     setAdded(await team.addUser({ name: field("name"), role: field("role"), org_id: org }));
     members.reload();
   }

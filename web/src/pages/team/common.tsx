@@ -1,7 +1,8 @@
 /** What the pages about users share. */
 
 import { useState } from "preact/hooks";
-import { type Role, team, type User } from "../../api/team";
+import { team } from "../../api/team";
+import type { Role, User } from "../../api/types";
 import { describeRight } from "../../lib/rights";
 import { selectedOrg } from "../../state/route";
 import { hasAllRights, isMe } from "../../state/session";

@@ -1,0 +1,29 @@
+import { useRef, useState } from "preact/hooks";
+import { Button } from "./Button";
+
+/** Pages through a list by cursor, newest first. A change of page moves the focus to the element that has `ref`. */
+export function usePager<Cursor, List extends HTMLElement>() {
+  // The cursor of each page after the first.
+  const [cursors, setCursors] = useState<Cursor[]>([]);
+  const ref = useRef<List>(null);
+  const cursor = cursors.at(-1);
+
+  function show(next: Cursor[]) {
+    setCursors(next);
+    ref.current?.focus({ preventScroll: true });
+    ref.current?.scrollIntoView();
+  }
+
+  const buttons = (older?: Cursor | null) =>
+    (cursor || older) && (
+      <div class="form-buttons">
+        <Button disabled={!cursor} onClick={() => show(cursors.slice(0, -1))}>
+          Newer
+        </Button>
+        <Button disabled={!older || older === cursor} onClick={() => older && show([...cursors, older])}>
+          Older
+        </Button>
+      </div>
+    );
+  return { cursor, ref, buttons };
+}
