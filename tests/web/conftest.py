@@ -1,9 +1,10 @@
 """The committed bundle, in Chromium, against a real server.
 
-Starting a browser or a Python costs more than most tests do. So the tests share one Chromium, and with it one event
-loop, and a server has a process of its own only where it is killed.
+Starting a browser or a Python process takes longer than most tests. So the tests share one Chromium and one event
+loop, and the server runs in the test's process unless the test kills it.
 """
 
+import inspect
 import shutil
 from contextlib import asynccontextmanager
 
@@ -13,12 +14,12 @@ from playwright.async_api import async_playwright, expect
 
 from tests.support.rig import running
 from tests.web.examples import TOOLS
-from tests.web.tab import AXE, Tab
+from tests.web.support import AXE, Tab
 from turnlog import Turnlog
 
-PATIENCE_MS = 40_000
+TIMEOUT_MS = 40_000
 QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-#: Or else each new profile loads two pages for an address bar that nobody sees.
+#: Without this, each new browser context loads two pages for a hidden address bar.
 NO_BROWSER_UI = "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"
 
 SETTINGS = """
@@ -45,11 +46,12 @@ reason = "Bookings cost money."
 instructions = "Answer in verse."
 """
 
-expect.set_options(timeout=PATIENCE_MS)
+expect.set_options(timeout=TIMEOUT_MS)
 
 
 def pytest_itemcollected(item):
-    item.add_marker(pytest.mark.asyncio(loop_scope="session"), append=False)
+    if inspect.iscoroutinefunction(item.obj):
+        item.add_marker(pytest.mark.asyncio(loop_scope="session"), append=False)
 
 
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
@@ -64,23 +66,23 @@ async def chromium():
 
 
 @pytest.fixture
-def unstarted(chromium, spawn):
+def server_process(chromium, spawn):
     return spawn(SETTINGS, TOOLS)
 
 
 @pytest_asyncio.fixture(loop_scope="session")
-async def server(unstarted, request, monkeypatch):
+async def server(server_process, request, monkeypatch):
     if "killable" in request.fixturenames:
-        yield await unstarted.start()
+        yield await server_process.start()
     else:
-        monkeypatch.chdir(unstarted.folder)
+        monkeypatch.chdir(server_process.folder)
         async with running(Turnlog("turnlog.toml")) as rig:
             yield rig
 
 
 @pytest.fixture
 def killable(server):
-    """Asking for this gives the test's server a process of its own."""
+    """The server, in a separate process."""
     return server
 
 
@@ -92,21 +94,21 @@ def sent(tmp_path):
 
 
 @asynccontextmanager
-async def profile_in(chromium, **options):
-    """A fresh browser profile. A script error, or a breach of the content security policy, fails the test."""
-    faults = []
+async def new_context(chromium, **options):
+    """A new browser context. A script error, or a violation of the content security policy, fails the test."""
+    problems = []
     profile = await chromium.new_context(**options)
-    profile.set_default_timeout(PATIENCE_MS)
-    profile.on("weberror", lambda event: faults.append(event.error.stack))
-    profile.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    profile.set_default_timeout(TIMEOUT_MS)
+    profile.on("weberror", lambda event: problems.append(event.error.stack))
+    profile.on("console", lambda line: "Content Security Policy" in line.text and problems.append(line.text))
     yield profile
     await profile.close()
-    assert faults == []
+    assert problems == []
 
 
 @pytest_asyncio.fixture(loop_scope="session")
 async def browser(chromium):
-    async with profile_in(chromium) as profile:
+    async with new_context(chromium) as profile:
         yield profile
 
 

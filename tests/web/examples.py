@@ -1,4 +1,4 @@
-"""The tools that the tests' servers have, and what the pages are given to show."""
+"""The tools that the tests' servers have, and sample content for the pages."""
 
 import base64
 import io

@@ -1,8 +1,96 @@
-"""Steps that the tests of several pages take."""
+"""A page object for the app, which finds elements by the names that a user sees, and steps that tests share."""
+
+from pathlib import Path
 
 from playwright.async_api import expect
 
+AXE = Path(__file__).parents[2] / "web/node_modules/axe-core/axe.min.js"
+#: Slightly longer than a card must be stable before it accepts a press.
+STABLE_MS = 650
 PHONE = {"width": 360, "height": 740}
+
+
+class Tab:
+    def __init__(self, page):
+        self.page = page
+        self.box = page.get_by_role("textbox", name="Message", exact=True)
+        self.transcript = page.get_by_role("region", name="Transcript")
+        self.turns = self.transcript.get_by_role("article")
+        self.bubbles = self.transcript.locator(".bubble")
+        self.replies = self.transcript.locator(".reply > .markdown")
+        self.calls = self.transcript.locator(".call summary")
+        self.approval = page.get_by_role("group", name="Approval needed")
+        self.question = page.get_by_role("group", name="Question")
+        self.too_soon = page.get_by_text("Too soon. Check this")
+        self.chats = page.get_by_role("navigation", name="Chats").get_by_role("link")
+
+    @property
+    def thread(self):
+        return self.page.url.partition("#/chat/")[2]
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def text(self, text):
+        return self.page.get_by_role("main").get_by_text(text)
+
+    async def press(self, name):
+        """Presses again if a card moved at the last moment and ignored the press, as a user would."""
+        button = self.button(name).last
+        if not await button.evaluate("button => !!button.closest('.decision')"):
+            return await button.click()
+        while True:
+            await button.scroll_into_view_if_needed()
+            await self.page.evaluate("ignored = false; addEventListener('pressignored', () => { ignored = true })")
+            await button.click()
+            if not await self.page.evaluate("ignored"):
+                return None
+
+    async def wait_until_stable(self, button):
+        """Waits until the button's card accepts a press, and returns the button's center."""
+        await button.scroll_into_view_if_needed()
+        await self.page.wait_for_timeout(STABLE_MS)
+        await expect(button).to_be_enabled()
+        return await self.center(button)
+
+    async def center(self, button):
+        box = await button.bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+    async def go(self, link):
+        await self.page.get_by_role("link", name=link).first.click()
+
+    async def send(self, text):
+        await self.box.fill(text)
+        await self.box.press("Enter")
+
+    async def wake(self):
+        """Makes the app poll and reconnect now, as it does when its tab becomes visible."""
+        await self.page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+    async def poll(self):
+        """Makes the app poll now. Unlike `wake`, this does not restart the guard on a card's buttons."""
+        await self.page.evaluate("dispatchEvent(new Event('online'))")
+
+    async def settled(self, *replies):
+        """The transcript has these replies, and nothing is under way."""
+        await expect(self.replies).to_have_text(list(replies))
+        await expect(self.button("Stop")).to_be_hidden()
+
+    async def snapshot(self):
+        """The transcript's accessibility tree, for comparing two views of a thread."""
+        return await self.transcript.aria_snapshot()
+
+    async def accessibility_violations(self):
+        if not await self.page.evaluate("'axe' in window"):
+            await self.page.evaluate(AXE.read_text() + ";null")
+        problems = await self.page.evaluate("axe.run({resultTypes: ['violations']}).then(report => report.violations)")
+        return [
+            (problem["id"], node["html"], node["failureSummary"])
+            for problem in problems
+            if problem["impact"] in ("serious", "critical")
+            for node in problem["nodes"]
+        ]
 
 
 async def add_user(server, name, role):
@@ -12,8 +100,9 @@ async def add_user(server, name, role):
     return user
 
 
-async def inspect(tab):
-    assert await tab.accessibility_faults() == []
+async def check_page(tab):
+    """The page has no serious accessibility violation, no injected markup and no horizontal overflow."""
+    assert await tab.accessibility_violations() == []
     assert await tab.page.locator("b").count() == 0
     boxes = tab.page.locator("html, .page, .transcript, dialog")
     assert await boxes.evaluate_all("boxes => boxes.every(box => box.scrollWidth <= box.clientWidth)")

@@ -3,6 +3,7 @@
 from playwright.async_api import expect
 
 from tests.support.rig import until
+from turnlog.features.backups.restore import stop_unfinished
 from turnlog.testing import call, script
 
 
@@ -25,10 +26,10 @@ async def test_a_call_is_rejected_edited_and_allowed_and_its_card_stays_settled(
     await tab.settled("done")
     await expect(tab.calls).to_contain_text(["Rejected", "Done", "Done", "Done"])
     assert sent() == ["edited", "c", "d"]
-    live = await tab.outline()
+    live = await tab.snapshot()
     await tab.page.reload()
     await tab.settled("done")
-    assert await tab.outline() == live
+    assert await tab.snapshot() == live
 
 
 async def test_the_inbox_decides_for_a_thread_that_is_open_elsewhere(server, open_tab, sent):
@@ -44,7 +45,7 @@ async def test_the_inbox_decides_for_a_thread_that_is_open_elsewhere(server, ope
     assert sent() == ["a"]
 
 
-async def test_an_unknown_outcome_is_recorded_after_the_turn_has_gone_on(tab, killable, sent):
+async def test_an_unknown_outcome_is_recorded_after_the_turn_has_continued(tab, killable, sent):
     await tab.send(script(call("mail", to="a", hang=True), "unsure"))
     await tab.press("Approve")
     await until(sent)
@@ -57,7 +58,7 @@ async def test_an_unknown_outcome_is_recorded_after_the_turn_has_gone_on(tab, ki
     assert sent() == ["a"]
 
 
-async def test_edit_regenerate_and_fork_show_what_was_left_behind(tab, model, sent):
+async def test_edit_regenerate_and_fork_show_the_effects_of_other_branches(tab, model, sent):
     await tab.send(script(call("mail", to="a"), "first"))
     await tab.press("Allow for this thread")
     await tab.settled("first")
@@ -88,14 +89,14 @@ async def test_edit_regenerate_and_fork_show_what_was_left_behind(tab, model, se
     assert sent() == ["a"]
 
 
-async def test_the_keyboard_alone_rejects_a_deferred_call_and_runs_it_after_all(tab, sent):
+async def test_the_keyboard_alone_rejects_a_deferred_call_and_runs_it_later(tab, sent):
     keyboard = tab.page.keyboard
 
     async def reach(name, key):
         await expect(tab.button(name)).to_be_visible()
         while not await tab.button(name).evaluate("button => button === document.activeElement"):
             await keyboard.press(key)
-        await tab.ready(tab.button(name))
+        await tab.wait_until_stable(tab.button(name))
 
     await keyboard.insert_text(script(call("mail", to="later"), "deferred"))
     await keyboard.press("Enter")
@@ -105,12 +106,25 @@ async def test_the_keyboard_alone_rejects_a_deferred_call_and_runs_it_after_all(
     for key in ("Enter", "Escape"):
         await keyboard.press(key)
     await expect(tab.button("Reject")).to_be_focused()
-    await tab.ready(tab.button("Reject"))
+    await tab.wait_until_stable(tab.button("Reject"))
     await keyboard.press("Enter")
-    await tab.ready(tab.button("Reject"))
+    await tab.wait_until_stable(tab.button("Reject"))
     await tab.page.get_by_label("Reason").press("Enter")
     await reach("Run it after all", "Tab")
     await keyboard.press("Enter")
 
     await expect(tab.calls).to_contain_text(["Deferred", "Done"])
     assert sent() == ["later"]
+
+
+async def test_a_restored_turn_sends_nothing_until_it_is_resumed(tab, server, sent):
+    await tab.send(script(call("mail", to="ann"), "done"))
+    await server.reaches((await server.pending())[0]["turn_id"], "waiting")
+    await server.store.write(stop_unfinished, "2026-01-01T00:00:00.000Z", server.agents.config.settings)
+    await tab.page.reload()
+    await tab.press("Approve")
+    await expect(tab.page.get_by_role("group", name="Restored from a backup")).to_contain_text("may happen twice")
+    assert sent() == []
+    await tab.press("Let it go on")
+    await tab.settled("done")
+    assert sent() == ["ann"]

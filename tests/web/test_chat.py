@@ -1,4 +1,4 @@
-"""Writing, reading and keeping chats."""
+"""Sending messages, rendering replies, and managing chats."""
 
 import asyncio
 import json
@@ -10,7 +10,7 @@ from tests.support.rig import said, until
 from tests.web.examples import PIXEL
 from turnlog.testing import call, script
 
-GIVE_FILE = """(target, [type, name]) => {
+DISPATCH_FILE = """(target, [type, name]) => {
     const data = new DataTransfer();
     data.items.add(new File([`inside ${name}`], name, {type: "text/plain"}));
     const options = {bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data};
@@ -85,8 +85,8 @@ async def test_files_are_attached_by_picker_paste_and_drop_or_refused(tab, model
         ]
     )
     await expect(tab.page.get_by_role("alert")).to_contain_text("pixel.png was not attached")
-    await tab.box.evaluate(GIVE_FILE, ["paste", "pasted.txt"])
-    await tab.box.evaluate(GIVE_FILE, ["drop", "dropped.txt"])
+    await tab.box.evaluate(DISPATCH_FILE, ["paste", "pasted.txt"])
+    await tab.box.evaluate(DISPATCH_FILE, ["drop", "dropped.txt"])
     await expect(tab.page.get_by_role("list", name="Attachments").get_by_role("link")).to_have_count(3)
     await tab.page.reload()
     await tab.press("Send")
@@ -134,7 +134,7 @@ async def _text_of(download):
     return await asyncio.to_thread(Path(await download.path()).read_text)
 
 
-async def test_an_answer_that_is_whole_at_the_first_read_is_announced(tab, server):
+async def test_an_answer_that_is_complete_at_the_first_read_is_announced(tab, server):
     async def after_the_end(route):
         thread = (await until(lambda: threads_of(server)))[0]
         if thread["active_turn_id"]:

@@ -1,6 +1,6 @@
-"""A decision counts only on a card that was still and visible, keeps its numbers, and says when it came too late.
+"""Decision cards: they accept a press only when stable and visible, keep numbers exact, and report a lost race.
 
-These tests press at a point on the screen and with a person's timing. A locator would wait for the button instead.
+These tests press at a point on the screen and with a user's timing. A locator would wait for the button instead.
 """
 
 import asyncio
@@ -12,10 +12,9 @@ from playwright.async_api import expect
 
 from tests.core.plans.support import plan, step
 from tests.support.rig import until
-from tests.web.conftest import profile_in
+from tests.web.conftest import new_context
 from tests.web.examples import TOOLS
-from tests.web.support import PHONE, add_user, inspect
-from tests.web.tab import STILL_MS, Tab
+from tests.web.support import PHONE, STABLE_MS, Tab, add_user, check_page
 from turnlog.testing import call, script
 
 SETTINGS = """
@@ -72,35 +71,46 @@ FORM = {"type": "object", "properties": {"seat": {"type": "string", "title": "Se
 MOVE_THEN_PRESS = """async (button, change) => {
     new Function("button", change)(button);
     await new Promise(resolve => setTimeout(resolve, 150));
+    let outcome = "accepted";
+    addEventListener("pressignored", () => { outcome = "ignored" });
     button.click();
+    return outcome;
 }"""
 
 
 @pytest.fixture
-def unstarted(chromium, spawn):
+def server_process(chromium, spawn):
     return spawn(SETTINGS, TOOLS + MORE_TOOLS)
 
 
-async def waiting(server):
+async def pending_arguments(server):
     return [asked["arguments"] for asked in (await server.get("/v1/inputs"))["inputs"]]
 
 
-async def freeze(tab):
-    """Stops the tab from hearing of changes, as between two polls."""
-    held = []
-    await tab.page.route(re.compile(r"/events\?|/stream\?|/inputs\?"), lambda route: held.append(route))
-    await until(lambda: held)
+async def hold_updates(tab):
+    """Holds the tab's polls, so that it sees no changes. Returns the function that releases them."""
+    held, released = [], asyncio.Event()
 
-    async def thaw():
-        await tab.page.unroute_all()
+    async def hold(route):
+        held.append(route.request.url)
+        await released.wait()
+        await route.continue_()
 
-    return thaw
+    async def release():
+        # A request that stayed held would block the app's next poll until it timed out.
+        released.set()
+        await tab.poll()
+
+    await tab.page.route(re.compile(r"/events\?|/stream\?|/inputs\?"), hold)
+    await tab.poll()
+    await until(lambda: any("/events?" in url for url in held))
+    return release
 
 
 async def second_press(tab, point, gap_ms, *, touch=False, once="document.querySelector('.settled')"):
     """Presses when the next card's button has arrived at the point.
 
-    The press carries the time at which a person would have made it, so a slow machine does not lengthen the gap.
+    The press carries the time at which a user would have made it, so a slow machine does not lengthen the gap.
     """
     timestamp = time.time() + gap_ms / 1000
     arrival = await tab.page.wait_for_function(
@@ -138,7 +148,7 @@ async def two_payments(server, tab):
             first.querySelector(".card").style.paddingTop = `${16 + top(second) - top(first) - shift}px`;
         }"""
     )
-    return first, await tab.ready(tab.button("Approve").first)
+    return first, await tab.wait_until_stable(tab.button("Approve").first)
 
 
 @pytest.mark.parametrize("gap_ms", [120, 250])
@@ -148,38 +158,39 @@ async def test_a_double_click_approves_one_call(server, browser, sent, gap_ms):
     await tab.page.mouse.click(*point)
     await second_press(tab, point, gap_ms)
     await expect(tab.too_soon).to_be_visible()
-    assert await waiting(server) == [{"account": 2}]
-    await inspect(tab)
+    assert await pending_arguments(server) == [{"account": 2}]
+    await check_page(tab)
 
-    await tab.page.mouse.click(*await tab.ready(tab.button("Approve")))
+    await tab.page.mouse.click(*await tab.wait_until_stable(tab.button("Approve")))
     await until(lambda: len(sent()) == 2)
     await expect(tab.too_soon).to_be_hidden()
 
 
 async def test_a_double_tap_approves_one_call(server, chromium):
-    async with profile_in(chromium, viewport=PHONE, has_touch=True, is_mobile=True) as profile:
+    async with new_context(chromium, viewport=PHONE, has_touch=True, is_mobile=True) as profile:
         tab = Tab(await profile.new_page())
         _, point = await two_payments(server, tab)
         await tab.page.touchscreen.tap(*point)
         await second_press(tab, point, 180, touch=True)
         await expect(tab.too_soon).to_be_visible()
-        assert await waiting(server) == [{"account": 2}]
+        assert await pending_arguments(server) == [{"account": 2}]
 
 
-async def test_a_click_misses_the_card_that_moves_up_when_another_is_settled_elsewhere(server, browser):
+async def test_a_click_is_ignored_on_a_card_that_moves_up_when_another_is_settled_elsewhere(server, browser):
     tab = Tab(await browser.new_page())
     first, point = await two_payments(server, tab)
     await server.decide(first, "reject", reason="Paid already")
+    await tab.poll()
     await second_press(tab, point, 0)
     await expect(tab.too_soon).to_be_visible()
     await expect(tab.text("Rejected: Paid already")).to_be_visible()
-    assert await waiting(server) == [{"account": 2}]
+    assert await pending_arguments(server) == [{"account": 2}]
 
 
-async def test_a_run_of_clicks_in_a_chat_approves_one_call(server, tab, sent):
+async def test_a_series_of_clicks_in_a_chat_approves_one_call(server, tab, sent):
     await tab.send(script([call("mail", to=name) for name in "abcdef"], "done"))
     await expect(tab.button("Approve")).to_have_count(6)
-    await tab.page.mouse.click(*await tab.ready(tab.button("Approve").first))
+    await tab.page.mouse.click(*await tab.wait_until_stable(tab.button("Approve").first))
     await expect(tab.button("Approve")).to_have_count(5)
     await tab.button("Approve").first.evaluate(
         """async button => {
@@ -190,25 +201,22 @@ async def test_a_run_of_clicks_in_a_chat_approves_one_call(server, tab, sent):
         }"""
     )
     await expect(tab.too_soon).to_be_visible()
-    assert len(await waiting(server)) == 5
+    assert len(await pending_arguments(server)) == 5
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        pytest.param("button.closest('.transcript').scrollTop -= 30", id="scroll"),
-        pytest.param("button.closest('.card').querySelector('dd').textContent = 'z'", id="content"),
-        pytest.param("window.dispatchEvent(new Event('focus'))", id="window"),
-        pytest.param("document.dispatchEvent(new Event('visibilitychange'))", id="tab"),
-        pytest.param("document.body.click()", id="elsewhere"),
-    ],
-)
-async def test_a_press_just_after_a_change_is_ignored(server, tab, change):
+async def test_a_press_just_after_a_change_is_ignored(server, tab):
     await tab.send(script({"text": "line\n\n" * 40, "calls": [call("mail", to="a")]}, "done"))
-    await tab.ready(tab.button("Approve"))
-    await tab.button("Approve").evaluate(MOVE_THEN_PRESS, change)
-    await expect(tab.too_soon).to_be_visible()
-    assert await waiting(server) == [{"to": "a"}]
+    for change in (
+        "button.closest('.card').querySelector('dd').textContent = 'z'",
+        "window.dispatchEvent(new Event('focus'))",
+        "document.dispatchEvent(new Event('visibilitychange'))",
+        "document.body.click()",
+        "button.closest('.transcript').scrollTop -= 30",
+    ):
+        await tab.wait_until_stable(tab.button("Approve"))
+        assert await tab.button("Approve").evaluate(MOVE_THEN_PRESS, change) == "ignored", change
+        await expect(tab.too_soon).to_be_visible()
+    assert await pending_arguments(server) == [{"to": "a"}]
 
 
 async def test_a_press_on_a_card_that_is_out_of_view_shows_the_card(server, tab, sent):
@@ -216,12 +224,12 @@ async def test_a_press_on_a_card_that_is_out_of_view_shows_the_card(server, tab,
     await expect(tab.replies).to_have_count(1)
     await expect(tab.approval).not_to_be_in_viewport()
     await tab.button("Approve").evaluate("button => button.focus({preventScroll: true})")
-    await tab.page.wait_for_timeout(STILL_MS)
+    await tab.page.wait_for_timeout(STABLE_MS)
     await tab.page.keyboard.press("Enter")
     await expect(tab.approval).to_be_in_viewport(ratio=0.99)
-    assert await waiting(server) == [{"to": "later"}]
+    assert await pending_arguments(server) == [{"to": "later"}]
 
-    await tab.ready(tab.button("Approve"))
+    await tab.wait_until_stable(tab.button("Approve"))
     await tab.page.keyboard.press("Enter")
     assert await until(sent) == ["later"]
 
@@ -230,23 +238,23 @@ async def test_a_held_or_doubled_enter_does_not_submit_the_form_that_it_opened(s
     keyboard = tab.page.keyboard
     await tab.send(script(call("mail", to="a"), "done"))
     await tab.button("Reject").focus()
-    await tab.ready(tab.button("Reject"))
+    await tab.wait_until_stable(tab.button("Reject"))
     await keyboard.down("Enter")
     await expect(tab.page.get_by_label("Reason")).to_be_focused()
-    await tab.ready(tab.button("Reject"))
+    await tab.wait_until_stable(tab.button("Reject"))
     await keyboard.down("Enter")
     await keyboard.up("Enter")
     await keyboard.press("Escape")
 
-    await tab.ready(tab.button("Reject"))
+    await tab.wait_until_stable(tab.button("Reject"))
     await keyboard.press("Enter")
     await asyncio.sleep(0.12)
     await keyboard.press("Enter")
     await expect(tab.too_soon).to_be_visible()
-    assert await waiting(server) == [{"to": "a"}]
+    assert await pending_arguments(server) == [{"to": "a"}]
 
 
-async def test_a_card_that_moves_with_a_streaming_reply_stays_put_after_a_press(tab, sent):
+async def test_a_card_that_moves_with_a_streaming_reply_stops_moving_after_a_press(tab, sent):
     await tab.send(script({"text": "line\n\n" * 40, "calls": [call("mail", to="later")]}, "deferred"))
     await expect(tab.replies).to_have_count(2)
     await tab.button("Approve").evaluate(
@@ -259,7 +267,7 @@ async def test_a_card_that_moves_with_a_streaming_reply_stays_put_after_a_press(
         }"""
     )
     await expect(tab.too_soon).to_be_visible()
-    await tab.page.mouse.click(*await tab.ready(tab.button("Approve")))
+    await tab.page.mouse.click(*await tab.wait_until_stable(tab.button("Approve")))
     assert await until(sent) == ["later"]
 
 
@@ -268,7 +276,7 @@ async def test_a_tall_form_is_sent_with_enter_from_a_phone_sized_window(server, 
     await tab.page.set_viewport_size(PHONE)
     await tab.send(script(call("book", asks=[{"message": "All?", "schema": form}]), "booked"))
     await tab.page.get_by_label("field5").fill("x")
-    await tab.page.wait_for_timeout(STILL_MS)
+    await tab.page.wait_for_timeout(STABLE_MS)
     await expect(tab.button("Send answer")).to_be_enabled()
     await expect(tab.button("Send answer")).not_to_be_in_viewport()
     await tab.page.keyboard.press("Enter")
@@ -289,8 +297,9 @@ async def test_other_kinds_of_decision_are_guarded(server, tab, asks, name):
     await tab.send(script(asks, "done"))
     if name in ("It did not happen", "Run it after all"):
         await server.answer_next("approve" if name == "It did not happen" else "reject")
+        await tab.poll()
         await tab.settled("done")
-    await tab.ready(tab.button(name))
+    await tab.wait_until_stable(tab.button(name))
     before = len(await server.log(tab.thread))
     await tab.button(name).evaluate(MOVE_THEN_PRESS, "button.closest('.turn').style.translate = '0 20px'")
     await expect(tab.too_soon).to_be_visible()
@@ -300,7 +309,7 @@ async def test_other_kinds_of_decision_are_guarded(server, tab, asks, name):
 async def test_a_double_click_forgets_one_memory(server, tab):
     await server.run(script(*(call("memory.remember", text=text) for text in ("Likes tea", "Has a cat")), "done"))
     await tab.page.goto(f"{server.url}/#/memories")
-    point = await tab.ready(tab.button("Forget").first)
+    point = await tab.wait_until_stable(tab.button("Forget").first)
     await tab.page.mouse.click(*point)
     await second_press(tab, point, 200, once="document.querySelectorAll('.rows > li').length === 1")
     await expect(tab.too_soon).to_be_visible()
@@ -383,13 +392,13 @@ async def test_a_decision_that_loses_to_another_tab_says_so(server, tab, lose, f
     (asked,) = await server.pending()
     await expect(tab.button("Approve")).to_be_visible()
     await server.reaches(asked["turn_id"], "waiting")
-    thaw = await freeze(tab)
+    release = await hold_updates(tab)
     await (server.cancel(asked["turn_id"]) if first is None else server.decide(asked, **first))
     await lose(tab)
     await expect(tab.page.get_by_role("alert").filter(has_text=re.compile(said))).to_be_visible()
     await expect(tab.transcript.locator(".input")).not_to_contain_text("Mine")
 
-    await thaw()
+    await release()
     await tab.wake()
     await expect(tab.button("Stop")).to_be_hidden()
     await expect(tab.transcript.locator(".input")).to_contain_text(re.compile(said))
@@ -406,7 +415,7 @@ async def test_an_approver_is_told_which_colleague_decided_and_what(server, brow
     await reject(tab)
     await expect(tab.text("Fay had already approved the call with the changes below")).to_be_visible()
     await expect(tab.page.locator(".input dd")).to_have_text("chair")
-    await inspect(tab)
+    await check_page(tab)
     await tab.page.reload()
     await expect(tab.text("Approved with changes · by Fay")).to_be_visible()
 
@@ -414,24 +423,25 @@ async def test_an_approver_is_told_which_colleague_decided_and_what(server, brow
 async def test_a_form_and_an_outcome_that_lose_a_race_say_so(server, tab):
     await tab.send(script(call("book", asks=[{"message": "Seat?", "schema": FORM}]), call("fax"), "done"))
     await tab.page.get_by_label("Seat").fill("mine")
-    thaw = await freeze(tab)
+    release = await hold_updates(tab)
     await server.answer_next(content={"seat": "theirs"})
     await tab.press("Send answer")
     await expect(tab.text("You had already answered it")).to_be_visible()
     await expect(tab.transcript.locator(".settled dd")).to_have_text("theirs")
-    await thaw()
+    await release()
 
     fax = await server.answer_next()
+    await tab.poll()
     await tab.settled("done")
-    thaw = await freeze(tab)
+    release = await hold_updates(tab)
     await server.http("POST", f"/v1/threads/{tab.thread}/effects/{fax['call_id']}", {"happened": True})
     await tab.press("It did not happen")
     await expect(tab.text("The outcome of this call is not open")).to_be_visible()
-    await thaw()
+    await release()
     await expect(tab.text("You had already recorded that it happened")).to_be_visible()
 
 
-async def test_a_steps_call_that_was_run_after_all_says_so_after_a_reload(server, tab, chromium, sent):
+async def test_a_steps_call_that_was_run_later_says_so_after_a_reload(server, tab, chromium, sent):
     await tab.send(plan(step("send", call("mail", to="ann"), "not sent")))
     await reject(tab)
     await tab.settled("done")
@@ -443,7 +453,7 @@ async def test_a_steps_call_that_was_run_after_all_says_so_after_a_reload(server
 
     reader = await add_user(server, "Rae", "member")
     await server.http("PUT", f"/v1/threads/{tab.thread}/shares", {"user_ids": [reader.id], "organisation": False})
-    async with profile_in(chromium) as profile:
+    async with new_context(chromium) as profile:
         shared = Tab(await profile.new_page())
         await shared.page.goto(f"{server.url}/?token={reader.token}#/chat/{tab.thread}?owner=@owner")
         await expect(shared.text("approved later, in a new turn")).to_be_visible()

@@ -1,4 +1,4 @@
-"""A message arrives once, and every view of a thread is the same, whatever breaks."""
+"""A message arrives once, and every view of a thread is the same, after network and server failures."""
 
 import asyncio
 
@@ -14,22 +14,22 @@ HELD = script({"text": ["one ", "two"], "hold": "end"})
 async def test_a_reload_in_mid_answer_and_a_second_tab_show_what_was_live(tab, open_tab, model):
     await tab.send(script(call("lookup", key="k"), {"text": ["one ", "two"], "hold": "end"}))
     await expect(tab.replies).to_have_text(["one two"])
-    live = await tab.outline()
+    live = await tab.snapshot()
 
     await tab.page.reload()
     second = await open_tab(tab.thread)
     for view in (tab, second):
         await expect(view.replies).to_have_text(["one two"])
-        assert await view.outline() == live
+        assert await view.snapshot() == live
 
     model.release("end")
     await second.send("again")
     for view in (tab, second):
         await view.settled("one two", "ok")
-    assert await tab.outline() == await second.outline()
+    assert await tab.snapshot() == await second.snapshot()
 
 
-async def test_an_answer_goes_on_after_the_server_is_killed(tab, killable, model):
+async def test_an_answer_continues_after_the_server_is_killed(tab, killable, model):
     await tab.send(HELD)
     await expect(tab.replies).to_have_text(["one two"])
     killable.kill()
@@ -77,7 +77,7 @@ async def test_an_undelivered_message_keeps_its_key_across_a_reload(tab, server)
     await tab.go("New chat")
     await tab.page.reload()
     while not await tab.chats.count():
-        await tab.page.clock.fast_forward(1000)  # past the pauses between tries
+        await tab.page.clock.fast_forward(1000)  # past the delays between attempts
     await tab.go("hello")
     await expect(tab.text("Not delivered · Resend")).to_be_visible()
 

@@ -1,10 +1,10 @@
-"""A long thread costs what a short one does, measured by what is loaded and drawn."""
+"""A long thread loads and renders no more than a short one."""
 
 from playwright.async_api import expect
 
 from turnlog.testing import call, script
 
-CALLS_A_TURN = 48
+CALLS_PER_TURN = 48
 TURNS = 12
 
 COUNT_CHANGES = """transcript => {
@@ -16,7 +16,7 @@ COUNT_CHANGES = """transcript => {
 
 async def test_a_long_thread_opens_with_one_page_and_typing_redraws_none(server, open_tab, browser):
     for turn in range(TURNS):
-        calls = [call("lookup", key=f"{turn}.{index}") for index in range(CALLS_A_TURN)]
+        calls = [call("lookup", key=f"{turn}.{index}") for index in range(CALLS_PER_TURN)]
         await server.run(script(calls, f"answer {turn}"))
     assert (await server.get("/v1/threads/t"))["tip"] >= 1200
 
@@ -38,7 +38,7 @@ async def test_a_long_thread_opens_with_one_page_and_typing_redraws_none(server,
 
 
 async def test_a_branch_on_an_older_page_is_found(server, open_tab):
-    calls = [call("lookup", key=str(index)) for index in range(CALLS_A_TURN)]
+    calls = [call("lookup", key=str(index)) for index in range(CALLS_PER_TURN)]
     for turn in range(3):
         await server.run(script(calls, f"old {turn}"))
     await server.run(script("new"), parent_turn_id="root")

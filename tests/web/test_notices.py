@@ -6,7 +6,7 @@ import pytest
 from playwright.async_api import expect
 
 from tests.web.examples import TOOLS
-from tests.web.support import inspect
+from tests.web.support import check_page
 from turnlog.testing import ScriptedModel, call, script
 
 REFUND = '''
@@ -25,7 +25,7 @@ def model():
 
 
 @pytest.fixture
-def unstarted(chromium, spawn):
+def server_process(chromium, spawn):
     return spawn("[server]\ndrain_s = 0", TOOLS + REFUND)
 
 
@@ -35,6 +35,7 @@ async def test_skipped_and_replayed_calls_say_that_they_were_not_run(tab, server
     await server.answer_next()
     refund, _ = await server.pending(2)
     await server.decide(refund, "reject")
+    await tab.poll()
     await tab.settled("done")
 
     await expect(tab.transcript.locator(".call-status")).to_have_text(["Done", "Done earlier", "Rejected", "Skipped"])
@@ -42,7 +43,7 @@ async def test_skipped_and_replayed_calls_say_that_they_were_not_run(tab, server
     await expect(tab.transcript.locator(".call").last).to_contain_text("an earlier call of this reply did not succeed")
     await tab.text("Not run again").click()
     await expect(tab.transcript.locator("pre")).to_contain_text('"cents": 1000')
-    await inspect(tab)
+    await check_page(tab)
     assert sent() == []
 
 
@@ -55,7 +56,7 @@ async def test_refused_content_is_named_when_it_is_left_out(tab):
     await expect(tab.turns.last).to_contain_text("A try at the model failed")
 
 
-async def test_an_edited_queued_message_is_replaced_and_the_running_turn_goes_on(tab, server):
+async def test_an_edited_queued_message_is_replaced_and_the_running_turn_continues(tab, server):
     await tab.send(script(call("mail", to="a"), "mailed"))
     await expect(tab.approval).to_be_visible()
     await tab.send("Order 5000")
@@ -73,9 +74,9 @@ async def test_an_edited_queued_message_is_replaced_and_the_running_turn_goes_on
 async def test_a_chat_that_began_without_a_profile_does_not_get_the_new_default(tab, server):
     await tab.send("hello")
     await tab.settled("ok")
-    assert (await server.http("PUT", "/v1/profiles/dear", {"default": True})).status < 300
+    assert (await server.http("PUT", "/v1/profiles/costly", {"default": True})).status < 300
     await tab.page.reload()
     picked = tab.page.get_by_label("Profile", exact=True).locator("option:checked")
     await expect(picked).to_have_text("No profile")
     await tab.go("New chat")
-    await expect(picked).to_have_text("dear")
+    await expect(picked).to_have_text("costly")

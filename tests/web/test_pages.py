@@ -1,10 +1,10 @@
-"""Signing in, the pages beside the chat, and what every page owes to every reader."""
+"""Signing in, the management pages, and the accessibility and layout of every page."""
 
 import pytest
 from playwright.async_api import expect
 
 from tests.web.examples import FORM, skill_archive
-from tests.web.tab import Tab
+from tests.web.support import Tab
 from turnlog.testing import call, script
 
 HOST = """
@@ -24,7 +24,7 @@ async def test_signing_in_and_out(server, browser):
     tab = Tab(await browser.new_page())
     await tab.page.goto(f"{server.url}/?token=wrong")
     await expect(tab.text("That sign-in link is not valid")).to_be_visible()
-    assert await tab.accessibility_faults() == []
+    assert await tab.accessibility_violations() == []
 
     for token in ("wrong", server.token):
         await tab.page.get_by_label("Token").fill(token)
@@ -36,10 +36,10 @@ async def test_signing_in_and_out(server, browser):
     await expect(tab.button("Sign in")).to_be_visible()
 
 
-async def test_it_works_under_a_prefix_with_the_hosts_own_cookie(unstarted, browser, tmp_path):
+async def test_it_works_under_a_prefix_with_the_hosts_own_cookie(server_process, browser, tmp_path):
     (tmp_path / "host.py").write_text(HOST)
-    unstarted.url += "/agents"
-    server = await unstarted.start("-m", "uvicorn", "host:app", "--port", str(unstarted.port))
+    server_process.url += "/agents"
+    server = await server_process.start("-m", "uvicorn", "host:app", "--port", str(server_process.port))
     await browser.add_cookies([{"name": "host", "value": "yes", "url": server.url}])
     addresses = []
     browser.on("request", lambda request: addresses.append(request.url))
@@ -52,9 +52,9 @@ async def test_it_works_under_a_prefix_with_the_hosts_own_cookie(unstarted, brow
     assert [address for address in addresses if not address.startswith(server.url)] == []
 
 
-async def test_the_demo_says_that_its_model_is_scripted(unstarted, browser, tmp_path):
+async def test_the_demo_says_that_its_model_is_scripted(server_process, browser, tmp_path):
     (tmp_path / "turnlog.toml").unlink()
-    server = await unstarted.start("-m", "turnlog", "serve", "--or-demo", "--port", str(unstarted.port))
+    server = await server_process.start("-m", "turnlog", "serve", "--or-demo", "--port", str(server_process.port))
 
     tab = Tab(await browser.new_page())
     await tab.page.goto(f"{server.url}/?token={server.token}")
@@ -86,26 +86,27 @@ async def test_tools_rules_and_connections_are_managed(tab, server):
 
 @pytest.mark.parametrize(("theme", "width"), [("light", 1280), ("dark", 360)])
 async def test_axe_finds_nothing_serious_and_nothing_overflows(tab, server, theme, width):
-    async def inspect():
+    async def check_page():
         await expect(tab.text("Loading…")).to_be_hidden()
-        assert await tab.accessibility_faults() == []
+        assert await tab.accessibility_violations() == []
         assert await tab.page.evaluate("document.documentElement.scrollWidth") == width
 
     await tab.page.emulate_media(color_scheme=theme, reduced_motion="reduce")
     await tab.page.set_viewport_size({"width": width, "height": 1400})
-    await inspect()
+    await check_page()
 
     first = {"reasoning": "Hm.", "text": RICH, "calls": [call("lookup", key="k"), call("wipe")]}
     await tab.send(script(first, call("mail", to="a")))
     await expect(tab.approval).to_be_visible()
     await tab.calls.first.click()
-    await inspect()
+    await check_page()
 
     asks = [{"message": "Where to?", "schema": FORM}, {"message": "Pay.", "url": "https://example.com/" + "a" * 99}]
     for number, ask in enumerate(asks):
         turn = await server.say(script(call("book", asks=[ask])), thread=f"t{number}")
         await server.decide(await server.first(turn, "input_requested"))
     await server.pending(3)
+    await tab.poll()
     await server.http("POST", "/v1/skills", skill_archive(), {"Content-Type": "application/octet-stream"})
 
     for page in ("Inbox", "Tools", "Servers", "Rules", "Connections", "Memories", "Profiles", "Usage", "Skills"):
@@ -114,8 +115,8 @@ async def test_axe_finds_nothing_serious_and_nothing_overflows(tab, server, them
         await tab.page.get_by_role("navigation", name="Pages").get_by_role("link", name=page).click()
         await expect(tab.page.get_by_role("heading", level=1)).to_have_text(page)
         await expect(tab.question).to_have_count(int(page == "Inbox"))
-        await inspect()
+        await check_page()
 
     await tab.go("triage")
     await expect(tab.button("Edit")).to_be_visible()
-    await inspect()
+    await check_page()

@@ -8,10 +8,9 @@ import pytest
 from playwright.async_api import expect
 
 from tests.core.plans.support import mapped, plan, step, verdict
-from tests.web.conftest import profile_in
+from tests.web.conftest import new_context
 from tests.web.examples import PIXEL, TOOLS
-from tests.web.support import PHONE, add_user, inspect, submit
-from tests.web.tab import Tab
+from tests.web.support import PHONE, Tab, add_user, check_page, submit
 from turnlog.testing import ScriptedModel, call, script
 
 SETTINGS = """
@@ -49,9 +48,9 @@ def model():
 
 
 @pytest.fixture
-def unstarted(unstarted, model):
-    unstarted.configure(SETTINGS.format(url=model.base_url, sandbox=str(HAS_SANDBOX).lower()), TOOLS)
-    return unstarted
+def server_process(server_process, model):
+    server_process.configure(SETTINGS.format(url=model.base_url, sandbox=str(HAS_SANDBOX).lower()), TOOLS)
+    return server_process
 
 
 def node(tab, name):
@@ -77,7 +76,7 @@ async def test_a_plan_is_followed_decided_opened_and_shared(server, open_tab, ch
     await expect(node(tab, "slow")).to_contain_text("Running$0.01")
     await expect(node(tab, "after")).to_contain_text("Waiting")
     await expect(tab.text("The step send asks")).to_be_visible()
-    await inspect(tab)
+    await check_page(tab)
 
     (asked,) = await server.pending()
     await tab.page.goto(f"{server.url}/#/inputs/{asked['input_id']}")
@@ -104,23 +103,23 @@ async def test_a_plan_is_followed_decided_opened_and_shared(server, open_tab, ch
     shown = await tab.text("This chat: $").inner_text()
     assert (float(shown.partition("$")[2].split()[0]), sent()) == (pytest.approx(cost, abs=0.0001), ["ann"])
 
-    live = await tab.outline()
+    live = await tab.snapshot()
     await tab.page.reload()
     await expect(node(tab, "checked")).to_contain_text("Verified")
-    assert await tab.outline() == live
+    assert await tab.snapshot() == live
 
     guest = await add_user(server, "Gus", "guest")
     await server.http("PUT", "/v1/threads/t/shares", {"organisation": True})
     owner = (await server.get("/v1/server"))["user"]["user_id"]
-    async with profile_in(chromium, viewport=PHONE, color_scheme="dark") as profile:
+    async with new_context(chromium, viewport=PHONE, color_scheme="dark") as profile:
         reader = Tab(await profile.new_page())
         await reader.page.goto(f"{server.url}/?token={guest.token}#/chat/t?owner={owner}")
         await expect(node(reader, "checked")).to_have_text(re.compile(r"^checkedVerified[\d,]+ tokens$"))
-        await inspect(reader)
+        await check_page(reader)
         await node(reader, "checked").click()
         headings = ["Attempt 1", "Check of attempt 1", "Attempt 2", "Check of attempt 2"]
         await expect(reader.page.get_by_role("heading", level=3)).to_have_text(headings)
-        await inspect(reader)
+        await check_page(reader)
 
     await tab.press("Erase content")
     await dialog.get_by_role("radio", name="Items of judge").check()
@@ -142,7 +141,7 @@ async def test_a_steps_delegate_runs_a_command_whose_files_are_shown_and_stop_en
     await expect(inner.locator("img")).to_have_js_property("naturalWidth", 1)
     await inner.get_by_text("Exit code 3").click()
     await expect(inner.locator("pre")).to_have_text([command, "1\n2\n", "<b>oops</b>\n"])
-    await inspect(tab)
+    await check_page(tab)
 
     await inner.get_by_role("button", name="Files").click()
     async with tab.page.expect_download() as started:

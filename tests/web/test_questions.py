@@ -5,7 +5,7 @@ from playwright.async_api import expect
 from tests.features.mcp_server.clients import call_once, linked_input, text_of
 from tests.support.rig import until
 from tests.web.examples import FORM
-from tests.web.tab import Tab
+from tests.web.support import Tab
 from turnlog.testing import call, script
 
 
@@ -42,10 +42,10 @@ async def test_a_call_is_approved_and_then_asks_for_a_form_and_a_visit(tab, serv
     chosen = {"smoking": False, "room": "sea", "floor": "3", "extras": ["Breakfast", "Parking"]}
     assert (await server.log(tab.thread)).outcomes == [[typed | chosen, {}]]
     await expect(tab.turns).to_contain_text("Sea view")
-    live = await tab.outline()
+    live = await tab.snapshot()
     await tab.page.reload()
     await tab.settled("booked")
-    assert await tab.outline() == live
+    assert await tab.snapshot() == live
 
 
 async def test_the_inbox_declines_a_form_and_an_address_that_cannot_be_opened(tab, server):
@@ -63,7 +63,7 @@ async def test_the_inbox_declines_a_form_and_an_address_that_cannot_be_opened(ta
     await expect(tab.button("Run it after all")).to_be_hidden()
 
 
-async def test_an_mcp_clients_link_outlasts_signing_in_and_follows_its_call(killable, browser, sent):
+async def test_an_mcp_clients_link_survives_signing_in_and_follows_its_call(killable, browser, sent):
     asked = linked_input(text_of(await call_once(killable, "mail", {"to": "a", "hang": True})))
     tab = Tab(await browser.new_page())
     await tab.page.goto(f"{killable.url}/#/inputs/{asked['input_id']}")
@@ -79,7 +79,7 @@ async def test_an_mcp_clients_link_outlasts_signing_in_and_follows_its_call(kill
     await until(sent)
     await killable.crash()
     await expect(tab.button("It happened")).to_be_visible()
-    assert await tab.accessibility_faults() == []
+    assert await tab.accessibility_violations() == []
 
     await tab.go("From an MCP client")
     await expect(tab.text("It takes no messages")).to_be_visible()

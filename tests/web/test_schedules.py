@@ -6,9 +6,8 @@ import pytest
 from playwright.async_api import expect
 
 from tests.core.jobs.vendor import SECRET, completed, post
-from tests.web.conftest import profile_in
-from tests.web.support import PHONE, add_user, inspect, submit
-from tests.web.tab import Tab
+from tests.web.conftest import new_context
+from tests.web.support import PHONE, Tab, add_user, check_page, submit
 from turnlog.testing import call, script
 
 SETTINGS = """
@@ -34,15 +33,15 @@ NAME = "<b>Leads</b>"
 
 
 @pytest.fixture
-def unstarted(unstarted, monkeypatch, _no_settings_from_outside):
+def server_process(server_process, monkeypatch, _no_settings_from_outside):
     monkeypatch.setenv("ACME_SECRET", SECRET)
-    unstarted.configure(SETTINGS, TOOLS)
-    return unstarted
+    server_process.configure(SETTINGS, TOOLS)
+    return server_process
 
 
 async def test_a_schedule_is_made_run_and_read_and_its_job_waits_for_the_provider(server, chromium, tmp_path):
     ann = await add_user(server, "<b>Ann</b>", "member")
-    async with profile_in(chromium, viewport=PHONE, color_scheme="dark", timezone_id="Asia/Tokyo") as profile:
+    async with new_context(chromium, viewport=PHONE, color_scheme="dark", timezone_id="Asia/Tokyo") as profile:
         tab = Tab(page := await profile.new_page())
         preview, history = page.get_by_role("status", name="Next times"), page.get_by_role("region", name="History")
         await page.goto(f"{server.url}/?token={ann.token}#/schedules")
@@ -53,7 +52,7 @@ async def test_a_schedule_is_made_run_and_read_and_its_job_waits_for_the_provide
         await expect(preview).to_contain_text("minute")
         await page.get_by_label("Cron expression").fill("30 7 29 2 *")
         await expect(preview.get_by_role("listitem")).to_have_text([re.compile(r"Feb 29, .* 7:30\sAM GMT\+9")] * 3)
-        await inspect(tab)
+        await check_page(tab)
         await submit(tab, "Save")
 
         await tab.press(f"Pause {NAME}")
@@ -71,7 +70,7 @@ async def test_a_schedule_is_made_run_and_read_and_its_job_waits_for_the_provide
         await expect(history).to_contain_text("on request")
         await tab.press(f"Run {NAME} now")
         await expect(page.get_by_role("alert")).to_contain_text("The last run has not ended.")
-        await inspect(tab)
+        await check_page(tab)
 
         # As a notification links to it.
         (asked,) = await ann.pending()
@@ -87,7 +86,7 @@ async def test_a_schedule_is_made_run_and_read_and_its_job_waits_for_the_provide
         await tab.wake()
         await tab.text("The provider reported later: the job completed · $0.25").click()
         await expect(tab.text("<b>late</b>")).to_be_visible()
-        await inspect(tab)
+        await check_page(tab)
 
         await page.goto(f"{server.url}/?token={server.token}#/schedules")
         await page.get_by_label("Everyone's").check()

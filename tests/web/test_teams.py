@@ -1,4 +1,4 @@
-"""Several people on one server, each in a browser profile of their own."""
+"""Several users on one server, each in a separate browser context."""
 
 import csv
 import zipfile
@@ -11,10 +11,9 @@ from playwright.async_api import expect
 
 from tests.features.oidc.mock import Mock
 from tests.support.rig import running
-from tests.web.conftest import profile_in
+from tests.web.conftest import new_context
 from tests.web.examples import TOOLS
-from tests.web.support import PHONE, add_user, inspect, submit
-from tests.web.tab import Tab
+from tests.web.support import PHONE, Tab, add_user, check_page, submit
 from turnlog.testing import call, script
 
 SETTINGS = """
@@ -33,8 +32,8 @@ approver = "finance"
 ANN = "<b>Ann</b> " + "o" * 60
 
 
-class Consenting(Mock):
-    """Sends a browser straight back."""
+class AutoConsentProvider(Mock):
+    """An identity provider that redirects back without asking."""
 
     async def _answer(self, request):
         if request.path == "/authorization_endpoint":
@@ -43,7 +42,7 @@ class Consenting(Mock):
 
 
 @pytest.fixture
-def unstarted(chromium, spawn):
+def server_process(chromium, spawn):
     return spawn(SETTINGS, TOOLS)
 
 
@@ -53,7 +52,7 @@ async def visit(server, chromium):
     async with AsyncExitStack() as profiles:
 
         async def visit(user, page=""):
-            profile = await profiles.enter_async_context(profile_in(chromium, viewport=PHONE))
+            profile = await profiles.enter_async_context(new_context(chromium, viewport=PHONE))
             tab = Tab(await profile.new_page())
             await tab.page.goto(f"{server.url}/?token={user.token}{page}")
             return tab
@@ -67,7 +66,7 @@ async def download(tab, link):
     return await (await started.value).path()
 
 
-async def test_an_admin_takes_a_user_from_their_first_token_to_erasure(server, request):
+async def test_an_admin_takes_a_user_from_their_first_token_to_erasure(server, visit):
     tab = await visit(server, "#/organisations")
     field = tab.page.get_by_label
     await tab.press("Add organisation")
@@ -79,20 +78,20 @@ async def test_an_admin_takes_a_user_from_their_first_token_to_erasure(server, r
     await submit(tab, "Add")
     await expect(field("New token")).to_be_focused()
     ann = server.signed_in_as(await field("New token").input_value())
-    await inspect(tab)
+    await check_page(tab)
 
     own = await visit(ann, "#/account")
     await own.press("Create token")
     await own.page.get_by_label("Name").fill("ci")
     await own.page.get_by_label("Scope").select_option("Chosen rights")
     await own.page.get_by_label("See costs").check()
-    await inspect(own)
+    await check_page(own)
     await submit(own, "Create")
     narrow = server.signed_in_as(await own.page.get_by_label("New token").input_value())
     user = (await narrow.get("/v1/server"))["user"]
     assert (user["org_id"], user["rights"]) == ("acme", ["see_cost"])
     await expect(own.page.get_by_role("listitem").filter(has=own.button("Revoke ci"))).to_contain_text("· Expires")
-    await inspect(own)
+    await check_page(own)
     await own.press("Revoke ci")
     await submit(own, "Revoke")
     assert (await narrow.http("GET", "/v1/server")).status == 401
@@ -104,7 +103,7 @@ async def test_an_admin_takes_a_user_from_their_first_token_to_erasure(server, r
     await submit(tab, "Save")
     await own.wake()
     await expect(own.text("You may read what is yours")).to_be_visible()
-    await inspect(tab)
+    await check_page(tab)
     await tab.press("Offboard")
     await submit(tab, "Offboard")
     await own.wake()
@@ -123,12 +122,12 @@ async def test_an_admin_takes_a_user_from_their_first_token_to_erasure(server, r
     await field("Action").fill("user.")
     changes = ["user.created", "user.exported", "user.role_changed", "user.offboarded", "user.erased"]
     await expect(actions).to_have_text(changes[::-1])
-    await inspect(tab)
+    await check_page(tab)
     exported = (await download(tab, "Export CSV")).read_text().splitlines()
     assert [row["action"] for row in csv.DictReader(exported)] == changes
 
 
-async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(server, request):
+async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(server, visit):
     ann, vic = await add_user(server, ANN, "member"), await add_user(server, "Vic", "viewer")
     _, file = await ann.http("POST", "/v1/attachments?name=plan.txt", b"The plan.", {"Content-Type": "text/plain"})
     await ann.run("Look", attachments=[file["attachment_id"]])
@@ -141,7 +140,7 @@ async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(s
     await own.press("Share")
     await own.page.get_by_label("Vic").check()
     await own.page.get_by_label("Owner").check()
-    await inspect(own)
+    await check_page(own)
     await submit(own, "Save")
     await expect(own.text("Shared")).to_be_visible()
 
@@ -155,7 +154,7 @@ async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(s
     await expect(reader.text("You do not have the right to see a call's")).to_be_visible()
     for absent in (reader.box, reader.button("Erase content"), reader.text("Thinking"), reader.text("no price")):
         await expect(absent).to_have_count(0)
-    await inspect(reader)
+    await check_page(reader)
     await reader.press("Menu")
     pages = reader.page.get_by_role("navigation", name="Pages").get_by_role("link")
     await expect(pages).to_have_text(["Shared with me", "Tools", "Skills", "Memories", "Usage"])
@@ -167,14 +166,16 @@ async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(s
     await expect(admin.bubbles).to_have_count(3)
     await admin.press("Erase content")
     await admin.page.get_by_role("radio", name="Message").check()
-    await inspect(admin)
+    await check_page(admin)
     await submit(admin, "Erase")
     for tab in (admin, reader, own):
+        await tab.poll()
         await expect(tab.turns.last.get_by_text("This message was erased")).to_be_visible()
         await expect(tab.bubbles).to_have_count(2)
 
     await ann.http("PUT", "/v1/threads/t/shares", {})
     for tab in (admin, reader):
+        await tab.poll()
         await expect(tab.text("It is not shared with you")).to_be_visible()
 
     await admin.page.goto(f"{server.url}/#/users/{ann.id}")
@@ -185,10 +186,10 @@ async def test_a_shared_chat_is_read_within_the_readers_rights_and_erased_live(s
     await expect(admin.text("Erased 1 event")).to_be_visible()
     await own.calls.click()
     await expect(own.text("The result was erased")).to_be_visible()
-    await inspect(own)
+    await check_page(own)
 
 
-async def test_a_call_waits_for_a_role_whose_holder_cannot_open_its_chat(server, request, sent):
+async def test_a_call_waits_for_a_role_whose_holder_cannot_open_its_chat(server, visit, sent):
     ann, fay = await add_user(server, ANN, "member"), await add_user(server, "Fay", "finance")
     await ann.say(script(call("mail", to="bank"), "Paid."))
     (waiting,) = await ann.pending()
@@ -203,23 +204,24 @@ async def test_a_call_waits_for_a_role_whose_holder_cannot_open_its_chat(server,
     await expect(approver.page.locator(".lead + .inbox-item")).to_contain_text(f"For {ANN}")
     await expect(approver.page.get_by_role("main").get_by_role("link")).to_have_count(0)
     await expect(approver.approval.get_by_role("button")).to_have_text(["Approve", "Edit", "Reject"])
-    await inspect(approver)
+    await check_page(approver)
     await approver.press("Approve")
 
+    await asker.poll()
     await asker.settled("Paid.")
     await expect(asker.text("Approved · by Fay")).to_be_visible()
     assert sent() == ["bank"]
 
 
 async def test_single_sign_on_says_why_it_failed_and_keeps_the_page(build, browser):
-    provider = Consenting()
+    provider = AutoConsentProvider()
     async with provider.running(), running(build({"oidc": provider.settings | {"label": "Acme"}})) as server:
         tab = Tab(await browser.new_page())
         await tab.page.goto(f"{server.url}/#/account")
         provider.id_claims = {"groups": ["guests"]}
         await tab.go("Sign in with Acme")
         await expect(tab.page.get_by_role("alert")).to_contain_text("no role")
-        await inspect(tab)
+        await check_page(tab)
 
         provider.id_claims = {"name": ANN}
         await tab.go("Sign in with Acme")

@@ -1,4 +1,4 @@
-"""What turns cost, the limits that they meet, and the profiles that they run with."""
+"""Costs, budget limits, model profiles and the usage page."""
 
 import pytest
 from playwright.async_api import expect
@@ -45,9 +45,9 @@ model = "small"
 
 
 @pytest.fixture
-def unstarted(unstarted, model):
-    unstarted.configure(SETTINGS.format(url=model.base_url), TOOLS)
-    return unstarted
+def server_process(server_process, model):
+    server_process.configure(SETTINGS.format(url=model.base_url), TOOLS)
+    return server_process
 
 
 async def test_a_chat_keeps_its_profile_changes_its_effort_and_shows_its_cost(tab, model):
@@ -73,18 +73,18 @@ async def test_a_chat_keeps_its_profile_changes_its_effort_and_shows_its_cost(ta
     await expect(gauges).not_to_contain_text("$")
 
 
-async def test_a_turn_that_runs_out_of_money_names_its_limit(tab):
-    dear = {"calls": [call("lookup", key="a")], "usage": [76_000, 0]}
-    dearer = {"calls": [call("lookup", key="b")], "usage": [100_000, 0]}
-    await tab.send(script(dear, dearer, "so far"))
+async def test_a_turn_that_exhausts_its_budget_names_its_limit(tab):
+    costly = {"calls": [call("lookup", key="a")], "usage": [76_000, 0]}
+    costlier = {"calls": [call("lookup", key="b")], "usage": [100_000, 0]}
+    await tab.send(script(costly, costlier, "so far"))
 
     await expect(tab.text("The budget ran out")).to_contain_text("$1")
     await expect(tab.text("The agent was told to wrap up")).to_be_visible()
     await expect(tab.text("From the economy model, small").first).to_be_visible()
-    assert await tab.accessibility_faults() == []
+    assert await tab.accessibility_violations() == []
 
 
-async def test_a_long_chat_is_summarised_and_an_outage_is_waited_out_or_stopped(server, open_tab):
+async def test_a_long_chat_is_summarised_and_a_turn_that_waits_for_the_model_can_be_stopped(server, open_tab):
     for number in range(6):
         await server.run(f"{number} " + "word " * 1200, profile="compact")
     (summary, *_) = (await server.log()).of("context_summarised")
@@ -97,7 +97,7 @@ async def test_a_long_chat_is_summarised_and_an_outage_is_waited_out_or_stopped(
     await expect(tab.text("The model is down. Trying again at")).to_be_visible()
     await expect(tab.transcript.get_by_text("at the model failed")).to_be_visible()
     await expect(tab.replies.last).to_have_text("ok")
-    assert await tab.accessibility_faults() == []
+    assert await tab.accessibility_violations() == []
     await tab.press("Stop")
     await expect(tab.transcript.get_by_text("Stopped")).to_be_visible()
 
@@ -113,7 +113,7 @@ async def test_a_profile_is_added_edited_and_removed_and_no_refusal_loses_text(t
     await tab.page.get_by_label("Name").fill("mine")
     await tab.page.get_by_text("Overrides for stages").click()
     await tab.page.get_by_label("Effort for summary").select_option("low")
-    assert await tab.accessibility_faults() == []
+    assert await tab.accessibility_violations() == []
     await tab.press("Save")
     await tab.press("Edit mine")
     await tab.page.get_by_label("high", exact=True).check()

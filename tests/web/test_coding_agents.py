@@ -29,7 +29,7 @@ async def test_its_diffs_output_list_and_failures_are_shown(tab):
             todos("pending", "pending"),
             tool_call("tests", title="Run the tests", rawInput={"command": "pytest"}),
             ["update", "from_the_future", {}],
-            ["say", "Mending."],
+            ["say", "Fixing."],
             todos("completed", "in_progress"),
             asks("edit", kind="edit", title="Edit a.py", content=[DIFF], rawInput={}),
             ended("tests", rawOutput="\x1b[32m3 passed\x1b[0m"),
@@ -40,12 +40,12 @@ async def test_its_diffs_output_list_and_failures_are_shown(tab):
     await expect(tab.calls).to_contain_text(["Run the testsRunning", "Edit a.pyWaiting for you"])
     await expect(tab.button("Edit")).to_be_hidden()
     await expect(tab.text("To do: 1 of 2 done")).to_be_visible()
-    assert await tab.accessibility_faults() == []
+    assert await tab.accessibility_violations() == []
     await tab.press("Approve")
     await expect(tab.approval).to_contain_text("rm -r src")
     await tab.press("Reject")
     await tab.page.keyboard.press("Enter")
-    await tab.settled("Mending.", "<allow_once>", "<reject_once>")
+    await tab.settled("Fixing.", "<allow_once>", "<reject_once>")
 
     await expect(tab.calls).to_contain_text(["Ran unaskedDone", "Edit a.pyDone", "Rejected"])
     await expect(tab.button("Run it after all")).to_be_hidden()
