@@ -120,10 +120,10 @@ def test_run_can_wait_for_a_decision_from_another_terminal(project):
 
 
 def test_no_call_but_a_fresh_success_looks_like_one(served):
-    calls = [call("mail", to=to) for to in ("a", "a", "forbidden", "broken")]
-    shown = served.run("run", "--thread", "kinds", "--skip-approvals", script(calls)).stderr
+    calls = [call("mail", to=to) for to in ("a", "a", "forbidden", "b")]
+    shown = served.run("run", "--thread", "kinds", "--skip-approvals", script(calls, call("mail", to="broken"))).stderr
     assert shown.count("←") == 1
-    for expected in ("↺ mail: replayed", "✗ mail: denied", "? mail: outcome unknown"):
+    for expected in ("↺ mail: replayed", "✗ mail: denied", "✗ mail: skipped", "? mail: outcome unknown"):
         assert expected in shown
 
     [command] = [line.partition("turnlog ")[2] for line in shown.splitlines() if "effects record" in line]

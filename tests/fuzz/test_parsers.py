@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.features.notifications.receiver import SECRET as SIGNING_SECRET
 from tests.fuzz.mutations import ODD_VALUES, altered, spliced
 from tests.fuzz.targets import SECRET, TARGETS, as_bytes
-from turnlog import ConfigError, Turnlog, app
+from turnlog import ConfigError, Turnlog
 from turnlog.core.store.content.artifacts import inflate
 from turnlog.core.tools.redaction import secrets_in
 from turnlog.core.tools.results import bound
@@ -52,7 +52,7 @@ def test_any_settings_make_a_server_or_name_their_fault(config, monkeypatch, tmp
     monkeypatch.setenv("HOOK", SIGNING_SECRET)
     monkeypatch.chdir(tmp_path)
     # The routes take most of the time, and depend on nothing here.
-    monkeypatch.setattr(app, "build_app", lambda *given: None)
+    monkeypatch.setattr("turnlog.server.asgi.build_app", lambda *given: None)
     with suppress(ConfigError):
         Turnlog(config).check_skills()
 

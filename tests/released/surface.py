@@ -5,7 +5,7 @@ import inspect
 import re
 import typing
 import warnings
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from turnlog.core.log.events import EVENT_TYPES
 
 SNAPSHOT = Path(__file__).with_name("surface.txt")
 MODULES = ("turnlog", "turnlog.client", "turnlog.testing")
-#: A method or a property is public only if the manual names it.
+#: A method or a property is public once a guide names it, and stays public.
 MANUAL = "".join(path.read_text() for path in Path(__file__).parents[2].glob("docs/*.md"))
 #: Users are handed these, and never make one.
 HANDED_OUT = ("Operator", "NoModel")
@@ -41,6 +41,7 @@ def breaks(released, present):
     return sorted(lost | {f"now required: {line}" for line in demands if line.rsplit(" ", 2)[0] in released})
 
 
+@cache
 def released():
     return set(SNAPSHOT.read_text().splitlines())
 
@@ -82,7 +83,8 @@ def members(subject, kind):
     ours = [base for base in kind.__mro__ if base.__module__.startswith("turnlog")]
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     for name in {*fields, *(name for base in ours for name in vars(base))} - {"model_config"}:
-        if not name.startswith("_") and (name in fields or re.search(rf"([`.]|def ){name}\b", MANUAL)):
+        is_public = name in fields or f"{subject}.{name}" in released() or re.search(rf"([`.]|def ){name}\b", MANUAL)
+        if is_public and not name.startswith("_"):
             yield f"{subject}.{name}"
             if inspect.isfunction(member := getattr(kind, name, None)):
                 yield from parameters(f"{subject}.{name}", member)

@@ -1,5 +1,7 @@
 """The guards whose removal the simulation must catch, and where each is in the source."""
 
+from turnlog.core.tools.scheduling import Scheduler
+
 from tests.simulation.removal import Guard
 from turnlog.core.budget import limits
 from turnlog.core.budget.reservation import Claim
@@ -11,7 +13,6 @@ from turnlog.core.store import admission, deletion, forks, turn_commits
 from turnlog.core.store.calls import claims, decisions, jobs
 from turnlog.core.tools import approvals, deduplication, invoker
 from turnlog.core.tools.authorizer import CallAuthorizer
-from turnlog.core.tools.scheduling import Scheduler
 from turnlog.features.privacy import event_erasure, related_threads
 from turnlog.features.privacy.copies import CopyGraph
 

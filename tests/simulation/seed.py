@@ -19,9 +19,9 @@ from tests.simulation.loop import Stuck
 from tests.simulation.model import Model
 from tests.simulation.trace import describe
 from tests.simulation.world import World
+from turnlog.adapters.openai_compatible import adapter
 from turnlog.core.config.settings import Limits
 from turnlog.core.log.events import ContextSummarised, EventErased, ResultsShrunk, ThreadForked, TurnEnd, TurnRequeued
-from turnlog.core.models import model
 from turnlog.core.store import store, tables, verify
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools import crash_points
@@ -116,7 +116,7 @@ def _in_place_of_the_machine(world, cluster):
         (random, "uniform", world.chance.uniform),
         (crash_points, "reach", cluster.reach),
         (store, "SqliteDatabase", Database),
-        (model, "CompatibleAdapter", Model),
+        (adapter, "CompatibleAdapter", Model),
         (logger, "handlers", [_ErrorsAreBreaches(world)]),
         (logger, "propagate", False),
     ]

@@ -5,7 +5,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.world import World
 from turnlog import Caller, ToolContext, tool
-from turnlog.telemetry import feature, projection
+from turnlog.telemetry import projection, service
 from turnlog.telemetry.metrics import MAX_LABEL_VALUES, OTHER, BoundedLabel
 from turnlog.telemetry.service import Telemetry
 from turnlog.telemetry.timeline import Timeline
@@ -98,7 +98,7 @@ async def test_a_scrape_that_stops_waiting_for_a_slow_read_loses_no_event(start,
     await rig.answer_next()
     await rig.finish(turn)
     with monkeypatch.context() as impatient:
-        impatient.setattr(feature, "CATCH_UP_TIMEOUT_S", 0.05)
+        impatient.setattr(service, "PROJECTION_TIMEOUT_S", 0.05)
         assert ("tool_calls_total", "completed", "mail") not in await scrape(rig)
     may_read.set()
     assert (await scrape(rig))["tool_calls_total", "completed", "mail"] == 1

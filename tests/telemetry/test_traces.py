@@ -186,7 +186,7 @@ async def test_a_refusing_collector_is_logged_once_and_used_again(build, collect
 
 @pytest.mark.parametrize("state", ["dead", "silent"])
 async def test_neither_a_turn_nor_the_stop_waits_for_a_collector(build, collector, monkeypatch, state):
-    monkeypatch.setattr("turnlog.telemetry.feature.FLUSH_TIMEOUT_S", 0.1)
+    monkeypatch.setattr("turnlog.telemetry.service.FLUSH_TIMEOUT_S", 0.1)
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "3600")
     collector.answering.clear()
     if state == "dead":

@@ -5,9 +5,9 @@ import json
 import re
 
 import pytest
-from tests.core.runner.test_compaction import is_for_summary, rebuilt
 
 from tests.core.plans.support import plan, step
+from tests.core.runner.test_compaction import is_for_summary, rebuilt
 from tests.features.frontends.plain import AG_UI, CHAT, of, read, run_body
 from tests.server.test_attachments import uploaded
 from tests.server.test_branches import fork

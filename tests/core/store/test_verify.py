@@ -105,7 +105,7 @@ async def test_damage_of_each_kind_is_found(start):
 
     def damaged(tx, statement):
         tx.cursor.execute(statement)
-        raise Undo("\n".join(verify.breaches_in(tx, ())))
+        raise Undo("\n".join(verify.breaches_in(tx, rig.store.extensions)))
 
     for table, cases in DAMAGE.items():
         for statement, breach in cases.items():

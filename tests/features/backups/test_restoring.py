@@ -62,7 +62,7 @@ async def test_what_was_unfinished_waits_for_a_person_and_no_send_is_repeated(
         with pytest.raises(ConfigError, match="--replace"):
             await service.restore(agents._installation, file)
     outcome = await service.restore(agents._installation, file, replace=is_taken)
-    assert (outcome.waiting_turns, outcome.violations, bool(outcome.replaced, FEATURES)) == (3, [], is_taken)
+    assert (outcome.waiting_turns, outcome.violations, bool(outcome.replaced)) == (3, [], is_taken)
     if is_taken:
         assert await maintenance.verify(maintenance.installation_of(agents.config, outcome.replaced, FEATURES)) == []
 

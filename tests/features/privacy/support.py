@@ -2,9 +2,11 @@ import zlib
 
 from sqlalchemy import select
 
+from turnlog.app import FEATURES
 from turnlog.core.store import tables
 
 SECRET = "hunter2-canary"
+assert FEATURES.classes  # importing them adds their tables
 EVERY_ROW = {table: select(table) for table in tables.metadata.sorted_tables}
 
 

@@ -107,7 +107,7 @@ async def test_a_message_that_is_not_yet_committed_keeps_its_thread(start):
             written.set()
             go_on.wait(20)
 
-    rig.store.before_commit = hold_the_admission
+    rig.store._before_commit.append(hold_the_admission)
     admitting = asyncio.create_task(rig.run("just in time"))
     await until(written.is_set)
     closing = asyncio.ensure_future(rig.store.write(expiry.close, [due.thread_key], terms))

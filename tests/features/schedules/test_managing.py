@@ -14,8 +14,9 @@ from tests.support.rig import running
 from turnlog.app import FEATURES
 from turnlog.cli.main import app
 from turnlog.core.config.settings import Config
-from turnlog.core.store import tables, verify
+from turnlog.core.store import verify
 from turnlog.features.backups import service
+from turnlog.features.schedules import tables
 from turnlog.server.maintenance import installation_of
 
 BAD_TIMES = [
