@@ -73,7 +73,7 @@ async def many(server, name, count):
 
 async def test_tools_that_block(confined):
     server = await confined(tools=BLOCKING).start()
-    assert await many(server, "hang", MAX_ABANDONED_THREADS) == ["timeout"] * MAX_STRAGGLERS
+    assert await many(server, "hang", MAX_ABANDONED_THREADS) == ["timeout"] * MAX_ABANDONED_THREADS
     (refused,) = (await server.run(script(call("hang", number=0)))).of("tool_call_failed")
     assert "64 earlier calls of it have never returned" in refused["error"]["message"]
     await server.run(script(call("release")))

@@ -1,10 +1,8 @@
 """The guards whose removal the simulation must catch, and where each is in the source."""
 
-from turnlog.core.tools.scheduling import Scheduler
-
 from tests.simulation.removal import Guard
 from turnlog.core.budget import limits
-from turnlog.core.budget.reservation import Claim
+from turnlog.core.budget.reservation import ReservationRequest
 from turnlog.core.log.state import TurnState
 from turnlog.core.runner.conversation import Conversation
 from turnlog.core.runner.conversation_cache import ConversationCache
@@ -13,6 +11,7 @@ from turnlog.core.store import admission, deletion, forks, turn_commits
 from turnlog.core.store.calls import claims, decisions, jobs
 from turnlog.core.tools import approvals, deduplication, invoker
 from turnlog.core.tools.authorizer import CallAuthorizer
+from turnlog.core.tools.call_scheduler import CallScheduler
 from turnlog.features.privacy import event_erasure, related_threads
 from turnlog.features.privacy.copies import CopyGraph
 
@@ -63,7 +62,7 @@ GUARDS = [
     Guard(
         "claim-before-handler",
         (
-            invoker._make,
+            invoker._execute_batch,
             "if not await writer.commit(*decided, ",
             "if [writer.stage(event) for event in decided if executions]: pass\n"
             "    elif not await writer.commit(*decided, ",
@@ -83,40 +82,40 @@ GUARDS = [
     ),
     Guard(
         "counts-in-claim",
-        (CallAuthorizer._authorise, "verdict.only_if(still_right)", "verdict"),
+        (CallAuthorizer._authorize, "decision.only_if(recheck)", "decision"),
         UNPERMITTED,
         "mostly_text plan",
     ),
     Guard(
         "unknown-outcome-never-rerun",
-        (CallAuthorizer._resume, " and call.started.idempotent and again.spec.idempotent", ""),
+        (CallAuthorizer._recover, " and call.started.idempotent and rerun.spec.idempotent", ""),
         TWICE,
         "mail handler_returned",
     ),
     Guard(
         "repeat-of-unknown-asks",
-        (approvals._Case.without_approval, 'self._doubt is None and action == "allow"', 'action == "allow"'),
+        (approvals._ApprovalCheck.without_approval, 'self._repeat_risk is None and action == "allow"', 'action == "allow"'),
         TWICE,
         "mostly_mail tool_loses_its_answer",
     ),
     Guard("journal-replay", (deduplication.replay, 'earlier.state not in ("done", "failed")', "True"), TWICE, "mail"),
     Guard(
         "steps-claim-in-turn",
-        (deduplication.outwait_rivals, 'valid.spec.effect == "read"', "True"),
+        (deduplication.wait_for_duplicates, 'validated.spec.effect == "read"', "True"),
         TWICE,
         "mostly_mail plan",
     ),
     Guard(
         "first-decision-wins", (decisions.decide, 'asked.status != "pending"', "False"), "one decision per input", "pay"
     ),
-    Guard("rule-that-asks", (approvals._Case.without_approval, ' and action == "allow"', ""), UNPERMITTED, "pay"),
+    Guard("rule-that-asks", (approvals._ApprovalCheck.without_approval, ' and action == "allow"', ""), UNPERMITTED, "pay"),
     Guard(
         "limit-check", (limits.decide, "if tightest and units < least:", "if not (units := wanted):"), LEDGER, "budget"
     ),
     Guard("reservations-count", (limits.decide, "if meter.reserved and ", "if False and "), LEDGER, "budget plan"),
     Guard(
         "stale-reservation-dropped",
-        (Claim.drop_stale, "if not await self._writer.store.read(reservations.is_held_by, turn_id):", "if True:"),
+        (ReservationRequest.drop_stale, "if not await self._writer.store.read(reservations.is_held_by, turn_id):", "if True:"),
         ENDS,
         "shared_budget mostly_search often_claim_fails",
     ),
@@ -132,17 +131,17 @@ GUARDS = [
         "deleted means gone",
         "delete races one_thread",
     ),
-    Guard("failure-skips", (Scheduler.next_move, "self._failures.append(call)", "pass"), SIBLING, "wipe mail"),
+    Guard("failure-skips", (CallScheduler.next_batch, "self._failures.append(call)", "pass"), SIBLING, "wipe mail"),
     Guard(
         "same-tool-skips",
-        (Scheduler._place, "if failures and not _is_up_to_a_person(call, verdict):", "if False:"),
+        (CallScheduler._schedule, "if failures and not _needs_approval(call, decision):", "if False:"),
         SIBLING,
         "mostly_mail tool_refuses",
     ),
-    Guard("send-waits-for-job", (Scheduler._hold, "self._job_tools.add(call.tool)", "pass"), SIBLING, "render mail"),
+    Guard("send-waits-for-job", (CallScheduler._postpone, "self._job_tools.add(call.tool)", "pass"), SIBLING, "render mail"),
     Guard(
         "deferral-waits-for-plan",
-        (Scheduler._place, "if self._delegates(call):", "if False:"),
+        (CallScheduler._schedule, "if self._delegates(call):", "if False:"),
         SIBLING,
         "mostly_post delegate",
     ),
