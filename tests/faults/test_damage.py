@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.rig import Rig, running
 from turnlog import ConfigError
-from turnlog.core.store import sqlite_files
+from turnlog.core.store import sqlite_damage
 from turnlog.testing import serve
 
 PAGE, FRAME = 4096, 24 + 4096
@@ -72,14 +72,14 @@ def test_what_a_crash_leaves_in_the_log_is_no_damage(tmp_path):
         add = "INSERT INTO t VALUES (randomblob(20000));"
         # What an earlier round and a rollback leave behind the end, and then one transaction more.
         database.executescript(f"{add * 9} PRAGMA wal_checkpoint(RESTART); {add} BEGIN; {add * 4} ROLLBACK")
-        assert sqlite_files.damage_in(log) is None
+        assert sqlite_damage.find_wal_damage(log) is None
         database.executescript(f"{add} {add}")
         last = database.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()[1]
         whole = log.read_bytes()
     for torn, is_found in ((0, True), (last - 1, False), (last - 2, False)):
         at = 32 + torn * FRAME
         log.write_bytes(whole[:at] + bytes(512) + whole[at + 512 :])
-        assert sqlite_files.damage_in(log) == (at if is_found else None)
+        assert sqlite_damage.find_wal_damage(log) == (at if is_found else None)
 
 
 @pytest.mark.parametrize("change", [overwrite(0), overwrite(PAGE, 100 * PAGE), 'truncate -s 0 "$0"'])

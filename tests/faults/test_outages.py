@@ -38,7 +38,7 @@ async def test_a_start_names_the_lock(build, tmp_path, monkeypatch):
 
 async def test_a_result_in_hand_outlasts_an_outage_of_any_length(start, tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "LOCK_WAIT_S", sqlite.LOCK_POLL_S)
-    monkeypatch.setattr(turn_writer, "RETRY_PAUSES_S", (0,))
+    monkeypatch.setattr(turn_writer, "RETRY_DELAYS_S", (0,))
     world = World()
     world.then.append(sent := asyncio.Event())
     rig = await start(ALLOW_ALL, tools=world.tools())

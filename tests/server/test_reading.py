@@ -110,7 +110,7 @@ async def test_a_retried_reply_is_a_new_draft(start):
 
 
 async def test_a_quiet_stream_sends_comments(start, monkeypatch):
-    monkeypatch.setattr(follow, "QUIET_S", 0.05)
+    monkeypatch.setattr(follow, "HEARTBEAT_S", 0.05)
     rig = await start()
     await rig.run("hi")
     async with rig.open("GET", "/v1/threads/t/stream?after=4") as response:

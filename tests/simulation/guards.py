@@ -165,7 +165,7 @@ GUARDS = [
     ),
     Guard(
         "edit-cancels-its-branch",
-        (admission._make_way, "if replaced:", "if False:"),
+        (admission._apply_on_busy, "if replaced:", "if False:"),
         "a replaced turn starts nothing more",
         "edit one_thread slow_model",
     ),

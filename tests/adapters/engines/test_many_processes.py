@@ -9,7 +9,7 @@ import pytest
 from tests.support.rig import running
 from turnlog.adapters.postgres import relay
 from turnlog.adapters.postgres.backend import store_location
-from turnlog.adapters.postgres.notify import Notifications
+from turnlog.adapters.postgres.notify import NotifyChannel
 from turnlog.core.store import schema
 from turnlog.testing import call, script
 
@@ -60,7 +60,7 @@ async def test_lost_notifications_delay_and_lose_nothing(start, model, monkeypat
     async def drop(self, notes):
         list(notes)
 
-    monkeypatch.setattr(Notifications, "send", drop)
+    monkeypatch.setattr(NotifyChannel, "send", drop)
     monkeypatch.setattr(relay, "POLL_S", 0.05)
     monkeypatch.setattr("turnlog.core.runner.local_engine.SWEEP_S", 0.05)
     first, second = await start(), await start(worker=False)

@@ -5,7 +5,7 @@ from tests.core.models.server import ScriptedServer, plain
 from tests.support.rig import running
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.store.store import Store
-from turnlog.core.store.turn_commits import Commit
+from turnlog.core.store.turn_commits import TurnCommit
 from turnlog.testing import call, script
 
 
@@ -73,7 +73,7 @@ async def test_a_turn_that_is_cancelled_while_its_reservation_seems_to_fail_hold
 
     async def lose_the_answer(store, work, *args, **options):
         result = await write(store, work, *args, **options)
-        change = args[0] if args and isinstance(args[0], Commit) else None
+        change = args[0] if args and isinstance(args[0], TurnCommit) else None
         if change and change.then and result.accepted and not (change.events or change.decided):
             await rig.cancel(change.turn_id)
             raise StoreUnavailable("no answer came", maybe_written=True)

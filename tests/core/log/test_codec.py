@@ -26,7 +26,7 @@ def packed(event):
 
 
 @given(events)
-def test_any_event_fits_keeps_its_ids_and_comes_back_whole(event):
+def test_any_event_fits_keeps_its_ids_and_round_trips(event):
     stored = packed(event)
     data = json.loads(stored.served.body)["data"]
     assert len(stored.served.body) <= LIMIT
@@ -52,10 +52,10 @@ def test_a_later_type_is_skipped_and_a_later_version_refused():
 
 
 @pytest.mark.parametrize("size", [0, 900, 1000, 1020, 5000, 40_000, 70_000])
-def test_a_stored_body_thaws_to_the_served_bytes(size):
+def test_a_stored_body_decompresses_to_the_served_bytes(size):
     body = b'{"text":"%b"}' % (b"word " * size)[:size]
     assert event_bytes.decompress(stored := event_bytes.compress(body)) == body
-    assert (len(stored) < len(body)) == (len(body) >= event_bytes.SQUEEZED_FROM_BYTES)
+    assert (len(stored) < len(body)) == (len(body) >= event_bytes.MIN_COMPRESSED_BYTES)
 
 
 def test_a_number_that_json_lacks_is_stored_as_null():

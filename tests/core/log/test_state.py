@@ -22,7 +22,7 @@ CANCEL = e.CancelRequested(reason="cancelled")
 
 
 @given(st.integers(0, 4), st.sampled_from([STEER, CANCEL]))
-def test_what_others_write_folds_the_same_wherever_it_falls(place, theirs):
+def test_external_events_fold_to_the_same_state_at_any_position(place, theirs):
     ours = [STARTED, ASKS, RESULT, ANSWER]
     assert fold("x", [OPENING, *ours[:place], theirs, *ours[place:]]) == fold("x", [OPENING, *ours, theirs])
 
@@ -44,6 +44,6 @@ def test_a_reply_that_did_not_see_a_steer_is_no_answer():
         ([OPENING, STARTED, ANSWER, COMPLETED, COMPLETED], "after the end"),
     ],
 )
-def test_a_broken_log_is_never_folded_in_silence(events, breach):
+def test_folding_a_broken_log_raises(events, breach):
     with pytest.raises(BrokenLog, match=breach):
         fold("x", events)

@@ -1,4 +1,4 @@
-"""How transactions share a commit, and where it runs."""
+"""Group commit, and the live feed that commits are published to."""
 
 import asyncio
 import threading
@@ -8,10 +8,12 @@ import pytest
 from tests.core.store.support import admit, types_in
 from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import OWNER
+from turnlog.core.log.codec import Served
 from turnlog.core.store import sqlite, turns
+from turnlog.core.store.feed import Channel
 
 
-async def test_a_refused_transaction_costs_the_others_in_its_batch_nothing(store):
+async def test_a_failed_transaction_does_not_affect_the_others_in_its_batch(store):
     outcomes = await asyncio.gather(
         admit(store, "a"), admit(store, "b", parent_turn_id="nowhere"), admit(store, "c"), return_exceptions=True
     )
@@ -35,7 +37,7 @@ async def test_a_transaction_that_fails_leaves_nothing_whether_or_not_it_shares_
 
 
 class Disk:
-    """Stands between the store and its connection. By its clock, only a commit that has a change takes time."""
+    """Wraps the store's connection with a fake clock, on which only a commit with changes takes time."""
 
     def __init__(self, connection, sync_s):
         self._connection, self._sync_s = connection, sync_s
@@ -57,7 +59,7 @@ class Disk:
 
 @pytest.mark.parametrize("either_database", [None])
 @pytest.mark.parametrize(("sync_s", "on_loop"), [(0.0001, True), (0.05, False)])
-async def test_a_lone_commit_stays_on_the_loop_only_if_real_syncs_are_quick(store, monkeypatch, sync_s, on_loop):
+async def test_a_single_commit_runs_on_the_event_loop_only_if_syncs_are_fast(store, monkeypatch, sync_s, on_loop):
     disk = store.db._writer = Disk(store.db._writer, sync_s)
     monkeypatch.setattr(sqlite, "time", disk)
     await admit(store)
@@ -65,3 +67,21 @@ async def test_a_lone_commit_stays_on_the_loop_only_if_real_syncs_are_quick(stor
         await store.db.check_health()
     await admit(store)
     assert disk.synced_on_loop == on_loop
+
+
+def test_the_feed_never_serves_events_across_a_gap():
+    channel = Channel()
+    for seq in (1, 3, 2):
+        channel.publish([Served(seq, "turn", "type", b"")])
+    assert channel.since(0) is None
+    assert [event.seq for event in channel.since(1)] == [2]
+
+
+async def test_progress_wakes_readers_after_a_delay_and_an_end_wakes_them_at_once():
+    channel = Channel()
+    for seq, (kind, is_delayed) in enumerate([("tool_call_started", True), ("turn_completed", False)], 1):
+        waiting = asyncio.create_task(channel.changed(60))
+        await asyncio.sleep(0)
+        channel.publish([Served(seq, "turn", kind, b"{}")])
+        assert [waiter.done() for waiter in channel.waiters] == [not is_delayed]
+        assert await waiting

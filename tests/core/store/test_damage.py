@@ -1,4 +1,4 @@
-"""Damaged content is reported and never used. It holds no other thread up, and its own can be deleted."""
+"""Damaged content is reported and never used. It blocks no other thread, and its own can be deleted."""
 
 import io
 import json
@@ -82,7 +82,7 @@ async def test_a_damaged_event_is_not_served_or_sent_to_the_model(build, start, 
     await delete(rig)
 
 
-async def test_cold_events_artifacts_and_files_are_checked_and_a_backup_and_an_export_say_so(start, tmp_path):
+async def test_backups_and_exports_report_damaged_cold_events_artifacts_and_files(start, tmp_path):
     rig = await start()
     file = await uploaded(rig, "a.txt", b"Refund 1000")
     await rig.run("one", "cold")

@@ -1,4 +1,4 @@
-"""Races, played out one step at a time against the real store."""
+"""Races between runners and other writers, run step by step on the real store."""
 
 import asyncio
 
@@ -48,7 +48,7 @@ async def test_an_end_loses_to_an_unseen_steer_or_cancel_but_the_reply_is_kept(s
     assert (await types_in(store, turn))[2:] == [rival, "assistant_message"]
 
 
-async def test_a_queued_message_does_not_stand_in_the_way_of_an_end(store):
+async def test_a_queued_message_does_not_block_the_end_of_the_active_turn(store):
     turn = await admit(store)
     async with open_turn_writer(store, turn.thread_key, Lease(1)) as writer:
         await writer.commit(STARTED)
@@ -91,7 +91,7 @@ async def test_a_second_interrupt_stops_the_first_one(store):
     assert (await store.read(turns.get, first.turn_id)).status == "cancelled"
 
 
-async def test_a_poke_during_a_run_is_not_lost(store):
+async def test_a_wake_during_a_run_is_not_lost(store):
     runs, second = [], asyncio.Event()
 
     async def advance(thread_key, lease):
@@ -106,7 +106,7 @@ async def test_a_poke_during_a_run_is_not_lost(store):
     assert runs == [7, 7]
 
 
-async def test_a_runner_reads_the_turn_again_after_a_late_commit_of_its_own_earlier_try(store):
+async def test_a_runner_reads_the_turn_again_after_a_late_commit_of_its_own_earlier_attempt(store):
     turn = await admit(store)
     async with open_turn_writer(store, turn.thread_key, Lease(1)) as earlier:
         await earlier.commit(STARTED)

@@ -1,4 +1,4 @@
-"""What runs every second, or for every page, does no more work in a large store than in a small one.
+"""Periodic tasks and page reads do no more work in a large store than in a small one.
 
 Work is counted in the steps of SQLite's virtual machine, and in the rows that PostgreSQL reads.
 """

@@ -24,7 +24,7 @@ FILE = attachments.NewFile.of(OWNER, File("a.txt", "text/plain", b"text"))
 
 
 class Rival:
-    """A write that comes in the midst of another transaction."""
+    """A write that starts during another transaction."""
 
     def __init__(self, store, *work):
         self._may_begin, self._is_over = threading.Event(), threading.Event()
@@ -47,7 +47,7 @@ class Rival:
             self._is_over.set()
 
 
-async def test_no_takeover_comes_between_the_look_at_the_fence_and_the_writes(store):
+async def test_no_takeover_comes_between_the_fence_check_and_the_writes(store):
     turn = await admit(store)
     async with open_turn_writer(store, turn.thread_key, Lease(1)) as writer:
         await writer.commit()  # so that the next has no fence to raise
@@ -65,7 +65,7 @@ def use_in_an_event(tx, turn):
 
 
 @pytest.mark.parametrize("use", [use_in_an_event, lambda tx, _: attachments.upload(tx, FILE)], ids=["event", "upload"])
-async def test_a_file_that_comes_again_as_its_last_thread_is_deleted_stays(store, use):
+async def test_a_file_stored_again_while_its_last_thread_is_deleted_is_kept(store, use):
     old, new = await admit(store, "old"), await admit(store, "new")
     await store.write(use_in_an_event, old)
     await store.write(deletion.close, OWNER, "old")

@@ -78,7 +78,7 @@ async def test_migrating_at_start_can_be_turned_off(location, build):
 
 
 @pytest.mark.parametrize("either_database", [None])
-def test_a_file_that_is_no_database_is_named(location):
+def test_a_file_that_is_not_a_database_is_named_in_the_error(location):
     location.path.write_text("not a database, but somebody's notes")
     with pytest.raises(ConfigError, match=r"turnlog\.db: is damaged: .* is no database"):
         schema.prepare(location, migrate=True)

@@ -13,7 +13,7 @@ from turnlog.core.store.tables import metadata
 from turnlog.server import maintenance
 from turnlog.testing import call, script
 
-#: For each table, what is done to it and what `verify` then says. `#` stands for its name.
+#: For each table, a statement that damages it and the problem that `verify` reports. `#` stands for its name.
 DAMAGE = {
     "events": {
         "DELETE FROM # WHERE seq = 2": "event 2 is missing",
@@ -46,7 +46,7 @@ DAMAGE = {
     "claims": {"UPDATE # SET state = 'not_done'": "state is 'not_done'", "UPDATE # SET ordinal = -seq": "the order"},
     "inputs": {"UPDATE # SET remember = true": "remember is", "DELETE FROM #": "not in turnlog_inputs"},
     "counts": {"DELETE FROM #": "the counted call"},
-    "steps": {"DELETE FROM #": "is not linked to the call", "UPDATE # SET told_seq = 0": "is told of event 0"},
+    "steps": {"DELETE FROM #": "is not linked to the call", "UPDATE # SET told_seq = 0": "was notified of event 0"},
     "attachments": {"UPDATE # SET content = substr(content, 2)": "match its hash", "DELETE FROM #": "attachment_id"},
     "attachment_uses": {"DELETE FROM #": "the use of the file"},
     "unsent_attachments": {"INSERT INTO # VALUES ('file_x', 0)": "1 row of turnlog_unsent_attachments"},
@@ -72,7 +72,7 @@ DAMAGE = {
     "tokens": {"UPDATE # SET user_id = 'nobody'": "of turnlog_tokens whose"},
     "facts": {"DELETE FROM # WHERE name = 'epoch'": "epoch is missing"},
 }
-#: These follow from nothing, and may outlive what they name.
+#: These tables are not derived from the log, and may outlive what they refer to.
 PRIMARY = (
     "audit connections memories profiles disabled_tools disabled_folder_skills skill_stamps recent_messages "
     "carried_keys"
@@ -83,7 +83,7 @@ class Undo(Exception):
     pass
 
 
-def test_every_table_has_a_verdict():
+def test_every_table_has_a_damage_case_or_is_exempt():
     assert {table.name.removeprefix("turnlog_") for table in metadata.sorted_tables} == {*DAMAGE, *PRIMARY.split()}
 
 

@@ -49,7 +49,7 @@ async def test_identical_edits_that_race_are_one_turn(start, either_database):
 
 
 async def test_a_message_queued_behind_an_approval_lets_its_client_decide(rig, model, monkeypatch):
-    monkeypatch.setattr(follow, "QUIET_S", 0.05)
+    monkeypatch.setattr(follow, "HEARTBEAT_S", 0.05)
     await rig.say(script({"calls": [call("mail", to="a")], "hold": "go"}))
     stream = await read(rig, AG_UI, run_body("next"), at="RUN_STARTED", then=lambda: model.release("go"))
     assert stream[-1]["code"] == "stream_closed"

@@ -5,7 +5,7 @@ import pytest
 from tests.server.auth.people import add_user, mcp_call, only_sqlite, status_of
 from tests.support.world import World
 from turnlog.client import ApiError, Client
-from turnlog.core.store.identity import message_rate
+from turnlog.core.store import admission
 from turnlog.util.rate_limiter import RateLimiter
 
 
@@ -27,7 +27,7 @@ async def test_each_user_has_their_own_messages_a_minute(start, monkeypatch):
     assert await call_is_limited()
     assert (await ann.admit("hello", key="k")).status == 200
     assert (await owner.admit("hello")).status == 201
-    monkeypatch.setattr(message_rate, "MINUTE_MS", 0)
+    monkeypatch.setattr(admission, "MINUTE_MS", 0)
     assert (await ann.admit("hello")).status == 201
 
 

@@ -125,7 +125,7 @@ async def test_a_token_for_another_user_is_independent_of_the_admins(start):
 
 
 async def test_changing_the_owners_token_ends_the_owners_other_tokens(build, monkeypatch):
-    monkeypatch.setattr("turnlog.core.store.identity.tokens.MAX_OF_A_KIND", 4)
+    monkeypatch.setattr("turnlog.core.store.identity.tokens.MAX_PER_USER", 4)
     async with running(build(token="first")) as owner:
         ann, child, unbound = await add_user(owner, "Ann"), await with_new_token(owner), await with_new_token(owner)
         made = [child, await with_new_token(child), await made_in_browser(owner, await cookie_of(owner)), unbound]

@@ -1,4 +1,7 @@
-"""PostgreSQL. Each transaction runs on a pool thread, which keeps one connection and renews it when it breaks."""
+"""The `Database` for PostgreSQL.
+
+Each transaction runs on a pool thread, which keeps one connection and replaces it if it breaks.
+"""
 
 import asyncio
 import threading
@@ -12,7 +15,7 @@ from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
 
 from turnlog.core.config.settings import Limits
 from turnlog.core.errors import StoreUnavailable
-from turnlog.core.store import facts
+from turnlog.core.store import disk_space
 from turnlog.core.store.sql import Compiler, OnCommit, T, Tx, Work
 from turnlog.util.errors import ConfigError
 
@@ -20,9 +23,9 @@ POOL_SIZE = 8
 ENGINE_LOCK = 0x7475726E6C6F6701
 CONNECTION_DEFAULTS = {"connect_timeout": "5", "application_name": "turnlog", "tcp_user_timeout": "15000"}
 
-# A frozen process must not hold a thread's row for ever, nor a live one wait for it.
+# A frozen process must not hold a thread's row lock forever, and a live one must not wait forever for it.
 SESSION_SETTINGS = "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '15s'"
-# Nor the right to run the turns.
+# A frozen process must not keep the engine lock either.
 LOCK_SESSION_SETTINGS = "SET idle_session_timeout = '15s'"
 
 POOLER_PROBES = 8
@@ -47,7 +50,7 @@ def connection_options(url: str) -> dict[str, Any]:
 
 
 def connect(url: str, *, autocommit: bool = True) -> Connection:
-    """Raises ConfigError unless the connection has a session of its own. Every use of a store begins here."""
+    """Connect, or raise ConfigError unless the connection has its own session. Every use of a store starts here."""
     connection = _open(url)
     try:
         _require_own_session(connection, url)
@@ -63,8 +66,11 @@ def _open(url: str) -> Connection:
 
 
 def _require_own_session(connection: Connection, url: str) -> None:
-    """Locks, LISTEN, session settings and prepared statements all need one. This check leaves nothing in a session."""
-    # A pooler announces a process id of its own making, in any mode.
+    """Refuse a pooler that shares sessions.
+
+    Locks, LISTEN, session settings and prepared statements all need a dedicated session. The check leaves no state.
+    """
+    # A pooler reports a process id that it invented, in every mode.
     if (own := _backend_of(connection)) == connection.info.backend_pid:
         return
     # A busy pool moves a client between backends. An idle one does not, but gives a second client the same backend.
@@ -101,7 +107,7 @@ class PostgresDatabase:
 
     async def check_health(self) -> None:
         has_failed = self._has_failed
-        await self.write(facts.fill if has_failed else facts.touch)
+        await self.write(disk_space.probe_free_space if has_failed else disk_space.probe_write_access)
         if has_failed:
             self._has_failed = False
 
@@ -117,7 +123,7 @@ class PostgresDatabase:
         return self._has_lock
 
     async def has_sole_use(self) -> bool:
-        """The lock goes with its connection, as when PostgreSQL restarts."""
+        """The lock is lost with its connection, for example when PostgreSQL restarts."""
         if self._has_lock and self._lock_holder:
             try:
                 await asyncio.to_thread(self._lock_holder.execute, "SELECT 1")

@@ -1,6 +1,6 @@
-"""PostgreSQL's LISTEN and NOTIFY, as a way to tell the other processes something soon, or perhaps not at all.
+"""Best-effort messages between processes, over PostgreSQL's LISTEN and NOTIFY.
 
-They are sent after their commit and in batches: inside a transaction, NOTIFY would put all commits in one line.
+Messages are sent in batches after their commit, because NOTIFY inside a transaction serializes all commits.
 """
 
 import asyncio
@@ -20,21 +20,21 @@ CHANNEL = "turnlog"
 # PostgreSQL takes less than 8,000 bytes.
 MAX_PAYLOAD_BYTES = 7900
 RECONNECT_S = 0.5
-SILENCE_S = 10
+KEEPALIVE_S = 10
 
-Note = list[Any]
+RelayMessage = list[Any]
 
 
-class Notifications:
+class NotifyChannel:
     def __init__(self, url: str) -> None:
         self._options = connection_options(url)
         self._sender_id = secrets.token_hex(4)
         self._connection: psycopg.AsyncConnection[Any] | None = None
-        self.has_listened = asyncio.Event()
+        self.is_listening = asyncio.Event()
 
-    async def send(self, notes: Iterable[Note]) -> None:
-        """Each note must fit a payload. They are dropped if the database is away."""
-        if not (payloads := list(self._payloads(notes))):
+    async def send(self, messages: Iterable[RelayMessage]) -> None:
+        """Each message must fit in one payload. Messages are dropped if the database is unavailable."""
+        if not (payloads := list(self._payloads(messages))):
             return
         try:
             if self._connection is None:
@@ -45,19 +45,19 @@ class Notifications:
             logger.debug("a notification was dropped: %s", first_line(error))
             await self.close()
 
-    async def listen(self, hear: Callable[[Note], None]) -> None:
-        """For ever, across outages."""
+    async def listen(self, handler: Callable[[RelayMessage], None]) -> None:
+        """Pass each message from another process to `handler`. Runs forever, and reconnects after an outage."""
         while True:
             try:
                 async with await psycopg.AsyncConnection.connect(autocommit=True, **self._options) as connection:
                     while True:
-                        # Said again now and then, which shows up a connection that has died in silence.
+                        # Repeating this detects a connection that died without an error.
                         await connection.execute(f"LISTEN {CHANNEL}")
-                        self.has_listened.set()
-                        async for notification in connection.notifies(timeout=SILENCE_S):
-                            self._pass_on(notification.payload, hear)
+                        self.is_listening.set()
+                        async for notification in connection.notifies(timeout=KEEPALIVE_S):
+                            self._dispatch(notification.payload, handler)
             except psycopg.Error as error:
-                logger.debug("notifications are not heard: %s", first_line(error))
+                logger.debug("cannot listen for notifications: %s", first_line(error))
             await asyncio.sleep(RECONNECT_S)
 
     async def close(self) -> None:
@@ -65,23 +65,23 @@ class Notifications:
         if connection:
             await connection.close()
 
-    def _pass_on(self, payload: str, hear: Callable[[Note], None]) -> None:
-        sender_id, _, notes = payload.partition(" ")
+    def _dispatch(self, payload: str, handler: Callable[[RelayMessage], None]) -> None:
+        sender_id, _, messages = payload.partition(" ")
         if sender_id != self._sender_id:
             try:
-                for note in decode(f"[{notes}]"):
-                    hear(note)
+                for message in decode(f"[{messages}]"):
+                    handler(message)
             except (ValueError, TypeError):
                 logger.warning("a notification on the channel %r could not be read", CHANNEL)
 
-    def _payloads(self, notes: Iterable[Note]) -> Iterator[str]:
+    def _payloads(self, messages: Iterable[RelayMessage]) -> Iterator[str]:
         batch: list[bytes] = []
         size = 0
-        for note in map(encode, notes):
-            if batch and size + len(note) > MAX_PAYLOAD_BYTES:
+        for message in map(encode, messages):
+            if batch and size + len(message) > MAX_PAYLOAD_BYTES:
                 yield f"{self._sender_id} {b','.join(batch).decode()}"
                 batch, size = [], 0
-            batch.append(note)
-            size += len(note) + 1
+            batch.append(message)
+            size += len(message) + 1
         if batch:
             yield f"{self._sender_id} {b','.join(batch).decode()}"

@@ -1,7 +1,7 @@
-"""Joins the feeds of the processes that share a PostgreSQL store.
+"""Connects the live feeds of the processes that share a PostgreSQL store.
 
-A process tells the others how far a thread's log has come, and those who follow that thread read the events from the
-store. They also ask it once a second, so a lost note only delays them. A draft goes to whoever has asked for it.
+A process broadcasts each thread's tip, and processes that follow the thread read the events from the store. They also
+poll once a second, so a lost message only causes a delay. A draft is sent only if a process asks for it.
 """
 
 import asyncio
@@ -11,24 +11,24 @@ from itertools import groupby
 
 from sqlalchemy import any_, bindparam, select
 
-from turnlog.adapters.postgres.notify import Note, Notifications
+from turnlog.adapters.postgres.notify import NotifyChannel, RelayMessage
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.log.codec import Served
 from turnlog.core.periodic import repeat
 from turnlog.core.store import event_bytes
-from turnlog.core.store.feed import RECENT_EVENTS, Channel, DeltaType, Draft, Feed
-from turnlog.core.store.sql import Database, Tx, matching
+from turnlog.core.store.feed import RECENT_EVENTS, Channel, DeltaType, Feed, ReplyDraft
+from turnlog.core.store.sql import Database, matching
 from turnlog.core.store.tables import events, threads
 
 POLL_S = 1.0
-GATHER_S = 0.005
-LISTEN_WITHIN_S = 2.0
-LAST_WORDS_S = 0.5
+BATCH_DELAY_S = 0.005
+LISTEN_TIMEOUT_S = 2.0
+FINAL_FLUSH_S = 0.5
 # As JSON, a character takes at most six bytes.
 PIECE_CHARS = 1200
 
 _TIPS = select(threads.c.thread_key, threads.c.tip).where(threads.c.thread_key == any_(bindparam("thread_keys")))
-# Also of a closed thread, whose runner must hear that it is to stop.
+# Includes closed threads, whose runners must see the cancel.
 _EVENTS = (
     select(*event_bytes.STORED)
     .where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
@@ -39,65 +39,65 @@ _EVENTS = (
 
 class PostgresRelay:
     def __init__(self, url: str, db: Database, feed: Feed) -> None:
-        self._notifications, self._db, self._feed = Notifications(url), db, feed
-        #: Hears of threads that another process has poked and does not run.
+        self._notifications, self._db, self._feed = NotifyChannel(url), db, feed
+        #: Called for a thread that another process woke but does not run.
         self.on_wake: Callable[[int], None] = lambda thread_key: None
         self.on_deleted: Callable[[int], object] = lambda thread_key: None
-        self._unsent: dict[tuple[str, int], Note] = {}
+        self._unsent: dict[tuple[str, int], RelayMessage] = {}
         self._drafted: set[int] = set()
-        self._has_news = asyncio.Event()
+        self._has_unsent = asyncio.Event()
         self._known_tips: dict[int, int] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
-        for work in (self._notifications.listen(self._hear), self._keep_telling(), repeat(self._poll, POLL_S)):
+        for work in (self._notifications.listen(self._receive), self._send_loop(), repeat(self._poll, POLL_S)):
             self._tasks.add(asyncio.create_task(work))
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._notifications.has_listened.wait(), LISTEN_WITHIN_S)
+            await asyncio.wait_for(self._notifications.is_listening.wait(), LISTEN_TIMEOUT_S)
 
     async def stop(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._tell_all(), LAST_WORDS_S)
+            await asyncio.wait_for(self._flush(), FINAL_FLUSH_S)
         await self._notifications.close()
 
     def appended(self, thread_key: int, tip: int) -> None:
         earlier = self._unsent.get(("tip", thread_key))
-        self._tell("tip", thread_key, max(tip, earlier[2]) if earlier else tip)
+        self._enqueue("tip", thread_key, max(tip, earlier[2]) if earlier else tip)
 
     def wake(self, thread_key: int) -> None:
-        self._tell("poke", thread_key)
+        self._enqueue("poke", thread_key)
 
     def deleted(self, thread_key: int) -> None:
-        self._tell("deleted", thread_key)
+        self._enqueue("deleted", thread_key)
 
     def wanted(self, thread_key: int) -> None:
-        self._tell("want", thread_key)
+        self._enqueue("want", thread_key)
 
     def drafted(self, thread_key: int) -> None:
         self._drafted.add(thread_key)
-        self._has_news.set()
+        self._has_unsent.set()
 
-    def _tell(self, kind: str, thread_key: int, *details: int) -> None:
+    def _enqueue(self, kind: str, thread_key: int, *details: int) -> None:
         self._unsent[kind, thread_key] = [kind, thread_key, *details]
-        self._has_news.set()
+        self._has_unsent.set()
 
-    async def _keep_telling(self) -> None:
+    async def _send_loop(self) -> None:
         while True:
-            await self._has_news.wait()
-            self._has_news.clear()
-            await self._tell_all()
-            await asyncio.sleep(GATHER_S)
+            await self._has_unsent.wait()
+            self._has_unsent.clear()
+            await self._flush()
+            await asyncio.sleep(BATCH_DELAY_S)
 
-    async def _tell_all(self) -> None:
-        notes, drafted = list(self._unsent.values()), self._drafted
+    async def _flush(self) -> None:
+        messages, drafted = list(self._unsent.values()), self._drafted
         self._unsent, self._drafted = {}, set()
-        await self._notifications.send([*(note for key in drafted for note in self._pieces_of(key)), *notes])
+        await self._notifications.send([*(message for key in drafted for message in self._pieces_of(key)), *messages])
 
-    def _pieces_of(self, thread_key: int) -> Iterator[Note]:
-        """What is new in a draft of ours. Unless someone wants it, only its start goes out, to make it known."""
+    def _pieces_of(self, thread_key: int) -> Iterator[RelayMessage]:
+        """The unsent part of a local draft. Until a process asks for it, only its start is sent, to announce it."""
         channel = self._feed.channels.get(thread_key)
         if channel is None or (draft := channel.draft) is None or draft.is_remote:
             return
@@ -112,9 +112,9 @@ class PostgresRelay:
         if not pieces:
             yield [*about, draft.chars, "text_delta", ""]
 
-    def _hear(self, note: Note) -> None:
-        """A note of another shape is a later release's."""
-        kind, thread_key, *details = note
+    def _receive(self, message: RelayMessage) -> None:
+        """Handle one message. Unknown kinds and extra fields come from a later release, and are ignored."""
+        kind, thread_key, *details = message
         channel = self._feed.channels.get(thread_key)
         if kind == "poke":
             self.on_wake(thread_key)
@@ -125,7 +125,7 @@ class PostgresRelay:
         if kind == "tip":
             self._catch_up(thread_key, channel, details[0])
         elif kind == "piece" and channel.readers:
-            self._take_piece(thread_key, channel, *details[:6])
+            self._receive_piece(thread_key, channel, *details[:6])
         elif kind == "want":
             channel.is_wanted = True
             if (draft := channel.draft) and not draft.is_remote:
@@ -134,7 +134,7 @@ class PostgresRelay:
         elif kind == "deleted":
             channel.close()
 
-    def _take_piece(
+    def _receive_piece(
         self,
         thread_key: int,
         channel: Channel,
@@ -147,10 +147,10 @@ class PostgresRelay:
     ) -> None:
         draft = channel.draft
         if draft is None or draft.message_id != message_id:
-            # It may come late, or from a runner that has been taken over.
+            # The piece may be late, or from a runner that was taken over.
             if after_seq < max(channel.drafts_ended_at, draft.after_seq if draft else 0):
                 return
-            draft = channel.begin(Draft(turn_id, after_seq, message_id, is_remote=True))
+            draft = channel.begin(ReplyDraft(turn_id, after_seq, message_id, is_remote=True))
             self._catch_up(thread_key, channel, after_seq)
             self.wanted(thread_key)
         if offset > draft.chars:
@@ -186,7 +186,7 @@ class PostgresRelay:
             while channel := self._feed.channels.get(thread_key):
                 if (tip := self._known_tips[thread_key]) <= channel.complete_through:
                     return
-                # Whoever joined a new channel has read what came before for themselves.
+                # Readers of a new channel have read the earlier events themselves.
                 after = channel.complete_through or max(0, tip - RECENT_EVENTS)
                 if not (found := await self._read(thread_key, after)):
                     return
@@ -201,9 +201,5 @@ class PostgresRelay:
             del self._known_tips[thread_key]
 
     async def _read(self, thread_key: int, after: int) -> list[Served]:
-        def read(tx: Tx) -> list[Served]:
-            return [
-                event.served for event in event_bytes.undamaged(tx.all(_EVENTS, thread_key=thread_key, after=after))
-            ]
-
-        return await self._db.read(read)
+        rows = await self._db.read(lambda tx: tx.all(_EVENTS, thread_key=thread_key, after=after))
+        return [event.served for event in event_bytes.undamaged(rows)]

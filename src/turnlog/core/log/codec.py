@@ -1,4 +1,4 @@
-"""An event's stored form: the bytes that are served, the private part, and what did not fit."""
+"""Converts an event to and from its stored form: the served bytes, the private part, and any overflow artifact."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,11 +12,11 @@ VERSION = 1
 
 
 class NewerData(Exception):
-    """The log holds something that only a later release can read. Its thread is left alone."""
+    """The log holds something that only a later release can read. This release must not change the thread."""
 
 
 class Served(NamedTuple):
-    """An event as every reader gets it."""
+    """An event in the form that is sent to readers."""
 
     seq: int
     turn_id: str | None
@@ -26,19 +26,21 @@ class Served(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Artifact:
-    """The whole `data` of an event that was cut, as JSON."""
+    """The complete `data` of a truncated event, as JSON."""
 
     artifact_id: str
     content: bytes
 
 
-class Packed(NamedTuple):
+class PackedEvent(NamedTuple):
     served: Served
     private: bytes | None
     overflow: Artifact | None
 
 
-def pack(data: EventData, *, thread_id: str, turn_id: str | None, seq: int, time_ms: int, max_bytes: int) -> Packed:
+def pack(
+    data: EventData, *, thread_id: str, turn_id: str | None, seq: int, time_ms: int, max_bytes: int
+) -> PackedEvent:
     envelope = {
         "v": VERSION,
         "id": new_id("evt"),
@@ -51,8 +53,8 @@ def pack(data: EventData, *, thread_id: str, turn_id: str | None, seq: int, time
     return _pack_into(envelope, data, max_bytes)
 
 
-def repack(body: bytes, data: EventData, max_bytes: int) -> Packed:
-    """Other data under a stored event's id, place and time."""
+def repack(body: bytes, data: EventData, max_bytes: int) -> PackedEvent:
+    """Pack new data with a stored event's id, position and time."""
     envelope = decode(body)
     del envelope["data"]
     return _pack_into(envelope, data, max_bytes)
@@ -75,25 +77,25 @@ def unpack(body: bytes, private: bytes | None, overflow: bytes | None) -> EventD
     return kind.model_validate(fields | decode(private) if private else fields)
 
 
-def _pack_into(envelope: JsonObject, data: EventData, max_bytes: int) -> Packed:
+def _pack_into(envelope: JsonObject, data: EventData, max_bytes: int) -> PackedEvent:
     whole = data.__pydantic_serializer__.to_json(data, exclude=data.private, exclude_defaults=True)
     body, overflow = b'%b,"data":%b}' % (encode(envelope)[:-1], whole), None
     if len(body) > max_bytes:
         overflow, public = Artifact(new_id("art"), whole), decode(whole)
         envelope["data"] = public
-        # A result that was already cut for the model points to a fuller artifact than this one.
+        # A result that was already truncated for the model points to a more complete artifact than this one.
         public.setdefault("artifact_id", overflow.artifact_id)
         public["truncated"] = True
-        _cut_content(public, data.content, excess=size_of(envelope) - max_bytes)
+        _truncate_content(public, data.content, excess=size_of(envelope) - max_bytes)
         body = encode(envelope)
-    return Packed(Served(envelope["seq"], envelope["turn_id"], data.type, body), private_part(data), overflow)
+    return PackedEvent(Served(envelope["seq"], envelope["turn_id"], data.type, body), private_part(data), overflow)
 
 
-def _cut_content(public: JsonObject, names: tuple[str, ...], excess: int) -> None:
+def _truncate_content(public: JsonObject, names: tuple[str, ...], excess: int) -> None:
     slots = [(public, name) for name in names if name in public]
     slots += [(call, "arguments") for call in public.get("calls", ())]
     sizes = [size_of(holder[name]) for holder, name in slots]
-    # No value shrinks below four bytes, so each is granted those apart from its share.
+    # No value shrinks below four bytes, so each gets those in addition to its share.
     shares = share_out(sizes, sum(sizes) - excess - 4 * len(slots))
     for (holder, name), share in zip(slots, shares, strict=True):
         holder[name] = cut(holder[name], share + 4)

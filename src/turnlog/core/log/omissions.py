@@ -1,4 +1,4 @@
-"""Describes, for a person, content that was left out of the model's context."""
+"""Describes content that was omitted from the model's context, for display."""
 
 from collections.abc import Mapping
 
@@ -26,7 +26,7 @@ def describe(omitted: ContentOmitted, turn_id: str | None, file_name: str | None
 
 
 def attachment_at(part: ContextPart, turns: Mapping[str, TurnState]) -> Attachment | None:
-    """None if the part is no attachment, or is one that was erased or is hidden from this reader."""
+    """The attachment that `part` names. None if it is text, was erased or is hidden from this reader."""
     files: tuple[Attachment, ...] = ()
     if turn := turns.get(part.turn_id):
         call, message = (

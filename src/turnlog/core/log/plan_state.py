@@ -1,4 +1,4 @@
-"""The fold of one plan's events, and the shape of its graph as that stands."""
+"""The state of one plan, folded from its events: each step's progress and the current graph."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -88,7 +88,7 @@ class PlanState:
         return [step for step in self.unfinished if step.started]
 
     def standing_for(self, step_id: str) -> list[StepState]:
-        """That step, or those that took its place."""
+        """The steps that replaced this one, or else the step itself."""
         step = self.steps[step_id]
         return [self.steps[child.step_id] for child in step.expansion.steps] or [step] if step.expansion else [step]
 
@@ -97,7 +97,7 @@ class PlanState:
             yield from self.standing_for(step_id)
 
     def sources_for(self, step: StepState) -> list[str]:
-        """The turns that its item, and the answers that it is given, were taken from."""
+        """The ids of the turns that the step's item and its dependencies' answers came from."""
         expansions = (
             one.expansion for one in self.steps.values() if one.expansion and step.step_id in one.expansion.items
         )
@@ -105,7 +105,7 @@ class PlanState:
         return [source for event in events for source in event.sources]
 
     def depth_from(self, step: StepState) -> int:
-        """The steps in the longest chain that begins with this one."""
+        """The length of the longest dependency chain that starts at this step."""
         needs = {later: set(self.needs(later)) for later in self.unfinished}
 
         @cache
@@ -117,7 +117,7 @@ class PlanState:
     def apply(self, event: StepEvent) -> None:
         step = self.steps.get(getattr(event, "step_id", ""))
         if step is None or step.end or step.is_replaced:
-            raise BrokenLog(f"call {event.call_id}: {event.type} is of no open step")
+            raise BrokenLog(f"call {event.call_id}: {event.type} does not belong to an open step")
         self.events.append(event)
         match event:
             case StepExpanded() if step.awaits_items:

@@ -1,9 +1,8 @@
-"""The fold: all that is known of a turn, from its events alone.
+"""A turn's state, folded from its events alone, and the cost of each event.
 
-Others write to a running turn too, with steers, cancels and decisions. Applying one of theirs before or after
-the runner's own gives the same state, which lets the runner fold its events before they are stored.
-
-MERGED: Which events cost something. A turn's usage and the ledger are both sums of these."""
+Steers, cancels and decisions are written to a running turn from outside. Applying one before or after the runner's own
+events gives the same state, so the runner can fold its events before they are stored.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -53,7 +52,11 @@ NOTHING_HAPPENED = frozenset({"cancelled", "retryable_upstream", "connection_exp
 
 @dataclass(slots=True)
 class CallState:
-    """The model's arguments are `proposed`. It runs with `arguments`, which may be edited, and `shown` masks those."""
+    """One tool call.
+
+    `proposed` are the model's arguments. The call runs with `arguments`, which a person may have edited. `shown` is
+    `arguments` with secrets masked.
+    """
 
     call_id: str
     tool: str
@@ -63,11 +66,11 @@ class CallState:
     detail: CallDetail
     started: ToolCallStarted | None = None
     result: CallResult | None = None
-    #: The call's latest input, and what became of it.
+    #: The call's latest input, and its resolution.
     request: InputRequested | None = None
     resolution: InputResolved | None = None
     approval: Approval | None = None
-    #: Set from when its handler asked something until it is resumed.
+    #: Set while the call waits, until it is resumed.
     waiting: ToolCallWaiting | None = None
     answered: list[tuple[ToolCallWaiting, InputRequested, InputResolved]] = field(default_factory=list)
     plan: PlanState | None = None
@@ -79,7 +82,7 @@ class CallState:
 
     @property
     def may_have_acted(self) -> bool:
-        """For an open call: it is a write or send whose handler runs, or ran when its process died."""
+        """Whether an open call is a write or send whose handler is running, or was when its process died."""
         return self.started is not None and self.started.effect != "read" and (not self.waiting or self.waiting.held)
 
     @property
@@ -90,33 +93,33 @@ class CallState:
 @dataclass(slots=True)
 class TurnState:
     turn_id: str
-    #: With the turn's present place in its branch, which an interrupt may have changed.
+    #: Has the turn's current position in its branch, which an interrupt may have changed.
     opening: UserMessage
     command: TurnConfig
     started: TurnStarted | None = None
     steers: list[UserMessage] = field(default_factory=list)
     replies: list[AssistantMessage] = field(default_factory=list)
     calls: dict[str, CallState] = field(default_factory=dict)
-    #: The next two stand with the index of the reply that follows them.
+    #: Each notice and compaction is paired with the index of the reply that follows it.
     notices: list[tuple[int, TurnLimited]] = field(default_factory=list)
     compactions: list[tuple[int, ResultsShrunk | ContextSummarised]] = field(default_factory=list)
     omissions: list[ContentOmitted] = field(default_factory=list)
     requeued: bool = False
-    #: Since the last reply, and for the tries also since the last pause.
+    #: Both are cleared by a reply. The failed attempts are also cleared by a pause.
     failed_tries: list[ModelCallFailed] = field(default_factory=list)
     pauses: list[TurnPaused] = field(default_factory=list)
     #: The inputs that its steps wait for, by id.
     echoes: dict[str, InputRequested] = field(default_factory=dict)
     #: The last decision on each of its steps' calls, by the call's id.
     echoed_decisions: dict[str, InputResolved] = field(default_factory=dict)
-    #: Of a coding CLI: its prompts, the last that it showed it had taken, and their ends.
+    #: For a coding CLI: its prompts, the last that it acknowledged, and their ends.
     prompts: list[CliPrompted] = field(default_factory=list)
     taken: CliTook | None = None
     prompt_ends: list[CliStopped] = field(default_factory=list)
     waiting: bool = False
-    #: When its last wait was to end by itself.
+    #: When its latest wait times out.
     wake_at: str | None = None
-    #: Set from a restore until a person has decided whether it goes on.
+    #: Set after a restore, until a person decides whether the turn continues.
     restored: TurnRestored | None = None
     cancel: CancelRequested | None = None
     fault: ToolCallFailed | None = None
@@ -137,7 +140,7 @@ class TurnState:
 
     @property
     def is_withdrawn(self) -> bool:
-        """It was cancelled in the queue, so no model may be sent its messages."""
+        """Whether it was cancelled while queued. Its messages must then never be sent to a model."""
         return self.started is None and self.status == "cancelled"
 
     @property
@@ -159,7 +162,7 @@ class TurnState:
 
     @property
     def pending_inputs(self) -> list[InputRequested]:
-        """All that holds it up, in its steps too."""
+        """The inputs that the turn waits for, including those of its steps."""
         return [*(call.request for call in self.open_calls if call.request and call.is_asking), *self.echoes.values()]
 
     @property
@@ -173,12 +176,12 @@ class TurnState:
 
     @property
     def stop(self) -> TurnLimited | None:
-        """Why the turn may call no more tools, if that is so."""
+        """The notice that forbids further tool calls, if there is one."""
         return next((notice for _, notice in self.notices if notice.must == "answer"), None) if self.notices else None
 
     @property
     def summaries(self) -> list[ContextSummarised]:
-        """One that was erased stands for nothing, so the model gets the originals again."""
+        """The summaries in effect. An erased one is ignored, so the model gets the original messages again."""
         return [event for _, event in self.compactions if isinstance(event, ContextSummarised) and not event.erased]
 
     def apply(self, event: EventData) -> None:
@@ -194,7 +197,7 @@ class TurnState:
             case AssistantMessage():
                 self._add_reply(event)
             case CliPrompted() | CliTook() | CliStopped():
-                self._follow_cli(event)
+                self._apply_cli_event(event)
             case (
                 ModelCallFailed()
                 | ResultsShrunk()
@@ -203,17 +206,17 @@ class TurnState:
                 | TurnLimited()
                 | TurnPaused()
             ):
-                self._prepare_reply(event)
+                self._apply_between_replies(event)
             case InputRequested(step_id=str()) | InputResolved(step_id=str()) | StepEvent():
-                self._follow_steps(event)
+                self._apply_step_event(event)
             case ToolCallStarted() | CallResult() | InputRequested():
-                self._move_call(self._open_call(event.call_id), event)
+                self._apply_to_call(self._open_call(event.call_id), event)
             case ToolCallWaiting() | ToolCallResumed():
-                self._park_or_resume(self._open_call(event.call_id), event)
+                self._suspend_or_resume(self._open_call(event.call_id), event)
             case InputResolved():
                 self._resolve(event)
             case TurnWaiting() | TurnResumed() | JobReported() | TurnRestored():
-                self._wait_or_wake(event)
+                self._apply_wait_event(event)
             case CancelRequested():
                 self.cancel, self.waiting = event, False
             case TurnEnd():
@@ -245,7 +248,7 @@ class TurnState:
             if reply.by_server:
                 state.approval = self.command.approved_call
 
-    def _prepare_reply(
+    def _apply_between_replies(
         self, event: ModelCallFailed | ResultsShrunk | ContextSummarised | ContentOmitted | TurnLimited | TurnPaused
     ) -> None:
         match event:
@@ -265,7 +268,7 @@ class TurnState:
         if isinstance(event, ContextSummarised):
             self.failed_tries = [failed for failed in self.failed_tries if not failed.for_summary]
 
-    def _follow_cli(self, event: CliPrompted | CliTook | CliStopped) -> None:
+    def _apply_cli_event(self, event: CliPrompted | CliTook | CliStopped) -> None:
         self._require(isinstance(event, CliPrompted) == (self.open_prompt is None), f"{event.type} is out of order")
         if isinstance(event, CliPrompted):
             self.prompts.append(event)
@@ -274,7 +277,7 @@ class TurnState:
         else:
             self.prompt_ends.append(event)
 
-    def _wait_or_wake(self, event: TurnWaiting | TurnResumed | JobReported | TurnRestored) -> None:
+    def _apply_wait_event(self, event: TurnWaiting | TurnResumed | JobReported | TurnRestored) -> None:
         self.waiting = isinstance(event, TurnWaiting)
         if isinstance(event, TurnWaiting):
             self.wake_at = event.until
@@ -287,7 +290,7 @@ class TurnState:
             assert call
             call.report = event
 
-    def _follow_steps(self, event: InputRequested | InputResolved | StepEvent) -> None:
+    def _apply_step_event(self, event: InputRequested | InputResolved | StepEvent) -> None:
         if isinstance(event, InputResolved):
             self.echoes.pop(event.input_id, None)
             self.echoed_decisions[event.call_id] = event
@@ -300,7 +303,7 @@ class TurnState:
             assert isinstance(event, PlanMade)
             call.plan = PlanState(event)
 
-    def _move_call(self, call: CallState, event: ToolCallStarted | CallResult | InputRequested) -> None:
+    def _apply_to_call(self, call: CallState, event: ToolCallStarted | CallResult | InputRequested) -> None:
         if isinstance(event, CallResult):
             self._require(not (call.plan and call.plan.unfinished), f"call {call.call_id} ends before its steps")
             call.result = event
@@ -317,9 +320,9 @@ class TurnState:
             call.request, call.resolution = event, None
             call.approval = call.approval if is_question else None
 
-    def _park_or_resume(self, call: CallState, event: ToolCallWaiting | ToolCallResumed) -> None:
-        parks = isinstance(event, ToolCallWaiting)
-        in_order = call.started is not None and parks == (call.waiting is None) and not call.is_asking
+    def _suspend_or_resume(self, call: CallState, event: ToolCallWaiting | ToolCallResumed) -> None:
+        suspends = isinstance(event, ToolCallWaiting)
+        in_order = call.started is not None and suspends == (call.waiting is None) and not call.is_asking
         self._require(in_order, f"call {call.call_id} waits or resumes out of order")
         call.waiting = event if isinstance(event, ToolCallWaiting) else None
 
@@ -348,9 +351,9 @@ class TurnState:
 
 
 def approval_of(call: CallState, edited: JsonObject | None) -> Approval:
-    """For a new turn that is to make the call."""
+    """The approval with which a follow-up turn runs the call."""
     if call.request and call.request.erased:
-        raise Problem(409, "call_erased", "This call's arguments were erased, so it cannot be run. Ask for it anew.")
+        raise Problem(409, "call_erased", "This call's arguments were erased, so it cannot be run. Ask for it again.")
     return _approval(call, edited)
 
 
@@ -368,7 +371,7 @@ def _approval(call: CallState, edited: JsonObject | None) -> Approval:
 
 
 def effect_state(result: CallResult | None) -> EffectState:
-    """What a started write or send did to the world, going by its result."""
+    """The outcome of a started write or send, according to its result."""
     if not isinstance(result, ToolCallFailed):
         return "done" if result else "started"
     if result.job_id:
@@ -392,10 +395,12 @@ def fold(turn_id: str, events: Iterable[EventData]) -> TurnState:
 
 
 class Charge(NamedTuple):
-    #: Made before the call and stored with its event, so that nothing can be charged twice.
+    """The cost of one event. A turn's usage and the ledger are both sums of charges."""
+
+    #: Created before the call and stored with its event, so that nothing is charged twice.
     charge_id: str
     usage: Usage
-    #: The ledger has a step's charges from the step's own events.
+    #: False for a step's total, since the ledger records the step's own events.
     in_ledger: bool = True
 
 

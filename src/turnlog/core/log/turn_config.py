@@ -1,4 +1,4 @@
-"""What a turn is admitted with, and what an approval stands on. Both are stored in events' private parts."""
+"""The configuration that a turn is admitted with, and the terms of an approval. Both are private parts of events."""
 
 from typing import Literal
 
@@ -11,26 +11,28 @@ from turnlog.util.json_text import JsonObject
 
 SCHEDULE_SOURCE = "schedule"
 IMPORT_SOURCE = "import"
-#: The identity of an imported call whose arguments are not all known. Any call to its tool may be the same.
+#: The prefix of the id of a thread that runs an MCP request.
+MCP_PREFIX = "mcp-"
+#: The identity of an imported call whose arguments are not all known. It matches any call to the same tool.
 ANY_IDENTITY = ""
 
 StepStage = Literal["step", "delegate", "verifier"]
 
 
 class ApprovalTerms(BaseModel, frozen=True):
-    """What a person was asked under. Their approval holds only while these do."""
+    """The conditions under which a person was asked. The approval is valid only while they hold."""
 
     identity: str
     effect: Effect
     version: str | None = None
     fingerprint: str | None = None
     connection_id: str | None = None
-    #: The ordinals of the same call's last claims in those states, as the person was asked.
+    #: The ordinals of the identical call's latest claims in those states, when the person was asked.
     last_unknown: int = 0
     last_done: int = 0
-    #: The ids of the calls of unknown outcome that it may repeat, as the person was asked.
+    #: The ids of the calls with unknown outcome that this one may repeat, when the person was asked.
     unknown_calls: tuple[str, ...] = ()
-    #: The role that is asked in the user's place, and whether the user is barred even if they have it.
+    #: The role that is asked instead of the user, and whether the user is excluded even if they have that role.
     approver: str | None = None
     needs_another: bool = False
     #: Where rules name several roles, each is asked in turn. These have approved the same arguments already.
@@ -43,7 +45,7 @@ class ApprovalTerms(BaseModel, frozen=True):
 
 
 class Approval(BaseModel, frozen=True):
-    """A person's yes. `arguments` are those that they were shown, and `edited` those that they gave instead."""
+    """A granted approval. `arguments` are those that the person saw, and `edited` those that they gave instead."""
 
     input_id: str
     tool: str
@@ -59,21 +61,21 @@ class DirectCall(BaseModel, frozen=True):
 
 
 class Root(BaseModel, frozen=True):
-    """The turn whose journal a call goes by, and its thread."""
+    """The top-level turn that a step works for, and its thread. They share one call history."""
 
     thread_key: int
     turn_id: str
 
 
 class Share(BaseModel, frozen=True):
-    """What a step should get by with: money, and tokens that have no price."""
+    """A step's part of the budget: money, and tokens that have no price."""
 
     nano_usd: int
     tokens: int
 
 
 class Assignment(BaseModel, frozen=True):
-    """What a step's turn is given by the turn that it works for."""
+    """What a step's turn receives from its parent turn."""
 
     stage: StepStage
     #: A root turn's own steps are at 1.
@@ -89,7 +91,7 @@ class Assignment(BaseModel, frozen=True):
 
 
 class TurnConfig(BaseModel, frozen=True):
-    """What a turn was admitted with, beside its text. It never changes."""
+    """The settings that a turn was admitted with. They never change."""
 
     caller: Caller
     model: ModelChoice
@@ -113,9 +115,5 @@ class TurnConfig(BaseModel, frozen=True):
     #: Set if another turn started this one.
     root: Root | None = None
     step: Assignment | None = None
-    #: What was learnt since the turn before, for the model.
+    #: Notes for the model on what became known since the previous turn.
     notes: tuple[str, ...] = ()
-
-
-#: How the id of a request's thread begins.
-MCP_PREFIX = "mcp-"

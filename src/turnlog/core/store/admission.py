@@ -1,38 +1,54 @@
-"""Admitting a message: one transaction, under the thread's lock, that makes at most one turn for each key."""
+"""Admits a user's message to a thread, as a new turn or as a steer.
+
+It is one transaction under the thread's lock, so each idempotency key creates at most one turn, and the rate limit
+holds across processes.
+"""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from sqlalchemy import false, insert, select
+from sqlalchemy import bindparam, delete, false, insert, select
 
 from turnlog.core.agents import NO_PARENT, Admission
-from turnlog.core.errors import NotFound, Problem, StoreUnavailable
+from turnlog.core.errors import NotFound, Problem, RateLimited, StoreUnavailable
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.rights import agent_right, allows
 from turnlog.core.log.events import TurnRequeued, UserMessage
 from turnlog.core.log.turn_config import TurnConfig
 from turnlog.core.models.profiles import ProfileRegistry, Selection
 from turnlog.core.schemas.threads import Attachment
-from turnlog.core.store import carried_keys, history, notes, profiles, tables, threads, turns
+from turnlog.core.store import carried_keys, history, profiles, tables, threads, turn_notes, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.calls import decisions
 from turnlog.core.store.content import attachments
-from turnlog.core.store.identity import message_rate, users
+from turnlog.core.store.identity import users
 from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.tables import admissions
-from turnlog.util.ids import new_id
+from turnlog.core.store.tables import recent_messages as recent
+from turnlog.util.ids import new_id, now_ms
 from turnlog.util.json_text import one_line
 
 TITLE_CHARS = 80
 
-_REMEMBER = insert(admissions).inline()
-_RECALL = (
+_INSERT_KEY = insert(admissions).inline()
+_FIND_KEY = (
     select(admissions.c.request_hash, admissions.c.turn_id)
     .join_from(admissions, tables.threads, admissions.c.thread_key == tables.threads.c.thread_key)
     .where(matching(tables.threads, "org_id", "user_id", "thread_id"), tables.threads.c.closed == false())
     .where(matching(admissions, "key"))
 )
+
+MINUTE_MS = 60_000
+_USERS_RECENT = matching(recent, "org_id", "user_id")
+# Rows in the future were written before the clock was set back.
+_DROP_OLD_RECENT = delete(recent).where(
+    _USERS_RECENT, ~recent.c.time_ms.between(bindparam("from_ms"), bindparam("to_ms"))
+)
+_NTH_NEWEST = (
+    select(recent.c.time_ms).where(_USERS_RECENT).order_by(recent.c.time_ms.desc()).limit(1).offset(bindparam("n"))
+)
+_ADD_RECENT = insert(recent).inline()
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +65,9 @@ class Replaced(NamedTuple):
     turn_id: str
     opening: UserMessage
     keeps_effort: bool = True
-    #: The thread's count of erasures before the turn was read, if the new message copies from it.
+    #: The thread's erasure count before the turn was read. Set if the new message copies from that turn.
     erasures: int | None = None
-    #: When it was admitted, if the new message is its regenerate.
+    #: When the turn was admitted. Set if the new message regenerates it.
     original_ms: int | None = None
 
 
@@ -61,8 +77,8 @@ class Admitted(NamedTuple):
 
 
 def recall(tx: Tx, caller: Caller, thread_id: str, key: Key) -> Admitted | None:
-    """The turn that this key was given before, if any."""
-    row = tx.one(_RECALL, **threads.owned_by(caller), thread_id=thread_id, key=key.value)
+    """The turn that was already admitted with this key, if any."""
+    row = tx.one(_FIND_KEY, **threads.owned_by(caller), thread_id=thread_id, key=key.value)
     if row is None:
         carried_keys.refuse(tx, caller, thread_id, key.value)
         return None
@@ -76,7 +92,7 @@ def admit(
     tx: Tx,
     message: Admission,
     key: Key | None,
-    book: ProfileRegistry,
+    registry: ProfileRegistry,
     replaced: Replaced | None = None,
     *,
     per_minute: int | None = None,
@@ -87,44 +103,48 @@ def admit(
         return earlier
     if replaced and replaced.erasures is not None and replaced.erasures != history.erasures(tx, thread.thread_key):
         raise Problem(503, "erased_meanwhile", "Content of this thread was erased just now. Repeat the request.")
-    message_rate.spend_message(tx, message.caller, per_minute)
+    spend_message(tx, message.caller, per_minute)
     active = turns.active(tx, thread.thread_key) if thread.tip else None
-    kept, stored = profiles.for_thread(tx, thread)
-    if kept and message.profile not in (None, kept):
-        raise Problem(409, "profile_locked", f"This thread keeps the profile {kept!r}. Start a new one for another.")
-    said = UserMessage(text=message.text, key=key.value if key else None)
+    assigned, stored = profiles.for_thread(tx, thread)
+    if assigned and message.profile not in (None, assigned):
+        raise Problem(
+            409, "profile_locked", f"This thread keeps the profile {assigned!r}. Start a new one for another."
+        )
+    base = UserMessage(text=message.text, key=key.value if key else None)
 
-    # A turn that is being cancelled would never answer a steer, so that becomes a turn of its own.
+    # A turn that is being cancelled would never answer a steer, so the message becomes a new turn.
     if active and message.on_busy == "steer" and not active.cancelling:
         _require_agent(message.caller, active.agent)
-        _check_room(tx, active.steers, "steering messages in one turn")
+        _check_queue_limit(tx, active.steers, "steering messages in one turn")
         turn_id, is_new = active.turn_id, False
-        append(tx, thread, turn_id, [_steer(tx, active, message, said)])
+        append(tx, thread, turn_id, [_steer(tx, active, message, base)])
     else:
         _require_agent(message.caller, message.agent)
-        if kept and kept not in stored and kept not in book.configured:
-            detail = f"This thread's profile, {kept!r}, was removed. Start a new thread, or have an admin restore it."
+        if assigned and assigned not in stored and assigned not in registry.configured:
+            detail = (
+                f"This thread's profile, {assigned!r}, was removed. Start a new thread, or have an admin restore it."
+            )
             raise Problem(409, "profile_removed", detail)
         earlier_effort = replaced.opening.effort if replaced and replaced.keeps_effort else None
-        is_new_thread = not kept and profiles.takes_default(tx, thread, book, stored)
-        selection = book.select(
-            stored, kept or message.profile, message.effort, earlier_effort, is_new_thread=is_new_thread
+        is_new_thread = not assigned and profiles.takes_default(tx, thread, registry, stored)
+        selection = registry.select(
+            stored, assigned or message.profile, message.effort, earlier_effort, is_new_thread=is_new_thread
         )
-        if not kept:
+        if not assigned:
             profiles.keep(tx, thread, selection.name)
         if active:
-            _make_way(tx, thread, active, message, replaced)
+            _apply_on_busy(tx, thread, active, message, replaced)
         if replaced:
             decisions.withdraw_deferred(tx, thread, replaced.turn_id)
         turn_id, is_new = new_id("turn"), True
-        opening = _opening(tx, thread, _beside(tx, message, replaced), said, selection, replaced)
+        opening = _opening_message(tx, thread, _with_current_parent(tx, message, replaced), base, selection, replaced)
         if active and message.on_busy == "interrupt":
             _open_ahead_of_queue(tx, thread, turn_id, opening)
         else:
             append(tx, thread, turn_id, [opening])
 
     if key:
-        tx.run(_REMEMBER, thread_key=thread.thread_key, key=key.value, request_hash=key.request_hash, turn_id=turn_id)
+        tx.run(_INSERT_KEY, thread_key=thread.thread_key, key=key.value, request_hash=key.request_hash, turn_id=turn_id)
     tx.wakeups.append(thread.thread_key)
     return Admitted(turns.get(tx, turn_id), is_new)
 
@@ -140,7 +160,7 @@ def _lock_or_create(tx: Tx, message: Admission) -> ThreadRow:
         threads.create(tx, message.caller, message.thread_id, title_from(message.text, files))
         thread = threads.lock(tx, message.caller, message.thread_id)
     if thread is None:
-        raise StoreUnavailable("the thread was deleted at this very moment")
+        raise StoreUnavailable("the thread was deleted during this request")
     if thread.closed:
         raise Problem(409, "thread_deleting", "This thread is being deleted. Repeat the DELETE, or use another id.")
     if thread.thread_class != "chat":
@@ -149,26 +169,28 @@ def _lock_or_create(tx: Tx, message: Admission) -> ThreadRow:
 
 
 def _require_agent(caller: Caller, agent: str) -> None:
-    """Only here is it known which agent hears a message: a steer goes to that of the active turn."""
+    """Checked here, because a steer goes to the active turn's agent and not to the one that the request names."""
     if not allows(caller.rights, right := agent_right(agent)):
         raise Problem(403, "forbidden", f"This needs the right {right!r}, which you do not have.")
 
 
-def _make_way(tx: Tx, thread: ThreadRow, active: TurnRow, message: Admission, replaced: Replaced | None) -> None:
+def _apply_on_busy(tx: Tx, thread: ThreadRow, active: TurnRow, message: Admission, replaced: Replaced | None) -> None:
+    """Apply `on_busy` to a thread that has an active turn."""
     if message.on_busy == "reject":
         raise Problem(409, "thread_busy", f"Turn {active.turn_id} has not ended. Wait for it, or cancel it.")
     if message.on_busy == "interrupt":
-        # An earlier interrupt may still wait for the active turn to end. Left alone, it would run after this one.
+        # An earlier interrupt may still be waiting for the active turn to end. Unless stopped, it would run after this
+        # one.
         _, *following = turns.unfinished(tx, thread.thread_key, limit=2)
-        for turn in (active, *(turn for turn in following if _command_of(tx, turn).interrupts)):
+        for turn in (active, *(turn for turn in following if _config_of(tx, turn).interrupts)):
             turns.stop(tx, thread, turn, "interrupted")
     if replaced:
         turns.stop_replaced(tx, thread, replaced.turn_id)
-    _check_room(tx, turns.count_unfinished(tx, thread.thread_key) - 1, "queued turns in one thread")
+    _check_queue_limit(tx, turns.count_unfinished(tx, thread.thread_key) - 1, "queued turns in one thread")
 
 
 def _open_ahead_of_queue(tx: Tx, thread: ThreadRow, turn_id: str, opening: UserMessage) -> None:
-    """The new turn goes into its branch above any queued turns, so that the branch has the order in which they run."""
+    """Insert the turn into its branch before any queued turns, so that branch order equals run order."""
     queued = [turn for turn in turns.unfinished(tx, thread.thread_key) if turn.status == "queued"]
     displaced, above = None, opening.parent_turn_id
     while queued and above and (turn := turns.get(tx, above)).status in ("queued", "cancelled"):
@@ -176,7 +198,7 @@ def _open_ahead_of_queue(tx: Tx, thread: ThreadRow, turn_id: str, opening: UserM
     if displaced:
         assert opening.command
         parent_turn_id, index = displaced.parent_turn_id, history.state_of(tx, displaced).opening.sibling_index
-        command = opening.command.model_copy(update={"notes": notes.since(tx, thread.thread_key, parent_turn_id)})
+        command = opening.command.model_copy(update={"notes": turn_notes.since(tx, thread.thread_key, parent_turn_id)})
         place = {"parent_turn_id": parent_turn_id, "sibling_index": index, "command": command}
         opening = opening.model_copy(update=place)
     append(tx, thread, turn_id, [opening])
@@ -185,21 +207,21 @@ def _open_ahead_of_queue(tx: Tx, thread: ThreadRow, turn_id: str, opening: UserM
         append(tx, thread, turn.turn_id, [TurnRequeued(parent_turn_id=turn_id if is_displaced else None)])
 
 
-def _beside(tx: Tx, message: Admission, replaced: Replaced | None) -> Admission:
-    """An interrupt may have given the replaced turn another parent since it was read."""
+def _with_current_parent(tx: Tx, message: Admission, replaced: Replaced | None) -> Admission:
+    """Update the message's parent, since an interrupt may have moved the replaced turn after it was read."""
     if replaced is None or message.parent_turn_id != (replaced.opening.parent_turn_id or NO_PARENT):
         return message
     return replace(message, parent_turn_id=turns.get(tx, replaced.turn_id).parent_turn_id or NO_PARENT)
 
 
-def _command_of(tx: Tx, turn: TurnRow) -> TurnConfig:
+def _config_of(tx: Tx, turn: TurnRow) -> TurnConfig:
     opening = history.event_at(tx, turn.thread_key, turn.first_seq)
     assert isinstance(opening, UserMessage)
     assert opening.command
     return opening.command
 
 
-def _check_room(tx: Tx, count: int, what: str) -> None:
+def _check_queue_limit(tx: Tx, count: int, what: str) -> None:
     if count >= tx.limits.queued_turns:
         detail = f"The limit of {tx.limits.queued_turns} {what} is reached (limits.queued_turns). Try again later."
         raise Problem(429, "queue_full", detail)
@@ -215,15 +237,15 @@ def _parent_of(tx: Tx, thread: ThreadRow, message: Admission) -> str | None:
     return message.parent_turn_id
 
 
-def _steer(tx: Tx, active: TurnRow, message: Admission, said: UserMessage) -> UserMessage:
+def _steer(tx: Tx, active: TurnRow, message: Admission, base: UserMessage) -> UserMessage:
     files: tuple[Attachment, ...] = ()
     if message.attachments:
-        files = attachments.for_message(tx, message.caller, message.attachments, _command_of(tx, active).model)
-    return said.model_copy(update={"steer": True, "attachments": files})
+        files = attachments.for_message(tx, message.caller, message.attachments, _config_of(tx, active).model)
+    return base.model_copy(update={"steer": True, "attachments": files})
 
 
-def _opening(
-    tx: Tx, thread: ThreadRow, message: Admission, said: UserMessage, selection: Selection, replaced: Replaced | None
+def _opening_message(
+    tx: Tx, thread: ThreadRow, message: Admission, base: UserMessage, selection: Selection, replaced: Replaced | None
 ) -> UserMessage:
     files = attachments.for_message(tx, message.caller, message.attachments, selection.model)
     parent_turn_id = _parent_of(tx, thread, message)
@@ -236,10 +258,23 @@ def _opening(
         skip_approvals=message.skip_approvals,
         interrupts=message.on_busy == "interrupt",
         original_ms=replaced.original_ms if replaced else None,
-        notes=notes.since(tx, thread.thread_key, parent_turn_id),
+        notes=turn_notes.since(tx, thread.thread_key, parent_turn_id),
     )
     # The head has no children.
     siblings = 0 if parent_turn_id == thread.head_turn_id else turns.count_children(tx, thread, parent_turn_id)
     place = {"parent_turn_id": parent_turn_id, "sibling_index": siblings}
     picked = {"agent": message.agent, "profile": selection.name, "effort": selection.effort}
-    return said.model_copy(update={"attachments": files, "command": command, **picked, **place})
+    return base.model_copy(update={"attachments": files, "command": command, **picked, **place})
+
+
+def spend_message(tx: Tx, caller: Caller, per_minute: int | None) -> None:
+    """Count a message against its user's rate limit, or raise RateLimited."""
+    if per_minute is None:
+        return
+    user = {"org_id": caller.org_id, "user_id": caller.user_id}
+    tx.lock("messages", *user.values())
+    now = now_ms()
+    tx.run(_DROP_OLD_RECENT, **user, from_ms=now - MINUTE_MS + 1, to_ms=now + MINUTE_MS)
+    if (next_to_expire_ms := tx.value(_NTH_NEWEST, **user, n=per_minute - 1)) is not None:
+        raise RateLimited("messages", per_minute, (next_to_expire_ms + MINUTE_MS - now) / 1000)
+    tx.run(_ADD_RECENT, **user, time_ms=now)

@@ -1,4 +1,7 @@
-"""The only way into the log. Whoever appends holds the thread's row, so `seq` has no gap and no twin."""
+"""Appends events to a thread's log and updates the tables that index it.
+
+This is the only way to add an event. The caller holds the thread's row lock, so `seq` has no gaps or duplicates.
+"""
 
 from collections.abc import Sequence
 
@@ -6,15 +9,16 @@ from sqlalchemy import insert, update
 
 from turnlog.core.log.codec import Served, pack
 from turnlog.core.log.events import EventData, is_echo
-from turnlog.core.store import audit, event_bytes, lineage, step_links, turn_index
+from turnlog.core.store import audit, event_bytes, step_links, turn_index
 from turnlog.core.store.budget import ledger
-from turnlog.core.store.calls import call_index, job_index
+from turnlog.core.store.calls import call_index
 from turnlog.core.store.content import artifacts, attachments
 from turnlog.core.store.rows import EventPosition, ThreadRow
 from turnlog.core.store.sql import Tx, given, matching
 from turnlog.core.store.tables import events, threads
 from turnlog.util.ids import now_ms
 
+_INDEXES = (turn_index, call_index, attachments, audit, ledger, step_links)
 _INSERT = insert(events).inline()
 _MOVE_TIP = update(threads).where(matching(threads, "thread_key")).values(given("tip"))
 
@@ -43,18 +47,16 @@ def append(
         if overflow:
             artifacts.put(tx, thread.thread_key, artifacts.deflate(overflow))
         overflow_id = overflow.artifact_id if overflow else None
-        stored = event_bytes.Stored(thread.thread_key, event.seq, turn_id, event.type, overflow_id, event.body, private)
+        stored = event_bytes.StoredEvent(
+            thread.thread_key, event.seq, turn_id, event.type, overflow_id, event.body, private
+        )
         rows.append(event_bytes.row_of(stored))
         served.append(event)
-        place = EventPosition(thread, turn_id, thread.tip, time_ms, is_copy=copied_from_ms is not None)
-        # The thread that an echo comes from has it in the indexes and in the audit.
-        for index in (
-            (step_links,)
-            if is_echo(data)
-            else (turn_index, call_index, job_index, attachments, audit, ledger, step_links, lineage)
-        ):
-            index.note(tx, place, data)
-        tx.written.append((place, data))
+        position = EventPosition(thread, turn_id, thread.tip, time_ms, is_copy=copied_from_ms is not None)
+        # An echo is already indexed and audited in the step's thread.
+        for index in (step_links,) if is_echo(data) else _INDEXES:
+            index.index_event(tx, position, data)
+        tx.written.append((position, data))
     tx.many(_INSERT, rows)
     tx.run(_MOVE_TIP, thread_key=thread.thread_key, tip=thread.tip)
     tx.appended.append((thread.thread_key, served))

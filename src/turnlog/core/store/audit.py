@@ -1,4 +1,4 @@
-"""Who allowed, refused or changed what. An entry names things and never holds their content."""
+"""The audit log: who allowed, refused or changed what. Entries hold ids and names, never content."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -35,12 +35,12 @@ _MATCHING = (
 )
 _NEWEST = _MATCHING.where(audit.c.entry_id < bindparam("cursor")).order_by(audit.c.entry_id.desc())
 _OLDEST = _MATCHING.where(audit.c.entry_id > bindparam("cursor")).order_by(audit.c.entry_id)
-_NAMED = {"call_id", "input_id", "tool", "rule", "permit", "why", "remember", "happened"}
+_AUDITED_FIELDS = {"call_id", "input_id", "tool", "rule", "permit", "why", "remember", "happened"}
 
 
 @dataclass(frozen=True, slots=True)
 class Filter:
-    #: What the action begins with.
+    #: A prefix of the action.
     action: str = ""
     user_id: str | None = None
     since_ms: int | None = None
@@ -58,14 +58,14 @@ def record(tx: Tx, caller: Caller, action: str, /, **detail: Any) -> None:
 
 
 def record_in(tx: Tx, org_id: str, caller: Caller, action: str, /, **detail: Any) -> None:
-    """In that organisation's log. If the caller is of another, the entry says which."""
+    """Record in another organisation's log. If the caller is not a member, the entry names the caller's own."""
     visiting = {} if org_id == caller.org_id else {"from_org_id": caller.org_id}
     record(tx, Caller(caller.user_id, org_id), action, **detail, **visiting)
 
 
-def note(tx: Tx, at: EventPosition, event: EventData) -> None:
+def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
     if not at.is_copy and (action := _action_of(event)):
-        thread, named = at.thread, event.model_dump(include=_NAMED)
+        thread, named = at.thread, event.model_dump(include=_AUDITED_FIELDS)
         actor = Caller(getattr(event, "by", None) or thread.user_id, getattr(event, "by_org_id", None) or thread.org_id)
         record_in(tx, thread.org_id, actor, action, thread_key=thread.thread_key, turn_id=at.turn_id, **named)
 

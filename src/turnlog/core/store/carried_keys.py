@@ -1,4 +1,4 @@
-"""Idempotency keys that a restore carried over from the store it replaced. A repeat of one starts nothing."""
+"""Idempotency keys that a restore carried over from the store that it replaced. A request with one runs nothing."""
 
 from sqlalchemy import bindparam, delete, select, tuple_
 
@@ -10,16 +10,19 @@ from turnlog.util.ids import now_ms
 from turnlog.util.json_text import digest
 from turnlog.util.units import DAY_S
 
+#: For this long, a repeated MCP request joins the original instead of running again.
+JOIN_WITHIN_MS = DAY_S * 1000
+
 _FIND = select(carried_keys.c.key_hash).where(
     matching(carried_keys, "org_id", "user_id", "scope", "key_hash"),
     carried_keys.c.expires_ms.is_(None) | (carried_keys.c.expires_ms > bindparam("now_ms")),
 )
 _THREAD = select(*threads.c["org_id", "user_id", "thread_id"]).where(matching(threads, "thread_key"))
-_FORGET = delete(carried_keys).where(tuple_(*carried_keys.c["org_id", "user_id", "scope"]).in_(_THREAD))
+_DELETE = delete(carried_keys).where(tuple_(*carried_keys.c["org_id", "user_id", "scope"]).in_(_THREAD))
 
 
 def hash_of(key: str | int) -> str:
-    """Of an idempotency key, or of the time at which a schedule was due."""
+    """Hash an idempotency key, or the time at which a schedule was due."""
     return digest(key)
 
 
@@ -30,15 +33,12 @@ def has(tx: Tx, owner: Caller, scope: str, key: str | int) -> bool:
 
 
 def refuse(tx: Tx, owner: Caller, scope: str, key: str, advice: str = "To run it again, use a new key.") -> None:
-    """Raises if the key was carried over."""
+    """Raise a 409 if the key was carried over."""
     if has(tx, owner, scope, key):
         detail = "This request was accepted before a backup was restored, and the backup lacks it. It may have run."
         raise Problem(409, "lost_in_restore", f"{detail} Nothing was run now. {advice}")
 
 
-def forget(tx: Tx, thread_key: int) -> None:
-    """They go with their thread, as its other keys do."""
-    tx.run(_FORGET, thread_key=thread_key)
-
-
-JOIN_WITHIN_MS = DAY_S * 1000
+def delete_for_thread(tx: Tx, thread_key: int) -> None:
+    """Delete a thread's carried keys."""
+    tx.run(_DELETE, thread_key=thread_key)

@@ -1,14 +1,14 @@
-"""Ends a turn that no runner can end, because its own events or those of its steps are damaged.
+"""Ends a turn that no runner can end, because its events or those of its steps are damaged.
 
-Nothing is run. What is in flight is taken from the indexes, and a write or send that had started is left unknown.
+Nothing is run. Work in progress is read from the indexes, and a started write or send gets an unknown outcome.
 """
 
 from collections.abc import Iterator
 
-from sqlalchemy import delete, false, select
+from sqlalchemy import select
 
 from turnlog.core.errors import Damaged
-from turnlog.core.log.events import EventData, InputResolved, ToolCallFailed, TurnCancelled, TurnFailed
+from turnlog.core.log.events import EventData, ToolCallFailed, TurnCancelled, TurnFailed
 from turnlog.core.log.step_events import StepCompleted
 from turnlog.core.schemas.threads import ErrorInfo, TurnUsage
 from turnlog.core.store import history, step_links, tables, turns
@@ -17,37 +17,28 @@ from turnlog.core.store.budget import reservations
 from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.sql import Tx, matching, word
 
-_CUT_OFF = ErrorInfo(code="outcome_unknown", message="This call was cut off by damage. It may have taken effect.")
+_OUTCOME_UNKNOWN = ErrorInfo(
+    code="outcome_unknown", message="This call was cut off by damage. It may have taken effect."
+)
 _NOT_RUN = ErrorInfo(code="cancelled", message="The turn was stopped by damage to the store. This call did not finish.")
 
 _STARTED = select(*tables.claims.c["call_id", "tool"]).where(
     matching(tables.claims, "thread_key", "turn_id"), tables.claims.c.state == word("started")
 )
-_PENDING = select(*tables.inputs.c["input_id", "call_id", "tool"]).where(
-    matching(tables.inputs, "thread_key", "turn_id"),
-    tables.inputs.c.status == word("pending"),
-    tables.inputs.c.deferred == false(),
-)
-_RELEASE = delete(tables.reservations).where(matching(tables.reservations, "turn_id"))
 
 
 def end(tx: Tx, thread: ThreadRow, turn: TurnRow, damage: Damaged) -> None:
-    """The thread must be locked."""
+    """End the turn as failed, or as cancelled if that was requested. The thread must be locked."""
     key, turn_id = thread.thread_key, turn.turn_id
     turns.stop_steps(tx, key, turn_id, "parent_failed")
     for link in step_links.open_under(tx, key, turn_id):
-        step_links.hear(tx, link.thread_key, step_links.HEARD_ALL)
-    closing = [*reservations.cut_off(tx, turn_id), *_withdrawals(tx, turn), *_results(tx, turn)]
+        step_links.mark_read(tx, link.thread_key, step_links.HEARD_ALL)
+    closing = [*reservations.cut_off(tx, turn_id), *turns.input_cancellations(tx, turn), *_results(tx, turn)]
     append(tx, thread, turn_id, closing)
-    tx.run(_RELEASE, turn_id=turn_id)
+    reservations.release(tx, turn_id)
     usage = TurnUsage.of(turns.get(tx, turn_id).usage)
     failed = TurnFailed(usage=usage, error=ErrorInfo(code=damage.code, message=damage.detail))
     append(tx, thread, turn_id, [TurnCancelled(usage=usage, partial_reason=damage.code) if turn.cancelling else failed])
-
-
-def _withdrawals(tx: Tx, turn: TurnRow) -> Iterator[EventData]:
-    for input_id, call_id, tool in tx.all(_PENDING, thread_key=turn.thread_key, turn_id=turn.turn_id):
-        yield InputResolved(input_id=input_id, call_id=call_id, tool=tool, decision="cancel")
 
 
 def _results(tx: Tx, turn: TurnRow) -> Iterator[EventData]:
@@ -63,4 +54,4 @@ def _results(tx: Tx, turn: TurnRow) -> Iterator[EventData]:
             for step in plan.unfinished:
                 yield StepCompleted(call_id=call.call_id, step_id=step.step_id, status="cancelled")
     for call_id, tool in open_calls.items():
-        yield ToolCallFailed(call_id=call_id, tool=tool, error=_CUT_OFF if call_id in started else _NOT_RUN)
+        yield ToolCallFailed(call_id=call_id, tool=tool, error=_OUTCOME_UNKNOWN if call_id in started else _NOT_RUN)

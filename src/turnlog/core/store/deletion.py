@@ -1,4 +1,4 @@
-"""Deleting a thread, in steps that can each be repeated: close it, empty it, drop its row."""
+"""Deletes a thread in three idempotent stages: close it, empty it, and drop its row."""
 
 from collections.abc import Sequence
 
@@ -15,14 +15,14 @@ from turnlog.core.store.tables import ownership
 
 _THIS = matching(tables.threads, "thread_key")
 _CLOSE = update(tables.threads).where(_THIS).values(closed=true(), title="", metadata=null())
-_SHUT_OUT_RUNNERS = update(tables.threads).where(_THIS).values(fence=2**62)
-# A step's link goes last, with its thread's row: a repeat finds the steps below it by way of that.
+_FENCE_OUT_RUNNERS = update(tables.threads).where(_THIS).values(fence=2**62)
+# A step's link is deleted last, with its thread's row, because a retry uses it to find the descendants.
 _DROP = [delete(table).where(matching(table, "thread_key")) for table in (tables.steps, tables.threads)]
 _CLOSED = select(tables.threads.c.thread_key).where(tables.threads.c.closed == true()).order_by("thread_key").limit(100)
 
 
 def close(tx: Tx, caller: Caller, thread_id: str) -> list[int]:
-    """Admit nothing more, and stop every turn. Returns the keys of the thread and of its steps' threads."""
+    """Refuse new messages and stop every turn. Returns the keys of the thread and of its steps' threads."""
     thread = threads.lock(tx, caller, thread_id)
     if thread is None:
         raise NotFound("thread", thread_id)
@@ -35,19 +35,19 @@ def close(tx: Tx, caller: Caller, thread_id: str) -> list[int]:
 
 def close_locked(tx: Tx, thread: ThreadRow) -> int:
     tx.run(_CLOSE, thread_key=thread.thread_key)
-    for turn in turns.unfinished(tx, thread.thread_key, limit=turns.count_unfinished(tx, thread.thread_key)):
+    for turn in turns.unfinished(tx, thread.thread_key):
         turns.stop(tx, thread, turn, "deleted")
     return thread.thread_key
 
 
 def empty(tx: Tx, thread_key: int, extensions: Sequence[StoreExtension]) -> None:
-    """Remove all that a closed thread holds. Its turns must have ended."""
-    tx.run(_SHUT_OUT_RUNNERS, thread_key=thread_key)
+    """Delete a closed thread's contents. Its turns must have ended."""
+    tx.run(_FENCE_OUT_RUNNERS, thread_key=thread_key)
     # These two go first, since they read which prompts and files the thread used.
-    prompts.forget(tx, thread_key)
-    attachments.forget(tx, thread_key)
-    carried_keys.forget(tx, thread_key)
-    for table in (*ownership.OF_A_THREAD, *(table for one in extensions for table in one.thread_tables)):
+    prompts.release_all(tx, thread_key)
+    attachments.release_all(tx, thread_key)
+    carried_keys.delete_for_thread(tx, thread_key)
+    for table in (*ownership.THREAD_TABLES, *(table for one in extensions for table in one.thread_tables)):
         if table is not tables.steps:
             tx.run(delete_by(table, "thread_key"), thread_key=thread_key)
 
@@ -59,5 +59,5 @@ def drop(tx: Tx, thread_keys: Sequence[int]) -> None:
 
 
 def begun(tx: Tx) -> list[int]:
-    """Threads whose deletion has not finished."""
+    """The threads whose deletion has not finished."""
     return [thread_key for (thread_key,) in tx.all(_CLOSED)]

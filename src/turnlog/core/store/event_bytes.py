@@ -1,9 +1,8 @@
-"""Reading an event's stored bytes, from its row or from `cold_events`, and moving them between the two.
+"""Reads and writes an event's stored bytes: compression, checksums and cold storage.
 
-Every reader selects `STORED` and passes the row to `checked`, so a damaged event never gets further than this module.
-The cold table is looked at only for a row whose body is empty.
-
-MERGED: The checksum of a stored event, and the reporting of content that fails its check."""
+Every reader selects `STORED` and passes the row to `checked`, so a damaged event never leaves this module. The cold
+table is read only for a row whose body is empty.
+"""
 
 import logging
 import zlib
@@ -35,11 +34,13 @@ from turnlog.core.store.sql import Row, Tx, given, matching
 from turnlog.core.store.tables import cold_events, events, threads, turns
 from turnlog.util.units import KIB
 
+logger = logging.getLogger(__name__)
+
 # Below this, compression costs a turn more than it saves.
-SQUEEZED_FROM_BYTES = KIB
+MIN_COMPRESSED_BYTES = KIB
 
 
-def _wherever(name: str) -> ColumnElement[bytes]:
+def _hot_or_cold(name: str) -> ColumnElement[bytes]:
     is_its = (cold_events.c.thread_key == events.c.thread_key) & (cold_events.c.seq == events.c.seq)
     moved = select(cold_events.c[name]).where(is_its).correlate(events).scalar_subquery()
     is_cold = func.length(events.c.body) == literal_column("0")
@@ -49,28 +50,30 @@ def _wherever(name: str) -> ColumnElement[bytes]:
 #: The columns that `checked` takes. A row may have others after them.
 STORED = (
     *events.c["thread_key", "seq", "turn_id", "type", "overflow_id"],
-    _wherever("body"),
-    _wherever("private"),
+    _hot_or_cold("body"),
+    _hot_or_cold("private"),
     events.c.checksum,
 )
 
 _AT = select(*STORED).where(matching(events, "thread_key", "seq"))
-_FILED = (
+_COUNT_PRESENT = (
     select(func.count())
     .where(matching(events, "thread_key"), events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
     .where(events.c.turn_id.is_(None) | exists().where(turns.c.turn_id == events.c.turn_id))
     .scalar_subquery()
 )
-_TIP_AND_FILED = select(threads.c.tip, _FILED).where(matching(threads, "thread_key"), threads.c.closed == false())
+_TIP_AND_COUNT = select(threads.c.tip, _COUNT_PRESENT).where(
+    matching(threads, "thread_key"), threads.c.closed == false()
+)
 _THIS = update(events).where(matching(events, "thread_key", "seq"))
 _EMPTY = _THIS.values(private=null(), **given("body"))
-_FILL = _THIS.values(given("body", "private", "overflow_id", "checksum"))
-_PUT = insert(cold_events).inline()
-_DROP = delete(cold_events).where(matching(cold_events, "thread_key", "seq"))
+_OVERWRITE = _THIS.values(given("body", "private", "overflow_id", "checksum"))
+_INSERT_COLD = insert(cold_events).inline()
+_DELETE_COLD = delete(cold_events).where(matching(cold_events, "thread_key", "seq"))
 
 
-class Stored(NamedTuple):
-    """An event that matches its checksum, uncompressed."""
+class StoredEvent(NamedTuple):
+    """An uncompressed event that matches its checksum."""
 
     thread_key: int
     seq: int
@@ -86,75 +89,74 @@ class Stored(NamedTuple):
 
 
 def compress(body: bytes) -> bytes:
-    """A new event's body as it goes into its row."""
-    if len(body) < SQUEEZED_FROM_BYTES:
+    """The stored form of a new event's body."""
+    if len(body) < MIN_COMPRESSED_BYTES:
         return body
-    # Tables that fit the body: setting the usual ones up would take longer than the work.
+    # Size zlib's tables to the body. Setting up the default ones takes longer than the compression.
     window_bits = min(len(body).bit_length(), zlib.MAX_WBITS)
     compressor = zlib.compressobj(zlib.Z_BEST_SPEED, zlib.DEFLATED, window_bits, window_bits - 7)
     return compressor.compress(body) + compressor.flush()
 
 
 def decompress(stored: bytes) -> bytes:
-    """Both parts are JSON objects, and no zlib stream begins with a brace."""
+    """Also accepts uncompressed parts: those are JSON objects, and no zlib stream starts with a brace."""
     return zlib.decompress(stored) if stored and not stored.startswith(b"{") else stored
 
 
-def checked(row: Row) -> Stored:
+def checked(row: Row) -> StoredEvent:
     """The event in a row of `STORED`. Raises Damaged."""
     try:
-        event = Stored(row[0], row[1], row[2], row[3], row[4], decompress(row[5]), decompress(row[6]))
-        if of_event(*event) == row[7]:
+        event = StoredEvent(row[0], row[1], row[2], row[3], row[4], decompress(row[5]), decompress(row[6]))
+        if checksum_of(*event) == row[7]:
             return event
     except (zlib.error, TypeError, AttributeError):  # in SQLite, damage can change a value's type
         pass
     raise damaged(f"event {row[1]} does not match its checksum", row[0])
 
 
-def undamaged(rows: Iterable[Row]) -> Iterator[Stored]:
-    """For work across threads, which one damaged event must not stop. That event is logged and left out."""
+def undamaged(rows: Iterable[Row]) -> Iterator[StoredEvent]:
+    """Log and skip damaged events. For work across threads, which one damaged event must not stop."""
     for row in rows:
         with suppress(Damaged):
             yield checked(row)
 
 
-def get(tx: Tx, thread_key: int, seq: int) -> Stored:
-    """An event that an index names."""
+def get(tx: Tx, thread_key: int, seq: int) -> StoredEvent:
+    """The event at `seq`. Raises Damaged if it is missing."""
     if row := tx.one(_AT, thread_key=thread_key, seq=seq):
         return checked(row)
     raise damaged(f"event {seq} is missing", thread_key)
 
 
 def require_none_missing(tx: Tx, thread_key: int, after: int, through: int, found: int) -> None:
-    """Raises Damaged if a read of this range, which found so many events, missed one that is lost or misfiled."""
-    if found < through - after and (row := tx.one(_TIP_AND_FILED, thread_key=thread_key, after=after, through=through)):
-        last, filed = min(through, row[0]), row[1]
-        if filed < last - after:
+    """Raise Damaged if a read of this range, which returned `found` events, missed a lost or corrupted row."""
+    if found < through - after and (row := tx.one(_TIP_AND_COUNT, thread_key=thread_key, after=after, through=through)):
+        last, present = min(through, row[0]), row[1]
+        if present < last - after:
             raise damaged(f"one of the events {after + 1} to {last} is missing", thread_key)
 
 
-def freeze(tx: Tx, event: Stored) -> None:
-    """For an event that is in its row, of a thread that this transaction has locked."""
-    place = {"thread_key": event.thread_key, "seq": event.seq}
-    tx.run(_PUT, **place, body=zlib.compress(event.body), private=event.private and zlib.compress(event.private))
-    tx.run(_EMPTY, **place, body=b"")
+def freeze(tx: Tx, event: StoredEvent) -> None:
+    """Move an event to cold storage. It must not be there yet, and its thread must be locked."""
+    position = {"thread_key": event.thread_key, "seq": event.seq}
+    tx.run(
+        _INSERT_COLD, **position, body=zlib.compress(event.body), private=event.private and zlib.compress(event.private)
+    )
+    tx.run(_EMPTY, **position, body=b"")
 
 
-def row_of(event: Stored) -> dict[str, object]:
+def row_of(event: StoredEvent) -> dict[str, object]:
     """An event's columns, with its checksum."""
-    return event._asdict() | {"body": compress(event.body), "checksum": of_event(*event)}
+    return event._asdict() | {"body": compress(event.body), "checksum": checksum_of(*event)}
 
 
-def overwrite(tx: Tx, event: Stored) -> None:
-    """Put other content in an event's row, and leave no copy of the old."""
-    tx.run(_DROP, thread_key=event.thread_key, seq=event.seq)
-    tx.run(_FILL, **row_of(event))
+def overwrite(tx: Tx, event: StoredEvent) -> None:
+    """Replace an event's content, and delete any cold copy of the old content."""
+    tx.run(_DELETE_COLD, thread_key=event.thread_key, seq=event.seq)
+    tx.run(_OVERWRITE, **row_of(event))
 
 
-logger = logging.getLogger(__name__)
-
-
-def of_event(
+def checksum_of(
     thread_key: int,
     seq: int,
     turn_id: str | None,
@@ -163,13 +165,16 @@ def of_event(
     body: bytes,
     private: bytes | None,
 ) -> int:
-    """The CRC-32 of an event's place and its two parts, uncompressed, so that cold storage does not change it."""
-    place = f"{thread_key} {seq} {turn_id} {kind} {overflow_id} {len(body)}"
-    return crc32(private or b"", crc32(body, crc32(place.encode())))
+    """The CRC-32 of an event's position and its two parts.
+
+    They are uncompressed, so cold storage does not change it.
+    """
+    position = f"{thread_key} {seq} {turn_id} {kind} {overflow_id} {len(body)}"
+    return crc32(private or b"", crc32(body, crc32(position.encode())))
 
 
 def damaged(what: str, thread_key: int | None = None) -> Damaged:
-    """The error to raise. Logs the damage once, however often it is read."""
+    """Build the error to raise. Each problem is logged once, however often it is read."""
     _log_once(what if thread_key is None else f"in thread {thread_key}, {what}")
     return Damaged(what)
 

@@ -1,4 +1,4 @@
-"""How a feature takes part in the store: its tables, and its steps in transactions, erasure, export and `verify`."""
+"""The store's extension point: a feature's tables, and its hooks for commits, erasure, export and `verify`."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -30,7 +30,7 @@ Cursor = tuple[Any, ...]
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class StoreExtension:
-    """A feature's part in the store. Its tables are created by the one chain of migrations."""
+    """What a feature adds to the store. Its tables are created by the store's own migrations."""
 
     #: Rows that are deleted with their thread, by `thread_key`, and with their user, by `org_id` and `user_id`.
     thread_tables: Sequence[Table] = ()
@@ -50,15 +50,15 @@ class StoreExtension:
     before_commit: Callable[[Tx], None] | None = None
     #: Runs in the transaction that offboards a user. Takes their `org_id` and `user_id`.
     on_offboard: Callable[[Tx, str, str], object] | None = None
-    #: For what it keeps outside the database. A deleted thread still has its row at this point.
+    #: For data that the feature keeps outside the database. A deleted thread still has its row at this point.
     on_threads_deleted: ThreadsHook | None = None
     on_content_erased: ThreadsHook | None = None
-    #: Brings forward what was timed by a clock that has since been set back.
+    #: Brings forward the timers that were set before the clock went back.
     after_clock_rollback: Callable[["Store"], Awaitable[None]] | None = None
 
 
 class Listing:
-    """Some columns of a user's rows, as JSON. Times become RFC 3339."""
+    """One file of a user's export: selected columns of the user's rows, as JSON. Times become RFC 3339."""
 
     def __init__(self, order: tuple[Column[Any], ...], shown: str, *where: ColumnElement[bool]) -> None:
         self.table = order[0].table

@@ -1,7 +1,7 @@
-"""What is live in each thread: its newest events and the reply being written.
+"""The in-memory feed of each active thread: its newest events and the draft of the current reply.
 
-Readers pull from here at their own pace and have no queue, so a slow one costs neither time nor memory.
-Whatever they miss is in the database.
+Readers pull at their own pace and have no queue, so a slow reader costs no time or memory. They read whatever they miss
+from the database.
 """
 
 import asyncio
@@ -18,15 +18,15 @@ from turnlog.core.log.events import AssistantMessage, ModelCallFailed, ToolCallC
 RECENT_EVENTS = 32
 DRAFT_ENDS = (AssistantMessage.type, ModelCallFailed.type)
 
-# Waking a reader costs a write to its socket, so news that nobody has to act on is gathered for the time of a frame.
-GATHER_S = 0.05
-MERE_PROGRESS = frozenset({TurnStarted.type, ToolCallStarted.type, ToolCallCompleted.type})
+# Waking a reader costs a socket write, so updates that need no action are batched for this long.
+WAKE_DELAY_S = 0.05
+PROGRESS_TYPES = frozenset({TurnStarted.type, ToolCallStarted.type, ToolCallCompleted.type})
 
 DeltaType = Literal["text_delta", "reasoning_delta", "cli_update"]
 
 
 class Relay(Protocol):
-    """The other processes on the store."""
+    """Exchanges feed updates with the other processes that share the store."""
 
     on_wake: Callable[[int], None]
     on_deleted: Callable[[int], object]
@@ -42,14 +42,14 @@ class Relay(Protocol):
     def drafted(self, thread_key: int) -> None: ...
 
     def wanted(self, thread_key: int) -> None:
-        """This process has a reader for the thread's drafts."""
+        """Ask for the thread's drafts, because this process has a reader."""
 
     def deleted(self, thread_key: int) -> None: ...
 
 
 @dataclass(slots=True, eq=False)
-class Draft:
-    """One try at a reply. It belongs after the event `after_seq`."""
+class ReplyDraft:
+    """The streamed text of one model attempt. It follows the event `after_seq`."""
 
     turn_id: str
     after_seq: int
@@ -72,11 +72,13 @@ class Draft:
 
 
 class Channel:
+    """One thread's recent events, current draft and waiting readers."""
+
     def __init__(self, on_drafted: Callable[[], None] | None = None) -> None:
         self.tip = 0
-        #: No event up to here is still to be published. Beyond it, another process's may be.
+        #: Every event up to here has been published. Later ones from another process may still arrive.
         self.complete_through = 0
-        self.draft: Draft | None = None
+        self.draft: ReplyDraft | None = None
         self.drafts_ended_at = 0
         self.on_drafted = on_drafted
         #: A reader in another process has asked for the drafts.
@@ -86,7 +88,7 @@ class Channel:
         self.listeners: list[Callable[[list[Served]], None]] = []
         self.waiters: set[asyncio.Future[bool]] = set()
         self._recent: deque[Served] = deque(maxlen=RECENT_EVENTS)
-        self._gathering: asyncio.TimerHandle | None = None
+        self._delayed_wake: asyncio.TimerHandle | None = None
 
     def publish(self, events: list[Served]) -> None:
         # PostgreSQL's commits may be announced out of order, or twice. What is kept here must have no gap.
@@ -103,7 +105,7 @@ class Channel:
                 self._recent.clear()
         for listener in self.listeners:
             listener(events)
-        if events[-1].type in MERE_PROGRESS:
+        if events[-1].type in PROGRESS_TYPES:
             self.wake_soon()
         else:
             self.wake()
@@ -116,12 +118,12 @@ class Channel:
             return None
         return [event for event in self._recent if event.seq > seq]
 
-    def begin(self, draft: Draft) -> Draft:
+    def begin(self, draft: ReplyDraft) -> ReplyDraft:
         self.discard(self.draft)
         self.draft = draft
         return draft
 
-    def discard(self, draft: Draft | None) -> None:
+    def discard(self, draft: ReplyDraft | None) -> None:
         if draft:
             draft.discarded = True
         if self.draft is draft:
@@ -132,21 +134,21 @@ class Channel:
         self.wake()
 
     def wake(self) -> None:
-        if self._gathering:
-            self._gathering.cancel()
-            self._gathering = None
+        if self._delayed_wake:
+            self._delayed_wake.cancel()
+            self._delayed_wake = None
         for waiter in self.waiters:
-            _settle(waiter, True)
+            _resolve(waiter, True)
 
     def wake_soon(self) -> None:
-        if self.waiters and not self._gathering:
-            self._gathering = asyncio.get_running_loop().call_later(GATHER_S, self.wake)
+        if self.waiters and not self._delayed_wake:
+            self._delayed_wake = asyncio.get_running_loop().call_later(WAKE_DELAY_S, self.wake)
 
     async def changed(self, timeout_s: float) -> bool:
-        """Wait for anything to happen here. False if nothing did."""
+        """Wait for any update. False on timeout."""
         loop = asyncio.get_running_loop()
         waiter: asyncio.Future[bool] = loop.create_future()
-        timer = loop.call_later(timeout_s, _settle, waiter, False)
+        timer = loop.call_later(timeout_s, _resolve, waiter, False)
         self.waiters.add(waiter)
         try:
             return await waiter
@@ -161,17 +163,17 @@ class Channel:
             self.draft.discarded, self.draft = event.type == ModelCallFailed.type, None
 
 
-def _settle(waiter: asyncio.Future[bool], changed: bool) -> None:
+def _resolve(waiter: asyncio.Future[bool], changed: bool) -> None:
     if not waiter.done():
         waiter.set_result(changed)
 
 
 class DraftWriter:
-    """Shows a reply to the thread's readers as the model writes it."""
+    """Publishes a reply to the thread's readers while the model writes it."""
 
     def __init__(self, channel: Channel, turn_id: str, after_seq: int, message_id: str) -> None:
         self._channel = channel
-        self.draft = channel.begin(Draft(turn_id, after_seq, message_id))
+        self.draft = channel.begin(ReplyDraft(turn_id, after_seq, message_id))
         channel.tip = max(channel.tip, after_seq)
 
     @classmethod
@@ -202,7 +204,7 @@ class DraftWriter:
 
 
 class Feed:
-    """A channel for each thread that is being run or read, and for no other."""
+    """Holds a channel for each thread, for as long as the thread has a runner or a reader."""
 
     def __init__(self) -> None:
         self.channels: dict[int, Channel] = {}
@@ -235,7 +237,7 @@ class Feed:
             self.others.appended(thread_key, events[-1].seq)
 
     def end_streams(self, thread_key: int) -> None:
-        """Of a thread that is being deleted, in every process."""
+        """End a deleted thread's streams, in every process."""
         if channel := self.channels.get(thread_key):
             channel.close()
         if self.others:

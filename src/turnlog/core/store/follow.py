@@ -1,6 +1,6 @@
-"""Following a thread or a turn from any cursor: every event once and in order, with the live draft in its place.
+"""Streams a thread or turn from any cursor: each event once and in order, with the live draft's deltas between them.
 
-The reader joins the channel before its first read, so nothing falls between the database and the feed.
+A reader joins the channel before its first read, so it misses nothing between the database and the feed.
 """
 
 import asyncio
@@ -12,12 +12,12 @@ from typing import NamedTuple
 from turnlog.core.log.codec import Served
 from turnlog.core.log.events import END_TYPES, AssistantMessage
 from turnlog.core.store import pages, turns
-from turnlog.core.store.feed import Channel, DeltaType, Draft
+from turnlog.core.store.feed import Channel, DeltaType, ReplyDraft
 from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.store import Store
 from turnlog.util.json_text import decode
 
-QUIET_S = 10.0
+HEARTBEAT_S = 10.0
 PAGE_EVENTS = 32
 
 
@@ -32,7 +32,7 @@ Batch = list[Served | Delta]
 
 
 async def follow(store: Store, subject: ThreadRow | TurnRow, after: int) -> AsyncGenerator[Batch]:
-    """Yields an empty batch when all has been quiet. Ends with the turn, the thread or the server."""
+    """Yield batches until the turn ends, the thread is deleted or the server stops. An empty batch is a heartbeat."""
     thread_key, turn_id = subject.thread_key, None
     if isinstance(subject, TurnRow):
         if subject.end_seq is not None and subject.end_seq <= after:
@@ -40,7 +40,7 @@ async def follow(store: Store, subject: ThreadRow | TurnRow, after: int) -> Asyn
         turn_id, after = subject.turn_id, max(after, subject.first_seq - 1)
     with store.feed.channel(thread_key, as_reader=True) as channel:
         reader = _Reader(channel, after, subject.tip, turn_id)
-        must_read, spoke_at = True, time.monotonic()
+        must_read, last_yield_at = True, time.monotonic()
         while True:
             events = None if must_read else channel.since(reader.cursor)
             if events is None:
@@ -51,31 +51,31 @@ async def follow(store: Store, subject: ThreadRow | TurnRow, after: int) -> Asyn
             else:
                 batch = reader.take(events)
 
-            quiet_s = time.monotonic() - spoke_at
-            if batch or quiet_s >= QUIET_S:
+            idle_s = time.monotonic() - last_yield_at
+            if batch or idle_s >= HEARTBEAT_S:
                 yield batch
-                spoke_at = time.monotonic()
+                last_yield_at = time.monotonic()
             if reader.ended or (channel.closed and not batch):
                 return
             if must_read:
                 await asyncio.sleep(0)  # a long catch-up must let turns run
             elif not batch and reader.cursor >= channel.tip:
-                # After a silence, ask the database: a commit whose outcome was unsure is never announced.
-                must_read = not await channel.changed(QUIET_S - quiet_s % QUIET_S)
+                # After an idle period, read the database: a commit with an uncertain outcome is never published.
+                must_read = not await channel.changed(HEARTBEAT_S - idle_s % HEARTBEAT_S)
 
 
 async def require_readable(store: Store, subject: ThreadRow | TurnRow, after: int) -> None:
-    """Raises Damaged if the first page of `follow` would. Once a stream has begun, it can no longer give an error."""
+    """Raise Damaged if the first page of `follow` would. A stream that has begun cannot return an error status."""
     turn_id = None
     if isinstance(subject, TurnRow):
         if subject.end_seq is None and subject.status != "waiting":
-            return  # an ordinary turn is spared the read, and a damaged one is soon ended by its runner
+            return  # skip the read: if a running turn is damaged, its runner soon ends it
         turn_id, after = subject.turn_id, max(after, subject.first_seq - 1)
     await store.read(pages.read, subject.thread_key, after=after, limit=PAGE_EVENTS, turn_id=turn_id)
 
 
 async def wait_for_end(store: Store, thread_key: int, turn_id: str, timeout_s: float) -> bool:
-    """False if the turn is still under way when the time is up."""
+    """Wait for the turn to end. False on timeout."""
     give_up_at = time.monotonic() + timeout_s
     with store.feed.channel(thread_key) as channel:
         while True:
@@ -90,11 +90,11 @@ async def wait_for_end(store: Store, thread_key: int, turn_id: str, timeout_s: f
 
 class _Reader:
     def __init__(self, channel: Channel, after: int, tip: int, turn_id: str | None) -> None:
-        # From a cursor beyond the log, watch what comes without sending it: the turn's end may be among it.
+        # If the cursor is beyond the log, read new events without sending them, since one may end the turn.
         self.cursor, self.ended = min(after, tip), False
         self._channel, self._turn_id = channel, turn_id
         self._after = after
-        self._draft: Draft | None = None
+        self._draft: ReplyDraft | None = None
         self._pieces_sent = 0
 
     def take(self, events: list[Served], through: int = 0) -> Batch:
@@ -135,16 +135,16 @@ class _Reader:
         ]
 
     def _rest_of(self, reply: Served) -> Batch:
-        """Another process's reply may get here before the last of its pieces."""
+        """The deltas that are still missing, since another process's reply may arrive before its last pieces."""
         draft = self._draft
         if draft is None or draft.discarded or not draft.is_remote:
             return []
         data = decode(reply.body)["data"]
         if data["message_id"] != draft.message_id or data.get("truncated"):
             return []
-        wholes: dict[DeltaType, str] = {"reasoning_delta": data.get("reasoning", ""), "text_delta": data["text"]}
+        full_texts: dict[DeltaType, str] = {"reasoning_delta": data.get("reasoning", ""), "text_delta": data["text"]}
         return [
             Delta(kind, draft.turn_id, draft.message_id, whole[len(sent) :])
-            for kind, whole in wholes.items()
+            for kind, whole in full_texts.items()
             if whole != (sent := draft.joined(kind)) and whole.startswith(sent)
         ]

@@ -1,4 +1,8 @@
-"""Copying a branch to a new thread. The copy can do nothing that the original could still do, nor repeat it unasked."""
+"""Copies a branch to a new thread.
+
+The copy cannot run anything that is still pending in the original, and does not repeat the original's writes or sends
+without asking.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -37,11 +41,11 @@ from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.sql import Tx, given, matching
 from turnlog.util.ids import new_id, now_ms
 
-# Among a thread's idempotency keys, one that no client can send says which turn it was forked at.
+# An idempotency key that no client can send. Its row records the turn at which the thread was forked.
 FORK_KEY = ""
 
 
-class _Claim(NamedTuple):
+class _SourceClaim(NamedTuple):
     thread_key: int
     call_id: str
     turn_id: str
@@ -53,10 +57,10 @@ class _Claim(NamedTuple):
     recorded_seq: int | None
 
 
-_REMEMBER = insert(tables.admissions).inline()
-_RECALL = select(tables.admissions.c.request_hash).where(matching(tables.admissions, "thread_key", "key"))
+_INSERT_KEY = insert(tables.admissions).inline()
+_FIND_KEY = select(tables.admissions.c.request_hash).where(matching(tables.admissions, "thread_key", "key"))
 _CLAIMS = (
-    select(*tables.claims.c[_Claim._fields])
+    select(*tables.claims.c[_SourceClaim._fields])
     .where(matching(tables.claims, "thread_key") | (tables.claims.c.root_thread_key == step_links.ROOT_KEY))
     .order_by(tables.claims.c.ordinal)
 )
@@ -72,7 +76,11 @@ def fork(tx: Tx, caller: Caller, turn_id: str, thread_id: str, *, is_full: bool 
     threads.create(tx, caller, thread_id, _title_for(tx, caller, source, branch[0]))
     target = threads.lock(tx, caller, thread_id)
     if target is None or target.closed or target.tip:
-        if target is None or target.closed or tx.value(_RECALL, thread_key=target.thread_key, key=FORK_KEY) != turn_id:
+        if (
+            target is None
+            or target.closed
+            or tx.value(_FIND_KEY, thread_key=target.thread_key, key=FORK_KEY) != turn_id
+        ):
             raise Problem(409, "thread_exists", f"There is already a thread {thread_id!r}. Fork to a new id.")
         return threads.describe(tx, caller, thread_id), False
     if is_full:
@@ -87,13 +95,13 @@ def fork(tx: Tx, caller: Caller, turn_id: str, thread_id: str, *, is_full: bool 
             if copy := _copy_of(event, turn, new_ids):
                 append(tx, target, new_ids[turn.turn_id], [copy], copied_from_ms=time_ms)
     _carry_effects(tx, source, target, {turn.turn_id: new_ids[turn.turn_id] for turn in branch})
-    tx.run(_REMEMBER, thread_key=target.thread_key, key=FORK_KEY, request_hash=turn_id, turn_id=new_ids[turn_id])
+    tx.run(_INSERT_KEY, thread_key=target.thread_key, key=FORK_KEY, request_hash=turn_id, turn_id=new_ids[turn_id])
     tx.run(_TOUCH, thread_key=target.thread_key, updated_ms=now_ms())
     return threads.describe(tx, caller, thread_id), True
 
 
 def _title_for(tx: Tx, caller: Caller, source: ThreadRow, first: TurnRow) -> str:
-    """The original's title may quote a first message that this branch has edited away."""
+    """The original's title, unless it may quote a first message that this branch has replaced by an edit."""
     if first.first_seq == 1:
         return threads.describe(tx, caller, source.thread_id).title
     opening = history.state_of(tx, first).opening
@@ -130,7 +138,7 @@ def _copy_of(event: EventData, turn: TurnRow, new_ids: defaultdict[str, str]) ->
             # Pending in two threads, one call could be approved twice.
             return None if event.deferred else event.model_copy(update={"input_id": new_ids[event.input_id]})
         case ToolCallStarted():
-            # A step's claim names its parent, in whose journal a copy has no place.
+            # A step's claim names its root turn, and a copy is not part of that turn's call history.
             return event.model_copy(update={"root": None})
         case TurnRestored():
             return event.model_copy(update={"input_id": new_ids[event.input_id]})
@@ -147,8 +155,8 @@ def _share_content(tx: Tx, event: EventData, source: ThreadRow, target: ThreadRo
         artifacts.copy(tx, source.thread_key, target.thread_key, event.artifact_id)
 
 
-def _turns_behind_steps(tx: Tx, thread_key: int) -> dict[int, str]:
-    """For each step's thread below this thread, at any depth: the turn of this thread that it works for."""
+def _parent_turns_of_steps(tx: Tx, thread_key: int) -> dict[int, str]:
+    """Map each descendant step's thread to the turn of this thread that it works for."""
     return {
         key: link.parent_turn_id
         for key in step_links.descendants(tx, thread_key)
@@ -158,10 +166,10 @@ def _turns_behind_steps(tx: Tx, thread_key: int) -> dict[int, str]:
 
 
 def _carry_effects(tx: Tx, source: ThreadRow, target: ThreadRow, copy_ids: dict[str, str]) -> None:
-    """What the copied events do not tell: people's records, and the calls of other branches and of steps."""
-    claims = [_Claim(*row) for row in tx.all(_CLAIMS, thread_key=source.thread_key)]
+    """Record what the copied events lack: recorded outcomes, and the calls of other branches and of steps."""
+    claims = [_SourceClaim(*row) for row in tx.all(_CLAIMS, thread_key=source.thread_key)]
     last_done = {claim.identity: claim for claim in claims if may_have_acted(claim.tool, claim.state)}
-    started_by = _turns_behind_steps(tx, source.thread_key)
+    started_by = _parent_turns_of_steps(tx, source.thread_key)
     own_ids = {claim.call_id for claim in claims if claim.thread_key == source.thread_key}
     left, identities = [], {}
     for claim in claims:
@@ -170,14 +178,14 @@ def _carry_effects(tx: Tx, source: ThreadRow, target: ThreadRow, copy_ids: dict[
             continue  # an imported file may give calls in several threads one id
         turn_id = claim.turn_id if is_own else started_by.get(claim.thread_key, claim.root_turn_id)
         has_acted = may_have_acted(claim.tool, claim.state)
-        # One that an earlier fork carried over has no effect noted, and no event in its turn.
+        # A claim that an earlier fork carried over has an empty `effect`, and no event in its turn.
         if is_own and claim.effect and turn_id in copy_ids:
             if claim.recorded_seq and (recorded := history.event_at(tx, source.thread_key, claim.recorded_seq)):
                 append(tx, target, None, [recorded], copied_from_ms=now_ms())
         elif has_acted and turn_id in copy_ids and claim != last_done[claim.identity]:
-            continue  # carried over, it would pass for the later one
+            continue  # if carried over, it would be mistaken for the later call
         elif has_acted or claim.state in ("unknown", "started"):
-            # The copy will never hear how a call in flight ends.
+            # The copy will never get the result of a call in progress.
             known: EffectState = "unknown" if claim.state == "started" else claim.state
             turn_id = copy_ids.get(turn_id, turn_id)
             left.append(LeftBehind(call_id=claim.call_id, turn_id=turn_id, tool=claim.tool, state=known))

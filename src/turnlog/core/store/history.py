@@ -1,4 +1,4 @@
-"""Reading the log whole, private parts too, for the engine and for maintenance."""
+"""Reads events with their private parts, and folds them into turn states. For the runner and for maintenance."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,24 +21,24 @@ from turnlog.util.json_text import JsonObject, decode
 
 EVENTS_AT_ONCE = 50
 
-_WHOLE = select(*event_bytes.STORED, artifacts.c.deflated).outerjoin_from(
+_WITH_OVERFLOW = select(*event_bytes.STORED, artifacts.c.deflated).outerjoin_from(
     events,
     artifacts,
     (artifacts.c.thread_key == events.c.thread_key) & (artifacts.c.artifact_id == events.c.overflow_id),
 )
-_EVENT = _WHOLE.where(matching(events, "thread_key", "seq"))
+_EVENT = _WITH_OVERFLOW.where(matching(events, "thread_key", "seq"))
 _NEXT_EVENTS = (
-    _WHOLE.where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
+    _WITH_OVERFLOW.where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
     .order_by(events.c.seq)
     .limit(EVENTS_AT_ONCE)
 )
 _TURN_EVENTS = (
-    _WHOLE.where(matching(events, "thread_key", "turn_id"))
+    _WITH_OVERFLOW.where(matching(events, "thread_key", "turn_id"))
     .where(events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
     .order_by(events.c.seq)
 )
 _INPUT_EVENTS = (
-    _WHOLE.where(matching(events, "thread_key"))
+    _WITH_OVERFLOW.where(matching(events, "thread_key"))
     .where(events.c.type.in_([word(InputRequested.type), word(InputResolved.type)]))
     .where(events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
     .order_by(events.c.seq)
@@ -54,21 +54,21 @@ _ERASURES = select(threads.c.erasures).where(matching(threads, "thread_key"))
 _LINK = select(*turns.c["parent_turn_id", "first_seq", "end_seq"]).where(matching(turns, "turn_id"))
 
 
-class Entry(NamedTuple):
+class LogEntry(NamedTuple):
     seq: int
     turn_id: str | None
     time: str
     event: EventData
 
 
-def entries(tx: Tx, thread_key: int) -> Iterator[Entry]:
+def entries(tx: Tx, thread_key: int) -> Iterator[LogEntry]:
     """A thread's whole log, with one page in memory at a time."""
     after = 0
     while rows := tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
         for row in rows:
             if (event := _unpack(row)) is not None:
                 envelope = _envelope(row)
-                yield Entry(row[1], envelope["turn_id"], envelope["time"], event)
+                yield LogEntry(row[1], envelope["turn_id"], envelope["time"], event)
         after = rows[-1][1]
 
 
@@ -84,14 +84,14 @@ def require_undamaged(tx: Tx, thread_key: int) -> None:
 
 
 def erasures(tx: Tx, thread_key: int) -> int:
-    """Whatever was built from the thread's log at a lower count may hold erased text."""
+    """The thread's erasure count. Anything built from the log at a lower count may hold erased text."""
     return tx.value(_ERASURES, thread_key=thread_key) or 0
 
 
 def turn_events(
     tx: Tx, thread_key: int, turn_id: str, after: int, through: int | None = None
 ) -> list[tuple[int, EventData]]:
-    """A turn's events with their `seq`, less any of a type that this release does not know."""
+    """A turn's events with their `seq`. Types that this release does not know are skipped."""
     rows = _turn_rows(tx, thread_key, turn_id, after, through)
     return [(row[1], event) for row in rows if (event := _unpack(row)) is not None]
 
@@ -117,7 +117,7 @@ def state_of(tx: Tx, turn: TurnRow, through: int | None = None) -> TurnState:
 
 
 def chain(tx: Tx, thread_key: int, last_turn_id: str | None) -> list[TurnState]:
-    """A turn and its ancestors, oldest first, less those that the newest summary among them stands for."""
+    """A turn and its ancestors, oldest first, without those that the newest summary replaces."""
     states = []
     turn_id, oldest_needed = last_turn_id, None
     # A parent is admitted before its child, so this ends.
@@ -141,7 +141,7 @@ def last_turns(tx: Tx, thread_key: int, last_turn_id: str | None, count: int) ->
 
 
 def descends_from(tx: Tx, turn_id: str, ancestor_id: str) -> bool:
-    """Whether a turn is that one or on its branch."""
+    """Whether the turn is `ancestor_id` or one of its descendants."""
     current: str | None = turn_id
     while current and current != ancestor_id and (link := tx.one(_LINK, turn_id=current)):
         current = link[0]
@@ -158,7 +158,7 @@ def event_at(tx: Tx, thread_key: int, seq: int) -> EventData | None:
 
 
 def result_of(tx: Tx, thread_key: int, call_id: str) -> ToolCallCompleted | None:
-    """Looks from the newest result back."""
+    """A call's successful result. Searches from the newest event backward."""
     before = END_OF_LOG
     while rows := tx.all(_RESULTS, thread_key=thread_key, before=before):
         for stored in map(event_bytes.checked, rows):

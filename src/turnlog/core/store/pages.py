@@ -1,6 +1,4 @@
-"""Reading the log as it is served.
-
-MERGED: TODO."""
+"""Reads pages of events in their served form."""
 
 from typing import Any, NamedTuple
 
@@ -29,9 +27,17 @@ _FORWARD = _BETWEEN.order_by(events.c.seq)
 _BACKWARD = _BETWEEN.order_by(events.c.seq.desc())
 _FORWARD_IN_TURN = _FORWARD.where(matching(events, "turn_id"))
 
+UNTRUNCATED_PAGE_EVENTS = 200
+_NEXT_EVENTS = (
+    select(*event_bytes.STORED)
+    .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
+    .order_by(tables.events.c.seq)
+    .limit(UNTRUNCATED_PAGE_EVENTS)
+)
+
 
 class Page(NamedTuple):
-    """Ascending. `has_more` looks the way that the page was read: onward from `after`, or else back."""
+    """Events in ascending order. `has_more` is in the direction of the read: forward from `after`, or else backward."""
 
     events: list[Served]
     has_more: bool
@@ -41,7 +47,7 @@ class Page(NamedTuple):
 def read(
     tx: Tx, thread_key: int, *, after: int | None, before: int | None = None, limit: int, turn_id: str | None = None
 ) -> Page | None:
-    """None if the thread is gone. A page also ends once it is large, and then has more."""
+    """One page, limited by count and by size. None if the thread is deleted."""
     tip = tx.value(_TIP, thread_key=thread_key)
     if tip is None:
         return None
@@ -65,19 +71,10 @@ def read(
     return Page(found[::-1] if after is None else found, has_more, tip)
 
 
-EVENTS_AT_ONCE = 200
-_NEXT_EVENTS = (
-    select(*event_bytes.STORED)
-    .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
-    .order_by(tables.events.c.seq)
-    .limit(EVENTS_AT_ONCE)
-)
-
-
 def whole_events(tx: Tx, thread_key: int, after: int) -> list[JsonObject]:
-    """The next events' public parts, with what was cut to fit them put back.
+    """The public parts of the next events, with truncated content restored.
 
-    A page ends before a damaged event. Raises Damaged if that is the very next one.
+    A page ends before a damaged event. Raises Damaged if that is the first one.
     """
     found: list[JsonObject] = []
     size_bytes = 0

@@ -1,20 +1,33 @@
-"""Wakes the turns whose pause is over, or whose job is overdue. Any number of processes may do so at once."""
+"""Timers of turns: resumes a turn when its pause ends or its job times out, and repairs timers after a clock rollback.
+
+Any number of processes may do this at the same time.
+"""
 
 from sqlalchemy import bindparam, select
 
-from turnlog.core.log.events import TurnResumed
-from turnlog.core.store import threads
+from turnlog.core.errors import Damaged
+from turnlog.core.log.events import TurnPaused, TurnResumed
+from turnlog.core.store import event_bytes, threads
 from turnlog.core.store.append import append
-from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.sql import Tx, matching, word
 from turnlog.core.store.store import Store
-from turnlog.core.store.tables import turns
-from turnlog.util.ids import now_ms
+from turnlog.core.store.tables import events, turns
+from turnlog.util.ids import now_ms, parse_rfc3339
+from turnlog.util.json_text import decode
 
-AT_ONCE = 500
+BATCH_SIZE = 500
 
 _IS_DUE = turns.c.wake_ms <= bindparam("now_ms")
-_DUE = select(turns.c.thread_key, turns.c.turn_id).where(_IS_DUE).order_by(turns.c.wake_ms).limit(AT_ONCE)
+_DUE = select(turns.c.thread_key, turns.c.turn_id).where(_IS_DUE).order_by(turns.c.wake_ms).limit(BATCH_SIZE)
 _STILL_DUE = select(turns.c.turn_id).where(matching(turns, "turn_id"), _IS_DUE)
+
+# The clocks of a cluster's machines may differ by this much.
+SLACK_MS = 30_000
+_PAUSES = (
+    select(*event_bytes.STORED, turns.c.thread_key, turns.c.turn_id, turns.c.wake_ms)
+    .join_from(turns, events, (events.c.thread_key == turns.c.thread_key) & (events.c.seq > turns.c.first_seq))
+    .where(turns.c.wake_ms > bindparam("after_ms"), events.c.type == word(TurnPaused.type))
+)
 
 
 async def resume_due(store: Store) -> None:
@@ -27,3 +40,28 @@ def resume(tx: Tx, thread_key: int, turn_id: str, due_by_ms: int) -> None:
     if thread and tx.one(_STILL_DUE, turn_id=turn_id, now_ms=due_by_ms):
         append(tx, thread, turn_id, [TurnResumed()])
         tx.wakeups.append(thread_key)
+
+
+async def mend(store: Store) -> None:
+    """Bring forward the timers that were set before the clock went back.
+
+    They would otherwise wait until the clock catches up. Times that users were given, such as expiries, are unchanged.
+    """
+    for pause in await store.read_in_thread(_pauses_begun_in_future):
+        await store.write(resume, *pause)
+    for extension in store.extensions:
+        if extension.after_clock_rollback:
+            await extension.after_clock_rollback(store)
+
+
+def _pauses_begun_in_future(tx: Tx) -> list[tuple[int, str, int]]:
+    """The paused turns whose pause began at a time that is now in the future."""
+    paused, future_ms = [], now_ms() + SLACK_MS
+    for row in tx.all(_PAUSES, after_ms=future_ms):
+        try:
+            event, (thread_key, turn_id, wake_ms) = decode(event_bytes.checked(row).body), row[-3:]
+        except Damaged:
+            continue
+        if parse_rfc3339(event["time"]) > future_ms and parse_rfc3339(event["data"]["until"]) == wake_ms:
+            paused.append((thread_key, turn_id, wake_ms))
+    return paused

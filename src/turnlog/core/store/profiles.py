@@ -1,4 +1,4 @@
-"""The profiles that an organisation's admins have made, and the profile that a thread keeps."""
+"""Stores the profiles that an organisation's admins create, and the profile that each thread is locked to."""
 
 from sqlalchemy import delete, or_, select, update
 
@@ -17,32 +17,32 @@ _PUT = upsert(profiles).on_conflict_do_update(
     index_elements=["org_id", "name"], set_={"settings": upsert(profiles).excluded.settings}
 )
 _DELETE = delete(profiles).where(matching(profiles, "org_id", "name"))
-_OPEN_TO_THREAD = (profiles.c.org_id == threads.c.org_id) & or_(
+_USABLE_BY_THREAD = (profiles.c.org_id == threads.c.org_id) & or_(
     threads.c.profile.is_(None), threads.c.profile == profiles.c.name
 )
 _FOR_THREAD = (
     select(threads.c.profile, profiles.c.name, profiles.c.settings)
-    .outerjoin_from(threads, profiles, _OPEN_TO_THREAD)
+    .outerjoin_from(threads, profiles, _USABLE_BY_THREAD)
     .where(matching(threads, "thread_key"))
 )
-_KEEP = update(threads).where(matching(threads, "thread_key"), threads.c.profile.is_(None)).values(given("profile"))
+_ASSIGN = update(threads).where(matching(threads, "thread_key"), threads.c.profile.is_(None)).values(given("profile"))
 
 
 def stored(tx: Tx, org_id: str) -> ByName:
     return {name: ProfileSettings.model_validate_json(settings) for name, settings in tx.all(_STORED, org_id=org_id)}
 
 
-def put(tx: Tx, caller: Caller, book: ProfileRegistry, name: str, profile: ProfileSettings) -> ByName:
-    """All that is stored afterwards."""
-    before = _hold(tx, caller)
-    after = book.with_profile(before, name, profile)
+def put(tx: Tx, caller: Caller, registry: ProfileRegistry, name: str, profile: ProfileSettings) -> ByName:
+    """Create or replace a profile. Returns all stored profiles."""
+    before = _lock_and_read(tx, caller)
+    after = registry.with_profile(before, name, profile)
     _store(tx, caller, before, after)
     return after
 
 
-def remove(tx: Tx, caller: Caller, book: ProfileRegistry, name: str) -> None:
-    before = _hold(tx, caller)
-    _store(tx, caller, before, book.without(before, name))
+def remove(tx: Tx, caller: Caller, registry: ProfileRegistry, name: str) -> None:
+    before = _lock_and_read(tx, caller)
+    _store(tx, caller, before, registry.without(before, name))
 
 
 def for_thread(tx: Tx, thread: ThreadRow) -> tuple[str | None, ByName]:
@@ -51,20 +51,20 @@ def for_thread(tx: Tx, thread: ThreadRow) -> tuple[str | None, ByName]:
     return rows[0][0], {name: ProfileSettings.model_validate_json(settings) for _, name, settings in rows if name}
 
 
-def takes_default(tx: Tx, thread: ThreadRow, book: ProfileRegistry, stored: ByName) -> bool:
+def takes_default(tx: Tx, thread: ThreadRow, registry: ProfileRegistry, stored: ByName) -> bool:
     """Whether there is a default profile, and the thread has no model to keep. An import drops a thread's models."""
-    if book.default_name(stored) is None:
+    if registry.default_name(stored) is None:
         return False
     return thread.head_turn_id is None or turns.get(tx, thread.head_turn_id).model == IMPORT_SOURCE
 
 
 def keep(tx: Tx, thread: ThreadRow, name: str | None) -> None:
-    """The first that a thread is given is its own for good."""
+    """Set the thread's profile, unless it already has one."""
     if name:
-        tx.run(_KEEP, thread_key=thread.thread_key, profile=name)
+        tx.run(_ASSIGN, thread_key=thread.thread_key, profile=name)
 
 
-def _hold(tx: Tx, caller: Caller) -> ByName:
+def _lock_and_read(tx: Tx, caller: Caller) -> ByName:
     tx.lock("profiles")
     return stored(tx, caller.org_id)
 

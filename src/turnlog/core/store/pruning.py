@@ -1,4 +1,4 @@
-"""Deleting a ledger's old rows, a batch at a time. Each row is tested again as it is deleted."""
+"""Deletes a table's expired rows in batches. Each row's condition is checked again when it is deleted."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -20,7 +20,9 @@ from turnlog.core.identity.caller import Caller
 from turnlog.core.store import audit
 from turnlog.core.store.sql import Row, Tx, matching
 
-ROWS_AT_ONCE = 500
+#: The user id of retention's entries in the audit log.
+ACTOR = "@retention"
+BATCH_ROWS = 500
 BEFORE = bindparam("before_ms", type_=BigInteger)
 Taken = list[dict[str, Any]]
 
@@ -29,38 +31,34 @@ class Ledger:
     def __init__(
         self,
         table: Table,
-        *may_go: ColumnElement[bool],
+        *conditions: ColumnElement[bool],
         then: Callable[[Tx, Taken], None] | None = None,
         is_audited: bool = True,
     ) -> None:
-        """`then` brings what is derived from the table up to date."""
+        """`conditions` select the expired rows. `then` updates whatever is derived from the deleted rows."""
         self.name, self._then = table.name.removeprefix("turnlog_"), then
         self._is_audited = is_audited
         key = list(table.primary_key)
         self.start: Row = tuple("" if isinstance(column.type, Text) else -1 for column in key)
         self._key, self._columns = [column.name for column in key], table.columns.keys()
         after = tuple_(*(bindparam(column.name, type_=column.type) for column in key))
-        self._next = select(*key, and_(*may_go)).where(tuple_(*key) > after).order_by(*key).limit(ROWS_AT_ONCE)
-        self._take = delete(table).where(matching(table, *self._key), *may_go).returning(table)
+        self._next = select(*key, and_(*conditions)).where(tuple_(*key) > after).order_by(*key).limit(BATCH_ROWS)
+        self._take = delete(table).where(matching(table, *self._key), *conditions).returning(table)
 
     def due(self, tx: Tx, after: Row, before_ms: int) -> tuple[list[Row], Row | None]:
-        """The keys of those among the next few rows that may go, and the key to go on from."""
+        """The keys of the expired rows in the next batch, and the key to continue from."""
         rows = tx.all(self._next, **self._named(after), before_ms=before_ms)
         return [row[:-1] for row in rows if row[-1]], rows[-1][:-1] if rows else None
 
     def drop(self, tx: Tx, keys: Sequence[Row], before_ms: int) -> int:
         rows = (row for key in keys for row in tx.all(self._take, **self._named(key), before_ms=before_ms))
-        taken = [dict(zip(self._columns, row, strict=True)) for row in rows]
+        deleted = [dict(zip(self._columns, row, strict=True)) for row in rows]
         if self._then:
-            self._then(tx, taken)
+            self._then(tx, deleted)
         if self._is_audited:
-            for org_id, number in Counter(row["org_id"] for row in taken).items():
+            for org_id, number in Counter(row["org_id"] for row in deleted).items():
                 audit.record(tx, Caller(ACTOR, org_id), "retention.pruned", ledger=self.name, rows=number)
-        return len(taken)
+        return len(deleted)
 
     def _named(self, key: Row) -> dict[str, Any]:
         return dict(zip(self._key, key, strict=True))
-
-
-#: Who the audit log says did it.
-ACTOR = "@retention"

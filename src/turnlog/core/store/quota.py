@@ -1,4 +1,4 @@
-"""Whether the store has room for new work. Each process measures by itself, so that an admission only reads a flag."""
+"""The limit on the store's size. Each process measures the size periodically, so an admission only reads a flag."""
 
 import asyncio
 import logging
@@ -57,7 +57,7 @@ class StorageQuota:
     @asynccontextmanager
     async def limited_to(self, max_bytes: int) -> AsyncIterator[None]:
         self.fill = Fill(0, max_bytes)
-        # At once, or each restart would let something in.
+        # Measure now, or each restart would admit work before the first measurement.
         with suppress(StoreUnavailable):
             await self.measure()
         measuring = asyncio.create_task(repeat(self.measure, MEASURE_EVERY_S))
@@ -76,7 +76,7 @@ class StorageQuota:
                     logger.log(logging.ERROR if self.is_full else logging.WARNING, "%s", fill)
 
     async def notice_deletion(self) -> None:
-        """So that whoever made room can use it at once."""
+        """Measure again if the store is full, so that freed space can be used at once."""
         if self.is_full:
             with suppress(StoreUnavailable):
                 await self.measure()

@@ -1,7 +1,7 @@
-"""Work that a backup found unfinished waits for a person, since it may have gone on after the backup was made.
+"""Holds turns that were unfinished in a restored backup, since they may have continued after the backup was made.
 
-Such a turn has a pending input of the kind `restored`. Until that is decided no runner takes it, or its steps, except
-to cancel them. Other news is still stored, and wakes nothing.
+Such a turn has a pending input of the kind `restored`. Until a person decides it, no runner takes the turn or its
+steps, except to cancel them. Other events are still stored, but do not resume it.
 """
 
 from sqlalchemy import ColumnElement, exists, false, func, insert, null, select, true
@@ -14,7 +14,7 @@ from turnlog.core.store.sql import Tx, given, matching, word
 from turnlog.core.store.tables import inputs, turns
 from turnlog.util.ids import new_id, parse_rfc3339
 
-#: A fact: when the store was last restored.
+#: The name of the fact that holds the time of the last restore.
 RESTORED_MS = "restored_ms"
 
 UNFINISHED = (
@@ -26,10 +26,10 @@ FOLLOW_UP = "This call was asked about before the server was restored from a bac
 
 _NEVER_MS = parse_rfc3339(NEVER)
 _UNDECIDED = (inputs.c.status == word("pending")) & (inputs.c.kind == word("restored"))
-# The expiry lets an index tell these from other pending inputs.
+# The expiry lets an index separate these from other pending inputs.
 _WAITING_TURNS = select(inputs.c.turn_id).where(_UNDECIDED, inputs.c.expires_ms == _NEVER_MS)
 _OF_TURN = select(inputs.c.input_id).where(matching(inputs, "thread_key", "turn_id"), _UNDECIDED)
-_ASK = (
+_INSERT_INPUT = (
     insert(inputs)
     .inline()
     .values(given("input_id", "org_id", "user_id", "thread_key", "turn_id", "seq", "created_ms"))
@@ -37,14 +37,14 @@ _ASK = (
     .values(deferred=false(), held=false(), remember=false(), approver=null(), needs_another=false())
 )
 
-#: A condition on a row of `turns`.
-MAY_MOVE = (turns.c.cancelling == true()) | (
+#: A condition on a row of `turns`: no restore holds it, or it is being cancelled.
+NOT_HELD = (turns.c.cancelling == true()) | (
     turns.c.turn_id.not_in(_WAITING_TURNS) & func.coalesce(turns.c.root_turn_id, word("")).not_in(_WAITING_TURNS)
 )
 
 
-def waits_beside(input_id: ColumnElement[str]) -> ColumnElement[bool]:
-    """For the turn that the parameters name: it still waits, unless this is the input that it waited for."""
+def has_other_hold(input_id: ColumnElement[str]) -> ColumnElement[bool]:
+    """A condition: the turn that the parameters name has a pending `restored` input other than this one."""
     return exists(_OF_TURN.where(inputs.c.input_id != input_id))
 
 
@@ -53,12 +53,12 @@ def is_waiting(tx: Tx, thread_key: int, turn_id: str) -> bool:
 
 
 def last_ms(tx: Tx) -> int:
-    """0 for a store that was never restored."""
+    """The time of the last restore, or 0."""
     return facts.get(tx, RESTORED_MS) or 0
 
 
 def mark(tx: Tx, time_ms: int) -> None:
-    """Each restore gets a time of its own, since that tells the lives of a store apart."""
+    """Record a restore. Each gets a distinct time, because `incarnation_id` depends on it."""
     facts.put(tx, RESTORED_MS, max(time_ms, last_ms(tx) + 1))
 
 
@@ -67,11 +67,11 @@ def event(message: str) -> TurnRestored:
 
 
 def if_before_restore(tx: Tx, time_ms: int, message: str) -> list[TurnRestored]:
-    """What follows the opening of a turn whose cause is of that time."""
+    """The event that holds a new turn, if its cause at `time_ms` predates the last restore."""
     return [event(message)] if time_ms <= last_ms(tx) else []
 
 
-def ask(tx: Tx, at: EventPosition, restored: TurnRestored) -> None:
+def insert_input(tx: Tx, at: EventPosition, restored: TurnRestored) -> None:
     place = {"thread_key": at.thread.thread_key, "turn_id": at.turn_id, "seq": at.seq}
     owner = {"org_id": at.thread.org_id, "user_id": at.thread.user_id}
-    tx.run(_ASK, input_id=restored.input_id, created_ms=at.time_ms, **place, **owner)
+    tx.run(_INSERT_INPUT, input_id=restored.input_id, created_ms=at.time_ms, **place, **owner)

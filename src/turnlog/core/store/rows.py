@@ -1,4 +1,4 @@
-"""Threads and turns as the store's transactions hold them."""
+"""The row types of threads and turns, and the statements that select them."""
 
 from dataclasses import asdict, dataclass, fields, replace
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class EventPosition(NamedTuple):
     turn_id: str | None
     seq: int
     time_ms: int
-    #: It happened in another thread, and the ledgers have it from there.
+    #: The event was copied from another thread, so the ledgers already have it.
     is_copy: bool
 
 

@@ -17,7 +17,7 @@ from sqlalchemy import Connection, Engine, NullPool, create_engine, inspect, sel
 from sqlalchemy.exc import DBAPIError
 
 from turnlog.core.config.settings import Limits
-from turnlog.core.store import sqlite_files
+from turnlog.core.store import sqlite_damage
 from turnlog.core.store.feed import Feed, Relay
 from turnlog.core.store.sql import Database, OnCommit
 from turnlog.core.store.tables import facts
@@ -30,8 +30,8 @@ URL_VARIABLE = "TURNLOG_DATABASE_URL"
 VERSION_TABLE = "turnlog_version"
 MIGRATIONS = Path(__file__).with_name("migrations")
 MIGRATION_LOCK = 0x7475726E6C6F6700
-# SQLite heeds this only in a file that has no table yet, or for a VACUUM.
-SHRINKABLE = "PRAGMA auto_vacuum=INCREMENTAL"
+# SQLite applies this only to a file that has no table yet, or during a VACUUM.
+ENABLE_AUTO_VACUUM = "PRAGMA auto_vacuum=INCREMENTAL"
 
 
 class Backend(Protocol):
@@ -74,7 +74,7 @@ def prepare(location: Location, *, migrate: bool) -> int:
 
 
 def _create(path: Path) -> None:
-    """Linked into place once whole, so that an empty file is always damage, and never what a crash left."""
+    """Build the file elsewhere and link it into place, so that an empty file always means damage and never a crash."""
     try:
         with tempfile.TemporaryDirectory(prefix="new-", dir=path.parent) as folder, suppress(FileExistsError):
             _migrate(Location(draft := Path(folder, path.name)))
@@ -88,7 +88,7 @@ def _create(path: Path) -> None:
 def _migrate(location: Location) -> None:
     with connect(location) as connection:
         if not location.url:
-            connection.exec_driver_sql(SHRINKABLE)
+            connection.exec_driver_sql(ENABLE_AUTO_VACUUM)
             # Rows that a migration moves must leave no copy for an erasure to miss.
             connection.exec_driver_sql("PRAGMA secure_delete=ON")
         # One transaction under one lock: a crash leaves the old schema, and two processes migrate once.
@@ -101,9 +101,9 @@ def _migrate(location: Location) -> None:
 
 
 def create_at(path: Path, revision: str) -> None:
-    """A new SQLite file with the schema of that revision, to copy a store into."""
+    """Create a SQLite file with the schema of that revision, to copy a store into."""
     with connect(Location(path)) as connection:
-        connection.exec_driver_sql(SHRINKABLE)
+        connection.exec_driver_sql(ENABLE_AUTO_VACUUM)
         connection.exec_driver_sql("BEGIN")
         _upgrade(connection, revision)
         connection.commit()
@@ -117,7 +117,7 @@ def existing_revision(location: Location) -> int:
 
 def revision_of(location: Location) -> int:
     """0 where there is no store yet. Writes nothing."""
-    if not location.url and not sqlite_files.holds_database(location.path):
+    if not location.url and not sqlite_damage.holds_database(location.path):
         return 0
     with connect(location) as connection:
         return _revision(connection, location)
@@ -136,8 +136,8 @@ def connect(location: Location) -> Iterator[Connection]:
             yield connection
     except DBAPIError as error:
         cause = str(error.orig).strip().partition("\n")[0]
-        if sqlite_files.is_damage(error.orig):
-            raise sqlite_files.damaged(location.path, cause) from None
+        if sqlite_damage.is_damage(error.orig):
+            raise sqlite_damage.damaged(location.path, cause) from None
         raise ConfigError(str(location), f"cannot be opened: {cause}") from None
 
 

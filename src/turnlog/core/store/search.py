@@ -1,4 +1,4 @@
-"""Finding threads by their words. It reads the log itself, so there is no second copy to store, mend or erase."""
+"""Full-text search of a user's threads. It scans the log itself, so there is no index to store, repair or erase."""
 
 import re
 import unicodedata
@@ -18,15 +18,15 @@ from turnlog.core.store.tables import events
 from turnlog.util.json_text import JsonObject, decode, one_line
 from turnlog.util.units import MIB
 
-# One request reads about this much, then hands back a cursor.
+# One request reads about this much, then returns a cursor.
 SCAN_THREADS = 2000
 SCAN_BYTES = 16 * MIB
-MESSAGES_AT_ONCE = 200
+PAGE_MESSAGES = 200
 SNIPPET_CHARS = 140
 LEAD_CHARS = 30
 
-#: Gives what the caller may see of the `data` of an event of that type.
-Screen = Callable[[str, JsonObject], JsonObject]
+#: Takes an event's type and `data`, and returns the part that the caller may see.
+FieldFilter = Callable[[str, JsonObject], JsonObject]
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _MESSAGES = (
@@ -34,14 +34,14 @@ _MESSAGES = (
     .where(matching(events, "thread_key"), events.c.seq < bindparam("before"))
     .where(events.c.type.in_([word(UserMessage.type), word(AssistantMessage.type)]))
     .order_by(events.c.seq.desc())
-    .limit(MESSAGES_AT_ONCE)
+    .limit(PAGE_MESSAGES)
 )
 
 
-def page(tx: Tx, caller: Caller, query: str, before: tuple[int, ...], limit: int, screen: Screen) -> ThreadPage:
+def page(tx: Tx, caller: Caller, query: str, before: tuple[int, ...], limit: int, screen: FieldFilter) -> ThreadPage:
     """Threads whose title, or one of whose messages, has every word of the query. Case and accents do not count."""
-    words, hits, scanned = _folded(query).split(), [], 0
-    candidates = threads.listed(tx, caller, before, SCAN_THREADS + 1)
+    words, hits, scanned = _normalize(query).split(), [], 0
+    candidates = threads.list_chats(tx, caller, before, SCAN_THREADS + 1)
     for done, (thread, thread_key, cursor) in enumerate(candidates, 1):
         snippet, size = _newest_match(tx, thread_key, words, screen)
         scanned += size
@@ -52,7 +52,7 @@ def page(tx: Tx, caller: Caller, query: str, before: tuple[int, ...], limit: int
     return ThreadPage(threads=hits, has_more=False, next_cursor=None)
 
 
-def _newest_match(tx: Tx, thread_key: int, words: list[str], screen: Screen) -> tuple[str | None, int]:
+def _newest_match(tx: Tx, thread_key: int, words: list[str], screen: FieldFilter) -> tuple[str | None, int]:
     before, size = END_OF_LOG, 0
     while rows := tx.all(_MESSAGES, thread_key=thread_key, before=before):
         for row in rows:
@@ -70,15 +70,15 @@ def _newest_match(tx: Tx, thread_key: int, words: list[str], screen: Screen) -> 
 
 
 def _snippet(text: str, words: list[str]) -> str | None:
-    folded = _folded(text)
+    folded = _normalize(text)
     if not words or not all(word in folded for word in words):
         return None
-    # Folding may change the length a little, which the lead absorbs.
+    # Normalization may change the length slightly. The leading context covers the error.
     start = max(0, folded.index(words[0]) * len(text) // len(folded) - LEAD_CHARS)
     return ("…" if start else "") + one_line(text[start:], SNIPPET_CHARS)
 
 
-def _folded(text: str) -> str:
+def _normalize(text: str) -> str:
     if text.isascii():
         return text.lower()
     return unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold())))

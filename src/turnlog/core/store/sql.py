@@ -1,6 +1,7 @@
-"""Each query is written once, in SQLAlchemy Core, compiled once, and run on the driver's own cursor.
+"""Transactions, helpers for statements, and the `Database` protocol.
 
-A transaction is a plain function whose first argument is a `Tx`. It must not wait for anything else.
+Each query is written in SQLAlchemy Core, compiled once, and run on the driver's own cursor. A transaction is a
+synchronous function whose first argument is a `Tx`. It must not wait for anything but the database.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -47,7 +48,7 @@ def given(*names: str) -> dict[str, Any]:
 
 
 def word(constant: str) -> ColumnElement[str]:
-    """One of our own constants, written into the statement so that `IN` and partial indexes can use it."""
+    """A trusted constant, written into the SQL text so that `IN` and partial indexes can use it."""
     return literal_column(f"'{constant}'")
 
 
@@ -58,12 +59,12 @@ def delete_by(table: Table, *names: str) -> Delete:
 
 
 def upsert(table: Table) -> postgresql.Insert:
-    """An insert with `ON CONFLICT`, which both databases spell alike."""
+    """An insert that supports `ON CONFLICT`, whose syntax is the same in both databases."""
     return postgresql.insert(table).inline()
 
 
 class Compiler(dict[ClauseElement, tuple[str, dict[str, Any]]]):
-    """Each statement's text, and the constants in it. Statements are module-level, so its size is bounded."""
+    """A cache of each statement's text and constants. Statements are module-level, so its size is bounded."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
@@ -78,7 +79,7 @@ class Compiler(dict[ClauseElement, tuple[str, dict[str, Any]]]):
 
 @dataclass(slots=True)
 class Tx:
-    """One transaction. What it leaves in `appended`, `pokes` and `written` is announced only after its commit."""
+    """One transaction. Its `appended`, `wakeups` and `written` are published only after the commit."""
 
     cursor: Any
     compile: Compiler
@@ -106,7 +107,7 @@ class Tx:
         return rows[0][0] if rows else None
 
     def lock(self, *name: str) -> None:
-        """Take turns with all who lock this name, until the commit. SQLite has one writer, so there it is free."""
+        """Take a named lock until the commit. SQLite has one writer, so there it does nothing."""
         if self.compile.has_advisory_locks:
             self.run(_LOCK, name="\n".join(name))
 
@@ -124,22 +125,22 @@ OnCommit = Callable[[Tx], None]
 
 
 class Database(Protocol):
-    """A driver's failures come out as StoreUnavailable. Work that is `in_thread` never runs on the event loop."""
+    """Runs transactions. Driver errors become StoreUnavailable. `in_thread` work never runs on the event loop."""
 
     async def read(self, work: Work[T], *, in_thread: bool = False) -> T:
         """Run on one snapshot."""
 
     async def write(self, work: Work[T], *, in_thread: bool = False) -> T:
-        """Run all or nothing, and return once it is on disk. It is announced even if the caller is cancelled."""
+        """Run atomically, and return once it is on disk. The commit is published even if the caller is cancelled."""
 
     async def check_health(self) -> None:
-        """Raises unless it would take a write. After one has failed, only a real one shows that."""
+        """Raise unless a write would succeed. After a failed write, only a real write can show that."""
 
     async def scrub(self) -> None:
-        """Make deleted content leave the database's files, as far as this database lets us."""
+        """Remove deleted content from the database's files, as far as this database allows."""
 
     async def claim_sole_use(self) -> bool:
-        """Take the right to run this database's turns, if it is not ours already. False if it is another server's."""
+        """Acquire the exclusive right to run this database's turns. False if another server holds it."""
 
     async def has_sole_use(self) -> bool: ...
 

@@ -1,7 +1,7 @@
-"""SQLite, with group commit: transactions that arrive during one sync share the next.
+"""The `Database` for SQLite, with group commit: transactions that arrive during one sync share the next.
 
-Short statements run on the event loop, and only a sync may go to a thread. A statement takes a few
-microseconds; handing the GIL to a thread and back for each one costs more than that, and far more under load.
+Short statements run on the event loop, and only a sync may go to a thread. A statement takes a few microseconds.
+Passing the GIL to a thread and back costs more than that, and far more under load.
 """
 
 import asyncio
@@ -18,13 +18,13 @@ from sqlalchemy.dialects import sqlite
 
 from turnlog.core.config.settings import Limits
 from turnlog.core.errors import StoreUnavailable
-from turnlog.core.store import facts
+from turnlog.core.store import disk_space
 from turnlog.core.store.sql import Compiler, OnCommit, T, Tx, Work
-from turnlog.core.store.sqlite_files import OpenFiles, connect_to_read
+from turnlog.core.store.sqlite_damage import OpenFiles, connect_to_read
 
 MAX_BATCH = 128
-# On a disk that syncs as quickly as this, a lone commit takes less time than its way to a thread and back.
-QUICK_SYNC_S = 0.002
+# If syncs are this fast, a single commit takes less time than a round trip to a thread.
+FAST_SYNC_S = 0.002
 LOCK_WAIT_S = 5.0
 LOCK_POLL_S = 0.02
 SCRUB_WAIT_MS = 1000
@@ -33,7 +33,7 @@ KEPT_WAL_BYTES = 16 * 1024 * 1024
 
 
 @dataclass(slots=True)
-class _Job:
+class _PendingWrite:
     work: Work[Any]
     in_thread: bool
     future: asyncio.Future[Any]
@@ -57,18 +57,18 @@ class SqliteDatabase:
         self._files = OpenFiles(path)
         self._sync_thread = ThreadPoolExecutor(1, "turnlog-commit")
         #: A moving average.
-        self._sync_s = QUICK_SYNC_S
+        self._sync_s = FAST_SYNC_S
         self._changes_synced = 0
         self._writing = asyncio.Lock()
-        self._waiting: list[_Job] = []
+        self._waiting: list[_PendingWrite] = []
         self._flusher: asyncio.Task[None] | None = None
         self._closed = self._has_failed = False
 
     async def read(self, work: Work[T], *, in_thread: bool = False) -> T:
         try:
             if in_thread:
-                return await asyncio.to_thread(self._read_apart, work)
-            # Each commit empties the other connection's cache of pages, and leaves the writer's as it is.
+                return await asyncio.to_thread(self._read_on_new_connection, work)
+            # Prefer the writer: each commit clears the reader's page cache, but not the writer's.
             is_writer_free = not (self._writing.locked() or self._closed or self._has_failed)
             return self._read_on(self._writer if is_writer_free else self._reader, work)
         except sqlite3.DatabaseError as error:
@@ -78,17 +78,17 @@ class SqliteDatabase:
         if self._closed:
             raise StoreUnavailable("the server is stopping")
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Job(work, in_thread, future))
+        self._waiting.append(_PendingWrite(work, in_thread, future))
         self._flusher = self._flusher or asyncio.create_task(self._flush())
         return await future
 
     async def check_health(self) -> None:
-        self._files.look_again()
-        if self._has_failed or self._files.have_little_room():
-            await self.write(facts.fill)
+        self._files.force_check()
+        if self._has_failed or self._files.is_space_low():
+            await self.write(disk_space.probe_free_space)
             self._has_failed = False
         else:
-            await self.write(facts.touch)
+            await self.write(disk_space.probe_write_access)
 
     async def scrub(self) -> None:
         # `secure_delete` has zeroed the pages, but their older copies are still in the write-ahead log.
@@ -101,26 +101,27 @@ class SqliteDatabase:
             raise StoreUnavailable("another reader is holding the write-ahead log open")
 
     async def claim_sole_use(self) -> bool:
-        return True  # the data folder's lock has settled that
+        return True  # the data folder's lock already guarantees it
 
     async def has_sole_use(self) -> bool:
         return True
 
     async def yield_sole_use(self) -> None:
-        """Nobody is waiting for it."""
+        """No other process can be waiting for the lock."""
 
     async def close(self) -> None:
         self._closed = True
         if self._flusher:
             await self._flusher
-        # If the writer is the last, it copies the log into the file and deletes it. Damaged ones stay as they are.
+        # If the writer closes last, it checkpoints and deletes the write-ahead log. Damaged files must stay as they
+        # are.
         if not self._files.damage:
             self._reader.close()
         await self._off_loop(self._writer.close)
         self._reader.close()
         self._sync_thread.shutdown()
 
-    def _read_apart(self, work: Work[T]) -> T:
+    def _read_on_new_connection(self, work: Work[T]) -> T:
         self._files.require_in_place()
         with closing(connect_to_read(self._path, LOCK_WAIT_S)) as connection:
             return self._read_on(connection, work)
@@ -139,22 +140,22 @@ class SqliteDatabase:
                 async with self._writing:
                     batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
                     failure = await self._commit(batch)
-                for job in batch:
-                    self._settle(job, failure or job.error)
+                for pending in batch:
+                    self._complete(pending, failure or pending.error)
         finally:
             self._flusher = None
 
-    async def _commit(self, batch: list[_Job]) -> StoreUnavailable | None:
+    async def _commit(self, batch: list[_PendingWrite]) -> StoreUnavailable | None:
         committing = False
         try:
-            self._files.require_sound()
+            self._files.require_undamaged()
             await self._begin()
-            if any(job.in_thread for job in batch):
+            if any(pending.in_thread for pending in batch):
                 await self._off_loop(lambda: self._run(batch))
             else:
                 self._run(batch)
             committing = True
-            if len(batch) == 1 and not batch[0].in_thread and self._sync_s < QUICK_SYNC_S:
+            if len(batch) == 1 and not batch[0].in_thread and self._sync_s < FAST_SYNC_S:
                 self._sync()
             else:
                 await self._off_loop(self._sync)
@@ -176,24 +177,24 @@ class SqliteDatabase:
             await asyncio.sleep(LOCK_POLL_S)
         raise sqlite3.OperationalError("another process keeps the database locked")
 
-    def _run(self, batch: list[_Job]) -> None:
+    def _run(self, batch: list[_PendingWrite]) -> None:
         cursor = self._writer.cursor()
-        # A savepoint copies each page that it changes, and a job that is alone can do without.
+        # A savepoint copies each page that it changes, so a batch of one goes without.
         is_shared = len(batch) > 1
-        for job in batch:
-            job.tx = Tx(cursor, self._compile, self._limits)
+        for pending in batch:
+            pending.tx = Tx(cursor, self._compile, self._limits)
             if is_shared:
-                cursor.execute("SAVEPOINT job")
+                cursor.execute("SAVEPOINT write")
             try:
-                job.result = job.work(job.tx)
+                pending.result = pending.work(pending.tx)
             except Exception as error:
-                # These two are the database's own trouble, and SQLite may have dropped the whole batch.
+                # These are failures of the database itself, and SQLite may have rolled back the whole batch.
                 if type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError):
                     raise
-                job.error = error
-                cursor.execute("ROLLBACK TO job" if is_shared else "ROLLBACK")
+                pending.error = error
+                cursor.execute("ROLLBACK TO write" if is_shared else "ROLLBACK")
             if is_shared:
-                cursor.execute("RELEASE job")
+                cursor.execute("RELEASE write")
 
     def _sync(self) -> None:
         began_at = time.monotonic()
@@ -207,20 +208,20 @@ class SqliteDatabase:
         try:
             self._writer.rollback()
         except sqlite3.DatabaseError:
-            return  # the next BEGIN fails in turn, and tries this again
+            return  # the next BEGIN fails too, and the rollback is tried again
 
-    def _settle(self, job: _Job, error: Exception | None) -> None:
-        if error is None and job.tx:
-            self._on_commit(job.tx)
-        if job.future.cancelled():
+    def _complete(self, pending: _PendingWrite, error: Exception | None) -> None:
+        if error is None and pending.tx:
+            self._on_commit(pending.tx)
+        if pending.future.cancelled():
             return
         if error:
-            job.future.set_exception(error)
+            pending.future.set_exception(error)
         else:
-            job.future.set_result(job.result)
+            pending.future.set_result(pending.result)
 
     def _truncate_wal(self) -> bool:
-        self._files.require_sound()
+        self._files.require_undamaged()
         self._writer.execute(f"PRAGMA busy_timeout={SCRUB_WAIT_MS}")
         try:
             return bool(self._writer.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])

@@ -1,4 +1,7 @@
-"""Which thread works for which, and whether it has news for it. Threads are always locked parent first."""
+"""Links each step's thread to its parent turn, and tracks the updates that the parent has not yet read.
+
+Threads are always locked parent first.
+"""
 
 from typing import NamedTuple
 
@@ -9,11 +12,11 @@ from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.sql import Tx, given, matching
 from turnlog.core.store.tables import steps, turns
 
-#: As `heard_seq`: the parent has stopped listening.
+#: The value of `heard_seq` once the parent has stopped following the step.
 HEARD_ALL = 2**62
 
 
-class Link(NamedTuple):
+class StepLink(NamedTuple):
     thread_key: int
     call_id: str
     step_id: str
@@ -25,60 +28,60 @@ class Link(NamedTuple):
 
 
 _THIS = matching(steps, "thread_key")
-_SELECT = select(*steps.c[Link._fields]).order_by(steps.c.thread_key)
+_SELECT = select(*steps.c[StepLink._fields]).order_by(steps.c.thread_key)
 _GET = _SELECT.where(_THIS)
 _OF_THREAD = _SELECT.where(matching(steps, "parent_thread_key"))
 _OF_TURN = _OF_THREAD.where(matching(steps, "parent_turn_id"), steps.c.heard_seq < HEARD_ALL)
-_TELL = update(steps).where(_THIS).values(given("told_seq")).returning(steps.c.parent_thread_key)
-_HEAR = update(steps).where(_THIS).values(given("heard_seq"))
+_MARK_UPDATED = update(steps).where(_THIS).values(given("told_seq")).returning(steps.c.parent_thread_key)
+_MARK_READ = update(steps).where(_THIS).values(given("heard_seq"))
 
-#: A condition on a row of `turns`.
-HAS_NEWS = exists().where(
+#: A condition on a row of `turns`: one of its steps has an unread update.
+HAS_UPDATES = exists().where(
     steps.c.parent_thread_key == turns.c.thread_key,
     steps.c.parent_turn_id == turns.c.turn_id,
     steps.c.told_seq > steps.c.heard_seq,
 )
-#: The threads in which a turn has news.
-TOLD_THREADS = select(steps.c.parent_thread_key).where(steps.c.told_seq > steps.c.heard_seq)
-_NEWS_FOR = select(turns.c.turn_id).where(matching(turns, "turn_id"), HAS_NEWS)
+#: The threads in which a turn has an unread update from a step.
+THREADS_WITH_UPDATES = select(steps.c.parent_thread_key).where(steps.c.told_seq > steps.c.heard_seq)
+_TURN_HAS_UPDATES = select(turns.c.turn_id).where(matching(turns, "turn_id"), HAS_UPDATES)
 
-#: The thread that the one named by the parameter `thread_key` works for, or else that one itself.
+#: The root thread of the step that the parameter `thread_key` names. For any other thread, its own key.
 ROOT_KEY = func.coalesce(
     select(steps.c.root_thread_key).where(_THIS).correlate(None).scalar_subquery(), bindparam("thread_key")
 )
 
 
-def note(tx: Tx, at: EventPosition, event: EventData) -> None:
+def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
     if at.thread.thread_class == "execution" and isinstance(event, (InputRequested, InputResolved, TurnEnd)):
-        tx.wakeups += [parent for (parent,) in tx.all(_TELL, thread_key=at.thread.thread_key, told_seq=at.seq)]
+        tx.wakeups += [parent for (parent,) in tx.all(_MARK_UPDATED, thread_key=at.thread.thread_key, told_seq=at.seq)]
 
 
-def get(tx: Tx, thread_key: int) -> Link | None:
+def get(tx: Tx, thread_key: int) -> StepLink | None:
     row = tx.one(_GET, thread_key=thread_key)
-    return Link(*row) if row else None
+    return StepLink(*row) if row else None
 
 
-def open_under(tx: Tx, thread_key: int, turn_id: str) -> list[Link]:
-    """The steps that a turn still listens to."""
-    return [Link(*row) for row in tx.all(_OF_TURN, parent_thread_key=thread_key, parent_turn_id=turn_id)]
+def open_under(tx: Tx, thread_key: int, turn_id: str) -> list[StepLink]:
+    """The steps that a turn still follows."""
+    return [StepLink(*row) for row in tx.all(_OF_TURN, parent_thread_key=thread_key, parent_turn_id=turn_id)]
 
 
-def way_up(tx: Tx, thread_key: int) -> list[Link]:
-    """A step's own link, then its parent's, and so on. Empty for a thread that is no step's."""
+def way_up(tx: Tx, thread_key: int) -> list[StepLink]:
+    """A step's link, then its parent's, and so on. Empty if the thread is not a step's."""
     link = get(tx, thread_key)
     return [link, *way_up(tx, link.parent_thread_key)] if link else []
 
 
-def descendants(tx: Tx, thread_key: int, but_for_turn_id: str | None = None) -> list[int]:
-    """Each after its parent."""
-    links = (Link(*row) for row in tx.all(_OF_THREAD, parent_thread_key=thread_key))
-    children = [link.thread_key for link in links if link.parent_turn_id != but_for_turn_id]
+def descendants(tx: Tx, thread_key: int, excluded_turn_id: str | None = None) -> list[int]:
+    """The keys of all the steps' threads below this one, parents first."""
+    links = (StepLink(*row) for row in tx.all(_OF_THREAD, parent_thread_key=thread_key))
+    children = [link.thread_key for link in links if link.parent_turn_id != excluded_turn_id]
     return [key for child in children for key in (child, *descendants(tx, child))]
 
 
-def has_news(tx: Tx, turn_id: str) -> bool:
-    return tx.one(_NEWS_FOR, turn_id=turn_id) is not None
+def has_updates(tx: Tx, turn_id: str) -> bool:
+    return tx.one(_TURN_HAS_UPDATES, turn_id=turn_id) is not None
 
 
-def hear(tx: Tx, thread_key: int, seq: int) -> None:
-    tx.run(_HEAR, thread_key=thread_key, heard_seq=seq)
+def mark_read(tx: Tx, thread_key: int, seq: int) -> None:
+    tx.run(_MARK_READ, thread_key=thread_key, heard_seq=seq)

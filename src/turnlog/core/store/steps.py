@@ -1,4 +1,4 @@
-"""Admitting a step's turns, in its parent's commit, and reading how they stand."""
+"""Admits a step's turns in its parent's commit, and reads the step's progress for the parent."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from turnlog.core.store.content import prompts
 from turnlog.core.store.content.prompts import Prompt
 from turnlog.core.store.rows import SELECT_TURNS, TurnRow
 from turnlog.core.store.sql import Tx, matching
-from turnlog.core.store.step_links import Link
+from turnlog.core.store.step_links import StepLink
 
 _LINK = insert(tables.steps).inline()
 _TURNS = SELECT_TURNS.where(matching(tables.turns, "thread_key")).order_by(tables.turns.c.first_seq)
@@ -35,10 +35,10 @@ class Launch:
 
 @dataclass(frozen=True, slots=True)
 class News:
-    """A step's thread as it stands."""
+    """The current state of a step's thread."""
 
-    link: Link
-    #: What was asked and decided there since its parent last heard.
+    link: StepLink
+    #: The step's input events that its parent has not yet read.
     inputs: list[InputRequested | InputResolved]
     #: The turns that its parent started there, oldest first.
     turns: list[TurnState]
@@ -77,11 +77,11 @@ def admit(tx: Tx, parent_thread_key: int, parent_turn_id: str, launch: Launch) -
 
 def news_for(tx: Tx, thread_key: int, turn_id: str, *, of_all: bool) -> list[News]:
     links = step_links.open_under(tx, thread_key, turn_id)
-    return [_news(tx, link) for link in links if of_all or link.told_seq > link.heard_seq]
+    return [_update_of(tx, link) for link in links if of_all or link.told_seq > link.heard_seq]
 
 
 def spent_under(tx: Tx, thread_key: int, turn_id: str) -> Usage:
-    """By a turn's open steps, which its own usage has yet to take in."""
+    """The usage of a turn's open steps, which the turn's own usage does not yet include."""
     spent = Usage()
     for link in step_links.open_under(tx, thread_key, turn_id):
         for turn in _turns_in(tx, link.thread_key):
@@ -92,36 +92,39 @@ def spent_under(tx: Tx, thread_key: int, turn_id: str) -> Usage:
 def done_in_earlier_attempt(
     tx: Tx, root: Root, thread_key: int, turn_id: str, identity: str, connection_id: str | None
 ) -> Claim | None:
-    """An attempt's work includes its delegates', and a retry may share the work out in another way."""
+    """The same call's latest claim in an earlier attempt of the step.
+
+    Delegates are searched too, since a retry may divide the work differently.
+    """
     for link in step_links.way_up(tx, thread_key)[:-1]:
         thread_key, turn_id = link.parent_thread_key, link.parent_turn_id
     if turns.get(tx, turn_id).parent_turn_id is None:
         return None
-    keys = [thread_key, *step_links.descendants(tx, thread_key, but_for_turn_id=turn_id)]
+    keys = [thread_key, *step_links.descendants(tx, thread_key, excluded_turn_id=turn_id)]
     found = (claims.in_earlier_attempt(tx, root, key, turn_id, identity, connection_id) for key in keys)
     return max(filter(None, found), key=lambda claim: claim.ordinal, default=None)
 
 
-def hear(tx: Tx, link: Link, *, is_over: bool) -> None:
-    """The parent has taken in the news up to the link's `told_seq`."""
-    step_links.hear(tx, link.thread_key, step_links.HEARD_ALL if is_over else link.told_seq)
+def hear(tx: Tx, link: StepLink, *, is_over: bool) -> None:
+    """Record that the parent has read the step's updates up to the link's `told_seq`."""
+    step_links.mark_read(tx, link.thread_key, step_links.HEARD_ALL if is_over else link.told_seq)
     if is_over and (now := step_links.get(tx, link.thread_key)) and now.told_seq > link.told_seq:
         for event in history.inputs_between(tx, link.thread_key, link.told_seq, now.told_seq):
             if isinstance(event, InputResolved) and inputs.get(tx, event.input_id).deferred:
                 echo_late_decision(tx, now, event)
 
 
-def echo_late_decision(tx: Tx, link: Link, decision: InputResolved) -> None:
-    """A deferred call outlives its step, whose parent then no longer listens."""
+def echo_late_decision(tx: Tx, link: StepLink, decision: InputResolved) -> None:
+    """Copy the decision on a deferred input to the parent's thread, if the parent no longer follows the step."""
     if link.heard_seq == step_links.HEARD_ALL and (parent := threads.lock_by_key(tx, link.parent_thread_key)):
         append(tx, parent, None, [decision.echo(link.step_id)])
 
 
-def _news(tx: Tx, link: Link) -> News:
-    unheard = history.inputs_between(tx, link.thread_key, link.heard_seq, link.told_seq)
+def _update_of(tx: Tx, link: StepLink) -> News:
+    unread = history.inputs_between(tx, link.thread_key, link.heard_seq, link.told_seq)
     states = (history.state_of(tx, turn) for turn in _turns_in(tx, link.thread_key))
-    said = [event for event in unheard if isinstance(event, (InputRequested, InputResolved))]
-    return News(link, said, [state for state in states if state.command.step])
+    input_events = [event for event in unread if isinstance(event, (InputRequested, InputResolved))]
+    return News(link, input_events, [state for state in states if state.command.step])
 
 
 def _turns_in(tx: Tx, thread_key: int) -> list[TurnRow]:

@@ -1,4 +1,4 @@
-"""The open store: a database, and the feed that tells of each commit."""
+"""The open store: runs transactions on a database, and publishes each commit to the feed and to subscribers."""
 
 import asyncio
 import logging
@@ -23,8 +23,8 @@ logger = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 
-#: Hears each event that this process commits, on the event loop, and must not wait.
-Watcher = Callable[[EventPosition, EventData], None]
+#: Called on the event loop for each event that this process commits. It must not block.
+EventSubscriber = Callable[[EventPosition, EventData], None]
 
 
 class Store:
@@ -32,7 +32,7 @@ class Store:
         self.limits, self.extensions = limits, extensions
         self.feed = Feed()
         self.waker: Waker | None = None
-        self.after_commit: list[Watcher] = []
+        self.after_commit: list[EventSubscriber] = []
         self._before_commit = [extension.before_commit for extension in extensions if extension.before_commit]
         self.relay: Relay | None = None
         self.db: Database
@@ -66,18 +66,18 @@ class Store:
         if self.waker:
             for thread_key in tx.wakeups:
                 self.waker.wake(thread_key)
-        for watcher in self.after_commit:
-            _tell(watcher, tx)
+        for listener in self.after_commit:
+            _notify(listener, tx)
 
 
-def _tell(watcher: Watcher, tx: Tx) -> None:
+def _notify(listener: EventSubscriber, tx: Tx) -> None:
     try:
-        for place, event in tx.written:
-            # What a fork copies has not happened a second time.
-            if not place.is_copy:
-                watcher(place, event)
+        for position, event in tx.written:
+            # A copied event is not a new occurrence.
+            if not position.is_copy:
+                listener(position, event)
     except Exception:
-        logger.exception("a watcher of the log failed")
+        logger.exception("an event subscriber failed")
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""Finding, listing and changing a caller's threads. A closed thread is being deleted, and reads as gone."""
+"""Finds, lists and updates a caller's threads. A closed thread is being deleted, and is reported as not found."""
 
 from typing import Any, NamedTuple
 
@@ -22,8 +22,8 @@ MAX_METADATA_BYTES = 16 * KIB
 QUEUE_ORDER = func.coalesce(turns.c.requeued_seq, turns.c.first_seq)
 
 _OWN = matching(threads, "org_id", "user_id")
-_NAMED = _OWN & matching(threads, "thread_id")
-_FIND = SELECT_THREADS.where(_NAMED)
+_BY_ID = _OWN & matching(threads, "thread_id")
+_FIND = SELECT_THREADS.where(_BY_ID)
 _LOCK = _FIND.with_for_update()
 _LOCK_BY_KEY = SELECT_THREADS.where(matching(threads, "thread_key")).with_for_update()
 _CREATE = (
@@ -44,7 +44,7 @@ _DESCRIBE = select(
     *threads.c["thread_class", "profile"],
     _ACTIVE_TURN,
 ).where(threads.c.closed == false())
-_GET = _DESCRIBE.where(_NAMED)
+_GET = _DESCRIBE.where(_BY_ID)
 _GET_BY_KEY = _DESCRIBE.where(matching(threads, "thread_key"))
 NEWEST_FIRST = (
     _DESCRIBE.where(
@@ -57,7 +57,7 @@ NEWEST_FIRST = (
 _LIST = NEWEST_FIRST.where(_OWN, threads.c.thread_class == "chat")
 _CHANGE = (
     update(threads)
-    .where(_NAMED, threads.c.closed == false())
+    .where(_BY_ID, threads.c.closed == false())
     .values(
         title=func.coalesce(bindparam("new_title", type_=threads.c.title.type), threads.c.title),
         metadata=func.coalesce(bindparam("new_metadata", type_=threads.c.metadata.type), threads.c.metadata),
@@ -65,7 +65,7 @@ _CHANGE = (
 )
 
 
-class Listed(NamedTuple):
+class ListedThread(NamedTuple):
     thread: Thread
     thread_key: int
     cursor: str
@@ -83,7 +83,7 @@ def find(tx: Tx, caller: Caller, thread_id: str) -> ThreadRow:
 
 
 def lock(tx: Tx, caller: Caller, thread_id: str) -> ThreadRow | None:
-    """Hold the thread's row, closed or not, until the transaction ends."""
+    """Lock the thread's row until the transaction ends, even if it is closed."""
     row = tx.one(_LOCK, **owned_by(caller), thread_id=thread_id)
     return ThreadRow(*row) if row else None
 
@@ -94,7 +94,7 @@ def lock_by_key(tx: Tx, thread_key: int) -> ThreadRow | None:
 
 
 def create(tx: Tx, caller: Caller, thread_id: str, title: str, thread_class: ThreadClass = "chat") -> None:
-    """Does nothing if the thread is there."""
+    """Create the thread, unless it exists."""
     time_ms = now_ms()
     tx.run(
         _CREATE,
@@ -122,20 +122,20 @@ def describe_by_key(tx: Tx, thread_key: int) -> Thread:
 
 
 def page(tx: Tx, caller: Caller, before: tuple[int, ...], limit: int) -> ThreadPage:
-    """Chats, by their newest message. `before` is NEWEST, or the two numbers of a page's `next_cursor`."""
-    found = listed(tx, caller, before, limit + 1)
+    """Chats, ordered by their newest message. `before` is NEWEST, or the two numbers of a page's `next_cursor`."""
+    found = list_chats(tx, caller, before, limit + 1)
     cursor = found[limit - 1].cursor if len(found) > limit else None
     return ThreadPage(threads=[one.thread for one in found[:limit]], has_more=bool(cursor), next_cursor=cursor)
 
 
-def listed(tx: Tx, caller: Caller, before: tuple[int, ...], limit: int) -> list[Listed]:
+def list_chats(tx: Tx, caller: Caller, before: tuple[int, ...], limit: int) -> list[ListedThread]:
     rows = tx.all(_LIST, **owned_by(caller), before_ms=before[0], before_key=before[1], limit=limit)
     return [listing_of(row) for row in rows]
 
 
-def listing_of(row: Row) -> Listed:
-    """For a row of NEWEST_FIRST."""
-    return Listed(_resource(row), thread_key=row[6], cursor=f"{row[5]}-{row[6]}")
+def listing_of(row: Row) -> ListedThread:
+    """Convert a row of NEWEST_FIRST."""
+    return ListedThread(_resource(row), thread_key=row[6], cursor=f"{row[5]}-{row[6]}")
 
 
 def change(tx: Tx, caller: Caller, thread_id: str, title: str | None, metadata: JsonObject | None) -> Thread:

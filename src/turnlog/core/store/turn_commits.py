@@ -1,4 +1,7 @@
-"""The transactions of whoever runs turns. Each write is conditional on the thread's fence."""
+"""The transactions of runners and engines: finding runnable turns, taking them over, and committing their events.
+
+A runner's write is refused if the thread has seen a greater fencing token.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -22,7 +25,7 @@ from turnlog.core.log.events import (
 )
 from turnlog.core.log.state import TurnState
 from turnlog.core.schemas.threads import TurnStatus
-from turnlog.core.store import damaged_turns, history, restored, step_links, tables, threads, turns
+from turnlog.core.store import damaged_turns, facts, history, restored, step_links, tables, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.budget import reservations
 from turnlog.core.store.content import artifacts, attachments, prompts
@@ -32,22 +35,24 @@ from turnlog.util.ids import now_ms
 
 Blob = prompts.Prompt | artifacts.Deflated | attachments.NewFile
 
-# What others do to a turn that is in a runner's hands.
-FROM_OUTSIDE = (UserMessage, CancelRequested, InputResolved, JobReported, TurnCancelled)
+# The events that others may write to a turn while a runner has it.
+EXTERNAL_EVENTS = (UserMessage, CancelRequested, InputResolved, JobReported, TurnCancelled)
 
 # The row stays locked until the commit, so no takeover can come between this and the writes that follow it.
 _FENCE = SELECT_THREADS.where(
     matching(tables.threads, "thread_key"), tables.threads.c.fence <= bindparam("token")
 ).with_for_update(key_share=True)
 _RAISE_FENCE = update(tables.threads).where(matching(tables.threads, "thread_key")).values(fence=bindparam("token"))
-_TALLY = update(tables.turns).where(matching(tables.turns, "turn_id")).values(given("attempts", "worked_ms"))
+_SET_COUNTERS = update(tables.turns).where(matching(tables.turns, "turn_id")).values(given("attempts", "worked_ms"))
 _UNFINISHED = tables.turns.c.end_seq.is_(None)
-_IS_MOVING = _UNFINISHED & (tables.turns.c.status != word("waiting"))
-# Both have an index, so turns that only wait cost a sweep nothing.
-_STIRRING = union_all(select(tables.turns.c.thread_key).where(_IS_MOVING).correlate(None), step_links.TOLD_THREADS)
+_NOT_WAITING = _UNFINISHED & (tables.turns.c.status != word("waiting"))
+# Both queries use an index, so waiting turns add no cost to a sweep.
+_CANDIDATE_THREADS = union_all(
+    select(tables.turns.c.thread_key).where(_NOT_WAITING).correlate(None), step_links.THREADS_WITH_UPDATES
+)
 _ACTIVE = (
     select(tables.turns.c.thread_key, func.min(threads.QUEUE_ORDER).label("position"))
-    .where(_UNFINISHED, tables.turns.c.thread_key.in_(_STIRRING))
+    .where(_UNFINISHED, tables.turns.c.thread_key.in_(_CANDIDATE_THREADS))
     .group_by(tables.turns.c.thread_key)
     .subquery()
 )
@@ -60,11 +65,11 @@ _RUNNABLE = (
         (tables.turns.c.thread_key == _ACTIVE.c.thread_key) & _UNFINISHED & (_ACTIVE.c.position == threads.QUEUE_ORDER),
     )
     .join(tables.threads, tables.threads.c.thread_key == tables.turns.c.thread_key)
-    .where((tables.turns.c.status != word("waiting")) | step_links.HAS_NEWS, restored.MAY_MOVE)
+    .where((tables.turns.c.status != word("waiting")) | step_links.HAS_UPDATES, restored.NOT_HELD)
     # Others may be waiting for the money that a dead process left reserved.
     .order_by(_HAS_RESERVATION.desc())
 )
-_HOLD = select(
+_THREAD_STATUS = select(
     tables.threads.c.fence,
     select(tables.turns.c.status)
     .where(matching(tables.turns, "thread_key"), _UNFINISHED)
@@ -82,14 +87,13 @@ _TYPES_IN_TURN = (
     .where(matching(tables.events, "thread_key", "turn_id"), tables.events.c.seq > bindparam("after"))
     .distinct()
 )
-_STORE_ID = select(tables.facts.c.value).where(tables.facts.c.name == "store_id")
 _NEXT_EPOCH = (
     update(tables.facts)
     .where(tables.facts.c.name == "epoch")
     .values(value=case((tables.facts.c.value < bindparam("now"), bindparam("now")), else_=tables.facts.c.value + 1))
     .returning(tables.facts.c.value)
 )
-_FORGIVE = (
+_UNDO_ATTEMPT = (
     update(tables.turns)
     .where(_UNFINISHED, tables.turns.c.attempts > 0)
     .where(
@@ -105,7 +109,7 @@ class Fenced(Exception):
 
 
 class Outdated(Exception):
-    """The turn has a runner's events that the state in hand lacks, as after a commit that only seemed to fail."""
+    """The log has runner events that the state in memory lacks, for example after a commit that only seemed to fail."""
 
 
 class Runnable(NamedTuple):
@@ -114,8 +118,8 @@ class Runnable(NamedTuple):
     has_reservation: bool
 
 
-class Hold(NamedTuple):
-    """Who has a thread, and how its active turn stands."""
+class ThreadStatus(NamedTuple):
+    """A thread's fencing token and the status of its active turn."""
 
     fence: int
     status: TurnStatus | None
@@ -123,23 +127,23 @@ class Hold(NamedTuple):
 
 
 @dataclass(slots=True)
-class Taken:
+class ActiveTurn:
     turn: TurnRow
     state: TurnState
-    can_move: bool
+    can_progress: bool
 
 
-class Tally(NamedTuple):
+class TurnCounters(NamedTuple):
     attempts: int
     worked_ms: int
 
 
 @dataclass(slots=True)
-class Commit:
-    """`events` are stored in any case.
+class TurnCommit:
+    """One commit of a turn writer. `events` are always stored.
 
-    `decided` is stored only if nobody else has written to the turn since `seen_seq`, and `still_right` agrees.
-    `then` runs after it, on the same condition.
+    `decided` is stored only if nobody else has written to the turn since `seen_seq`, and `precondition` holds. `then`
+    runs afterward, on the same condition.
     """
 
     thread_key: int
@@ -151,20 +155,20 @@ class Commit:
     still_right: Work[bool] | None
     then: Work[Any] | None
     blobs: Sequence[Blob]
-    #: None if it stands as it is stored.
-    tally: Tally | None
+    #: None if the stored counters need no update.
+    counters: TurnCounters | None
 
 
-class Committed(NamedTuple):
+class CommitResult(NamedTuple):
     accepted: bool
     #: What others wrote to the turn meanwhile.
-    news: list[EventData]
+    external_events: list[EventData]
     tip: int
     outcome: Any
 
 
-def peek(tx: Tx, thread_key: int) -> Taken | None:
-    """The thread's active turn as it stands, unless it waits for a person after a restore."""
+def peek(tx: Tx, thread_key: int) -> ActiveTurn | None:
+    """Read the thread's active turn, unless it waits for a person after a restore."""
     turn = turns.active(tx, thread_key)
     if turn is None:
         return None
@@ -175,29 +179,29 @@ def peek(tx: Tx, thread_key: int) -> Taken | None:
         else ()
     )
     if unknown := [kind for (kind,) in kinds if kind not in EVENT_TYPES]:
-        # Unless it is damage, which a read of the events raises.
+        # The type may be unknown because of damage. Reading the events then raises Damaged.
         history.turn_events(tx, thread_key, turn.turn_id, turn.first_seq - 1, turn.tip)
         raise NewerData(f"turn {turn.turn_id} has an event of the type {unknown[0]!r}")
     state = history.state_of(tx, turn, through=turn.tip)
     root = state.command.root
     if not state.cancel and (state.restored or (root and restored.is_waiting(tx, root.thread_key, root.turn_id))):
         return None
-    return Taken(turn, state, turn.status != "waiting" or step_links.has_news(tx, turn.turn_id))
+    return ActiveTurn(turn, state, turn.status != "waiting" or step_links.has_updates(tx, turn.turn_id))
 
 
-def take_over(tx: Tx, thread_key: int, token: int) -> Taken | None:
-    """Shut earlier runners out, then read the turn. One that is found running has lost its process."""
+def take_over(tx: Tx, thread_key: int, token: int) -> ActiveTurn | None:
+    """Fence out earlier runners, then read the turn. A turn that is found running has lost its process."""
     before = threads.lock_by_key(tx, thread_key)
     thread = _fence(tx, thread_key, token)
     if active := turns.active(tx, thread_key):
         append(tx, thread, active.turn_id, reservations.cut_off(tx, active.turn_id))
-        if active.status == "waiting" and step_links.has_news(tx, active.turn_id):
+        if active.status == "waiting" and step_links.has_updates(tx, active.turn_id):
             append(tx, thread, active.turn_id, [TurnResumed()])
     taken = peek(tx, thread_key)
     if taken and before and before.fence < token:
         turn = taken.turn
         turn.attempts += 1
-        tx.run(_TALLY, turn_id=turn.turn_id, attempts=turn.attempts, worked_ms=turn.worked_ms)
+        tx.run(_SET_COUNTERS, turn_id=turn.turn_id, attempts=turn.attempts, worked_ms=turn.worked_ms)
     return taken
 
 
@@ -214,13 +218,13 @@ def end_damaged(tx: Tx, thread_key: int, lease: Lease, turn_id: str | None, dama
     return True
 
 
-def commit(tx: Tx, change: Commit) -> Committed:
+def commit(tx: Tx, change: TurnCommit) -> CommitResult:
     thread = _fence(tx, change.thread_key, change.token)
-    news = []
+    external_events = []
     if thread.tip > change.seen_seq:
         unseen = history.turn_events(tx, change.thread_key, change.turn_id, change.seen_seq, thread.tip)
-        news = [event for _, event in unseen]
-    if not all(isinstance(event, FROM_OUTSIDE) for event in news):
+        external_events = [event for _, event in unseen]
+    if not all(isinstance(event, EXTERNAL_EVENTS) for event in external_events):
         raise Outdated
     for blob in change.blobs:
         if isinstance(blob, prompts.Prompt):
@@ -229,42 +233,43 @@ def commit(tx: Tx, change: Commit) -> Committed:
             attachments.put(tx, blob)
         else:
             artifacts.put(tx, change.thread_key, blob)
-    accepted = not news and (change.still_right is None or change.still_right(tx))
+    accepted = not external_events and (change.still_right is None or change.still_right(tx))
     append(tx, thread, change.turn_id, [*change.events, *change.decided] if accepted else change.events)
-    if tally := change.tally:
-        tx.run(_TALLY, turn_id=change.turn_id, attempts=tally.attempts, worked_ms=tally.worked_ms)
-    return Committed(accepted, news, thread.tip, change.then(tx) if accepted and change.then else None)
+    if counters := change.counters:
+        tx.run(_SET_COUNTERS, turn_id=change.turn_id, attempts=counters.attempts, worked_ms=counters.worked_ms)
+    return CommitResult(accepted, external_events, thread.tip, change.then(tx) if accepted and change.then else None)
 
 
 def runnable(tx: Tx) -> list[Runnable]:
     return [Runnable(*row) for row in tx.all(_RUNNABLE)]
 
 
-def hold_on(tx: Tx, thread_key: int) -> Hold | None:
-    row = tx.one(_HOLD, thread_key=thread_key)
-    return Hold(*row) if row else None
+def hold_on(tx: Tx, thread_key: int) -> ThreadStatus | None:
+    row = tx.one(_THREAD_STATUS, thread_key=thread_key)
+    return ThreadStatus(*row) if row else None
 
 
 def store_id(tx: Tx) -> int:
-    number: int = tx.value(_STORE_ID)
+    number = facts.get(tx, "store_id")
+    assert number is not None
     return number
 
 
 def life_id(tx: Tx) -> int:
-    """Changes with a restore, so that a copy never shares workflows with the store that it was made from."""
+    """An id that changes with each restore, so that a restored copy never shares workflows with its source."""
     return store_id(tx) + restored.last_ms(tx)
 
 
 def next_token(tx: Tx) -> int:
-    """The time in microseconds, or more if the clock went back: greater than every token before it."""
+    """A fencing token greater than all earlier ones: the time in microseconds, or more if the clock went back."""
     token: int = tx.value(_NEXT_EPOCH, now=now_ms() * 1000)
     return token
 
 
 def reset_crash_counts(tx: Tx, *tokens: int) -> None:
-    """A process that stops in good order does not count as a death of the turns that it leaves."""
+    """Undo the attempt counted for these tokens' unfinished turns, since an orderly stop is not a crash."""
     for token in tokens:
-        tx.run(_FORGIVE, token=token)
+        tx.run(_UNDO_ATTEMPT, token=token)
 
 
 def _fence(tx: Tx, thread_key: int, token: int) -> ThreadRow:

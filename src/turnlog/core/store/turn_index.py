@@ -1,4 +1,4 @@
-"""Keeps the table of turns true to the log, in each event's own transaction."""
+"""Updates the `turns` table, and each thread's head and fork lineage, in the transaction of each event."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from turnlog.core.log.events import (
     EventData,
     InputResolved,
     JobReported,
+    ThreadForked,
     TurnEnd,
     TurnFailed,
     TurnPaused,
@@ -25,7 +26,7 @@ from turnlog.core.models.messages import Usage
 from turnlog.core.store import restored
 from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.sql import Tx, given, matching
-from turnlog.core.store.tables import threads, turns
+from turnlog.core.store.tables import steps, threads, turns
 from turnlog.util.ids import parse_rfc3339
 from turnlog.util.json_text import encode
 
@@ -54,10 +55,10 @@ _NEWEST_CHILD = (
 )
 _STEER = _change_turn(steers=turns.c.steers + 1)
 _RUN = _change_turn(status="running", wake_ms=null())
-_RUN_ON = _RUN.values(given("model"))
+_RUN_WITH_MODEL = _RUN.values(given("model"))
 _NOT_STARTED = (turns.c.status == "queued", "queued")
 _WAKE = _change_turn(
-    status=case(_NOT_STARTED, (restored.waits_beside(bindparam("decided_id")), "waiting"), else_="running"),
+    status=case(_NOT_STARTED, (restored.has_other_hold(bindparam("decided_id")), "waiting"), else_="running"),
     wake_ms=null(),
 )
 _RESTORE = _change_turn(status=case(_NOT_STARTED, else_="waiting"), wake_ms=null())
@@ -69,7 +70,7 @@ _END = _change_turn(**given("status", "end_seq", "partial_reason", "error"))
 _TOKEN_COUNTS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens", "unpriced_tokens")
 _ADD_USAGE = _change_turn(
     **{name: turns.c[name] + bindparam(f"more_{name}") for name in (*_TOKEN_COUNTS, "estimates")},
-    # A missing cost is no zero: the sum stays null until something has a price.
+    # An unknown cost is not zero: the sum stays null until something has a price.
     cost_nano_usd=func.coalesce(
         turns.c.cost_nano_usd + bindparam("cost", type_=BigInteger),
         turns.c.cost_nano_usd,
@@ -77,8 +78,18 @@ _ADD_USAGE = _change_turn(
     ),
 )
 
+_ROOT = threads.alias()
+# A step's thread counts as part of the thread that it worked for, and is deleted with it.
+_SOURCE_LINEAGE = (
+    select(func.coalesce(_ROOT.c.lineage, _ROOT.c.thread_key))
+    .outerjoin_from(threads, steps, steps.c.thread_key == threads.c.thread_key)
+    .join(_ROOT, _ROOT.c.thread_key == func.coalesce(steps.c.root_thread_key, threads.c.thread_key))
+    .where(matching(threads, "org_id", "user_id", "thread_id"))
+)
+_SET_LINEAGE = update(threads).where(matching(threads, "thread_key")).values(given("lineage"))
 
-def note(tx: Tx, at: EventPosition, event: EventData) -> None:
+
+def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
     if charge := charge_of(event):
         _add_usage(tx, at, charge.usage)
     match event:
@@ -89,7 +100,7 @@ def note(tx: Tx, at: EventPosition, event: EventData) -> None:
         case TurnRequeued():
             _requeue(tx, at, event.parent_turn_id)
         case TurnStarted(cli=True):
-            tx.run(_RUN_ON, turn_id=at.turn_id, model=event.model)
+            tx.run(_RUN_WITH_MODEL, turn_id=at.turn_id, model=event.model)
         case TurnStarted():
             tx.run(_RUN, turn_id=at.turn_id)
         case TurnResumed() | InputResolved() | JobReported() if at.turn_id:
@@ -99,6 +110,8 @@ def note(tx: Tx, at: EventPosition, event: EventData) -> None:
             tx.run(_RESTORE, turn_id=at.turn_id)
         case TurnWaiting() | TurnPaused():
             tx.run(_WAIT, turn_id=at.turn_id, wake_ms=parse_rfc3339(event.until) if event.until else None)
+        case ThreadForked() if not at.is_copy:
+            _record_lineage(tx, at, event)
         case CancelRequested():
             tx.run(_CANCEL, turn_id=at.turn_id)
         case TurnEnd():
@@ -151,3 +164,10 @@ def _move_head(tx: Tx, at: EventPosition, turn_id: str | None) -> None:
 def _add_usage(tx: Tx, at: EventPosition, usage: Usage) -> None:
     counts = {f"more_{name}": getattr(usage, name) for name in _TOKEN_COUNTS}
     tx.run(_ADD_USAGE, turn_id=at.turn_id, cost=usage.cost_nano_usd, more_estimates=int(usage.estimated), **counts)
+
+
+def _record_lineage(tx: Tx, at: EventPosition, event: ThreadForked) -> None:
+    """Record the thread that a chain of forks began with, so that forks stay related if those between are deleted."""
+    fork = at.thread
+    lineage = tx.value(_SOURCE_LINEAGE, org_id=fork.org_id, user_id=fork.user_id, thread_id=event.from_thread_id)
+    tx.run(_SET_LINEAGE, thread_key=fork.thread_key, lineage=lineage)

@@ -1,4 +1,4 @@
-"""Reading a caller's turns as folded states, with nothing cut, for those who retell them in another form."""
+"""Reads a caller's turns as folded states, with nothing truncated, for code that converts them to other formats."""
 
 import sys
 
@@ -17,7 +17,7 @@ _TURN_WITH_KEY = select(admissions.c.turn_id).where(matching(admissions, "thread
 
 
 def turn_as_it_stands(tx: Tx, caller: Caller, turn_id: str) -> tuple[TurnRow, TurnState]:
-    """The state holds the turn's events through the row's `tip`, and no others but `unheard_decisions`."""
+    """The turn's row, and its state through the row's `tip` plus any `pending_echoes`."""
     row = turns.find(tx, caller, turn_id)
     return row, state_as_it_stands(tx, row)
 
@@ -30,7 +30,10 @@ def state_as_it_stands(tx: Tx, row: TurnRow) -> TurnState:
 
 
 def unheard_decisions(tx: Tx, turn: TurnState) -> list[InputResolved]:
-    """A step's input is decided in its own thread, and echoed a moment later. Nobody is to be asked again meanwhile."""
+    """Decisions that are stored in a step's thread but not yet echoed to this turn.
+
+    Without them, a reader would ask for the same decision again.
+    """
     echoes = []
     for request in () if turn.end else turn.echoes.values():
         asked = inputs.get(tx, request.input_id)

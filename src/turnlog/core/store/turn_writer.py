@@ -1,7 +1,8 @@
-"""A turn in the hands of its runner: the state, and the only way to add to it.
+"""The turn writer: holds a running turn's state, and is the runner's only way to add events to it.
 
-`stage` notes a fact, which shares the next commit. `commit` takes decisions, such as to start a call or
-to end the turn, and stores them only if nobody has steered, cancelled or decided since the state was last seen.
+`stage` queues an event that is stored unconditionally with the next commit. `commit` takes decisions, such as to start
+a call or end the turn, and stores them only if no steer, cancel or input decision has arrived since the state was last
+read.
 """
 
 import asyncio
@@ -33,12 +34,12 @@ from turnlog.core.store.store import Store
 logger = logging.getLogger(__name__)
 
 PROGRESS = (AssistantMessage, ContextSummarised, CallResult, ToolCallWaiting)
-# So much of a turn's working time can be forgotten in a crash.
-TALLY_EVERY_MS = 500
+# A crash can lose this much of the record of a turn's working time.
+SAVE_COUNTERS_EVERY_MS = 500
 
-# A result in hand is worth waiting for: were it dropped, its call's outcome would be unknown.
-RETRY_PAUSES_S = (0.1, 0.2, 0.5, 1, 2, 3)
-TRIES_ONCE_CANCELLED = 25
+# Failed commits are retried, because dropping a result would leave its call's outcome unknown.
+RETRY_DELAYS_S = (0.1, 0.2, 0.5, 1, 2, 3)
+MAX_ATTEMPTS_AFTER_CANCEL = 25
 
 
 class Interrupted(Exception):
@@ -46,35 +47,35 @@ class Interrupted(Exception):
 
 
 class TurnWriter:
-    def __init__(self, store: Store, channel: Channel, lease: Lease, taken: turn_commits.Taken) -> None:
+    def __init__(self, store: Store, channel: Channel, lease: Lease, taken: turn_commits.ActiveTurn) -> None:
         self.store, self.lease, self.state = store, lease, taken.state
         self.thread_key, self.thread_id = taken.turn.thread_key, taken.turn.thread_id
         self.root = self.state.command.root or Root(thread_key=self.thread_key, turn_id=self.state.turn_id)
-        # Counts this one. Progress sets it to zero, so it tells how often the turn died at one point.
+        # Includes this attempt. Progress resets it, so it counts the crashes at one point of the turn.
         self.attempts = taken.turn.attempts or int(not taken.state.started)
         self._channel, self._seen_seq = channel, taken.turn.tip
         self._began_at = time.monotonic() - taken.turn.worked_ms / 1000
         step = self.state.command.step
         self._deadline_at = self._began_at + (step.deadline_s if step else store.limits.turn_s)
-        self._stored_tally = turn_commits.Tally(taken.turn.attempts, taken.turn.worked_ms)
+        self._stored_counters = turn_commits.TurnCounters(taken.turn.attempts, taken.turn.worked_ms)
         self._staged: list[EventData] = []
         self._proposed: list[EventData] = []
-        #: The call that money has been set aside for, and that has yet to be claimed.
+        #: The call that has a budget reservation but no claim yet.
         self.reserved_call_id: str | None = None
         self._blobs: list[turn_commits.Blob] = []
         self._committing = asyncio.Lock()
         self._cancelled = asyncio.get_running_loop().create_future()
         if self.state.cancel:
-            self._note_cancel()
+            self._signal_cancel()
 
     @property
     def remaining_s(self) -> float:
-        """Of the turn's working time. Time queued, waiting or without a process does not count."""
+        """The working time that is left. Time spent queued, waiting or without a process does not count."""
         return self._deadline_at - time.monotonic()
 
     @property
     def cancelled(self) -> bool:
-        """True a moment before the state shows it."""
+        """Whether a cancel was requested. It becomes true slightly before the state shows it."""
         return self._cancelled.done()
 
     def stage(self, event: EventData) -> None:
@@ -89,26 +90,26 @@ class TurnWriter:
         self._blobs.append(blob)
 
     def propose(self, event: EventData) -> None:
-        """A decision that shares the next commit, and is forgotten if that is not accepted."""
+        """Add a decision to the next commit. It is dropped if that commit is not accepted."""
         self._proposed.append(event)
 
     async def commit(self, *decided: EventData, still_right: Work[bool] | None = None) -> bool:
-        """Store what is staged, and learn what others wrote. False if `decided` must be thought over."""
+        """Store the staged events and read what others wrote. False if the caller must decide again."""
         return (await self._commit(decided, still_right, None)).accepted
 
     async def commit_with(self, work: Work[T]) -> T | None:
-        """The same, for a decision that is no event. None if the work was not done."""
+        """Like `commit`, for a decision that is not an event. None if the work was not done."""
         outcome: T | None = (await self._commit((), None, work)).outcome
         return outcome
 
     async def flush(self) -> bool:
-        """Commit if anything is staged or may be new. False if the state changed by that."""
+        """Commit if anything is staged or others may have written. False if that changed the state."""
         if self._staged or self._proposed or self._blobs or self._channel.tip > self._seen_seq:
             return await self.commit()
         return True
 
     async def write_aside(self, work: Callable[..., object], *args: Any) -> None:
-        """A write that is not worth losing a call's result for."""
+        """Run a write and ignore an outage, which must not lose a call's result."""
         with suppress(StoreUnavailable):
             await self.store.write(work, *args)
 
@@ -116,22 +117,22 @@ class TurnWriter:
         return DraftWriter(self._channel, self.state.turn_id, self._seen_seq, message_id)
 
     def until_cancelled(self, work: Coroutine[Any, Any, T], timeout_s: float) -> Coroutine[Any, Any, T]:
-        """The work's result. Raises Interrupted without waiting for work that is slow to stop."""
+        """Await the work. On a cancel or timeout, raise Interrupted without waiting for the work to stop."""
         return _race(work, timeout_s, self._cancelled)
 
     def until_timeout(self, work: Coroutine[Any, Any, T], timeout_s: float) -> Coroutine[Any, Any, T]:
-        """The same, for work that a cancel must not cut off."""
+        """Like `until_cancelled`, for work that a cancel must not interrupt."""
         return _race(work, timeout_s, None)
 
-    def hear(self, events: list[Served]) -> None:
+    def on_events(self, events: list[Served]) -> None:
         if any(event.type == CancelRequested.type and event.turn_id == self.state.turn_id for event in events):
-            self._note_cancel()
+            self._signal_cancel()
 
     async def _commit(
         self, decided: Sequence[EventData], still_right: Work[bool] | None, then: Work[Any] | None
-    ) -> turn_commits.Committed:
+    ) -> turn_commits.CommitResult:
         async with self._committing:
-            change = turn_commits.Commit(
+            change = turn_commits.TurnCommit(
                 self.thread_key,
                 self.state.turn_id,
                 self.lease.token,
@@ -141,49 +142,49 @@ class TurnWriter:
                 still_right,
                 then,
                 self._blobs,
-                self._tally_to_store(waits=bool(decided) and isinstance(decided[-1], (TurnWaiting, TurnPaused))),
+                self._counters_to_store(waits=bool(decided) and isinstance(decided[-1], (TurnWaiting, TurnPaused))),
             )
             self._staged, self._proposed, self._blobs = [], [], []
             committed = await self._write(change)
-            self._seen_seq, self._stored_tally = committed.tip, change.tally or self._stored_tally
-            for event in change.decided if committed.accepted else committed.news:
+            self._seen_seq, self._stored_counters = committed.tip, change.counters or self._stored_counters
+            for event in change.decided if committed.accepted else committed.external_events:
                 self.state.apply(event)
             if self.state.cancel:
-                self._note_cancel()
+                self._signal_cancel()
             return committed
 
-    def _tally_to_store(self, *, waits: bool) -> turn_commits.Tally | None:
+    def _counters_to_store(self, *, waits: bool) -> turn_commits.TurnCounters | None:
         attempts, worked_ms = 0 if waits else self.attempts, int((time.monotonic() - self._began_at) * 1000)
-        stored = self._stored_tally
-        is_due = waits or attempts != stored.attempts or worked_ms >= stored.worked_ms + TALLY_EVERY_MS
-        return turn_commits.Tally(attempts, worked_ms) if is_due else None
+        stored = self._stored_counters
+        is_due = waits or attempts != stored.attempts or worked_ms >= stored.worked_ms + SAVE_COUNTERS_EVERY_MS
+        return turn_commits.TurnCounters(attempts, worked_ms) if is_due else None
 
-    async def _write(self, change: turn_commits.Commit) -> turn_commits.Committed:
+    async def _write(self, change: turn_commits.TurnCommit) -> turn_commits.CommitResult:
         failures = 0
         while True:
             tried_at = time.monotonic()
             try:
                 return await self.store.write(turn_commits.commit, change)
             except StoreUnavailable as error:
-                # A cancel was stored and this is not, so it may be too large for the room that is left.
-                if self.cancelled and failures >= TRIES_ONCE_CANCELLED:
+                # The cancel was stored but this commit was not, so it may be too large for the remaining space.
+                if self.cancelled and failures >= MAX_ATTEMPTS_AFTER_CANCEL:
                     raise
                 if failures == 0:
                     logger.warning("turn %s waits until the store is back: %s", change.turn_id, error.cause)
-            # If it was stored after all, the next try finds that out and adds nothing.
-            await asyncio.sleep(RETRY_PAUSES_S[min(failures, len(RETRY_PAUSES_S) - 1)])
+            # If the commit did succeed, the next attempt detects that and adds nothing.
+            await asyncio.sleep(RETRY_DELAYS_S[min(failures, len(RETRY_DELAYS_S) - 1)])
             failures += 1
             # An outage is not the turn's working time.
             lost_s = time.monotonic() - tried_at
             self._began_at, self._deadline_at = self._began_at + lost_s, self._deadline_at + lost_s
 
-    def _note_cancel(self) -> None:
+    def _signal_cancel(self) -> None:
         if not self._cancelled.done():
             self._cancelled.set_result(None)
 
 
 async def _race(work: Coroutine[Any, Any, T], timeout_s: float, signal: asyncio.Future[None] | None) -> T:
-    """Written out, since a turn waits here often and `asyncio.wait` costs far more."""
+    """Await the work, a timeout or a signal. Turns wait here often, and `asyncio.wait` is much slower."""
     loop = asyncio.get_running_loop()
     task, is_over = loop.create_task(work), loop.create_future()
 
@@ -206,29 +207,29 @@ async def _race(work: Coroutine[Any, Any, T], timeout_s: float, signal: asyncio.
     if abandoned:
         raise Interrupted
     if task.cancelled():
-        # Passed on as it is, this would read as the runner's own cancellation.
+        # Re-raised unchanged, this would look like the runner's own cancellation.
         raise RuntimeError("the work raised CancelledError")
     return task.result()
 
 
 @asynccontextmanager
 async def open_turn_writer(store: Store, thread_key: int, lease: Lease) -> AsyncIterator[TurnWriter | None]:
-    """The thread's active turn, or None if it has none that can move."""
+    """A writer for the thread's active turn, or None if no turn can make progress."""
     with store.feed.channel(thread_key) as channel:
         taken = await store.read(turn_commits.peek, thread_key)
         if taken and lease.cancels_only and not taken.state.cancel:
             taken = None
         # A turn queued under this process needs no commit of its own here: the one that starts it is fenced.
-        if taken and taken.can_move and (taken.state.started or taken.turn.created_ms < lease.since_ms):
+        if taken and taken.can_progress and (taken.state.started or taken.turn.created_ms < lease.since_ms):
             taken = await store.write(turn_commits.take_over, thread_key, lease.token)
         if taken is None or taken.turn.status == "waiting":
             yield None
             return
         writer = TurnWriter(store, channel, lease, taken)
-        channel.listeners.append(writer.hear)
+        channel.listeners.append(writer.on_events)
         try:
             yield writer
         finally:
-            channel.listeners.remove(writer.hear)
+            channel.listeners.remove(writer.on_events)
             if channel.draft and not channel.draft.is_remote:
                 channel.discard(channel.draft)

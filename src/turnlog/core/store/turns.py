@@ -1,4 +1,4 @@
-"""Finding, rating and stopping turns."""
+"""Finds, rates and stops turns."""
 
 from sqlalchemy import bindparam, false, func, select
 
@@ -37,7 +37,7 @@ def find(tx: Tx, caller: Caller, turn_id: str) -> TurnRow:
 
 
 def get(tx: Tx, turn_id: str) -> TurnRow:
-    """Whoever owns it: for the engine, and for transactions that have checked the thread."""
+    """Any user's turn. For the engine, and for transactions that have already checked access to the thread."""
     row = tx.one(_GET, turn_id=turn_id)
     if row is None:
         raise NotFound("turn", turn_id)
@@ -45,7 +45,7 @@ def get(tx: Tx, turn_id: str) -> TurnRow:
 
 
 def unfinished(tx: Tx, thread_key: int, limit: int | None = None) -> list[TurnRow]:
-    """In the order in which they run. The first is the thread's active turn, and the rest are queued behind it."""
+    """The unfinished turns in run order. The first is the active turn, and the rest are queued."""
     limit = count_unfinished(tx, thread_key) if limit is None else limit
     return [TurnRow(*row) for row in tx.all(_LIST_UNFINISHED, thread_key=thread_key, limit=limit)]
 
@@ -86,12 +86,13 @@ def cancel(tx: Tx, caller: Caller, turn_id: str) -> TurnRow:
 
 
 def stop(tx: Tx, thread: ThreadRow, turn: TurnRow, reason: str) -> None:
-    """A turn that has not started ends here. One that has is ended by its runner, who knows what is in flight."""
+    """Request a cancel.
+
+    A queued turn ends at once. A started one is ended by its runner, which knows its open calls.
+    """
     if turn.end_seq is not None or turn.cancelling:
         return
-    batch: list[EventData] = [CancelRequested(reason=reason)]
-    for input_id, call_id, tool in tx.all(_PENDING_INPUTS, thread_key=thread.thread_key, turn_id=turn.turn_id):
-        batch.append(InputResolved(input_id=input_id, call_id=call_id, tool=tool, decision="cancel"))
+    batch: list[EventData] = [CancelRequested(reason=reason), *input_cancellations(tx, turn)]
     if turn.status == "queued":
         batch.append(TurnCancelled(usage=TurnUsage.of(Usage()), partial_reason=reason))
     append(tx, thread, turn.turn_id, batch)
@@ -99,10 +100,17 @@ def stop(tx: Tx, thread: ThreadRow, turn: TurnRow, reason: str) -> None:
     stop_steps(tx, thread.thread_key, turn.turn_id, reason)
 
 
+def input_cancellations(tx: Tx, turn: TurnRow) -> list[InputResolved]:
+    """The events that cancel the inputs which the turn waits for."""
+    rows = tx.all(_PENDING_INPUTS, thread_key=turn.thread_key, turn_id=turn.turn_id)
+    return [InputResolved(input_id=id_, call_id=call_id, tool=tool, decision="cancel") for id_, call_id, tool in rows]
+
+
 def stop_replaced(tx: Tx, thread: ThreadRow, turn_id: str) -> None:
     """Stop a turn and its descendants, if they are unfinished.
 
-    If it is over already, another edit may have replaced it, as from a second tab. So its later versions stop too.
+    If the turn has already ended, another edit may have replaced it, for example from a second browser tab. Its later
+    versions are then stopped too.
     """
     replaced = get(tx, turn_id)
     is_over = replaced.end_seq is not None or replaced.cancelling

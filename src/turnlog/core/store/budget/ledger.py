@@ -1,4 +1,7 @@
-"""The ledger of money. A row is written with the event that tells of its call, in place of the call's reservation."""
+"""Writes the ledger of charges.
+
+A charge replaces its call's reservation, in the transaction of the call's last event.
+"""
 
 from sqlalchemy import delete, select
 
@@ -22,7 +25,7 @@ from turnlog.core.store.sql import Tx, matching, upsert
 from turnlog.core.store.tables import charges, daily_spend, reservations, turns
 
 _DROP = delete(reservations).where(matching(reservations, "turn_id", "charge_id"))
-_TAKE = _DROP.returning(*reservations.c["root_turn_id", "name", "purpose"])
+_DROP_RETURNING = _DROP.returning(*reservations.c["root_turn_id", "name", "purpose"])
 _ROOT = select(turns.c.root_turn_id).where(matching(turns, "turn_id"))
 _INSERT = upsert(charges).on_conflict_do_nothing()
 _ADD = upsert(daily_spend)
@@ -32,11 +35,11 @@ _ADD = _ADD.on_conflict_do_update(
 )
 
 
-def note(tx: Tx, at: EventPosition, event: EventData) -> None:
+def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
     if at.is_copy or at.turn_id is None:
         return
     if isinstance(event, ModelCall):
-        for root_turn_id, model, purpose in tx.all(_TAKE, turn_id=at.turn_id, charge_id=event.message_id):
+        for root_turn_id, model, purpose in tx.all(_DROP_RETURNING, turn_id=at.turn_id, charge_id=event.message_id):
             _charge(tx, at, event, "model", model, purpose, root_turn_id)
     elif isinstance(event, (CallResult, ToolCallWaiting)):
         tx.run(_DROP, turn_id=at.turn_id, charge_id=event.call_id)
@@ -48,7 +51,7 @@ def note(tx: Tx, at: EventPosition, event: EventData) -> None:
 
 
 def _is_cut_short(end: TurnEnd) -> bool:
-    """Such a turn may hold money for a try that it never made, after a commit that only seemed to fail."""
+    """Such a turn may hold a reservation for an attempt that it never made, after a commit that only seemed to fail."""
     return not isinstance(end, TurnCompleted) or end.partial_reason is not None
 
 

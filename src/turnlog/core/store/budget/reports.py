@@ -1,4 +1,4 @@
-"""Sums over the ledger of money. A cost that is not known stays null, and is counted apart."""
+"""Usage reports from the ledger of charges. An unknown cost stays null, and such calls are counted separately."""
 
 from datetime import date, timedelta
 from typing import Any, get_args
@@ -19,7 +19,7 @@ _KEYS: dict[Grouping, ColumnElement[Any]] = {
     "model": charges.c.name,
     "tool": charges.c.name,
 }
-# A try that the provider refused used nothing, so it lacks no price.
+# An attempt that the provider refused used nothing, so it does not count as unpriced.
 _REFUSED = (charges.c.kind == word("model")) & (charges.c.outcome != word("ok")) & (charges.c.input_tokens == 0)
 _SUMS = {
     "calls": func.count(),
@@ -51,7 +51,7 @@ _USER_SPENT = _ORG_SPENT.where(matching(daily_spend, "user_id"))
 def usage(
     tx: Tx, org_id: str, user_id: str | None, by: Grouping, since: date, until: date
 ) -> tuple[list[UsageRow], UsageRow]:
-    """The rows and their total. Days come in order, and anything else with the dearest first."""
+    """The rows and their total. Days are in date order, and other groupings have the highest cost first."""
     span = {"from_ms": _number_of(since) * DAY_MS, "to_ms": (_number_of(until) + 1) * DAY_MS}
     groups = tx.all((_OF_ORG if user_id is None else _OF_USER)[by], org_id=org_id, user_id=user_id, **span)
     if by == "day":

@@ -1,4 +1,4 @@
-"""Money set aside for calls in flight, and how a caller's limits stand. The ledger settles each reservation."""
+"""Budget reservations for calls in progress, and the totals that limits are checked against."""
 
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
@@ -16,7 +16,7 @@ from turnlog.util.units import DAY_S
 Scope = Literal["turn", "turn_tokens", "user", "org"]
 Purpose = Literal["reply", "summary"]
 
-CUT_OFF = ErrorInfo(code="interrupted", message="The server stopped while the model was being asked.")
+INTERRUPTED = ErrorInfo(code="interrupted", message="The server stopped while the model was being asked.")
 
 
 def _total(amount: ColumnElement[Any], *where: ColumnElement[bool]) -> ColumnElement[int]:
@@ -24,22 +24,22 @@ def _total(amount: ColumnElement[Any], *where: ColumnElement[bool]) -> ColumnEle
 
 
 def _reserved(amount: ColumnElement[Any], *scope: str) -> ColumnElement[int]:
-    # A turn has one call in flight that costs money, so a reservation of its own can only be a stale one.
+    # A turn has at most one paid call in progress, so an existing reservation of its own must be stale.
     others = reservations.c.turn_id != bindparam("turn_id")
     return _total(amount, matching(reservations, *scope), others, reservations.c.expires_ms > bindparam("now_ms"))
 
 
-def _held(*scope: str) -> ColumnElement[int]:
-    """A job may run for hours, so nobody waits for it: the most that it can cost counts as spent until it reports."""
+def _open_job_costs(*scope: str) -> ColumnElement[int]:
+    """The maximum cost of open jobs. A job may run for hours, so it counts as spent instead of making others wait."""
     return _total(jobs.c.max_nano_usd, matching(jobs, *scope), jobs.c.held_until_ms > bindparam("now_ms"))
 
 
 _OF_TURN = matching(charges, "root_turn_id")
 _UNPRICED = _OF_TURN & charges.c.cost_nano_usd.is_(None)
 # Both sums in one statement: between two, a call could settle and be missed by both.
-_STANDING = {
+_TOTALS = {
     "turn": select(
-        _total(charges.c.cost_nano_usd, _OF_TURN) + _held("root_turn_id"),
+        _total(charges.c.cost_nano_usd, _OF_TURN) + _open_job_costs("root_turn_id"),
         _reserved(reservations.c.nano_usd, "root_turn_id"),
     ),
     "turn_tokens": select(
@@ -48,11 +48,11 @@ _STANDING = {
     ),
     "user": select(
         _total(daily_spend.c.cost_nano_usd, matching(daily_spend, "org_id", "day", "user_id"))
-        + _held("org_id", "user_id"),
+        + _open_job_costs("org_id", "user_id"),
         _reserved(reservations.c.nano_usd, "org_id", "user_id"),
     ),
     "org": select(
-        _total(daily_spend.c.cost_nano_usd, matching(daily_spend, "org_id", "day")) + _held("org_id"),
+        _total(daily_spend.c.cost_nano_usd, matching(daily_spend, "org_id", "day")) + _open_job_costs("org_id"),
         _reserved(reservations.c.nano_usd, "org_id"),
     ),
 }
@@ -62,7 +62,7 @@ _HELD_BY = select(reservations.c.charge_id).where(matching(reservations, "turn_i
 _FOR_TOOL = select(reservations.c.nano_usd).where(
     matching(reservations, "turn_id"), reservations.c.kind == word("tool")
 )
-_OPEN_TRIES = select(*reservations.c["charge_id", "name", "purpose", "input_tokens", "input_nano_usd"]).where(
+_OPEN_ATTEMPTS = select(*reservations.c["charge_id", "name", "purpose", "input_tokens", "input_nano_usd"]).where(
     matching(reservations, "turn_id"), reservations.c.kind == word("model")
 )
 
@@ -84,11 +84,11 @@ class Reservation(NamedTuple):
     #: What is charged if the process dies in the call.
     input_tokens: int = 0
     input_nano_usd: int | None = None
-    #: By then its turn has run out of time, so it holds nobody up even if no process ever comes back for it.
+    #: The turn's deadline. The reservation stops counting then, even if no process ever releases it.
     expires_ms: int = 0
 
 
-class Standing(NamedTuple):
+class BudgetTotals(NamedTuple):
     spent: int
     reserved: int
 
@@ -97,10 +97,10 @@ def day_of(time_ms: int) -> int:
     return time_ms // (DAY_S * 1000)
 
 
-def standing(tx: Tx, payer: Payer, scope: Scope) -> Standing:
+def standing(tx: Tx, payer: Payer, scope: Scope) -> BudgetTotals:
     time_ms = now_ms()
-    (row,) = tx.all(_STANDING[scope], **payer._asdict(), day=day_of(time_ms), now_ms=time_ms)
-    return Standing(*row)
+    (row,) = tx.all(_TOTALS[scope], **payer._asdict(), day=day_of(time_ms), now_ms=time_ms)
+    return BudgetTotals(*row)
 
 
 def held_for_tool(tx: Tx, turn_id: str) -> int:
@@ -108,7 +108,7 @@ def held_for_tool(tx: Tx, turn_id: str) -> int:
 
 
 def lock(tx: Tx, payer: Payer, scopes: Collection[Scope]) -> None:
-    """Those who reserve against one limit take turns, so that two cannot both get the last of it."""
+    """Serialize reservations against one limit, so that two calls cannot both take the remainder."""
     # The widest limit covers the others: a turn and its steps have one user.
     names = [payer.org_id, payer.user_id, payer.root_turn_id][: 1 if "org" in scopes else 2 if "user" in scopes else 3]
     tx.lock("budget", *names)
@@ -124,19 +124,22 @@ def is_held_by(tx: Tx, turn_id: str) -> bool:
 
 
 def release(tx: Tx, turn_id: str) -> int:
-    """How many there were."""
+    """Delete the turn's reservations, and return their number."""
     return tx.run(_RELEASE, turn_id=turn_id)
 
 
 def cut_off(tx: Tx, turn_id: str) -> list[ModelCallFailed]:
-    """The event that settles a try whose runner is gone. Its input was most likely billed; its output is not known."""
+    """The events that settle model attempts whose runner is gone.
+
+    The input was probably billed. The output is unknown.
+    """
     return [
         ModelCallFailed(
             message_id=message_id,
             model=name,
             for_summary=purpose == "summary",
-            error=CUT_OFF,
+            error=INTERRUPTED,
             usage=Usage(tokens, cost_nano_usd=cost, unpriced_tokens=tokens * (cost is None), estimated=True),
         )
-        for message_id, name, purpose, tokens, cost in tx.all(_OPEN_TRIES, turn_id=turn_id)
+        for message_id, name, purpose, tokens, cost in tx.all(_OPEN_ATTEMPTS, turn_id=turn_id)
     ]

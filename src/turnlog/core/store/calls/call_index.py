@@ -1,8 +1,8 @@
-"""Keeps the tables of claims, inputs and counts true to the log, in each event's own transaction."""
+"""Updates the tables of claims, inputs, call counts and jobs, in the transaction of each event."""
 
 from typing import Any
 
-from sqlalchemy import delete, false, func, insert, select, update
+from sqlalchemy import bindparam, case, delete, false, func, insert, select, update
 
 from turnlog.core.log.events import (
     CallResult,
@@ -11,7 +11,9 @@ from turnlog.core.log.events import (
     InputResolved,
     OutcomeRecorded,
     ThreadForked,
+    ToolCallFailed,
     ToolCallStarted,
+    ToolCallWaiting,
     TurnRestored,
     UserMessage,
 )
@@ -20,8 +22,8 @@ from turnlog.core.log.turn_config import Root
 from turnlog.core.schemas.tools import STATUS_AFTER
 from turnlog.core.store import restored
 from turnlog.core.store.rows import EventPosition
-from turnlog.core.store.sql import Tx, given, matching
-from turnlog.core.store.tables import claims, counts, inputs
+from turnlog.core.store.sql import Tx, given, matching, word
+from turnlog.core.store.tables import claims, counts, inputs, jobs
 from turnlog.util.ids import parse_rfc3339
 
 _CLAIM = insert(claims).inline()
@@ -31,7 +33,7 @@ _SETTLE = _THIS_CLAIM.values(given("state", "result_seq"))
 _RECORD = _THIS_CLAIM.values(given("state", "recorded_seq"))
 _COUNT = insert(counts).inline()
 _UNCOUNT = delete(counts).where(matching(counts, "call_id"))
-_ASK = (
+_INSERT_INPUT = (
     insert(inputs)
     .inline()
     .values(given("input_id", "thread_key", "turn_id", "call_id", "seq", "tool", "identity"))
@@ -41,21 +43,40 @@ _ASK = (
 _RESOLVE = update(inputs).where(matching(inputs, "input_id")).values(given("status", "resolved_seq", "remember"))
 _FOLLOW_UP = update(inputs).where(matching(inputs, "input_id")).values(given("follow_up_turn_id"))
 
+OPEN_STATES = ("reserved", "submitted", "refused", "running")
+IS_OPEN = jobs.c.state.in_([word(state) for state in OPEN_STATES])
+_RESERVE_JOB = (
+    insert(jobs)
+    .inline()
+    .values(given("job_id", "provider", "org_id", "user_id", "thread_key", "turn_id", "root_turn_id", "call_id"))
+    .values(state="reserved", **given("tool", "created_ms", "max_nano_usd"))
+)
+_JOB_OF_CALL = update(jobs).where(matching(jobs, "thread_key", "call_id"), IS_OPEN)
+# A callback may have arrived first. Its values take precedence.
+_AWAIT_JOB = _JOB_OF_CALL.values(
+    state=case((jobs.c.state == "reserved", bindparam("new_state", type_=jobs.c.state.type)), else_=jobs.c.state),
+    vendor_id=func.coalesce(jobs.c.vendor_id, bindparam("given_id", type_=jobs.c.vendor_id.type)),
+    held_until_ms=case((jobs.c.max_nano_usd > 0, bindparam("until_ms", type_=jobs.c.held_until_ms.type))),
+)
+_REFUSE_JOB = _JOB_OF_CALL.where(jobs.c.state == "reserved").values(state="refused")
 
-def note(tx: Tx, at: EventPosition, event: EventData) -> None:
+
+def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
+    if not at.is_copy:
+        _index_job(tx, at, event)
     match event:
         case ToolCallStarted():
             _start(tx, at, event)
         case CallResult():
             _settle(tx, at, event)
         case OutcomeRecorded():
-            # A person's word gives no count back, or a limit would hold only for those who tell the truth.
+            # A recorded outcome does not refund a count, or a user could evade a limit by reporting falsely.
             state = "done" if event.happened else "not_done"
             tx.run(_RECORD, thread_key=at.thread.thread_key, call_id=event.call_id, state=state, recorded_seq=at.seq)
         case InputRequested():
-            _ask(tx, at, event)
+            _insert_input(tx, at, event)
         case TurnRestored():
-            restored.ask(tx, at, event)
+            restored.insert_input(tx, at, event)
         case InputResolved():
             status = STATUS_AFTER[event.decision]
             tx.run(_RESOLVE, input_id=event.input_id, status=status, resolved_seq=at.seq, remember=event.remember)
@@ -94,9 +115,9 @@ def _settle(tx: Tx, at: EventPosition, result: CallResult) -> None:
         tx.run(_UNCOUNT, call_id=result.call_id)
 
 
-def _ask(tx: Tx, at: EventPosition, event: InputRequested) -> None:
+def _insert_input(tx: Tx, at: EventPosition, event: InputRequested) -> None:
     tx.run(
-        _ASK,
+        _INSERT_INPUT,
         input_id=event.input_id,
         org_id=at.thread.org_id,
         user_id=at.thread.user_id,
@@ -114,3 +135,26 @@ def _ask(tx: Tx, at: EventPosition, event: InputRequested) -> None:
         created_ms=at.time_ms,
         expires_ms=parse_rfc3339(event.expires_at),
     )
+
+
+def _index_job(tx: Tx, at: EventPosition, event: EventData) -> None:
+    """Create a job's row with its call's claim, and record the outcome of the submission."""
+    match event:
+        case ToolCallStarted(job_id=str()):
+            tx.run(
+                _RESERVE_JOB,
+                **event.model_dump(include={"job_id", "provider", "call_id", "tool"}),
+                org_id=at.thread.org_id,
+                user_id=at.thread.user_id,
+                thread_key=at.thread.thread_key,
+                turn_id=at.turn_id,
+                root_turn_id=event.root.turn_id if event.root else at.turn_id,
+                created_ms=at.time_ms,
+                max_nano_usd=event.max_cost_nano_usd,
+            )
+        case ToolCallWaiting(on="job", until=str(until)):
+            state = "reserved" if event.unconfirmed else "submitted"
+            values = {"new_state": state, "given_id": event.vendor_id, "until_ms": parse_rfc3339(until)}
+            tx.run(_AWAIT_JOB, thread_key=at.thread.thread_key, call_id=event.call_id, **values)
+        case ToolCallFailed() if event.duration_ms is not None and event.error.code != "outcome_unknown":
+            tx.run(_REFUSE_JOB, thread_key=at.thread.thread_key, call_id=event.call_id)

@@ -1,4 +1,4 @@
-"""What a thread's writes and sends have done, across its turns."""
+"""Queries the call history: the claims of a thread's writes and sends, across its turns and steps."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -29,7 +29,7 @@ _IN_SCOPE = (
     .limit(1)
 )
 _SAME = _IN_SCOPE.where(matching(claims, "identity"))
-# One that is under way in another thread is as much in doubt as one whose process died.
+# A call in progress in another thread is as uncertain as one whose process died.
 _UNKNOWN = _SAME.where(
     (claims.c.state == "unknown") | ((claims.c.state == "started") & ~matching(claims, "thread_key"))
 )
@@ -38,7 +38,7 @@ _LAST_DONE_OR_FAILED = _SAME.where(claims.c.state.in_([word("done"), word("faile
 _OF_TOOL = select(*claims.c["call_id", "identity", "state", "root_turn_id"]).where(matching(claims, "tool"))
 _UNKNOWN_OF_TOOL = _OF_TOOL.where(claims.c.state == word("unknown"))
 _UNKNOWN_IN_THREAD = _UNKNOWN_OF_TOOL.where(matching(claims, "root_thread_key"))
-_DOUBTFUL = union_all(
+_UNCERTAIN = union_all(
     _UNKNOWN_IN_THREAD,
     _OF_TOOL.where(matching(claims, "root_thread_key"), claims.c.identity == word(ANY_IDENTITY)),
 )
@@ -94,8 +94,8 @@ class Claim(NamedTuple):
     call_id: str
 
 
-class Latest(NamedTuple):
-    """The last claim of one call, and the ids of its tool's calls of unknown outcome. A verdict depends on both."""
+class LatestClaims(NamedTuple):
+    """A call's latest claim, and the ids of its tool's calls with unknown outcome. A decision depends on both."""
 
     newest: Claim | None
     unknown: frozenset[str]
@@ -105,25 +105,28 @@ class Latest(NamedTuple):
 
 
 def may_have_acted(tool: str, state: EffectState) -> bool:
-    """For a call with a known outcome."""
+    """Whether a call with a known outcome may have had an effect."""
     return state == "done" or (state == "failed" and tool.startswith(_EXTERNAL_TOOLS))
 
 
 def precedent(
     tx: Tx, thread_key: int, root: Root, tool: str, identity: str, *, is_exact: bool, command: TurnConfig
 ) -> Precedent:
-    """Unless the identity `is_exact`, any call to the tool may be a reworded retry of one of unknown outcome."""
+    """The earlier calls that this one may repeat.
+
+    Unless the identity `is_exact`, any call to the tool may be a reworded retry of one with unknown outcome.
+    """
     scope = {"root_thread_key": root.thread_key, "tool": tool, "identity": identity}
     unknown = tx.one(_UNKNOWN, **scope, thread_key=thread_key)
     row = tx.one(_LAST_DONE_OR_FAILED if may_have_acted(tool, "failed") else _LAST_DONE, **scope)
     done = Claim(*row) if row else None
-    doubtful = tx.all(_DOUBTFUL, **scope)
+    uncertain = tx.all(_UNCERTAIN, **scope)
     if command.schedule_id:
         runs = tx.all(_UNKNOWN_IN_OTHER_RUNS, **scope, **threads.owned_by(command.caller))
-        doubtful += [row[:-1] for row in runs if _schedule_of(tx, row[-1]) == command.schedule_id]
+        uncertain += [row[:-1] for row in runs if _schedule_of(tx, row[-1]) == command.schedule_id]
     elif command.source == "mcp":
-        doubtful += _unknown_in_same_request(tx, root, tool)
-    acted_in = {turn_id for *_, state, turn_id in doubtful if may_have_acted(tool, state)}
+        uncertain += _unknown_in_same_request(tx, root, tool)
+    acted_in = {turn_id for *_, state, turn_id in uncertain if may_have_acted(tool, state)}
     if done:
         acted_in = {done.root_turn_id}
     return Precedent(
@@ -133,7 +136,7 @@ def precedent(
         left_behind=not all(history.descends_from(tx, root.turn_id, turn_id) for turn_id in acted_in),
         unknown_calls={
             call_id: its_identity
-            for call_id, its_identity, state, _ in doubtful
+            for call_id, its_identity, state, _ in uncertain
             if state == "unknown" and (not is_exact or its_identity in (identity, ANY_IDENTITY))
         },
     )
@@ -145,7 +148,10 @@ def _schedule_of(tx: Tx, thread_key: int) -> str | None:
 
 
 def _unknown_in_same_request(tx: Tx, root: Root, tool: str) -> list[Row]:
-    """Each repeat of a message to an agent over MCP gets a new thread, whose id is the first one's and a turn's id."""
+    """Unknown outcomes in other runs of the same MCP request.
+
+    Each repeat runs in a new thread, whose id is the first thread's id plus a turn id.
+    """
     ((org_id, user_id, thread_id),) = tx.all(_ROOT_THREAD, thread_key=root.thread_key)
     if not thread_id.startswith(MCP_PREFIX):
         return []
@@ -153,14 +159,14 @@ def _unknown_in_same_request(tx: Tx, root: Root, tool: str) -> list[Row]:
     return tx.all(_UNKNOWN_IN_THREADS_LIKE, **ids, root_thread_key=root.thread_key, tool=tool)
 
 
-def latest(tx: Tx, root: Root, tool: str, identity: str) -> Latest:
+def latest(tx: Tx, root: Root, tool: str, identity: str) -> LatestClaims:
     row = tx.one(_SAME, root_thread_key=root.thread_key, identity=identity)
     unknown = tx.all(_UNKNOWN_IN_THREAD, root_thread_key=root.thread_key, tool=tool)
-    return Latest(Claim(*row) if row else None, frozenset(call_id for call_id, *_ in unknown))
+    return LatestClaims(Claim(*row) if row else None, frozenset(call_id for call_id, *_ in unknown))
 
 
-def is_still_latest(tx: Tx, root: Root, tool: str, identity: str, seen: Latest) -> bool:
-    """Steps claim in threads of their own, so only this lock keeps two of them from both being the first."""
+def is_still_latest(tx: Tx, root: Root, tool: str, identity: str, seen: LatestClaims) -> bool:
+    """Check again under a lock. Steps claim in separate threads, so without it two could both be first."""
     tx.lock("claims", str(root.thread_key))
     return latest(tx, root, tool, identity) == seen
 
@@ -168,7 +174,7 @@ def is_still_latest(tx: Tx, root: Root, tool: str, identity: str, seen: Latest) 
 def in_earlier_attempt(
     tx: Tx, root: Root, thread_key: int, turn_id: str, identity: str, connection_id: str | None
 ) -> Claim | None:
-    """For a retry, which replays what its step has done, whatever was written since."""
+    """The claim that a step's retry replays, whatever was written since."""
     scope = {"root_thread_key": root.thread_key, "root_turn_id": root.turn_id, "thread_key": thread_key}
     row = tx.one(_IN_EARLIER_ATTEMPT, **scope, turn_id=turn_id, identity=identity, connection_id=connection_id or "")
     return Claim(*row) if row else None
@@ -199,7 +205,7 @@ def identities_by_seq(tx: Tx, thread_key: int) -> dict[int, dict[str, str]]:
 
 
 def page(tx: Tx, thread_key: int, after: int, limit: int) -> EffectPage:
-    """A page runs over its limit rather than part the claims of one `seq`, as those that a fork left behind."""
+    """A page of effects. It exceeds `limit` rather than split the claims of one `seq`, such as a fork's."""
     seqs = tx.all(_SEQS, thread_key=thread_key, after=after, limit=limit + 1)
     rows = tx.all(_PAGE, thread_key=thread_key, after=after, through=seqs[:limit][-1][0]) if seqs else []
     return EffectPage(effects=[_resource(row) for row in rows], has_more=len(seqs) > limit)
@@ -218,7 +224,7 @@ def record_outcome(
         event = OutcomeRecorded(call_id=call_id, tool=claim.tool, happened=happened, by=caller.user_id, note=note)
         append(tx, thread, None, [event])
     elif not claim.recorded or claim.state != state:
-        raise Problem(409, "outcome_known", f"The outcome of this call is not open: it is {claim.state!r}.")
+        raise Problem(409, "outcome_known", f"The outcome of this call is already known: it is {claim.state!r}.")
     return claim.model_copy(update={"state": state, "recorded": True})
 
 

@@ -1,7 +1,7 @@
-"""Stored credentials. They come and go sealed: nothing here can read one.
+"""Stores connections and their credentials. Credentials arrive and leave encrypted, so this module cannot read them.
 
-The table also holds memos: what one process must tell another about a connection, such as a sign-in that is under
-way. A memo is no connection, and is in no list.
+The table also holds memos: state that processes share about a connection, such as a sign-in in progress. Memos are
+never listed as connections.
 """
 
 from dataclasses import asdict, dataclass, fields
@@ -50,7 +50,7 @@ _USABLE = _SELECT.where(
     matching(connections, "org_id"), matching(connections, "user_id") | connections.c.user_id.is_(None)
 ).order_by(connections.c.connection_id)
 _FIND = _USABLE.where(_THIS)
-_SEALED = _SELECT.where(connections.c.sealed.is_not(None))
+_WITH_CREDENTIAL = _SELECT.where(connections.c.sealed.is_not(None))
 _INSERT = insert(connections).inline()
 _CHANGE = update(connections).where(_THIS).values(given("state", "sealed", "updated_ms"))
 # Only if the credential is still the one that was read: its owner may have replaced it since.
@@ -64,15 +64,14 @@ _PUT_MEMO = upsert(connections).on_conflict_do_update(
 
 
 def usable_by(tx: Tx, caller: Caller) -> list[ConnectionRow]:
-    """The caller's own, and the organisation's."""
+    """The caller's own connections, and the organisation's."""
     return [ConnectionRow(*row) for row in tx.all(_USABLE, **owned_by(caller))]
 
 
 def find(tx: Tx, caller: Caller, connection_id: str) -> ConnectionRow:
-    row = tx.one(_FIND, **owned_by(caller), connection_id=connection_id)
-    if row is None:
+    if (found := look_up(tx, caller, connection_id)) is None:
         raise NotFound("connection", connection_id)
-    return ConnectionRow(*row)
+    return found
 
 
 def look_up(tx: Tx, caller: Caller, connection_id: str) -> ConnectionRow | None:
@@ -81,8 +80,8 @@ def look_up(tx: Tx, caller: Caller, connection_id: str) -> ConnectionRow | None:
 
 
 def swap(tx: Tx, caller: Caller, read: ConnectionRow | None, new: ConnectionRow) -> bool:
-    """Store `new`, unless the connection has changed since it was read. A mere renewal is not audited."""
-    # Where there is no credential yet, no conditional write can tell two processes apart.
+    """Store `new`, unless the connection has changed since it was read. A renewal is not audited."""
+    # A conditional write cannot order two processes while there is no credential yet.
     tx.lock("connection", new.connection_id)
     if look_up(tx, caller, new.connection_id) != read:
         return False
@@ -115,15 +114,15 @@ def remove(tx: Tx, caller: Caller, connection_id: str) -> None:
 
 
 def mark_refused(tx: Tx, caller: Caller, used: ConnectionRow, state: ConnectionState) -> None:
-    """Its provider would not take this credential, which is of no more use."""
+    """Delete a credential that its provider refused, unless it has been replaced since."""
     changes = {"state": state, "sealed": None, "updated_ms": now_ms()}
     if tx.run(_CHANGE_IF_SAME, connection_id=used.connection_id, was_sealed=used.sealed, **changes):
         _audit(tx, caller, f"connection.{state}", used)
 
 
 def all_sealed(tx: Tx) -> list[ConnectionRow]:
-    """Of every organisation, for a change of key."""
-    return [ConnectionRow(*row) for row in tx.all(_SEALED)]
+    """Every organisation's connections that have a credential, for key rotation."""
+    return [ConnectionRow(*row) for row in tx.all(_WITH_CREDENTIAL)]
 
 
 def reseal(tx: Tx, read: ConnectionRow, sealed: bytes) -> None:
@@ -137,7 +136,7 @@ def read_memo(tx: Tx, caller: Caller, memo_id: str) -> bytes | None:
 
 
 def put_memo(tx: Tx, caller: Caller, memo_id: str, sealed: bytes | None) -> None:
-    """None deletes it."""
+    """Store a memo, or delete it if `sealed` is None."""
     if sealed is None:
         tx.run(_DELETE, connection_id=memo_id)
     else:

@@ -1,14 +1,24 @@
-"""How many calls were started, for rules that count. Hours and days roll: they end now."""
+"""The stored state that tool rules read: counts of started calls, and the tools that an organisation has disabled.
 
-from sqlalchemy import Select, bindparam, func, select
+Hourly and daily counts use rolling windows.
+"""
+
+from sqlalchemy import Select, bindparam, delete, func, select
 
 from turnlog.core.identity.caller import Caller
-from turnlog.core.store.sql import Tx, matching
-from turnlog.core.store.tables import counts
+from turnlog.core.store import audit
+from turnlog.core.store.sql import Tx, matching, upsert
+from turnlog.core.store.tables import counts, disabled_tools
 from turnlog.util.ids import now_ms
 
 HOUR_MS = 3_600_000
 NEVER_MS = 2**62
+
+#: For each count by name, the number for each tool.
+Tallies = dict[str, dict[str, int]]
+_DISABLED = select(disabled_tools.c.tool).where(matching(disabled_tools, "org_id"))
+_DISABLE = upsert(disabled_tools).on_conflict_do_nothing()
+_ENABLE = delete(disabled_tools).where(matching(disabled_tools, "org_id", "tool"))
 
 
 def _by_tool(*scope: str) -> Select[str, int]:
@@ -31,21 +41,27 @@ COUNTS: dict[str, tuple[Select[str, int], int | None]] = {
     "org_day": (_BY_ORG, 24 * HOUR_MS),
 }
 
-#: For each count by name, the number for each tool.
-Tallies = dict[str, dict[str, int]]
-
 
 def tally(tx: Tx, names: frozenset[str], effect: str, caller: Caller, thread_key: int, turn_id: str) -> Tallies:
     scope = {"org_id": caller.org_id, "user_id": caller.user_id, "thread_key": thread_key, "turn_id": turn_id}
     tallies: Tallies = {}
     for name in names:
         statement, window_ms = COUNTS[name]
-        # A window reaches as far ahead, for a clock that was set back, and no further.
+        # The window extends equally far into the future, in case the clock was set back.
         since_ms, until_ms = (now_ms() - window_ms, now_ms() + window_ms) if window_ms else (0, NEVER_MS)
         tallies[name] = dict(tx.all(statement, **scope, effect=effect, since_ms=since_ms, until_ms=until_ms))
     return tallies
 
 
 def lock(tx: Tx, org_id: str) -> None:
-    """Counted claims in one organisation take turns, so that two cannot both be the last that a limit allows."""
+    """Serialize an organisation's counted claims, so that two cannot both be the last that a limit allows."""
     tx.lock("counts", org_id)
+
+
+def disabled(tx: Tx, org_id: str) -> frozenset[str]:
+    return frozenset(tool for (tool,) in tx.all(_DISABLED, org_id=org_id))
+
+
+def switch(tx: Tx, caller: Caller, tool: str, enabled: bool) -> None:
+    if tx.run(_ENABLE if enabled else _DISABLE, org_id=caller.org_id, tool=tool):
+        audit.record(tx, caller, "tool.enabled" if enabled else "tool.disabled", tool=tool)

@@ -1,6 +1,7 @@
-"""Settling an input. Approval, rejection, expiry and a cancel all take the thread's lock, and the first one wins.
+"""Resolves inputs, and queues the follow-up turns that run approved calls.
 
-Who may decide an input never changes, so that is for the caller to check beforehand.
+Approval, rejection, expiry and cancellation all take the thread's lock, and the first wins. The caller must check
+beforehand who may decide the input, which never changes.
 """
 
 from turnlog.core.config.models import ModelChoice
@@ -9,7 +10,7 @@ from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import InputResolved, UserMessage
 from turnlog.core.log.state import CallState, approval_of
 from turnlog.core.log.turn_config import IMPORT_SOURCE, TurnConfig
-from turnlog.core.store import audit, history, notes, restored, step_links, steps, threads, turns
+from turnlog.core.store import audit, history, restored, step_links, steps, threads, turn_notes, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.calls import inputs
 from turnlog.core.store.calls.inputs import InputRow
@@ -21,16 +22,19 @@ from turnlog.util.json_text import JsonObject, digest
 
 
 def call_of(tx: Tx, asked: InputRow) -> CallState:
-    """The call as it stood when it asked."""
+    """The call's state at the time of the input."""
     return history.state_of(tx, turns.get(tx, asked.turn_id), through=asked.seq).calls[asked.call_id]
 
 
 def decide(tx: Tx, answer: InputResolved, model: ModelChoice | None) -> tuple[InputRow, bool]:
-    """The input, and whether it now stands as answered. Not raising lets an expiry that was due be stored."""
+    """Resolve an input. Returns it, and whether its stored decision equals this one.
+
+    A conflict does not raise, so that an overdue expiry is still committed.
+    """
     thread, asked = _lock(tx, inputs.get(tx, answer.input_id))
     if asked.status != "pending":
         assert asked.resolved_seq
-        return asked, _says_the_same(history.event_at(tx, asked.thread_key, asked.resolved_seq), answer)
+        return asked, _is_same_decision(history.event_at(tx, asked.thread_key, asked.resolved_seq), answer)
     if asked.expires_ms <= now_ms():
         return _resolve(tx, thread, asked, _expiry(asked)), False
     _resolve(tx, thread, asked, answer)
@@ -50,14 +54,14 @@ def expire(tx: Tx, input_id: str) -> None:
 
 
 def run_after_all(tx: Tx, caller: Caller, input_id: str, model: ModelChoice | None) -> tuple[TurnRow, bool]:
-    """The turn that runs a call which was turned down, and whether it is new.
+    """Queue a turn that runs a rejected or expired call. Returns the turn, and whether it is new.
 
-    An input gets another such turn only if the last was stopped before it came to the call.
+    An input gets a second such turn only if the first was stopped before it reached the call.
     """
     users.hold_active(tx, caller)
     thread, asked = _lock(tx, inputs.get(tx, input_id))
     if asked.kind != "approval":
-        raise Problem(409, "not_rejected", "This input was a question, and an answer to one is no approval.")
+        raise Problem(409, "not_rejected", "This input was a question, not a request for approval.")
     edited = None
     if asked.follow_up_turn_id:
         turn = turns.get(tx, asked.follow_up_turn_id)
@@ -67,7 +71,9 @@ def run_after_all(tx: Tx, caller: Caller, input_id: str, model: ModelChoice | No
             return turn, False
         edited = state.command.approved_call.edited if state.command.approved_call else None
     elif asked.status not in ("rejected", "expired"):
-        raise Problem(409, "not_rejected", f"Only a rejected or expired call can be run so. This is {asked.status}.")
+        raise Problem(
+            409, "not_rejected", f"Only a rejected or expired call can be run this way. This one is {asked.status}."
+        )
     audit.record(tx, caller, "approval.overruled", input_id=input_id, call_id=asked.call_id, tool=asked.tool)
     return turns.get(tx, _follow_up(tx, thread, asked, edited, model, "Run the call to {} after all.")), True
 
@@ -83,7 +89,7 @@ def withdraw_deferred(tx: Tx, thread: ThreadRow, replaced_turn_id: str) -> None:
 
 
 def expire_held(tx: Tx, call_id: str | None = None) -> None:
-    """The connection that held this call open is gone; or, with no call named, every one is."""
+    """Expire the input of a call whose open connection was lost. With no `call_id`, expire all such inputs."""
     for held_call_id, input_id in inputs.held(tx).items():
         if call_id in (None, held_call_id):
             expire(tx, input_id)
@@ -96,7 +102,7 @@ def _lock(tx: Tx, asked: InputRow) -> tuple[ThreadRow, InputRow]:
     thread = threads.lock_by_key(tx, asked.thread_key)
     if thread is None:
         raise NotFound("input", asked.input_id)
-    # Read again under the lock: another may have settled it while we waited.
+    # Read again under the lock, since it may have been resolved in the meantime.
     return thread, inputs.get(tx, asked.input_id)
 
 
@@ -104,7 +110,7 @@ def _expiry(asked: InputRow) -> InputResolved:
     return InputResolved(input_id=asked.input_id, call_id=asked.call_id, tool=asked.tool, decision="expire")
 
 
-def _says_the_same(stored: object, answer: InputResolved) -> bool:
+def _is_same_decision(stored: object, answer: InputResolved) -> bool:
     return (
         isinstance(stored, InputResolved)
         and stored.decision == answer.decision
@@ -114,7 +120,7 @@ def _says_the_same(stored: object, answer: InputResolved) -> bool:
 
 
 def _resolve(tx: Tx, thread: ThreadRow, asked: InputRow, answer: InputResolved) -> InputRow:
-    # A deferred input's call has ended, and its turn may have, so its end is an event of the thread.
+    # A deferred input's call has ended, and its turn may have too, so the resolution belongs to no turn.
     append(tx, thread, None if asked.deferred else asked.turn_id, [answer])
     if asked.deferred and (link := step_links.get(tx, thread.thread_key)):
         steps.echo_late_decision(tx, link, answer)
@@ -123,15 +129,16 @@ def _resolve(tx: Tx, thread: ThreadRow, asked: InputRow, answer: InputResolved) 
 
 
 def _follow_up(
-    tx: Tx, thread: ThreadRow, asked: InputRow, edited: JsonObject | None, model: ModelChoice | None, words: str
+    tx: Tx, thread: ThreadRow, asked: InputRow, edited: JsonObject | None, model: ModelChoice | None, template: str
 ) -> str:
-    """Queue a turn that makes the stored call. The decision must stand, so no full queue or removed profile stops it.
+    """Queue a turn that makes the stored call.
 
-    It keeps its origin's snapshot of a profile. Without one it gets the present `model`, as any new turn would.
+    The decision must take effect, so a full queue or a removed profile does not stop it. The turn keeps its origin's
+    profile snapshot. Without one it gets the current `model`, like any new turn.
     """
     origin = history.state_of(tx, turns.get(tx, asked.turn_id), through=asked.seq)
     if origin.command.source == IMPORT_SOURCE:
-        raise Problem(409, "not_runnable", "This call came from an imported file. Ask for it anew, in a message.")
+        raise Problem(409, "not_runnable", "This call came from an imported file. Ask for it again in a message.")
     call = origin.calls[asked.call_id]
     command = TurnConfig(
         caller=origin.command.caller,
@@ -146,10 +153,10 @@ def _follow_up(
         approved_call=approval_of(call, edited),
         direct_call=origin.command.direct_call,
         root=origin.command.root,
-        notes=notes.since(tx, thread.thread_key, thread.head_turn_id),
+        notes=turn_notes.since(tx, thread.thread_key, thread.head_turn_id),
     )
     opening = UserMessage(
-        text=words.format(call.tool),
+        text=template.format(call.tool),
         key=None,
         agent=origin.opening.agent,
         profile=origin.opening.profile,

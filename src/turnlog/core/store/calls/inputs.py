@@ -1,4 +1,4 @@
-"""Finding the questions that wait for a person, and what a thread's answers so far amount to."""
+"""Queries inputs (requests to a person), and how a thread's earlier decisions affect a new call."""
 
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -18,7 +18,7 @@ from turnlog.core.store.tables import events, inputs, steps, threads
 from turnlog.util.ids import now_ms
 
 OLDEST = (0, 0, 0)
-OVERDUE_AT_ONCE = 100
+OVERDUE_BATCH_SIZE = 100
 MAX_PENDING = 10_000
 
 
@@ -42,7 +42,7 @@ class InputRow:
     org_id: str
     user_id: str
     own_thread_id: str
-    #: These three are of the thread that a step works for, if a step asks.
+    #: If a step asks, these three describe its root thread and turn.
     thread_id: str
     thread_class: ThreadClass
     shown_in_turn_id: str
@@ -110,7 +110,7 @@ _NAMED_BY_USER = _NAMED_IN_ORG.where(matching(threads, "user_id"))
 _OVERDUE = (
     _SELECT.with_only_columns(inputs.c.input_id)
     .where(inputs.c.status == "pending", inputs.c.expires_ms <= bindparam("now_ms"))
-    .limit(OVERDUE_AT_ONCE)
+    .limit(OVERDUE_BATCH_SIZE)
 )
 _HELD = select(inputs.c.input_id, inputs.c.call_id).where(inputs.c.status == "pending", inputs.c.held == true())
 _WITH_STEPS = union_all(select(ROOT_KEY), select(steps.c.thread_key).where(steps.c.root_thread_key == ROOT_KEY))
@@ -123,8 +123,8 @@ _DEFERRED = _IN_THREAD.where(inputs.c.status == "pending", inputs.c.deferred == 
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
-    """How earlier inputs in its thread, with all its steps, bear on a call that would ask."""
+class InputHistory:
+    """How earlier inputs in a thread and its steps affect a call that needs approval."""
 
     tool_allowed: bool
     live_rejections: int
@@ -132,7 +132,7 @@ class Standing:
 
 
 def get(tx: Tx, input_id: str) -> InputRow:
-    """Whoever it is for. The row says whose it is."""
+    """Any user's input. The caller must check access."""
     row = tx.one(_GET, input_id=input_id)
     if row is None:
         raise NotFound("input", input_id)
@@ -162,7 +162,7 @@ def page(
 
 
 def _sources(tx: Tx, scope: Scope) -> list[tuple[ClauseElement, dict[str, Any]]]:
-    """Each can be read in order from an index. Joined by OR, all that match would have to be sorted."""
+    """The queries to merge. Each reads an index in order, whereas one query with OR would sort every match."""
     owner_filter = scope._asdict()
     if scope.thread_id:
         named = tx.all(_NAMED_BY_USER if scope.user_id else _NAMED_IN_ORG, **owner_filter)
@@ -173,7 +173,7 @@ def _sources(tx: Tx, scope: Scope) -> list[tuple[ClauseElement, dict[str, Any]]]
 
 
 def pending_in(tx: Tx, thread_key: int) -> list[InputRow]:
-    """Of a thread and its steps."""
+    """The pending inputs of a thread and its steps."""
     cursor = {f"after_{n}": number for n, number in enumerate(OLDEST)}
     rows = tx.all(_OF_THREAD, **cursor, thread_key=thread_key, status="pending", limit=MAX_PENDING)
     return [get(tx, input_id) for *_, input_id in rows]
@@ -188,9 +188,9 @@ def held(tx: Tx) -> dict[str, str]:
     return {call_id: input_id for input_id, call_id in tx.all(_HELD)}
 
 
-def standing(tx: Tx, thread_key: int, tool: str, identity: str) -> Standing:
+def standing(tx: Tx, thread_key: int, tool: str, identity: str) -> InputHistory:
     """A rejection is live until its input would have expired, or its call is run after all."""
-    return Standing(
+    return InputHistory(
         tool_allowed=bool(tx.value(_GRANTS, thread_key=thread_key, tool=tool)),
         live_rejections=tx.value(_LIVE_REJECTIONS, thread_key=thread_key, now_ms=now_ms()),
         already_deferred=bool(tx.value(_DEFERRED, thread_key=thread_key, identity=identity)),

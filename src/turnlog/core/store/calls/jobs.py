@@ -1,4 +1,4 @@
-"""Takes a job's reports. The first final one is stored, charged and announced in one transaction."""
+"""Records the reports of jobs. The first final report is stored, charged and published in one transaction."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from turnlog.core.schemas.jobs import Delivery
 from turnlog.core.store import history, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.budget import ledger
-from turnlog.core.store.calls.job_index import OPEN_STATES
+from turnlog.core.store.calls.call_index import OPEN_STATES
 from turnlog.core.store.sql import Tx, given, matching, upsert
 from turnlog.core.store.tables import charges, claims, deliveries, jobs
 from turnlog.util.ids import now_ms
@@ -62,7 +62,10 @@ def with_call(tx: Tx, provider: str, job_id: str) -> tuple[Job, CallState | None
 
 
 def take(tx: Tx, known: Job, delivery: Delivery, report: JobReported | None) -> bool:
-    """`report` is None for one of progress. False if the callback is another job's, or comes after the final one."""
+    """Record a callback, where `report` is None for progress.
+
+    False if it is for another job, or follows the final report.
+    """
     thread = threads.lock_by_key(tx, known.thread_key)
     if (row := tx.one(_LOCK, job_id=known.job_id)) is None:
         raise NotFound("job", known.job_id)
@@ -73,7 +76,7 @@ def take(tx: Tx, known: Job, delivery: Delivery, report: JobReported | None) -> 
     if report is None:
         tx.run(_PROGRESS, job_id=job.job_id, vendor_id=vendor_id)
         return True
-    report, seq, is_awaited = _priced(tx, job, report), None, False
+    report, seq, is_awaited = _with_default_cost(tx, job, report), None, False
     if thread and not thread.closed:
         is_awaited = tx.one(_IS_AWAITED, thread_key=job.thread_key, call_id=job.call_id) is not None
         append(tx, thread, job.turn_id if is_awaited else None, [report])
@@ -91,7 +94,7 @@ def take(tx: Tx, known: Job, delivery: Delivery, report: JobReported | None) -> 
 
 
 def collect(tx: Tx, caller: Caller, job_id: str) -> tuple[Job, JobReported | None]:
-    """A job of a deleted thread is gone with it, as far as its user can tell."""
+    """A caller's job and its final report, if any. A deleted thread's jobs are not found."""
     job = _job(tx, job_id)
     if job is None or (job.org_id, job.user_id) != (caller.org_id, caller.user_id):
         raise NotFound("job", job_id)
@@ -105,7 +108,7 @@ def collect(tx: Tx, caller: Caller, job_id: str) -> tuple[Job, JobReported | Non
 
 
 def late_nano_usd(tx: Tx, turn_id: str) -> int | None:
-    """What the jobs of a root turn and its steps reported after their calls had ended."""
+    """The cost that the jobs of a root turn and its steps reported after their calls had ended."""
     total: int | None = tx.value(_LATE, turn_id=turn_id)
     return total
 
@@ -115,8 +118,8 @@ def _job(tx: Tx, job_id: str) -> Job | None:
     return Job(*row) if row else None
 
 
-def _priced(tx: Tx, job: Job, report: JobReported) -> JobReported:
-    """Work that was done, and whose cost nobody has told, is charged the most that its tool declared."""
+def _with_default_cost(tx: Tx, job: Job, report: JobReported) -> JobReported:
+    """Charge a completed job that reported no cost the maximum that its tool declared."""
     if report.status != "completed" or report.cost_nano_usd is not None or not job.max_nano_usd:
         return report
     if tx.one(_SUBMIT_CHARGE, root_turn_id=job.root_turn_id, pattern=f"{job.call_id}:%"):

@@ -1,4 +1,7 @@
-"""Large content, compressed, in the same database as its thread, so that both are deleted and backed up as one."""
+"""Stores artifacts: compressed content that is too large for an event.
+
+They are in the same database as their thread, so both are deleted and backed up together.
+"""
 
 import zlib
 from typing import NamedTuple
@@ -46,7 +49,7 @@ def get(tx: Tx, thread_key: int, artifact_id: str) -> bytes:
 
 
 def overflow_of(tx: Tx, thread_key: int, overflow_id: str) -> bytes:
-    """The whole `data` of an event that was cut. If it is missing, that is damage."""
+    """The complete `data` of a truncated event. Raises Damaged if it is missing."""
     return inflate(tx.value(_GET, thread_key=thread_key, artifact_id=overflow_id), overflow_id)
 
 

@@ -1,4 +1,7 @@
-"""Uploads, and files that a tool returned. One is its user's alone, and lasts as long as a thread that uses it."""
+"""Stores attachments: uploads, and files that tools return.
+
+Each belongs to one user, and is kept while a thread uses it.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,7 +32,7 @@ _THIS = matching(attachments, "attachment_id")
 _OWN = matching(attachments, "org_id", "user_id")
 _FIND = select(*attachments.c["name", "media_type", "size"]).where(_THIS, _OWN)
 # These two locks keep a file from being deleted while a message that uses it is admitted.
-_HOLD = _FIND.with_for_update(read=True)
+_LOCK_SHARED = _FIND.with_for_update(read=True)
 _LOCK = select(attachments.c.size).where(_THIS).with_for_update()
 _CONTENT = select(*attachments.c["user_id", "org_id", "name", "media_type", "size", "content"]).where(_THIS)
 _REPAIR = update(attachments).where(_THIS, attachments.c.content != bindparam("good")).values(content=bindparam("good"))
@@ -65,10 +68,10 @@ class NewFile:
 
 
 def put(tx: Tx, new: NewFile) -> None:
-    """For a file that an event of this same transaction uses. A damaged copy of it is repaired."""
+    """Store a file that an event of this transaction uses. Repairs a damaged copy."""
     owner = {"org_id": new.owner.org_id, "user_id": new.owner.user_id}
-    # If the file is there already, its last thread may be deleting it just now.
-    if tx.all(_HOLD, **owner, attachment_id=new.attachment.attachment_id):
+    # Lock an existing file, since its last thread may be deleting it concurrently.
+    if tx.all(_LOCK_SHARED, **owner, attachment_id=new.attachment.attachment_id):
         tx.run(_REPAIR, attachment_id=new.attachment.attachment_id, good=new.content)
     else:
         tx.run(_INSERT, **owner, **new.attachment.model_dump(exclude={"kind"}), content=new.content)
@@ -78,11 +81,17 @@ def upload(tx: Tx, new: NewFile) -> None:
     put(tx, new)
     tx.run(_MARK_UNSENT, attachment_id=new.attachment.attachment_id, uploaded_ms=now_ms())
     if tx.value(_COUNT_UNSENT, org_id=new.owner.org_id, user_id=new.owner.user_id) > MAX_UNSENT:
-        raise Problem(429, "too_many_uploads", f"{MAX_UNSENT} of your uploads are in no message. They go after a day.")
+        raise Problem(
+            429,
+            "too_many_uploads",
+            f"{MAX_UNSENT} of your uploads are in no message. Unused uploads are deleted after a day.",
+        )
 
 
 def find(tx: Tx, caller: Caller, attachment_id: str, *, hold: bool = False) -> Attachment:
-    row = tx.one(_HOLD if hold else _FIND, attachment_id=attachment_id, org_id=caller.org_id, user_id=caller.user_id)
+    row = tx.one(
+        _LOCK_SHARED if hold else _FIND, attachment_id=attachment_id, org_id=caller.org_id, user_id=caller.user_id
+    )
     if row is None:
         raise NotFound("attachment", attachment_id)
     name, media_type, size = row
@@ -99,7 +108,7 @@ def for_message(tx: Tx, caller: Caller, attachment_ids: tuple[str, ...], model: 
 
 
 def check_taken(kind: FileKind, models: Sequence[ModelChoice]) -> None:
-    """Passes if any of the models takes it."""
+    """Raise a 422 unless one of the models accepts this kind of file."""
     if models and kind in PLURALS and not any(kind in model.attachments for model in models):
         name, section = models[0].name, f"models.{models[0].alias}" if models[0].alias else "model"
         detail = (
@@ -130,21 +139,21 @@ def used_by(event: EventData) -> list[str]:
     return [attachment.attachment_id for attachment in files] if files else []
 
 
-def note(tx: Tx, at: EventPosition, event: EventData) -> None:
+def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
     for attachment_id in used_by(event):
         tx.run(_USE, thread_key=at.thread.thread_key, attachment_id=attachment_id)
         tx.run(_UNMARK, attachment_id=attachment_id)
 
 
 def release(tx: Tx, thread_key: int, attachment_ids: list[str]) -> None:
-    """No event of this thread uses these any longer. Those that no other thread uses are deleted."""
+    """Record that the thread no longer uses these files. Those that no other thread uses are deleted."""
     for attachment_id in attachment_ids:
         tx.run(_STOP_USING_ONE, thread_key=thread_key, attachment_id=attachment_id)
     drop_unused(tx, attachment_ids)
 
 
-def forget(tx: Tx, thread_key: int) -> None:
-    """Delete the files that this thread alone used, but for one that was uploaded again for a message yet to come."""
+def release_all(tx: Tx, thread_key: int) -> None:
+    """Delete the files that only this thread used, except any that was uploaded again for a future message."""
     used = sorted(attachment_id for (attachment_id,) in tx.all(_STOP_USING, thread_key=thread_key))
     for attachment_id in used:
         tx.all(_LOCK, attachment_id=attachment_id)

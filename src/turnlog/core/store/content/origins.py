@@ -1,4 +1,4 @@
-"""Which event a stored artifact or file came with. Only a reader who may not see everything makes us ask."""
+"""Finds the event or thread that an artifact or attachment came from, to check a restricted reader's access to it."""
 
 from sqlalchemy import false, select
 
@@ -10,7 +10,9 @@ from turnlog.core.store.tables import attachment_uses, events, threads
 from turnlog.util.json_text import decode
 
 _CUT_EVENT = select(events.c.type).where(matching(events, "thread_key", "overflow_id")).limit(1)
-_MESSAGES = select(*event_bytes.STORED).where(matching(events, "thread_key"), events.c.type == word(UserMessage.type))
+_USER_MESSAGES = select(*event_bytes.STORED).where(
+    matching(events, "thread_key"), events.c.type == word(UserMessage.type)
+)
 _USERS_OF_FILE = (
     SELECT_THREADS.join_from(threads, attachment_uses, attachment_uses.c.thread_key == threads.c.thread_key)
     .where(matching(attachment_uses, "attachment_id"), threads.c.closed == false())
@@ -19,7 +21,7 @@ _USERS_OF_FILE = (
 
 
 def event_type_of(tx: Tx, thread_key: int, artifact_id: str) -> str:
-    """An artifact that is no event's overflow holds a result that was cut for the model."""
+    """The type of the event that an artifact belongs to. One that is not an overflow holds a truncated tool result."""
     return tx.value(_CUT_EVENT, thread_key=thread_key, overflow_id=artifact_id) or ToolCallCompleted.type
 
 
@@ -28,8 +30,8 @@ def threads_with(tx: Tx, attachment_id: str) -> list[ThreadRow]:
 
 
 def came_with_message(tx: Tx, thread_key: int, attachment_id: str) -> bool:
-    """Otherwise a tool returned it."""
-    tx.run(_MESSAGES, thread_key=thread_key)
+    """Whether a user attached the file. Otherwise a tool returned it."""
+    tx.run(_USER_MESSAGES, thread_key=thread_key)
     bodies = (stored.body for stored in event_bytes.undamaged(tx.cursor))
     mentions = [decode(body)["data"] for body in bodies if attachment_id.encode() in body]
     return any(file["attachment_id"] == attachment_id for data in mentions for file in data.get("attachments", ()))

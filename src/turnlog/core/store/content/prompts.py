@@ -1,4 +1,4 @@
-"""Instructions and tool definitions, each stored once under its hash."""
+"""Stores instructions and tool definitions, each once, under its hash."""
 
 from dataclasses import dataclass
 from hashlib import blake2b
@@ -16,7 +16,7 @@ _INSERT = upsert(prompts).on_conflict_do_nothing()
 _REPAIR = update(prompts).where(matching(prompts, "hash")).values(given("content"))
 _GET = select(prompts.c.content).where(matching(prompts, "hash"))
 # These two locks keep a prompt from being deleted while another transaction begins to use it.
-_HOLD = select(prompts.c.content).where(matching(prompts, "hash")).with_for_update(read=True)
+_LOCK_SHARED = select(prompts.c.content).where(matching(prompts, "hash")).with_for_update(read=True)
 _LOCK = select(prompts.c.hash).where(matching(prompts, "hash")).with_for_update()
 _STOP_USING = delete(prompt_uses).where(matching(prompt_uses, "thread_key")).returning(prompt_uses.c.hash)
 _DELETE_UNUSED = delete(prompts).where(matching(prompts, "hash"), ~exists().where(matching(prompt_uses, "hash")))
@@ -38,15 +38,15 @@ def hash_of(content: bytes) -> str:
 
 
 def put(tx: Tx, thread_key: int, prompt: Prompt) -> None:
-    """Also repairs a damaged copy, which many threads may share."""
+    """Store a prompt for a thread. Repairs a damaged copy, which many threads may share."""
     if not tx.run(_USE, thread_key=thread_key, hash=prompt.hash):
         return
-    if (stored := tx.value(_HOLD, hash=prompt.hash)) != prompt.content:
+    if (stored := tx.value(_LOCK_SHARED, hash=prompt.hash)) != prompt.content:
         tx.run(_INSERT if stored is None else _REPAIR, hash=prompt.hash, content=prompt.content)
 
 
 def share(tx: Tx, thread_key: int, prompt_hash: str) -> None:
-    """For a prompt that another thread holds, which this transaction has locked."""
+    """Let a thread use a prompt of another thread, which this transaction must have locked."""
     tx.run(_USE, thread_key=thread_key, hash=prompt_hash)
 
 
@@ -63,7 +63,7 @@ def checked(prompt_hash: str, content: object) -> bytes:
     return content
 
 
-def forget(tx: Tx, thread_key: int) -> None:
+def release_all(tx: Tx, thread_key: int) -> None:
     """Delete the prompts that this thread alone used."""
     for (prompt_hash,) in sorted(tx.all(_STOP_USING, thread_key=thread_key)):
         tx.all(_LOCK, hash=prompt_hash)

@@ -1,4 +1,4 @@
-"""Finding what is other users', for a reader or the operator. Each row says whose it is, for the caller to judge."""
+"""Finds other users' threads and turns, for shared access and for operators. The caller must check access to each."""
 
 from typing import Any
 

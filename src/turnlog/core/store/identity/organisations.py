@@ -1,4 +1,4 @@
-"""The organisations that are known."""
+"""Creates, finds and lists organisations."""
 
 from sqlalchemy import select
 
@@ -16,7 +16,7 @@ _FIND = select(organisations).where(matching(organisations, "org_id"))
 
 
 def ensure(tx: Tx, org_id: str, name: str | None = None) -> bool:
-    """Whether it is new."""
+    """Create the organisation if it does not exist. True if it was created."""
     return tx.run(_ADD, org_id=org_id, name=name or org_id, created_ms=now_ms()) > 0
 
 
@@ -34,7 +34,7 @@ def find(tx: Tx, org_id: str) -> Organisation:
 
 
 def note_visit(tx: Tx, operator: Caller, org_id: str, doing: str, /, **detail: object) -> None:
-    """An entry for an organisation that does not exist would turn up in the log of a later one of that id."""
+    """Audit an operator's access. The organisation must exist, or a later one with that id would get the entry."""
     find(tx, org_id)
     audit.record_in(tx, org_id, operator, f"operator.{doing}", **detail)
 

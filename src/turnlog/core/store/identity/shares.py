@@ -1,4 +1,4 @@
-"""Who may read a thread beside its owner. A share never leaves the owner's organisation."""
+"""Stores who may read a thread besides its owner. A thread is shared only within its owner's organisation."""
 
 from sqlalchemy import bindparam, delete, insert, select
 
@@ -14,17 +14,17 @@ from turnlog.util.ids import now_ms
 
 EVERYONE = ""
 
-#: The shares that let in the caller whom the parameters `org_id` and `user_id` name.
+#: The shares that apply to the caller whom the parameters `org_id` and `user_id` name.
 WITH_CALLER = matching(shares, "org_id") & shares.c.reader_id.in_([bindparam("user_id"), word(EVERYONE)])
 
-_LETS_IN = select(shares.c.reader_id).where(shares.c.thread_key.in_([bindparam("thread_key"), ROOT_KEY]), WITH_CALLER)
+_IS_SHARED = select(shares.c.reader_id).where(shares.c.thread_key.in_([bindparam("thread_key"), ROOT_KEY]), WITH_CALLER)
 _READERS = select(shares.c.reader_id).where(matching(shares, "thread_key"))
 _ADD = insert(shares).inline()
 _REMOVE = delete(shares).where(matching(shares, "thread_key", "reader_id"))
 
 
 def lets_in(tx: Tx, caller: Caller, thread_key: int) -> bool:
-    return tx.one(_LETS_IN, **threads.owned_by(caller), thread_key=thread_key) is not None
+    return tx.one(_IS_SHARED, **threads.owned_by(caller), thread_key=thread_key) is not None
 
 
 def readers(tx: Tx, caller: Caller, thread_id: str) -> Readers:
@@ -49,7 +49,7 @@ def replace(tx: Tx, caller: Caller, thread_id: str, wanted: Readers) -> Readers:
 
 
 def _check_known(tx: Tx, caller: Caller, user_ids: set[str]) -> None:
-    # We hear of a host application's users only as they come, so among those an unknown id may be right.
+    # A host application's users are recorded only at their first request, so an unknown id may be valid.
     if (sharer := users.get(tx, caller.org_id, caller.user_id)) and sharer.origin == "host":
         return
     for user_id in sorted(user_ids):

@@ -1,7 +1,7 @@
-"""Bearer tokens and sessions. Only a hash of each secret is stored, and one that is revoked leaves no row."""
+"""Stores bearer tokens and sessions. Only a hash of each secret is kept, and revoking one deletes its row."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from typing import Literal
 
 from sqlalchemy import bindparam, delete, insert, or_, select, update
@@ -10,15 +10,14 @@ from turnlog.core.errors import NotFound, Problem
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.users import Token
 from turnlog.core.store import audit
-from turnlog.core.store.identity import access
 from turnlog.core.store.identity.users import COLUMNS as USER_COLUMNS
-from turnlog.core.store.identity.users import UserRow
+from turnlog.core.store.identity.users import UserRow, announce_access_change
 from turnlog.core.store.sql import Tx, given, matching
 from turnlog.core.store.tables import tokens, users
 from turnlog.util.ids import now_ms, rfc3339
 from turnlog.util.json_text import decode
 
-MAX_OF_A_KIND = 100
+MAX_PER_USER = 100
 
 Kind = Literal["token", "session"]
 
@@ -32,7 +31,7 @@ class TokenRow:
     kind: Kind
     name: str
     scopes: bytes | None
-    #: The same user's token that made it, directly or through a session. It is revoked with that one.
+    #: The same user's token that created it, directly or through a session. Revoking the parent revokes it too.
     parent_id: str | None
     created_ms: int
     expires_ms: int | None
@@ -64,9 +63,9 @@ _BY_HASH = (
 _GET = _VALID.where(matching(tokens, "token_id"))
 _OF_USER = _VALID.where(matching(tokens, "org_id", "user_id", "kind")).order_by(tokens.c.token_id)
 _ADD = insert(tokens).inline()
-_THEIRS = delete(tokens).where(matching(tokens, "org_id", "user_id"))
-_DROP_EXPIRED = _THEIRS.where(_EXPIRED)
-_DROP = _THEIRS.where(matching(tokens, "token_id"))
+_DROP_OF_USER = delete(tokens).where(matching(tokens, "org_id", "user_id"))
+_DROP_EXPIRED = _DROP_OF_USER.where(_EXPIRED)
+_DROP = _DROP_OF_USER.where(matching(tokens, "token_id"))
 _ALL_OF_USER = select(*_COLUMNS).where(matching(tokens, "org_id", "user_id")).order_by(tokens.c.token_id)
 _SET_PARENT = update(tokens).where(tokens.c.token_id == bindparam("id")).values(given("parent_id", "secret_hash"))
 
@@ -94,13 +93,16 @@ def of_user(tx: Tx, org_id: str, user_id: str, kind: Kind = "token") -> list[Tok
 
 
 def add(tx: Tx, by: Caller, token: TokenRow) -> None:
-    """Under the lock of its user's row. At the limit a token is refused, and a session takes the oldest one's place."""
+    """Store a token or session. The user's row must be locked.
+
+    At the limit, a new token is refused and a new session replaces the oldest.
+    """
     tx.run(_DROP_EXPIRED, org_id=token.org_id, user_id=token.user_id, now_ms=now_ms())
-    if len(held := of_user(tx, token.org_id, token.user_id, token.kind)) >= MAX_OF_A_KIND:
+    if len(held := of_user(tx, token.org_id, token.user_id, token.kind)) >= MAX_PER_USER:
         if token.kind == "token":
-            raise Problem(409, "too_many_tokens", f"A user has at most {MAX_OF_A_KIND} tokens. Revoke one first.")
+            raise Problem(409, "too_many_tokens", f"A user has at most {MAX_PER_USER} tokens. Revoke one first.")
         remove(tx, by, held[0])
-    tx.run(_ADD, **{field.name: getattr(token, field.name) for field in fields(token)})
+    tx.run(_ADD, **asdict(token))
     if token.kind == "session":
         audit.record(tx, by, "session.started", how=token.name, token_id=token.parent_id)
     else:
@@ -121,7 +123,7 @@ def with_descendants(roots: Collection[TokenRow], among: Collection[TokenRow]) -
 
 
 def remove(tx: Tx, by: Caller, token: TokenRow) -> None:
-    """With all the tokens and sessions that descend from it. For a token, hold the lock of its user's row."""
+    """Revoke it, with every token and session that descends from it. For a token, the user's row must be locked."""
     user = {"org_id": token.org_id, "user_id": token.user_id}
     held = [TokenRow(*row) for row in tx.all(_ALL_OF_USER, **user)]
     removed = [one for one in with_descendants([token], held) if tx.run(_DROP, **user, token_id=one.token_id)]
@@ -131,4 +133,4 @@ def remove(tx: Tx, by: Caller, token: TokenRow) -> None:
         elif one is token:
             audit.record(tx, by, "session.ended")
     if removed:
-        access.announce(tx)
+        announce_access_change(tx)

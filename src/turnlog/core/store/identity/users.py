@@ -1,16 +1,16 @@
-"""Users: finding them, their rights as they stand, and taking them off the server.
+"""Stores users: their current rights, offboarding, and the access changes that end their streams in every process.
 
-Offboarding locks the user's row and then their threads. Admission holds that row too, before its thread's lock, so
-each turn is either admitted first and stopped, or refused.
+Offboarding locks the user's row and then their threads. Admission also locks that row before the thread's, so each turn
+is either admitted first and then stopped, or refused.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 
 from sqlalchemy import bindparam, delete, false, select, true, union, update
 
 from turnlog.core.errors import NotFound, Offboarded
-from turnlog.core.identity.caller import OWNER, Caller
+from turnlog.core.identity.caller import OWNER, Access, Caller
 from turnlog.core.identity.rights import in_common
 from turnlog.core.identity.roles import Roles
 from turnlog.core.log.events import InputResolved
@@ -18,9 +18,9 @@ from turnlog.core.schemas.users import User, UserOrigin
 from turnlog.core.store import audit, tables, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.extension import StoreExtension
-from turnlog.core.store.identity import access, organisations
+from turnlog.core.store.identity import organisations
 from turnlog.core.store.sql import Tx, given, matching, upsert
-from turnlog.core.store.tables import recent_messages, tokens, users
+from turnlog.core.store.tables import facts, recent_messages, tokens, users
 from turnlog.util.ids import now_ms, rfc3339
 from turnlog.util.json_text import decode, encode
 
@@ -39,7 +39,7 @@ class UserRow:
     created_ms: int = 0
 
     def rights(self, roles: Roles) -> frozenset[str]:
-        """Those that they have while they are active."""
+        """The user's rights while active."""
         if self.origin == "owner":
             return roles.owner_rights
         if self.host_rights is None:
@@ -68,7 +68,7 @@ COLUMNS = [users.c[field.name] for field in fields(UserRow)]
 _THIS = matching(users, "org_id", "user_id")
 _GET = select(*COLUMNS).where(_THIS)
 _LOCK = _GET.with_for_update()
-_HOLD = _GET.with_for_update(read=True)
+_LOCK_SHARED = _GET.with_for_update(read=True)
 _BY_IDENTITY = select(*COLUMNS).where(matching(users, "org_id", "identity"))
 _PAGE = (
     select(*COLUMNS)
@@ -85,20 +85,27 @@ _DEACTIVATE = update(users).where(_THIS).values(active=false())
 _DROP = delete(users).where(_THIS)
 _DROP_TOKENS, _DROP_RECENT = (delete(of).where(matching(of, "org_id", "user_id")) for of in (tokens, recent_messages))
 
-_THEIR_THREADS = select(tables.threads.c.thread_key).where(matching(tables.threads, "org_id", "user_id"))
+_USERS_THREADS = select(tables.threads.c.thread_key).where(matching(tables.threads, "org_id", "user_id"))
 _PENDING = tables.inputs.c.status == "pending"
 # One statement, and so one snapshot: an input that is being approved shows as pending, or else as its follow-up turn.
 _BUSY_THREADS = union(
     select(tables.turns.c.thread_key).where(
-        tables.turns.c.end_seq.is_(None), tables.turns.c.thread_key.in_(_THEIR_THREADS)
+        tables.turns.c.end_seq.is_(None), tables.turns.c.thread_key.in_(_USERS_THREADS)
     ),
-    select(tables.inputs.c.thread_key).where(_PENDING, tables.inputs.c.thread_key.in_(_THEIR_THREADS)),
+    select(tables.inputs.c.thread_key).where(_PENDING, tables.inputs.c.thread_key.in_(_USERS_THREADS)),
 )
 _DEFERRED = (
     select(*tables.inputs.c["input_id", "call_id", "tool"])
     .where(matching(tables.inputs, "thread_key"), _PENDING, tables.inputs.c.deferred == true())
     .order_by(tables.inputs.c.seq)
 )
+
+_ACCESS_CHANGES = facts.c.name == "access_changes"
+_COUNT = select(facts.c.value).where(_ACCESS_CHANGES)
+_COUNT_ACCESS_CHANGE = update(facts).where(_ACCESS_CHANGES).values(value=facts.c.value + 1)
+_REVISE = update(users).where(matching(users, "org_id", "user_id")).values(revision=users.c.revision + 1)
+_REVISION = select(users.c.revision).where(matching(users, "org_id", "user_id"))
+_TOKEN_EXISTS = select(tokens.c.token_id).where(matching(tokens, "token_id"))
 
 
 def get(tx: Tx, org_id: str, user_id: str) -> UserRow | None:
@@ -123,7 +130,7 @@ def page(tx: Tx, org_id: str, after: str, limit: int, *, only_active: bool = Fal
 
 
 def live(tx: Tx, roles: Roles, admitted: Caller) -> Caller:
-    """The caller in their present role, with the rights that they were admitted with and still have."""
+    """The caller in their current role, with the rights that they were admitted with and still have."""
     if admitted.user_id == OWNER.user_id:
         has_all = admitted.rights <= roles.owner_rights
         return admitted if has_all else replace(admitted, rights=in_common(admitted.rights, roles.owner_rights))
@@ -132,30 +139,30 @@ def live(tx: Tx, roles: Roles, admitted: Caller) -> Caller:
 
 
 def hold_active(tx: Tx, caller: Caller) -> None:
-    """Refuse one who is offboarded, and keep anyone else from being so until the commit."""
+    """Refuse an offboarded user, and block this user's offboarding until the commit."""
     if caller.user_id != OWNER.user_id:
-        row = tx.one(_HOLD, org_id=caller.org_id, user_id=caller.user_id)
+        row = tx.one(_LOCK_SHARED, org_id=caller.org_id, user_id=caller.user_id)
         if row is None or not UserRow(*row).active:
             raise Offboarded
 
 
 def add(tx: Tx, user: UserRow, by: Caller | None = None) -> None:
-    """Does nothing if they are there already. With nobody named, they came by themselves."""
+    """Create the user, unless they exist. Without `by`, the audit entry names the user as the actor."""
     organisations.ensure(tx, user.org_id)
-    values = {field.name: getattr(user, field.name) for field in fields(user)} | {"created_ms": now_ms()}
+    values = asdict(user) | {"created_ms": now_ms()}
     if tx.run(_ADD, **values):
-        _record(tx, by, user, "user.created", role=user.role, origin=user.origin)
+        _audit(tx, by, user, "user.created", role=user.role, origin=user.origin)
 
 
 def save(tx: Tx, old: UserRow, new: UserRow, by: Caller | None = None) -> None:
     """Store a new name, role or rights. `old` must have been read under its lock."""
     tx.run(_SAVE, org=old.org_id, user=old.user_id, name=new.name, role=new.role, host_rights=new.host_rights)
     if new.role != old.role:
-        _record(tx, by, old, "user.role_changed", role=new.role, was=old.role)
+        _audit(tx, by, old, "user.role_changed", role=new.role, was=old.role)
     if new.host_rights and new.host_rights != old.host_rights:
-        _record(tx, by, old, "user.rights_changed", rights=decode(new.host_rights))
+        _audit(tx, by, old, "user.rights_changed", rights=decode(new.host_rights))
     if (new.role, new.host_rights) != (old.role, old.host_rights):
-        access.changed(tx, old.org_id, old.user_id)
+        revise_access(tx, old.org_id, old.user_id)
 
 
 def offboard(tx: Tx, by: Caller, org_id: str, user_id: str, extensions: Sequence[StoreExtension]) -> None:
@@ -169,35 +176,65 @@ def offboard(tx: Tx, by: Caller, org_id: str, user_id: str, extensions: Sequence
     for (thread_key,) in sorted(tx.all(_BUSY_THREADS, org_id=org_id, user_id=user_id)):
         _stop_work(tx, thread_key)
     if user.active:
-        _record(tx, by, user, "user.offboarded")
-    access.changed(tx, org_id, user_id)
+        _audit(tx, by, user, "user.offboarded")
+    revise_access(tx, org_id, user_id)
 
 
 def reinstate(tx: Tx, by: Caller, user: UserRow) -> None:
     tx.run(_ACTIVATE, org_id=user.org_id, user_id=user.user_id)
-    _record(tx, by, user, "user.reinstated")
+    _audit(tx, by, user, "user.reinstated")
 
 
 def forget(tx: Tx, org_id: str, user_id: str) -> None:
-    """Remove the user's row, tokens and sessions. Offboard them first. The owner's row holds nothing, and stays."""
+    """Delete the user's row, tokens and sessions.
+
+    Offboard them first. The owner's row has no personal data, and stays.
+    """
     for statement in (_DROP_TOKENS, _DROP_RECENT, *([] if user_id == OWNER.user_id else [_DROP])):
         tx.run(statement, org_id=org_id, user_id=user_id)
-    access.announce(tx)
+    announce_access_change(tx)
 
 
 def packed(rights: frozenset[str]) -> bytes:
-    """As a column holds them. Equal sets give equal bytes."""
+    """The stored form of a set of rights. Equal sets give equal bytes."""
     return encode(sorted(rights))
 
 
 def _stop_work(tx: Tx, thread_key: int) -> None:
     if (thread := threads.lock_by_key(tx, thread_key)) is None:
         return
-    for turn in turns.unfinished(tx, thread_key, limit=turns.count_unfinished(tx, thread_key)):
+    for turn in turns.unfinished(tx, thread_key):
         turns.stop(tx, thread, turn, "offboarded")
     for input_id, call_id, tool in tx.all(_DEFERRED, thread_key=thread_key):
         append(tx, thread, None, [InputResolved(input_id=input_id, call_id=call_id, tool=tool, decision="cancel")])
 
 
-def _record(tx: Tx, by: Caller | None, user: UserRow, action: str, **detail: object) -> None:
+def _audit(tx: Tx, by: Caller | None, user: UserRow, action: str, **detail: object) -> None:
     audit.record_in(tx, user.org_id, by or Caller(user.user_id, user.org_id), action, user_id=user.user_id, **detail)
+
+
+def revise_access(tx: Tx, org_id: str, user_id: str) -> None:
+    """End all of this user's open streams. It takes a lock that all access changes share, so call it last."""
+    tx.run(_REVISE, org_id=org_id, user_id=user_id)
+    announce_access_change(tx)
+
+
+def announce_access_change(tx: Tx) -> None:
+    """Count an access change. That alone is enough when a token or user was removed."""
+    tx.run(_COUNT_ACCESS_CHANGE)
+
+
+def count(tx: Tx) -> int:
+    """The number of access changes so far. A process with open streams checks revisions only when this changes."""
+    changes: int = tx.value(_COUNT)
+    return changes
+
+
+def revisions(tx: Tx, accesses: Collection[Access]) -> dict[Access, int | None]:
+    """Each user's revision, or None where the user or the token is gone."""
+    return {
+        access: tx.value(_REVISION, org_id=access.caller.org_id, user_id=access.caller.user_id)
+        if access.token_id is None or tx.value(_TOKEN_EXISTS, token_id=access.token_id)
+        else None
+        for access in accesses
+    }

@@ -1,13 +1,12 @@
-"""The schema as it stands after the last migration. Every name in the database begins with `turnlog_`.
+"""The core's tables, as they are after the last migration. Every name in the database starts with `turnlog_`.
 
-Most rows belong to a thread, and through it to a user in an organisation: `holdings` says whose each table's are.
-`thread_key` is internal and is never used again, so nothing that names a deleted thread can reach a new one of the
-same id.
+Most rows belong to a thread, and through it to a user in an organisation: see `ownership`. `thread_key` is internal and
+never reused, so a reference to a deleted thread cannot reach a new thread with the same id.
 """
 
 from turnlog.core.store.tables.base import facts, metadata
 from turnlog.core.store.tables.budget import charges, daily_spend, reservations
-from turnlog.core.store.tables.calls import claims, counts, deliveries, inputs, jobs
+from turnlog.core.store.tables.calls import claims, connections, counts, deliveries, disabled_tools, inputs, jobs
 from turnlog.core.store.tables.content import (
     artifacts,
     attachment_uses,
@@ -16,9 +15,8 @@ from turnlog.core.store.tables.content import (
     prompts,
     unsent_attachments,
 )
-from turnlog.core.store.tables.identity import audit, organisations, recent_messages, shares, tokens, users
+from turnlog.core.store.tables.identity import audit, organisations, profiles, recent_messages, shares, tokens, users
 from turnlog.core.store.tables.log import admissions, carried_keys, cold_events, events, steps, threads, turns
-from turnlog.core.store.tables.settings import connections, disabled_tools, profiles
 
 __all__ = [
     "admissions",

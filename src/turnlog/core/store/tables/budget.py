@@ -1,12 +1,12 @@
-"""What was spent, and what is set aside."""
+"""The tables of charges, daily totals and budget reservations."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, Table, Text
 
 from turnlog.core.store.tables.base import metadata
 
-# The ledger of money: a row for each try at a model and each call that is metered or reported a cost. It holds no
-# content and outlives threads. `kind` is `model` or `tool`, and `name` is theirs. A model's `purpose` is `reply` or
-# `summary`. `outcome` is `ok`, or an error's code. A null cost is unknown, not zero.
+# The ledger: one row for each model attempt, and for each call that is metered or reported a cost. It holds no content
+# and outlives threads. `kind` is `model` or `tool`, and `name` names it. A model's `purpose` is `reply` or `summary`.
+# `outcome` is `ok`, or an error code. A null cost is unknown, not zero.
 charges = Table(
     "turnlog_charges",
     metadata,
@@ -40,7 +40,7 @@ daily_spend = Table(
     sqlite_with_rowid=False,
 )
 
-# Money set aside for calls in flight. The `input_` columns are what a call is charged if its process dies.
+# Budget reserved for calls in progress. The `input_` columns are what a call is charged if its process dies.
 reservations = Table(
     "turnlog_reservations",
     metadata,

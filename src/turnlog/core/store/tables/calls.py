@@ -1,11 +1,8 @@
-"""Claims, inputs, counts and jobs.
+"""The tables of tool calls: claims, inputs, counts, jobs, connections and disabled tools."""
 
-A job holds no content and outlives its thread, so that a late cost still finds its payer.
-"""
+from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, Table, Text, false
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Table, Text, false, text
-
-from turnlog.core.store.tables.base import metadata
+from turnlog.core.store.tables.base import metadata, partial_index
 
 # An index of the log: each write or send that was started. `ordinal` orders those of a thread and of all that its
 # turns started.
@@ -27,20 +24,14 @@ claims = Table(
     Column("root_thread_key", BigInteger, nullable=False),
     Column("root_turn_id", Text, nullable=False),
     Column("ordinal", BigInteger, nullable=False),
-    Index(
-        "turnlog_claims_unknown",
-        "tool",
-        "root_thread_key",
-        sqlite_where=text("state = 'unknown'"),
-        postgresql_where=text("state = 'unknown'"),
-    ),
+    partial_index("turnlog_claims_unknown", "tool", "root_thread_key", where="state = 'unknown'"),
     Index("turnlog_claims_by_identity", "root_thread_key", "identity", "ordinal"),
     Index("turnlog_claims_in_order", "root_thread_key", "ordinal"),
     Index("turnlog_claims_by_recording", "thread_key", "recorded_seq"),
     sqlite_with_rowid=False,
 )
 
-# An index of the log: each question to a person.
+# An index of the log: each request to a person.
 inputs = Table(
     "turnlog_inputs",
     metadata,
@@ -90,9 +81,10 @@ counts = Table(
     sqlite_with_rowid=False,
 )
 
-# `state`: `reserved`, `submitted`, `refused`, or a report's status. `report_seq` is the event of the final report.
-# Until that comes, or `held_until_ms`, the budget counts `max_nano_usd` as spent. `late_nano_usd` is a cost that came
-# after the call's end, and so is in no turn's events.
+# A job holds no content and outlives its thread, so that a late cost can still be charged. `state`: `reserved`,
+# `submitted`, `refused`, or a report's status. `report_seq` is the event of the final report. Until that arrives, or
+# until `held_until_ms`, the budget counts `max_nano_usd` as spent. `late_nano_usd` is a cost that arrived after the
+# call's end, and so is in no turn's events.
 jobs = Table(
     "turnlog_jobs",
     metadata,
@@ -114,13 +106,7 @@ jobs = Table(
     Column("late_nano_usd", BigInteger),
     Index("turnlog_jobs_by_root", "root_turn_id"),
     Index("turnlog_jobs_by_thread", "thread_key"),
-    Index(
-        "turnlog_jobs_held",
-        "org_id",
-        "held_until_ms",
-        sqlite_where=text("held_until_ms IS NOT NULL"),
-        postgresql_where=text("held_until_ms IS NOT NULL"),
-    ),
+    partial_index("turnlog_jobs_held", "org_id", "held_until_ms", where="held_until_ms IS NOT NULL"),
     sqlite_with_rowid=False,
 )
 
@@ -132,5 +118,30 @@ deliveries = Table(
     Column("delivery_hash", Text, primary_key=True),
     Column("job_id", Text, nullable=False),
     Index("turnlog_job_deliveries_by_job", "job_id"),
+    sqlite_with_rowid=False,
+)
+
+
+# With no `user_id`, a connection is the organisation's.
+connections = Table(
+    "turnlog_connections",
+    metadata,
+    Column("connection_id", Text, primary_key=True),
+    Column("org_id", Text, nullable=False),
+    Column("user_id", Text),
+    Column("provider", Text, nullable=False),
+    Column("label", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("sealed", LargeBinary),
+    Column("updated_ms", BigInteger, nullable=False),
+    Index("turnlog_connections_by_owner", "org_id", "user_id"),
+)
+
+
+disabled_tools = Table(
+    "turnlog_disabled_tools",
+    metadata,
+    Column("org_id", Text, primary_key=True),
+    Column("tool", Text, primary_key=True),
     sqlite_with_rowid=False,
 )

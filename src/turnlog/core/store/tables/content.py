@@ -1,4 +1,4 @@
-"""What events name and do not hold: artifacts, prompts and attachments."""
+"""The tables of artifacts, prompts and attachments."""
 
 from sqlalchemy import BigInteger, Column, Index, LargeBinary, Table, Text
 
@@ -12,7 +12,7 @@ artifacts = Table(
     Column("deflated", LargeBinary, nullable=False),
 )
 
-# Instructions and tool definitions. They may hold personal text, so each goes with the last thread that used it.
+# Instructions and tool definitions. They may hold personal text, so each is deleted with the last thread that used it.
 prompts = Table(
     "turnlog_prompts",
     metadata,
@@ -29,7 +29,7 @@ prompt_uses = Table(
     sqlite_with_rowid=False,
 )
 
-# A user's uploads. Each goes with the last thread that used it, or after a day if none did.
+# A user's files. Each is deleted with the last thread that used it, or after a day if none did.
 attachments = Table(
     "turnlog_attachments",
     metadata,
@@ -42,7 +42,7 @@ attachments = Table(
     Column("content", LargeBinary, nullable=False),
 )
 
-# Apart from the content, so that a change here does not rewrite a large row.
+# Separate from the content, so that a change here does not rewrite a large row.
 unsent_attachments = Table(
     "turnlog_unsent_attachments",
     metadata,

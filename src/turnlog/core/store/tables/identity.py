@@ -1,4 +1,4 @@
-"""Organisations, users, what they sign in with, what they share, and the audit log."""
+"""The tables of organisations, users, tokens, shares, profiles and the audit log."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, LargeBinary, Table, Text
 
@@ -14,8 +14,8 @@ organisations = Table(
     sqlite_with_rowid=False,
 )
 
-# `host_rights`: what the host last said of its user. `identity`: a hash of an issuer and a subject.
-# `revision` grows with each change that must end the user's streams.
+# `host_rights`: the rights that the host application last gave. `identity`: a hash of an issuer and a subject.
+# `revision` increases with each change that must end the user's streams.
 users = Table(
     "turnlog_users",
     metadata,
@@ -33,8 +33,8 @@ users = Table(
     sqlite_with_rowid=False,
 )
 
-# Bearer tokens, and the web app's sessions. A session's `parent_id` is the token that it was traded for, and its
-# `ceiling_ms` that token's expiry.
+# Bearer tokens, and the web app's sessions. A session's `parent_id` is the token that it was exchanged for, and its
+# `ceiling_ms` is that token's expiry.
 tokens = Table(
     "turnlog_tokens",
     metadata,
@@ -54,7 +54,7 @@ tokens = Table(
     sqlite_with_rowid=False,
 )
 
-# When each user's latest messages were admitted. It is written only while they are limited.
+# When each user's latest messages were admitted. Written only if a rate limit is set.
 recent_messages = Table(
     "turnlog_recent_messages",
     metadata,
@@ -76,7 +76,7 @@ shares = Table(
     sqlite_with_rowid=False,
 )
 
-# A ledger without content, which outlives threads too.
+# The audit log. It holds no content and outlives threads.
 audit = Table(
     "turnlog_audit",
     metadata,
@@ -87,4 +87,14 @@ audit = Table(
     Column("action", Text, nullable=False),
     Column("detail", LargeBinary, nullable=False),
     Index("turnlog_audit_by_org", "org_id", "entry_id"),
+)
+
+# Profiles that an admin made. Those of the configuration are not here.
+profiles = Table(
+    "turnlog_profiles",
+    metadata,
+    Column("org_id", Text, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("settings", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
 )

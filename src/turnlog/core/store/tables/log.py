@@ -1,8 +1,8 @@
-"""Threads, their events, and what orders and links their turns."""
+"""The tables of threads, events, turns, idempotency keys and step links."""
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, PrimaryKeyConstraint, Table, Text, text
 
-from turnlog.core.store.tables.base import SerialKey, metadata
+from turnlog.core.store.tables.base import SerialKey, metadata, partial_index
 
 # `cooled_seq`: how far its log has been searched for events to move to `cold_events`.
 # `lineage`: in a fork, the key of the thread that its line of forks began with, which may since have been deleted.
@@ -48,7 +48,7 @@ events = Table(
 )
 
 # The two parts of an old, large event, each compressed. Its row in `events` stays, with an empty `body` and no
-# `private`, so select those through `store/cold.py`.
+# `private`, so select those through `event_bytes.STORED`.
 cold_events = Table(
     "turnlog_cold_events",
     metadata,
@@ -58,8 +58,8 @@ cold_events = Table(
     Column("private", LargeBinary),
 )
 
-# An index of the log, but for `attempts` and `worked_ms`, which are about processes and not about what was said.
-# `requeued_seq`: its last `turn_requeued` event, which then takes the place of `first_seq` in the queue's order.
+# An index of the log, except `attempts` and `worked_ms`, which describe the processes that ran the turn.
+# `requeued_seq`: its last `turn_requeued` event, which then replaces `first_seq` in the queue's order.
 turns = Table(
     "turnlog_turns",
     metadata,
@@ -88,32 +88,11 @@ turns = Table(
     Column("estimates", Integer, nullable=False, server_default="0"),
     Column("wake_ms", BigInteger),
     Column("requeued_seq", BigInteger),
-    Index(
-        "turnlog_turns_paused",
-        "wake_ms",
-        sqlite_where=text("wake_ms IS NOT NULL"),
-        postgresql_where=text("wake_ms IS NOT NULL"),
-    ),
-    Index(
-        "turnlog_turns_by_root",
-        "root_turn_id",
-        sqlite_where=text("root_turn_id IS NOT NULL"),
-        postgresql_where=text("root_turn_id IS NOT NULL"),
-    ),
-    Index(
-        "turnlog_turns_moving",
-        "thread_key",
-        sqlite_where=text("end_seq IS NULL AND status != 'waiting'"),
-        postgresql_where=text("end_seq IS NULL AND status != 'waiting'"),
-    ),
+    partial_index("turnlog_turns_paused", "wake_ms", where="wake_ms IS NOT NULL"),
+    partial_index("turnlog_turns_by_root", "root_turn_id", where="root_turn_id IS NOT NULL"),
+    partial_index("turnlog_turns_moving", "thread_key", where="end_seq IS NULL AND status != 'waiting'"),
     Index("turnlog_turns_by_thread", "thread_key", "first_seq", unique=True),
-    Index(
-        "turnlog_turns_unfinished",
-        "thread_key",
-        "first_seq",
-        sqlite_where=text("end_seq IS NULL"),
-        postgresql_where=text("end_seq IS NULL"),
-    ),
+    partial_index("turnlog_turns_unfinished", "thread_key", "first_seq", where="end_seq IS NULL"),
     sqlite_with_rowid=False,
 )
 
@@ -140,8 +119,8 @@ carried_keys = Table(
     sqlite_with_rowid=False,
 )
 
-# The thread of each step, and whom it works for. Its parent has news while `told_seq`, the last event of the step that
-# concerns it, is beyond `heard_seq`. So a step's end makes its parent runnable without locking the parent's thread.
+# Each step's thread and its parent. `told_seq` is the step's last event that concerns the parent, and `heard_seq` the
+# last that the parent has read. So a step's end makes its parent runnable without locking the parent's thread.
 steps = Table(
     "turnlog_steps",
     metadata,
@@ -156,10 +135,5 @@ steps = Table(
     Column("heard_seq", BigInteger, nullable=False),
     Index("turnlog_steps_by_parent", "parent_thread_key", "parent_turn_id"),
     Index("turnlog_steps_by_root", "root_thread_key"),
-    Index(
-        "turnlog_steps_with_news",
-        "thread_key",
-        sqlite_where=text("told_seq > heard_seq"),
-        postgresql_where=text("told_seq > heard_seq"),
-    ),
+    partial_index("turnlog_steps_with_news", "thread_key", where="told_seq > heard_seq"),
 )

@@ -1,9 +1,12 @@
-"""Whose each table's rows are. Deletion, erasure and export go by these lists, and a test holds them to the schema."""
+"""Lists which tables belong to a thread or a user.
+
+Deletion and erasure use the lists, and a test checks them against the schema.
+"""
 
 from turnlog.core.store import tables
 
 #: Deleted with their thread, by `thread_key`.
-OF_A_THREAD = (
+THREAD_TABLES = (
     tables.events,
     tables.cold_events,
     tables.turns,
@@ -25,8 +28,8 @@ OF_A_USER = (
     tables.carried_keys,
 )
 
-#: These outlive their user, whose `user_id` is then replaced by a pseudonym.
-#: Jobs come first, as in a report's transaction: one that holds its job may have yet to write its charge.
+#: These outlive their user, whose `user_id` is then replaced by a pseudonym. Jobs come first, to match the lock order
+#: of a report's transaction, which locks its job and then writes its charge.
 LEDGERS = (
     tables.jobs,
     tables.charges,

@@ -1,4 +1,4 @@
-"""Checks stored content against its hash, and that what an event names is there."""
+"""Checks stored content against its checksums and hashes, and that the content which events refer to exists."""
 
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,11 +13,11 @@ from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.sql import Row, Tx, matching
 from turnlog.util.units import MIB
 
-ROWS_AT_ONCE = 50
+PAGE_ROWS = 50
 
 
 class RowIterator:
-    """A table's rows, which may be large. Each is fetched by itself, so its reader can run other statements."""
+    """Iterates with one query for each row, since rows may be large and the caller may run other queries."""
 
     def __init__(self, table: Table, *keys: str, within: str | None = None) -> None:
         self._keys, columns = keys, table.c[keys]
@@ -40,13 +40,13 @@ _ATTACHMENT_IDS = (
     select(tables.attachments.c.attachment_id)
     .where(tables.attachments.c.attachment_id > bindparam("after"))
     .order_by(tables.attachments.c.attachment_id)
-    .limit(ROWS_AT_ONCE)
+    .limit(PAGE_ROWS)
 )
 _EVENTS = (
     select(*event_bytes.STORED)
     .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
     .order_by(tables.events.c.seq)
-    .limit(ROWS_AT_ONCE)
+    .limit(PAGE_ROWS)
 )
 _HAS_ARTIFACT = select(tables.artifacts.c.artifact_id).where(matching(tables.artifacts, "thread_key", "artifact_id"))
 _USES_PROMPT = select(tables.prompt_uses.c.hash).where(matching(tables.prompt_uses, "thread_key", "hash"))
@@ -66,7 +66,7 @@ def check_events(tx: Tx, thread_key: int, after: int = 0) -> Iterator[str]:
         after = row[1]
 
 
-def check_named_by(tx: Tx, at: EventPosition, event: EventData, artifact_id: str | None) -> Iterator[str]:
+def check_references(tx: Tx, at: EventPosition, event: EventData, artifact_id: str | None) -> Iterator[str]:
     key = at.thread.thread_key
     if artifact_id and not tx.one(_HAS_ARTIFACT, thread_key=key, artifact_id=artifact_id):
         yield f"the artifact of event {at.seq} is missing"
@@ -102,7 +102,7 @@ def _damage(read: Callable[..., object], *args: object) -> Iterator[str]:
 
 
 def _inflates(deflated: bytes) -> bool:
-    """zlib ends with a checksum of the content, which is let go piece by piece."""
+    """Whether zlib's checksum matches. Decompresses in pieces, to bound memory."""
     inflater = zlib.decompressobj()
     try:
         while inflater.decompress(deflated, MIB) and not inflater.eof:

@@ -1,4 +1,7 @@
-"""Damaged data can make a check fail in any way. That is one more finding, and the other checks go on."""
+"""Reports an exception in a check as one more problem.
+
+Damaged data can make any check raise, and the others must still run.
+"""
 
 from collections.abc import Iterator
 

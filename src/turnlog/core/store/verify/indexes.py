@@ -1,4 +1,8 @@
-"""Derives a thread's indexes again, by running the real indexers on its log in a scratch database."""
+"""Checks the tables that are derived from the log.
+
+A thread's indexes are rebuilt by running the real indexers in a scratch database. The ledger is compared with each
+event's charge, and its totals with its rows.
+"""
 
 import sqlite3
 from collections.abc import Iterator
@@ -6,26 +10,28 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache
 
-from sqlalchemy import ClauseElement, Table, select
+from sqlalchemy import BigInteger, ClauseElement, Table, cast, func, literal_column, select
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from turnlog.core.config.settings import Limits
 from turnlog.core.log.events import EventData, JobReported, is_echo
+from turnlog.core.log.state import TurnState, charge_of
 from turnlog.core.store import tables, turn_index, turns
-from turnlog.core.store.calls import call_index, job_index
+from turnlog.core.store.calls import call_index
 from turnlog.core.store.content import attachments
 from turnlog.core.store.rows import EventPosition, ThreadRow, TurnRow
 from turnlog.core.store.sql import Compiler, Row, Tx, given, matching
-from turnlog.core.store.tables import jobs
+from turnlog.core.store.tables import charges, daily_spend, jobs, reservations
+from turnlog.util.units import DAY_S
 
 
-class Derived:
-    """A table whose rows for a thread all follow from its log, but for some columns."""
+class DerivedTable:
+    """A table whose rows for a thread are derived from its log, apart from the `ignored` columns."""
 
-    def __init__(self, table: Table, key: str, noun: str, but_for: str = "") -> None:
+    def __init__(self, table: Table, key: str, noun: str, ignored: str = "") -> None:
         self.table, self.noun = table, noun
-        self.names = [key, *(name for name in table.c.keys() if name not in (key, *but_for.split()))]  # noqa: SIM118
+        self.names = [key, *(name for name in table.c.keys() if name not in (key, *ignored.split()))]  # noqa: SIM118
         self.of_thread = select(*table.c[tuple(self.names)]).where(matching(table, "thread_key"))
 
     def differences(self, stored: list[Row], derived: list[Row]) -> Iterator[str]:
@@ -41,15 +47,15 @@ class Derived:
 
 
 DERIVED = (
-    Derived(tables.turns, "turn_id", "turn", but_for="attempts worked_ms"),
-    Derived(tables.claims, "call_id", "claim", but_for="ordinal"),
-    Derived(tables.inputs, "input_id", "input"),
-    Derived(tables.attachment_uses, "attachment_id", "use of the file"),
-    # A callback that reports progress is no event.
-    Derived(jobs, "job_id", "job", but_for="state vendor_id held_until_ms late_nano_usd"),
+    DerivedTable(tables.turns, "turn_id", "turn", ignored="attempts worked_ms"),
+    DerivedTable(tables.claims, "call_id", "claim", ignored="ordinal"),
+    DerivedTable(tables.inputs, "input_id", "input"),
+    DerivedTable(tables.attachment_uses, "attachment_id", "use of the file"),
+    # A progress callback changes these without an event.
+    DerivedTable(jobs, "job_id", "job", ignored="state vendor_id held_until_ms late_nano_usd"),
 )
-#: A thread's rows may also tell of others that worked for it, and that are gone. So only a lack is a breach.
-COUNTS = Derived(tables.counts, "call_id", "counted call")
+#: A thread's rows may include those of deleted threads that worked for it, so only a missing row is a problem.
+COUNTS = DerivedTable(tables.counts, "call_id", "counted call")
 
 _SCRATCH_TABLES = (*(one.table for one in (*DERIVED, COUNTS)), tables.threads, tables.unsent_attachments)
 _DIALECT = sqlite.dialect(paramstyle="named")
@@ -65,9 +71,25 @@ _ADD_THREAD = (
 _REPORT = jobs.update().where(matching(jobs, "job_id")).values(given("report_seq"))
 _IN_ORDER = select(tables.claims.c.seq).where(matching(tables.claims, "thread_key")).order_by(tables.claims.c.ordinal)
 
+_AMOUNTS = ("input_tokens", "cached_tokens", "output_tokens", "reasoning_tokens", "cost_nano_usd", "estimated")
+_CHARGE = select(*charges.c[_AMOUNTS]).where(matching(charges, "root_turn_id", "charge_id"))
+_DAY = charges.c.time_ms // literal_column(str(DAY_S * 1000), BigInteger)
+_SUMS = (
+    select(charges.c.org_id, _DAY, charges.c.user_id, cast(func.sum(charges.c.cost_nano_usd), BigInteger))
+    .where(charges.c.cost_nano_usd > 0)
+    .group_by(charges.c.org_id, _DAY, charges.c.user_id)
+)
+_TOTALS = select(daily_spend)
+_DIFFERING = (_SUMS.except_(_TOTALS), _TOTALS.except_(_SUMS))
+_LEAKED = select(reservations.c.turn_id).where(
+    ~select(tables.turns)
+    .where(tables.turns.c.turn_id == reservations.c.turn_id, tables.turns.c.end_seq.is_(None))
+    .exists()
+)
 
-class Replay:
-    """One thread's indexes, as its events so far make them."""
+
+class RebuiltIndexes:
+    """One thread's indexes, rebuilt from the events added so far."""
 
     def __init__(self, scratch: Tx, thread: ThreadRow) -> None:
         scratch.cursor.connection.rollback()
@@ -78,8 +100,8 @@ class Replay:
     def add(self, at: EventPosition, event: EventData) -> None:
         if is_echo(event):
             return
-        for index in (turn_index, call_index, job_index, attachments):
-            index.note(self._scratch, at, event)
+        for index in (turn_index, call_index, attachments):
+            index.index_event(self._scratch, at, event)
         if isinstance(event, JobReported):
             self._scratch.run(_REPORT, job_id=event.job_id, report_seq=at.seq)
 
@@ -93,14 +115,14 @@ class Replay:
         counts = self._scratch.all(_ALL_COUNTS)
         stored = [found for row in counts for found in tx.all(_COUNT, call_id=row[0])]
         yield from COUNTS.differences(stored, counts)
-        # The numbers themselves depend on how the thread and its steps took turns.
+        # The ordinals themselves depend on how the thread and its steps interleaved.
         if tx.all(_IN_ORDER, thread_key=key) != self._scratch.all(_IN_ORDER, thread_key=key):
             yield "its claims are not numbered in the order of its log"
 
 
 @contextmanager
 def scratch_database(limits: Limits) -> Iterator[Tx]:
-    """With no name, SQLite keeps it in memory until it grows large."""
+    """A temporary database. SQLite keeps it in memory until it grows large."""
     with closing(sqlite3.connect("", isolation_level=None)) as connection:
         connection.executescript(_schema())
         yield Tx(connection.cursor(), _COMPILE, limits)
@@ -111,3 +133,17 @@ def _schema() -> str:
     parts: list[ClauseElement] = [CreateTable(table) for table in _SCRATCH_TABLES]
     parts += [CreateIndex(index) for table in (tables.claims, tables.inputs, jobs) for index in table.indexes]
     return ";".join(str(part.compile(dialect=_DIALECT)) for part in parts)
+
+
+def check_charge(tx: Tx, turn: TurnState, event: EventData) -> Iterator[str]:
+    if (charge := charge_of(event)) and charge.in_ledger:
+        root_turn_id = turn.command.root.turn_id if turn.command.root else turn.turn_id
+        expected = tuple(getattr(charge.usage, name) for name in _AMOUNTS)
+        if tx.one(_CHARGE, root_turn_id=root_turn_id, charge_id=charge.charge_id) != expected:
+            yield f"turn {turn.turn_id}: the ledger does not have {charge.charge_id} as the log does"
+
+
+def check_ledger_totals(tx: Tx) -> Iterator[str]:
+    yield from (f"turn {turn_id} has ended, and still has money reserved" for (turn_id,) in tx.all(_LEAKED))
+    for org, day, user in sorted({row[:3] for differing in _DIFFERING for row in tx.all(differing)}):
+        yield f"the total of {user} in {org} for day {day} is not the ledger's"

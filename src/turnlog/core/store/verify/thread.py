@@ -1,4 +1,4 @@
-"""One pass over a thread's log, which checks its rules and all that is derived from it."""
+"""Verifies one thread in a single pass over its log: the log's rules, and everything derived from it."""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
@@ -23,19 +23,19 @@ from turnlog.core.store.content import artifacts
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.rows import SELECT_THREADS, EventPosition, ThreadRow
 from turnlog.core.store.sql import Row, Tx, matching, word
-from turnlog.core.store.verify import contents, ledger
+from turnlog.core.store.verify import contents, indexes
 from turnlog.core.store.verify.errors import cause_of, guarded
-from turnlog.core.store.verify.indexes import Replay, scratch_database
+from turnlog.core.store.verify.indexes import RebuiltIndexes, scratch_database
 from turnlog.util.ids import parse_rfc3339
 from turnlog.util.json_text import decode
 
-THREADS_AT_ONCE = 100
-MAX_BREACHES_EACH = 20
+BATCH_THREADS = 100
+MAX_PROBLEMS_PER_THREAD = 20
 
 _THREADS = (
     SELECT_THREADS.where(tables.threads.c.thread_key > bindparam("after"))
     .order_by(tables.threads.c.thread_key)
-    .limit(THREADS_AT_ONCE)
+    .limit(BATCH_THREADS)
 )
 _LAST_COPY = select(func.coalesce(func.max(tables.events.c.seq), 0)).where(
     matching(tables.events, "thread_key"),
@@ -46,45 +46,45 @@ _ADMITTED = select(tables.admissions.c.turn_id).where(matching(tables.admissions
 
 
 def check_next(tx: Tx, after: int, extensions: Sequence[StoreExtension]) -> tuple[list[str], int | None]:
-    """The breaches in the threads whose keys follow that one, and the last of those keys."""
+    """Verify the next batch of threads. Returns their problems, and the key to continue from."""
     threads = [ThreadRow(*row) for row in tx.all(_THREADS, after=after)]
     if not threads:
         return [], None
     with scratch_database(tx.limits) as scratch:
-        breaches = [
-            f"thread {thread.thread_id!r} of {thread.user_id}: {breach}"
+        problems = [
+            f"thread {thread.thread_id!r} of {thread.user_id}: {problem}"
             for thread in threads
             if not thread.closed
-            for breach in islice(breaches_of(tx, scratch, thread, extensions), MAX_BREACHES_EACH)
+            for problem in islice(breaches_of(tx, scratch, thread, extensions), MAX_PROBLEMS_PER_THREAD)
         ]
-    return breaches, threads[-1].thread_key if len(threads) == THREADS_AT_ONCE else None
+    return problems, threads[-1].thread_key if len(threads) == BATCH_THREADS else None
 
 
 def check_checksums(tx: Tx) -> Iterator[str]:
-    """Of every thread's events and artifacts."""
+    """Check every thread's events and artifacts."""
     key = 0
     while rows := tx.all(_THREADS, after=key):
         for thread in (ThreadRow(*row) for row in rows):
             key = thread.thread_key
-            for breach in chain(contents.check_events(tx, key), contents.check_artifacts(tx, key)):
-                yield f"thread {thread.thread_id!r} of {thread.user_id}: {breach}"
+            for problem in chain(contents.check_events(tx, key), contents.check_artifacts(tx, key)):
+                yield f"thread {thread.thread_id!r} of {thread.user_id}: {problem}"
 
 
 def breaches_of(tx: Tx, scratch: Tx, thread: ThreadRow, extensions: Sequence[StoreExtension] = ()) -> Iterator[str]:
-    return guarded("it", _Pass(tx, scratch, thread, extensions).breaches())
+    return guarded("it", _ThreadCheck(tx, scratch, thread, extensions).problems())
 
 
-class _Pass:
+class _ThreadCheck:
     def __init__(self, tx: Tx, scratch: Tx, thread: ThreadRow, extensions: Sequence[StoreExtension]) -> None:
         self._turn_checks = [extension.check_turn for extension in extensions if extension.check_turn]
         self._tx, self._thread, self._key = tx, thread, thread.thread_key
-        self._replay = Replay(scratch, thread)
+        self._rebuilt = RebuiltIndexes(scratch, thread)
         self._unfinished: dict[str, TurnState] = {}
         self._profile: str | None = None
-        self._told_seq = 0
-        self._link: step_links.Link | None = None
+        self._last_update_seq = 0
+        self._link: step_links.StepLink | None = None
 
-    def breaches(self) -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
         self._link = step_links.get(self._tx, self._key)
         last_copy, seq = self._tx.value(_LAST_COPY, thread_key=self._key), 0
         for seq, row in enumerate(contents.event_rows(self._tx, self._key), 1):
@@ -102,7 +102,7 @@ class _Pass:
                 yield f"event {seq} breaks a rule of the log: {error}"
                 return
             except Exception as error:
-                # Without it, nothing that follows can be judged.
+                # The later events cannot be checked without this one.
                 yield f"event {seq} cannot be read: {cause_of(error)}"
                 return
         if seq != self._thread.tip:
@@ -118,13 +118,13 @@ class _Pass:
         overflow = artifacts.overflow_of(self._tx, self._key, overflow_id) if overflow_id else None
         if (event := unpack(body, private, overflow)) is None:
             return  # of a later release
-        at = EventPosition(self._replay.thread, turn_id, seq, parse_rfc3339(envelope["time"]), is_copy)
-        yield from contents.check_named_by(self._tx, at, event, envelope["data"].get("artifact_id"))
+        at = EventPosition(self._rebuilt.thread, turn_id, seq, parse_rfc3339(envelope["time"]), is_copy)
+        yield from contents.check_references(self._tx, at, event, envelope["data"].get("artifact_id"))
         if isinstance(event, (InputRequested, InputResolved, TurnEnd)):
-            self._told_seq = seq
+            self._last_update_seq = seq
         if turn_id:
             yield from self._fold(at, turn_id, event)
-        self._replay.add(at, event)
+        self._rebuilt.add(at, event)
         if turn_id and isinstance(event, TurnEnd):
             yield from self._check_turn(self._unfinished.pop(turn_id))
 
@@ -138,9 +138,9 @@ class _Pass:
         if isinstance(event, UserMessage) and event.key and self._thread.thread_class == "chat":
             admitted = self._tx.value(_ADMITTED, thread_key=self._key, key=event.key)
             yield from [f"the key of event {at.seq} does not lead to its turn"] if admitted != turn_id else []
-        # What was copied was paid for elsewhere.
+        # A copied event was charged in its original thread.
         if not at.is_copy:
-            yield from ledger.check_event(self._tx, state, event)
+            yield from indexes.check_charge(self._tx, state, event)
 
     def _check_link(self, state: TurnState) -> Iterator[str]:
         step, root, link = state.command.step, state.command.root, self._link
@@ -150,14 +150,14 @@ class _Pass:
             yield f"turn {state.turn_id} is a step, and is not linked to the call that started it"
 
     def _check_turn(self, state: TurnState) -> Iterator[str]:
-        """The fold is a second opinion, beside that of the indexers."""
+        """Compare the folded state with the indexes, which are computed independently."""
         running = {(call.call_id, step.step_id) for call, plan in state.open_plans for step in plan.running}
         links = step_links.open_under(self._tx, self._key, state.turn_id)
         if running != {(link.call_id, link.step_id) for link in links}:
-            yield f"turn {state.turn_id}: the steps that it listens to are not those that its log has running"
+            yield f"turn {state.turn_id}: its open step links differ from the running steps in its log"
         for check in self._turn_checks:
             yield from check(self._tx, self._thread, state)
-        derived = self._replay.turn(state.turn_id)
+        derived = self._rebuilt.turn(state.turn_id)
         wake_ms = parse_rfc3339(state.wake_at) if state.wake_at and state.waiting else None
         folded = {"status": state.status, "usage": state.usage, "wake_ms": wake_ms, "steers": len(state.steers)}
         for name, expected in folded.items():
@@ -169,11 +169,11 @@ class _Pass:
             yield from self._check_turn(state)
         if sum(state.started is not None for state in self._unfinished.values()) > 1:
             yield "more than one turn is under way"
-        if self._thread.head_turn_id != self._replay.thread.head_turn_id:
-            yield f"its newest turn is {self._thread.head_turn_id}, but the log says {self._replay.thread.head_turn_id}"
+        if self._thread.head_turn_id != (head := self._rebuilt.thread.head_turn_id):
+            yield f"its newest turn is {self._thread.head_turn_id}, but the log says {head}"
         if (kept := self._tx.value(_PROFILE, thread_key=self._key)) != self._profile:
             yield f"its profile is {kept!r}, but the log says {self._profile!r}"
-        if self._link and self._link.told_seq != self._told_seq:
-            yield f"its parent is told of event {self._link.told_seq}, but the log says {self._told_seq}"
-        yield from self._replay.differences(self._tx)
+        if self._link and self._link.told_seq != self._last_update_seq:
+            yield f"its parent was notified of event {self._link.told_seq}, but the log says {self._last_update_seq}"
+        yield from self._rebuilt.differences(self._tx)
         yield from contents.check_artifacts(self._tx, self._key)

@@ -1,4 +1,7 @@
-"""Checks that each row's owner exists. The schema has no foreign keys, since ledgers outlive what they name."""
+"""Checks the database file, and that each row's owner exists.
+
+The schema has no foreign keys, since ledgers outlive what they refer to.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -10,7 +13,7 @@ from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.sql import Tx, word
 from turnlog.core.store.tables import ownership
 
-MAX_FILE_FAULTS = 20
+MAX_FILE_PROBLEMS = 20
 
 
 @cache
@@ -24,13 +27,13 @@ def orphan_check(
     pairs = {name: name for name in names} | renamed
     other = parent.alias()
     has_parent = exists().where(*(table.c[own] == other.c[theirs] for own, theirs in pairs.items()))
-    words = f"of {table.name} whose {' and '.join(pairs)} is not in {parent.name}"
-    return words, select(func.count()).select_from(table).where(~has_parent, true() if among is None else among)
+    description = f"of {table.name} whose {' and '.join(pairs)} is not in {parent.name}"
+    return description, select(func.count()).select_from(table).where(~has_parent, true() if among is None else among)
 
 
 _ORPHANS = (
     orphan_check(tables.cold_events, tables.events, "thread_key", "seq"),
-    # The note of a request over MCP has no hash, and may name a turn of another thread, or of a deleted one.
+    # The row of an MCP request has no hash, and may name a turn of another thread, or of a deleted one.
     orphan_check(
         tables.admissions, tables.turns, "thread_key", "turn_id", among=tables.admissions.c.request_hash != ""
     ),
@@ -49,19 +52,19 @@ _KNOWN_FACTS = select(tables.facts.c.name).where(tables.facts.c.name.in_([word(n
 def check_file(tx: Tx) -> Iterator[str]:
     """SQLite's own check of its pages and indexes. PostgreSQL has none that every user may run."""
     if not tx.compile.has_advisory_locks:
-        for (found,) in tx.cursor.execute(f"PRAGMA integrity_check({MAX_FILE_FAULTS})").fetchall():
+        for (found,) in tx.cursor.execute(f"PRAGMA integrity_check({MAX_FILE_PROBLEMS})").fetchall():
             if found != "ok":
                 yield f"the database's file is damaged: {' '.join(found.split())}"
 
 
 def find_orphans(tx: Tx, checks: Iterable[tuple[str, ClauseElement]]) -> Iterator[str]:
-    for words, statement in checks:
+    for description, statement in checks:
         if count := tx.value(statement):
-            yield f"there {'is 1 row' if count == 1 else f'are {count} rows'} {words}"
+            yield f"there {'is 1 row' if count == 1 else f'are {count} rows'} {description}"
 
 
-def check_all(tx: Tx, extensions: Sequence[StoreExtension]) -> Iterator[str]:
-    of_threads = (*ownership.OF_A_THREAD, *(table for one in extensions for table in one.thread_tables))
+def check_references(tx: Tx, extensions: Sequence[StoreExtension]) -> Iterator[str]:
+    of_threads = (*ownership.THREAD_TABLES, *(table for one in extensions for table in one.thread_tables))
     yield from find_orphans(tx, [*map(_without_thread, of_threads), *_ORPHANS])
     known = {name for (name,) in tx.all(_KNOWN_FACTS)}
     yield from (f"the store's {name} is missing from {tables.facts.name}" for name in _FACTS if name not in known)

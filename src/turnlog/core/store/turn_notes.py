@@ -1,4 +1,4 @@
-"""What a new turn's model must be told: how earlier calls turned out, after their turns had ended."""
+"""Notes for a new turn's model on how earlier calls turned out after their turns had ended."""
 
 from sqlalchemy import select, true, union_all
 
@@ -11,7 +11,7 @@ MAX_NOTES = 20
 
 _ADMITTED_AT = select(turns.c.first_seq).where(matching(turns, "turn_id")).scalar_subquery()
 _NEVER_RAN = (inputs.c.deferred == true()) & (inputs.c.status != word("cancelled"))
-_LEARNT = union_all(
+_LATER_OUTCOMES = union_all(
     select(claims.c.recorded_seq).where(matching(claims, "thread_key"), claims.c.recorded_seq > _ADMITTED_AT),
     select(jobs.c.report_seq)
     .join_from(jobs, events, (events.c.thread_key == jobs.c.thread_key) & (events.c.seq == jobs.c.report_seq))
@@ -23,8 +23,8 @@ _LEARNT = union_all(
 
 
 def since(tx: Tx, thread_key: int, turn_id: str | None) -> tuple[str, ...]:
-    """About what was learnt since that turn was admitted."""
-    rows = tx.all(_LEARNT, thread_key=thread_key, turn_id=turn_id) if turn_id else []
+    """The notes on what became known since that turn was admitted."""
+    rows = tx.all(_LATER_OUTCOMES, thread_key=thread_key, turn_id=turn_id) if turn_id else []
     return tuple(_note(history.event_at(tx, thread_key, seq)).strip() for (seq,) in sorted(rows)[-MAX_NOTES:])
 
 
