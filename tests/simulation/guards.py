@@ -40,18 +40,21 @@ GUARDS = [
     Guard("sweep", (LocalEngine._sweep, "self._run(thread.thread_key)", "pass"), ENDS),
     Guard(
         "conditional-commit",
-        (turn_commits.commit, "accepted = not news and ", "accepted = "),
+        (turn_commits.commit, "accepted = not external_events and ", "accepted = "),
         LOST,
         "steer one_thread slow_model",
     ),
     Guard(
         "repeated-commit-adds-nothing",
-        (turn_commits.commit, "raise Outdated", "news = []"),
+        (turn_commits.commit, "raise Outdated", "external_events = []"),
         "one result per call",
         "commit_seems_to_fail mostly_mail",
     ),
     Guard(
-        "idempotency-key", (admission.admit, "tx.run(_REMEMBER, ", "dict("), "a message is admitted once", "send_again"
+        "idempotency-key",
+        (admission.admit, "tx.run(_INSERT_KEY, ", "dict("),
+        "a message is admitted once",
+        "send_again",
     ),
     Guard(
         "steer-seen-before-end",
@@ -74,8 +77,8 @@ GUARDS = [
         "cancel-check-in-claim",
         (
             turn_commits.commit,
-            "accepted = not news and ",
-            "accepted = all(isinstance(one, CancelRequested) for one in news) and ",
+            "accepted = not external_events and ",
+            "accepted = all(isinstance(one, CancelRequested) for one in external_events) and ",
         ),
         "a cancel starts nothing more",
         "interrupt races one_thread mostly_mail",

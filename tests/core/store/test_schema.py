@@ -24,7 +24,8 @@ def execute(location, *statements):
         connection.commit()
 
 
-def test_the_migrations_build_the_tables_that_the_code_uses(location):
+def test_the_migrations_build_the_tables_that_the_code_uses(location, build):
+    build()  # imports the features' tables
     assert schema.prepare(location, migrate=True) == 0
     assert schema.revision_of(location) == schema.REVISION
     with schema.connect(location) as connection:
