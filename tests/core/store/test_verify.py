@@ -108,10 +108,10 @@ async def test_damage_of_each_kind_is_found(start):
         raise Undo("\n".join(verify.breaches_in(tx, rig.store.extensions)))
 
     for table, cases in DAMAGE.items():
-        for statement, breach in cases.items():
+        for statement, problem in cases.items():
             with pytest.raises(Undo) as found:
                 await rig.store.write(damaged, statement.replace("#", f"turnlog_{table}"))
-            assert breach in str(found.value), (table, statement)
+            assert problem in str(found.value), (table, statement)
 
 
 @pytest.mark.parametrize("database_url", [None])
@@ -125,7 +125,7 @@ async def test_damage_to_sqlites_own_pages_is_found(build):
         ((size,),) = db.execute("PRAGMA page_size")
         pages = dict(db.execute("SELECT name, rootpage FROM sqlite_master"))
     sound = path.read_bytes()
-    for name, breach in {"turnlog_charges_by_time": "file", "turnlog_threads": "cannot be read"}.items():
+    for name, problem in {"turnlog_charges_by_time": "file", "turnlog_threads": "cannot be read"}.items():
         start = (pages[name] - 1) * size
         path.write_bytes(sound[:start] + b"\xff" * size + sound[start + size :])
-        assert breach in json.dumps(await maintenance.verify(agents._installation)), name
+        assert problem in json.dumps(await maintenance.verify(agents._installation)), name
