@@ -63,7 +63,7 @@ DAMAGE = {
     "shares": {"INSERT INTO # VALUES (99, '', 'default', 0)": "of turnlog_shares whose thread_key"},
     "outbox": {"INSERT INTO # SELECT 'm', 'a', 99, content, 0, 0 FROM turnlog_attachments": "of turnlog_outbox whose"},
     "skills": {"UPDATE # SET revision = 9": "of turnlog_skills whose"},
-    "skill_revisions": {"UPDATE # SET files = substr(files, 2)": "the skills cannot be read"},
+    "skill_revisions": {"UPDATE # SET files = substr(files, 2)": "the stored content cannot be read"},
     "skill_contents": {"UPDATE # SET content = substr(content, 2)": "match its hash", "DELETE FROM #": "is missing"},
     "schedules": {"UPDATE # SET definition = substr(definition, 2)": "cannot be read"},
     "firings": {"DELETE FROM #": "its firings are not numbered"},
