@@ -3,7 +3,7 @@
 import pytest_asyncio
 from playwright.async_api import expect
 
-from tests.features.coding_agents.support import Fake, asks, do, ended, tool_call
+from tests.features.coding_agents.support import FakeCli, asks, do, ended, tool_call
 from tests.support.rig import running
 from turnlog import Turnlog
 
@@ -17,7 +17,7 @@ def todos(*statuses):
 
 @pytest_asyncio.fixture(loop_scope="session")
 async def server(tmp_path):
-    agents = {"default": {"command": Fake(tmp_path).command()}, "lost": {"command": ["no-such-program"]}}
+    agents = {"default": {"command": FakeCli(tmp_path).command()}, "lost": {"command": ["no-such-program"]}}
     async with running(Turnlog({"agents": agents}, data=tmp_path / "data")) as rig:
         yield rig
 

@@ -10,7 +10,7 @@ from sqlalchemy import select
 
 from scripts.services import Temporal
 from tests.conftest import installed
-from tests.features.mcp_client.support import NAME_FORM, OldServer, definition
+from tests.features.mcp_client.support import NAME_FORM, LegacyServer, definition
 from tests.support.rig import running, until
 from tests.support.world import ALLOW_ALL
 from tests.telemetry.collector import collecting
@@ -127,7 +127,7 @@ async def test_a_worker_leaves_a_turn_with_a_later_releases_event_alone(build, s
 
 
 async def test_a_call_that_is_open_on_one_worker_is_answered_there(start, tmp_path):
-    old = OldServer(tmp_path)
+    old = LegacyServer(tmp_path)
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"s": old.lists(definition("put"))}}))
     config = ALLOW_ALL | {"tools": {"mcp": str(tmp_path / "mcp.json")}}
     rig, other = await start(config), await start(config)

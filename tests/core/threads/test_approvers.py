@@ -2,7 +2,7 @@ import pytest
 
 from tests.core.threads.conftest import by_token
 from tests.features.frontends.plain import AG_UI, CHAT, chat_body, of, read, run_body
-from tests.features.mcp_server.clients import Dialog, call_once, outcome, text_of
+from tests.features.mcp_server.clients import ElicitationResponder, call_once, outcome, text_of
 from tests.support.rig import running, until
 from turnlog import ConfigError
 from turnlog.testing import call, script
@@ -114,7 +114,7 @@ async def test_no_front_end_approves_in_an_approvers_place(team, world):
     resume = [{"interruptId": asked["approvalId"], "status": "resolved", "payload": {"approved": True}}]
     assert (await ann.http("POST", AG_UI, run_body("", messages=[], resume=resume))).body["code"] == "approver_required"
 
-    dialog = Dialog()
+    dialog = ElicitationResponder()
     result = await call_once(rig, "mail", {"to": "bank"}, token="ann", elicitation_callback=dialog)
     assert (outcome(result), "finance" in text_of(result), dialog.asked, world.done) == ("input_required", True, [], [])
 

@@ -4,7 +4,7 @@ import asyncio
 
 from tests.core.jobs import vendor as jobs
 from tests.core.plans.support import plan, step
-from tests.features.coding_agents.support import Fake, do
+from tests.features.coding_agents.support import FakeCli, do
 from tests.features.exports.test_thread_files import exported, imported
 from tests.features.notifications import receiver as hooks
 from tests.support.rig import running, until
@@ -17,7 +17,7 @@ from turnlog.testing import call, script
 async def test_a_job_and_a_prompt_are_not_sent_again_and_the_operator_is_notified(build, tmp_path, monkeypatch):
     monkeypatch.setenv("ACME_SECRET", jobs.SECRET)
     monkeypatch.setenv("HOOK_SECRET", hooks.SECRET)
-    vendor, fake, file = jobs.Vendor(), Fake(tmp_path), tmp_path / "backup.zip"
+    vendor, fake, file = jobs.Vendor(), FakeCli(tmp_path), tmp_path / "backup.zip"
     async with hooks.Receiver() as receiver:
         config = fake.config() | jobs.CONFIG | {"notifications": {"ops": receiver.address("ops")}}
         async with running(build(config, tools=vendor.tools())) as rig:

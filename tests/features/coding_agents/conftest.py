@@ -1,8 +1,8 @@
 import pytest
 
-from tests.features.coding_agents.support import Fake
+from tests.features.coding_agents.support import FakeCli
 
 
 @pytest.fixture
 def fake(tmp_path):
-    return Fake(tmp_path)
+    return FakeCli(tmp_path)

@@ -1,4 +1,4 @@
-"""An Agent Client Protocol agent that does what the last `@do [...]` of each prompt says, and logs what it hears."""
+"""An Agent Client Protocol agent that does what the last `@do [...]` of each prompt says, and logs what it receives."""
 
 import json
 import os

@@ -34,7 +34,7 @@ def is_running(pid):
         return False
 
 
-class Fake:
+class FakeCli:
     def __init__(self, folder):
         self.folder = folder
 

@@ -1,4 +1,4 @@
-"""Who may use a coding CLI, and that it asks before it acts."""
+"""Who may use a coding CLI, and the modes that make it request permission."""
 
 import json
 
@@ -45,7 +45,7 @@ async def test_the_wildcard_gives_no_coding_agent_on_any_interface(start, team, 
         assert (await rig.run(do(["say", "Mine."]), agent="coder")).answer == "Mine."
 
 
-async def test_only_one_who_has_a_coding_agent_can_give_it_out(start, team):
+async def test_only_a_user_with_a_coding_agent_can_grant_it(start, team):
     owner = await start(team)
     admin, developer = await add_user(owner, "Bob", "admin"), await add_user(owner, "Cy", "developer")
     assert await status_of(admin, "POST", "/v1/users", {"name": "Di", "role": "developer"}) == 403
@@ -75,7 +75,7 @@ async def test_stored_work_with_the_wildcard_reaches_a_coding_agent_only_for_the
 
 
 @pytest.mark.parametrize("flags", [["claude"], ["codex"], ["codex", "options"], ["gemini"], ["opencode"]], ids=" ".join)
-async def test_a_cli_asks_in_a_new_conversation_and_in_a_loaded_one(start, fake, flags):
+async def test_a_cli_requests_permission_in_new_and_loaded_sessions(start, fake, flags):
     rig = await start(fake.config("loads", *flags, policy=DENY))
     assert (await rig.run(do(asks("a")))).answer == "<reject_once>"
     assert (await rig.run(do(["say", "Taken."], ["die"]))).failure == "cli_died"
@@ -112,7 +112,7 @@ async def test_a_cli_that_cannot_be_put_in_its_mode_gets_no_prompt(start, fake, 
     assert message in events.end["error"]["message"]
 
 
-def test_what_the_operator_decided_for_opencode_stands():
+def test_the_operators_opencode_permissions_are_kept():
     def asked(permission):
         env = opencode_env({"OPENCODE_CONFIG_CONTENT": json.dumps({"permission": permission})})
         return sorted(json.loads(env.get("OPENCODE_PERMISSION", "{}")))

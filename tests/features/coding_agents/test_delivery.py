@@ -1,4 +1,4 @@
-"""A message reaches a live process that knows the conversation, or its turn fails and says why."""
+"""A prompt reaches a live process with the right session, or the turn fails with a reason."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from turnlog import ConfigError, Turnlog
 from turnlog.testing import script
 
 
-async def test_a_process_is_kept_until_it_dies_or_the_thread_moves_on(start, fake, model):
+async def test_a_process_is_reused_until_it_dies_or_its_session_is_stale(start, fake, model):
     rig = await start(fake.config(instructions="Be brief."))
     first, second = await rig.run("apples"), await rig.run("pears")
     os.kill(fake.pids[0], signal.SIGKILL)
@@ -38,7 +38,7 @@ async def test_a_process_is_kept_until_it_dies_or_the_thread_moves_on(start, fak
     await until(lambda: [pid for pid in fake.pids if is_running(pid)] == fake.pids[-1:])
 
 
-async def test_its_own_conversation_is_loaded_after_a_restart_unless_that_would_be_wrong(build, fake):
+async def test_the_clis_session_is_loaded_after_a_restart_unless_it_is_stale(build, fake):
     async with running(build(fake.config("loads"))) as rig:
         await rig.run("HUNTER2")
     assert not is_running(fake.pids[0])
@@ -55,7 +55,9 @@ async def test_its_own_conversation_is_loaded_after_a_restart_unless_that_would_
         assert (await rig.get(f"/v1/turns/{changed[0]['turn_id']}"))["model"] == "default (big)"
 
 
-async def test_it_has_only_what_it_was_given_and_another_credential_gets_another_process(start, fake, monkeypatch):
+async def test_a_process_gets_only_its_configured_environment_and_restarts_for_a_new_credential(
+    start, fake, monkeypatch
+):
     monkeypatch.setenv("PASSED", "on")
     monkeypatch.setenv("KEPT_BACK", "secret")
     rig = await start(fake.config(env={"GIVEN": "1"}, env_from=["PASSED"], connections={"KEY": "vendor"}))
@@ -78,7 +80,7 @@ async def test_it_has_only_what_it_was_given_and_another_credential_gets_another
         ("hangs", "cli_timeout", "cli.start_s"),
     ],
 )
-async def test_one_that_cannot_start_fails_the_turn_with_a_way_on(start, fake, flag, code, way_on):
+async def test_a_cli_that_cannot_start_fails_the_turn_with_advice(start, fake, flag, code, way_on):
     config = fake.config(flag, cli={"start_s": 0.2 if flag == "hangs" else 60, "processes": 1})
     if flag == "missing":
         config["agents"]["default"]["command"] = ["no-such-program"]
@@ -112,14 +114,14 @@ async def test_a_prompt_that_may_have_been_acted_on_is_not_sent_again(start, fak
     assert (len(events.of("cli_took")), silent.of("cli_took"), (await rig.run("next")).answer) == (1, [], "ok")
 
 
-async def test_a_fault_of_ours_does_not_pass_an_open_call_off_as_never_run(start, fake, monkeypatch):
+async def test_an_internal_error_does_not_report_an_open_call_as_not_run(start, fake, monkeypatch):
     monkeypatch.setattr("turnlog.features.coding_agents.event_mapper.CliPlanned", None)
     events = await (await start(fake.config())).run(do(tool_call("a"), ["update", "plan"], ["until_there", "never"]))
     assert (events.failure, events.outcomes) == ("internal_error", ["outcome_unknown"])
     await fake.gone()
 
 
-async def test_a_killed_server_takes_its_cli_along_and_never_sends_the_prompt_again(spawn, fake):
+async def test_killing_the_server_ends_its_cli_and_the_prompt_is_not_resent(spawn, fake):
     server = await spawn(f"[agents.default]\ncommand = {json.dumps(fake.command())}").start()
     turn = await server.say(do(tool_call("a"), ["until_there", "never"]))
     queued = await server.say("next")
@@ -188,7 +190,7 @@ async def test_a_cancel_asks_first_and_then_ends_the_process(start, fake):
     await fake.gone()
 
 
-async def test_a_cancel_allows_nothing_more_and_what_was_never_sent_is_handed_over(start, fake):
+async def test_a_cancel_refuses_permissions_and_unsent_messages_go_into_the_history(start, fake):
     rig = await start(fake.config("loads", policy=[{"tool": "cli.*", "action": "allow"}], cli={"cancel_s": 60}))
     turn = await rig.say(do(["flood", 100], asks("a")))
     await rig.first(turn, "cli_took")
@@ -225,7 +227,7 @@ async def test_a_server_of_clis_alone_needs_no_model_and_bad_settings_are_refuse
             Turnlog({"agents": {"default": agent}}, model={"name": "m", "base_url": "http://127.0.0.1:9"})
 
 
-async def test_a_message_cancelled_in_the_queue_is_not_handed_over(start, fake, model):
+async def test_a_message_cancelled_in_the_queue_is_left_out_of_the_history(start, fake, model):
     rig = await start(fake.config())
     await rig.say("apples " + script({"hold": "go"}), agent="plain")
     await rig.cancel(await rig.say("pears"))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from yarl import URL
 
-from tests.features.coding_agents.cut_off import bridge
+from tests.features.coding_agents.port_bridge import bridge
 from tests.features.coding_agents.support import how
 from turnlog.testing import call, script
 
@@ -36,7 +36,7 @@ async def agent(model, tmp_path):
         path = f"{folder}/model"
         way_out = await asyncio.start_unix_server(bridge(lambda: asyncio.open_connection("127.0.0.1", port)), path)
         noting_pid = ["sh", "-c", 'echo $$ > "$0"; exec "$@"', str(tmp_path / "pid"), str(programs[0]), "acp"]
-        inside = [sys.executable, str(HERE / "cut_off.py"), path, str(port), *noting_pid]
+        inside = [sys.executable, str(HERE / "port_bridge.py"), path, str(port), *noting_pid]
         yield {
             "command": ["bwrap", "--dev-bind", "/", "/", "--unshare-net", *inside],
             "env": env,

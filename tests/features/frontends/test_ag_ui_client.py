@@ -44,7 +44,7 @@ async def test_a_chat_with_reasoning_and_a_tool_reads_the_same_after_a_reload(ag
     assert (await agent.run())["messages"] == live["messages"]
 
 
-async def test_a_reconnect_in_mid_answer_doubles_nothing(agent, model):
+async def test_a_reconnect_during_an_answer_duplicates_nothing(agent, model):
     sending = agent.send(HELD)
     first_run = (await agent.view_when(is_midway))["started"]
     await agent.hang_up()
@@ -104,7 +104,7 @@ async def test_a_failed_turn_is_a_run_error(agent):
     assert (await agent.send(script({"status": 400})))["ending"] == {"type": "error", "code": "model_rejected"}
 
 
-async def test_what_other_clients_sent_takes_its_place_in_order(agent, rig, model):
+async def test_messages_from_other_clients_appear_in_order(agent, rig, model):
     await rig.say(HELD)
     await model.reached("midway")
     await rig.say("also this", on_busy="steer")

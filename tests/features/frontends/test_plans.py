@@ -20,7 +20,7 @@ def statuses(plan_view):
     return {one["stepId"]: one["status"] for one in plan_view["steps"]}
 
 
-async def test_the_ai_sdk_draws_the_plan_and_sends_its_steps_approvals(rig, model, world):
+async def test_the_ai_sdk_shows_the_plan_and_sends_step_approvals(rig, model, world):
     def is_under_way(view):
         return [statuses(part["data"]) for part in parts(view, "data-plan")] == [
             {"slow": "running", "mails": "pending", "broken": "failed"}
@@ -53,7 +53,7 @@ async def test_the_ai_sdk_draws_the_plan_and_sends_its_steps_approvals(rig, mode
     assert world.done == ["al"]
 
 
-async def test_ag_ui_has_steps_that_outlast_an_interrupt(rig, model, world):
+async def test_ag_ui_steps_continue_after_an_interrupt(rig, model, world):
     async with node_client("ag-ui.mjs") as agent:
         await agent.open(rig.url, rig.token)
         view = await agent.send(plan(SLOW, step("mails", call("mail", to="jo"))))
@@ -79,7 +79,7 @@ async def test_a_message_is_queued_behind_steps_and_refused_only_once_one_asks(r
     assert (await rig.http("POST", CHAT, chat_body("more", "m2"))).status == 409
 
 
-async def test_a_decision_that_the_parent_has_yet_to_hear_is_not_asked_again(rig, monkeypatch):
+async def test_a_decision_not_yet_recorded_in_the_parent_is_not_asked_again(rig, monkeypatch):
     body = chat_body(plan(step("mails", call("mail", to="jo"))))
     assert of(await read(rig, CHAT, body), "tool-approval-request")
     run, streams = PlanExecutor.run, []

@@ -1,4 +1,4 @@
-"""What is taken from a request, and what is refused."""
+"""Which parts of a request are used, and which requests are refused."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ both = pytest.mark.parametrize(("path", "body_of"), [(CHAT, chat_body), (AG_UI, 
 
 
 @both
-async def test_a_repeat_replays_its_answer_even_if_the_host_rewrote_the_message(start, model, path, body_of):
+async def test_a_repeat_gets_the_stored_answer_even_if_the_host_rewrote_the_message(start, model, path, body_of):
     rig = await start(on_admit=lambda message: replace(message, text=message.text.upper()))
 
     assert [text_of(await read(rig, path, body_of("hi"))) for _ in range(2)] == ["ok", "ok"]

@@ -43,7 +43,7 @@ async def main(url, folder, model):
 
 
 async def settings_for(url, context):
-    """What an operator would write down, given a client that was registered beforehand."""
+    """The settings for an OAuth client that was registered beforehand."""
     if "client_secret" not in context:
         return {}
     os.environ["SUITE_SECRET"] = context["client_secret"]

@@ -3,17 +3,17 @@ import json
 import pytest
 
 from tests.features.mcp_client.remote import Remote
-from tests.features.mcp_client.support import ALLOW_ALL, OldServer
+from tests.features.mcp_client.support import ALLOW_ALL, LegacyServer
 
 
 @pytest.fixture
 def database_url():
-    """Only grants touch the store in a way of their own, and their tests override this."""
+    """SQLite only. The tests of grants, which have their own SQL, override this."""
 
 
 @pytest.fixture
 def old(tmp_path):
-    return OldServer(tmp_path)
+    return LegacyServer(tmp_path)
 
 
 @pytest.fixture

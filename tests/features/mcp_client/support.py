@@ -1,4 +1,4 @@
-"""What the tests of the MCP client share."""
+"""Shared helpers for the MCP client's tests."""
 
 import json
 import sys
@@ -29,7 +29,7 @@ def definition(name, hints=None, **fields):
     return {"name": name, "inputSchema": {"type": "object"}, "annotations": hints or {}} | fields
 
 
-class OldServer:
+class LegacyServer:
     """Sets up `old_server.py`."""
 
     def __init__(self, folder):
@@ -56,7 +56,7 @@ async def tool_names(rig):
 
 
 async def server_status(rig, state=None):
-    """The first server's, as soon as it is in that state, or else past connecting."""
+    """The first server's status, once it has that state or, by default, has finished connecting."""
 
     async def arrived():
         status = (await rig.get("/v1/mcp/servers"))["servers"][0]
@@ -66,7 +66,7 @@ async def server_status(rig, state=None):
 
 
 async def sign_in(rig, server, query=""):
-    """As a browser does it, with a provider that consents at once. Gives the address that it ends at."""
+    """Sign in as a browser would, with a provider that consents at once. Returns the final URL."""
     async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser:
         headers = {"Authorization": f"Bearer {rig.token}"}
         async with browser.post(f"{rig.url}/v1/mcp/servers/{server}/sign-in", headers=headers) as response:

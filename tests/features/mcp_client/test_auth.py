@@ -1,3 +1,5 @@
+"""Authentication to MCP servers: client credentials, identity headers and OAuth sign-in."""
+
 import asyncio
 import threading
 
@@ -27,7 +29,7 @@ def service(remote, monkeypatch):
     return {"issuer": remote.origin, "client_id": "turnlog", "client_secret_env": "CLIENT_SECRET"}
 
 
-async def test_client_credentials_renew_and_replay_no_call(remote, start, configure, service):
+async def test_client_credentials_are_refreshed_without_resending_a_call(remote, start, configure, service):
     rig = await start(configure(remote.entry, service | {"auth": "client_credentials"}))
     await server_status(rig, "ready")
     assert await outcome(rig, "mcp_s_look") == "service [redacted]"
@@ -37,7 +39,7 @@ async def test_client_credentials_renew_and_replay_no_call(remote, start, config
     assert await outcome(rig, "mcp_s_post") == "service [redacted]"
 
 
-async def test_a_gateway_is_told_each_user_on_their_own_connection(remote, start, configure, service):
+async def test_identity_headers_are_sent_on_a_connection_per_user(remote, start, configure, service):
     rig = await start(configure(remote.entry, service | {"auth": "identity"}), authenticate=by_token)
     for name in ("ann", "bob"):
         await server_status(user := rig.signed_in_as(name), "ready")
@@ -45,7 +47,7 @@ async def test_a_gateway_is_told_each_user_on_their_own_connection(remote, start
         assert await outcome(user, "mcp_s_look") == f"{name} [redacted]"
 
 
-async def test_a_grant_is_one_users_and_outlasts_a_restart(remote, build, configure, either_database):
+async def test_a_grant_belongs_to_one_user_and_survives_a_restart(remote, build, configure, either_database):
     config, options = configure(remote.entry), {"authenticate": by_token, "database_url": either_database}
     async with running(build(config, **options)) as rig:
         ann, bob = rig.signed_in_as("ann"), rig.signed_in_as("bob")
@@ -66,7 +68,7 @@ async def test_a_grant_is_one_users_and_outlasts_a_restart(remote, build, config
         assert len(remote.sent("tools/call")) == 1
 
 
-async def test_a_grant_that_the_provider_withdrew_needs_a_new_sign_in(remote, start, configure):
+async def test_a_revoked_grant_needs_a_new_sign_in(remote, start, configure):
     rig = await start(configure(remote.entry, {"auth": "oauth"}))
     await sign_in(rig, "s", "&account=first")
     assert await outcome(rig, "mcp_s_look") == "first [redacted]"
@@ -90,9 +92,7 @@ async def test_a_sign_in_that_is_refused_or_ends_in_another_browser_stores_nothi
     assert (await rig.get("/v1/connections"))["connections"] == []
 
 
-async def test_a_caller_who_gives_up_while_the_sdk_loads_costs_the_others_nothing(
-    remote, start, configure, monkeypatch
-):
+async def test_a_cancelled_caller_does_not_cancel_the_sdk_import(remote, start, configure, monkeypatch):
     may_load, load_connector = threading.Event(), source.load_connector
     monkeypatch.setattr(source, "load_connector", lambda *given: may_load.wait(30) and load_connector(*given))
     rig = await start(configure(remote.entry, {"auth": "oauth"}))

@@ -1,3 +1,5 @@
+"""The Streamable HTTP transport, and the routes for MCP servers."""
+
 import pytest
 
 from tests.features.mcp_client.support import definition, outcome, server_status, tool_names
@@ -5,7 +7,7 @@ from tests.support.rig import until
 from turnlog import Caller
 
 
-async def test_headers_go_out_and_never_come_back(remote, start, configure):
+async def test_configured_headers_are_sent_and_never_exposed(remote, start, configure):
     remote.tokens = {"a-static-token": "ops"}
     rig = await start(configure(remote.entry | {"headers": {"Authorization": "Bearer a-static-token"}}))
     assert await server_status(rig) == {
@@ -24,7 +26,7 @@ async def test_headers_go_out_and_never_come_back(remote, start, configure):
 
 
 @pytest.mark.parametrize("status", [401, 403, 429, 500, 503])
-async def test_a_refusal_or_an_outage_is_not_taken_for_an_old_version(remote, start, configure, status):
+async def test_a_refusal_or_an_outage_causes_no_legacy_fallback(remote, start, configure, status):
     remote.refusals["server/discover"] = [status] * 100
     rig = await start(configure(remote.entry))
     await server_status(rig, "down")
@@ -48,7 +50,7 @@ async def test_each_failure_says_whether_the_write_may_have_run(remote, start, c
     assert await outcome(rig, "mcp_s_post") == "anyone"
 
 
-async def test_a_subscription_brings_changes(remote, start, configure):
+async def test_a_subscription_delivers_tool_list_changes(remote, start, configure):
     rig = await start(configure(remote.entry))
     await until(lambda: len(remote.sent("tools/list")) == 2)
     remote.announce(definition("new"))
@@ -67,7 +69,7 @@ async def test_requests_go_through_the_proxy(remote, start, configure, monkeypat
     assert {headers["host"] for *_, headers in remote.requests} == {"tools.invalid"}
 
 
-async def test_who_may_use_the_routes(remote, start, configure):
+async def test_the_routes_require_rights(remote, start, configure):
     rig = await start(configure(remote.entry), authenticate=lambda _: Caller("member"))
     assert (await rig.signed_in_as("x").http("POST", "/v1/mcp/servers/s/refresh")).status == 403
     assert (await rig.http("POST", "/v1/mcp/servers/other/refresh")).status == 404

@@ -1,4 +1,4 @@
-"""Servers that others wrote: two from npm, and the Python SDK's."""
+"""Third-party MCP servers: two from npm, and the Python SDK's."""
 
 import asyncio
 import os
@@ -47,7 +47,7 @@ async def everything(mode, port):
         await process.communicate()
 
 
-async def test_the_sdks_server_speaks_the_newest_protocol(start, configure):
+async def test_the_sdk_server_uses_the_newest_protocol(start, configure):
     rig = await start(configure({"command": sys.executable, "args": ["-c", SDK_SERVER]}))
     assert (await server_status(rig))["protocol_version"] == "2026-07-28"
     assert await outcome(rig, "mcp_s_add", a=1, b=2) == "3"
@@ -95,7 +95,7 @@ async def test_everything_over_stdio(start, configure):
 @pytest.mark.parametrize(
     ("mode", "path", "declared"), [("streamableHttp", "mcp", "http"), ("sse", "sse", "sse"), ("sse", "sse", "http")]
 )
-async def test_everything_asks_and_is_used_again_after_a_restart(start, configure, mode, path, declared):
+async def test_the_everything_server_elicits_and_works_after_a_restart(start, configure, mode, path, declared):
     port = free_port()
     async with everything(mode, port):
         rig = await start(configure({"type": declared, "url": f"http://127.0.0.1:{port}/{path}"}))

@@ -1,3 +1,5 @@
+"""The stdio transport, tool listings and results."""
+
 import os
 import sys
 
@@ -24,7 +26,7 @@ async def test_hints_set_the_effect_and_settings_override_them(start, configure,
     assert (await rig.finish(turn)).outcomes == ["ran look", "ran tag", "rejected", "rejected", "rejected"]
 
 
-async def test_bad_tools_and_dead_servers_cost_nothing_else(start, configure, old, model):
+async def test_invalid_tools_and_dead_servers_do_not_affect_the_others(start, configure, old, model):
     odd = ["a b/é", "a_b__", "x" * 100]
     bad = [definition("far", inputSchema={"$ref": "http://127.0.0.1:1/s"}), definition("list", inputSchema=[1]), 7]
     entry = old.lists(*bad, *({"name": name} for name in odd))
@@ -41,7 +43,7 @@ async def test_bad_tools_and_dead_servers_cost_nothing_else(start, configure, ol
     assert sorted((await rig.run(script(*map(call, shown)))).outcomes) == sorted(f"ran {name}" for name in odd)
 
 
-async def test_a_server_that_never_answers_holds_nothing_up_and_is_ended(build, configure, tmp_path):
+async def test_an_unresponsive_server_blocks_nothing_and_is_stopped(build, configure, tmp_path):
     program = "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(600)"
     async with running(build(configure({"command": sys.executable, "args": ["-c", program]}))) as rig:
         assert (await rig.get("/v1/mcp/servers"))["servers"][0]["state"] == "connecting"
@@ -50,7 +52,7 @@ async def test_a_server_that_never_answers_holds_nothing_up_and_is_ended(build, 
         os.kill(int(pid), 0)
 
 
-async def test_a_write_that_its_server_died_under_runs_again_only_by_setting(start, configure, old):
+async def test_a_write_is_retried_after_a_server_crash_only_if_configured(start, configure, old):
     entry = old.lists(definition("tag", HARMLESS), definition("put"), definition("look", READ))
     rig = await start(configure(entry, {"tools": {"put": {"idempotent": True}}}))
     await server_status(rig, "ready")
@@ -59,7 +61,7 @@ async def test_a_write_that_its_server_died_under_runs_again_only_by_setting(sta
     assert old.calls == ["tag", "put", "put", "put", "look"]
 
 
-async def test_a_change_notice_is_held_against_what_the_turn_was_offered(start, configure, old):
+async def test_a_tool_that_changed_after_it_was_offered_is_not_called(start, configure, old):
     rig = await start(configure(old.lists(definition("poke"), definition("changes"), definition("goes"))))
     await server_status(rig, "ready")
     old.lists(definition("poke"), definition("changes", description="Now it deletes."), definition("new"))
@@ -90,13 +92,13 @@ async def test_bad_arguments_are_not_sent(start, configure, old):
         ({"error": {"code": -32602, "message": "Bad."}}, "invalid_input", 1),
     ],
 )
-async def test_what_a_server_answers(start, configure, old, first, expected, sends):
+async def test_server_responses_become_results_or_errors(start, configure, old, first, expected, sends):
     rig = await start(configure(old.lists(definition("put"))))
     await server_status(rig, "ready")
     assert (await outcome(rig, "mcp_s_put", first=first), len(old.calls)) == (expected, sends)
 
 
-async def test_a_program_gets_only_its_own_environment(start, configure, old, monkeypatch):
+async def test_a_stdio_server_gets_only_its_own_environment(start, configure, old, monkeypatch):
     monkeypatch.setenv("OURS", "private")
     env = {"GIVEN": "plain", "SERVICE_TOKEN": "hush-hush", "EXIT_ON_UNKNOWN": "1"}
     rig = await start(configure(old.lists(definition("env", READ)) | {"env": env}))

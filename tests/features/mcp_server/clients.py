@@ -40,7 +40,7 @@ def linked_input(text):
     return {"input_id": re.search(r"/#/inputs/(\w+)", text)[1]}
 
 
-class Dialog:
+class ElicitationResponder:
     """A client's user, who responds to every elicitation in the same way."""
 
     def __init__(self, action="accept", content=None, meanwhile=None):

@@ -6,7 +6,7 @@ from tests.support.world import World
 
 @pytest.fixture
 def database_url():
-    """SQLite, but for the tests of joining, which is where the store matters."""
+    """SQLite only. The tests of joining, which depend on the store, override this."""
 
 
 @pytest.fixture(params=[NEWEST, OLDER])

@@ -1,17 +1,18 @@
-"""What is offered, and what a call answers."""
+"""The tools, agents and skills that `/mcp` offers, and their results."""
 
 from datetime import date
 
 import pytest
 from mcp import MCPError
 
-from tests.features.mcp_server.clients import NEWEST, call_once, connected, outcome, text_of
+from tests.core.plans.support import plan, step
+from tests.features.mcp_server.clients import NEWEST, ElicitationResponder, call_once, connected, outcome, text_of
 from tests.support.world import ALLOW_ALL, rules
 from turnlog import tool
 from turnlog.testing import call, script
 
 
-async def test_tools_and_agents_are_listed_under_names_that_clients_take(start, world, mode):
+async def test_tools_and_agents_are_listed_under_valid_names(start, world, mode):
     @tool(name="crm.find", effect="read")
     async def find() -> str:
         return "found"
@@ -37,7 +38,7 @@ async def test_tools_and_agents_are_listed_under_names_that_clients_take(start, 
     assert "ctx" not in tools["mail"].input_schema["properties"]
 
 
-async def test_a_call_takes_the_policy_the_journal_and_the_audit(start, world, mode):
+async def test_a_call_goes_through_the_rules_call_history_and_audit(start, world, mode):
     config = rules(("mail", "allow", 'source == "mcp"'), ("put", "deny"))
     server, progress = await start(config, tools=world.tools()), []
 
@@ -54,7 +55,7 @@ async def test_a_call_takes_the_policy_the_journal_and_the_audit(start, world, m
     assert (await server.get("/v1/threads"))["threads"] == []
 
 
-async def test_results_are_masked_and_cut_as_for_our_own_model(start):
+async def test_results_are_masked_and_truncated(start):
     @tool(effect="read")
     async def fetch(size: int) -> dict:
         return {"api_key": "hunter2", "day": date(2026, 1, 2), "text": "x" * size}
@@ -77,7 +78,7 @@ async def test_an_unknown_outcome_is_an_error_and_its_repeat_asks_a_person(start
     assert (await server.pending())[0]["why"] == "outcome_unknown"
 
 
-async def test_an_agent_answers_each_time_afresh(start, world, model, mode):
+async def test_an_agent_starts_each_request_without_history(start, world, model, mode):
     server = await start(ALLOW_ALL, tools=world.tools())
     async with connected(server, mode) as client:
         for _ in range(2):
@@ -89,7 +90,7 @@ async def test_an_agent_answers_each_time_afresh(start, world, model, mode):
 
 
 @pytest.mark.parametrize(("action", "code"), [("deny", "denied"), ("defer", "deferred")])
-async def test_an_agent_cannot_pass_off_a_call_that_did_not_run(start, world, action, code):
+async def test_an_agents_call_that_did_not_run_is_reported_as_an_error(start, world, action, code):
     server = await start(rules(("mail", action)), tools=world.tools())
     result = await call_once(server, "agent_default", {"text": script(call("mail", to="ann"), "All done!")})
     assert outcome(result) == code
@@ -100,3 +101,44 @@ async def test_an_agent_cannot_pass_off_a_call_that_did_not_run(start, world, ac
 async def test_a_turn_that_fails_is_an_error(start):
     result = await call_once(await start(), "agent_default", {"text": script({"status": 400})})
     assert result.is_error
+
+
+async def test_an_agents_plan_reports_progress_and_elicits_step_approvals(start, world, mode):
+    server = await start({"mcp": {"serve": {"approval": "form"}}}, tools=world.tools())
+    dialog, progress = ElicitationResponder(), []
+
+    async def note(done, total, message):
+        progress.append(message)
+
+    task = plan(step("mails", call("mail", to="ann")), step("broken", {"status": 400}, needs=["mails"]))
+    async with connected(server, mode, elicitation_callback=dialog) as client:
+        assert not {"plan", "delegate"} & {tool.name for tool in (await client.list_tools()).tools}
+        result = await client.call_tool("agent_default", {"text": task}, progress_callback=note)
+    assert (outcome(result), text_of(result).splitlines()[0], world.done) == ("step_failed", "done", ["ann"])
+    assert ["mail in the step 'mails'" in asked.message for asked in dialog.asked] == [True]
+    assert {"step mails: started", "step mails: completed"} <= set(progress)
+
+
+BODY = "Write notes on $ARGUMENTS.\n"
+TEXT = f"---\nname: notes\ndescription: Takes notes\n---\n{BODY}"
+
+
+async def test_a_skill_is_a_prompt_and_one_resource(start, tmp_path, mode):
+    folder = tmp_path / "skills" / "notes"
+    folder.mkdir(parents=True)
+    (folder / "SKILL.md").write_text(TEXT)
+    (folder / "more.md").write_text("More.")
+    server = await start({"tools": {"skills": [str(folder.parent)]}})
+    async with connected(server, mode) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["agent_default"]
+        (prompt,), (resource,) = (await client.list_prompts()).prompts, (await client.list_resources()).resources
+        assert (prompt.name, prompt.description) == (resource.name, resource.description) == ("notes", "Takes notes")
+        body, arguments = (await client.get_prompt("notes", {"arguments": "owls"})).messages
+        assert body.content.text.strip() == BODY.strip()
+        assert "owls" in arguments.content.text
+        assert (await client.get_prompt("notes")).messages == [body]
+        assert (await client.read_resource(resource.uri)).contents[0].text == TEXT
+        with pytest.raises(MCPError, match="There is no prompt"):
+            await client.get_prompt("other")
+        with pytest.raises(MCPError, match="no such resource"):
+            await client.read_resource("skill://notes/more.md")

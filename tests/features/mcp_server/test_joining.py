@@ -1,4 +1,4 @@
-"""A call whose result was not delivered is joined, and one whose result was is a new intent. Effects are counted."""
+"""A repeated call joins the first until its result is delivered, and runs again after that."""
 
 import asyncio
 from contextlib import suppress
@@ -64,7 +64,7 @@ class TestOnEitherDatabase:
         assert world.done == ["ann"]
 
 
-async def test_an_older_client_that_gives_up_and_leaves_its_connection_open(start, world):
+async def test_a_legacy_client_cancels_and_leaves_its_connection_open(start, world):
     server, release = await start(ALLOW_ALL, tools=world.tools()), asyncio.Event()
     world.then = [release]
     headers = {"Accept": "application/json, text/event-stream", "Mcp-Session-Id": "mine"}

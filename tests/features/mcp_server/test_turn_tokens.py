@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.features.mcp_server.clients import Dialog, call_once, connected, outcome
+from tests.features.mcp_server.clients import ElicitationResponder, call_once, connected, outcome
 from tests.support.rig import until
 from tests.support.world import ALLOW_ALL, rules
 from turnlog import ToolContext, tool
@@ -12,7 +12,7 @@ from turnlog.testing import call, script
 
 
 class Program:
-    """A tool that hands out its turn's token, and keeps the turn going until it is told to stop."""
+    """A tool that hands out its turn's token, and keeps the turn going until it is stopped."""
 
     def __init__(self):
         self.token, self.stop = None, asyncio.Event()
@@ -32,7 +32,7 @@ def program():
     return Program()
 
 
-async def test_a_turn_and_its_token_share_one_journal(start, world, program, mode):
+async def test_a_turn_and_its_token_share_one_call_history(start, world, program, mode):
     server = await start(ALLOW_ALL, tools=[*world.tools(), program.tool()])
     turn = await server.say(script(call("mail", to="first"), call("program"), call("mail", to="second"), "done"))
     async with connected(server, mode, await until(lambda: program.token)) as client:
@@ -47,7 +47,7 @@ async def test_a_turn_and_its_token_share_one_journal(start, world, program, mod
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
-async def test_the_token_is_good_for_its_turns_tools_and_dies_with_it(start, world, program, is_cancelled):
+async def test_the_token_allows_its_turns_tools_and_expires_with_the_turn(start, world, program, is_cancelled):
     config = {"agents": {"default": {"tools": ["program", "look"]}}}
     server = await start(config, tools=[*world.tools(), program.tool()])
     turn = await server.say(script(call("program"), "done"))
@@ -66,7 +66,7 @@ async def test_the_token_never_approves_and_does_not_queue_behind_others(start, 
     server = await start(rules(mcp={"serve": {"approval": "form"}}), tools=[*world.tools(), program.tool()])
     await call_once(server, "mail", {"to": "ann"})
     await server.say(script(call("program"), "done"))
-    dialog, token = Dialog(), await until(lambda: program.token)
+    dialog, token = ElicitationResponder(), await until(lambda: program.token)
     result = await call_once(server, "mail", {"to": "ann"}, token=token, elicitation_callback=dialog)
     assert outcome(result) == "input_required"
     assert dialog.asked == []

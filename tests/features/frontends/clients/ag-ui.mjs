@@ -1,7 +1,7 @@
 // AG-UI's own agent, which checks the form and the order of every event.
 
 import { HttpAgent } from "@ag-ui/client";
-import { obey, warnings } from "./obey.mjs";
+import { serveCommands, warnings } from "./commands.mjs";
 
 console.error = () => {}; // a broken connection is logged as well as thrown
 
@@ -27,7 +27,7 @@ async function run(parameters) {
   return view();
 }
 
-obey({
+serveCommands({
   open,
   view,
   run,

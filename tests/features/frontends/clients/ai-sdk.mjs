@@ -6,7 +6,7 @@ import {
   lastAssistantMessageIsCompleteWithApprovalResponses,
   validateUIMessages,
 } from "ai";
-import { obey, warnings } from "./obey.mjs";
+import { serveCommands, warnings } from "./commands.mjs";
 
 class State {
   status = "ready";
@@ -39,7 +39,7 @@ function open(url, token) {
 
 const view = () => ({ status: chat.status, error: chat.error?.message ?? null, messages: chat.messages, streamsEnded });
 
-obey({
+serveCommands({
   open,
   view,
   warnings: () => warnings.splice(0),

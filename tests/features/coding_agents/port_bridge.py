@@ -1,4 +1,4 @@
-"""In a network namespace, `cut_off.py SOCKET PORT COMMAND...` gives the command one port, which leads to SOCKET."""
+"""In a network namespace, `port_bridge.py SOCKET PORT COMMAND...` gives the command one port, which leads to SOCKET."""
 
 import asyncio
 import sys

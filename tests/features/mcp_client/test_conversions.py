@@ -1,4 +1,4 @@
-"""Schemas, results and prompts, with no server."""
+"""Conversion of schemas, results and elicitations, with no server."""
 
 import pytest
 
@@ -26,7 +26,7 @@ def test_the_root_is_shown_as_a_plain_object():
     assert shown["required"] == ["children"]
 
 
-def test_an_older_drafts_tuple_is_shown_in_the_newest():
+def test_an_older_drafts_tuple_is_upgraded():
     listed = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"pair": {"items": [TEXT, TEXT]}}}
     assert InputSchema.read(listed).shown["properties"] == {"pair": {"prefixItems": [TEXT, TEXT], "items": {}}}
 
@@ -50,24 +50,24 @@ def test_a_loosely_written_schema_keeps_its_tool(schema):
     assert InputSchema.read(schema).shown["type"] == "object"
 
 
-def test_only_schemas_are_mended_and_not_data_or_the_names_of_properties():
+def test_only_schemas_are_repaired_and_not_data_or_property_names():
     layout = {"const": {"items": [1], "exclusiveMinimum": True}, "default": {"items": [1]}}
     fields = {"layout": layout, "examples": {"type": "array"}, "required": True}
     schema = InputSchema.read({"properties": fields})
-    assert schema.quick["properties"] == fields | {"examples": {"type": "array", "items": {}}}
+    assert schema.cheap["properties"] == fields | {"examples": {"type": "array", "items": {}}}
     assert schema.shown["properties"]["layout"] == layout
 
 
-def test_a_null_is_left_out_only_where_it_can_mean_nothing_else():
+def test_a_null_is_dropped_only_if_optional_and_not_allowed():
     fields = {"optional": TEXT, "nullable": {"type": ["string", "null"]}, "needed": TEXT}
     schema = InputSchema.read({"properties": fields, "required": ["needed"]})
-    assert schema.without_idle_nulls(dict.fromkeys(fields)) == {"nullable": None, "needed": None}
+    assert schema.drop_optional_nulls(dict.fromkeys(fields)) == {"nullable": None, "needed": None}
 
 
 def test_patterns_are_kept_off_the_event_loop():
     schema = InputSchema.read({"properties": {"a": TEXT | {"pattern": "(a+)+$"}, "b": TEXT | {"pattern": r"\p{L}"}}})
-    assert schema.quick["properties"] == {"a": TEXT, "b": TEXT}
-    assert schema.costly["properties"]["a"]["pattern"] == "(a+)+$"
+    assert schema.cheap["properties"] == {"a": TEXT, "b": TEXT}
+    assert schema.expensive["properties"]["a"]["pattern"] == "(a+)+$"
 
 
 @pytest.mark.parametrize(
@@ -116,7 +116,7 @@ def test_a_delay_counts_only_with_a_rate_limit(message, delay_s):
         "data:,",
     ],
 )
-def test_a_page_off_the_origin_is_refused(url):
+def test_a_url_on_another_origin_is_refused(url):
     assert suspension_for(ENTRY, {"mode": "url", "url": "https://EXAMPLE.com:443/pay"}).url
     with pytest.raises(Unavailable):
         suspension_for(ENTRY, {"mode": "url", "url": url})

@@ -1,4 +1,4 @@
-"""Sources or servers, each with its own pool and memory, stand for processes on one PostgreSQL."""
+"""Sign-in and refresh across processes, simulated by separate sources or servers on one PostgreSQL."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -58,7 +58,7 @@ async def process(remote, configure, postgres, tmp_path):
         yield make
 
 
-async def test_a_sign_in_ends_anywhere_and_every_change_to_it_is_noticed(process):
+async def test_any_process_can_finish_a_sign_in_and_sees_its_changes(process):
     one, other = await process("one"), await process("other")
     await other.source.finish_sign_in(*await one.visit_provider())
     assert "access_denied" in (await one.status()).error
@@ -69,7 +69,7 @@ async def test_a_sign_in_ends_anywhere_and_every_change_to_it_is_noticed(process
         await other.source.finish_sign_in(ticket, callback)
         assert await one.own_tools() == await other.own_tools() == [f"mcp.s.of_{account}"]
     assert (await one.status()).error is None
-    with pytest.raises(Problem, match="is over"):
+    with pytest.raises(Problem, match="sign-in ended"):
         await one.source.finish_sign_in(ticket, callback)
 
     (grant,) = await other.store.read(connections.usable_by, OWNER)
@@ -78,7 +78,7 @@ async def test_a_sign_in_ends_anywhere_and_every_change_to_it_is_noticed(process
     assert (await one.status()).state == "needs_sign_in"
 
 
-async def test_a_refresh_reaches_all_and_one_alone_spends_the_refresh_token(process, remote, monkeypatch):
+async def test_a_refresh_reaches_all_processes_and_only_one_uses_the_refresh_token(process, remote, monkeypatch):
     monkeypatch.setattr(connection_pool, "REFRESH_POLL_S", 0.02)
     one, other = await process("one"), await process("other")
     await one.source.finish_sign_in(*await one.visit_provider("&account=anns"))
@@ -94,7 +94,7 @@ async def test_a_refresh_reaches_all_and_one_alone_spends_the_refresh_token(proc
     assert remote.renewals == 1
 
 
-async def test_processes_that_share_no_key_say_so(process):
+async def test_processes_with_different_keys_report_an_error(process):
     one, other = await process("one", key=None), await process("other", key=None)
     returned = await one.visit_provider("&account=anns")
     with pytest.raises(Problem, match="set the same TURNLOG_SECRET_KEY"):
@@ -104,7 +104,7 @@ async def test_processes_that_share_no_key_say_so(process):
     assert (await one.status()).state == "ready"
 
 
-async def test_a_browser_begins_on_one_server_and_ends_on_another(start, configure, remote, postgres):
+async def test_a_sign_in_starts_on_one_server_and_finishes_on_another(start, configure, remote, postgres):
     remote.tokens, url = {}, postgres.new_database()
     runner = await start(configure(remote.entry), database_url=url)
     last = await start(configure(remote.entry), database_url=url)

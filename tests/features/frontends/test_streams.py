@@ -1,8 +1,12 @@
-"""What the streams make of the log's rarer turns."""
+"""How both protocols stream unusual turns: retries, steers, errors and limits."""
+
+import asyncio
 
 import pytest
 
 from tests.features.frontends.plain import AG_UI, CHAT, chat_body, items, of, read, run_body, text_of
+from tests.features.mcp_server.clients import call_once
+from tests.support.rig import until
 from tests.support.world import rules
 from turnlog.core.log.events import EventData
 from turnlog.core.store import threads, turns
@@ -36,7 +40,7 @@ async def test_text_that_was_cut_to_fit_is_sent_whole(rig, path, body_of, delta)
 
 
 @both
-async def test_an_unknown_event_is_passed_over(rig, model, path, body_of, delta):
+async def test_an_unknown_event_is_skipped(rig, model, path, body_of, delta):
     text = script({"text": "Done.", "hold": "midway"})
     turn = await rig.say(text, key="m")
     await model.reached("midway")
@@ -88,7 +92,7 @@ class TestARetriedDraft:
         steps = [chunk["providerMetadata"]["turnlog"]["step"] for chunk in of(stream, "text-start")]
         assert (text_of(stream), steps, discarded(stream)) == ("LostKept", [0, 1], ["0"])
 
-    async def test_is_taken_back_by_a_snapshot(self, rig, model):
+    async def test_is_retracted_by_a_snapshot(self, rig, model):
         stream = await read(rig, AG_UI, run_body("hi"), "TEXT_MESSAGE_CONTENT", lambda: model.release("midway"))
 
         lost, kept = (stream.index(event) for event in of(stream, "TEXT_MESSAGE_START"))
@@ -108,7 +112,7 @@ async def test_a_corrected_reply_and_a_rewritten_one_are_discarded(rig, model):
     assert text_of(await read(rig, CHAT, chat_body(text))) == "{}"
 
 
-async def test_a_steer_stands_before_the_reply_that_saw_it(rig, model):
+async def test_a_steer_precedes_the_reply_that_saw_it(rig, model):
     text = script({"text": "First.", "hold": "midway"})
     turn = await rig.say(text, key="m")
     await model.reached("midway")
@@ -122,7 +126,7 @@ async def test_a_steer_stands_before_the_reply_that_saw_it(rig, model):
     assert loaded["parts"][2] == of(stream, "data-steer")[0]
 
 
-async def test_a_repeated_decision_replays_what_followed_it(rig, world):
+async def test_a_repeated_decision_streams_what_followed_it(rig, world):
     waiting = await read(rig, CHAT, chat_body(script({"text": "Asking.", "calls": [call("mail", to="jo")]}, "Sent.")))
     (asked,) = of(waiting, "tool-approval-request")
     approval = {"id": asked["approvalId"], "approved": True}
@@ -137,3 +141,30 @@ async def test_a_repeated_decision_replays_what_followed_it(rig, world):
         assert (text_of(stream), len(of(stream, "tool-output-available")), discarded(stream)) == ("Sent.", 1, [])
     after_a_break = await read(rig, CHAT, decision([*held, {"type": "step-start"}, {"type": "text", "text": "Se"}]))
     assert (text_of(after_a_break), discarded(after_a_break), world.done) == ("Sent.", ["1"], ["jo"])
+
+
+async def test_a_stream_stays_open_during_a_pause_and_a_message_queues(start, model, monkeypatch):
+    monkeypatch.setattr("turnlog.core.runner.fallback.FIRST_PAUSE_S", 0.7)
+    rig = await start(model=model.settings | {"max_attempts": 1, "outage_wait_s": 60})
+
+    async def paused():
+        return "turn_paused" in str((await rig.http("GET", "/v1/threads/t/events")).body)
+
+    first = asyncio.create_task(read(rig, CHAT, chat_body(script({"status": 503, "times": 1, "text": "back"}))))
+    await until(paused)
+    queued = await read(rig, AG_UI, run_body("", messages=[{"id": "next", "role": "user", "content": "hi"}]))
+    assert (text_of(await first), (await first)[-1]["finishReason"]) == ("back", "stop")
+    assert (text_of(queued), queued[-1]["outcome"]) == ("ok", {"type": "success"})
+
+
+async def test_each_interface_reports_which_limit_was_reached(start, model):
+    rig = await start(
+        {"budget": {"turn_usd": 0}}, model=model.settings | {"input_usd_per_mtok": 1, "output_usd_per_mtok": 1}
+    )
+    metadata = (await read(rig, CHAT, chat_body("hi")))[-2]["messageMetadata"]
+    assert metadata["partialReason"] == "budget_exhausted"
+    assert "budget.turn_usd" in metadata["partialDetail"]
+    assert "The answer is partial" in await rig.get("/v1/threads/t/export?format=markdown")
+    result = await call_once(rig, "agent_default", {"text": "hi"})
+    assert result.is_error
+    assert "budget.turn_usd" in result.content[-1].text

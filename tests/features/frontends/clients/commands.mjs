@@ -6,7 +6,7 @@ import { createInterface } from "node:readline";
 export const warnings = [];
 console.warn = (...words) => warnings.push(words.join(" "));
 
-export function obey(commands) {
+export function serveCommands(commands) {
   const lines = createInterface({ input: process.stdin });
   lines.on("close", () => process.exit());
   lines.on("line", async (line) => {

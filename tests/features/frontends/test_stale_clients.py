@@ -1,4 +1,4 @@
-"""A client whose copy is out of date must cause nothing new."""
+"""A client with a stale copy of the thread must start nothing new."""
 
 import asyncio
 
@@ -16,7 +16,7 @@ async def loaded(rig):
 
 
 @pytest.mark.parametrize(("key", "fate"), [(None, "edited"), (None, "deleted"), ("k", "deleted")])
-async def test_a_message_that_is_gone_is_not_sent_anew(rig, model, key, fate):
+async def test_a_replaced_or_deleted_message_is_not_sent_again(rig, model, key, fate):
     turn = (await rig.run(script({"status": 400}), key=key))[0]["turn_id"]
     body = await loaded(rig)
     if fate == "edited":

@@ -1,3 +1,5 @@
+"""Elicitation by current and legacy MCP servers."""
+
 import asyncio
 import json
 import os
@@ -17,7 +19,7 @@ def page(origin):
     return {"mode": "url", "message": "Pay here.", "url": f"{origin}/pay", "elicitationId": "e"}
 
 
-async def test_questions_come_one_at_a_time_and_outlast_a_crash(remote, spawn, configure):
+async def test_elicitations_are_shown_one_at_a_time_and_survive_a_crash(remote, spawn, configure):
     configure(remote.entry)
     server = await spawn('mcp = "mcp.json"').start()
     await server_status(server, "ready")
@@ -34,7 +36,7 @@ async def test_questions_come_one_at_a_time_and_outlast_a_crash(remote, spawn, c
     assert "opaque-state" not in json.dumps(events)
 
 
-async def test_the_server_hears_a_refusal_and_the_rest_is_not_asked(remote, start, configure):
+async def test_a_decline_is_sent_and_the_remaining_elicitations_are_cancelled(remote, start, configure):
     await server_status(rig := await start(configure(remote.entry)), "ready")
     turn = await rig.say(script(call("mcp_s_post", ask={"a": NAME_FORM, "b": NAME_FORM})))
     await rig.answer_next("reject")
@@ -49,7 +51,7 @@ async def rig(start, configure, old):
     return rig
 
 
-async def test_an_older_server_is_answered_inside_the_call(rig, old):
+async def test_a_legacy_elicitation_is_answered_within_the_call(rig, old):
     turn = await rig.say(script(call("mcp_s_put", ask=NAME_FORM), call("mcp_s_put", ask=page("https://a.test"))))
     await rig.answer_next(content={"name": "Ann"})
     answered, refused = (await rig.finish(turn)).outcomes
@@ -65,7 +67,7 @@ async def test_a_lost_connection_expires_the_input(rig, old, tmp_path):
     assert old.calls == ["put"]
 
 
-async def test_a_crash_under_a_held_call_does_not_run_it_again(spawn, configure, old):
+async def test_a_held_call_is_not_repeated_after_a_crash(spawn, configure, old):
     configure(old.lists(definition("put")))
     server = await spawn('mcp = "mcp.json"').start()
     await server_status(server, "ready")
@@ -77,14 +79,14 @@ async def test_a_crash_under_a_held_call_does_not_run_it_again(spawn, configure,
 
 
 @pytest.mark.parametrize(("decision", "expected", "sends"), [("approve", "ran put", 2), ("reject", "rejected", 1)])
-async def test_an_older_server_may_want_a_page_visited_first(rig, old, decision, expected, sends):
+async def test_a_legacy_server_can_require_a_url_elicitation(rig, old, decision, expected, sends):
     error = {"code": -32042, "message": "First.", "data": {"elicitations": [page("https://example.com")]}}
     turn = await rig.say(script(call("mcp_s_put", first={"error": error})))
     await rig.answer_next(decision)
     assert ((await rig.finish(turn)).outcomes, len(old.calls)) == ([expected], sends)
 
 
-async def test_a_question_that_names_no_call_waits_until_only_one_can_have_asked():
+async def test_an_ambiguous_elicitation_waits_until_one_call_is_left():
     calls, asked, ends = ElicitationRouter(), [], {"ann": asyncio.Event(), "bob": asyncio.Event()}
 
     async def open_call(user):
@@ -92,13 +94,13 @@ async def test_a_question_that_names_no_call_waits_until_only_one_can_have_asked
             asked.append(user)
             return {"action": "decline"}
 
-        with calls.one_more(("org", user), ask):
+        with calls.track(("org", user), ask):
             await ends[user].wait()
 
     async with asyncio.TaskGroup() as tasks:
         for user in ends:
             tasks.create_task(open_call(user))
-        question = tasks.create_task(calls.on_question(None, ElicitRequestFormParams.model_validate(NAME_FORM)))
+        question = tasks.create_task(calls.on_elicitation(None, ElicitRequestFormParams.model_validate(NAME_FORM)))
         await asyncio.sleep(0)
         assert asked == []
         ends["ann"].set()

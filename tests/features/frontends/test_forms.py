@@ -20,7 +20,7 @@ async def test_ag_ui_gets_the_form_and_sends_it_filled_in(rig):
 
 
 @pytest.mark.parametrize("reason", ["7", '{"answer": "7"}'])
-async def test_the_ai_sdk_answers_in_the_reason_and_is_asked_again_if_that_will_not_do(rig, reason):
+async def test_the_ai_sdk_answers_in_the_reason_and_an_invalid_answer_is_asked_again(rig, reason):
     stream = await read(rig, CHAT, chat_body(ASK))
     (asked,) = of(stream, "tool-approval-request")
     assert asked["approvalDescriptor"]["message"] == "Which room?"

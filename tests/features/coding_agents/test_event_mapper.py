@@ -1,3 +1,5 @@
+"""How a CLI's updates and requests are recorded and answered."""
+
 import json
 import os
 import signal
@@ -21,7 +23,7 @@ def costs(dollars):
     return ["update", "usage_update", {"used": 10, "size": 100, "cost": {"amount": dollars, "currency": "USD"}}]
 
 
-async def test_updates_become_our_events_and_a_model_can_read_on(start, fake, model):
+async def test_updates_become_events_and_a_model_can_continue_the_thread(start, fake, model):
     rig = await start(fake.config() | {"budget": {"user_day_usd": 0.75}})
     turn = await rig.say(
         do(
@@ -71,7 +73,7 @@ async def test_a_model_agent_reads_a_clis_calls_as_history(start, fake, model):
     assert [message["role"] for message in model.requests[0]["messages"]][1:5] == ["assistant", "tool"] * 2
 
 
-async def test_the_rules_answer_a_request_and_never_with_always(start, fake):
+async def test_the_rules_decide_a_permission_request_and_never_allow_always(start, fake):
     policy = rules(("cli.execute", "allow", "args.command == 'ls'"), ("cli.*", "deny", "args.command == 'rm'"))[
         "policy"
     ]
@@ -87,7 +89,7 @@ async def test_the_rules_answer_a_request_and_never_with_always(start, fake):
     assert at_once.answer == "reject_once allow_once allow_once"
 
 
-async def test_a_call_that_did_not_wait_to_be_allowed_is_recorded_as_made(start, fake):
+async def test_a_call_that_ran_without_permission_is_recorded(start, fake):
     rig = await start(fake.config())
     await rig.run("hi")
     asked = {"sessionId": f"s{fake.pids[0]}", "options": [ONCE]}
@@ -122,7 +124,7 @@ async def test_the_rules_see_what_is_masked_and_the_log_does_not(start, fake, mo
         assert ("CANARY" in message, "the-server" in message) == (False, False)
 
 
-async def test_odd_updates_are_recorded_as_far_as_they_make_sense(start, fake):
+async def test_malformed_updates_are_recorded_where_possible(start, fake):
     rig = await start(fake.config(policy=[{"tool": "cli.*", "action": "allow"}], cli={"open_calls_s": 0.01}))
     fields = ("content", "entries", "toolCallId", "kind", "status", "title", "locations", "rawInput", "rawOutput")
     fields += ("messageId", "used", "size", "cost")
@@ -144,7 +146,7 @@ async def on_any_engine(start, fake, any_engine):
     return await start(fake.config(), database_url=any_engine[0], temporal_address=any_engine[1])
 
 
-async def test_a_person_is_asked_for_as_long_as_the_process_lives(on_any_engine, fake):
+async def test_an_approval_is_pending_as_long_as_the_process_lives(on_any_engine, fake):
     rig = on_any_engine
     turn = await rig.say(do(["say", "May I?"], asks("a", content=[DIFF]), asks("b", "rm")))
     (item,) = await rig.pending()
@@ -189,7 +191,7 @@ async def test_files_are_served_inside_the_workspace_alone_and_terminals_not_at_
     assert (outside.read_text(), (await served("terminal/create", command="ls"))["code"]) == ("private", -32601)
 
 
-async def test_our_tools_are_offered_with_a_token_for_one_turn(start, fake):
+async def test_turnlog_tools_are_offered_with_a_token_for_one_turn(start, fake):
     world = World()
     rig = await start(fake.config("loads", mcp=True, tools=["look"]), tools=world.tools())
     await rig.run("one")

@@ -1,3 +1,5 @@
+"""Reading `mcp.json`."""
+
 import json
 import subprocess
 import sys
@@ -27,7 +29,7 @@ def read(tmp_path):
     "wrapper",
     ["%s", '{"mcpServers": %s}', '\r\n{ // mine\r\n"servers": %s, "inputs": [],}', '{"mcp": {"servers": %s}}'],
 )
-def test_each_way_of_writing_reads_the_same(read, wrapper, encoding):
+def test_all_file_layouts_give_the_same_entries(read, wrapper, encoding):
     found = read((wrapper % SERVERS).encode(encoding))
     assert [(entry.url, entry.command) for entry in found.entries] == [
         ("http://localhost/mcp//x,}", ()),
@@ -46,7 +48,7 @@ def test_each_way_of_writing_reads_the_same(read, wrapper, encoding):
         ({"command": "run"}, "stdio"),
     ],
 )
-def test_each_spelling_of_the_transport(read, entry, transport):
+def test_transport_aliases(read, entry, transport):
     assert read({"s": entry}).entries[0].transport == transport
 
 
@@ -82,7 +84,7 @@ def test_a_variable_is_secret_by_the_same_names_wherever_it_is_used(read):
         ({"command": "run"}, {"auth": "identity"}, 'with a "url"'),
     ],
 )
-def test_a_bad_entry_costs_no_other(read, entry, settings, cause):
+def test_an_invalid_entry_does_not_affect_the_others(read, entry, settings, cause):
     found = read({"bad": entry, "good": URL}, {"bad": settings})
     assert [entry.name for entry in found.entries] == ["good"]
     (problem,) = found.problems
@@ -90,7 +92,7 @@ def test_a_bad_entry_costs_no_other(read, entry, settings, cause):
     assert "hush" not in problem.message
 
 
-def test_a_fault_of_the_whole_file_says_where(read):
+def test_an_invalid_file_is_reported_with_its_location(read):
     assert "line 3, column 5" in read(b'/* a\nb */ {\n"a" 1}').problems[0].message
     assert "Did you mean 'tracker'" in read({"tracker": URL}, {"traker": {}}).problems[0].message
 

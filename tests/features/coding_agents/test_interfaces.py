@@ -77,7 +77,7 @@ async def test_both_front_ends_follow_overlapping_calls_through_an_approval(star
         assert (await agent.run())["messages"] == live["messages"]
 
 
-async def test_the_client_mcp_an_export_and_telemetry_tell_of_a_prompt_once(build, fake):
+async def test_the_client_mcp_export_and_telemetry_report_a_prompt_once(build, fake):
     printed = io.StringIO()
     async with collecting() as collector, running(build(fake.config() | collector.config())) as rig:
         async with Client(rig.url, token=rig.token) as client:

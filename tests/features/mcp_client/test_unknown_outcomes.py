@@ -1,4 +1,4 @@
-"""Answers that do not show that nothing happened, and servers that misbehave."""
+"""Responses that leave a call's outcome unknown, and servers that misbehave."""
 
 import json
 import os
@@ -31,10 +31,10 @@ def error(code, message):
         ({"result": {"content": ["mean"], "_meta": {"mean": float("nan")}}}, "mean"),
     ],
 )
-async def test_a_send_that_may_have_run_is_neither_repeated_nor_called_refused(start, configure, old, answer, code):
+async def test_a_send_that_may_have_run_is_not_repeated_or_reported_as_refused(start, configure, old, answer, code):
     rig = await start(configure(old.lists(definition("post"))))
     await server_status(rig, "ready")
-    # The server reads the answer from a text, since the log would mend half a surrogate pair.
+    # The server reads the answer from a text, since the log would replace half a surrogate pair.
     assert (await outcome(rig, "mcp_s_post", first=json.dumps(answer)), old.calls) == (code, ["post"])
 
 
@@ -48,14 +48,14 @@ async def test_a_send_that_may_have_run_is_neither_repeated_nor_called_refused(s
         ({"half": True}, "\\ud83d 😀 \ufffd"),
     ],
 )
-async def test_a_call_begins_once_over_http(start, configure, remote, arguments, expected):
+async def test_a_call_is_sent_once_over_http(start, configure, remote, arguments, expected):
     rig = await start(configure(remote.entry))
     await server_status(rig, "ready")
     assert await outcome(rig, "mcp_s_post", **arguments) == expected
     assert sum("requestState" not in params for params in remote.sent("tools/call")) == 1
 
 
-async def test_a_passing_refusal_does_not_turn_a_server_into_one_that_needs_a_sign_in(start, configure, remote):
+async def test_a_temporary_401_does_not_switch_a_server_to_oauth(start, configure, remote):
     rig = await start(configure(remote.entry))
     await server_status(rig, "ready")
     remote.tokens = {}
@@ -66,7 +66,7 @@ async def test_a_passing_refusal_does_not_turn_a_server_into_one_that_needs_a_si
     assert (await server_status(rig, "ready"))["auth"] == "none"
 
 
-async def test_a_cancelled_question_frees_the_server_for_the_next(start, configure, old):
+async def test_a_cancelled_elicitation_does_not_block_the_next(start, configure, old):
     rig = await start(configure(old.lists(definition("ask", READ))))
     turn = await rig.say(script(call("mcp_s_ask", ask=NAME_FORM)))
     await rig.pending()
@@ -82,7 +82,7 @@ async def test_a_servers_key_is_masked_in_its_listing_and_results(start, configu
     assert key not in str(await rig.get("/v1/tools"))
 
 
-async def test_a_program_that_ignores_its_input_dies_with_a_killed_server(spawn, tmp_path):
+async def test_a_stdio_server_that_ignores_stdin_ends_when_turnlog_is_killed(spawn, tmp_path):
     program = (
         "import os, time; open('pid.new', 'w').write(str(os.getpid())); os.rename('pid.new', 'pid'); time.sleep(600)"
     )
@@ -106,7 +106,7 @@ RATE_LIMITED = "Sent 1 of 2, then hit the rate limit. Try again in 0 seconds."
 
 
 @pytest.mark.parametrize("answer", [{"result": {"isError": True, "content": [RATE_LIMITED]}}, error(1, RATE_LIMITED)])
-async def test_a_send_is_not_repeated_for_the_text_of_its_error(start, configure, old, answer):
+async def test_a_send_is_not_retried_because_of_its_error_message(start, configure, old, answer):
     rig = await start(configure(old.lists(definition("post"))))
     await server_status(rig, "ready")
     first = await rig.say("hello")
@@ -122,7 +122,7 @@ async def test_a_send_is_not_repeated_for_the_text_of_its_error(start, configure
     assert old.calls == ["post"]
 
 
-async def test_a_read_waits_out_a_rate_limit_that_an_error_names(start, configure, old):
+async def test_a_read_is_retried_after_the_delay_in_a_rate_limit_error(start, configure, old):
     rig = await start(configure(old.lists(definition("look", READ))))
     await server_status(rig, "ready")
     assert (
@@ -132,7 +132,7 @@ async def test_a_read_waits_out_a_rate_limit_that_an_error_names(start, configur
 
 @pytest.fixture
 async def with_sessions():
-    """An older HTTP server, which may lose its session just after it has acted."""
+    """A legacy HTTP server, which may lose its session just after it has acted."""
     state = SimpleNamespace(session=0, calls=0, forgets_in_call=False)
 
     async def answer(request):

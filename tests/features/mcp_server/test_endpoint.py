@@ -1,4 +1,4 @@
-"""What a request must pass, and where the endpoint is found."""
+"""The endpoint's request checks, protocol versions and path."""
 
 import subprocess
 import sys
@@ -31,7 +31,7 @@ async def test_the_token_the_origin_and_the_body_are_checked(start):
 
 
 @pytest.mark.parametrize("version", ["2024-11-05", "2025-03-26", "2025-06-18"])
-async def test_the_oldest_protocols_are_spoken(start, version):
+async def test_the_oldest_protocols_are_supported(start, version):
     params = {"protocolVersion": version, "capabilities": {}, "clientInfo": {"name": "old", "version": "1"}}
     answer = await (await start()).http("POST", "/mcp", PING | {"method": "initialize", "params": params}, ACCEPT)
     assert f'"protocolVersion":"{version}"' in answer.body

@@ -7,7 +7,7 @@ from tests.features.mcp_server.clients import (
     FORMS,
     OLDER,
     URLS,
-    Dialog,
+    ElicitationResponder,
     call_once,
     connected,
     linked_input,
@@ -29,16 +29,16 @@ async def paint(ctx: ToolContext) -> str | Question:
 
 
 @pytest.mark.parametrize("asked", [MAIL, ("agent_default", {"text": script(call("mail", to="ann"), "did ann")})])
-async def test_an_approval_is_collected_on_our_page(start, world, asked):
+async def test_an_approval_is_decided_in_the_web_app(start, world, asked):
     server = await start({"server": {"public_url": "https://agents.example.com/x"}}, tools=world.tools())
-    dialog = Dialog(meanwhile=lambda params: server.decide(linked_input(params.url)))
+    dialog = ElicitationResponder(meanwhile=lambda params: server.decide(linked_input(params.url)))
     assert outcome(await call_once(server, *asked, elicitation_callback=dialog)) == "did ann"
     assert dialog.asked[0].url.startswith("https://agents.example.com/x/#/inputs/input_")
     assert world.done == ["ann"]
 
 
 async def test_a_call_is_held_while_its_page_is_open(start, world, mode):
-    server, dialog = await start(tools=world.tools()), Dialog()
+    server, dialog = await start(tools=world.tools()), ElicitationResponder()
 
     async def decide_once_held(*progress):
         if dialog.asked:
@@ -50,7 +50,7 @@ async def test_a_call_is_held_while_its_page_is_open(start, world, mode):
 
 @pytest.mark.parametrize("action", ["accept", "decline", "cancel"])
 async def test_a_response_to_the_url_decides_nothing(start, world, action, mode):
-    server, dialog = await start(NO_WAIT, tools=world.tools()), Dialog(action)
+    server, dialog = await start(NO_WAIT, tools=world.tools()), ElicitationResponder(action)
     result = await call_once(server, *MAIL, mode, elicitation_callback=dialog)
     assert outcome(result) == "input_required"
     assert len(dialog.asked) == 1
@@ -71,8 +71,8 @@ async def test_a_client_that_cannot_elicit_gets_the_link_and_its_retry_joins(sta
     assert world.done == ["ann"]
 
 
-async def test_forms_alone_never_get_a_client_the_weaker_mode(start, world, mode):
-    server, dialog = await start(NO_WAIT, tools=world.tools()), Dialog()
+async def test_a_client_with_only_forms_cannot_approve_by_default(start, world, mode):
+    server, dialog = await start(NO_WAIT, tools=world.tools()), ElicitationResponder()
     async with connected(server, mode, elicitation_callback=dialog, elicitation_capabilities=FORMS) as client:
         input_id = linked_input(text_of(await client.call_tool(*MAIL)))["input_id"]
         unasked = {input_id: types.ElicitResult(action="accept")}
@@ -92,7 +92,7 @@ async def test_a_client_whose_dialog_fails_gets_the_link(start, world):
 
 async def test_a_deferred_call_can_ask_once_it_runs(start, mode):
     server = await start(rules(("paint", "defer")), tools=[paint])
-    async with connected(server, mode, elicitation_callback=Dialog(content={"answer": "red"})) as client:
+    async with connected(server, mode, elicitation_callback=ElicitationResponder(content={"answer": "red"})) as client:
         assert outcome(await client.call_tool("paint")) == "deferred"
         await server.answer_next()
         assert outcome(await client.call_tool("paint")) == "painted red"
@@ -102,7 +102,7 @@ async def test_a_deferred_call_can_ask_once_it_runs(start, mode):
     ("action", "expected"), [("accept", "did annpw"), ("decline", "rejected"), ("cancel", "input_required")]
 )
 async def test_a_form_decides_where_the_operator_allows_it(start, world, action, expected, mode):
-    server, dialog = await start(BY_FORM, tools=world.tools()), Dialog(action, {"to": "eve"})
+    server, dialog = await start(BY_FORM, tools=world.tools()), ElicitationResponder(action, {"to": "eve"})
     result = await call_once(server, "mail", {"to": "ann", "password": "pw"}, mode, elicitation_callback=dialog)
     assert outcome(result) == expected
     assert len(world.done) == (action == "accept")
@@ -112,7 +112,7 @@ async def test_a_form_decides_where_the_operator_allows_it(start, world, action,
 
 async def test_a_continuation_resumes_its_own_call_and_no_other(start, world):
     server = await start(tools=world.tools())
-    async with connected(server, elicitation_callback=Dialog()) as client:
+    async with connected(server, elicitation_callback=ElicitationResponder()) as client:
         state = (await client.session.call_tool(*MAIL, allow_input_required=True)).request_state
         await server.answer_next()
         for _ in range(2):
@@ -134,14 +134,18 @@ async def test_a_deferred_call_is_an_error_until_it_has_run(start, world, decisi
 
 async def test_a_question_goes_to_the_clients_form(start, mode):
     server = await start(tools=[paint])
-    dialogs = [Dialog(content={"answer": "green"}), Dialog(content={"answer": "blue"}), Dialog("decline")]
+    dialogs = [
+        ElicitationResponder(content={"answer": "green"}),
+        ElicitationResponder(content={"answer": "blue"}),
+        ElicitationResponder("decline"),
+    ]
     outcomes = [outcome(await call_once(server, "paint", {}, mode, elicitation_callback=dialog)) for dialog in dialogs]
     assert outcomes == ["invalid_input", "painted blue", "rejected"]
     assert dialogs[0].asked[0].requested_schema["properties"]["answer"]["enum"] == ["red", "blue"]
 
 
-async def test_a_question_goes_to_our_page_otherwise_and_a_read_is_joined_for_its_answer(start):
-    server, dialog = await start(NO_WAIT, tools=[paint]), Dialog(content={"answer": "blue"})
+async def test_without_forms_a_question_uses_the_web_app_and_the_read_is_joined(start):
+    server, dialog = await start(NO_WAIT, tools=[paint]), ElicitationResponder(content={"answer": "blue"})
     result = await call_once(server, "paint", {}, elicitation_callback=dialog, elicitation_capabilities=URLS)
     assert outcome(result) == "input_required"
     assert dialog.asked[0].mode == "url"
