@@ -68,7 +68,7 @@ class PostgresRelay:
         self._enqueue("tip", thread_key, max(tip, earlier[2]) if earlier else tip)
 
     def wake(self, thread_key: int) -> None:
-        self._enqueue("poke", thread_key)
+        self._enqueue("poke", thread_key)  # the wire name, which released processes expect
 
     def deleted(self, thread_key: int) -> None:
         self._enqueue("deleted", thread_key)

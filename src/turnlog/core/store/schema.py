@@ -116,7 +116,7 @@ def existing_revision(location: Location) -> int:
 
 
 def revision_of(location: Location) -> int:
-    """0 where there is no store yet. Writes nothing."""
+    """The store's schema revision, or 0 if there is no store yet. Writes nothing."""
     if not location.url and not sqlite_damage.holds_database(location.path):
         return 0
     with connect(location) as connection:

@@ -66,7 +66,7 @@ _RUNNABLE = (
     )
     .join(tables.threads, tables.threads.c.thread_key == tables.turns.c.thread_key)
     .where((tables.turns.c.status != word("waiting")) | step_links.HAS_UPDATES, restored.NOT_HELD)
-    # Others may be waiting for the money that a dead process left reserved.
+    # Other turns may be waiting for the budget that a dead process left reserved.
     .order_by(_HAS_RESERVATION.desc())
 )
 _THREAD_STATUS = select(

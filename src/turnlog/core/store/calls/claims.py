@@ -183,9 +183,10 @@ def in_earlier_attempt(
 def earlier_run(
     tx: Tx, root: Root, effect: Effect, identity: str, connection_id: str | None, attempt_id: str | None
 ) -> Claim | None:
-    """The run that such a call would repeat. Set A, set B, set A is no repeat; send A, send B, send A is.
+    """The earlier claim that this call would repeat, if any.
 
-    For a step, B counts only if it was set in the same attempt, the turn `attempt_id`.
+    For writes, "set A, set B, set A" is not a repeat. For sends, "send A, send B, send A" is. In a step, B counts only
+    if it was set in the same attempt, which is the turn `attempt_id`.
     """
     scope = {"root_thread_key": root.thread_key, "root_turn_id": root.turn_id}
     statement = _THIS_CONNECTION if connection_id else _ANY_CONNECTION
