@@ -25,7 +25,7 @@ MANUAL = (Path(__file__).parents[3] / "docs" / "models.md").read_text()
 
 
 def config(**model):
-    return read_config({"model": model}, Path("turnlog.toml"))
+    return read_config({"model": model}).model_copy(update={"path": Path("turnlog.toml")})
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_bad_settings_name_their_file_key_and_cause(model, problem):
 
 
 def test_a_bad_ca_file_or_proxy_is_found_at_the_start(tmp_path):
-    missing = read_config({"model": LOCAL, "network": {"ca_file": "ca.pem"}}, tmp_path / "turnlog.toml")
+    missing = read_config({"model": LOCAL, "network": {"ca_file": str(tmp_path / "ca.pem")}})
     with pytest.raises(ConfigError, match=re.escape(f"network.ca_file: {tmp_path / 'ca.pem'} cannot be read")):
         create_models(missing, {})
     with pytest.raises(ConfigError, match="HTTPS_PROXY"):
@@ -154,8 +154,8 @@ async def test_the_probe_sends_one_request(server, open_models):
 def test_nothing_heavy_is_imported_at_the_start_or_for_a_local_or_fully_described_model():
     program = f"""
 import asyncio, sys
-from turnlog.core.config.loader import parse_config
-from turnlog.core.models.registry import Models
+from turnlog.adapters.models import create_models
+from turnlog.app import read_config
 
 native = create_models(read_config({{}}), {{"OPENAI_API_KEY": "k"}})
 native.get(native.default)

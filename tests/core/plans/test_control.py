@@ -158,7 +158,7 @@ async def test_an_interrupted_deletion_deletes_the_remaining_steps(start, monkey
 async def test_one_step_can_be_stopped_and_a_parent_that_fails_stops_the_rest(start, world, model):
     faulting = asyncio.Event()
 
-    @tool(effect="read", limits={})
+    @tool(effect="read", facts={})
     async def fault() -> None:
         await faulting.wait()
         raise RuntimeError
@@ -191,7 +191,7 @@ async def test_steps_that_make_the_same_send_at_once_make_it_once(start, world, 
             everyone.set()
         return await everyone.wait()
 
-    tools = world.tools(limits={"now": all_are_being_judged})
+    tools = world.tools(facts={"now": all_are_being_judged})
     rig = await start(rules(("mail", "allow", "facts.now")), tools=tools)
     events = await rig.run(plan(*(step(name, call("mail", to="a"), {"echo": True}) for name in "abcd")))
     assert (["did a" in end["answer"] for end in ends(events).values()], world.done) == ([True] * 4, ["a"])
