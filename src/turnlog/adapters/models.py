@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from turnlog.adapters.pydantic_ai.lazy import LazyAdapter
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.config.settings import Config
-from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.model import ModelAdapter
 from turnlog.core.models.pricing import Pricing
 from turnlog.core.models.registry import Models
@@ -15,7 +15,7 @@ def create_models(config: Config, environ: Mapping[str, str], *, offline: bool =
     return Models(config, environ, _create_adapter, offline=offline)
 
 
-def _create_adapter(choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> ModelAdapter:
+def _create_adapter(choice: ModelChoice, endpoint: ModelEndpoint, pricing: Pricing) -> ModelAdapter:
     if not choice.compatible:
         return LazyAdapter(choice, endpoint, pricing)
     from turnlog.adapters.openai_compatible.adapter import CompatibleAdapter  # aiohttp is slow to import

@@ -14,7 +14,7 @@ from turnlog.adapters.openai_compatible.request import RequestEncoder
 from turnlog.adapters.openai_compatible.response import BodyReader, ReplyAssembler
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.models import errors
-from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import DraftListener, ModelReply, ModelRequest
 from turnlog.core.models.pricing import Pricing
@@ -28,7 +28,7 @@ _CONNECTION_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSE
 
 
 class CompatibleAdapter:
-    def __init__(self, choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> None:
+    def __init__(self, choice: ModelChoice, endpoint: ModelEndpoint, pricing: Pricing) -> None:
         base = urlsplit(endpoint.url or "")
         self._url = base._replace(netloc=endpoint.host or "", path=f"{base.path.rstrip('/')}/chat/completions").geturl()
         self._headers = _headers(endpoint)
@@ -82,7 +82,7 @@ class CompatibleAdapter:
                 raise AttemptFailed(errors.STALLED if isinstance(error, TimeoutError) else errors.INCOMPLETE) from None
 
 
-def _headers(endpoint: Endpoint) -> dict[str, str]:
+def _headers(endpoint: ModelEndpoint) -> dict[str, str]:
     # A compressed stream is often buffered until a block is full.
     headers = {"content-type": "application/json", "accept-encoding": "identity", "user-agent": "turnlog"}
     url = urlsplit(endpoint.url or "")

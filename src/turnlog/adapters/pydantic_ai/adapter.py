@@ -13,7 +13,7 @@ from turnlog.adapters.pydantic_ai.conversion import arguments_of, replay_for
 from turnlog.adapters.pydantic_ai.transport import HttpAttempt, RoutedTransport
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.models import errors
-from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import DraftListener, Finish, ModelReply, ModelRequest, ProposedCall
 from turnlog.core.models.pricing import Pricing, ReportedUsage
@@ -33,7 +33,7 @@ _KNOWN_ERRORS = (
 class PydanticAiAdapter:
     """Its constructor blocks while it loads certificates."""
 
-    def __init__(self, choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> None:
+    def __init__(self, choice: ModelChoice, endpoint: ModelEndpoint, pricing: Pricing) -> None:
         self._transport = RoutedTransport(endpoint)
         self._client = ProviderClient(choice, endpoint, self._transport)
         self._pricing = pricing
@@ -66,7 +66,7 @@ class PydanticAiAdapter:
         await self._client.aclose()
 
 
-async def body_for(request: ModelRequest, choice: ModelChoice, endpoint: Endpoint) -> JsonObject:
+async def body_for(request: ModelRequest, choice: ModelChoice, endpoint: ModelEndpoint) -> JsonObject:
     """The request's JSON body, captured by an in-memory transport that refuses the request."""
     bodies: list[JsonObject] = []
 

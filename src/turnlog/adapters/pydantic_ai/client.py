@@ -17,7 +17,7 @@ from pydantic_ai.settings import ModelSettings
 from turnlog.adapters.pydantic_ai.conversion import to_messages, to_parameters
 from turnlog.adapters.pydantic_ai.transport import ExtraBodyTransport
 from turnlog.core.config.models import ModelChoice, ReasoningEffort
-from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.messages import ModelRequest
 from turnlog.core.models.metadata import configured_output_limit, output_limit_of, without_output_limits
 from turnlog.core.models.providers import effort_for, prefix_of
@@ -29,7 +29,7 @@ _Settings = dict[str, Any]
 
 
 class ProviderClient:
-    def __init__(self, choice: ModelChoice, endpoint: Endpoint, transport: httpx2.AsyncBaseTransport) -> None:
+    def __init__(self, choice: ModelChoice, endpoint: ModelEndpoint, transport: httpx2.AsyncBaseTransport) -> None:
         prefix = prefix_of(choice.name)
         self._choice = choice
         self._headers = endpoint.headers

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.models import errors
-from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import DraftListener, ModelReply, ModelRequest, UserChatMessage
 from turnlog.core.models.pricing import Pricing
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class LazyAdapter:
-    def __init__(self, choice: ModelChoice, endpoint: Endpoint, pricing: Pricing) -> None:
+    def __init__(self, choice: ModelChoice, endpoint: ModelEndpoint, pricing: Pricing) -> None:
         self._choice = choice
         self._endpoint = endpoint
         self._pricing = pricing

@@ -10,7 +10,7 @@ import httpx2
 from pydantic.alias_generators import to_snake
 
 from turnlog.core.models import errors
-from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.errors import MAX_REPLY_BYTES, AttemptFailed
 from turnlog.util.json_text import JsonObject, decode, encode
 from turnlog.util.network import CONNECT_TIMEOUT_S, proxy_for, ssl_context
@@ -25,7 +25,7 @@ class HttpAttempt:
 
 
 class RoutedTransport(httpx2.AsyncBaseTransport):
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: ModelEndpoint) -> None:
         self._environ = endpoint.environ
         self._trust = ssl_context(endpoint.ca_file)
         self._timeout = httpx2.Timeout(endpoint.stall_timeout_s, connect=CONNECT_TIMEOUT_S).as_dict()

@@ -23,7 +23,7 @@ _MIN_SECRET_CHARS = 8
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Endpoint:
+class ModelEndpoint:
     """With no `url`, the provider's own address is used. Header names are in lower case."""
 
     stall_timeout_s: float
@@ -59,7 +59,7 @@ class EndpointResolver:
         self._ca_file = None if offline else _ca_file(config)
         self._configured = {reference: self._endpoint_of(config, table) for reference, table in tables.items()}
 
-    def find(self, choice: ModelChoice) -> tuple[ModelTable, Endpoint]:
+    def find(self, choice: ModelChoice) -> tuple[ModelTable, ModelEndpoint]:
         """The settings table and endpoint of a choice. Raises TurnFailure if the current settings cannot reach it."""
         reference = choice.alias or DEFAULT_MODEL
         table = None if choice.bare else self._tables.get(reference)
@@ -73,12 +73,12 @@ class EndpointResolver:
             raise _unreachable(choice, f"[models.{choice.alias}] {change}")
         return bare, replace(self._keyless(bare), key=self._default_key(choice))
 
-    def _keyless(self, table: ModelTable) -> Endpoint:
+    def _keyless(self, table: ModelTable) -> ModelEndpoint:
         settings = table.settings
         url = settings.base_url or settings.provider_url
-        return Endpoint(settings.stall_timeout_s, self._environ, self._ca_file, url)
+        return ModelEndpoint(settings.stall_timeout_s, self._environ, self._ca_file, url)
 
-    def _endpoint_of(self, config: Config, table: ModelTable) -> Endpoint:
+    def _endpoint_of(self, config: Config, table: ModelTable) -> ModelEndpoint:
         if self._offline:
             return self._keyless(table)
         key, headers = _key(config, self._environ, table), _headers(config, self._environ, table)
@@ -169,7 +169,7 @@ def _is_valid_header_value(text: str) -> bool:
     return text.isascii() and text.isprintable()
 
 
-def _check_route(config: Config, endpoint: Endpoint, table: ModelTable) -> None:
+def _check_route(config: Config, endpoint: ModelEndpoint, table: ModelTable) -> None:
     url = endpoint.url or _ANY_PUBLIC_URL
     proxy_for(url, endpoint.environ)
     if "@" in urlsplit(url).netloc and (endpoint.key or "authorization" in endpoint.headers):

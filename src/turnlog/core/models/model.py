@@ -12,7 +12,7 @@ from turnlog.core.config.models import ModelChoice
 from turnlog.core.errors import ModelFailure
 from turnlog.core.identity.caller import Caller
 from turnlog.core.models.concurrency import FairSemaphore
-from turnlog.core.models.endpoints import Endpoint
+from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import DraftListener, ModelLimits, ModelReply, ModelRequest, Quote, Usage
 from turnlog.core.models.metadata import PriceListLookup, output_limit_of
@@ -37,7 +37,7 @@ class ModelAdapter(Protocol):
     async def aclose(self) -> None: ...
 
 
-AdapterFactory = Callable[[ModelChoice, Endpoint, Pricing], ModelAdapter]
+AdapterFactory = Callable[[ModelChoice, ModelEndpoint, Pricing], ModelAdapter]
 
 
 class EndpointModel:
@@ -45,7 +45,7 @@ class EndpointModel:
         self,
         choice: ModelChoice,
         table: ModelTable,
-        endpoint: Endpoint,
+        endpoint: ModelEndpoint,
         slots: FairSemaphore,
         create_adapter: AdapterFactory,
     ) -> None:
