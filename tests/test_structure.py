@@ -1,0 +1,89 @@
+"""The structure of the source: features can be removed, and no modules import each other in a cycle."""
+
+import graphlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import grimp
+import pytest
+
+import turnlog
+
+SOURCE = Path(turnlog.__file__).parent
+
+# Runs an approved send, verifies the store, and prints what the server offers.
+PROGRAM = """
+import asyncio, json
+import typer
+import turnlog
+from turnlog import Turnlog, tool
+from turnlog.app import FEATURES
+from turnlog.cli.main import app
+from turnlog.client import Approve
+from turnlog.server import maintenance
+from turnlog.testing import ScriptedModel, call, script, serve
+
+sent = []
+
+@tool(effect="send")
+def mail(to: str) -> str:
+    sent.append(to)
+    return "sent"
+
+async def main():
+    with ScriptedModel() as model:
+        agents = Turnlog(data="data", tools=[mail], model=model.settings)
+        async with serve(agents) as client:
+            answer = await client.ask(script(call("mail", to="a"), "done"), decide=lambda _: Approve())
+    assert (answer.text, sent, await maintenance.verify(agents._installation)) == ("done", ["a"], [])
+    offered = [
+        *(f"route {path}" for path in agents.app.openapi()["paths"]),
+        *(f"section {name}" for name in FEATURES.settings_model.model_fields),
+        *(f"command {name}" for name in typer.main.get_command(app).commands),
+    ]
+    print(json.dumps({"source": turnlog.__path__[0], "offered": offered}))
+
+asyncio.run(main())
+"""
+
+OFFERED_BY = {
+    "schedules": {"route /v1/schedules", "section schedules", "command schedules"},
+    "memory": {"route /v1/memories", "section memory"},
+    "notifications": {"section notifications"},
+    "frontends": {"route /v1/ag-ui"},
+}
+
+
+def offered(source, cwd):
+    env = os.environ | {"PYTHONPATH": str(source.parent)}
+    done = subprocess.run([sys.executable, "-c", PROGRAM], cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    report = json.loads(done.stdout)
+    assert report["source"] == str(source)
+    return set(report["offered"])
+
+
+def test_a_feature_is_removed_by_deleting_its_folder_and_one_line(tmp_path):
+    source = Path(shutil.copytree(SOURCE, tmp_path / "turnlog"))
+    remaining = offered(source, tmp_path)
+    for feature, expected in OFFERED_BY.items():
+        shutil.rmtree(source / "features" / feature)
+        app = source / "app.py"
+        app.write_text(app.read_text().replace(f'    "turnlog.features.{feature}",\n', ""))
+
+        # Each run opens the store that the one before it wrote.
+        before, remaining = remaining, offered(source, tmp_path)
+        assert expected <= before - remaining
+
+
+def test_no_modules_import_each_other_in_a_cycle():
+    graph = grimp.build_graph("turnlog", exclude_type_checking_imports=True, cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    try:
+        graphlib.TopologicalSorter(imports).prepare()
+    except graphlib.CycleError as cycle:
+        pytest.fail(" <- ".join(cycle.args[1]))
