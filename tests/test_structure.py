@@ -52,7 +52,7 @@ asyncio.run(main())
 
 OFFERED_BY = {
     "schedules": {"route /v1/schedules", "section schedules", "command schedules"},
-    "memory": {"route /v1/memories", "section memory"},
+    "memory": {"route /v1/memories"},
     "notifications": {"section notifications"},
     "frontends": {"route /v1/ag-ui"},
 }

@@ -10,8 +10,10 @@ import termios
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.support import forked
+
 TURNLOG = str(Path(sys.executable).with_name("turnlog"))
-PATIENCE_S = 60
+TIMEOUT_S = 60
 CTRL_C, CTRL_D, CTRL_U, ENTER = "\x03", "\x04", "\x15", "\r"
 PROMPT, QUESTION = r"(?m)^\r*>", r"\[y]es, \[n]o"
 _STYLING = re.compile(r"\x1b\[[0-9;?]*[a-zA-Z]")
@@ -79,10 +81,10 @@ class Running:
     def wait(self):
         while self._read():
             pass
-        return self.process.wait(PATIENCE_S)
+        return self.process.wait(TIMEOUT_S)
 
     def _read(self):
-        assert select.select([self._output_fd], [], [], PATIENCE_S)[0], f"fell silent:\n{self.text}"
+        assert select.select([self._output_fd], [], [], TIMEOUT_S)[0], f"fell silent:\n{self.text}"
         try:
             chunk = os.read(self._output_fd, 65536)
         except OSError:  # how a terminal says that its last user has gone
@@ -119,15 +121,11 @@ class Folder:
         return (self.path / "sent.txt").read_text().split()
 
     def run(self, *arguments, stdin="", **env):
-        done = subprocess.run(
-            [*self._command, *arguments],
-            cwd=self.path,
-            env=self.env | env,
-            input=stdin,
-            capture_output=True,
-            text=True,
-            timeout=PATIENCE_S,
-        )
+        options = {"cwd": self.path, "env": self.env | env, "timeout": TIMEOUT_S}
+        if self._command == (TURNLOG,):
+            done = forked.run(arguments, stdin=stdin, **options)
+        else:
+            done = subprocess.run([*self._command, *arguments], input=stdin, capture_output=True, text=True, **options)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 
@@ -162,6 +160,6 @@ class Folder:
             finally:
                 process.terminate()
                 try:
-                    process.wait(PATIENCE_S)
+                    process.wait(TIMEOUT_S)
                 finally:
                     process.kill()

@@ -97,7 +97,11 @@ GUARDS = [
     ),
     Guard(
         "repeat-of-unknown-asks",
-        (approvals._ApprovalCheck.without_approval, 'self._repeat_risk is None and action == "allow"', 'action == "allow"'),
+        (
+            approvals._ApprovalCheck.without_approval,
+            'self._repeat_risk is None and action == "allow"',
+            'action == "allow"',
+        ),
         TWICE,
         "mostly_mail tool_loses_its_answer",
     ),
@@ -111,14 +115,20 @@ GUARDS = [
     Guard(
         "first-decision-wins", (decisions.decide, 'asked.status != "pending"', "False"), "one decision per input", "pay"
     ),
-    Guard("rule-that-asks", (approvals._ApprovalCheck.without_approval, ' and action == "allow"', ""), UNPERMITTED, "pay"),
+    Guard(
+        "rule-that-asks", (approvals._ApprovalCheck.without_approval, ' and action == "allow"', ""), UNPERMITTED, "pay"
+    ),
     Guard(
         "limit-check", (limits.decide, "if tightest and units < least:", "if not (units := wanted):"), LEDGER, "budget"
     ),
     Guard("reservations-count", (limits.decide, "if meter.reserved and ", "if False and "), LEDGER, "budget plan"),
     Guard(
         "stale-reservation-dropped",
-        (ReservationRequest.drop_stale, "if not await self._writer.store.read(reservations.is_held_by, turn_id):", "if True:"),
+        (
+            ReservationRequest.drop_stale,
+            "if not await self._writer.store.read(reservations.is_held_by, turn_id):",
+            "if True:",
+        ),
         ENDS,
         "shared_budget mostly_search often_claim_fails",
     ),
@@ -141,7 +151,12 @@ GUARDS = [
         SIBLING,
         "mostly_mail tool_refuses",
     ),
-    Guard("send-waits-for-job", (CallScheduler._postpone, "self._job_tools.add(call.tool)", "pass"), SIBLING, "render mail"),
+    Guard(
+        "send-waits-for-job",
+        (CallScheduler._postpone, "self._job_tools.add(call.tool)", "pass"),
+        SIBLING,
+        "render mail",
+    ),
     Guard(
         "deferral-waits-for-plan",
         (CallScheduler._schedule, "if self._delegates(call):", "if False:"),

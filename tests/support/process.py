@@ -10,6 +10,7 @@ from contextlib import suppress
 import aiohttp
 
 from scripts.services import free_port
+from tests.support import forked
 from tests.support.rig import Rig, until
 
 TOKEN = "a-token-for-tests"
@@ -78,11 +79,14 @@ class ServerProcess(Rig):
         return await self.exited()
 
     def command(self, *arguments):
-        command = [sys.executable, "-m", "turnlog", *arguments]
-        return subprocess.run(command, cwd=self.folder, env=self.env, capture_output=True, text=True)
+        return forked.run(arguments, cwd=self.folder, env=self.env)
 
     def _run(self, *command):
-        with (self.folder / "server.log").open("ab") as log:
+        path = self.folder / "server.log"
+        path.touch()
+        if command[:2] == ("-m", "turnlog"):
+            return forked.ForkedCommand(command[2:], cwd=self.folder, env=self.env, stdout=path, stderr=path)
+        with path.open("ab") as log:
             return subprocess.Popen([sys.executable, *command], cwd=self.folder, env=self.env, stdout=log, stderr=log)
 
     async def is_up(self):

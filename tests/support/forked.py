@@ -1,0 +1,85 @@
+"""Runs the `turnlog` command in a process that is forked from one that has already imported the server.
+
+Imports take most of a command's time. The process is real: it has its own folder, environment and signals.
+"""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from turnlog.app import FEATURES
+
+# Not `turnlog.cli`, which reads the terminal's settings when it is imported. A missing module is skipped.
+PRELOADED = [
+    *("aiohttp", "alembic.command", "psycopg_pool", "rich.markdown", "temporalio.worker", "typer", "uvicorn", "uvloop"),
+    *("turnlog.client", "turnlog.server.asgi", "turnlog.server.runtime", "turnlog.server.setup"),
+    *(f"{package}.feature" for package in FEATURES.packages),
+]
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(PRELOADED)
+
+
+class ForkedCommand:
+    """A running command, with the methods of `subprocess.Popen` that tests use. Its streams are files."""
+
+    def __init__(self, arguments, *, cwd, env, stdout, stderr, stdin=os.devnull):
+        self._process = _context.Process(target=_main, args=(arguments, cwd, env, stdin, stdout, stderr))
+        self._process.start()
+        self.pid = self._process.pid
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired("turnlog", timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self):
+        self._process.kill()
+
+
+def run(arguments, *, cwd, env, stdin="", timeout=None):
+    """Like `subprocess.run` with captured text."""
+    with tempfile.TemporaryDirectory() as folder:
+        streams = {name: Path(folder, name) for name in ("stdin", "stdout", "stderr")}
+        streams["stdin"].write_text(stdin)
+        command = ForkedCommand(arguments, cwd=cwd, env=env, **streams)
+        try:
+            code = command.wait(timeout)
+        finally:
+            command.kill()
+        return subprocess.CompletedProcess(
+            arguments, code, streams["stdout"].read_text(), streams["stderr"].read_text()
+        )
+
+
+def _main(arguments, cwd, env, stdin, stdout, stderr):
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update({name: os.fspath(value) for name, value in env.items()})
+    append = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    for descriptor, (path, flags) in enumerate([(stdin, os.O_RDONLY), (stdout, append), (stderr, append)]):
+        os.dup2(os.open(path, flags), descriptor)
+    sys.stdin = open(0, closefd=False)  # noqa: SIM115
+    sys.argv = ["turnlog", *map(os.fspath, arguments)]
+
+    from turnlog.cli import main
+
+    main()
