@@ -36,6 +36,8 @@ SHARED_SESSIONS = (
 
 Connection = psycopg.Connection[Any]
 
+_COMPILER = Compiler(psycopg_dialect.dialect())  # type: ignore[no-untyped-call]
+
 
 def check_url(url: str) -> None:
     try:
@@ -89,7 +91,6 @@ def _backend_of(connection: Connection) -> int:
 class PostgresDatabase:
     def __init__(self, url: str, limits: Limits, on_commit: OnCommit) -> None:
         self._url, self._limits, self._on_commit = url, limits, on_commit
-        self._compile = Compiler(psycopg_dialect.dialect())  # type: ignore[no-untyped-call]
         self._pool = ThreadPoolExecutor(POOL_SIZE, "turnlog-postgres")
         self._connections: dict[int, Connection] = {}
         self._lock_holder: Connection | None = None
@@ -174,7 +175,7 @@ class PostgresDatabase:
         try:
             connection = self._begin(begin)
             try:
-                tx = Tx(connection.cursor(), self._compile, self._limits)
+                tx = Tx(connection.cursor(), _COMPILER, self._limits)
                 result = work(tx)
             except BaseException:
                 with suppress(psycopg.Error):

@@ -31,6 +31,8 @@ SCRUB_WAIT_MS = 1000
 # A large upload or a long reader grows the write-ahead log, which would otherwise keep that size.
 KEPT_WAL_BYTES = 16 * 1024 * 1024
 
+COMPILER = Compiler(sqlite.dialect(paramstyle="named"))
+
 
 @dataclass(slots=True)
 class _PendingWrite:
@@ -45,7 +47,6 @@ class _PendingWrite:
 class SqliteDatabase:
     def __init__(self, path: Path, limits: Limits, on_commit: OnCommit) -> None:
         self._path, self._limits, self._on_commit = path, limits, on_commit
-        self._compile = Compiler(sqlite.dialect(paramstyle="named"))
         self._writer = sqlite3.connect(path, LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
         self._writer.execute("PRAGMA temp_store=MEMORY")
         for pragma in ("journal_mode=WAL", "synchronous=FULL", "secure_delete=ON", "busy_timeout=0"):
@@ -129,7 +130,7 @@ class SqliteDatabase:
     def _read_on(self, connection: sqlite3.Connection, work: Work[T]) -> T:
         cursor = connection.execute("BEGIN")
         try:
-            return work(Tx(cursor, self._compile, self._limits))
+            return work(Tx(cursor, COMPILER, self._limits))
         finally:
             cursor.close()
             connection.rollback()
@@ -182,7 +183,7 @@ class SqliteDatabase:
         # A savepoint copies each page that it changes, so a batch of one goes without.
         is_shared = len(batch) > 1
         for pending in batch:
-            pending.tx = Tx(cursor, self._compile, self._limits)
+            pending.tx = Tx(cursor, COMPILER, self._limits)
             if is_shared:
                 cursor.execute("SAVEPOINT write")
             try:
