@@ -60,6 +60,10 @@ class Tab:
     async def go(self, link):
         await self.page.get_by_role("link", name=link).first.click()
 
+    async def new_chat(self):
+        await self.go("New chat")
+        await expect(self.transcript).to_be_hidden()
+
     async def send(self, text):
         await self.box.fill(text)
         await self.box.press("Enter")

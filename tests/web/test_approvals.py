@@ -120,7 +120,7 @@ async def test_the_keyboard_alone_rejects_a_deferred_call_and_runs_it_later(tab,
 async def test_a_restored_turn_sends_nothing_until_it_is_resumed(tab, server, sent):
     await tab.send(script(call("mail", to="ann"), "done"))
     await server.reaches((await server.pending())[0]["turn_id"], "waiting")
-    await server.store.write(stop_unfinished, "2026-01-01T00:00:00.000Z", server.agents.config.settings)
+    await server.store.write(stop_unfinished, "2026-01-01T00:00:00.000Z", server.store.extensions)
     await tab.page.reload()
     await tab.press("Approve")
     await expect(tab.page.get_by_role("group", name="Restored from a backup")).to_contain_text("may happen twice")

@@ -284,26 +284,25 @@ async def test_a_tall_form_is_sent_with_enter_from_a_phone_sized_window(server, 
     assert (await server.log(tab.thread)).outcomes == [[{"field5": "x"}]]
 
 
-@pytest.mark.parametrize(
-    ("asks", "name"),
-    [
-        (call("book", asks=[{"message": "Seat?", "schema": FORM}]), "Send answer"),
-        (call("book", asks=[{"message": "Pay.", "url": "https://bank.example/"}]), "I have finished"),
+async def test_other_kinds_of_decision_are_guarded(server, tab):
+    for asks, name in (
         (call("fax"), "It did not happen"),
         (call("mail", to="a"), "Run it after all"),
-    ],
-)
-async def test_other_kinds_of_decision_are_guarded(server, tab, asks, name):
-    await tab.send(script(asks, "done"))
-    if name in ("It did not happen", "Run it after all"):
-        await server.answer_next("approve" if name == "It did not happen" else "reject")
-        await tab.poll()
-        await tab.settled("done")
-    await tab.wait_until_stable(tab.button(name))
-    before = len(await server.log(tab.thread))
-    await tab.button(name).evaluate(MOVE_THEN_PRESS, "button.closest('.turn').style.translate = '0 20px'")
-    await expect(tab.too_soon).to_be_visible()
-    assert len(await server.log(tab.thread)) == before
+        (call("book", asks=[{"message": "Seat?", "schema": FORM}]), "Send answer"),
+        (call("book", asks=[{"message": "Pay.", "url": "https://bank.example/"}]), "I have finished"),
+    ):
+        await tab.new_chat()
+        await tab.send(script(asks, "done"))
+        if name in ("It did not happen", "Run it after all"):
+            await server.answer_next("approve" if name == "It did not happen" else "reject")
+            await tab.poll()
+            await tab.settled("done")
+        await tab.wait_until_stable(tab.button(name))
+        before = len(await server.log(tab.thread))
+        move = "button.closest('.turn').style.translate = '0 20px'"
+        assert await tab.button(name).evaluate(MOVE_THEN_PRESS, move) == "ignored", name
+        await expect(tab.too_soon).to_be_visible()
+        assert len(await server.log(tab.thread)) == before
 
 
 async def test_a_double_click_forgets_one_memory(server, tab):
@@ -377,31 +376,29 @@ async def approve(tab):
     await tab.press("Approve")
 
 
-@pytest.mark.parametrize(
-    ("lose", "first", "said"),
-    [
+async def test_a_decision_that_loses_to_another_tab_says_so(server, tab):
+    for lose, first, said in (
         (edit, {}, "Your edit .* not applied. You had already approved the call, in another tab"),
         (reject, {}, "Your rejection .* You had already approved the call"),
         (reject, {"decision": "reject", "reason": "Theirs"}, "Your rejection .* You had already rejected the call"),
         (approve, {"content": {"to": "theirs"}}, "Your approval .* approved the call with the changes below"),
         (approve, None, "Your approval .* had already been withdrawn"),
-    ],
-)
-async def test_a_decision_that_loses_to_another_tab_says_so(server, tab, lose, first, said):
-    await tab.send(script(call("mail", to="a"), "done"))
-    (asked,) = await server.pending()
-    await expect(tab.button("Approve")).to_be_visible()
-    await server.reaches(asked["turn_id"], "waiting")
-    release = await hold_updates(tab)
-    await (server.cancel(asked["turn_id"]) if first is None else server.decide(asked, **first))
-    await lose(tab)
-    await expect(tab.page.get_by_role("alert").filter(has_text=re.compile(said))).to_be_visible()
-    await expect(tab.transcript.locator(".input")).not_to_contain_text("Mine")
+    ):
+        await tab.new_chat()
+        await tab.send(script(call("mail", to="a"), "done"))
+        (asked,) = await server.pending()
+        await expect(tab.button("Approve")).to_be_visible()
+        await server.reaches(asked["turn_id"], "waiting")
+        release = await hold_updates(tab)
+        await (server.cancel(asked["turn_id"]) if first is None else server.decide(asked, **first))
+        await lose(tab)
+        await expect(tab.page.get_by_role("alert").filter(has_text=re.compile(said))).to_be_visible()
+        await expect(tab.transcript.locator(".input")).not_to_contain_text("Mine")
 
-    await release()
-    await tab.wake()
-    await expect(tab.button("Stop")).to_be_hidden()
-    await expect(tab.transcript.locator(".input")).to_contain_text(re.compile(said))
+        await release()
+        await tab.wake()
+        await expect(tab.button("Stop")).to_be_hidden()
+        await expect(tab.transcript.locator(".input")).to_contain_text(re.compile(said))
 
 
 async def test_an_approver_is_told_which_colleague_decided_and_what(server, browser):
