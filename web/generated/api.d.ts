@@ -105,6 +105,7 @@ export interface components {
             /** Tools Hash */
             tools_hash?: string | null;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** AssistantMessageEvent */
         AssistantMessageEvent: {
@@ -183,6 +184,7 @@ export interface components {
             /** Reason */
             reason: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** CancelRequestedEvent */
         CancelRequestedEvent: {
@@ -243,6 +245,7 @@ export interface components {
             /** Erased */
             erased?: boolean;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** CliPlannedEvent */
         CliPlannedEvent: {
@@ -285,6 +288,7 @@ export interface components {
             truncated?: boolean;
             /** Version */
             version: string | null;
+            withheld?: string[];
         };
         /** CliPromptedEvent */
         CliPromptedEvent: {
@@ -319,6 +323,7 @@ export interface components {
             /** Reason */
             reason: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** CliStoppedEvent */
         CliStoppedEvent: {
@@ -349,6 +354,7 @@ export interface components {
             /** Prompt Id */
             prompt_id: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** CliTookEvent */
         CliTookEvent: {
@@ -442,6 +448,7 @@ export interface components {
              */
             reason: "refused" | "too_long" | "unsupported";
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ContentOmittedEvent */
         ContentOmittedEvent: {
@@ -495,6 +502,7 @@ export interface components {
             /** Model */
             model?: string | null;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ContextProbedEvent */
         ContextProbedEvent: {
@@ -544,6 +552,7 @@ export interface components {
             /** Summary */
             summary: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ContextSummarisedEvent */
         ContextSummarisedEvent: {
@@ -646,6 +655,7 @@ export interface components {
             /** Seqs */
             seqs: number[];
             truncated?: boolean;
+            withheld?: string[];
         };
         /** EventErasedEvent */
         EventErasedEvent: {
@@ -956,6 +966,7 @@ export interface components {
              * @enum {string}
              */
             why: "policy" | "outcome_unknown" | "left_behind" | "repeat" | "target_changed" | "question";
+            withheld?: string[];
         };
         /** InputRequestedEvent */
         InputRequestedEvent: {
@@ -1011,6 +1022,7 @@ export interface components {
             /** Tool */
             tool: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** InputResolvedEvent */
         InputResolvedEvent: {
@@ -1054,6 +1066,7 @@ export interface components {
             /** Tool */
             tool: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** JobReportedEvent */
         JobReportedEvent: {
@@ -1151,6 +1164,7 @@ export interface components {
             /** Probe */
             probe?: boolean;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ModelCallFailedEvent */
         ModelCallFailedEvent: {
@@ -1351,6 +1365,7 @@ export interface components {
             /** Tool */
             tool: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** OutcomeRecordedEvent */
         OutcomeRecordedEvent: {
@@ -1459,6 +1474,7 @@ export interface components {
                 title: string;
             }[];
             truncated?: boolean;
+            withheld?: string[];
         };
         /** PlanMadeEvent */
         PlanMadeEvent: {
@@ -1631,6 +1647,7 @@ export interface components {
             /** Newest Bytes */
             newest_bytes?: number | null;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ResultsShrunkEvent */
         ResultsShrunkEvent: {
@@ -1994,6 +2011,7 @@ export interface components {
             usage?: components["schemas"]["TurnUsage"] | null;
             /** Verified */
             verified?: boolean | null;
+            withheld?: string[];
         };
         /** StepCompletedEvent */
         StepCompletedEvent: {
@@ -2037,6 +2055,7 @@ export interface components {
             /** Step Turn Id */
             step_turn_id: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** StepContinuedEvent */
         StepContinuedEvent: {
@@ -2084,6 +2103,7 @@ export interface components {
                 title: string;
             }[];
             truncated?: boolean;
+            withheld?: string[];
         };
         /** StepExpandedEvent */
         StepExpandedEvent: {
@@ -2120,6 +2140,7 @@ export interface components {
             /** Step Turn Id */
             step_turn_id: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** StepStartedEvent */
         StepStartedEvent: {
@@ -2221,6 +2242,7 @@ export interface components {
                 turn_id: string;
             }[];
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ThreadForkedEvent */
         ThreadForkedEvent: {
@@ -2251,6 +2273,7 @@ export interface components {
             /** From Thread Id */
             from_thread_id: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ThreadImportedEvent */
         ThreadImportedEvent: {
@@ -2340,6 +2363,7 @@ export interface components {
             truncated?: boolean;
             /** Untrusted */
             untrusted?: boolean;
+            withheld?: string[];
         };
         /** ToolCallCompletedEvent */
         ToolCallCompletedEvent: {
@@ -2387,6 +2411,7 @@ export interface components {
             truncated?: boolean;
             /** Untrusted */
             untrusted?: boolean;
+            withheld?: string[];
         };
         /** ToolCallFailedEvent */
         ToolCallFailedEvent: {
@@ -2417,6 +2442,7 @@ export interface components {
             /** Erased */
             erased?: boolean;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ToolCallResumedEvent */
         ToolCallResumedEvent: {
@@ -2465,6 +2491,7 @@ export interface components {
             /** Tool */
             tool: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** ToolCallStartedEvent */
         ToolCallStartedEvent: {
@@ -2503,6 +2530,7 @@ export interface components {
             unconfirmed?: boolean;
             /** Until */
             until: string | null;
+            withheld?: string[];
         };
         /** ToolCallWaitingEvent */
         ToolCallWaitingEvent: {
@@ -2600,6 +2628,7 @@ export interface components {
             partial_reason: string;
             truncated?: boolean;
             usage: components["schemas"]["TurnUsage"];
+            withheld?: string[];
         };
         /** TurnCancelledEvent */
         TurnCancelledEvent: {
@@ -2633,6 +2662,7 @@ export interface components {
             partial_reason: string | null;
             truncated?: boolean;
             usage: components["schemas"]["TurnUsage"];
+            withheld?: string[];
         };
         /** TurnCompletedEvent */
         TurnCompletedEvent: {
@@ -2663,6 +2693,7 @@ export interface components {
             error: components["schemas"]["ErrorInfo"];
             truncated?: boolean;
             usage: components["schemas"]["TurnUsage"];
+            withheld?: string[];
         };
         /** TurnFailedEvent */
         TurnFailedEvent: {
@@ -2705,6 +2736,7 @@ export interface components {
              */
             reason: "budget_exhausted" | "loop_detected";
             truncated?: boolean;
+            withheld?: string[];
         };
         /** TurnLimitedEvent */
         TurnLimitedEvent: {
@@ -2737,6 +2769,7 @@ export interface components {
             truncated?: boolean;
             /** Until */
             until: string;
+            withheld?: string[];
         };
         /** TurnPausedEvent */
         TurnPausedEvent: {
@@ -2771,6 +2804,7 @@ export interface components {
             /** Rating */
             rating: ("up" | "down") | null;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** TurnRatedEvent */
         TurnRatedEvent: {
@@ -2801,6 +2835,7 @@ export interface components {
             /** Parent Turn Id */
             parent_turn_id?: string | null;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** TurnRequeuedEvent */
         TurnRequeuedEvent: {
@@ -2833,6 +2868,7 @@ export interface components {
             /** Message */
             message: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** TurnRestoredEvent */
         TurnRestoredEvent: {
@@ -2861,6 +2897,7 @@ export interface components {
             /** Erased */
             erased?: boolean;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** TurnResumedEvent */
         TurnResumedEvent: {
@@ -2893,6 +2930,7 @@ export interface components {
             /** Model */
             model: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** TurnStartedEvent */
         TurnStartedEvent: {
@@ -2954,6 +2992,7 @@ export interface components {
             truncated?: boolean;
             /** Until */
             until?: string | null;
+            withheld?: string[];
         };
         /** TurnWaitingEvent */
         TurnWaitingEvent: {
@@ -3149,6 +3188,7 @@ export interface components {
             /** Text */
             text: string;
             truncated?: boolean;
+            withheld?: string[];
         };
         /** UserMessageEvent */
         UserMessageEvent: {

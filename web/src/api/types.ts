@@ -65,13 +65,10 @@ export interface ThreadRef {
 }
 
 /** Why an event's content may be missing. `withheld` lists the fields that the reader has no right to see. */
-export interface Redactions {
-  erased?: boolean;
-  withheld?: string[];
-}
+export type Redactions = Pick<EventData["user_message"], "erased" | "withheld">;
 
 /** Each event type's data. A newer server may send other types, which the app ignores. */
-export type EventData = { [Event in Schemas["TypedEvent"] as Event["type"]]: Event["data"] & Redactions };
+export type EventData = { [Event in Schemas["TypedEvent"] as Event["type"]]: Event["data"] };
 export type LogEvent = {
   [Type in keyof EventData]: Omit<Schemas["Event"], "type" | "data"> & { type: Type; data: EventData[Type] };
 }[keyof EventData];
