@@ -11,15 +11,25 @@ TEST_MODULES := $(patsubst %/package.json,%/node_modules/.package-lock.json,$(wi
 # The tests start many processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
+QUICK_TESTS := tests/core/log tests/util tests/released/test_surface.py tests/server/test_queue.py \
+	tests/core/runner/test_answers.py tests/core/tools/test_approvals.py tests/core/tools/test_skipping.py
 TEMPORAL := .tools/temporal
 
-.PHONY: surface sample-store simulate fuzz bench cluster soak temporal run test lint format install web web-check
+.PHONY: quick generate surface sample-store simulate fuzz bench cluster soak temporal run test lint format install web web-check
 
 run: install
 	@$(BIN)/turnlog serve --or-demo $(ARGS)
 
 test: lint web-check
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+
+quick: install
+	$(BIN)/ruff check
+	$(BIN)/pytest -n 2 --dist worksteal -q -k "not postgres and not temporal" $(or $(ARGS),$(QUICK_TESTS))
+
+generate: install $(WEB_MODULES)
+	$(BIN)/python -m scripts.reference
+	$(BIN)/python -m tests.web.generate
 
 cluster soak: install temporal
 	@$(BIN)/python -m scripts.$@ $(ARGS)

@@ -1,8 +1,9 @@
-"""The structure of the source: features can be removed, and no modules import each other in a cycle."""
+"""The structure of the source: features can be added and removed, and no modules import each other in a cycle."""
 
 import graphlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,10 @@ import grimp
 import pytest
 
 import turnlog
+from turnlog.core.feature import Feature
 
 SOURCE = Path(turnlog.__file__).parent
+ARCHITECTURE = (Path(__file__).parents[1] / "docs/architecture.md").read_text()
 
 # Runs an approved send, verifies the store, and prints what the server offers.
 PROGRAM = """
@@ -39,8 +42,10 @@ async def main():
         agents = Turnlog(data="data", tools=[mail], model=model.settings)
         async with serve(agents) as client:
             answer = await client.ask(script(call("mail", to="a"), "done"), decide=lambda _: Approve())
+            tools = (await client.tools.list()).tools
     assert (answer.text, sent, await maintenance.verify(agents._installation)) == ("done", ["a"], [])
     offered = [
+        *(f"tool {one.name}" for one in tools),
         *(f"route {path}" for path in agents.app.openapi()["paths"]),
         *(f"section {name}" for name in FEATURES.settings_model.model_fields),
         *(f"command {name}" for name in typer.main.get_command(app).commands),
@@ -78,6 +83,23 @@ def test_a_feature_is_removed_by_deleting_its_folder_and_one_line(tmp_path):
         # Each run opens the store that the one before it wrote.
         before, remaining = remaining, offered(source, tmp_path)
         assert expected <= before - remaining
+
+
+def test_the_manuals_example_feature_is_added_by_a_folder_and_one_line(tmp_path):
+    source = Path(shutil.copytree(SOURCE, tmp_path / "turnlog"))
+    (source / "features/on_call").mkdir()
+    for path, code in re.findall(r"^```py\n# (\S+)\n(.*?)^```", ARCHITECTURE, re.MULTILINE | re.DOTALL):
+        (source / path).write_text(code)
+    app = source / "app.py"
+    app.write_text(app.read_text().replace("FeatureSet(\n", 'FeatureSet(\n    "turnlog.features.on_call",\n'))
+
+    assert {"route /v1/on-call", "section on_call", "tool on_call"} <= offered(source, tmp_path)
+
+
+def test_the_manual_lists_every_hook():
+    table = ARCHITECTURE.partition("| Hook |")[2].partition("\n\n")[0]
+    listed = {name for row in table.splitlines()[2:] for name in re.findall(r"`(\w+)`", row.split("|")[1])}
+    assert listed == {name for name in vars(Feature) if not name.startswith("_")}
 
 
 def test_no_modules_import_each_other_in_a_cycle():
