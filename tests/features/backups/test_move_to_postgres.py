@@ -85,6 +85,10 @@ async def test_a_refused_or_rolled_back_move_can_be_repeated(build, move, tmp_pa
         await rig.run("hi")
         with pytest.raises(ConfigError, match="another turnlog server is using"):
             await move()
+    change_source(tmp_path, "CREATE TABLE turnlog_notes (text)")
+    with pytest.raises(ConfigError, match="turnlog_notes, which no feature defines"):
+        await move()
+    change_source(tmp_path, "DROP TABLE turnlog_notes")
     change_source(tmp_path, "UPDATE turnlog_turns SET attempts = ?", 2**40)
     with pytest.raises(ConfigError, match=r"did not take the copy: .* Nothing was moved"):
         await move()

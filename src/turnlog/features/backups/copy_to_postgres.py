@@ -23,6 +23,7 @@ COPY_BYTES = 8 * MIB
 SEEDED = {organisations: 1, users: 1}
 MAX_POLLS, POLL_INTERVAL_S = 10, 0.05
 
+_OUR_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name GLOB 'turnlog_*'"
 _OTHER_CONNECTIONS = (
     "SELECT 1 FROM pg_stat_activity "
     "WHERE datname = current_database() AND application_name = 'turnlog' AND pid != pg_backend_pid()"
@@ -54,6 +55,7 @@ def copy_store(
     try:
         with open_read_only(source.path) as origin, schema.connect(target) as connection:
             read = sqlite_tx(origin.execute("BEGIN"), limits)
+            _require_known_tables(read, source)
             write = _lock_and_clear(connection, target, limits, replace)
             copied = _copy_all(read, write, target, extensions)
             connection.commit()
@@ -82,6 +84,13 @@ def holds_data(target: schema.Location) -> bool:
             for table in metadata.sorted_tables
             if table is not facts and table.name in names
         )
+
+
+def _require_known_tables(read: Tx, source: schema.Location) -> None:
+    """Only tables that the code defines are copied, so the rows of a removed feature would be lost."""
+    names = {name for (name,) in read.cursor.execute(_OUR_TABLES)}
+    if unknown := names - {schema.VERSION_TABLE, *metadata.tables}:
+        raise ConfigError(str(source), f"has the table {min(unknown)}, which no feature defines. Nothing was moved")
 
 
 def _lock_and_clear(connection: Connection, target: schema.Location, limits: Limits, replace: bool) -> Tx:
