@@ -14,7 +14,7 @@ from turnlog.core.store.store import Store
 from turnlog.features.notifications import payloads
 from turnlog.features.notifications import store as outbox
 from turnlog.features.notifications.settings import NotificationsConfig
-from turnlog.features.notifications.webhook_sender import RETRY_DELAYS_S, Endpoint, WebhookSender
+from turnlog.features.notifications.webhook_sender import RETRY_DELAYS_S, WebhookEndpoint, WebhookSender
 from turnlog.telemetry.service import Telemetry
 from turnlog.util import webhook_signatures
 from turnlog.util.errors import ConfigError
@@ -35,7 +35,7 @@ class NotificationService:
         """Raises one ConfigError for all invalid endpoints. An `offline` server sends nothing, so it checks none."""
         self._config, self._environ = config, environ
         self._settings = NotificationsConfig.of(config).notifications
-        self._endpoints: list[Endpoint] = []
+        self._endpoints: list[WebhookEndpoint] = []
         problems = []
         for name in () if offline else self._settings:
             try:
@@ -83,7 +83,7 @@ class NotificationService:
                 telemetry.notifications(name, "given_up").inc(count)
                 logger.warning("notifications.%s is no longer configured: gave up %d", name, count)
 
-    def _load_endpoint(self, name: str) -> Endpoint:
+    def _load_endpoint(self, name: str) -> WebhookEndpoint:
         settings, where = self._settings[name], self._config.where(f"notifications.{name}")
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
             raise ConfigError(where, "must be named with 1 to 64 letters, digits, _ or -")
@@ -92,7 +92,7 @@ class NotificationService:
         if not (secret := self._environ.get(settings.secret_env, "").strip()):
             raise ConfigError(f"{where}.secret_env", "names an environment variable that is not set")
         try:
-            return Endpoint(name, settings.url, webhook_signatures.keys_in(secret))
+            return WebhookEndpoint(name, settings.url, webhook_signatures.keys_in(secret))
         except ValueError as error:
             raise ConfigError(f"{where}.secret_env", f"the value of {settings.secret_env} {error}") from None
 

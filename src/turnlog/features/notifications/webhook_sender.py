@@ -36,7 +36,7 @@ MAX_IN_FLIGHT = 8
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Endpoint:
+class WebhookEndpoint:
     """A configured receiver. Log only its name: many receivers have a secret in their URL's path or query."""
 
     name: str
@@ -51,7 +51,7 @@ class DeliveryFailure(NamedTuple):
 
 
 class WebhookSender:
-    def __init__(self, endpoint: Endpoint, store: Store, session: "ClientSession", telemetry: Telemetry) -> None:
+    def __init__(self, endpoint: WebhookEndpoint, store: Store, session: "ClientSession", telemetry: Telemetry) -> None:
         self._endpoint, self._store, self._session = endpoint, store, session
         self._delivered, self._failed, self._given_up = (
             telemetry.notifications(endpoint.name, outcome) for outcome in ("delivered", "failed", "given_up")

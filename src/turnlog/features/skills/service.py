@@ -29,7 +29,7 @@ from turnlog.features.skills.schemas import (
     SkillFile,
     SkillList,
 )
-from turnlog.features.skills.source import CatalogView, SkillSource
+from turnlog.features.skills.source import SkillCatalogView, SkillSource
 
 MAX_CAUSES_NAMED = 5
 
@@ -130,7 +130,7 @@ class Skills:
             self._refuse_if_in_folder(name)
             raise NotFound("skill", name)
 
-    async def _view_for(self, caller: Caller) -> CatalogView:
+    async def _view_for(self, caller: Caller) -> SkillCatalogView:
         return await self._source.view_for(caller, (await self._resolver.of(caller)).specs)
 
     async def _at_revision(self, caller: Caller, entry: CatalogEntry, number: int | None) -> CatalogEntry:
@@ -147,7 +147,7 @@ class Skills:
             raise Problem(409, "skill_in_folder", detail)
 
 
-def _entry_in(view: CatalogView, name: str) -> CatalogEntry:
+def _entry_in(view: SkillCatalogView, name: str) -> CatalogEntry:
     entries = view.catalog.entries
     if name not in entries:
         raise Problem(404, "not_found", f"There is no skill {name[:200]!r}. {suggest(name[:200], entries)}")

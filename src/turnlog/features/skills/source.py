@@ -32,7 +32,7 @@ V = TypeVar("V")
 
 
 @dataclass(frozen=True, eq=False)
-class CatalogView:
+class SkillCatalogView:
     """A skill catalog, as seen by a caller who has these tools."""
 
     store: Store
@@ -66,7 +66,7 @@ class SkillSource:
         self._reading = asyncio.Lock()
         self._catalogs: OrderedDict[str, SkillCatalog] = OrderedDict()
         # Keyed by object ids. Each value references those objects, so their ids cannot be reused.
-        self._views: OrderedDict[tuple[int, int], CatalogView] = OrderedDict()
+        self._views: OrderedDict[tuple[int, int], SkillCatalogView] = OrderedDict()
 
     @asynccontextmanager
     async def running(self, host: SourceDeps) -> AsyncIterator[None]:
@@ -85,12 +85,12 @@ class SkillSource:
         """Always empty: problems are listed with the skills."""
         return []
 
-    async def view_for(self, caller: Caller, specs: Mapping[str, ToolSpec]) -> CatalogView:
+    async def view_for(self, caller: Caller, specs: Mapping[str, ToolSpec]) -> SkillCatalogView:
         store = self._store
         assert store is not None, "the source is not running"
         catalog = await self._catalog(store, caller.org_id)
         key = id(catalog), id(specs)
-        view = self._views.get(key) or CatalogView(store, catalog, specs, self._servers)
+        view = self._views.get(key) or SkillCatalogView(store, catalog, specs, self._servers)
         _lru_put(self._views, key, view, MAX_CACHED_VIEWS)
         return view
 
