@@ -84,10 +84,10 @@ class Running:
         return self.process.wait(TIMEOUT_S)
 
     def _read(self):
-        assert select.select([self._output_fd], [], [], TIMEOUT_S)[0], f"fell silent:\n{self.text}"
+        assert select.select([self._output_fd], [], [], TIMEOUT_S)[0], f"no output:\n{self.text}"
         try:
             chunk = os.read(self._output_fd, 65536)
-        except OSError:  # how a terminal says that its last user has gone
+        except OSError:  # a pty reports EOF this way
             return False
         self.raw += chunk
         if b"\x1b[6n" in chunk:  # a terminal answers when asked where its cursor is

@@ -119,7 +119,7 @@ def test_run_can_wait_for_a_decision_from_another_terminal(project):
     assert project.sent == []
 
 
-def test_no_call_but_a_fresh_success_looks_like_one(served):
+def test_only_a_call_that_ran_and_succeeded_is_shown_as_a_success(served):
     calls = [call("mail", to=to) for to in ("a", "a", "forbidden", "b")]
     shown = served.run("run", "--thread", "kinds", "--skip-approvals", script(calls, call("mail", to="broken"))).stderr
     assert shown.count("←") == 1

@@ -1,4 +1,7 @@
+import pytest
+
 from tests.cli.processes import CTRL_C, CTRL_D, ENTER, PROMPT
+from turnlog.cli.conversation.screen import complete_blocks_length
 from turnlog.client import Client
 from turnlog.testing import call, script
 
@@ -48,7 +51,7 @@ async def test_continue_shows_history_and_follows_the_running_and_queued_turns(s
         assert chat.wait() == 0
 
 
-def test_a_draft_that_is_given_up_is_marked(served, model):
+def test_a_discarded_draft_is_marked(served, model):
     message = script({"text": "# Head\n\n**b**ody\n", "hold": "cut", "cut_after": 1})
     with served.start_in_terminal("run", message) as run:
         run.expect("body")
@@ -57,7 +60,7 @@ def test_a_draft_that_is_given_up_is_marked(served, model):
         assert run.wait() == 3
 
 
-def test_no_text_acts_on_the_terminal(served):
+def test_no_text_controls_the_terminal(served):
     hostile = "\x1b]0;title\x07 \x1b[2J &#27;[2J &#x202e; [red]x[/red] List<int> [label](http://example.com/hidden)"
     with served.start_in_terminal("run", script(call("lookup", key=hostile), hostile)) as command:
         assert command.wait() == 0
@@ -66,3 +69,19 @@ def test_no_text_acts_on_the_terminal(served):
     answer = command.text.rpartition(" ms)")[2]
     for shown in ("[red]x[/red]", "List<int>", "example.com/hidden"):
         assert shown in answer
+
+
+@pytest.mark.parametrize(
+    ("settled", "still_open"),
+    [
+        ("", "One paragraph\nof two lines\n"),
+        ("First.\n\n", "Second.\nAnd"),
+        ("", "A title, perhaps\n==="),
+        ("Code:\n\n", "```\none\n\ntwo\n"),
+        ("", "1. one\n\n2"),
+        ("", "- one\n\n  more of one\n"),
+        ("a\r\n\r\n", "| a |\n|---|\n| 1 |\n"),
+    ],
+)
+def test_only_complete_markdown_blocks_are_printed_permanently(settled, still_open):
+    assert complete_blocks_length(settled + still_open) == len(settled)

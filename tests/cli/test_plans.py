@@ -6,7 +6,7 @@ from tests.core.plans.support import mapped, plan, step
 from turnlog.testing import call, script
 
 
-def test_chat_tells_of_each_step_and_asks_for_one(served):
+def test_chat_shows_each_step_and_prompts_for_a_steps_approval(served):
     with served.start_in_terminal("chat") as chat:
         chat.expect(PROMPT)
         chat.type(plan(step("post", call("mail", to="jo")), then="Finished.") + ENTER)
@@ -16,7 +16,7 @@ def test_chat_tells_of_each_step_and_asks_for_one(served):
     assert served.sent == ["jo"]
 
 
-def test_run_tells_what_went_wrong_and_a_step_can_be_read_and_inspected(served):
+def test_run_reports_failures_and_a_step_can_be_read_and_inspected(served):
     items = json.dumps([*"abcdefgh", "ninth\x1b]0;title\x07"])
     steps = [
         step("find", items),

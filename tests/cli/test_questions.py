@@ -79,7 +79,7 @@ def test_inputs_lists_a_question_and_answers_it_but_never_approves_it(served):
     assert "Answered" in served.run("inputs", "answer", input_id, "answer=L").stdout
 
 
-def test_a_choice_that_is_a_number_is_taken_by_its_words():
+def test_a_choice_that_is_a_number_is_matched_by_its_text():
     assert FormField("size", {"type": "string", "enum": ["2", "1"]}, True).value_of("1") == "1"
 
 

@@ -12,7 +12,7 @@ def test_with_no_server_a_pipe_gets_the_answer_alone(project):
     assert '→ lookup(key="a")' in done.stderr
 
 
-def test_json_is_exact_and_plain_text_is_harmless(served):
+def test_json_is_exact_and_plain_text_is_sanitized(served):
     hostile = "\x1b[2J\x9b\x7f[bold]é"
     report = json.loads(served.run("run", "--json", script(hostile)).stdout)
     assert (report["answer"], report["status"], report["error"]) == (hostile, "completed", None)
@@ -23,7 +23,7 @@ def test_json_is_exact_and_plain_text_is_harmless(served):
     ("reply", "code", "remark"),
     [({"status": 400}, 3, "The turn failed"), ({"text": "half", "finish": "length"}, 4, 'Send "continue"')],
 )
-def test_the_exit_code_tells_how_the_turn_ended(served, reply, code, remark):
+def test_the_exit_code_shows_how_the_turn_ended(served, reply, code, remark):
     done = served.run("run", script(reply))
     assert done.returncode == code
     assert remark in done.stderr
@@ -45,7 +45,7 @@ def test_a_repeat_with_the_same_key_asks_nothing(served, model):
     assert len(model.requests) == asked
 
 
-def test_a_server_elsewhere_needs_its_own_token(served, empty):
+def test_a_remote_server_needs_its_own_token(served, empty):
     assert empty.run("run", "hi", TURNLOG_URL=served.url, TURNLOG_TOKEN=served.token).stdout == "ok\n"
     assert "refused the token" in empty.run("run", "hi", "--url", served.url, TURNLOG_TOKEN="wrong").stderr
     assert "Set TURNLOG_TOKEN" in served.run("run", "hi", "--url", served.url).stderr

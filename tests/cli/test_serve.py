@@ -3,7 +3,9 @@ import select
 import signal
 import socket
 
+from turnlog.cli.server_address import published, running_at
 from turnlog.client import Client, Delta
+from turnlog.core.config.data_folder import DataFolder, lock_folder
 from turnlog.testing import script
 
 
@@ -48,7 +50,7 @@ def test_with_no_model_it_says_how_to_name_one(empty):
     assert list(empty.path.iterdir()) == []
 
 
-def test_the_demo_stands_in_is_labelled_and_calls_a_tool(empty):
+def test_the_demo_is_the_fallback_is_labelled_and_calls_a_tool(empty):
     with empty.serve("--or-demo") as server:
         server.expect(r"demo \(scripted\)")
         assert server.text.startswith("No model is configured, so this is the demo")
@@ -97,3 +99,14 @@ def test_only_a_token_that_the_server_made_is_printed(project, model):
         assert server.wait() == 0
     assert "Data " in server.text
     assert "given-in-code" not in server.text
+
+
+async def test_an_address_is_used_only_while_its_publisher_holds_the_folder(tmp_path):
+    folder = DataFolder(tmp_path)
+    assert running_at(folder) is None
+    folder.address.write_text("http://127.0.0.1:1\n")
+    async with lock_folder(folder):
+        assert running_at(folder) is None
+        with published(folder, "http://127.0.0.1:2"):
+            assert running_at(folder) == "http://127.0.0.1:2"
+        assert running_at(folder) is None

@@ -11,6 +11,12 @@ def test_version(empty):
     assert empty.run("--version").stdout == f"turnlog {version('turnlog')}\n"
 
 
+def test_help_imports_no_server_library(empty):
+    imported = set(empty.run("--help", PYTHONPROFILEIMPORTTIME="1").stderr.split())
+    assert "typer" in imported
+    assert not {"sqlalchemy", "fastapi", "uvicorn", "pydantic_ai", "mcp"} & imported
+
+
 def test_init_writes_a_project_that_works_and_overwrites_nothing(empty):
     empty.run("init")
     done = empty.run("run", "--demo", script(call("days_until", day="2999-01-01"), {"echo": True}))
@@ -77,12 +83,12 @@ def test_an_app_with_no_model_is_told_how_to_read_the_configuration(project):
     assert advice not in problems
 
 
-def test_a_command_that_manages_says_when_it_makes_the_data_folder(empty):
+def test_a_management_command_says_when_it_creates_the_data_folder(empty):
     assert f"no data folder at {empty.path / 'mistyped'}" in empty.run("threads", "--data", "mistyped").stderr
     assert "no data folder" not in empty.run("threads", "--data", "mistyped").stderr
 
 
-def test_doctor_tries_the_store_and_the_model(project, model):
+def test_doctor_checks_the_store_and_the_model(project, model):
     def verdicts(done):
         return done.returncode, [tuple(line.split()[:2]) for line in done.stdout.splitlines() if line[:4] != "warn"]
 

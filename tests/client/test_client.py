@@ -14,7 +14,7 @@ from turnlog.client import ApiError, Client, ClientError, Delta, Event, TurnFail
 from turnlog.testing import script, serve
 
 
-async def test_ask_gives_the_answer_and_a_thread_to_go_on_with(client, model):
+async def test_ask_gives_the_answer_and_a_thread_to_continue(client, model):
     first = await client.ask(script({"text": "one", "usage": [7, 3]}))
     assert (first.text, first.turn.status, first.turn.usage.input_tokens) == ("one", "completed", 7)
     second = await client.ask(script("two"), thread_id=first.turn.thread_id)
@@ -22,7 +22,7 @@ async def test_ask_gives_the_answer_and_a_thread_to_go_on_with(client, model):
     assert (await client.ask("new")).turn.thread_id != first.turn.thread_id
 
 
-async def test_an_answer_too_large_for_its_event_comes_whole(client):
+async def test_an_answer_too_large_for_its_event_is_returned_in_full(client):
     answer = await client.ask(script({"text": "é" * 100_000}))
     assert answer.text == "é" * 100_000
     events = (await client.events(answer.turn.thread_id)).events
@@ -121,7 +121,7 @@ async def test_an_odd_id_never_names_another_thread(client, thread_id):
     assert caught.value.code != "bad_response"
 
 
-async def test_a_file_that_cannot_be_written_is_not_blamed_on_the_server(client):
+async def test_a_file_that_cannot_be_written_is_not_reported_as_a_server_error(client):
     class FullDisk(io.BytesIO):
         def write(self, piece):
             raise OSError(errno.ENOSPC, "No space left")
@@ -133,7 +133,7 @@ async def test_a_file_that_cannot_be_written_is_not_blamed_on_the_server(client)
 
 
 @pytest.mark.parametrize(("code", "status"), [("rate_limited", 403), ("suspended", 460)])
-async def test_a_hosts_refusal_arrives_as_it_was_made(model, tmp_path, code, status):
+async def test_a_hosts_refusal_keeps_its_status_and_code(model, tmp_path, code, status):
     def refuse(message):
         raise Refused("Not today.", code=code, status=status)
 

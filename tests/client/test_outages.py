@@ -20,7 +20,7 @@ async def distant(relay):
         yield client
 
 
-async def test_a_message_whose_answer_is_lost_is_admitted_once(relay, distant):
+async def test_a_message_whose_response_is_lost_is_admitted_once(relay, distant):
     relay.swaps += [NOTHING, UNAVAILABLE, NOTHING]
     answer = await distant.ask("hi")
     events = (await distant.events(answer.turn.thread_id)).events
@@ -67,7 +67,7 @@ async def test_a_draft_that_starts_again_has_a_new_id(client, model):
     assert list(drafts.values())[:2] == ["again", "again"]
 
 
-async def test_a_stream_closed_early_is_not_taken_for_the_turns_end(relay, distant):
+async def test_a_stream_closed_early_is_not_mistaken_for_the_turns_end(relay, distant):
     turn = (await distant.ask("hi")).turn
     relay.swaps += [EMPTY_STREAM, EMPTY_STREAM, UNAVAILABLE]
     assert [event.seq async for event in distant.stream_turn(turn.turn_id, after=2)] == [3, 4]
@@ -91,7 +91,7 @@ async def test_it_gives_up_on_a_server_that_stays_unavailable(relay):
     assert caught.value.status == 503
 
 
-async def test_another_kind_of_server_is_named_as_such(relay, distant):
+async def test_a_server_that_is_not_turnlog_is_reported(relay, distant):
     relay.swaps += [WEB_PAGE, WEB_PAGE]
     for request in (distant.threads(), anext(distant.stream_thread("t"))):
         with pytest.raises(ClientError) as caught:
@@ -99,7 +99,7 @@ async def test_another_kind_of_server_is_named_as_such(relay, distant):
         assert caught.value.code == "bad_response"
 
 
-async def test_what_a_repeat_would_do_twice_is_not_repeated(relay, distant):
+async def test_a_request_that_is_not_idempotent_is_not_retried(relay, distant):
     relay.swaps += [NOTHING, UNAVAILABLE]
     with pytest.raises(Unreachable, match="may have been carried out"):
         await distant.connections.add("acme", "the-credential")

@@ -21,7 +21,7 @@ async def test_a_callback_answers_a_form(client):
 
 
 @pytest.mark.parametrize(("text", "verdict"), [(ASKING, Approve()), (script(call("mail", to="a")), Respond())])
-async def test_an_approval_and_an_answer_are_never_taken_for_each_other(client, text, verdict):
+async def test_an_approval_and_an_answer_are_never_confused(client, text, verdict):
     with pytest.raises(ClientError) as raised:
         await client.ask(text, decide=lambda _: verdict)
     assert raised.value.code == "wrong_kind"

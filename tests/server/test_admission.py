@@ -10,7 +10,7 @@ from turnlog.testing import script
 HELD = script({"text": "first", "hold": "first"})
 
 
-async def test_one_key_is_one_turn_however_many_race(start, model):
+async def test_concurrent_requests_with_one_key_create_one_turn(start, model):
     rig = await start()
     answers = await asyncio.gather(*(rig.admit("hi", key="k") for _ in range(12)))
     assert sorted(status for status, _ in answers) == [200] * 11 + [201]
@@ -19,7 +19,7 @@ async def test_one_key_is_one_turn_however_many_race(start, model):
     assert len(model.requests) == 1
 
 
-async def test_a_key_holds_for_its_body_and_its_thread(start):
+async def test_a_key_is_bound_to_its_body_and_its_thread(start):
     rig = await start()
     await rig.say("hi", key="k", context={"a": 1, "b": 2})
     assert (await rig.admit("hi", key="k", context={"b": 2, "a": 1}, on_busy="queue")).status == 200

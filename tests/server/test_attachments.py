@@ -50,13 +50,13 @@ async def test_files_reach_a_model_that_takes_them_and_later_turns_too(build, mo
     assert (kept, '"b.pdf" is left out' in text["text"]) == (image, True)
 
 
-async def test_what_cannot_be_used_is_refused_clearly(start):
+async def test_an_unusable_file_is_refused_with_the_reason(start):
     rig = await start({"limits": {"attachment_bytes": 100, "message_bytes": 50}})
     cases = {PNG: 422, b"PK\x03\x04\0\0": 415, b"": 422, b"x" * 60: 413, PNG * 20: 413}
     assert {content: (await upload(rig, "file.txt", content)).status for content in cases} == cases
 
 
-async def test_a_file_is_its_owners_is_never_run_and_goes_with_its_last_thread(start, tmp_path):
+async def test_a_file_is_private_is_sandboxed_and_is_deleted_with_its_last_thread(start, tmp_path):
     rig = await start(authenticate=lambda _: Caller("another"))
     file = await uploaded(rig, 'é"\r\n.svg', b"<svg onload='canary()'/>")
     async with rig.open("GET", f"/v1/attachments/{file}") as response:
@@ -87,7 +87,7 @@ async def test_an_upload_that_is_never_sent_is_dropped(start, monkeypatch):
     assert await rig.get(f"/v1/attachments/{sent}") == "a"
 
 
-def test_a_file_is_not_taken_for_what_it_is_not():
+def test_a_files_type_is_not_misdetected():
     western = "Müller;Köln;„Gruß“"
     assert text_of(western.encode("cp1252")) == western
     assert text_of("é è ü".encode()[:-1]) == "é è \ufffd"
@@ -97,7 +97,7 @@ def test_a_file_is_not_taken_for_what_it_is_not():
     assert media_type_of(b"\xef\xbb\xbf\r\n" + PDF) == "application/pdf"
 
 
-async def test_a_deletion_spares_a_file_that_was_uploaded_again(start):
+async def test_a_deletion_keeps_a_file_that_was_uploaded_again(start):
     rig = await start()
     await rig.run("hi", "old", attachments=[await uploaded(rig, "a", b"a")])
     again = await uploaded(rig, "a", b"a")

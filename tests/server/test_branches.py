@@ -57,7 +57,7 @@ async def test_a_fork_reads_the_same_and_outlives_its_original(start, model):
     assert (await rig.pending())[0]["why"] == "policy"
 
 
-async def test_a_fork_does_not_repeat_unasked_what_it_left_behind(start):
+async def test_a_fork_asks_before_repeating_an_effect_of_another_branch(start):
     world = World()
     rig = await start(ALLOW_ALL, tools=world.tools())
     first = await rig.say("one")
@@ -123,7 +123,7 @@ async def test_exports_hold_the_whole_thread_or_one_branch(start):
     assert json.dumps(await rig.get("/v1/threads/t/export")).count("provider_id") == 0
 
 
-async def test_a_fork_is_not_named_after_a_message_that_was_edited_away(start):
+async def test_a_fork_is_not_named_after_a_message_that_an_edit_replaced(start):
     rig = await start()
     turn = (await redo(rig, await rig.say("a pasted secret"), text="clean")).body["turn_id"]
     await rig.finish(turn)

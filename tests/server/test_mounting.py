@@ -41,7 +41,7 @@ async def test_a_stream_takes_nothing_from_the_hosts_own_path_parameters(mounted
 
 
 @pytest.mark.parametrize(("at", "by"), [("/my agents", "/my%20agents"), ("/代理", "/%E4%BB%A3%E7%90%86")])
-async def test_the_mounts_path_is_given_out_as_a_browser_spells_it(mounted, at, by):
+async def test_the_mounts_path_is_url_encoded_as_in_a_browser(mounted, at, by):
     rig = await mounted(at, by)
     async with aiohttp.request("GET", f"{rig.url}/?token={rig.token}", allow_redirects=False) as response:
         assert [cookie["path"] for cookie in response.cookies.values()] == [by]

@@ -63,14 +63,14 @@ async def test_a_thread_keeps_its_profile_while_the_effort_may_change(start, con
         assert refusal(await rig.admit("no", thread, profile="quick")) == (409, "profile_locked")
 
 
-async def test_of_first_messages_that_race_one_profile_wins(start, config):
+async def test_concurrent_first_messages_agree_on_one_profile(start, config):
     rig = await start(config)
     await asyncio.gather(*(rig.admit("hi", profile=name) for name in ("quick", "deep") * 4))
     kept = (await rig.get("/v1/threads/t"))["profile"]
     assert [message["profile"] for message in (await rig.log()).of("user_message")] == [kept] * 4
 
 
-async def test_a_removed_profile_is_an_error_but_what_was_admitted_goes_on(start, config, model):
+async def test_a_removed_profile_is_an_error_but_admitted_turns_continue(start, config, model):
     rig = await start(config | {"policy": [{"tool": "mail", "action": "defer"}]}, tools=World().tools())
     await put(rig, "own", **DEEP)
     text = script(call("mail", to="a"), "Asked.")
@@ -124,7 +124,7 @@ def test_with_no_default_model_a_profile_must_be_the_default(build, config):
 
 
 @pytest.mark.parametrize("either_database", ["postgres"], indirect=True)
-async def test_changes_that_race_store_one_default(start, monkeypatch):
+async def test_concurrent_changes_store_one_default(start, monkeypatch):
     decide = ProfileRegistry.with_profile
     monkeypatch.setattr(ProfileRegistry, "with_profile", lambda *given: time.sleep(0.05) or decide(*given))
     rig = await start()
@@ -240,7 +240,7 @@ async def test_a_turn_over_mcp_gets_the_default_profile(start, config, model):
         ({"a": {"stages": {"step": {"model": "nobody:x"}}}}, ["profiles.a.stages.step.model"]),
     ],
 )
-def test_a_fault_in_the_configuration_names_its_key(build, tables, keys):
+def test_a_problem_in_the_configuration_names_its_key(build, tables, keys):
     with pytest.raises(ConfigError) as raised:
         build({"profiles": tables})
     assert [where for where, _ in raised.value.problems] == keys

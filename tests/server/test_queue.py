@@ -116,7 +116,7 @@ async def test_an_interrupt_runs_next_and_every_reader_has_that_order(start, mod
         assert names_in(model.requests[-1]) == ran
 
 
-async def test_a_later_interrupt_replaces_one_that_has_not_started_and_spares_the_queue(start, model):
+async def test_a_later_interrupt_replaces_one_that_has_not_started_and_keeps_the_queue(start, model):
     world = World()
     world.then = [in_flight := asyncio.Event()]
     rig = await start(ALLOW_ALL, tools=world.tools())
@@ -147,7 +147,7 @@ async def test_an_interrupt_passes_other_branches_and_keeps_its_place_over_a_res
         assert started[1:] == [urgent, beside, queued]
 
 
-async def test_a_stream_of_a_queued_message_is_told_of_the_interrupt_before_it(start, model):
+async def test_a_stream_of_a_queued_message_reports_the_interrupt_before_it(start, model):
     rig = await start()
     await busy(rig, model)
     stream = asyncio.create_task(read(rig, AG_UI, run_body("msg-queued")))
@@ -197,7 +197,7 @@ async def test_a_message_cancelled_in_the_queue_reaches_no_reply_summary_or_step
     assert "the model never saw this message" in await rig.get("/v1/threads/t/export?format=markdown")
 
 
-async def test_a_steer_goes_with_a_turn_that_never_started_and_stays_with_one_that_did(start, model):
+async def test_a_cancel_drops_a_steer_only_if_its_turn_never_started(start, model):
     rig = await start({"limits": {"running_turns": 1}})
     active = await busy(rig, model)
     await rig.say("msg-steer", on_busy="steer")

@@ -39,13 +39,13 @@ def a_model(**settings):
         ),
     ],
 )
-def test_each_variable_that_a_setting_names_counts(build, monkeypatch, config, value):
+def test_each_variable_that_a_setting_names_is_a_secret(build, monkeypatch, config, value):
     monkeypatch.setenv("HELD", value)
     public = {"server": {"public_url": "https://us.invalid"}}
     assert SECRET in server_secrets(build(config | public)._setup, "token")
 
 
-def test_the_databases_password_counts(build):
+def test_the_database_password_is_a_secret(build):
     assert SECRET in server_secrets(build(database_url=f"postgresql://us:{SECRET}@db.invalid/x")._setup, "token")
 
 

@@ -40,7 +40,7 @@ async def test_the_link_signs_in_and_signing_out_ends_that(start, browser):
     assert await status_of(browser.get(f"{rig.url}/v1/threads")) == 401
 
 
-async def test_an_expired_or_altered_cookie_is_no_sign_in(start, browser, monkeypatch):
+async def test_an_expired_or_altered_cookie_is_rejected(start, browser, monkeypatch):
     monkeypatch.setattr(session, "LIFETIME_S", -1)
     rig = await start()
     (cookie,) = (await follow_link(browser, rig, rig.token)).cookies.values()
@@ -69,7 +69,7 @@ async def test_a_write_from_another_origin_is_refused(start, browser, signed_in_
         )
 
 
-async def test_no_answer_about_a_users_things_may_be_cached(start):
+async def test_no_response_with_user_data_may_be_cached(start):
     """A 404 may be by default, and thread ids are per user, so one user's would hide another's thread."""
     rig = await start()
     for path in ("/v1/threads", "/v1/threads/missing"):

@@ -66,7 +66,7 @@ async def test_deletion_keeps_the_instructions_that_another_thread_uses(start):
 
 @pytest.mark.parametrize("either_database", [None])
 @pytest.mark.parametrize("finisher", ["a repeat", "the server"])
-async def test_an_unsure_deletion_is_a_503_and_is_finished_later(start, tmp_path, monkeypatch, finisher):
+async def test_an_unconfirmed_deletion_is_a_503_and_is_finished_later(start, tmp_path, monkeypatch, finisher):
     monkeypatch.setattr(sqlite, "SCRUB_WAIT_MS", 10)
     monkeypatch.setattr(services, "TIDY_EVERY_S", 0.05 if finisher == "the server" else 600)
     rig = await start()
@@ -87,7 +87,7 @@ async def test_an_unsure_deletion_is_a_503_and_is_finished_later(start, tmp_path
     assert not any(b"canary" in path.read_bytes() for path in (tmp_path / "data").iterdir())
 
 
-async def test_what_is_someone_elses_is_not_found(start):
+async def test_another_users_thread_is_not_found(start):
     callers = {"Bearer ann": Caller("ann"), "Bearer twin": Caller("ann", "other org"), "Bearer bob": Caller("owner")}
     rig = await start(authenticate=lambda request: callers.get(request.headers["authorization"]))
     events = await rig.signed_in_as("ann").run("long " * 20_000)

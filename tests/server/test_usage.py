@@ -35,7 +35,7 @@ async def costs(rig, query):
     return [(row["key"], row["cost_usd"]) for row in (await rig.get(f"/v1/usage?{query}"))["rows"]]
 
 
-async def test_sums_are_exact_and_keep_the_unknown_apart(start):
+async def test_sums_are_exact_and_report_unknown_costs_separately(start):
     rig = await start(authenticate=by_name)
     await charge(
         rig,

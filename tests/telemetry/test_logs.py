@@ -40,7 +40,7 @@ def record_of_a_failure(name="turnlog.chores"):
 
 
 @pytest.mark.parametrize("with_content", [False, True])
-def test_exceptions_go_by_type_unless_content_is_opted_in(with_content):
+def test_exceptions_are_logged_by_type_unless_content_is_opted_in(with_content):
     line = JsonFormatter(lambda: ["s3cret"], with_content=with_content).format(record_of_a_failure())
     assert [one["type"] for one in json.loads(line)["exceptions"]] == ["ExceptionGroup", "OSError", "KeyError"]
     assert ("CANARY" in line, "s3cret" in line) == (with_content, False)

@@ -64,7 +64,7 @@ async def test_metrics_count_what_was_committed(start, model):
 
 
 @pytest.mark.parametrize("database_url", [None])
-async def test_metrics_need_their_own_right_and_are_of_one_server(start, tmp_path):
+async def test_metrics_need_their_own_right_and_are_per_server(start, tmp_path):
     callers = {"Bearer ann": Caller("ann", role="admin"), "Bearer root": Caller("root", rights={"metrics"})}
     rig = await start(authenticate=lambda request: callers.get(request.headers["authorization"]))
     statuses = [(await rig.signed_in_as(who).http("GET", "/metrics")).status for who in ("nobody", "ann", "root")]
@@ -74,7 +74,7 @@ async def test_metrics_need_their_own_right_and_are_of_one_server(start, tmp_pat
 
 
 @pytest.mark.parametrize("database_url", [None])
-async def test_a_faulty_watcher_reaches_neither_the_turn_nor_other_watchers(start):
+async def test_a_failing_listener_affects_neither_the_turn_nor_other_listeners(start):
     rig = await start()
     rig.store.after_commit.insert(0, lambda place, event: 1 / 0)
     assert (await rig.run(script("fine"))).answer == "fine"
@@ -105,7 +105,7 @@ async def test_a_scrape_that_stops_waiting_for_a_slow_read_loses_no_event(start,
 
 
 @pytest.mark.parametrize("database_url", [None])
-async def test_a_turn_that_goes_quiet_leaves_memory_and_is_still_counted(start, monkeypatch):
+async def test_an_idle_turn_is_evicted_and_is_still_counted(start, monkeypatch):
     rig = await start()
     with monkeypatch.context() as for_another_process_to_run:
         for_another_process_to_run.setattr(rig.store.waker, "_run", lambda _: None)

@@ -71,7 +71,7 @@ async def test_a_turn_is_a_tree_of_spans_with_no_content(build, collector):
     assert b"CANARY" not in collector.raw
 
 
-async def test_a_fault_is_an_error_by_its_code_and_a_cancel_is_none(build, collector):
+async def test_a_failure_is_an_error_with_its_code_and_a_cancel_is_not(build, collector):
     async with running(build(collector.config(), tools=[find])) as rig:
         await rig.run(script(call("find", what="CANARY fault")))
         turn = await rig.say(script({"text": "CANARY", "hold": "forever"}))

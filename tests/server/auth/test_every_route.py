@@ -168,7 +168,7 @@ async def attempt(rig, method, path, body):
 
 
 @only_sqlite
-async def test_no_route_lets_an_intruder_see_or_change_what_is_anothers(start):
+async def test_no_route_lets_an_intruder_see_or_change_another_users_data(start):
     owner = await start({"tools": {"memory": True}}, tools=World().tools())
     await owner.http("POST", "/v1/organisations", {"org_id": "other"})
     victim, colleague = await add_user(owner, "Victim"), await add_user(owner, "Colleague")

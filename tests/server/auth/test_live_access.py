@@ -51,7 +51,7 @@ async def test_a_running_turn_loses_the_rights_that_its_user_loses(start, role):
     assert (await outcomes_of(ann, turn), world.done) == (["denied", "denied"], ["first"])
 
 
-async def test_a_right_that_goes_while_a_call_is_judged_stops_its_claim(start):
+async def test_a_right_removed_during_authorization_prevents_the_claim(start):
     callers, world = {"ann": Caller("ann")}, World()
 
     async def demote() -> bool:
@@ -96,7 +96,7 @@ async def test_offboarding_stops_all_of_a_users_work(start):
     await bob.reaches(bobs, "waiting")
 
 
-async def test_a_message_that_passed_the_gate_before_the_offboarding_is_refused(start):
+async def test_a_message_authenticated_before_the_offboarding_is_refused(start):
     async def offboard(message):
         await change(owner, message.caller.user_id, active=False)
 
@@ -106,7 +106,7 @@ async def test_a_message_that_passed_the_gate_before_the_offboarding_is_refused(
 
 
 @only_sqlite
-async def test_a_request_whose_body_is_held_back_ends_with_its_access(start):
+async def test_a_request_whose_body_is_delayed_ends_with_its_access(start):
     owner = await start()
     admin, watch = await add_user(owner, "Admin", "admin"), owner.agents.app.state.authenticator.services.watch
 

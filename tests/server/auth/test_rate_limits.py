@@ -9,7 +9,7 @@ from turnlog.core.store import admission
 from turnlog.util.rate_limiter import RateLimiter
 
 
-async def test_each_user_has_their_own_messages_a_minute(start, monkeypatch):
+async def test_the_message_rate_limit_is_per_user(start, monkeypatch):
     owner = await start({"rate_limits": {"messages_per_minute": 3}}, tools=World().tools())
     ann = await add_user(owner, "Ann")
 
@@ -32,7 +32,7 @@ async def test_each_user_has_their_own_messages_a_minute(start, monkeypatch):
 
 
 @only_sqlite
-async def test_each_user_has_their_own_requests_a_minute(start):
+async def test_the_request_rate_limit_is_per_user(start):
     owner = await start({"rate_limits": {"requests_per_minute": 2}})
     ann = await add_user(owner, "Ann")
     assert [await status_of(ann, "GET", "/v1/threads") for _ in range(3)] == [200, 200, 429]
@@ -45,7 +45,7 @@ async def test_each_user_has_their_own_requests_a_minute(start):
 
 
 @only_sqlite
-async def test_the_client_waits_as_long_as_it_is_told(start):
+async def test_the_client_waits_for_retry_after(start):
     owner = await start()
     owner.agents.app.state.authenticator.rate_limiter = RateLimiter(1, span_s=0.5)
     async with Client(owner.url, owner.token) as client:

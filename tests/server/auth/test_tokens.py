@@ -33,7 +33,7 @@ async def test_no_secret_is_stored_or_shown_again(start, tmp_path):
     assert [secret for secret in (ann.token, session) if secret.encode() in kept or secret in shown] == []
 
 
-async def test_a_token_is_no_wider_than_its_scopes_its_user_or_its_maker(start):
+async def test_a_token_is_no_wider_than_its_scopes_its_user_or_its_parent(start):
     owner = await start()
     ann = await add_user(owner, "Ann", "admin")
     narrow = await with_new_token(ann, scopes=["chat", "agent:default"], expires_in_s=600)
@@ -89,7 +89,7 @@ async def statuses_of(server, *rigs):
     return [await status_of(server.signed_in_as(rig.token), "GET", "/v1/threads") for rig in rigs]
 
 
-async def test_revoking_a_token_ends_all_that_descends_from_it(start):
+async def test_revoking_a_token_revokes_its_descendants(start):
     owner = await start()
     ann = await add_user(owner, "Ann")
     await ann.run("hello")

@@ -49,7 +49,7 @@ async def test_nobody_grants_or_takes_over_a_right_that_they_lack(start):
         assert await status_of(who, method, path, body) == 403, (path, body)
 
 
-async def test_the_operator_manages_another_organisation_and_its_log_says_so(start):
+async def test_the_operator_manages_another_organisation_and_is_audited_there(start):
     owner = await start()
     assert await status_of(owner, "POST", "/v1/users?org_id=acme", {"name": "Ann"}) == 404
     assert [await status_of(owner, "POST", "/v1/organisations", {"org_id": "acme"}) for _ in range(2)] == [201, 409]
@@ -89,7 +89,7 @@ def test_roles_are_checked_at_start(build):
     build(rule, authenticate=lambda request: None)
 
 
-async def test_a_hosts_users_are_recorded_and_cannot_pass_for_ours(start):
+async def test_a_hosts_users_are_recorded_and_cannot_impersonate_local_users(start):
     callers = {"Bearer ann": Caller("team/ann", role="clerk"), "Bearer owner": Caller("@owner")}
     owner = await start(ROLES, authenticate=lambda request: callers.get(request.headers["authorization"]))
     ann = owner.signed_in_as("ann")

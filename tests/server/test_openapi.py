@@ -1,12 +1,16 @@
-"""Schemathesis sends what the OpenAPI description allows and what it forbids, and holds the answers to it."""
+"""The OpenAPI document matches what the server accepts and serves."""
 
 import asyncio
 import subprocess
 import sys
 
 import pytest
+from jsonschema import Draft202012Validator
 
+from tests.server.auth.people import with_new_token
 from tests.support.world import World
+from turnlog.core.log.events import EVENT_TYPES
+from turnlog.core.store.follow import Delta
 from turnlog.testing import call, script
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -14,7 +18,7 @@ CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,re
 
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("either_database", ["postgres"], indirect=True)
-async def test_no_request_gets_a_5xx_or_an_answer_off_the_description(start, tmp_path):
+async def test_no_request_gets_a_5xx_or_a_response_that_violates_the_document(start, tmp_path):
     rig = await start(tools=World().tools())
     ended = await rig.run("long " * 20_000)
     await rig.say(script(call("mail", to="a")), "waiting")
@@ -46,3 +50,27 @@ async def test_no_request_gets_a_5xx_or_an_answer_off_the_description(start, tmp
         command += ["--suppress-health-check", "all", "--generation-database", "none"]
         done = await asyncio.to_thread(subprocess.run, command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout[-8000:] + done.stderr
+
+
+async def test_served_events_match_their_schemas_and_have_no_undeclared_field(start):
+    rig = await start(tools=World().tools())
+    await rig.run("long " * 20_000)
+    turn = await rig.say(script(call("mail", to="a"), call("no_such_tool"), "Done."))
+    await rig.answer_next()
+    await rig.finish(turn)
+    restricted = await with_new_token(rig, scopes=[])
+    events = [*await rig.log(), *await restricted.log()]
+    assert {"truncated", "withheld"} <= {name for event in events for name in event["data"]}
+
+    components = (await rig.get("/openapi.json"))["components"]
+    schemas = components["schemas"]
+    mapping = schemas["TypedEvent"]["discriminator"]["mapping"]
+    assert mapping.keys() == EVENT_TYPES.keys()
+    for event_type, ref in mapping.items():
+        data = schemas[ref.rpartition("/")[2].removesuffix("Event") + "Data"]
+        assert not data["properties"].keys() & EVENT_TYPES[event_type].private
+        data["additionalProperties"] = False
+    validator = Draft202012Validator({"$ref": "#/components/schemas/StreamFrame", "components": components})
+    for frame in [*events, Delta("text_delta", "turn", "message", "Hi")._asdict()]:
+        validator.validate(frame)
+    assert not validator.is_valid(events[0] | {"type": "turn_completed"})

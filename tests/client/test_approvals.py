@@ -60,12 +60,12 @@ async def test_only_a_verdict_decides(client, sent):
     assert (len((await client.inputs.list()).inputs), sent) == (2, [])
 
 
-async def test_arguments_that_were_cut_to_fit_come_whole(client):
+async def test_arguments_that_were_truncated_are_returned_in_full(client):
     [asked] = await until_waiting(client, await client.send(mailing("a" * 100_000)))
     assert asked.arguments == {"to": "a" * 100_000}
 
 
-async def test_a_rejection_stands_and_its_call_can_be_run_after_all_once(client, sent):
+async def test_a_rejection_stands_and_its_call_can_be_run_later_once(client, sent):
     await client.ask(mailing("a"), decide=lambda _: Reject())
     [asked] = (await client.inputs.list(status="rejected")).inputs
     with pytest.raises(ApiError) as refusal:

@@ -109,7 +109,7 @@ async def test_a_retried_reply_is_a_new_draft(start):
     ]
 
 
-async def test_a_quiet_stream_sends_comments(start, monkeypatch):
+async def test_an_idle_stream_sends_keep_alive_comments(start, monkeypatch):
     monkeypatch.setattr(follow, "HEARTBEAT_S", 0.05)
     rig = await start()
     await rig.run("hi")
@@ -118,7 +118,7 @@ async def test_a_quiet_stream_sends_comments(start, monkeypatch):
 
 
 @pytest.mark.parametrize("either_database", [None])
-async def test_a_reader_that_stops_reading_is_cut_off_and_holds_up_no_turn(start):
+async def test_a_reader_that_stops_reading_is_disconnected_and_blocks_no_turn(start):
     rig = await start({"limits": {"stalled_reader_s": 0.1}})
     await rig.run("hi")
     channels = rig.store.feed.channels

@@ -13,7 +13,7 @@ from turnlog.cli.listing import cost_text
         (1234.5, True, True, "~$1,234.50 + unknown"),
     ],
 )
-def test_a_cost_never_reads_as_less_than_is_known(usd, estimated, incomplete, text):
+def test_a_cost_is_never_understated(usd, estimated, incomplete, text):
     assert cost_text(usd, estimated=estimated, incomplete=incomplete) == text
 
 

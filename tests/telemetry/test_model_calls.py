@@ -6,7 +6,7 @@ from tests.telemetry.test_metrics import scrape
 from turnlog.testing import call, script
 
 
-async def test_a_failed_try_and_its_fallback_are_a_span_each(build, model, collector):
+async def test_a_failed_attempt_and_its_fallback_are_a_span_each(build, model, collector):
     config = collector.config() | {"models": {"spare": model.settings | {"name": "spare"}}}
     async with running(build(config, model=model.settings | {"max_attempts": 1, "fallback": "spare"})) as rig:
         assert (await rig.run(script({"status": 503, "times": 1, "text": "fine"}))).answer == "fine"
