@@ -73,7 +73,7 @@ async def test_a_file_is_private_is_sandboxed_and_is_deleted_with_its_last_threa
 
 
 async def test_an_upload_that_is_never_sent_is_dropped(start, monkeypatch):
-    monkeypatch.setattr(services, "TIDY_EVERY_S", 0.02)
+    monkeypatch.setattr(services, "CLEAN_UP_EVERY_S", 0.02)
     rig = await start()
     sent, unsent = await uploaded(rig, "a", b"a"), await uploaded(rig, "b", b"b")
     await rig.run("hi", attachments=[sent])

@@ -68,7 +68,7 @@ async def test_deletion_keeps_the_instructions_that_another_thread_uses(start):
 @pytest.mark.parametrize("finisher", ["a repeat", "the server"])
 async def test_an_unconfirmed_deletion_is_a_503_and_is_finished_later(start, tmp_path, monkeypatch, finisher):
     monkeypatch.setattr(sqlite, "SCRUB_WAIT_MS", 10)
-    monkeypatch.setattr(services, "TIDY_EVERY_S", 0.05 if finisher == "the server" else 600)
+    monkeypatch.setattr(services, "CLEAN_UP_EVERY_S", 0.05 if finisher == "the server" else 600)
     rig = await start()
     await rig.run("canary")
     with closing(sqlite3.connect(tmp_path / "data/turnlog.db", isolation_level=None)) as reader:

@@ -83,7 +83,7 @@ async def test_a_failing_listener_affects_neither_the_turn_nor_other_listeners(s
 
 @pytest.mark.parametrize("database_url", [None])
 async def test_a_scrape_that_stops_waiting_for_a_slow_read_loses_no_event(start, monkeypatch):
-    monkeypatch.setattr(projection, "GATHER_S", 600)
+    monkeypatch.setattr(projection, "BATCH_DELAY_S", 600)
     rig = await start(tools=World().tools())
     read, may_read = rig.store.read, asyncio.Event()
 
@@ -113,7 +113,7 @@ async def test_an_idle_turn_is_evicted_and_is_still_counted(start, monkeypatch):
     await scrape(rig)
     followed = rig.agents._setup.context.services.get(Telemetry)._projection._timelines
     assert list(followed) == [turn]
-    monkeypatch.setattr(projection, "FOLLOW_QUIET_MS", -1)
+    monkeypatch.setattr(projection, "EVICT_AFTER_MS", -1)
     await scrape(rig)
     assert not followed
     await rig.cancel(turn)

@@ -11,7 +11,7 @@ FORMULA = "=1+1;=2+2"
 
 
 async def test_the_log_is_filtered_and_exported(start, monkeypatch):
-    monkeypatch.setattr(audit_log, "ENTRIES_AT_ONCE", 2)
+    monkeypatch.setattr(audit_log, "EXPORT_BATCH_SIZE", 2)
     owner = await start(authenticate=lambda _: Caller(FORMULA))
     await change(owner, (await add_user(owner, "Ann")).user_id, role="viewer", active=False)
     await owner.signed_in_as("host").get("/v1/threads")

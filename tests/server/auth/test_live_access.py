@@ -28,7 +28,7 @@ HELD = script({"words": 3, "hold": "never"})
 
 @pytest.fixture(autouse=True)
 def _quick_watch(monkeypatch):
-    monkeypatch.setattr(services, "WATCH_EVERY_S", 0.02)
+    monkeypatch.setattr(services, "MONITOR_EVERY_S", 0.02)
 
 
 async def outcomes_of(rig, turn):

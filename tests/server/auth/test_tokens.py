@@ -72,7 +72,7 @@ async def test_a_session_ends_with_sign_out_revocation_expiry_and_offboarding(st
 
 @only_sqlite
 async def test_failed_sign_ins_are_audited_up_to_a_bound(start, monkeypatch):
-    monkeypatch.setattr(tokens, "FAILURES_NOTED_AN_HOUR", 3)
+    monkeypatch.setattr(tokens, "MAX_AUDITED_FAILURES_PER_HOUR", 3)
     owner = await start()
     await cookie_of(owner)
     for _ in range(5):
