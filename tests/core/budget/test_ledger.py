@@ -13,7 +13,7 @@ def brief(rows):
     return [(row["outcome"], row["cost_nano_usd"], bool(row["estimated"])) for row in rows]
 
 
-async def test_every_try_has_a_row_and_the_turn_is_their_sum(start, model):
+async def test_every_attempt_has_a_row_and_the_turn_is_their_sum(start, model):
     rig = await start(model=model.settings | PRICES | {"max_attempts": 2}, tools=[lookup])
     refused_once = {"calls": [call("lookup", key="a")], "usage": DIME, "status": 500, "times": 1}
     events = await rig.run(script(refused_once, {"text": ["abc"] * 5, "cut_after": 3, "gap_ms": 20}))
@@ -54,7 +54,7 @@ async def test_a_reply_without_usage_is_an_estimate_and_cache_hits_show(start):
     }
 
 
-async def test_a_try_that_a_stop_cut_off_is_charged_its_input_once_and_holds_nothing(build, model):
+async def test_an_attempt_interrupted_by_a_stop_is_charged_its_input_once_and_keeps_no_reservation(build, model):
     settings = model.settings | PRICES | {"input_usd_per_mtok": 1}
     async with running(build(model=settings)) as rig:
         turn = await rig.say(script({"text": "hi", "usage": DIME, "hold": "go"}))
@@ -67,7 +67,7 @@ async def test_a_try_that_a_stop_cut_off_is_charged_its_input_once_and_holds_not
         assert await reserved(rig) == []
 
 
-async def test_a_turn_that_is_cancelled_while_its_reservation_seems_to_fail_holds_nothing(start, model, monkeypatch):
+async def test_a_turn_cancelled_while_its_reservation_seems_to_fail_keeps_no_reservation(start, model, monkeypatch):
     rig = await start(model=model.settings | PRICES, tools=[lookup])
     write = Store.write
 

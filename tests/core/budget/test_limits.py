@@ -23,7 +23,7 @@ def by_header(request):
     return Caller(request.headers["authorization"].removeprefix("Bearer "))
 
 
-async def test_a_turn_converges_then_answers_from_what_was_kept(start, model):
+async def test_a_turn_is_warned_then_answers_from_the_budget_kept_for_it(start, model):
     rig = await start({"budget": {"turn_usd": 2}}, model=model.settings | PRICES, tools=[lookup])
     events = await rig.run(script(*lookups(16), "all that I found"))
     assert [(notice["must"], notice["limit"]) for notice in events.of("turn_limited")] == [
@@ -48,7 +48,7 @@ async def test_if_the_model_will_not_answer_the_server_gives_the_findings(start,
     assert "tool_choice" not in model.requests[-1]
 
 
-async def test_a_short_call_gets_a_lower_ceiling_and_an_answer_cut_by_it_says_so(start, model):
+async def test_a_low_budget_lowers_the_output_limit_and_a_truncated_answer_says_so(start, model):
     rig = await start({"budget": {"turn_usd": 0.05}}, model=model.settings | PRICES)
     assert (await rig.run("hello")).end["partial_reason"] is None
     events = await rig.run(script({"text": "It all began", "finish": "length"}))
@@ -75,7 +75,7 @@ async def test_the_economy_model_takes_over_and_a_profile_caps_the_turn(start, m
     assert (events.end["partial_reason"], events.of("turn_limited")[0]["limit"]) == (None, "profiles.thrifty.turn_usd")
 
 
-async def test_an_unpriced_model_meets_the_token_backstop(start, model):
+async def test_an_unpriced_model_stops_at_the_token_limit(start, model):
     rig = await start({"budget": {"unpriced_turn_tokens": 50_000}}, tools=[lookup])
     events = await rig.run(script(*lookups(20, usage=[10, 9990])))
     assert (len(events.outcomes), events.end["usage"]["cost_usd"]) == (4, None)
@@ -96,7 +96,7 @@ async def test_a_call_waits_for_anothers_reservation_and_can_be_stopped_meanwhil
     assert ceilings(model) == [1000] * 3
 
 
-async def test_an_organisations_day_holds_against_all_its_users_at_once(start, model):
+async def test_an_organizations_daily_limit_holds_for_concurrent_users(start, model):
     rig = await start({"budget": {"org_day_usd": 0.5}}, model=model.settings | PRICES, authenticate=by_header)
     text = script({"text": "hi", "usage": [10, 250], "wait_ms": 20})
     ends = await asyncio.gather(*(rig.signed_in_as(f"user{number}").run(text) for number in range(40)))
@@ -142,7 +142,7 @@ async def test_metered_calls_in_many_turns_wait_for_each_other(start, model):
     assert (outcomes, await reserved(rig)) == ([["bought"], ["budget_exhausted"], ["budget_exhausted"]], [])
 
 
-async def test_a_tool_cannot_fake_the_stop(start):
+async def test_a_tool_cannot_report_budget_exhausted(start):
     class Broke(ToolError):
         code = "budget_exhausted"
 
@@ -168,7 +168,7 @@ async def test_eight_calls_with_nothing_new_end_the_loop_but_polling_does_not(st
     assert (events.answer, events.end["partial_reason"]) == ("done", None)
 
 
-async def test_reservations_made_at_the_same_moment_take_turns(start, model, monkeypatch):
+async def test_concurrent_reservations_are_serialized(start, model, monkeypatch):
     puts = []
 
     def put_once_another_has_come(tx, *arguments, put=reservations.put):
@@ -178,14 +178,14 @@ async def test_reservations_made_at_the_same_moment_take_turns(start, model, mon
         put(tx, *arguments)
 
     rig = await start({"budget": {"user_day_usd": 0.125}}, model=model.settings | PRICES)
-    # The first turns on a store would take turns anyway, to store the prompt that they share.
+    # The first turns on a store would be serialized anyway, to store the prompt that they share.
     await rig.run(script({"text": "free", "usage": [10, 0]}))
     monkeypatch.setattr(reservations, "put", put_once_another_has_come)
     await asyncio.gather(*(rig.run(script({"text": "hi", "usage": [10, 1000]}), f"t{number}") for number in range(4)))
     assert ceilings(model)[1:] == [1000]
 
 
-async def test_one_who_waits_for_their_own_limit_holds_up_nobody_else(start, model):
+async def test_a_user_waiting_on_their_own_limit_blocks_nobody_else(start, model):
     budget = {"user_day_usd": 0.2, "org_day_usd": 0.3}
     rig = await start({"budget": budget}, model=model.settings | PRICES, authenticate=by_header)
     ann, bob, cat = map(rig.signed_in_as, ("ann", "bob", "cat"))

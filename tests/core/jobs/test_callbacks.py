@@ -31,7 +31,7 @@ def test_the_specifications_example_verifies(monkeypatch):
     ) == (True, False)
 
 
-async def test_what_is_refused_or_ignored_changes_nothing(waiting, vendor):
+async def test_a_refused_or_ignored_callback_changes_nothing(waiting, vendor):
     (rig, turn), (url, other) = waiting, vendor.urls
     before, nowhere = await rig.log(), url.replace(vendor.job_id(), "job_none")
     assert await post(other, {"status": "running"}, delivery="taken") == (200, "recorded")
@@ -87,7 +87,7 @@ async def test_nothing_is_acknowledged_before_all_of_it_is_stored(waiting, vendo
     assert (await rig.get(f"/v1/turns/{turn}"))["usage"]["cost_usd"] == 1
 
 
-async def test_an_adapter_of_ones_own_is_held_to_the_vendors_id(start, vendor):
+async def test_a_custom_adapters_callback_must_match_the_vendor_id(start, vendor):
     class Own:
         def verify(self, body, headers):
             return json.loads(body)["proof"] == "open sesame"

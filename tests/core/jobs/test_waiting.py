@@ -38,7 +38,7 @@ async def spent(rig, turn):
     return (await rig.get(f"/v1/turns/{turn}"))["usage"]["cost_usd"], (await rig.get("/v1/usage"))["total"]["cost_usd"]
 
 
-async def test_jobs_wait_side_by_side_with_no_task_and_of_racing_reports_one_wins(serve, vendor):
+async def test_jobs_wait_concurrently_without_a_task_and_one_racing_report_wins(serve, vendor):
     rig = await serve()
     turn = await rig.say(script([call("enrich", domain=domain) for domain in "aab"]))
     first, second = await vendor.url(0), await vendor.url(1)
@@ -66,7 +66,7 @@ async def test_a_report_may_come_before_the_submit_returns(serve, vendor):
 
 
 @on_sqlite
-async def test_an_early_report_stands_against_a_refusal_after_it(start, vendor):
+async def test_an_early_report_overrides_a_later_refusal(start, vendor):
     @tool(waits_for="acme")
     async def enrich(after_s: float | None, ctx: ToolContext) -> None:
         vendor.urls.append(ctx.callback_url)
@@ -79,7 +79,7 @@ async def test_an_early_report_stands_against_a_refusal_after_it(start, vendor):
 
 
 @on_sqlite
-async def test_a_job_that_tells_no_cost_is_charged_its_maximum(start, vendor):
+async def test_a_job_that_reports_no_cost_is_charged_its_maximum(start, vendor):
     @tool(waits_for="acme", max_cost_usd=0.5)
     def enrich(paid: float, ctx: ToolContext) -> None:
         vendor.urls.append(ctx.callback_url)

@@ -1,4 +1,4 @@
-"""A provider that signs by hand, as the specification says."""
+"""A fake job provider. It implements the Standard Webhooks signature itself, independently of the server."""
 
 import asyncio
 import base64

@@ -17,7 +17,7 @@ from turnlog.testing import call, script
 A, B = call("mail", to="a"), call("mail", to="b")
 
 
-async def test_a_replys_calls_ask_at_once_wait_without_a_task_and_run_in_order(start, world, model):
+async def test_calls_in_one_reply_ask_together_wait_without_a_task_and_run_in_order(start, world, model):
     rig = await start(rules(("put", "allow")), tools=world.tools())
     turn = await rig.say(script([A, call("put", value="1"), B, A, call("look")]))
     first, second = await rig.pending(2)
@@ -43,7 +43,7 @@ async def test_a_rejection_gives_its_reason_does_not_ask_again_and_can_be_overru
     assert ((await rig.finish(answers[0].body["turn_id"])).outcomes, world.done) == (["did a"], ["a"])
 
 
-async def test_edited_arguments_are_validated_judged_anew_and_told_to_the_model(start, world, model):
+async def test_edited_arguments_are_validated_authorized_again_and_shown_to_the_model(start, world, model):
     rig = await start(rules(("mail", "deny", "args.to == 'rival'")), tools=world.tools())
     turn = await rig.say(script(call("mail", to="a", password="-pw"), B))
     (item,) = await rig.pending()
@@ -60,7 +60,7 @@ async def test_edited_arguments_are_validated_judged_anew_and_told_to_the_model(
     assert 'changed the arguments to {"to":"c"' in said(model.requests[-1])[2][1]
 
 
-async def test_allowing_a_tool_holds_for_that_thread_and_beats_no_deny(start, world):
+async def test_allowing_a_tool_applies_to_one_thread_and_does_not_override_a_deny(start, world):
     rig = await start(rules(("mail", "deny", "args.to == 'rival'")), tools=world.tools())
     turn = await rig.say(script(A))
     await rig.answer_next(remember=True)
@@ -70,7 +70,7 @@ async def test_allowing_a_tool_holds_for_that_thread_and_beats_no_deny(start, wo
     assert (await rig.pending())[0]["thread_id"] == "other"
 
 
-async def test_five_live_rejections_stop_the_prompts(start, world):
+async def test_five_standing_rejections_stop_further_approval_requests(start, world):
     rig = await start(tools=world.tools())
     turn = await rig.say(script(*(call("mail", to=str(n)) for n in range(6))))
     rejected = [await rig.answer_next("reject") for _ in range(5)]
@@ -116,7 +116,7 @@ async def test_a_turn_that_fails_withdraws_its_inputs(start, world):
     assert (events.failure, events.of("input_resolved")[0]["decision"]) == ("tool_failed", "cancel")
 
 
-async def test_a_changed_target_asks_afresh(start, world):
+async def test_a_changed_target_asks_again(start, world):
     versions = {"a": 1}
     rig = await start(tools=world.tools(fingerprint=lambda to: versions[to]))
     turn = await rig.say(script(A))
@@ -128,7 +128,7 @@ async def test_a_changed_target_asks_afresh(start, world):
 
 
 @pytest.mark.parametrize(("error", "code"), [(NotFound, "not_found"), (OutcomeUnknown, "unavailable")])
-async def test_a_call_whose_target_cannot_be_looked_at_is_known_not_to_have_run(start, world, error, code):
+async def test_a_call_whose_fingerprint_fails_is_reported_as_not_run(start, world, error, code):
     def look_at_target():
         raise error
 
@@ -137,7 +137,7 @@ async def test_a_call_whose_target_cannot_be_looked_at_is_known_not_to_have_run(
     assert (failure["error"], world.done) == ({"code": code, "message": error.__name__}, [])
 
 
-async def test_arguments_that_are_typed_as_secrets_are_masked_at_any_depth_and_outlast_an_edit(start):
+async def test_secret_typed_arguments_are_masked_at_any_depth_and_survive_an_edit(start):
     class Card(BaseModel):
         holder: str
         pin: SecretStr | None
@@ -173,7 +173,7 @@ async def test_a_secret_that_a_person_fills_in_for_the_mask_is_masked(start):
     assert (events.outcomes, re.findall(r"hush\d", str(events[1:]))) == ([True], [])
 
 
-async def test_a_preview_is_one_bounded_line_and_its_failure_costs_only_itself(start, world):
+async def test_a_preview_is_one_limited_line_and_its_failure_does_not_fail_the_call(start, world):
     rig = await start(tools=world.tools(preview=lambda to: {"a": "To\n\x1b a", "b": "é" * 999}[to]))
     await rig.say(script([A, B, call("mail", to="c")]))
     short, long, broken = [item["preview"] for item in await rig.pending(3)]
@@ -193,7 +193,7 @@ async def test_a_deferred_call_frees_the_thread_and_runs_once_in_a_follow_up(sta
     assert said(model.requests[-1])[-1] == ("tool", "did a")
 
 
-async def test_skipping_approvals_is_a_right_that_is_audited_and_beats_no_deny(start, world):
+async def test_skipping_approvals_needs_a_right_is_audited_and_does_not_override_a_deny(start, world):
     config = rules(("mail", "deny", "args.to == 'b'"))
     rig = await start(
         config, tools=world.tools(), authenticate=lambda _: Caller("bot", rights=MEMBER_RIGHTS | {"skip_approvals"})
@@ -211,7 +211,7 @@ async def test_only_its_owner_sees_or_decides_an_input(start, world):
     assert (await other.http("PATCH", "/v1/tools/mail", {"enabled": False})).status == 403
 
 
-async def test_a_tool_can_be_switched_off_for_waiting_calls_too(start, world, model):
+async def test_disabling_a_tool_also_stops_waiting_calls(start, world, model):
     rig = await start(tools=world.tools())
     turn = await rig.say(script(A))
     await rig.pending()
@@ -241,7 +241,7 @@ def narrower(to: int): ...
         (rules(("mail", "deny")), [tool(wider, name="mail", effect="send", version=1)], "denied"),
     ],
 )
-async def test_a_waiting_call_meets_what_is_deployed_meanwhile(build, world, config, deployed, outcome):
+async def test_a_waiting_call_is_checked_against_a_redeployed_tool(build, world, config, deployed, outcome):
     async with running(build(tools=world.tools(version=1))) as rig:
         turn = await rig.say(script(A))
         await rig.pending()
@@ -250,7 +250,7 @@ async def test_a_waiting_call_meets_what_is_deployed_meanwhile(build, world, con
         assert (await rig.finish(turn)).outcomes == [outcome]
 
 
-async def test_a_right_that_was_withdrawn_is_gone_from_a_turn_under_way(build, world, model):
+async def test_a_running_turn_loses_a_revoked_right(build, world, model):
     async with running(build({"approvals": {"owner_may_skip": True}}, tools=world.tools())) as rig:
         await rig.say(script({"calls": [A], "hold": "restart"}), skip_approvals=True)
     model.release("restart")
@@ -277,7 +277,7 @@ async def test_an_approval_does_not_cover_a_repeat_of_what_has_run_since(start, 
     assert ((await rig.pending())[0]["why"], world.done) == ("repeat", ["a"])
 
 
-async def test_the_model_hears_that_a_deferred_call_was_rejected(start, world, model):
+async def test_the_model_is_informed_that_a_deferred_call_was_rejected(start, world, model):
     rig = await start(rules(("mail", "defer")), tools=world.tools())
     await rig.run(script(A))
     await rig.answer_next("reject", reason="Not now.")

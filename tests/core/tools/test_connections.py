@@ -44,7 +44,7 @@ async def test_a_credential_reaches_the_handler_and_nothing_else(start, model, t
     assert not any(SECRET.encode() in path.read_bytes() for path in (tmp_path / "data").iterdir())
 
 
-async def test_each_state_has_its_code(start):
+async def test_each_connection_state_has_its_error_code(start):
     rig = await start(ALLOW_ALL, tools=[post])
     assert await outcome(rig) == "connection_required"
     connection = await connect(rig)
@@ -58,7 +58,7 @@ async def test_each_state_has_its_code(start):
     assert await outcome(rig) == "connection_required"
 
 
-async def test_the_model_picks_among_those_that_its_user_may_use(start):
+async def test_the_model_chooses_among_the_users_connections(start):
     rig = await start(ALLOW_ALL, tools=[post], authenticate=lambda _: Caller("member"))
     own, shared = await connect(rig, "the owner's"), await connect(rig, "everyone's", owner="org", label="Team")
     events = await rig.run(script(call("post"), *(call("post", connection_id=one) for one in (own, shared, own))))
@@ -98,13 +98,13 @@ async def test_after_a_rotation_the_old_key_is_not_needed(build, tmp_path, monke
             assert await outcome(rig) == expected
 
 
-async def test_a_call_through_a_connection_that_cannot_be_used_is_no_replay(start):
+async def test_a_call_through_an_unusable_connection_is_not_replayed(start):
     rig = await start(ALLOW_ALL, tools=[post])
     events = await rig.run(script([call("post", connection_id=one) for one in (await connect(rig), "no\0pe")]))
     assert events.outcomes == [posted(SECRET), "connection_required"]
 
 
-async def test_a_decision_is_about_one_connection(start):
+async def test_an_approval_applies_to_one_connection(start):
     rig = await start(tools=[post])
     first, second = await connect(rig), await connect(rig, "another secret")
     turn = await rig.say(script(call("post", connection_id=first), call("post", connection_id=second)))

@@ -36,7 +36,7 @@ TOOLS = """
 ALLOW_FIRST = "[[policy]]\ntool = 'mail'\nwhen = 'args.to == \"first\"'\naction = 'allow'"
 REPLY = script([call("mail", to="first"), call("mail", to="second")], "done")
 
-# Where it dies: for each mail, how many arrive and how the call ends. The second mail needs an approval.
+# For each crash point: for each mail, how many arrive and how the call ends. The second mail needs an approval.
 SENT, LOST, UNSURE = (1, "sent"), (0, "outcome_unknown"), (1, "outcome_unknown")
 CASES = {
     "reply_stored 1": (SENT, SENT),
@@ -75,7 +75,7 @@ async def kill_at(point, spawn, mailbox, model, **env):
     model.release("admitted")
     if point.endswith("2"):
         (item,) = await server.pending()
-        # The server may die before its answer is out.
+        # The server may die before it responds.
         with suppress(aiohttp.ClientError):
             await server.decide(item)
     assert await server.exited() == -signal.SIGKILL
@@ -104,7 +104,7 @@ async def test_no_mail_is_sent_twice_and_the_turn_ends(spawn, mailbox, model, po
 
 
 @pytest.mark.parametrize("either_database", [None])
-async def test_an_idempotent_tool_runs_again_with_the_same_key_whatever_policy_says_now(spawn, mailbox, model):
+async def test_an_idempotent_tool_reruns_with_the_same_key_even_if_the_policy_changed(spawn, mailbox, model):
     server, turn = await kill_at("handler_returned 1", spawn, mailbox, model, IDEMPOTENT="yes")
     server.configure("[[policy]]\ntool = 'mail'\naction = 'deny'", TOOLS)
     await server.start()
@@ -114,7 +114,7 @@ async def test_an_idempotent_tool_runs_again_with_the_same_key_whatever_policy_s
 
 @pytest.mark.parametrize("either_database", [None])
 @pytest.mark.parametrize("was_idempotent", ["", "yes"])
-async def test_an_open_claim_never_reads_as_a_refusal(spawn, mailbox, model, was_idempotent):
+async def test_an_open_claim_is_never_reported_as_refused(spawn, mailbox, model, was_idempotent):
     server, turn = await kill_at("handler_returned 1", spawn, mailbox, model, IDEMPOTENT=was_idempotent)
     server.configure()
     await server.start()

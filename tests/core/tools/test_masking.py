@@ -66,7 +66,7 @@ def test_a_credential_is_masked(key, value, masked):
     assert redact({key: value}) == {key: masked}
 
 
-async def test_a_mask_of_ours_is_not_written_back_in_a_later_turn_a_step_or_a_fork(start, world, model):
+async def test_a_server_mask_is_not_written_back_in_a_later_turn_a_step_or_a_fork(start, world, model):
     rig = await start(ALLOW_ALL, tools=[decode, *world.tools()])
     first = await rig.run(script(reading({"host": "a", "password": "hunter-two"})))
     write_back = call("put", value=json.dumps(first.outcomes[0] | {"host": "b"}))
@@ -187,7 +187,7 @@ async def test_a_secret_that_an_approver_types_is_served_to_nobody(start, model,
     assert ("typed-1111" in str([served, model.requests]), pins) == (False, ["typed-1111"])
 
 
-async def test_a_secret_argument_of_a_tool_that_is_off_or_misspelt_is_masked(start):
+async def test_a_secret_argument_of_a_disabled_or_misspelled_tool_is_masked(start):
     rig = await start(tools=[tool(_log_in, name="log.in")])
     await rig.http("PATCH", "/v1/tools/log.in", {"enabled": False})
     events = await rig.run(script(call("log_in", pin="pin-2468", host="a"), call("login", pin="pin-2468")))

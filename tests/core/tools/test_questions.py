@@ -21,7 +21,7 @@ def booking(world):
     return [book, *world.tools()]
 
 
-async def test_a_call_parks_across_a_restart_holds_later_writes_and_goes_on_once(build, world, model):
+async def test_a_suspended_call_survives_a_restart_blocks_later_writes_and_resumes_once(build, world, model):
     async with running(build(ALLOW_ALL, tools=booking(world))) as rig:
         turn = await rig.say(script([call("book"), call("put", value="after")]))
         (item,) = await rig.pending()
@@ -39,7 +39,7 @@ async def test_a_call_parks_across_a_restart_holds_later_writes_and_goes_on_once
     assert [len(events.of(f"tool_call_{kind}")) for kind in ("started", "waiting", "resumed")] == [2, 2, 2]
 
 
-async def test_an_answer_is_no_approval_and_an_approval_no_answer(start, world):
+async def test_answers_and_approvals_are_not_interchangeable(start, world):
     rig = await start(tools=booking(world))
     turn = await rig.say(script(call("book")))
     assert (await rig.answer_next())["kind"] == "approval"
@@ -51,7 +51,7 @@ async def test_an_answer_is_no_approval_and_an_approval_no_answer(start, world):
 
 
 @pytest.mark.parametrize(("stopped", "outcome"), [("while parked", "cancelled"), ("after resuming", "outcome_unknown")])
-async def test_only_a_call_that_had_resumed_is_in_doubt(build, world, stopped, outcome):
+async def test_only_a_resumed_call_has_an_unknown_outcome(build, world, stopped, outcome):
     world.then = [asyncio.Event()]
     async with running(build(ALLOW_ALL, tools=booking(world))) as rig:
         turn = await rig.say(script(call("book")))
@@ -67,14 +67,14 @@ async def test_only_a_call_that_had_resumed_is_in_doubt(build, world, stopped, o
     assert len(world.done) == (stopped == "after resuming")
 
 
-async def test_the_model_can_ask_by_itself(start):
+async def test_the_model_can_ask_with_the_ask_user_tool(start):
     rig = await start({"tools": {"ask_user": True}})
     turn = await rig.say(script([call("ask_user", question="Your city?"), call("ask_user", question=" ")]))
     await rig.answer_next(content={"answer": "Oslo"})
     assert (await rig.finish(turn)).outcomes == ["Oslo", "invalid_input"]
 
 
-async def test_the_same_call_behind_a_parked_one_raises_no_doubt(start, world):
+async def test_a_duplicate_of_a_suspended_call_is_not_treated_as_unknown(start, world):
     rig = await start(ALLOW_ALL, tools=booking(world))
     turn = await rig.say(script([call("book"), call("book")]))
     await rig.reaches(turn, "waiting")
@@ -83,14 +83,14 @@ async def test_the_same_call_behind_a_parked_one_raises_no_doubt(start, world):
     assert ((await rig.finish(turn)).outcomes, len(world.done)) == (["did ['North', True]"] * 2, 1)
 
 
-async def test_the_choices_of_a_question_are_screened_like_its_text(start):
+async def test_the_choices_of_a_question_are_masked_like_its_text(start):
     rig = await start(tools=[tool(lambda: Question("Which?", [rig.token, "half \ud83d"]), name="pick", effect="read")])
     await rig.say(script(call("pick")))
     (item,) = await rig.pending()
     assert item["form"]["properties"]["answer"]["enum"] == ["[redacted]", "half \ufffd"]
 
 
-async def test_a_question_is_not_taken_for_the_submit_of_a_job(start, monkeypatch):
+async def test_a_question_does_not_count_as_a_submitted_job(start, monkeypatch):
     monkeypatch.setenv("ACME_SECRET", vendor.SECRET)
     rig = await start(
         vendor.CONFIG, tools=[tool(lambda: Question("Sure?"), name="enrich", waits_for="acme", wait_s=0.1)]

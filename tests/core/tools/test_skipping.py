@@ -75,7 +75,7 @@ async def test_each_call_of_a_batch_keeps_its_own_decision(start, world):
     assert (await rig.finish(turn)).outcomes == ["rejected", "skipped"]
 
 
-async def test_a_batch_does_not_outlive_a_skipped_call_to_another_tool(start, world):
+async def test_a_batch_is_skipped_after_a_skipped_call_to_another_tool(start, world):
     rig = await start(tools=world.tools())
     turn = await rig.say(script([MAIL, PUT, call("mail", to="b")]))
     await rig.decide((await rig.pending(3))[0], "reject")
@@ -141,7 +141,7 @@ async def test_a_send_waits_for_the_job_before_it(start, world, monkeypatch, rep
 
 
 @pytest.mark.parametrize(("copies", "then"), [(1000, "did A"), (3200, "skipped")])
-async def test_a_replay_for_other_arguments_is_no_success(start, world, copies, then):
+async def test_a_replay_with_different_arguments_skips_later_calls(start, world, copies, then):
     rig = await start(ALLOW_ALL, tools=world.tools(identity=["to"]))
     calls = [call("mail", to="a", copies=1000), call("mail", to="a", copies=copies), call("mail", to="b"), PUT]
     assert (await rig.run(script(calls))).outcomes[2:] == ["did b", then]

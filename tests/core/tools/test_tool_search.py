@@ -43,7 +43,7 @@ async def test_five_hundred_tools_cost_a_turn_no_more_than_twenty(start, model, 
     assert events.outcomes[1] == "ran"
 
 
-async def test_what_was_found_stays_in_view_up_to_a_bound(start, model):
+async def test_found_tools_stay_visible_up_to_a_limit(start, model):
     rig = await start(tools=many(500))
     for query in ("app_get_queries", *(f"{verb} thing{n}" for n, verb in enumerate(VERBS))):
         await rig.run(script(call("search_tools", query=query)))

@@ -14,8 +14,6 @@ TurnStatus = Literal["queued", "running", "waiting", "completed", "failed", "can
 Rating = Literal["up", "down"]
 ThreadClass = Literal["chat", "execution"]
 
-ENDED: frozenset[TurnStatus] = frozenset({"completed", "failed", "cancelled"})
-
 
 class Resource(BaseModel, frozen=True):
     """The base of all API models. It ignores unknown fields, so that a client can read a later release's responses."""

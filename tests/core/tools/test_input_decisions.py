@@ -1,4 +1,4 @@
-"""What a settled input says about who decided what, and numbers in a decision."""
+"""What a resolved input records about its decision, and how edited numbers keep their types."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def pay(account: int, amount: Any = 0) -> str:
     return f"{account} {amount!r}"
 
 
-async def test_the_loser_of_a_race_is_told_who_decided_what_with_secrets_masked(start, world):
+async def test_the_loser_of_a_race_gets_the_winning_decision_with_secrets_masked(start, world):
     rig = await start(tools=world.tools())
     ann = await add_user(rig, "Ann", "member")
     turn = await ann.say(script(call("mail", to="a", password="first-secret"), "done"))

@@ -21,7 +21,7 @@ def any_engine():
 
 @pytest.fixture
 def model():
-    """It writes all that it may, and the eleventh try hangs until the server has been killed."""
+    """Each reply uses its whole output limit, and the eleventh attempt hangs until the server has been killed."""
 
     def reply(request):
         hold = {"hold": "kill"} if len(scripted.requests) > 10 else {}

@@ -18,7 +18,7 @@ from turnlog.testing import call, script
 MAIL = call("mail", to="a")
 
 
-async def test_sync_reads_run_side_by_side_off_the_event_loop(start):
+async def test_sync_reads_run_concurrently_off_the_event_loop(start):
     barrier = threading.Barrier(3, timeout=30)
     rig = await start(tools=[tool(lambda: barrier.wait(), name="meet", effect="read")])
     assert sorted((await rig.run(script([call("meet")] * 3))).outcomes) == [0, 1, 2]
@@ -47,7 +47,7 @@ async def test_a_cancel_that_lands_just_before_the_claim_prevents_it(start, worl
     rig = None
 
     async def cancel_now(ctx):
-        # Straight into the store, and unannounced, as a cancel from another process would be.
+        # Written directly to the store with no notification, as a cancel from another process would be.
         announce, rig.store.feed.publish = rig.store.feed.publish, lambda *_: None
         await rig.store.write(turns.cancel, OWNER, ctx.turn_id)
         rig.store.feed.publish = announce
@@ -108,7 +108,7 @@ async def test_an_idempotent_tool_runs_again_with_its_key_after_a_timeout_or_a_f
 
 
 @pytest.mark.parametrize("refusal", [Retryable(), NotFound()])
-async def test_a_refusal_of_this_try_says_nothing_of_the_one_before(start, world, refusal):
+async def test_a_refused_retry_leaves_the_first_attempt_unknown(start, world, refusal):
     world.then = [OSError(), refusal]
     rig = await start(ALLOW_ALL, tools=world.tools(idempotent=True))
     turn = await rig.say(script(MAIL, MAIL))
@@ -117,7 +117,7 @@ async def test_a_refusal_of_this_try_says_nothing_of_the_one_before(start, world
     assert len(set(world.keys)) == 1
 
 
-async def test_a_named_delay_is_waited_out_only_inside_the_timeout(start, world):
+async def test_a_retry_delay_is_honored_only_within_the_timeout(start, world):
     world.then = [Retryable(after_s=0.01), None, Retryable("Come back tomorrow.", after_s=86_400)]
     rig = await start(ALLOW_ALL, tools=world.tools())
     assert (await rig.run(script(MAIL, call("mail", to="b")))).outcomes == ["did a", "retryable_upstream"]
@@ -142,7 +142,7 @@ async def test_the_turns_deadline_cuts_a_send_short_as_unknown(start, world):
     assert (events.outcomes, events.failure) == (["outcome_unknown"], "deadline_exceeded")
 
 
-async def test_a_send_with_a_bad_result_has_still_happened(start, world):
+async def test_a_send_with_an_invalid_result_counts_as_done(start, world):
     rig = await start(ALLOW_ALL, tools=world.tools(output_schema={"type": "object"}))
     events = await rig.run(script(MAIL, MAIL, {"echo": True}))
     assert (events.outcomes, world.done) == (["invalid_output"] * 2, ["a"])
@@ -173,20 +173,20 @@ async def test_a_server_that_is_stopping_starts_no_send(build, world, model):
         assert (await rig.finish(turn)).outcomes == ["did a"]
 
 
-async def test_a_cancel_heard_between_the_claim_and_the_handler_prevents_the_effect(start, world, monkeypatch):
+async def test_a_cancel_between_the_claim_and_the_handler_prevents_the_effect(start, world, monkeypatch):
     rig = await start(ALLOW_ALL, tools=world.tools())
-    confirm_hold = execution.CallExecution._confirm_lease
+    confirm_lease = execution.CallExecution._confirm_lease
 
     async def cancel_first(self):
         await rig.store.write(turns.cancel, OWNER, self._writer.state.turn_id)
-        await confirm_hold(self)
+        await confirm_lease(self)
 
     monkeypatch.setattr(execution.CallExecution, "_confirm_lease", cancel_first)
     events = await rig.run(script(MAIL))
     assert (events.outcomes, len(events.of("tool_call_started")), world.done) == (["cancelled"], 1, [])
 
 
-async def test_a_tool_that_is_switched_off_while_its_call_is_judged_does_not_run(start, world):
+async def test_a_tool_disabled_while_its_call_is_authorized_does_not_run(start, world):
     async def switch_off():
         return bool(await rig.http("PATCH", "/v1/tools/mail", {"enabled": False}))
 
@@ -215,7 +215,7 @@ async def test_a_claim_that_a_stop_left_open_ends_unknown(
     ("error", "code"),
     [(KeyError("bolt"), "not_found"), (IndexError(), "not_found"), (ValueError("x"), "invalid_input")],
 )
-async def test_a_lookup_or_value_error_is_an_answer_in_a_read_and_a_fault_in_a_write(start, error, code):
+async def test_a_lookup_or_value_error_is_an_expected_failure_in_a_read_and_a_fault_in_a_write(start, error, code):
     tries = []
 
     def fail() -> None:

@@ -1,4 +1,4 @@
-"""How a job shows in the front ends' protocols, the terminal and telemetry."""
+"""How a job appears in the front-end protocols, the terminal and telemetry."""
 
 import asyncio
 import io
@@ -16,7 +16,7 @@ from turnlog.client import Client, Event
 from turnlog.testing import call, script
 
 
-async def test_the_ai_sdk_sends_a_decision_beside_a_job_and_stays_for_its_report(start, vendor):
+async def test_the_ai_sdk_can_send_a_decision_during_a_job_and_streams_until_its_report(start, vendor):
     def states(view):
         parts = [part for message in view["messages"][1:] for part in message["parts"]]
         return {part["type"]: part.get("state") or part.get("data", {}).get("status") for part in parts}
@@ -40,7 +40,7 @@ async def test_the_ai_sdk_sends_a_decision_beside_a_job_and_stays_for_its_report
     assert world.done == ["jo"]
 
 
-async def test_a_job_is_told_of_and_its_cost_counts_once_in_time_or_late(build, vendor):
+async def test_a_job_is_displayed_and_its_cost_counts_once_in_time_or_late(build, vendor):
     printed = io.StringIO()
     async with collecting() as collector, running(build(CONFIG | collector.config(), tools=vendor.tools())) as rig:
         reading = asyncio.create_task(read(rig, AG_UI, run_body(script(call("enrich"), "done"))))

@@ -46,7 +46,7 @@ def test_a_tool_is_still_a_function():
     assert ship(Address(city="Oslo"), [1], None) == "Oslo [1] None 2030"
 
 
-async def test_arguments_arrive_typed_or_come_back_as_a_failure(start):
+async def test_arguments_are_converted_to_their_types_or_fail_the_call(start):
     rig = await start(tools=[ship])
     good = {"to": {"city": "Oslo"}, "items": [1], "_on": "2031-02-03"}
     bad = [good | {"ctx": 1}, good | {"items": "all"}, '{"to": {"ci', "[]", ""]
@@ -94,7 +94,7 @@ def test_a_bad_declaration_is_refused_with_its_reason(tools, message):
         Registry(tools)
 
 
-async def test_what_authors_really_return_and_declare_works(start):
+async def test_common_signatures_and_return_values_work(start):
     def rows() -> list[dict]:
         database = sqlite3.connect(":memory:")
         database.row_factory = sqlite3.Row
@@ -165,7 +165,7 @@ async def test_a_named_tuple_keeps_the_names_that_mask_it_and_a_set_may_hold_mod
     assert (await rig.run(script(call("find")))).outcomes == [result]
 
 
-async def test_a_fault_in_checking_a_result_leaves_no_doubt_that_the_call_ran(start, caplog):
+async def test_an_exception_in_result_validation_still_reports_that_the_call_ran(start, caplog):
     def send() -> Annotated[int, AfterValidator(lambda count: 1 / count)]:
         return 0
 

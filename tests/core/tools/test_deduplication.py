@@ -1,4 +1,4 @@
-"""Where a repeat is a replay, where it runs, and where a person is asked."""
+"""Deduplication: when a repeated call is replayed, when it runs, and when it needs an approval."""
 
 import asyncio
 
@@ -16,7 +16,7 @@ from turnlog.testing import call, script
 MAIL = call("mail", to="a")
 
 
-async def test_an_identical_send_is_replayed_however_it_is_spelt_and_a_new_turn_sends_again(start, world):
+async def test_an_equivalent_send_is_replayed_and_a_new_turn_sends_again(start, world):
     rig = await start(ALLOW_ALL, tools=world.tools())
     respelt = [call("mail", copies="1", to="a"), call("mail", to="a", copies=1.0, body="")]
     events = await rig.run(script([MAIL, call("mail", to="b"), MAIL], respelt))
@@ -34,7 +34,7 @@ async def test_a_write_runs_again_only_after_another_write(start, world):
 
 
 @pytest.mark.parametrize(("options", "count"), [({"repeatable": True}, 3), ({}, 2), ({"identity": ["to"]}, 1)])
-async def test_a_tool_says_what_counts_as_the_same(start, world, options, count):
+async def test_a_tool_declares_which_calls_are_identical(start, world, options, count):
     rig = await start(ALLOW_ALL, tools=world.tools(**options))
     await rig.run(script(MAIL, MAIL, call("mail", to="a", body="reworded")))
     assert len(world.done) == count
@@ -48,7 +48,7 @@ async def test_a_replay_is_not_charged_as_the_call_was(start, world):
     assert [(result.cost_nano_usd, result.cost_estimated) for result in stored] == [(500_000_000, True), (None, False)]
 
 
-async def test_the_journal_answers_before_policy(start, world):
+async def test_a_replay_comes_before_the_policy(start, world):
     rig = await start(rules(("mail", "allow"), ("mail", "deny", "counts.turn >= 1")), tools=world.tools())
     assert (await rig.run(script(MAIL, MAIL, call("mail", to="b")))).outcomes == ["did a", "did a", "denied"]
 
@@ -110,7 +110,7 @@ async def test_an_edit_to_a_call_whose_outcome_is_unknown_asks_about_that(start,
     assert ((await rig.pending())[0]["why"], world.done) == ("outcome_unknown", ["a"])
 
 
-async def test_what_a_branch_left_behind_has_done_is_not_done_again_unasked(start, world):
+async def test_an_effect_from_an_abandoned_branch_is_not_repeated_without_approval(start, world):
     rig = await start(ALLOW_ALL, tools=world.tools())
     await rig.run(script(MAIL))
     turn = await rig.say(script(call("mail", to="b"), MAIL), parent_turn_id="root")
@@ -121,7 +121,7 @@ async def test_what_a_branch_left_behind_has_done_is_not_done_again_unasked(star
     assert (await rig.run(script(MAIL))).outcomes == ["did a"]
 
 
-async def test_an_approval_of_a_second_try_lapses_when_the_first_is_found_to_have_worked(start, world):
+async def test_an_approved_retry_is_void_once_the_first_attempt_is_recorded_as_done(start, world):
     world.then = [asyncio.Event()]
     rig = await start(ALLOW_ALL, tools=world.tools(timeout_s=0.2))
     (unknown,) = (await rig.run(script(MAIL))).of("tool_call_failed")
@@ -132,7 +132,7 @@ async def test_an_approval_of_a_second_try_lapses_when_the_first_is_found_to_hav
     assert ((await rig.pending())[0]["why"], world.done) == ("repeat", ["a"])
 
 
-async def test_an_outcome_that_is_recorded_while_the_repeat_is_judged_lets_no_second_send_through(start, world):
+async def test_an_outcome_recorded_while_the_repeat_is_authorized_prevents_a_second_send(start, world):
     async def record_that_it_happened() -> bool:
         for effect in (await rig.get("/v1/threads/t/effects"))["effects"]:
             await rig.http("POST", f"/v1/threads/t/effects/{effect['call_id']}", {"happened": True})
@@ -159,7 +159,7 @@ async def test_while_an_outcome_is_unknown_every_call_to_the_tool_asks(start, wo
     assert (await rig.run(script(call("mail", to="d")))).outcomes == ["did d"]
 
 
-async def test_a_declared_identity_narrows_what_an_unknown_outcome_holds_up(start, world):
+async def test_a_declared_identity_limits_which_calls_an_unknown_outcome_affects(start, world):
     world.then = [OutcomeUnknown()]
     rig = await start(ALLOW_ALL, tools=world.tools(identity=["to"]))
     await rig.say(script(MAIL, call("mail", to="b"), call("mail", to="a", body="Reworded")))
@@ -183,24 +183,24 @@ async def test_the_model_is_told_that_a_replay_ran_nothing_and_which_call_it_rep
     assert all(part in told for part in ("Nothing was run", first["call_id"], '"copies":1000', "did a"))
 
 
-async def test_a_step_asks_if_another_steps_call_ends_unknown_between_its_verdict_and_its_claim(start, monkeypatch):
-    sent, is_judged, check_approval = [], asyncio.Event(), approvals.check_approval
+async def test_a_step_asks_if_another_steps_call_ends_unknown_between_authorization_and_claim(start, monkeypatch):
+    sent, is_authorized, check_approval = [], asyncio.Event(), approvals.check_approval
 
     @tool(effect="send")
     async def mail(to: str) -> str:
         sent.append(to)
-        await is_judged.wait()
+        await is_authorized.wait()
         raise OutcomeUnknown
 
-    async def permit_and_wait(call_context, valid, ruling):
+    async def check_and_wait(call_context, valid, ruling):
         permit = await check_approval(call_context, valid, ruling)
         if valid.arguments.get("to") == "b":
-            is_judged.set()
+            is_authorized.set()
             while await check_approval(call_context, valid, ruling) == "policy":  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
         return permit
 
-    monkeypatch.setattr(approvals, "check_approval", permit_and_wait)
+    monkeypatch.setattr(approvals, "check_approval", check_and_wait)
     rig = await start(ALLOW_ALL, tools=[mail])
     turn = await rig.say(plan(step("a", MAIL), step("b", call("mail", to="b"))))
     async for frame in rig.frames(f"/v1/turns/{turn}/stream"):
