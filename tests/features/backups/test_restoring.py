@@ -144,7 +144,8 @@ async def test_a_refused_or_interrupted_restore_changes_nothing(build, tmp_path,
     for content, refusal in [
         (b"", "no backup"),
         (whole[:-30], "cut short"),
-        (whole[:900] + bytes([whole[900] ^ 1]) + whole[901:], "damaged"),
+        # Many bytes, because a deflate stream with one bit changed can still decode to the same data.
+        (whole[:900] + bytes(byte ^ 0xFF for byte in whole[900:964]) + whole[964:], "damaged"),
         (rewritten(file, archive.DATABASE, lambda data: data[:-1] + b"x"), "checksum"),
         (manifest_with(files={"../escape": {"size": 0, "sha256": ""}}), "manifest"),
         (manifest_with(version=2, files=None), "newer turnlog"),
