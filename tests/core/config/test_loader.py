@@ -38,7 +38,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, line_end
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "",
 )
-def test_a_fault_names_its_file_key_and_cause(tmp_path, content, message):
+def test_an_error_names_its_file_key_and_cause(tmp_path, content, message):
     path = tmp_path / "turnlog.toml"
     path.write_bytes(content)
     with pytest.raises(ConfigError) as raised:

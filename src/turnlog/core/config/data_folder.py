@@ -1,6 +1,8 @@
-"""The data folder: the SQLite store, the owner's token, and the address of the server that runs there.
+"""The data folder: the SQLite store, secrets, the lock, and the address of the server that runs there.
 
-MERGED: One server to a SQLite store. The kernel drops the lock with its process, so a kill leaves nothing to clean up."""
+Secrets are written atomically. The lock allows one server for each SQLite store. The kernel releases it when the
+process ends, so a kill leaves nothing to clean up.
+"""
 
 import asyncio
 import fcntl
@@ -17,6 +19,9 @@ from turnlog.util.errors import ConfigError
 from turnlog.util.text_files import read_text
 
 DEFAULT_NAME = ".turnlog"
+# A command that looks for a running server holds the lock briefly, so taking it is retried.
+LOCK_ATTEMPTS = 10
+LOCK_RETRY_S = 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +38,7 @@ class DataFolder:
 
     @property
     def address(self) -> Path:
-        """Where `turnlog serve` leaves its URL for the other commands."""
+        """The file in which a running server writes its URL, for other commands."""
         return self.path / "address"
 
     def create(self) -> None:
@@ -51,30 +56,30 @@ class DataFolder:
         raise ConfigError(str(path), "is empty. Restore it, or delete it to have a new one made")
 
     def ensure_secret(self, name: str) -> str:
-        """The secret in that file, made on first use and readable by its owner alone."""
+        """The secret in that file, created on first use and readable only by its owner."""
         while (secret := self.read_secret(name)) is None:
             self.create()
             try:
-                self._publish(name, secrets.token_urlsafe(32))
+                self._create_secret(name, secrets.token_urlsafe(32))
             except OSError as error:
                 raise ConfigError(str(self.path / name), f"cannot be written: {error.strerror}") from None
         return secret
 
     def replace_secret(self, name: str, secret: str) -> None:
-        """All or nothing, and on disk before it returns."""
+        """Replace the file atomically, and sync it to disk."""
         with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
-            _write_out(file, secret)
+            _write_and_sync(file, secret)
         Path(file.name).replace(self.path / name)
-        self._sync()
+        self._sync_folder()
 
-    def _publish(self, name: str, secret: str) -> None:
-        # Linked into place once whole, so that neither a crash nor a second process leaves half a secret.
+    def _create_secret(self, name: str, secret: str) -> None:
+        # Linked into place when complete, so that neither a crash nor a second process leaves half a secret.
         with tempfile.NamedTemporaryFile("w", dir=self.path) as file, suppress(FileExistsError):
-            _write_out(file, secret)
+            _write_and_sync(file, secret)
             os.link(file.name, self.path / name)
-        self._sync()
+        self._sync_folder()
 
-    def _sync(self) -> None:
+    def _sync_folder(self) -> None:
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -82,31 +87,27 @@ class DataFolder:
             os.close(descriptor)
 
 
-def _write_out(file: IO[str], secret: str) -> None:
+def _write_and_sync(file: IO[str], secret: str) -> None:
     file.write(secret + "\n")
     file.flush()
     os.fsync(file.fileno())
 
 
-# A command that looks for a running server holds the lock for an instant.
-TRIES = 10
-PAUSE_S = 0.05
-
-
 @asynccontextmanager
 async def lock_folder(folder: DataFolder, *, shared: bool = False) -> AsyncIterator[None]:
+    """Hold the folder's lock, or raise ConfigError if another process has it."""
     folder.create()
     try:
         file = folder.lock.open("a")
     except OSError as error:
         raise ConfigError(str(folder.path), f"cannot be used as the data folder: {error.strerror}") from None
     with file:
-        for _ in range(TRIES):
+        for _ in range(LOCK_ATTEMPTS):
             try:
                 fcntl.flock(file, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
                 break
             except BlockingIOError:
-                await asyncio.sleep(PAUSE_S)
+                await asyncio.sleep(LOCK_RETRY_S)
         else:
             message = "another turnlog server is using this data folder. Stop it, or choose another with --data"
             raise ConfigError(str(folder.path), message)

@@ -1,4 +1,4 @@
-"""What the sections of `turnlog.toml` are made of. The larger ones have modules here, and `settings` joins them."""
+"""The base class of settings sections, and the validated types of their fields."""
 
 from typing import Annotated, Final, Literal
 from urllib.parse import urlsplit
@@ -9,6 +9,8 @@ from turnlog.util.network import is_http_url
 from turnlog.util.units import DAY_S
 
 MAX_USD = 1_000_000_000
+MAX_DAYS = 36_500
+FOREVER: Final = "forever"
 
 
 def _http_url(url: str) -> str:
@@ -23,39 +25,35 @@ def _origin(origin: str) -> str:
     return origin
 
 
-def _without_zero(name: str) -> str:
+def _without_nul(name: str) -> str:
     if "\0" in name:
         raise ValueError("must not hold a zero character")
     return name
 
 
+def _days(value: object) -> object:
+    # No budget or rule count looks back more than a day, so a minimum of one day cannot loosen any of them.
+    if value != FOREVER and not (type(value) is int and 1 <= value <= MAX_DAYS):
+        raise ValueError(f'must be a whole number of days from 1 to {MAX_DAYS}, or "{FOREVER}"')
+    return value
+
+
+Days = Annotated[Annotated[int, Field(ge=1, le=MAX_DAYS)] | Literal["forever"], BeforeValidator(_days)]
 Origin = Annotated[str, AfterValidator(_origin)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Count = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0)]
 Lifetime = Annotated[float, Field(gt=0, le=3650 * DAY_S)]
 Usd = Annotated[float, Field(ge=0, le=MAX_USD)]
-Name = Annotated[str, Field(min_length=1), AfterValidator(_without_zero)]
+Name = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
 
 
 class Section(BaseModel):
+    """A table of `turnlog.toml`. Each field's description goes into the reference."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
 
-FOREVER: Final = "forever"
-MAX_DAYS = 36_500
-
-
-def _days(value: object) -> object:
-    # No limit and no count looks back further than a day, so none is loosened by what goes after one.
-    if value != FOREVER and not (type(value) is int and 1 <= value <= MAX_DAYS):
-        raise ValueError(f'must be a whole number of days from 1 to {MAX_DAYS}, or "{FOREVER}"')
-    return value
-
-
-Days = Annotated[int | Literal["forever"], BeforeValidator(_days)]
-
-
 def cutoff_ms(days: Days, now_ms: int) -> int:
-    """What happened before this has had its time. Nothing happened before 0."""
+    """The time before which data has expired. It is 0 if nothing expires."""
     return 0 if days == FOREVER else max(0, now_ms - days * DAY_S * 1000)

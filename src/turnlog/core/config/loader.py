@@ -1,4 +1,4 @@
-"""Loads `turnlog.toml`. Every fault is reported with its file, key and cause."""
+"""The loader of `turnlog.toml`. It reports every problem with its file, key and cause."""
 
 import re
 import tomllib
@@ -16,7 +16,7 @@ from turnlog.core.config.settings import Config, Settings
 from turnlog.util.errors import ConfigError
 from turnlog.util.text_files import read_text
 
-_IN_TOML_WORDS = {
+_MESSAGES_BY_ERROR_TYPE = {
     "missing": "is required",
     "model_type": "must be a table",
     "dict_type": "must be a table",
@@ -33,7 +33,7 @@ def load_config(path: Path, model: type[Settings]) -> Config:
     try:
         table = tomllib.loads(text := read_text(path))
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(str(path), f"is not valid TOML: {error}{_invisible_cause(text, str(error))}") from None
+        raise ConfigError(str(path), f"is not valid TOML: {error}{_non_ascii_hint(text, str(error))}") from None
     except ValueError:
         raise ConfigError(str(path), "holds a number that is too long") from None
     except RecursionError:
@@ -46,7 +46,7 @@ def parse_config(table: dict[str, Any], model: type[Settings], path: Path | None
         return Config(settings=model.model_validate(table), path=path)
     except ValidationError as error:
         where = Config(path=path).where
-        first, *rest = [(where(_dotted(fault["loc"])), _explain(fault, model)) for fault in error.errors()]
+        first, *rest = [(where(_dotted_key(problem["loc"])), _explain(problem, model)) for problem in error.errors()]
         raise ConfigError(*first, *rest) from None
 
 
@@ -68,32 +68,32 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"Known: {', '.join(choices[:30])}." if choices else "There are none."
 
 
-def _invisible_cause(text: str, error: str) -> str:
-    """Text that was copied from a page may hold characters that look right and are not."""
+def _non_ascii_hint(text: str, error: str) -> str:
+    """Name the character at a syntax error if it is not ASCII: text copied from a web page may hold look-alikes."""
     place = re.search(r"line (\d+), column (\d+)", error)
     char = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     return "" if char.isascii() else f". The character there is a {unicodedata.name(char, 'stray one').lower()}"
 
 
-def _dotted(location: tuple[int | str, ...]) -> str:
+def _dotted_key(location: tuple[int | str, ...]) -> str:
     return "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
 
 
-def _explain(fault: ErrorDetails, model: type[Settings]) -> str:
-    *parents, key = fault["loc"]
-    if fault["type"] == "extra_forbidden":
+def _explain(problem: ErrorDetails, model: type[Settings]) -> str:
+    *parents, key = problem["loc"]
+    if problem["type"] == "extra_forbidden":
         return f"unknown key. {suggest(str(key), _section_at(parents, model).model_fields)}"
-    if fault["type"] == "list_type" and isinstance(fault["input"], dict):
-        return f"must be a list of tables: write [[{_dotted(fault['loc'])}]]"
-    if fault["type"] in _IN_TOML_WORDS:
-        return _IN_TOML_WORDS[fault["type"]]
-    return fault["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if problem["type"] == "list_type" and isinstance(problem["input"], dict):
+        return f"must be a list of tables: write [[{_dotted_key(problem['loc'])}]]"
+    if problem["type"] in _MESSAGES_BY_ERROR_TYPE:
+        return _MESSAGES_BY_ERROR_TYPE[problem["type"]]
+    return problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
 
 
 def _section_at(location: list[int | str], model: type[Settings]) -> type[BaseModel]:
     kind: Any = model
     for part in location:
-        # What is not a section is a list or a table of them.
+        # A type with arguments is a list or a table of sections.
         kind = get_args(kind)[-1] if get_args(kind) else kind.model_fields[part].annotation
         if NoneType in get_args(kind):
             kind = get_args(kind)[0]

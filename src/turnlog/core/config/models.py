@@ -1,6 +1,4 @@
-"""A model as it is configured, and the snapshot of it that a turn keeps.
-
-MERGED: A profile as it is configured, and the snapshot of it that a turn keeps."""
+"""The settings of models and profiles, and the snapshots of them that a turn keeps from its admission."""
 
 from collections.abc import Hashable
 from typing import Annotated, Any, Literal
@@ -11,33 +9,112 @@ from turnlog.core.config.fields import Count, HttpUrl, Name, Seconds, Section, U
 from turnlog.util.units import DAY_S
 
 DEMO_MODEL = "demo (scripted)"
-#: What `[model]` is called where a model is referred to.
+#: The name that refers to `[model]`.
 DEFAULT_MODEL = "default"
 
 ReasoningEffort = Literal["none", "minimal", "low", "medium", "high", "xhigh"]
+Stage = Literal["step", "delegate", "verifier", "summary"]
+ModelReference = Annotated[str, Field(min_length=1, max_length=200)]
 
 
 class ModelSettings(Section):
-    name: Name | None = None
-    base_url: HttpUrl | None = None
-    provider_url: HttpUrl | None = None
-    api_key_env: Name | None = None
-    headers: dict[str, str] = {}
-    extra_body: dict[str, Any] = {}
-    temperature: Annotated[float, Field(ge=0)] | None = None
-    effort: ReasoningEffort | None = None
-    context_window: Count | None = None
-    max_output_tokens: Count | None = None
-    input_usd_per_mtok: Usd | None = None
-    cached_usd_per_mtok: Usd | None = None
-    cache_write_usd_per_mtok: Usd | None = None
-    output_usd_per_mtok: Usd | None = None
-    attachments: list[Literal["image", "pdf"]] | None = None
-    stall_timeout_s: Seconds = 120
-    max_attempts: Count = 4
-    max_concurrent: Count | None = None
-    fallback: Name | None = None
-    outage_wait_s: Annotated[float, Field(ge=0, le=7 * DAY_S)] = 0
+    name: Name | None = Field(
+        default=None,
+        description="`provider:model`, or the name to send to `base_url`. Unset: the model of the first provider whose "
+        "key is set.",
+    )
+    base_url: HttpUrl | None = Field(
+        default=None,
+        description="The address of an OpenAI-compatible Chat Completions server. Redirects are not followed.",
+    )
+    provider_url: HttpUrl | None = Field(
+        default=None, description="The address of a gateway that speaks the provider's own protocol."
+    )
+    api_key_env: Name | None = Field(
+        default=None,
+        description="The variable that holds the API key. Unset: the provider's usual variable. A `base_url` gets no "
+        "key unless this is set.",
+    )
+    headers: dict[str, str] = Field(
+        default={},
+        description="Extra request headers, in printable ASCII. `${NAME}` in a value is read from the environment.",
+    )
+    extra_body: dict[str, Any] = Field(
+        default={},
+        description="Fields that replace those of the request, except the conversation and `tools`. For Google, tables "
+        "are merged. Use `{ stream = false }` for a `base_url` that cannot stream or refuses "
+        '`stream_options`. OpenAI shows reasoning only with `{ reasoning = { summary = "auto" } }`.',
+    )
+    temperature: Annotated[float, Field(ge=0)] | None = Field(
+        default=None,
+        description="The sampling temperature. OpenAI and Azure get none while the model reasons. Anthropic's current "
+        "API version refuses it, so it is sent only to older models that do not think, with the header "
+        '`anthropic-version = "2023-06-01"`.',
+    )
+    effort: ReasoningEffort | None = Field(
+        default=None,
+        description="The reasoning effort. Unset: the model's default. A profile's effort replaces it, and `extra_body`"
+        " overrides both. Providers merge some levels, and a model that must reason gets its lowest for "
+        "`none`. GPT-3.5 and GPT-4 models get none. Older and unknown Claude models get a thinking budget "
+        "of at least 1,024 tokens, and do not think with an output limit under 2,048.",
+    )
+    context_window: Count | None = Field(
+        default=None,
+        description="The context window in tokens. Unset: from the offline list in `genai-prices`, or else 32,768 with "
+        "a warning. The list is not used for a `base_url` on a loopback or private host.",
+    )
+    max_output_tokens: Count | None = Field(
+        default=None,
+        description="The most tokens in a reply, reasoning included, so a low value can leave no answer. Unset: 16,384,"
+        " or the model's own limit if that is known to be lower. A `base_url` gets it as `max_tokens`, or "
+        "as `max_completion_tokens` under `openai.com` and `azure.com`. Either field in `extra_body` "
+        "overrides it.",
+    )
+    input_usd_per_mtok: Usd | None = Field(
+        default=None, description="The price of a million input tokens. 0 means free."
+    )
+    cached_usd_per_mtok: Usd | None = Field(
+        default=None,
+        description="The price of a million input tokens read from the cache. Unset: `input_usd_per_mtok`, if that is "
+        "set.",
+    )
+    cache_write_usd_per_mtok: Usd | None = Field(
+        default=None,
+        description="The price of a million input tokens written to the cache. Unset: `input_usd_per_mtok`, if that is "
+        "set. Anthropic charges 1.25 times the input price.",
+    )
+    output_usd_per_mtok: Usd | None = Field(
+        default=None, description="The price of a million output tokens, reasoning included."
+    )
+    attachments: list[Literal["image", "pdf"]] | None = Field(
+        default=None,
+        description="The kinds of file that the model accepts, besides text. Unset: both for `anthropic`, `openai`, "
+        "`openai-chat` and `google`, and neither for others.",
+    )
+    stall_timeout_s: Seconds = Field(
+        default=120, description="The silence, before or during a reply, that ends an attempt."
+    )
+    max_attempts: Count = Field(
+        default=4,
+        description="The attempts for one reply. The wait between them doubles from about 0.25 s to 8 s. A "
+        "`Retry-After` of up to 60 s is waited out, and a longer one ends the attempts.",
+    )
+    max_concurrent: Count | None = Field(
+        default=None,
+        description="The most requests in flight to this model from one process. Waiting users are served in rotation. "
+        "Unset: no limit.",
+    )
+    fallback: Name | None = Field(
+        default=None,
+        description="The model that takes the rest of a turn after `max_attempts` outages or rate limits. Its own "
+        "`fallback` is not followed.",
+    )
+    outage_wait_s: float = Field(
+        default=0,
+        ge=0,
+        le=7 * DAY_S,
+        description="How long a turn may pause for the model to come back. It retries after 5 s, doubling to 60 s.",
+    )
 
 
 class ModelChoice(BaseModel, frozen=True):
@@ -53,41 +130,53 @@ class ModelChoice(BaseModel, frozen=True):
     effort: ReasoningEffort | None = None
     max_output_tokens: int | None = None
     extra_body: dict[str, Any] = {}
-    #: The kinds of file that it takes, beside text.
+    #: The kinds of file that it accepts, besides text.
     attachments: tuple[Literal["image", "pdf"], ...] = ()
     fallback: "ModelChoice | None" = None
 
     @property
     def key(self) -> Hashable:
-        """Equal for choices that are, whatever they fall back on."""
+        """A key that is equal for choices that differ only in their fallback."""
         shaping = self.compatible, self.temperature, self.effort, self.max_output_tokens, self.attachments
         return self.name, self.alias, self.bare, shaping, repr(self.extra_body)
 
 
-Stage = Literal["step", "delegate", "verifier", "summary"]
-Reference = Annotated[str, Field(min_length=1, max_length=200)]
-
-
 class StageSettings(Section):
-    model: Reference | None = None
-    effort: ReasoningEffort | None = None
+    model: ModelReference | None = Field(default=None, description="The model for this stage. Unset: the turn's.")
+    effort: ReasoningEffort | None = Field(
+        default=None, description="The reasoning effort for this stage. Unset: the turn's."
+    )
 
 
 class ProfileSettings(Section):
     """A model is referred to as `default`, by its key in `[models]`, or as `provider:model`."""
 
-    description: Annotated[str, Field(max_length=1000)] = ""
-    default: bool = False
-    model: Reference = DEFAULT_MODEL
-    economy: Reference | None = None
-    turn_usd: Usd | None = None
-    effort: ReasoningEffort | None = None
-    efforts: list[ReasoningEffort] = []
-    stages: dict[Stage, StageSettings] = {}
+    description: str = Field(default="", max_length=1000, description="Shown to users who choose a profile.")
+    default: bool = Field(
+        default=False,
+        description="Whether new threads use this profile. A sole profile in the configuration is the default unless "
+        "this is `false`. Of several, mark one, or set `false` in all to keep new threads on `[model]`.",
+    )
+    model: ModelReference = Field(default=DEFAULT_MODEL, description="The model that answers.")
+    economy: ModelReference | None = Field(
+        default=None, description="The model that takes over at 75% of a turn's budget. It keeps its own effort."
+    )
+    turn_usd: Usd | None = Field(
+        default=None, description="The most that one turn may cost. It can only lower `budget.turn_usd`."
+    )
+    effort: ReasoningEffort | None = Field(
+        default=None, description="The reasoning effort of a turn that chooses none. Unset: the model's."
+    )
+    efforts: list[ReasoningEffort] = Field(
+        default=[], description="The efforts that users may choose. If there are any, `effort` must be one of them."
+    )
+    stages: dict[Stage, StageSettings] = Field(
+        default={}, description="The model and effort for `summary`, or for a plan's `step`, `delegate` or `verifier`."
+    )
 
 
 class ProfileSnapshot(BaseModel, frozen=True):
-    """A profile as it stood when a turn was admitted, less its main model. A stage that is not here uses that."""
+    """A profile at a turn's admission, without its main model. A stage that is not listed uses the main model."""
 
     name: str
     economy: ModelChoice | None = None

@@ -1,27 +1,54 @@
-"""The `[cli]` section, and what an agent with a `command` has beside it."""
+"""The `[cli]` section, and the keys of `[agents.NAME]` for a coding CLI."""
+
+from pydantic import Field
 
 from turnlog.core.config.fields import Count, Name, Seconds, Section
 from turnlog.core.config.settings import FeatureSettings
 
 
 class CliSettings(Section):
-    processes: Count = 16
-    idle_s: Seconds = 600
-    start_s: Seconds = 30
-    cancel_s: Seconds = 3
-    open_calls_s: Seconds = 60
+    processes: Count = Field(
+        default=16,
+        description="The most CLI processes on one server or worker. At the limit an idle one is closed, or the turn "
+        "waits, within `limits.turn_s`. A process that waits for a person is not idle.",
+    )
+    idle_s: Seconds = Field(default=600, description="An idle process is closed after this.")
+    start_s: Seconds = Field(default=30, description="The time to start and open a conversation.")
+    cancel_s: Seconds = Field(default=3, description="The time between asking a process to stop and killing it.")
+    open_calls_s: Seconds = Field(
+        default=60, description="How long a turn stays open for calls that outlast the CLI's answer."
+    )
 
 
 class ProgramSettings(Section):
-    command: list[Name] = []
-    env: dict[Name, str] = {}
-    env_from: list[Name] = []
-    connections: dict[Name, Name] = {}
-    model: Name | None = None
-    mode: Name | None = None
-    mcp: bool = False
+    command: list[Name] = Field(
+        default=[],
+        description="Makes the agent a coding CLI: the program and its arguments. A program with a `/` is relative to "
+        "the configuration file.",
+    )
+    env: dict[Name, str] = Field(
+        default={},
+        description="Variables to set for the CLI. Only values with a name such as `API_KEY` are masked in its output.",
+    )
+    env_from: list[Name] = Field(
+        default=[], description="The server's variables to pass to the CLI. Their values are masked in its output."
+    )
+    connections: dict[Name, Name] = Field(
+        default={},
+        description='Variables that get the user\'s credential for a provider, as in `{ ANTHROPIC_API_KEY = "anthropic" '
+        "}`. Their values are masked in the CLI's output.",
+    )
+    model: Name | None = Field(default=None, description="The CLI's name for the model to use.")
+    mode: Name | None = Field(
+        default=None, description="The CLI's id for a permission mode. Unset: the mode that asks for permission."
+    )
+    mcp: bool = Field(
+        default=False,
+        description="Give the CLI the agent's `tools` through `/mcp`, with a token for the turn. Its conversation is "
+        "then reopened for each turn.",
+    )
 
 
 class CodingConfig(FeatureSettings):
-    cli: CliSettings = CliSettings()
+    cli: CliSettings = Field(default=CliSettings(), description="The processes of coding CLIs.")
     agents: dict[str, ProgramSettings] = {}

@@ -1,6 +1,6 @@
 """The `[mcp.serve]` section."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -9,14 +9,19 @@ from turnlog.core.config.settings import FeatureSettings
 
 
 class McpServeSettings(Section):
-    #: `form` lets a client's own form decide an approval, which trusts the client to show it to a person.
-    approval: Literal["page", "form"] = "page"
-    #: How long a call is held open for a decision, once its client has opened our page.
-    wait_s: Annotated[float, Field(ge=0)] = 50
+    approval: Literal["page", "form"] = Field(
+        default="page",
+        description="Where a call over `/mcp` is approved: on turnlog's `page`, or in the client's own `form`. The "
+        "protocol cannot prove that a person saw a form, so a client that answers by itself approves "
+        "everything.",
+    )
+    wait_s: float = Field(
+        default=50, ge=0, description="How long a call stays open for a decision after its client has opened the page."
+    )
 
 
 class McpEndpointSettings(Section):
-    serve: McpServeSettings = McpServeSettings()
+    serve: McpServeSettings = Field(default=McpServeSettings(), description="turnlog's own MCP server, at `/mcp`.")
 
 
 class McpServerConfig(FeatureSettings):

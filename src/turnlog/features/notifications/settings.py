@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Literal, get_args
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
 from turnlog.core.config.fields import Name, Section
 from turnlog.core.config.settings import FeatureSettings
@@ -13,7 +13,7 @@ NotificationKind = Literal["input.pending", "run.finished", "run.failed"]
 
 
 def _exact_url(url: str) -> str:
-    """Kept to the letter: its query may be signed, and a redirect to add a last slash would not be followed."""
+    """Validate without normalizing: the query may be signed, and redirects are not followed."""
     if not re.fullmatch("[!-~]*", url):
         raise ValueError("must be ASCII with no spaces. Percent-encode the rest")
     try:
@@ -28,14 +28,23 @@ def _exact_url(url: str) -> str:
 
 
 class NotificationSettings(Section):
-    url: Annotated[str, AfterValidator(_exact_url)]
-    secret_env: Name
-    kinds: list[NotificationKind] = list(get_args(NotificationKind))
-    organisations: list[Name] | None = None
+    url: Annotated[str, AfterValidator(_exact_url)] = Field(
+        description="The address to post to, used exactly as written."
+    )
+    secret_env: Name = Field(
+        description="The variable that holds the signing secret, `whsec_…`. To rotate it, set the variable to the new "
+        "and the old secret with a space between: both sign each request."
+    )
+    kinds: list[NotificationKind] = Field(
+        default=list(get_args(NotificationKind)), description="The notifications to send."
+    )
+    organisations: list[Name] | None = Field(
+        default=None, description="The ids of the organisations to notify about. Unset: all."
+    )
 
     @field_validator("kinds", "organisations")
     @classmethod
-    def _names_some(cls, names: list[str] | None) -> list[str] | None:
+    def _not_empty(cls, names: list[str] | None) -> list[str] | None:
         if names == []:
             raise ValueError("must not be empty. Leave it out for all")
         return names
@@ -45,4 +54,8 @@ class NotificationSettings(Section):
 
 
 class NotificationsConfig(FeatureSettings):
-    notifications: dict[str, NotificationSettings] = {}
+    notifications: dict[str, NotificationSettings] = Field(
+        default={},
+        description="Outgoing webhooks. Give every server and worker the same sections and secrets, since each process "
+        "makes the notifications for the events that it writes.",
+    )

@@ -5,7 +5,7 @@ from ipaddress import ip_address
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from turnlog.core.config.fields import HttpUrl, Lifetime, Name, Section
 from turnlog.core.config.settings import FeatureSettings
@@ -21,7 +21,7 @@ PUBLIC_ISSUERS = (
 
 
 def is_protected(url: str) -> bool:
-    """Whether nobody on the way can read or change what is sent to that address."""
+    """Whether the address is HTTPS, or HTTP on loopback."""
     try:
         parts = urlsplit(url)
         host = parts.hostname or ""
@@ -47,36 +47,71 @@ def _domain(name: str) -> str:
 
 
 class RoleMapping(Section):
-    value: Name
-    role: Name
+    value: Name = Field(description="A value of the claim `roles_claim`.")
+    role: Name = Field(description="The role that it gives.")
 
 
 class OidcSettings(Section):
-    issuer: Annotated[HttpUrl, AfterValidator(_issuer)] | None = None
-    label: Name = "single sign-on"
-    client_id: Name | None = None
-    client_secret_env: Name | None = None
-    scopes: list[Name] = ["openid", "profile", "email"]
-    session_s: Lifetime = 12 * 3600
-    audience: Name | None = None
-    bearer_clients: list[Name] | None = None
-    name_claim: Name = "name"
-    org_claim: Name | None = None
-    org: Name = "default"
-    roles_claim: Name | None = None
-    roles: list[RoleMapping] = []
-    default_role: Name | None = None
-    domains: list[Annotated[Name, AfterValidator(_domain)]] = []
+    issuer: Annotated[HttpUrl, AfterValidator(_issuer)] | None = Field(
+        default=None, description="The provider's issuer. It and its endpoints need HTTPS, except on loopback."
+    )
+    label: Name = Field(default="single sign-on", description="The provider's name on the sign-in button.")
+    client_id: Name | None = Field(default=None, description="Turns on sign-in from browsers.")
+    client_secret_env: Name | None = Field(
+        default=None, description="The variable that holds the client secret. Unset: a public client."
+    )
+    scopes: list[Name] = Field(
+        default=["openid", "profile", "email"],
+        description="The scopes to request. Add the one that your provider needs for groups.",
+    )
+    session_s: Lifetime = Field(default=12 * 3600, description="How long a browser stays signed in.")
+    audience: Name | None = Field(
+        default=None,
+        description="Turns on bearer JWTs whose `aud` has this value. Make it differ from `client_id`, or ID tokens are"
+        " accepted too.",
+    )
+    bearer_clients: list[Name] | None = Field(
+        default=None,
+        description="The clients whose bearer tokens are accepted, by the first of `azp`, `client_id`, `cid` (Okta) and"
+        " `appid` (Entra) in the token. Unset: all.",
+    )
+    name_claim: Name = Field(
+        default="name",
+        description="The claim with a new user's name. If it is missing: `preferred_username`, `email`, `sub`.",
+    )
+    org_claim: Name | None = Field(
+        default=None,
+        description="In place of `org`: the claim with the organisation's id. A new organisation is created.",
+    )
+    org: Name = Field(default="default", description="The organisation of all users.")
+    roles_claim: Name | None = Field(
+        default=None,
+        description="The claim with the groups: a string, a list, or an object's keys. It sets the role at each sign-in"
+        " and with each bearer token, overriding admins, so put it in both ID tokens and access tokens.",
+    )
+    roles: list[RoleMapping] = Field(
+        default=[], description="The first entry whose `value` is in the claim gives the role."
+    )
+    default_role: Name | None = Field(
+        default=None,
+        description="The role of users who match no entry of `roles`. Unset: they are refused. Without `roles_claim` it"
+        " is a new user's first role, which admins can change.",
+    )
+    domains: list[Annotated[Name, AfterValidator(_domain)]] = Field(
+        default=[],
+        description="Admit only accounts of these domains, without subdomains. Google's claim `hd` is checked. For "
+        "other issuers the domain of `email` is, and `email_verified` must be true. Empty: all.",
+    )
 
     def named_roles(self) -> list[tuple[str, str]]:
-        """Each role that these settings give out, after the key that names it."""
+        """Pairs of a key and a role that it assigns."""
         default = [("default_role", self.default_role)] if self.default_role else []
         return [*(("roles", mapping.role) for mapping in self.roles), *default]
 
     @model_validator(mode="after")
-    def _hangs_together(self) -> Self:
+    def _check_consistency(self) -> Self:
         given = self.model_fields_set
-        faults = {
+        problems = {
             "needs `issuer`": not self.issuer,
             "needs `client_id` for browsers, `audience` for bearer tokens, or both": not (
                 self.client_id or self.audience
@@ -96,10 +131,14 @@ class OidcSettings(Section):
                 self.issuer == GOOGLE and "gmail.com" in self.domains
             ),
         }
-        if given and (found := [message for message, is_faulty in faults.items() if is_faulty]):
+        if given and (found := [message for message, applies in problems.items() if applies]):
             raise ValueError(found[0])
         return self
 
 
 class OidcConfig(FeatureSettings):
-    oidc: OidcSettings = OidcSettings()
+    oidc: OidcSettings = Field(
+        default=OidcSettings(),
+        description="Single sign-on with OpenID Connect. A dot in a claim's name selects a nested value, as in "
+        "`realm_access.roles`. A name that is a URL works as it is.",
+    )

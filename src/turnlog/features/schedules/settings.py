@@ -1,7 +1,5 @@
 """The `[schedules]` section."""
 
-from typing import Annotated
-
 from pydantic import Field
 
 from turnlog.core.config.fields import Count, Days, Section
@@ -10,14 +8,25 @@ from turnlog.util.units import DAY_S
 
 
 class ScheduleSettings(Section):
-    max_per_user: Count = 50
-    min_interval_s: Annotated[int, Field(ge=60, le=7 * DAY_S)] = 60
+    max_per_user: Count = Field(
+        default=50, description="The most schedules of one user, including paused and finished ones."
+    )
+    min_interval_s: int = Field(
+        default=60,
+        ge=60,
+        le=7 * DAY_S,
+        description="The least time between two firings. It is checked when a schedule's times are set.",
+    )
 
 
-class FiringRetention(Section):
-    firing_days: Days = 90
+class FiringRetentionSettings(Section):
+    firing_days: Days = Field(
+        default=90,
+        description="Keep a schedule's history this long. A firing stays while its thread does, and the last firing and"
+        " last run always stay.",
+    )
 
 
 class SchedulesConfig(FeatureSettings):
-    schedules: ScheduleSettings = ScheduleSettings()
-    retention: FiringRetention = FiringRetention()
+    schedules: ScheduleSettings = Field(default=ScheduleSettings(), description="Limits on schedules.")
+    retention: FiringRetentionSettings = FiringRetentionSettings()

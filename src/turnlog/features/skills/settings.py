@@ -1,12 +1,14 @@
 """The setting `tools.skills`."""
 
+from pydantic import Field
+
 from turnlog.core.config.fields import Name, Section
 from turnlog.core.config.settings import FeatureSettings
 
 
-class SkillFolders(Section):
-    skills: list[Name] = []
+class SkillFolderSettings(Section):
+    skills: list[Name] = Field(default=[], description="Folders of skills and skill packages, for every organisation.")
 
 
 class SkillsConfig(FeatureSettings):
-    tools: SkillFolders = SkillFolders()
+    tools: SkillFolderSettings = SkillFolderSettings()
