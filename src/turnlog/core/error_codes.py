@@ -36,7 +36,7 @@ REQUEST_ERRORS = {
         "managed_by_host": "The host application manages this user's role and sign-in.",
         "no_sign_in": "The MCP server does not use OAuth sign-in.",
         "not_rejected": "Only a rejected or expired approval can be run after all.",
-        "not_runnable": "The call cannot be run after all, for example because it was imported.",
+        "not_runnable": "The call was imported or made by a coding CLI, so it cannot be run after all.",
         "not_running_turns": "This server runs no turns.",
         "organisation_exists": "An organisation has this id.",
         "out_of_date": "The message was edited or deleted. Load the thread's messages again.",
@@ -50,7 +50,7 @@ REQUEST_ERRORS = {
         "skill_exists": "A skill from another source has this name.",
         "skill_in_folder": "The skill comes from a folder, and can be changed only there.",
         "stale_revision": "The edit is based on an older revision of the skill.",
-        "step_thread": "A step's thread is managed through its parent thread.",
+        "step_thread": "A step's thread is deleted only with its parent thread.",
         "thread_busy": "The thread has an unfinished turn.",
         "thread_deleting": "The thread is being deleted.",
         "thread_exists": "A thread has this id.",
@@ -147,7 +147,7 @@ CALL_ERRORS = {
 #: The `error.code` of `turn_failed`.
 TURN_ERRORS = {
     "agent_failed": "The agent's function for instructions or tools failed.",
-    "agent_unavailable": "The turn's agent can no longer run it.",
+    "agent_unavailable": "The turn's agent was removed or changed in the configuration.",
     "cli_broken": "The coding CLI sent something that is not a valid message.",
     "cli_died": "The coding CLI's process ended.",
     "cli_missing": "The coding CLI's program could not be started.",

@@ -154,7 +154,7 @@ class Limits(Section):
     )
     running_turns: Count = Field(
         default=2000,
-        description="The most turns that run at once. Others stay queued. A worker uses `cluster.worker_turns` instead.",
+        description="The most turns that run at once. Others stay queued. Workers use `cluster.worker_turns`.",
     )
     event_bytes: int = Field(
         default=64 * KIB, ge=4 * KIB, description="A larger event is truncated, and stored whole as an artifact."

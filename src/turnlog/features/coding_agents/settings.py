@@ -35,8 +35,8 @@ class ProgramSettings(Section):
     )
     connections: dict[Name, Name] = Field(
         default={},
-        description='Variables that get the user\'s credential for a provider, as in `{ ANTHROPIC_API_KEY = "anthropic" '
-        "}`. Their values are masked in the CLI's output.",
+        description="Variables that get the user's credential for a provider, as in "
+        '`{ ANTHROPIC_API_KEY = "anthropic" }`. Their values are masked in its output.',
     )
     model: Name | None = Field(default=None, description="The CLI's name for the model to use.")
     mode: Name | None = Field(
