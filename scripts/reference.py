@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from pydantic import BaseModel
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
 import turnlog
@@ -225,12 +224,11 @@ def visible_parameters(command: Any) -> list[Any]:
 
 
 def parameter_row(parameter: Any) -> tuple[str, str, str]:
-    choices = "|".join(map(str, getattr(parameter.type, "choices", ())))
-    if parameter.param_type_name == "argument":
-        name = choices or parameter.metavar or parameter.name.upper()
-    else:
-        value = "" if parameter.is_flag else f" {choices or parameter.metavar or parameter.type.name.upper()}"
-        name = ", ".join([*parameter.opts, *parameter.secondary_opts]) + value
+    kind = parameter.type_descriptor.annotation
+    choices = "|".join(typing.get_args(kind)) if typing.get_origin(kind) is typing.Literal else ""
+    name = choices or parameter.metavar or parameter.name.upper()
+    if parameter.param_type_name == "option":
+        name = ", ".join([*parameter.opts, *parameter.secondary_opts]) + ("" if parameter.is_flag else f" {name}")
     default = "required" if parameter.required else f"`{parameter.default}`" if parameter.default else ""
     return f"`{name}`", default, getattr(parameter, "help", None) or ""
 

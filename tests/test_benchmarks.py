@@ -39,7 +39,9 @@ def test_a_share_is_of_the_best_peer_in_its_own_row():
 
     figures = {"turnlog": server(10, 10), "direct": server(1, 10), "agno": server(80, 20)}
     figures |= {"langgraph": server(60, 40), "pydantic_dbos": server(90, 30)}
-    rows = {one.target.label: (one.best_peer, one.share, one.met) for one in targets.standings({"figures": figures})}
-    assert rows["CPU per turn, chat, 32 clients"] == ("langgraph", 1 / 6, "**no**")
-    assert rows["CPU per turn, paced"] == ("langgraph", 1 / 6, "the bound")
-    assert rows["Idle memory"] == ("agno", 1 / 2, "both")
+    rows = {
+        one.target.label: (one.best_peer, one.share, one.is_over) for one in targets.standings({"figures": figures})
+    }
+    assert rows["CPU per turn, chat, 32 clients"] == ("langgraph", 1 / 6, True)
+    assert rows["CPU per turn, paced"] == ("langgraph", 1 / 6, False)
+    assert rows["Idle memory"] == ("agno", 1 / 2, False)
