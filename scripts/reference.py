@@ -65,7 +65,7 @@ def own_doc(value: Any) -> str:
 
 
 def own_bases(cls: type) -> list[type]:
-    return [base for base in cls.__mro__ if base.__module__.startswith("turnlog")]
+    return [base for base in cls.__mro__ if base.__module__.startswith("turnlog.")]
 
 
 @cache
@@ -344,6 +344,7 @@ def annotation_text(annotation: Any) -> str:
         return " | ".join(map(annotation_text, typing.get_args(annotation)))
     if typing.get_origin(annotation) in (list, tuple, dict) and "Annotated" in text:
         return f"{annotation.__name__}[{', '.join(map(annotation_text, typing.get_args(annotation)))}]"
+    text = re.sub(r"<class '(.*?)'>", r"\1", text)
     text = re.sub(r"ForwardRef\('(.*?)'.*?\)", r"\1", text)
     return re.sub(r"\b(?:\w+\.)+(?=\w)|~", "", text).replace("NoneType", "None")
 
@@ -375,6 +376,13 @@ def signature(name: str, function: Any, *, is_constructor: bool = False) -> str:
     if len(text := start + ", ".join(parts) + end) > 110:
         text = start + "".join(f"\n    {part}," for part in parts) + "\n" + end
     return f"```py\n{text}\n```"
+
+
+def options_table(function: Any) -> str:
+    """The meanings of a function's `**options: Unpack[…]`."""
+    unpacked = (one for one in function.__annotations__.values() if typing.get_origin(one) is typing.Unpack)
+    meanings = (pair for one in unpacked for pair in comments_in(typing.get_args(one)[0]).items())
+    return table(["Option", "Meaning"], ([f"`{name}=`", text] for name, text in meanings))
 
 
 def attribute_row(cls: type, name: str) -> list[str]:
@@ -430,7 +438,7 @@ def python_page() -> Iterator[str]:
             elif inspect.isclass(value):
                 yield from class_section(path, value)
             elif inspect.isfunction(value):
-                yield from (signature(name, value), own_doc(value))
+                yield from (signature(name, value), own_doc(value), options_table(value))
             else:
                 yield f"The type `{annotation_text(value)}`."
 

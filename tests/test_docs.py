@@ -130,7 +130,8 @@ def test_the_errors_of_calls_and_turns_are_those_of_the_source():
     listed = {*codes.CALL_ERRORS, *codes.TURN_ERRORS, *codes.PARTIAL_REASONS}
     raised = set(re.findall(r'(?:Failure|Fault)\(\s*"([a-z_]+)",', CODE))
     assert "deadline_exceeded" in raised
-    assert raised - listed == set()
+    temporal_activity_errors = {"newer_data", "store_unavailable", "worker_stopping"}
+    assert raised - listed - temporal_activity_errors == set()
     assert [code for code in listed.union(*codes.REQUEST_ERRORS.values()) if f'"{code}"' not in CODE] == []
 
 
