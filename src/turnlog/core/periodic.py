@@ -11,13 +11,13 @@ logger = logging.getLogger(__name__)
 
 async def repeat(task: Callable[[], Awaitable[object]], every_s: float) -> None:
     """Run a task forever, pausing `every_s` between runs. A failure is logged, once if it keeps recurring."""
-    last_failure = None
+    name, last_failure = getattr(task, "__name__", task), None  # a partial has no name
     while True:
         try:
             await task()
             last_failure = None
         except Exception as error:
             if repr(error) != last_failure:
-                logger.warning("%s failed: %s", task.__name__, error, exc_info=not isinstance(error, Problem))
+                logger.warning("%s failed: %s", name, error, exc_info=not isinstance(error, Problem))
             last_failure = repr(error)
         await asyncio.sleep(every_s)
