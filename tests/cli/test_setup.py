@@ -1,6 +1,8 @@
 import json
 import socket
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from importlib.metadata import version
 
@@ -11,8 +13,9 @@ def test_version(empty):
     assert empty.run("--version").stdout == f"turnlog {version('turnlog')}\n"
 
 
-def test_help_imports_no_server_library(empty):
-    imported = set(empty.run("--help", PYTHONPROFILEIMPORTTIME="1").stderr.split())
+def test_help_imports_no_server_library():
+    command = [sys.executable, "-X", "importtime", "-m", "turnlog", "--help"]
+    imported = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
     assert "typer" in imported
     assert not {"sqlalchemy", "fastapi", "uvicorn", "pydantic_ai", "mcp"} & imported
 

@@ -120,7 +120,7 @@ async def test_a_request_whose_body_is_delayed_ends_with_its_access(start):
             return response.status, (await response.json())["code"]
 
     held = asyncio.gather(*map(hold, ("/v1/users", "/v1/attachments", "/mcp")))
-    await until(lambda: len(watch._watched) == 3)
+    await until(lambda: len(watch._requests) == 3)
     await change(owner, admin.user_id, role="viewer")
     assert set(await held) == {(401, "access_changed")}
 
