@@ -6,7 +6,7 @@ The copies called no model, so the ledger has no charge for them, and `turnlog v
 from collections.abc import Sequence
 from pathlib import Path
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.log.events import EventData, TurnStarted, UserMessage
 from turnlog.core.store import history, profiles, threads
 from turnlog.core.store.append import append
@@ -21,7 +21,7 @@ TURNS_AT_ONCE = 1000
 
 async def repeat_first_turn(location: Location, thread_ids: Sequence[str]) -> None:
     """Each of the threads gains a copy of the store's first turn, each time that it is named."""
-    async with open_store(location, Limits(), migrate=False) as store:
+    async with open_store(location, LimitSettings(), migrate=False) as store:
         events = await store.read(_first_turn)
         for start in range(0, len(thread_ids), TURNS_AT_ONCE):
             await store.write(_add_turns, events, thread_ids[start : start + TURNS_AT_ONCE])
@@ -44,7 +44,7 @@ def _add_turns(tx: Tx, events: list[EventData], thread_ids: Sequence[str]) -> No
     for thread_id in thread_ids:
         threads.create(tx, caller, thread_id, title=thread_id)
         thread = threads.lock(tx, caller, thread_id)
-        profiles.keep(tx, thread, message.profile)
+        profiles.assign(tx, thread, message.profile)
         for prompt_hash in filter(None, (started.instructions_hash, started.tools_hash)):
             prompts.share(tx, thread.thread_key, prompt_hash)
         opening = message.model_copy(update={"key": None, "parent_turn_id": thread.head_turn_id})

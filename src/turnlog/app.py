@@ -100,7 +100,7 @@ class Turnlog:
         temporal_address: str | None = None,
         run_turns: bool = True,
     ) -> None:
-        from turnlog.core.models.selection import with_stand_in_model
+        from turnlog.core.models.selection import with_placeholder_model
         from turnlog.server.asgi import build_app
         from turnlog.server.auth.authenticator import Authenticator
         from turnlog.server.maintenance import installation_of
@@ -109,7 +109,7 @@ class Turnlog:
         agents = list(agents)
         self.config = with_model(read_config(config), model)
         if not agents:
-            self.config = with_stand_in_model(self.config, os.environ, FEATURES.driven_agents(self.config))
+            self.config = with_placeholder_model(self.config, os.environ, FEATURES.driven_agents(self.config))
         self._installation = installation_of(self.config, None if data is None else Path(data), FEATURES, database_url)
         self._setup = setup = build_setup(
             self._installation,
@@ -147,7 +147,7 @@ class Turnlog:
     def tool_names(self) -> list[str]:
         """The names of the declared tools, without those that load on demand or hand work to steps."""
         specs = self._setup.resolver.declared.specs.values()
-        return [spec.name for spec in specs if not (spec.on_demand or spec.hands_on_work)]
+        return [spec.name for spec in specs if not (spec.on_demand or spec.delegates_work)]
 
     @property
     def warnings(self) -> list[str]:

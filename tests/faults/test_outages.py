@@ -87,4 +87,4 @@ async def test_a_restart_of_postgres_costs_a_pause_and_not_the_reply_in_hand(sta
     assert (await rig.finish(turn)).answer == "kept"
     assert len(model.requests) == 1
     assert (await rig.run("hi", "other", key="k")).answer == "ok"
-    await until(rig.store.db.has_sole_use)
+    await until(rig.store.db.has_engine_lock)

@@ -17,7 +17,7 @@ from turnlog.adapters.openai_compatible.request import RequestEncoder
 from turnlog.adapters.openai_compatible.response import BodyReader, ReplyAssembler
 from turnlog.app import read_config
 from turnlog.core.config.models import ModelChoice
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.log import events
 from turnlog.core.log.codec import pack
@@ -27,7 +27,7 @@ from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import Usage
 from turnlog.core.plans import parsing
 from turnlog.core.store.content.artifacts import inflate
-from turnlog.core.tools.results import as_text, bound
+from turnlog.core.tools.results import as_text, bound_result
 from turnlog.features.coding_agents.event_mapper import EventMapper
 from turnlog.features.coding_agents.json_rpc import JsonRpcPeer
 from turnlog.features.mcp_client.config_file import read_servers
@@ -191,7 +191,7 @@ def tool_result(data):
     with suppress(ValueError, RecursionError):
         value = json.loads(data)
     for untrusted in (False, True):
-        bounded = bound(value, max_bytes=1024, max_items=len(data) % 9, secrets=[SECRET], untrusted=untrusted)
+        bounded = bound_result(value, max_bytes=1024, max_items=len(data) % 9, secrets=[SECRET], untrusted=untrusted)
         assert len(shown := as_text(bounded.result).encode()) <= 1024
         assert SECRET.encode() not in shown + (inflate(bounded.artifact.deflated) if bounded.artifact else b"")
 
@@ -226,7 +226,7 @@ def acp_frames(data):
             stage=lambda event: (state.apply(event), can_be_stored(event)),
             attach=lambda blob: None,
             draft=lambda _: SimpleNamespace(add_text=encode, add_reasoning=encode, add_cli_update=encode),
-            store=SimpleNamespace(limits=Limits()),
+            store=SimpleNamespace(limits=LimitSettings()),
         )
     )
     peer = JsonRpcPeer(None, lambda method, params, request_id: updates.append(params))

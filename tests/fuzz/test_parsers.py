@@ -16,7 +16,7 @@ from tests.fuzz.targets import SECRET, TARGETS, as_bytes
 from turnlog import ConfigError, Turnlog
 from turnlog.core.store.content.artifacts import inflate
 from turnlog.core.tools.redaction import secrets_in
-from turnlog.core.tools.results import bound
+from turnlog.core.tools.results import bound_result
 from turnlog.util.json_text import encode
 
 URL = "http://127.0.0.1:9"
@@ -91,7 +91,7 @@ def _wrapped(value, wraps):
 
 
 def all_that_is_kept(value, **options):
-    bounded = bound(value, max_bytes=1024, **options)
+    bounded = bound_result(value, max_bytes=1024, **options)
     kept = encode(bounded.result) + (inflate(bounded.artifact.deflated) if bounded.artifact else b"")
     return kept + b"".join(map(base64.b64decode, re.findall(rb'"base64:([\w+/=]*)"', kept)))
 

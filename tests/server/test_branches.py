@@ -7,7 +7,7 @@ from tests.support.rig import said
 from tests.support.world import ALLOW_ALL, World, rules
 from turnlog import Agent, tool
 from turnlog.core.store import search
-from turnlog.core.threads.turns import Turns
+from turnlog.core.threads.turns import TurnService
 from turnlog.testing import call, script
 
 
@@ -154,7 +154,7 @@ async def test_an_edit_withdraws_the_deferred_calls_of_what_it_replaces(start, i
 
 
 async def test_a_redo_is_a_404_if_its_thread_is_deleted_after_the_turn_was_found(start, monkeypatch):
-    rig, find = await start(), Turns._find
+    rig, find = await start(), TurnService._find
     await rig.finish(turn := await rig.say("one"))
 
     async def find_then_delete(*arguments):
@@ -162,6 +162,6 @@ async def test_a_redo_is_a_404_if_its_thread_is_deleted_after_the_turn_was_found
         await rig.http("DELETE", "/v1/threads/t")
         return row
 
-    monkeypatch.setattr(Turns, "_find", find_then_delete)
+    monkeypatch.setattr(TurnService, "_find", find_then_delete)
     assert (await redo(rig, turn)).status == 404
     assert (await rig.http("GET", "/v1/threads/t")).status == 404

@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator
 from tests.server.auth.people import with_new_token
 from tests.support.world import World
 from turnlog.core.log.events import EVENT_TYPES
-from turnlog.core.store.follow import Delta
+from turnlog.core.store.follow import DraftDelta
 from turnlog.testing import call, script
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -71,6 +71,6 @@ async def test_served_events_match_their_schemas_and_have_no_undeclared_field(st
         assert not data["properties"].keys() & EVENT_TYPES[event_type].private
         data["additionalProperties"] = False
     validator = Draft202012Validator({"$ref": "#/components/schemas/StreamFrame", "components": components})
-    for frame in [*events, Delta("text_delta", "turn", "message", "Hi")._asdict()]:
+    for frame in [*events, DraftDelta("text_delta", "turn", "message", "Hi")._asdict()]:
         validator.validate(frame)
     assert not validator.is_valid(events[0] | {"type": "turn_completed"})

@@ -10,7 +10,7 @@ from tests.simulation.history import is_from_a_client
 from tests.simulation.tools import JOB_WAIT_S
 from tests.simulation.world import PADDING, Question
 from turnlog.core.agents import Admission
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.log.events import InputRequested, InputResolved, ToolCallFailed, TurnEnd
 
@@ -177,7 +177,7 @@ class Clients:
             return True
 
         answer = await self._insist("delete", request, thread_id, tries=tries)
-        if answer is True or isinstance(answer, NotFound):
+        if answer is True or isinstance(answer, ResourceNotFound):
             world.note("deleted", thread_id)
             world.deleted |= keys
             for detail in deletions.content_left(world, keys):

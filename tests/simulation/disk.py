@@ -82,11 +82,11 @@ class Database(sqlite.SqliteDatabase):
             await world.pause(world.mix.commit_s)
         return result
 
-    async def claim_sole_use(self):
+    async def acquire_engine_lock(self):
         self._cluster.in_charge = self._cluster.in_charge or self._server
-        return await self.has_sole_use()
+        return await self.has_engine_lock()
 
-    async def has_sole_use(self):
+    async def has_engine_lock(self):
         return self._cluster.in_charge is self._server
 
     async def _commit(self, batch):

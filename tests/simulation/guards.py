@@ -33,7 +33,7 @@ GUARDS = [
     ),
     Guard(
         "lock-held-after-token",
-        (LocalEngine._hold_lock, "if not await store.db.has_sole_use():", "if False:"),
+        (LocalEngine._hold_lock, "if not await store.db.has_engine_lock():", "if False:"),
         ENDS,
         "often_before_commit mostly_freezes",
     ),
@@ -126,7 +126,7 @@ GUARDS = [
         "stale-reservation-dropped",
         (
             ReservationRequest.drop_stale,
-            "if not await self._writer.store.read(reservations.is_held_by, turn_id):",
+            "if not await self._writer.store.read(reservations.has_reservation, turn_id):",
             "if True:",
         ),
         ENDS,
@@ -134,7 +134,7 @@ GUARDS = [
     ),
     Guard(
         "first-final-report-wins",
-        (jobs.take, " or job.state not in OPEN_STATES", ""),
+        (jobs.record_callback, " or job.state not in OPEN_STATES", ""),
         "a job's first final report wins",
         "render",
     ),
@@ -165,7 +165,7 @@ GUARDS = [
     ),
     Guard(
         "unknown-outcome-is-tool-wide",
-        (claims.precedent, "(not is_exact or its_identity", "(its_identity"),
+        (claims.earlier_calls, "(not is_exact or its_identity", "(its_identity"),
         UNKNOWN,
         "mostly_mail tool_loses_its_answer",
     ),
@@ -177,7 +177,7 @@ GUARDS = [
     ),
     Guard(
         "left-behind-asks",
-        (claims.precedent, "left_behind=not all(", "left_behind=False and all("),
+        (claims.earlier_calls, "left_behind=not all(", "left_behind=False and all("),
         TWICE,
         "regenerate mostly_mail",
     ),

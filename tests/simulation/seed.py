@@ -20,7 +20,7 @@ from tests.simulation.model import Model
 from tests.simulation.trace import describe
 from tests.simulation.world import World
 from turnlog.adapters.openai_compatible import adapter
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.log.events import ContextSummarised, EventErased, ResultsShrunk, ThreadForked, TurnEnd, TurnRequeued
 from turnlog.core.store import store, tables, verify
 from turnlog.core.store.sql import Tx
@@ -92,7 +92,7 @@ async def _live(world, cluster):
 
 
 def _verify():
-    return verify.breaches_in(Tx(the_disk().connection.cursor(), the_disk().compile, Limits()), ())
+    return verify.problems_in(Tx(the_disk().connection.cursor(), the_disk().compile, LimitSettings()), ())
 
 
 class _ErrorsAreBreaches(logging.Handler):

@@ -11,7 +11,7 @@ from tests.simulation.world import RUNNER
 from turnlog import Turnlog
 from turnlog.adapters.models import create_models
 from turnlog.core.errors import StoreUnavailable
-from turnlog.core.periodic import repeat
+from turnlog.core.periodic import run_periodically
 from turnlog.core.runner.advance import advance
 from turnlog.core.runner.local_engine import LocalEngine
 from turnlog.core.runner.prompt_builder import PromptBuilder
@@ -50,7 +50,7 @@ def _setup_for(budget, is_narrow, compacts):
 class _TrustedSchemas:
     """The real checker is another process. All that it would see here is the scripted model's verdicts."""
 
-    async def value_fault(self, value, schema):
+    async def value_problem(self, value, schema):
         return None
 
 
@@ -82,4 +82,4 @@ class Server(Process):
             return
         self.services = services = build_services(setup, store, deps, "simulated", "t", run_turns=True)
         chores = services.inputs.expire_overdue, services.deletion.finish_abandoned
-        await asyncio.gather(*(repeat(chore, TIDY_EVERY_S) for chore in chores))
+        await asyncio.gather(*(run_periodically(chore, TIDY_EVERY_S) for chore in chores))

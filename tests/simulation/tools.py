@@ -7,7 +7,7 @@ from tests.simulation.world import PADDING, Effect
 from turnlog import ToolContext, tool
 from turnlog.core.log.events import ToolCallStarted
 from turnlog.core.schemas.jobs import Delivery, JobReport
-from turnlog.core.tools.context import inner
+from turnlog.core.tools.context import internals_of
 from turnlog.core.tools.errors import OutcomeUnknown, Retryable
 
 TIMEOUT_S = 1
@@ -51,7 +51,9 @@ def _acting(name, effect="send", **options):
             raise Retryable("Not now.")
         if world.suffers("tool_asks_for_a_delay"):
             raise Retryable("In a moment.", after_s=0.1)
-        _take_effect(world, Effect(name, target, inner(ctx).call_id, ctx.idempotency_key), options.get("idempotent"))
+        _take_effect(
+            world, Effect(name, target, internals_of(ctx).call_id, ctx.idempotency_key), options.get("idempotent")
+        )
         for listener in world.job_listeners if ctx.job_id else ():
             listener(ctx.job_id)
         await world.pause(0.005, 0.1)

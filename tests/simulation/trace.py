@@ -4,7 +4,7 @@ import re
 from collections import Counter
 
 from tests.simulation.world import PADDING, Entry
-from turnlog.core.log.events import Call
+from turnlog.core.log.events import RequestedCall
 
 SHOWN = ("text", "steer", "calls", "call_id", "step_id", "input_id", "tool", "why", "decision", "status", "replayed")
 SHOWN += ("on", "error", "happened", "partial_reason", "parent_turn_id", "summary", "result", "seqs", "from_thread_id")
@@ -36,6 +36,6 @@ def _words(detail):
 
 
 def _value(value):
-    if isinstance(value, tuple) and isinstance(value[0], Call):
+    if isinstance(value, tuple) and isinstance(value[0], RequestedCall):
         return ",".join(f"{call.call_id}:{call.tool}({call.arguments.get('target', '')})" for call in value)
     return str(getattr(value, "code", value)).replace(PADDING, "").partition("\n")[0][:MAX_VALUE_CHARS]

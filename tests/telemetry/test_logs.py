@@ -3,7 +3,7 @@ import logging
 
 import pytest
 
-from turnlog.core.log_context import working_on
+from turnlog.core.log_context import activity_scope
 from turnlog.telemetry.logs import JsonFormatter, TextFormatter, add_turn_ids
 from turnlog.testing import call, script
 
@@ -53,7 +53,7 @@ def test_a_library_that_quotes_its_traffic_is_withheld():
 
 def test_text_lines_and_a_hosts_records_get_the_ids():
     record = record_of_a_failure()
-    with working_on("t", "turn_1"):
+    with activity_scope("t", "turn_1"):
         first_line = TextFormatter(lambda: ["s3cret"]).format(record).splitlines()[0]
         assert add_turn_ids(record)
     assert "[redacted] thread_id=t turn_id=turn_1 trace_id=" in first_line

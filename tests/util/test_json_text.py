@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.values import json_values
-from turnlog.util.json_schema import schema_fault, value_fault
+from turnlog.util.json_schema import schema_problem, value_problem
 from turnlog.util.json_text import parse
 from turnlog.util.truncation import cut, size_of
 
@@ -38,17 +38,17 @@ def test_a_cut_value_fits(value, budget):
     ],
 )
 def test_a_schema_that_cannot_be_applied_is_refused(schema):
-    assert schema_fault(schema)
+    assert schema_problem(schema)
 
 
 def test_a_recursive_schema_works():
     tree = {"type": "array", "items": {"$ref": "#"}}
-    assert schema_fault(tree) is None
-    assert value_fault([[], [[]]], tree) is None
-    assert value_fault([[1]], tree) == "$[0][0]: 1 is not of type 'array'"
+    assert schema_problem(tree) is None
+    assert value_problem([[], [[]]], tree) is None
+    assert value_problem([[1]], tree) == "$[0][0]: 1 is not of type 'array'"
 
 
 def test_an_earlier_draft_is_read_by_its_own_rules():
     pair = {"$schema": "http://json-schema.org/draft-07/schema#", "items": [{"type": "string"}]}
-    assert schema_fault(pair) is None
-    assert value_fault([1], pair)
+    assert schema_problem(pair) is None
+    assert value_problem([1], pair)

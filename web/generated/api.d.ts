@@ -528,7 +528,7 @@ export interface components {
         /** ContextSummarisedData */
         ContextSummarisedData: {
             artifact_id?: string;
-            /** Mark */
+            /** BranchPosition */
             before: {
                 /** Reply */
                 reply?: number;
@@ -1635,7 +1635,7 @@ export interface components {
         /** ResultsShrunkData */
         ResultsShrunkData: {
             artifact_id?: string;
-            /** Mark */
+            /** BranchPosition */
             before: {
                 /** Reply */
                 reply?: number;

@@ -8,11 +8,11 @@ from turnlog.core.config.settings import Config
 from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.model import ModelAdapter
 from turnlog.core.models.pricing import Pricing
-from turnlog.core.models.registry import Models
+from turnlog.core.models.registry import ModelRegistry
 
 
-def create_models(config: Config, environ: Mapping[str, str], *, offline: bool = False) -> Models:
-    return Models(config, environ, _create_adapter, offline=offline)
+def create_models(config: Config, environ: Mapping[str, str], *, offline: bool = False) -> ModelRegistry:
+    return ModelRegistry(config, environ, _create_adapter, offline=offline)
 
 
 def _create_adapter(choice: ModelChoice, endpoint: ModelEndpoint, pricing: Pricing) -> ModelAdapter:

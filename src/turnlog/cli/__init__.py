@@ -4,7 +4,7 @@ import gc
 import sys
 
 from turnlog.cli.main import app
-from turnlog.cli.terminal import CommandFailed, Exit, tell
+from turnlog.cli.terminal import CommandFailed, Exit, echo_err
 from turnlog.core.errors import Problem
 from turnlog.util.errors import ConfigError
 
@@ -18,8 +18,8 @@ def main() -> None:
         app(prog_name="turnlog")
     except ConfigError as error:
         for where, message in error.problems:
-            tell(f"error: {where}: {message}")
+            echo_err(f"error: {where}: {message}")
         sys.exit(Exit.ERROR)
     except (CommandFailed, Problem) as error:
-        tell(f"error: {error}")
+        echo_err(f"error: {error}")
         sys.exit(Exit.ERROR)

@@ -13,7 +13,7 @@ from typer import BadParameter
 
 from turnlog.cli.project import TOKEN_VARIABLE, Project
 from turnlog.cli.server_address import published, running_at
-from turnlog.cli.terminal import CommandFailed, start_logging, tell
+from turnlog.cli.terminal import CommandFailed, echo_err, start_logging
 from turnlog.client import ApiError, Client, ClientError
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def with_client(project: Project, url: str | None, work: Work[T], *, share: bool
         with project.server() as instance:
             if not (project.run_turns or instance.folder.path.exists()):
                 # In the wrong directory, an empty list would look like lost data.
-                tell(f"There is no data folder at {instance.folder.path}, so a new one is made.")
+                echo_err(f"There is no data folder at {instance.folder.path}, so a new one is made.")
             return asyncio.run(_use_temporary_server(instance, work, share))
     except ClientError as error:
         raise CommandFailed(error.message) from None

@@ -11,9 +11,9 @@ from typer import Typer
 from typer.core import TyperGroup
 
 from turnlog.cli.options import HELP_OPTIONS
-from turnlog.cli.terminal import say, say_json, tell
+from turnlog.cli.terminal import echo, echo_err, echo_json
 from turnlog.core.schemas.threads import TurnUsage
-from turnlog.util.units import in_dollars, nano_usd
+from turnlog.util.units import format_usd, nano_usd
 
 PAGE_ITEMS = 100
 SMALLEST_SHOWN_USD = 0.0001
@@ -42,27 +42,27 @@ async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str, limit: in
         cursor = page.next_cursor
 
 
-def say_all_json(items: Sequence[BaseModel]) -> None:
-    say_json([item.model_dump() for item in items])
+def echo_json_list(items: Sequence[BaseModel]) -> None:
+    echo_json([item.model_dump() for item in items])
 
 
-def say_table(rows: Sequence[Sequence[str]], if_empty: str, right_aligned: Container[int] = ()) -> None:
+def echo_table(rows: Sequence[Sequence[str]], if_empty: str, right_aligned: Container[int] = ()) -> None:
     if not rows:
-        tell(if_empty)
+        echo_err(if_empty)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.rjust(widths[n]) if n in right_aligned else cell.ljust(widths[n]) for n, cell in enumerate(row))
-        say("  ".join(cells).rstrip())
+        echo("  ".join(cells).rstrip())
 
 
-def tell_of_more(which: str, limit: int) -> None:
-    tell(f"These are the {which} {limit}. For more, add --limit {limit * 10}")
+def echo_limit_hint(which: str, limit: int) -> None:
+    echo_err(f"These are the {which} {limit}. For more, add --limit {limit * 10}")
 
 
 def dollars(usd: float) -> str:
     if 0 < usd < SMALLEST_SHOWN_USD:
         return f"<{dollars(SMALLEST_SHOWN_USD)}"
-    return in_dollars(nano_usd(round(usd, 4)))
+    return format_usd(nano_usd(round(usd, 4)))
 
 
 def cost_text(usd: float | None, *, estimated: bool, incomplete: bool) -> str:

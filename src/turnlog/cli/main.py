@@ -44,7 +44,7 @@ from turnlog.cli.options import (
     ServerUrl,
 )
 from turnlog.cli.project import Project
-from turnlog.cli.terminal import say
+from turnlog.cli.terminal import echo
 
 if TYPE_CHECKING:
     from turnlog.client.client import SendOptions
@@ -62,7 +62,7 @@ def _print_version(requested: bool) -> None:
     if requested:
         from importlib.metadata import version
 
-        say(f"turnlog {version('turnlog')}")
+        echo(f"turnlog {version('turnlog')}")
         raise typer.Exit
 
 

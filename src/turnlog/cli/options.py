@@ -58,3 +58,6 @@ def json_object(text: str, option: str) -> JsonObject:
     if not isinstance(value, dict):
         raise BadParameter("""it must be a JSON object, such as '{"name": "value"}'.""", param_hint=option)
     return value
+
+
+InOrg = Annotated[str | None, Option("--org", metavar="ORG_ID", help="For the operator: in that organisation.")]

@@ -27,7 +27,7 @@ from turnlog.cli.terminal import CommandFailed, start_logging
 from turnlog.server.auth.authenticator import Authenticator
 from turnlog.telemetry.logs import formatter_for
 from turnlog.telemetry.settings import TelemetryConfig
-from turnlog.util.callbacks import SeparateThreads
+from turnlog.util.callbacks import IsolatingExecutor
 
 logger = logging.getLogger("turnlog")
 
@@ -148,7 +148,7 @@ def run(main: Coroutine[Any, Any, None]) -> None:
 
 async def _run_monitored(main: Coroutine[Any, Any, None]) -> None:
     loop = asyncio.get_running_loop()
-    loop.set_default_executor(SeparateThreads())
+    loop.set_default_executor(IsolatingExecutor())
     threading.Thread(
         target=_monitor_loop, args=(loop, threading.get_ident()), name="turnlog-watch", daemon=True
     ).start()

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from typer import BadParameter
 
 from turnlog.app import FEATURES, Turnlog, read_config
-from turnlog.cli.terminal import CommandFailed, tell
+from turnlog.cli.terminal import CommandFailed, echo_err
 from turnlog.core.config.data_folder import DEFAULT_NAME, DataFolder
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.models import DEFAULT_MODEL, DEMO_MODEL
@@ -123,16 +123,16 @@ class Project:
                 raise CommandFailed(
                     f"No model is configured. To try turnlog without one, add --demo.\n{HOW_TO_NAME_A_MODEL}"
                 ) from None
-            tell(f"No model is configured, so this is the demo, whose model is scripted.\n{HOW_TO_NAME_A_MODEL}\n")
+            echo_err(f"No model is configured, so this is the demo, whose model is scripted.\n{HOW_TO_NAME_A_MODEL}\n")
             return True
         return False
 
 
 def needs_no_model(instance: Turnlog) -> bool:
-    from turnlog.core.models.selection import STAND_IN_MODEL
+    from turnlog.core.models.selection import PLACEHOLDER_MODEL
 
     driven = FEATURES.driven_agents(instance.config)
-    return 0 < len(driven) == len(instance.config.settings.agents) and instance.model_name == STAND_IN_MODEL["name"]
+    return 0 < len(driven) == len(instance.config.settings.agents) and instance.model_name == PLACEHOLDER_MODEL["name"]
 
 
 def load_app(spec: str) -> Turnlog:

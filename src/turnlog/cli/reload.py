@@ -10,7 +10,7 @@ from pathlib import Path
 import watchfiles
 
 from turnlog.cli.project import Project
-from turnlog.cli.terminal import tell
+from turnlog.cli.terminal import echo_err
 
 WATCHED_SUFFIXES = (".py", ".toml")
 POLL_MS = 200
@@ -29,7 +29,7 @@ class _ServerProcess:
     def report_exit(self) -> None:
         if self._process.poll() is not None and not self._exit_reported:
             self._exit_reported = True
-            tell("The server has stopped. It starts again when a file changes.")
+            echo_err("The server has stopped. It starts again when a file changes.")
 
     def stop(self) -> None:
         self._process.terminate()
@@ -46,7 +46,7 @@ def serve_and_reload(project: Project) -> None:
         # The first start waits for the first poll, so that no edit is missed before watching begins.
         for changed in _poll_changes(_watched_folders(project)):
             if server and changed:
-                tell(f"{min(changed).name} changed. Restarting.")
+                echo_err(f"{min(changed).name} changed. Restarting.")
                 server.stop()
             if changed or server is None:
                 server = _ServerProcess()

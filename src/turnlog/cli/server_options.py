@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Server:
+class ServerTarget:
     """The server that a management command acts on."""
 
     project: Project
@@ -53,5 +53,7 @@ def with_server(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
-def _server(*, url: ServerUrl = None, config: ConfigFile = None, data: DataDir = None, app: AppSpec = None) -> Server:
-    return Server(Project(config, data, app=app, run_turns=False), url)
+def _server(
+    *, url: ServerUrl = None, config: ConfigFile = None, data: DataDir = None, app: AppSpec = None
+) -> ServerTarget:
+    return ServerTarget(Project(config, data, app=app, run_turns=False), url)

@@ -35,12 +35,12 @@ def sanitize(text: str) -> str:
     return _UNSAFE.sub("\N{REPLACEMENT CHARACTER}", text.replace("\r\n", "\n"))
 
 
-def say(text: str = "") -> None:
+def echo(text: str = "") -> None:
     """Print the command's result on standard output."""
     print(sanitize(text), flush=True)
 
 
-def tell(text: str = "") -> None:
+def echo_err(text: str = "") -> None:
     """Print a note or an error on standard error."""
     print(sanitize(text), file=sys.stderr, flush=True)
 
@@ -48,12 +48,12 @@ def tell(text: str = "") -> None:
 def announce(text: str) -> None:
     """Print a server's startup message. A closed output or a full disk does not stop the server."""
     with suppress(OSError):
-        say(text)
+        echo(text)
 
 
-def say_json(value: object) -> None:
+def echo_json(value: object) -> None:
     """Print exact JSON. It is safe because everything except printable ASCII is escaped."""
-    say(json.dumps(value, indent=2).replace("\x7f", r"\u007f"))
+    echo(json.dumps(value, indent=2).replace("\x7f", r"\u007f"))
 
 
 def as_json_text(value: object) -> str:
@@ -68,7 +68,7 @@ def local_time(rfc3339: str) -> str:
     return datetime.fromisoformat(rfc3339).astimezone().strftime("%Y-%m-%d %H:%M")
 
 
-def count(number: int, noun: str) -> str:
+def pluralize(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -80,13 +80,13 @@ def start_logging(line_format: str) -> None:
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            tell(self.format(record))
+            echo_err(self.format(record))
         except Exception:
             self.handleError(record)
 
 
 @contextmanager
-def new_file(output: Path) -> Iterator[BinaryIO]:
+def create_output_file(output: Path) -> Iterator[BinaryIO]:
     """Create a file that only its owner can read. It never overwrites, and is deleted if the block fails."""
     try:
         file = open(output, "xb", opener=lambda path, flags: os.open(path, flags, 0o600))  # noqa: SIM115
@@ -98,4 +98,4 @@ def new_file(output: Path) -> Iterator[BinaryIO]:
     except BaseException:
         output.unlink()
         raise
-    say(f"Wrote {output} ({output.stat().st_size:,} bytes).")
+    echo(f"Wrote {output} ({output.stat().st_size:,} bytes).")

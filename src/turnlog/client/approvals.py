@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from turnlog.client.errors import ApiError, Unreachable
-from turnlog.client.sharing import InputsClient
+from turnlog.client.resources import InputsClient
 from turnlog.client.streams import Delta, StreamReader
-from turnlog.client.transport import MAX_PAUSE_S, Transport, read_as, route
+from turnlog.client.transport import MAX_PAUSE_S, ClientTransport, read_as, route
 from turnlog.core.schemas.threads import Event, Turn
 from turnlog.core.schemas.tools import Input
 from turnlog.util.json_text import JsonObject
@@ -55,7 +55,7 @@ Decide = Callable[[Input], Verdict | Awaitable[Verdict]]
 
 
 class Decider:
-    def __init__(self, transport: Transport, turn_id: str, decide: Decide) -> None:
+    def __init__(self, transport: ClientTransport, turn_id: str, decide: Decide) -> None:
         self._transport, self._turn_id, self._decide = transport, turn_id, decide
         self._inputs = InputsClient(transport)
         self._offered: set[str] = set()

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Literal, Self, TypedDict, Unpack
 
 from turnlog.client.approvals import Decide, Decider
 from turnlog.client.errors import TurnFailed
-from turnlog.client.sharing import (
+from turnlog.client.resources import (
     ConnectionsClient,
     EffectsClient,
     InputsClient,
-    OfAnother,
     OrganizationsClient,
+    OwnerOptions,
     ProfilesClient,
     SharesClient,
     TokensClient,
@@ -23,7 +23,7 @@ from turnlog.client.sharing import (
     UsersClient,
 )
 from turnlog.client.streams import Delta, StreamReader
-from turnlog.client.transport import Transport, read_as, route
+from turnlog.client.transport import ClientTransport, read_as, route
 from turnlog.core.agents import OnBusy
 from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.schemas.sharing import OwnedThreadPage
@@ -87,7 +87,7 @@ class Client:
     """
 
     def __init__(self, url: str, token: str, *, retry_s: float = 30, ca_file: str | Path | None = None) -> None:
-        self._transport = Transport(url, token, retry_s=retry_s, ca_file=Path(ca_file) if ca_file else None)
+        self._transport = ClientTransport(url, token, retry_s=retry_s, ca_file=Path(ca_file) if ca_file else None)
         self.inputs = InputsClient(self._transport)
         self.effects = EffectsClient(self._transport)
         self.tools = ToolsClient(self._transport)
@@ -183,7 +183,7 @@ class Client:
         return Answer(await self.text_of(last_reply) if last_reply else "", turn)
 
     def stream_turn(
-        self, turn_id: str, *, after: int = 0, decide: Decide | None = None, **owner_filter: Unpack[OfAnother]
+        self, turn_id: str, *, after: int = 0, decide: Decide | None = None, **owner_filter: Unpack[OwnerOptions]
     ) -> AsyncGenerator[Event | Delta]:
         """Yield a turn's events after the `seq` in `after`, and its live deltas, until the turn ends.
 
@@ -197,13 +197,13 @@ class Client:
         return StreamReader(self._transport, path, after, one_turn=True, query=owner_filter).items()
 
     def stream_thread(
-        self, thread_id: str, *, after: int = 0, **owner_filter: Unpack[OfAnother]
+        self, thread_id: str, *, after: int = 0, **owner_filter: Unpack[OwnerOptions]
     ) -> AsyncGenerator[Event | Delta]:
         """Yield the events and deltas of all a thread's turns, as `stream_turn` does. It does not end."""
         path = route("threads", thread_id, "stream")
         return StreamReader(self._transport, path, after, one_turn=False, query=owner_filter).items()
 
-    async def turn(self, turn_id: str, **owner_filter: Unpack[OfAnother]) -> Turn:
+    async def turn(self, turn_id: str, **owner_filter: Unpack[OwnerOptions]) -> Turn:
         """Get a turn."""
         return read_as(Turn, await self._transport.request("GET", route("turns", turn_id), query=owner_filter))
 
@@ -217,7 +217,7 @@ class Client:
         return read_as(ThreadPage, await self._transport.request("GET", route("threads"), query=query))
 
     async def threads_of(
-        self, *, limit: int | None = None, cursor: str | None = None, **owner_filter: Unpack[OfAnother]
+        self, *, limit: int | None = None, cursor: str | None = None, **owner_filter: Unpack[OwnerOptions]
     ) -> OwnedThreadPage:
         """List a page of the threads of an `org` or an `owner`. Needs the operator right."""
         if not any(owner_filter.values()):
@@ -225,7 +225,7 @@ class Client:
         query = {"limit": limit, "cursor": cursor, **owner_filter}
         return read_as(OwnedThreadPage, await self._transport.request("GET", route("threads"), query=query))
 
-    async def thread(self, thread_id: str, **owner_filter: Unpack[OfAnother]) -> Thread:
+    async def thread(self, thread_id: str, **owner_filter: Unpack[OwnerOptions]) -> Thread:
         """Get a thread."""
         return read_as(Thread, await self._transport.request("GET", route("threads", thread_id), query=owner_filter))
 
@@ -247,7 +247,7 @@ class Client:
         after: int | None = None,
         before: int | None = None,
         limit: int | None = None,
-        **owner_filter: Unpack[OfAnother],
+        **owner_filter: Unpack[OwnerOptions],
     ) -> EventPage:
         """List a page of a thread's events in ascending order: the first with `after=0`, the newest by default."""
         query = {"after": after, "before": before, "limit": limit, **owner_filter}
@@ -255,13 +255,13 @@ class Client:
             EventPage, await self._transport.request("GET", route("threads", thread_id, "events"), query=query)
         )
 
-    async def artifact(self, thread_id: str, artifact_id: str, **owner_filter: Unpack[OfAnother]) -> bytes:
+    async def artifact(self, thread_id: str, artifact_id: str, **owner_filter: Unpack[OwnerOptions]) -> bytes:
         """Get the full content of a truncated event or result."""
         return await self._transport.request(
             "GET", route("threads", thread_id, "artifacts", artifact_id), query=owner_filter
         )
 
-    async def text_of(self, message: Event, **owner_filter: Unpack[OfAnother]) -> str:
+    async def text_of(self, message: Event, **owner_filter: Unpack[OwnerOptions]) -> str:
         """Return the full text of a user's or an assistant's message, even if its event was truncated."""
         data = message.data
         if data.get("truncated"):

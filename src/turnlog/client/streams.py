@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from turnlog.client.errors import ClientError, Unreachable
-from turnlog.client.transport import Backoff, Fields, Transport, bad_response, read_as
+from turnlog.client.transport import Backoff, ClientTransport, Fields, bad_response, read_as
 from turnlog.core.schemas.threads import Event, Resource
 from turnlog.util.sse import Frame, SseParser
 
@@ -51,7 +51,7 @@ class StreamReader:
     """The stream of a turn or a thread. A thread runs one turn at a time, so there is at most one open draft."""
 
     def __init__(
-        self, transport: Transport, path: str, after: int, *, one_turn: bool, query: Fields | None = None
+        self, transport: ClientTransport, path: str, after: int, *, one_turn: bool, query: Fields | None = None
     ) -> None:
         self._transport, self._path, self._one_turn = transport, path, one_turn
         self._query = query or {}

@@ -34,7 +34,7 @@ MAX_PAUSE_S = 2.0
 TRANSIENT_STATUSES = frozenset({502, 503, 504})
 
 
-class Transport:
+class ClientTransport:
     def __init__(self, url: str, token: str, *, retry_s: float, ca_file: Path | None) -> None:
         if not token or not token.isprintable():
             raise ValueError("A token is one line of printable characters.")

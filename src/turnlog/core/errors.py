@@ -14,7 +14,7 @@ class Problem(Exception):
         self.status, self.code, self.detail = status, code, detail
 
 
-class NotFound(Problem):
+class ResourceNotFound(Problem):
     """A 404. Also raised for another user's resource, so that its existence is not revealed."""
 
     def __init__(self, kind: str, name: str) -> None:
@@ -51,7 +51,7 @@ class StoreUnavailable(Problem):
         self.cause, self.maybe_written = cause, maybe_written
 
 
-class Damaged(Problem):
+class StoreDamaged(Problem):
     """Stored content fails its checksum, or is missing. `what` names it, and never quotes it."""
 
     def __init__(self, what: str) -> None:

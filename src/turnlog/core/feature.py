@@ -9,7 +9,7 @@ A feature is a package that `app.py` lists. It may have three modules, and each 
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,8 +18,9 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
-from turnlog.core.config.settings import Config, FeatureSettings, Settings, with_sections
+from turnlog.core.config.settings import Config, FeatureSettings, Settings, combine_settings
 from turnlog.core.errors import Problem
+from turnlog.core.periodic import PeriodicTask
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
@@ -36,8 +37,8 @@ if TYPE_CHECKING:
     from turnlog.core.store.schema import Location
     from turnlog.core.store.store import Store
     from turnlog.core.store.turn_writer import TurnWriter
-    from turnlog.core.threads.deletion import Deletion
-    from turnlog.core.threads.turns import Turns
+    from turnlog.core.threads.deletion import DeletionService
+    from turnlog.core.threads.turns import TurnService
     from turnlog.core.tools.call_context import ToolRuntime
     from turnlog.core.tools.resolver import ToolSource
     from turnlog.core.tools.spec import ToolSpec
@@ -84,12 +85,6 @@ class FeatureContext:
         return self.running_store
 
 
-class PeriodicTask(NamedTuple):
-    work: Callable[[], Awaitable[object]]
-    every_s: float
-    first_after_s: float = 0
-
-
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Runtime:
     """The parts of a starting server that a feature's lifespan may use."""
@@ -97,8 +92,8 @@ class Runtime:
     store: Store
     tool_runtime: ToolRuntime
     schemas: SchemaChecker
-    turns: Turns
-    deletion: Deletion
+    turns: TurnService
+    deletion: DeletionService
     agents: Mapping[str, Agent]
     profiles: ProfileRegistry
     #: False for the temporary server of a management command.
@@ -108,7 +103,7 @@ class Runtime:
     periodic_tasks: list[PeriodicTask] = field(default_factory=list)
 
 
-class Finding(NamedTuple):
+class DoctorFinding(NamedTuple):
     """One line of `turnlog doctor`."""
 
     verdict: Literal["ok", "warn", "skip", "FAIL"]
@@ -184,7 +179,7 @@ class Feature:
     def check(self, report: CheckReport, tool_names: Iterable[str]) -> None:
         """Add to the report of `turnlog check`, contacting nothing."""
 
-    async def doctor(self) -> Iterable[Finding]:
+    async def doctor(self) -> Iterable[DoctorFinding]:
         """Test the feature's external dependencies, for `turnlog doctor`."""
         return ()
 
@@ -197,7 +192,7 @@ class FeatureSet:
 
     @cached_property
     def settings_model(self) -> type[Settings]:
-        return with_sections(_subclass_in(module, FeatureSettings) for module in self._modules("settings"))
+        return combine_settings(_subclass_in(module, FeatureSettings) for module in self._modules("settings"))
 
     @cached_property
     def classes(self) -> list[type[Feature]]:

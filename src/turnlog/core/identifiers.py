@@ -2,7 +2,7 @@
 
 import re
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 
 ID = re.compile(r"(?!\.)[A-Za-z0-9._:-]{1,128}")
 
@@ -10,7 +10,7 @@ ID = re.compile(r"(?!\.)[A-Za-z0-9._:-]{1,128}")
 def require_valid_id(kind: str, name: str) -> str:
     """Return a well-formed id, or raise NotFound. A malformed id must not reach the database, which may reject it."""
     if not ID.fullmatch(name):
-        raise NotFound(kind, name)
+        raise ResourceNotFound(kind, name)
     return name
 
 

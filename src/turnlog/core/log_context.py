@@ -17,7 +17,7 @@ current_activity: ContextVar[Activity | None] = ContextVar("turnlog_activity", d
 
 
 @contextmanager
-def working_on(thread_id: str, turn_id: str, root_turn_id: str | None = None) -> Iterator[None]:
+def activity_scope(thread_id: str, turn_id: str, root_turn_id: str | None = None) -> Iterator[None]:
     token = current_activity.set(Activity(thread_id, turn_id, root_turn_id or turn_id))
     try:
         yield

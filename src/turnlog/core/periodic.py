@@ -1,15 +1,21 @@
 """Runs periodic tasks for as long as the server runs."""
 
+from __future__ import annotations
+
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple
 
 from turnlog.core.errors import Problem
+
+if TYPE_CHECKING:
+    pass
 
 logger = logging.getLogger(__name__)
 
 
-async def repeat(task: Callable[[], Awaitable[object]], every_s: float) -> None:
+async def run_periodically(task: Callable[[], Awaitable[object]], every_s: float) -> None:
     """Run a task forever, pausing `every_s` between runs. A failure is logged, once if it keeps recurring."""
     name, last_failure = getattr(task, "__name__", task), None  # a partial has no name
     while True:
@@ -21,3 +27,9 @@ async def repeat(task: Callable[[], Awaitable[object]], every_s: float) -> None:
                 logger.warning("%s failed: %s", name, error, exc_info=not isinstance(error, Problem))
             last_failure = repr(error)
         await asyncio.sleep(every_s)
+
+
+class PeriodicTask(NamedTuple):
+    work: Callable[[], Awaitable[object]]
+    every_s: float
+    first_after_s: float = 0

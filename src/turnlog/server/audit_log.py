@@ -7,7 +7,7 @@ from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.tools import AuditEntry, AuditPage
 from turnlog.core.store import audit
-from turnlog.core.store.audit import Filter
+from turnlog.core.store.audit import AuditQuery
 from turnlog.core.store.pages import END_OF_LOG
 from turnlog.core.store.store import Store
 from turnlog.server.auth.user_management import managed_org
@@ -24,7 +24,7 @@ class AuditService:
         self._store = store
 
     async def page(
-        self, caller: Caller, org_id: str | None, audit_filter: Filter, before: int | None, limit: int
+        self, caller: Caller, org_id: str | None, audit_filter: AuditQuery, before: int | None, limit: int
     ) -> AuditPage:
         org_id = await managed_org(self._store, caller, org_id, "audit_read")
         cursor = END_OF_LOG if before is None else before
@@ -32,7 +32,7 @@ class AuditService:
         return AuditPage(entries=entries[:limit], has_more=len(entries) > limit)
 
     async def export(
-        self, caller: Caller, org_id: str | None, audit_filter: Filter, file_format: Format
+        self, caller: Caller, org_id: str | None, audit_filter: AuditQuery, file_format: Format
     ) -> AsyncIterator[bytes]:
         """Return the chunks of a file of all matching entries, oldest first. The export is itself audited."""
         org_id = await managed_org(self._store, caller, org_id, "audit_read")
@@ -40,7 +40,7 @@ class AuditService:
         await self._store.write(audit.record_in, org_id, caller, "audit.exported", format=file_format)
         return self._chunks(org_id, audit_filter, file_format)
 
-    async def _chunks(self, org_id: str, audit_filter: Filter, file_format: Format) -> AsyncIterator[bytes]:
+    async def _chunks(self, org_id: str, audit_filter: AuditQuery, file_format: Format) -> AsyncIterator[bytes]:
         if file_format == "csv":
             yield to_csv([list(AuditEntry.model_fields)]).encode()
         after = 0
@@ -49,7 +49,7 @@ class AuditService:
             after = entries[-1].entry_id
 
 
-def _validated(audit_filter: Filter) -> Filter:
+def _validated(audit_filter: AuditQuery) -> AuditQuery:
     if not (audit_filter.action + (audit_filter.user_id or "")).isprintable():
         raise Problem(422, "invalid_request", "An action and a user's id are made of printable characters.")
     return audit_filter

@@ -6,7 +6,7 @@ The first check always repairs, because the clock may have been set back before 
 import logging
 import time
 
-from turnlog.core.store import clock_rollback
+from turnlog.core.store import timers
 from turnlog.core.store.store import Store
 
 logger = logging.getLogger(__name__)
@@ -20,11 +20,11 @@ class ClockMonitor:
 
     async def repair_rollback(self) -> None:
         before_s, self._offset_s = self._offset_s, _offset_s()
-        if abs(jump_s := self._offset_s - before_s) * 1000 > clock_rollback.SLACK_MS:
+        if abs(jump_s := self._offset_s - before_s) * 1000 > timers.CLOCK_SKEW_MS:
             logger.warning("the clock has jumped by %+.0f s", jump_s)
             self._needs_repair |= jump_s < 0
         if self._needs_repair:
-            await clock_rollback.mend(self._store)
+            await timers.repair_after_clock_rollback(self._store)
             self._needs_repair = False
 
 

@@ -15,7 +15,7 @@ from turnlog.adapters.postgres.backend import store_location
 from turnlog.core.config.data_folder import DEFAULT_NAME, DataFolder
 from turnlog.core.config.settings import Config
 from turnlog.core.feature import FeatureSet
-from turnlog.core.runner.inspection import requests_of
+from turnlog.core.runner.inspection import rebuild_requests
 from turnlog.core.store import schema
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.store import Store, open_store
@@ -78,7 +78,7 @@ async def inspect_turn(installation: Installation, turn_id: str) -> list[JsonObj
     async with existing_store(installation) as store:
         models = create_models(installation.config, os.environ, offline=True)
         try:
-            return await requests_of(store, models, turn_id)
+            return await rebuild_requests(store, models, turn_id)
         finally:
             await models.aclose()
 

@@ -12,7 +12,7 @@ from pydantic.json_schema import PydanticJsonSchemaWarning
 
 from turnlog.core.log.events import EVENT_TYPES, EventData
 from turnlog.core.schemas.threads import Event
-from turnlog.core.store.follow import Delta
+from turnlog.core.store.follow import DraftDelta
 from turnlog.util.json_text import JsonObject, encode
 
 REF = "#/components/schemas/"
@@ -40,7 +40,7 @@ def event_schemas(published: JsonObject) -> JsonObject:
         "oneOf": [{"$ref": ref} for ref in refs.values()],
         "discriminator": {"propertyName": "type", "mapping": refs},
     }
-    delta_fields = {name: TypeAdapter(kind).json_schema() for name, kind in Delta.__annotations__.items()}
+    delta_fields = {name: TypeAdapter(kind).json_schema() for name, kind in DraftDelta.__annotations__.items()}
     schemas["Delta"] = {
         "description": "The next part of a message that is being written. It is sent on streams and never stored.",
         "type": "object",

@@ -31,3 +31,7 @@ def download_headers(name: str, *, inline: bool = False) -> dict[str, str]:
         "content-disposition": f"{disposition}; filename*=UTF-8''{quote(name, safe='')}",
         "content-security-policy": "default-src 'none'; sandbox",
     }
+
+
+Owner = Annotated[str | None, Query(description="The user who owns it, if it is shared or you are the operator.")]
+Org = Annotated[str | None, Query(description="For the operator: the organisation, if not their own.")]

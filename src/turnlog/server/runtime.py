@@ -10,8 +10,8 @@ from turnlog.adapters.temporal.target import ADDRESS_VARIABLE
 from turnlog.core.config.data_folder import lock_folder
 from turnlog.core.engine import Advance, Engine
 from turnlog.core.errors import StoreUnavailable
-from turnlog.core.feature import PeriodicTask, Runtime
-from turnlog.core.periodic import repeat
+from turnlog.core.feature import Runtime
+from turnlog.core.periodic import PeriodicTask, run_periodically
 from turnlog.core.runner.advance import advance
 from turnlog.core.runner.conversation_cache import ConversationCache
 from turnlog.core.runner.deps import RunnerDeps, TurnDriver
@@ -135,9 +135,9 @@ async def _run_engine(setup: Setup, store: Store, engine: Engine) -> AsyncIterat
 
 
 async def _warn_if_secrets_differ(store: Store, token: str, vault: Vault) -> None:
-    for variable, secrets in (("TURNLOG_TOKEN", [token]), (KEY_VARIABLE, [vault.sealing_key(), *vault.keys])):
+    for variable, secrets in (("TURNLOG_TOKEN", [token]), (KEY_VARIABLE, [vault.encryption_key(), *vault.keys])):
         with suppress(StoreUnavailable):
-            if not await store.write(facts.record, variable, secrets):
+            if not await store.write(facts.record_fingerprint, variable, secrets):
                 logger.warning(
                     "%s is not that of the last process to start on this database. All need the same, or what one "
                     "signs or encrypts is refused by another. Where it is unset, each data folder makes its own.",
@@ -147,7 +147,7 @@ async def _warn_if_secrets_differ(store: Store, token: str, vault: Vault) -> Non
 
 async def _run_periodically(task: PeriodicTask) -> None:
     await asyncio.sleep(task.first_after_s)
-    await repeat(task.work, task.every_s)
+    await run_periodically(task.work, task.every_s)
 
 
 async def _log_warnings(setup: Setup) -> None:

@@ -4,23 +4,24 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from turnlog.core.config.models import DEFAULT_MODEL, DEMO_MODEL
-from turnlog.core.feature import PeriodicTask, ServiceRegistry
+from turnlog.core.feature import ServiceRegistry
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.rights import agent_right, allows
+from turnlog.core.periodic import PeriodicTask
 from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.schemas.threads import AgentInfo, ServerInfo, SizeLimits, UserInfo
 from turnlog.core.store.store import Store
-from turnlog.core.threads.attachments import Attachments
-from turnlog.core.threads.deletion import Deletion
-from turnlog.core.threads.inputs import Inputs
-from turnlog.core.threads.profiles import Profiles
-from turnlog.core.threads.threads import Shares, Threads
-from turnlog.core.threads.turn_states import TurnStates
-from turnlog.core.threads.turns import Turns
-from turnlog.core.threads.usage import Reports
-from turnlog.core.tools.connection_service import Connections
-from turnlog.core.tools.job_service import Jobs
-from turnlog.core.tools.service import Tools
+from turnlog.core.threads.attachments import AttachmentService
+from turnlog.core.threads.deletion import DeletionService
+from turnlog.core.threads.inputs import InputService
+from turnlog.core.threads.profiles import ProfileService
+from turnlog.core.threads.threads import ShareService, ThreadService
+from turnlog.core.threads.turn_states import TurnStateService
+from turnlog.core.threads.turns import TurnService
+from turnlog.core.threads.usage import UsageService
+from turnlog.core.tools.connection_service import ConnectionService
+from turnlog.core.tools.job_service import JobService
+from turnlog.core.tools.service import ToolService
 from turnlog.server.audit_log import AuditService
 from turnlog.server.auth.access_monitor import AccessMonitor
 from turnlog.server.auth.tokens import TokenService
@@ -39,22 +40,22 @@ CLEAN_UP_EVERY_S = 30.0
 class Services:
     store: Store
     info: ServerInfo
-    turns: Turns
-    threads: Threads
-    deletion: Deletion
-    inputs: Inputs
-    jobs: Jobs
-    tools: Tools
-    connections: Connections
-    attachments: Attachments
-    turn_states: TurnStates
-    reports: Reports
-    profiles: Profiles
-    shares: Shares
+    turns: TurnService
+    threads: ThreadService
+    deletion: DeletionService
+    inputs: InputService
+    jobs: JobService
+    tools: ToolService
+    connections: ConnectionService
+    attachments: AttachmentService
+    turn_states: TurnStateService
+    reports: UsageService
+    profiles: ProfileService
+    shares: ShareService
     users: UserService
     tokens: TokenService
     audit_log: AuditService
-    watch: AccessMonitor
+    access_monitor: AccessMonitor
     #: The server's own secrets, which are masked in results and logs.
     secrets: tuple[str, ...]
     registry: ServiceRegistry
@@ -86,7 +87,7 @@ class Services:
         return [
             PeriodicTask(self.inputs.expire_overdue, EXPIRE_EVERY_S),
             PeriodicTask(ClockMonitor(self.store).repair_rollback, MONITOR_EVERY_S),
-            PeriodicTask(self.watch.cancel_outdated, MONITOR_EVERY_S),
+            PeriodicTask(self.access_monitor.cancel_outdated, MONITOR_EVERY_S),
             PeriodicTask(self.deletion.finish_abandoned, CLEAN_UP_EVERY_S),
             PeriodicTask(self.attachments.drop_unsent, CLEAN_UP_EVERY_S),
         ]
@@ -97,7 +98,7 @@ def build_services(
 ) -> Services:
     profile_registry = setup.profiles if run_turns else None
     model = setup.models.default if run_turns and DEFAULT_MODEL in setup.models.references else None
-    profiles = Profiles(store, setup.profiles, list(setup.models.references))
+    profiles = ProfileService(store, setup.profiles, list(setup.models.references))
     info = ServerInfo(
         version=version,
         agents=[
@@ -107,27 +108,27 @@ def build_services(
         limits=SizeLimits.model_validate(store.limits, from_attributes=True),
     )
     tool_runtime, per_minute = deps.invoker.tool_runtime, setup.config.settings.rate_limits.messages_per_minute
-    turns = Turns(store, setup.agents, profile_registry, setup.on_admit, deps.schemas, per_minute=per_minute)
+    turns = TurnService(store, setup.agents, profile_registry, setup.on_admit, deps.schemas, per_minute=per_minute)
     tokens = TokenService(store, setup.roles, owner_token)
     return Services(
         store=store,
         info=info,
         turns=turns,
-        threads=Threads(store),
-        deletion=Deletion(store, deps.conversations.forget),
-        inputs=Inputs(store, setup.resolver, deps.schemas, model),
-        jobs=Jobs(store, tool_runtime, setup.config.settings.rate_limits.callbacks_per_minute),
-        tools=Tools(store, tool_runtime),
-        connections=Connections(store, setup.vault),
-        attachments=Attachments(store, profiles),
-        turn_states=TurnStates(store),
+        threads=ThreadService(store),
+        deletion=DeletionService(store, deps.conversations.forget),
+        inputs=InputService(store, setup.resolver, deps.schemas, model),
+        jobs=JobService(store, tool_runtime, setup.config.settings.rate_limits.callbacks_per_minute),
+        tools=ToolService(store, tool_runtime),
+        connections=ConnectionService(store, setup.vault),
+        attachments=AttachmentService(store, profiles),
+        turn_states=TurnStateService(store),
         profiles=profiles,
-        reports=Reports(store, setup.config.settings.budget),
-        shares=Shares(store),
+        reports=UsageService(store, setup.config.settings.budget),
+        shares=ShareService(store),
         users=UserService(store, setup.roles, tokens),
         tokens=tokens,
         audit_log=AuditService(store),
-        watch=AccessMonitor(store),
+        access_monitor=AccessMonitor(store),
         secrets=tool_runtime.secrets,
         registry=setup.context.services,
     )

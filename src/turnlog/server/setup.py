@@ -16,20 +16,26 @@ from turnlog.core.feature import Feature, FeatureContext
 from turnlog.core.identity.roles import Roles
 from turnlog.core.models.endpoints import HEADER_VARIABLE
 from turnlog.core.models.profiles import ProfileRegistry
-from turnlog.core.models.registry import Models
+from turnlog.core.models.registry import ModelRegistry
 from turnlog.core.plans.tools import step_tools
 from turnlog.core.runner.agent_registry import build_agents
 from turnlog.core.schemas.jobs import JobProvider
-from turnlog.core.tools.builtin import job_collector, question_tool, result_reader, tool_search, waits_for_a_job
+from turnlog.core.tools.builtin_tools import (
+    ask_user_tool,
+    job_result_tool,
+    read_result_tool,
+    search_tool,
+    waits_for_a_job,
+)
 from turnlog.core.tools.call_context import ToolRuntime, TurnTokens
 from turnlog.core.tools.credentials import KEY_VARIABLE, Vault
 from turnlog.core.tools.decorator import Tool
-from turnlog.core.tools.job_providers import callbacks_for
-from turnlog.core.tools.jobs import Callbacks
+from turnlog.core.tools.job_providers import build_job_callbacks
+from turnlog.core.tools.jobs import JobCallbacks
 from turnlog.core.tools.loader import load_tools
 from turnlog.core.tools.policy import Policy
 from turnlog.core.tools.redaction import secrets_in
-from turnlog.core.tools.registry import Registry
+from turnlog.core.tools.registry import ToolRegistry
 from turnlog.core.tools.resolver import ToolResolver
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.server.maintenance import Installation
@@ -51,14 +57,14 @@ class Setup:
     context: FeatureContext
     features: list[Feature]
     resolver: ToolResolver
-    callbacks: Callbacks
+    callbacks: JobCallbacks
     policy: Policy
     agents: Mapping[str, Agent]
     #: The agents that a feature's driver runs, each with a label for its model.
     driven_agents: Mapping[str, str]
     roles: Roles
     vault: Vault
-    models: Models
+    models: ModelRegistry
     profiles: ProfileRegistry
     deps: Any
     on_admit: AdmissionHook | None
@@ -105,7 +111,7 @@ def build_setup(
         raise ConfigError(f"provider {name!r}", f"[{name}] takes that name. Give yours another")
     declared = [*load_tools(config), *tools]
     starts_jobs = bool(feature_providers) or any(map(waits_for_a_job, declared))
-    registry = Registry(declared, _builtin_tools(context, features, starts_jobs=starts_jobs))
+    registry = ToolRegistry(declared, _builtin_tools(context, features, starts_jobs=starts_jobs))
     providers = {**job_providers, **feature_providers}
     return Setup(
         installation=installation,
@@ -113,7 +119,7 @@ def build_setup(
         context=context,
         features=features,
         resolver=ToolResolver(registry, context.tool_sources),
-        callbacks=callbacks_for(config, providers, registry.specs.values(), environ, offline=offline),
+        callbacks=build_job_callbacks(config, providers, registry.specs.values(), environ, offline=offline),
         policy=Policy(config, registry.specs),
         agents=build_agents(config, agents, registry.specs),
         driven_agents=driven,
@@ -164,19 +170,21 @@ def _build_feature(kind: type[Feature], context: FeatureContext) -> Feature:
 
 def _builtin_tools(context: FeatureContext, features: list[Feature], *, starts_jobs: bool) -> Iterator[ToolSpec]:
     settings = context.config.settings
-    yield from (result_reader(context.store), tool_search(), *step_tools(settings.plans))
+    yield from (read_result_tool(context.store), search_tool(), *step_tools(settings.plans))
     if starts_jobs:
-        yield job_collector(context.store)
+        yield job_result_tool(context.store)
     for feature in features:
         yield from feature.tools()
     if settings.tools.ask_user:
-        yield question_tool()
+        yield ask_user_tool()
 
 
-def _validated_profiles(config: Config, models: Models, *, offline: bool) -> ProfileRegistry:
+def _validated_profiles(config: Config, models: ModelRegistry, *, offline: bool) -> ProfileRegistry:
     registry = ProfileRegistry(config.settings.profiles, models.choice)
     # A server that runs no turns is started without the keys that a profile's models may need.
-    if not offline and (problems := [(config.where(key), message) for key, message in registry.configuration_faults()]):
+    if not offline and (
+        problems := [(config.where(key), message) for key, message in registry.configuration_problems()]
+    ):
         raise ConfigError(*problems[0], *problems[1:])
     return registry
 

@@ -13,8 +13,8 @@ from fastapi import Header, Query, Response
 from pydantic import BeforeValidator
 from starlette.types import Receive, Scope, Send
 
-from turnlog.core.errors import Damaged, StoreUnavailable
-from turnlog.core.log.codec import Served
+from turnlog.core.errors import StoreDamaged, StoreUnavailable
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.store.follow import Batch
 from turnlog.util.json_text import encode
 from turnlog.util.watchdog import Watchdog
@@ -36,7 +36,7 @@ STREAM_RESPONSES: dict[int | str, dict[str, Any]] = {
 def native_frames(batch: Batch) -> bytes:
     return b"".join(
         b"event: %b\nid: %d\ndata: %b\n\n" % (item.type.encode(), item.seq, item.body)
-        if isinstance(item, Served)
+        if isinstance(item, ServedEvent)
         else b"event: %b\ndata: %b\n\n" % (item.type.encode(), encode(item._asdict()))
         for item in batch
     )
@@ -69,7 +69,7 @@ class EventStream(Response):
             return
         except StoreUnavailable as error:
             logger.warning("a stream was closed: %s", error.cause)
-        except Damaged as error:
+        except StoreDamaged as error:
             # The reader gets the problem itself when it reconnects.
             logger.warning("a stream was closed: %s", error.what)
         await send({"type": "http.response.body", "body": b""})

@@ -8,7 +8,7 @@ from pathlib import Path
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.server.auth import session
 from turnlog.server.auth.authenticator import AuthenticatedRequest, Authenticator, bearer_token
 from turnlog.server.errors import PROBLEM_RESPONSES
@@ -57,7 +57,7 @@ class Bundle:
 
     async def respond(self, request: Request, name: str, cache_control: str) -> Response:
         if (path := self._paths.get(name)) is None:
-            raise NotFound("file", name)
+            raise ResourceNotFound("file", name)
         file = self._loaded[name] = self._loaded.get(name) or await asyncio.to_thread(_load, path)
         headers, media_type = PAGE_HEADERS | {"cache-control": cache_control}, MEDIA_TYPES.get(path.suffix)
         if "gzip" in request.headers.get("accept-encoding", ""):
@@ -83,7 +83,7 @@ async def page(request: Request, token: str | None = None) -> Response:
         authenticator.count_request(access.caller)
         await session.begin_session(request, response, authenticator, access, how="link", lifetime_s=session.LIFETIME_S)
     else:
-        await authenticator.running_services().tokens.note_failed_sign_in("link")
+        await authenticator.running_services().tokens.audit_failed_sign_in("link")
     return response
 
 
@@ -104,7 +104,7 @@ async def sign_in(request: Request, response: Response) -> None:
             request, response, authenticator, access, how="token", lifetime_s=session.LIFETIME_S
         )
     if token:
-        await authenticator.running_services().tokens.note_failed_sign_in("token")
+        await authenticator.running_services().tokens.audit_failed_sign_in("token")
     await authenticator.identify(request)
     raise Problem(403, "forbidden", "Only one of this server's own tokens can be traded for a cookie.")
 

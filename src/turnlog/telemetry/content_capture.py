@@ -23,7 +23,7 @@ from turnlog.core.tools.redaction import redact
 from turnlog.telemetry.spans import Attributes, SpanData, finish_reason
 from turnlog.telemetry.timeline import Ending
 from turnlog.util.json_text import JsonObject, encode
-from turnlog.util.truncation import cut, share_out, size_of
+from turnlog.util.truncation import cut, fair_shares, size_of
 
 MIN_ITEM_BYTES = 64
 
@@ -112,7 +112,7 @@ def _truncate_evenly(value: Any, budget: int) -> Any:
         return cut(value, budget)
     items = list(value.values()) if isinstance(value, dict) else value
     sizes = [size_of(item) for item in items]
-    shares = share_out(sizes, budget - (size_of(value) - sum(sizes)))
+    shares = fair_shares(sizes, budget - (size_of(value) - sum(sizes)))
     if any(share < min(size, MIN_ITEM_BYTES) for share, size in zip(shares, sizes, strict=True)):
         return cut(value, budget)
     truncated = [_truncate_evenly(item, share) for item, share in zip(items, shares, strict=True)]

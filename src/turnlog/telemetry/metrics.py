@@ -10,8 +10,8 @@ from sqlalchemy import case, exists, false, func, select
 from turnlog.core.log.cli_events import CliStopped
 from turnlog.core.log.events import CallResult, ModelCall, TurnEnd, TurnLimited
 from turnlog.core.models.messages import Usage
-from turnlog.core.store.quota import Fill
-from turnlog.core.store.sql import Tx, word
+from turnlog.core.store.quota import StorageUsage
+from turnlog.core.store.sql import Tx, sql_literal
 from turnlog.core.store.tables import inputs, steps, turns
 from turnlog.telemetry.timeline import outcome_of, reason_for
 from turnlog.util.units import NANO_USD_PER_USD
@@ -25,15 +25,17 @@ _IS_OPEN, _IS_STEP = turns.c.end_seq.is_(None), exists().where(steps.c.thread_ke
 _WAITING_FOR_INPUT = (
     select(func.coalesce(steps.c.root_turn_id, inputs.c.turn_id))
     .outerjoin_from(inputs, steps, steps.c.thread_key == inputs.c.thread_key)
-    .where(inputs.c.status == word("pending"), inputs.c.deferred == false())
+    .where(inputs.c.status == sql_literal("pending"), inputs.c.deferred == false())
 )
 # A turn that waits only for its steps counts as running.
-_ON_STEPS = (turns.c.status == word("waiting")) & turns.c.wake_ms.is_(None) & turns.c.turn_id.not_in(_WAITING_FOR_INPUT)
-_STATUS = case((_ON_STEPS, word("running")), else_=turns.c.status).label("status")
+_ON_STEPS = (
+    (turns.c.status == sql_literal("waiting")) & turns.c.wake_ms.is_(None) & turns.c.turn_id.not_in(_WAITING_FOR_INPUT)
+)
+_STATUS = case((_ON_STEPS, sql_literal("running")), else_=turns.c.status).label("status")
 _STATUSES = select(_STATUS).where(_IS_OPEN, ~_IS_STEP).subquery()
 _TURNS = select(_STATUSES.c.status, func.count()).group_by(_STATUSES.c.status)
 _STEPS = select(func.count()).select_from(turns).where(_IS_OPEN, _IS_STEP)
-_INPUTS = select(func.count()).where(inputs.c.status == word("pending"))
+_INPUTS = select(func.count()).where(inputs.c.status == sql_literal("pending"))
 
 
 class OpenWork(NamedTuple):
@@ -143,7 +145,7 @@ class Metrics:
     def count_limit(self, limited: TurnLimited) -> None:
         self._limits.labels(self._code(limited.limit or limited.reason), limited.must).inc()
 
-    def exposition(self, work: OpenWork, fill: Fill | None = None) -> bytes:
+    def exposition(self, work: OpenWork, fill: StorageUsage | None = None) -> bytes:
         if fill:
             self._store_bytes.labels("used").set(fill.used_bytes)
             self._store_bytes.labels("max").set(fill.max_bytes)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from itertools import takewhile
 from typing import Any
 
-from turnlog.core.errors import NotFound, StoreUnavailable
+from turnlog.core.errors import ResourceNotFound, StoreUnavailable
 from turnlog.core.log.cli_events import CliStopped
 from turnlog.core.log.events import (
     CallResult,
@@ -25,7 +25,7 @@ from turnlog.core.log.events import (
     TurnWaiting,
     UserMessage,
 )
-from turnlog.core.log_context import working_on
+from turnlog.core.log_context import activity_scope
 from turnlog.core.store.content import prompts
 from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.store import Store
@@ -111,7 +111,7 @@ class EventProjector:
     async def _try_to_project(self, position: EventPosition, event: EventData) -> None:
         try:
             await self._project(position, event)
-        except (NotFound, StoreUnavailable):
+        except (ResourceNotFound, StoreUnavailable):
             self._metrics.dropped_events.inc()
         except Exception as error:
             self._metrics.dropped_events.inc()
@@ -155,7 +155,7 @@ class EventProjector:
             case TurnEnd():
                 duration_ms = max(0, time_ms - turn.opened_ms)
                 self._metrics.count_turn(turn.agent, turn.stage, ending, duration_ms)
-                with working_on(turn.thread_id, turn.turn_id, turn.root_turn_id):
+                with activity_scope(turn.thread_id, turn.turn_id, turn.root_turn_id):
                     log_turn_end(turn.agent, turn.stage, ending, duration_ms)
                 span = turn_span(turn, ending, time_ms) if self._send else None
             case ModelCall():

@@ -64,7 +64,7 @@ class Telemetry:
         """Return the metrics in Prometheus text format."""
         work = await store.read_in_thread(open_work)
         await self._flush_projection()
-        return self._metrics.exposition(work, store.quota.fill)
+        return self._metrics.exposition(work, store.quota.usage)
 
     async def _flush_projection(self) -> None:
         if self._projection:

@@ -15,7 +15,7 @@ HostThreads = list[threading.Thread]
 host_threads = contextvars.ContextVar[HostThreads | None]("host_threads", default=None)
 
 
-class SeparateThreads(ThreadPoolExecutor):
+class IsolatingExecutor(ThreadPoolExecutor):
     """A default executor that uses a new thread if `host_threads` is set, so host code cannot fill the pool."""
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:

@@ -8,7 +8,7 @@ from turnlog.util.json_text import JsonObject
 MAX_ERRORS = 5
 
 
-def schema_fault(schema: JsonObject) -> str | None:
+def schema_problem(schema: JsonObject) -> str | None:
     """Why the schema is invalid, or None."""
     from jsonschema import SchemaError
     from referencing import Registry, Resource
@@ -37,7 +37,7 @@ def schema_fault(schema: JsonObject) -> str | None:
     return None
 
 
-def value_fault(value: Any, schema: JsonObject, *, quote: bool = True) -> str | None:
+def value_problem(value: Any, schema: JsonObject, *, quote: bool = True) -> str | None:
     """Why the value does not match the schema, or None. Without `quote`, no part of the value is repeated."""
     from referencing import Registry
 
@@ -58,7 +58,7 @@ def _validator_class(schema: JsonObject) -> Any:
     return validator_for(schema, default=Draft202012Validator)
 
 
-def target_of(reference: Any, root: JsonObject) -> Any:
+def resolve_ref(reference: Any, root: JsonObject) -> Any:
     """What a `$ref` within a schema points to, or None."""
     if not (isinstance(reference, str) and reference.startswith("#/")):
         return None

@@ -10,7 +10,7 @@ import signal
 import sys
 from typing import Any
 
-from turnlog.util.json_schema import schema_fault, value_fault
+from turnlog.util.json_schema import schema_problem, value_problem
 from turnlog.util.json_text import JsonObject, clean_text, encode
 
 CPU_LIMIT_S = 5
@@ -29,13 +29,13 @@ class SchemaChecker:
         self._slots = asyncio.Semaphore(MAX_PROCESSES)
         self._idle: list[asyncio.subprocess.Process] = []
 
-    async def schema_fault(self, schema: JsonObject) -> str | None:
+    async def schema_problem(self, schema: JsonObject) -> str | None:
         try:
             return await self._check([schema])
         except SchemaUnusable as error:
             return str(error)
 
-    async def value_fault(self, value: Any, schema: JsonObject) -> str | None:
+    async def value_problem(self, value: Any, schema: JsonObject) -> str | None:
         return await self._check([schema, value])
 
     async def aclose(self) -> None:
@@ -86,7 +86,7 @@ def main() -> None:
         schema, *value = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, CPU_LIMIT_S)
         try:
-            response = {"problem": value_fault(value[0], schema) if value else schema_fault(schema)}
+            response = {"problem": value_problem(value[0], schema) if value else schema_problem(schema)}
         except Exception as error:
             response = {"unusable": f"applying it raises {type(error).__name__}"}
         signal.setitimer(signal.ITIMER_PROF, 0)

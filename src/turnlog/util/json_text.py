@@ -46,7 +46,7 @@ def one_line(text: str, max_chars: int) -> str:
     return line if len(line) <= max_chars else line[: max_chars - 1].rstrip() + "…"
 
 
-def fenced(text: str) -> str:
+def code_block(text: str) -> str:
     """A Markdown code block that nothing in the text can close."""
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence}\n{text}\n{fence}"

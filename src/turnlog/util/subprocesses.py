@@ -46,7 +46,7 @@ async def running_program(
                 await watchdog.communicate()
 
 
-def signal_all(program: Process, signal_number: int) -> None:
+def signal_group(program: Process, signal_number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(program.pid, signal_number)
 
@@ -58,6 +58,6 @@ async def _end(program: Process) -> None:
     for signal_number in (signal.SIGTERM, signal.SIGKILL):
         with suppress(TimeoutError):
             await asyncio.wait_for(program.wait(), GRACE_S)
-        signal_all(program, signal_number)
+        signal_group(program, signal_number)
     with suppress(TimeoutError):
         await asyncio.wait_for(program.wait(), GRACE_S)

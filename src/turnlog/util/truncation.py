@@ -14,7 +14,7 @@ def size_of(value: Any) -> int:
     return len(encode(value))
 
 
-def share_out(sizes: Sequence[int], budget: int) -> list[int]:
+def fair_shares(sizes: Sequence[int], budget: int) -> list[int]:
     """Fair shares of a budget: what is small gets all it needs, and the large split the rest."""
     shares = [0] * len(sizes)
     for done, index in enumerate(sorted(range(len(sizes)), key=sizes.__getitem__)):
@@ -50,7 +50,7 @@ def cut(value: Any, budget: int) -> Any:
         # Each key is charged for its punctuation and for the smallest value, `null`.
         costs = [size_of(key) + 6 for key in value]
         keys = list(value)[: _count_fitting(costs, budget - 2)]
-        shares = share_out([size_of(value[key]) for key in keys], budget - 2 - sum(costs[: len(keys)]))
+        shares = fair_shares([size_of(value[key]) for key in keys], budget - 2 - sum(costs[: len(keys)]))
         return {key: cut(value[key], share + 4) for key, share in zip(keys, shares, strict=True)}
     return None
 

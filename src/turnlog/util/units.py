@@ -20,7 +20,7 @@ def usd(nano: int | None) -> float | None:
     return None if nano is None else nano / NANO_USD_PER_USD
 
 
-def in_dollars(nano: int) -> str:
+def format_usd(nano: int) -> str:
     """Format an amount with whole cents, and with more digits only if they are not zero."""
     whole, fraction = divmod(nano, NANO_USD_PER_USD)
     return f"${whole:,}.{f'{fraction:09d}'.rstrip('0').ljust(2, '0')}"

@@ -9,7 +9,7 @@ TOLERANCE_S = 300
 MIN_KEY_BYTES = 16
 
 
-def keys_in(secrets: str) -> list[bytes]:
+def parse_keys(secrets: str) -> list[bytes]:
     """Parse secrets, separated by commas or spaces. There are several during a rotation. Raises ValueError."""
     try:
         keys = [_decoded(secret.removeprefix("whsec_")) for secret in secrets.replace(",", " ").split()]
@@ -20,7 +20,7 @@ def keys_in(secrets: str) -> list[bytes]:
     return keys
 
 
-def headers_for(keys: list[bytes], delivery_id: str, body: bytes) -> dict[str, str]:
+def signature_headers(keys: list[bytes], delivery_id: str, body: bytes) -> dict[str, str]:
     timestamp = str(int(time.time()))
     signatures = " ".join(_signature(key, delivery_id, timestamp, body) for key in keys)
     return {"webhook-id": delivery_id, "webhook-timestamp": timestamp, "webhook-signature": signatures}

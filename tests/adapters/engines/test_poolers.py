@@ -16,7 +16,7 @@ from tests.cli.processes import Folder
 from tests.support.rig import running, until
 from turnlog import ConfigError
 from turnlog.adapters.postgres.database import PostgresDatabase, connect
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.errors import StoreUnavailable
 
 
@@ -95,7 +95,7 @@ async def test_doctor_reports_a_pooler_that_shares_sessions(pooler, tmp_path, mo
 async def test_in_session_mode_one_process_has_the_lock_and_notifications_arrive(pooler, start):
     url = await pooler("session", default_pool_size=30)
     first, second = await start(database_url=url), await start(database_url=url)
-    assert [await rig.store.db.has_sole_use() for rig in (first, second)] == [True, False]
+    assert [await rig.store.db.has_engine_lock() for rig in (first, second)] == [True, False]
     heard, run = [], first.store.relay.on_wake
     first.store.relay.on_wake = lambda thread_key: heard.append(thread_key) or run(thread_key)
     assert (await second.run("hi")).answer == "ok"
@@ -104,14 +104,14 @@ async def test_in_session_mode_one_process_has_the_lock_and_notifications_arrive
 
 async def test_a_change_of_mode_does_not_give_the_lock_to_a_second_process(pooler):
     url = await pooler("session")
-    holder, standby = (PostgresDatabase(url, Limits(), lambda tx: None) for _ in range(2))
-    assert [await database.claim_sole_use() for database in (holder, standby)] == [True, False]
+    holder, standby = (PostgresDatabase(url, LimitSettings(), lambda tx: None) for _ in range(2))
+    assert [await database.acquire_engine_lock() for database in (holder, standby)] == [True, False]
     with closing(psycopg.connect(str(URL(url).with_path("/pgbouncer")), autocommit=True)) as console:
         console.execute("SET pool_mode = 'transaction'")
-    assert not await standby.claim_sole_use()
+    assert not await standby.acquire_engine_lock()
     # From here on the holder's backend is the first that the pool hands out.
-    assert await holder.has_sole_use()
+    assert await holder.has_engine_lock()
     with pytest.raises(StoreUnavailable, match="pool_mode = session"):
-        await standby.claim_sole_use()
+        await standby.acquire_engine_lock()
     for database in (holder, standby):
         await database.close()

@@ -14,7 +14,7 @@ from tests.features.mcp_client.support import NAME_FORM, LegacyServer, definitio
 from tests.support.rig import running, until
 from tests.support.world import ALLOW_ALL
 from tests.telemetry.collector import collecting
-from turnlog.core.store import event_bytes, tables
+from turnlog.core.store import stored_events, tables
 from turnlog.core.store import turn_commits as store_running
 from turnlog.testing import call, script
 
@@ -106,11 +106,11 @@ async def test_a_worker_leaves_a_turn_with_a_later_releases_event_alone(build, s
     monkeypatch.setattr(worker, "NEWER_DATA", worker.NEWER_DATA._replace(retry_in_s=0.05))
 
     def retype(tx, old, new):
-        event = event_bytes.checked(tx.one(select(*event_bytes.STORED).where(tables.events.c.type == old)))._replace(
-            type=new
-        )
+        event = stored_events.checked(
+            tx.one(select(*stored_events.STORED).where(tables.events.c.type == old))
+        )._replace(type=new)
         tx.cursor.execute("UPDATE turnlog_events SET type = %s WHERE type = %s", [new, old])
-        event_bytes.overwrite(tx, event)
+        stored_events.overwrite(tx, event)
 
     rig = await start(tools=world.tools(), worker=False)
     async with build(tools=world.tools()).working():

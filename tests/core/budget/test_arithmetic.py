@@ -3,7 +3,7 @@ from fractions import Fraction
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnlog.core.budget.limits import Blocked, Granted, Limit, Meter, Short, decide
+from turnlog.core.budget.limits import Blocked, Granted, Insufficient, Limit, Meter, decide
 
 amounts = st.integers(0, 10_000)
 
@@ -23,7 +23,7 @@ def meters(draw):
 
 @given(st.lists(meters(), min_size=1, max_size=3), st.integers(10, 1000), st.booleans())
 def test_a_grant_fits_every_limit_and_only_reservations_make_a_call_wait(meters, wanted, is_answer):
-    outcome = decide(meters, wanted, 10, is_answer=is_answer, warns=False)
+    outcome = decide(meters, wanted, 10, is_answer=is_answer, warn_if_low=False)
     if isinstance(outcome, Granted):
         assert 10 <= outcome.units <= wanted
         for meter in meters:
@@ -31,6 +31,6 @@ def test_a_grant_fits_every_limit_and_only_reservations_make_a_call_wait(meters,
             kept = 0 if is_answer else Fraction(meter.allowance, 5)
             assert cost == 0 or meter.spent + meter.reserved + cost + kept <= meter.limit.amount
     alone = [meter._replace(reserved=0) for meter in meters]
-    without_others = decide(alone, wanted, 10, is_answer=is_answer, warns=False)
+    without_others = decide(alone, wanted, 10, is_answer=is_answer, warn_if_low=False)
     assert not isinstance(without_others, Blocked)
-    assert isinstance(outcome, Short) == isinstance(without_others, Short)
+    assert isinstance(outcome, Insufficient) == isinstance(without_others, Insufficient)

@@ -22,8 +22,8 @@ async def waiting(start, vendor):
 
 def test_the_specifications_example_verifies(monkeypatch):
     monkeypatch.setattr(webhook_signatures.time, "time", lambda: 1614265330)
-    keys, body = webhook_signatures.keys_in("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"), b'{"test": 2432232314}'
-    headers = webhook_signatures.headers_for(keys, "msg_p5jXN8AQM9LWM0D4loKWxJek", body)
+    keys, body = webhook_signatures.parse_keys("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw"), b'{"test": 2432232314}'
+    headers = webhook_signatures.signature_headers(keys, "msg_p5jXN8AQM9LWM0D4loKWxJek", body)
     assert headers["webhook-signature"] == "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE="
     assert (
         webhook_signatures.is_signed(keys, headers, body),

@@ -5,14 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.values import json_values, texts
-from turnlog.core.log.codec import NewerData, pack, unpack
-from turnlog.core.log.events import AssistantMessage, Call, CallDetail, ToolCallCompleted, UserMessage
-from turnlog.core.store import event_bytes
+from turnlog.core.log.codec import NewerDataError, pack, unpack
+from turnlog.core.log.events import AssistantMessage, CallDetail, RequestedCall, ToolCallCompleted, UserMessage
+from turnlog.core.store import stored_events
 
 LIMIT = 4096
 
 calls = st.lists(st.dictionaries(st.text(max_size=5), json_values, max_size=3), max_size=4).map(
-    lambda all_arguments: tuple(Call(call_id=f"c{n}", tool="t", arguments=a) for n, a in enumerate(all_arguments))
+    lambda all_arguments: tuple(
+        RequestedCall(call_id=f"c{n}", tool="t", arguments=a) for n, a in enumerate(all_arguments)
+    )
 )
 events = (
     st.builds(UserMessage, text=texts, key=st.none())
@@ -47,15 +49,15 @@ def test_the_private_part_is_in_neither_the_served_bytes_nor_the_artifact():
 def test_a_later_type_is_skipped_and_a_later_version_refused():
     envelope = json.loads(packed(UserMessage(text="hi", key=None)).served.body)
     assert unpack(json.dumps(envelope | {"type": "from_the_future"}), None, None) is None
-    with pytest.raises(NewerData):
+    with pytest.raises(NewerDataError):
         unpack(json.dumps(envelope | {"v": 2}), None, None)
 
 
 @pytest.mark.parametrize("size", [0, 900, 1000, 1020, 5000, 40_000, 70_000])
 def test_a_stored_body_decompresses_to_the_served_bytes(size):
     body = b'{"text":"%b"}' % (b"word " * size)[:size]
-    assert event_bytes.decompress(stored := event_bytes.compress(body)) == body
-    assert (len(stored) < len(body)) == (len(body) >= event_bytes.MIN_COMPRESSED_BYTES)
+    assert stored_events.decompress(stored := stored_events.compress(body)) == body
+    assert (len(stored) < len(body)) == (len(body) >= stored_events.MIN_COMPRESSED_BYTES)
 
 
 def test_a_number_that_json_lacks_is_stored_as_null():

@@ -13,7 +13,7 @@ from turnlog.core.schemas.threads import TurnUsage
 
 OPENING = e.UserMessage(text="hi", key=None, command=TurnConfig(caller=OWNER, model=ModelChoice(name="m")))
 STARTED = e.TurnStarted(model="m", instructions_hash="i", tools_hash="t")
-ASKS = e.AssistantMessage(message_id="1", text="", calls=(e.Call(call_id="c", tool="t", arguments={}),))
+ASKS = e.AssistantMessage(message_id="1", text="", calls=(e.RequestedCall(call_id="c", tool="t", arguments={}),))
 RESULT = e.ToolCallCompleted(call_id="c", tool="t", result=1)
 ANSWER = e.AssistantMessage(message_id="2", text="done", calls=())
 COMPLETED = e.TurnCompleted(usage=TurnUsage.of(Usage()), partial_reason=None)

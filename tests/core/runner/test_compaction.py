@@ -10,7 +10,7 @@ from tests.features.frontends.plain import AG_UI, CHAT, chat_body, of, read, run
 from tests.support.rig import running, said
 from turnlog import tool
 from turnlog.core.runner import tokens
-from turnlog.core.runner.inspection import requests_of
+from turnlog.core.runner.inspection import rebuild_requests
 from turnlog.testing import ScriptedModel, call, script
 from turnlog.util.files import count_pages
 
@@ -52,7 +52,7 @@ def assert_all_fit(model):
 
 
 async def rebuilt(rig, turns):
-    return [one["request"] for turn in turns for one in await requests_of(rig.store, rig.agents.models, turn)]
+    return [one["request"] for turn in turns for one in await rebuild_requests(rig.store, rig.agents.models, turn)]
 
 
 async def test_results_shrink_first_and_can_be_read_again(start, model, small):

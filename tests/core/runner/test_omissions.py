@@ -15,7 +15,7 @@ from tests.server.test_queue import as_jsonl
 from tests.support.rig import running, said
 from turnlog import Agent, ToolContext, tool
 from turnlog.core.runner import model_attempt
-from turnlog.core.tools.context import inner
+from turnlog.core.tools.context import internals_of
 from turnlog.testing import ScriptedModel, call, script
 from turnlog.util.files import File
 
@@ -33,7 +33,7 @@ async def images(rig, *names):
 
 @tool(effect="read")
 def photo(name: str, ctx: ToolContext) -> str:
-    inner(ctx).files.append(File(f"{name}.png", "image/png", PNG + name.encode()))
+    internals_of(ctx).files.append(File(f"{name}.png", "image/png", PNG + name.encode()))
     return "taken"
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from turnlog.adapters.postgres.backend import store_location
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.store.store import open_store
 
 
@@ -12,5 +12,7 @@ def database_url(either_database):
 
 @pytest.fixture
 async def store(tmp_path, database_url):
-    async with open_store(store_location(tmp_path / "turnlog.db", database_url), Limits(), migrate=True) as opened:
+    async with open_store(
+        store_location(tmp_path / "turnlog.db", database_url), LimitSettings(), migrate=True
+    ) as opened:
         yield opened

@@ -8,9 +8,9 @@ import pytest
 from tests.core.store.support import admit, types_in
 from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import OWNER
-from turnlog.core.log.codec import Served
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.store import sqlite, turns
-from turnlog.core.store.feed import Channel
+from turnlog.core.store.feed import ThreadChannel
 
 
 async def test_a_failed_transaction_does_not_affect_the_others_in_its_batch(store):
@@ -70,18 +70,18 @@ async def test_a_single_commit_runs_on_the_event_loop_only_if_syncs_are_fast(sto
 
 
 def test_the_feed_never_serves_events_across_a_gap():
-    channel = Channel()
+    channel = ThreadChannel()
     for seq in (1, 3, 2):
-        channel.publish([Served(seq, "turn", "type", b"")])
+        channel.publish([ServedEvent(seq, "turn", "type", b"")])
     assert channel.since(0) is None
     assert [event.seq for event in channel.since(1)] == [2]
 
 
 async def test_progress_wakes_readers_after_a_delay_and_an_end_wakes_them_at_once():
-    channel = Channel()
+    channel = ThreadChannel()
     for seq, (kind, is_delayed) in enumerate([("tool_call_started", True), ("turn_completed", False)], 1):
         waiting = asyncio.create_task(channel.changed(60))
         await asyncio.sleep(0)
-        channel.publish([Served(seq, "turn", kind, b"{}")])
+        channel.publish([ServedEvent(seq, "turn", kind, b"{}")])
         assert [waiter.done() for waiter in channel.waiters] == [not is_delayed]
         assert await waiting

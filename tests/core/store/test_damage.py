@@ -10,7 +10,7 @@ from tests.core.plans.support import plan, step
 from tests.features.privacy.support import uploaded
 from tests.support.rig import running, until
 from tests.support.world import World, rules
-from turnlog.core.store import event_bytes, verify
+from turnlog.core.store import stored_events, verify
 from turnlog.features.backups import service
 from turnlog.testing import call, script
 
@@ -57,7 +57,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("kind", DAMAGE)
 async def test_a_damaged_event_is_not_served_or_sent_to_the_model(build, start, model, caplog, kind):
-    event_bytes._log_once.cache_clear()
+    stored_events._log_once.cache_clear()
     async with running(build()) as rig:
         turn = (await rig.run("Refund 1000", context={"amount": 1000}))[0]["turn_id"]
         await rig.run("Refund 5", "sound")
@@ -89,7 +89,7 @@ async def test_backups_and_exports_report_damaged_cold_events_artifacts_and_file
     await rig.run("long " * 20_000, "cut")
     await rig.run("see", "file", attachments=[file])
     assert await service.back_up(rig.agents._installation, tmp_path / "good.zip") == []
-    await rig.store.write(lambda tx: event_bytes.freeze(tx, event_bytes.get(tx, 1, 1)))
+    await rig.store.write(lambda tx: stored_events.move_to_cold_storage(tx, stored_events.get(tx, 1, 1)))
     await rig.store.write(flip, "cold_events", "body", FIRST)
     await rig.store.write(flip, "artifacts", "deflated", "thread_key = 2")
     await rig.store.write(flip, "attachments", "content", "size = 11", b"Refund 1")

@@ -14,9 +14,9 @@ from turnlog.core.log.events import InputRequested
 from turnlog.core.store import history, threads, turn_commits
 from turnlog.core.store.append import append
 from turnlog.core.store.calls import inputs
-from turnlog.core.store.calls.inputs import OLDEST, Scope
+from turnlog.core.store.calls.inputs import OLDEST, InputScope
 from turnlog.core.store.content import attachments
-from turnlog.core.store.identity import lookups
+from turnlog.core.store.identity import cross_user
 from turnlog.testing import call, script, serve
 from turnlog.util.files import File
 from turnlog.util.ids import new_id
@@ -32,11 +32,11 @@ async def send() -> str:
 
 
 def listing_inputs(*scope, **more):
-    return partial(inputs.page, scope=Scope(*scope, **more), status="pending", after=OLDEST, limit=PAGE)
+    return partial(inputs.page, scope=InputScope(*scope, **more), status="pending", after=OLDEST, limit=PAGE)
 
 
 def listing_chats(user_id):
-    return partial(lookups.chats_in, org_id="default", user_id=user_id, before=threads.NEWEST, limit=PAGE)
+    return partial(cross_user.chats_in, org_id="default", user_id=user_id, before=threads.NEWEST, limit=PAGE)
 
 
 def upload(tx):

@@ -53,7 +53,7 @@ async def test_no_takeover_comes_between_the_fence_check_and_the_writes(store):
         await writer.commit()  # so that the next has no fence to raise
         takeover = Rival(store, turn_commits.take_over, turn.thread_key, 2)
         started = TurnStarted(model="m", instructions_hash="i", tools_hash="t")
-        assert await writer.commit(started, still_right=takeover.let_in)
+        assert await writer.commit(started, precondition=takeover.let_in)
     assert (await takeover.task).state.started == started
     assert await types_in(store, turn) == ["user_message", "turn_started"]
 

@@ -8,7 +8,7 @@ from tests.core.plans.support import plan, step
 from tests.features.skills.samples import install, skill
 from tests.support.rig import running
 from tests.support.world import World
-from turnlog.core.store import event_bytes, verify
+from turnlog.core.store import stored_events, verify
 from turnlog.core.store.tables import metadata
 from turnlog.server import maintenance
 from turnlog.testing import call, script
@@ -100,12 +100,12 @@ async def test_damage_of_each_kind_is_found(start):
     await rig.http("POST", "/v1/users/me/tokens", {})
     schedule = (await rig.http("POST", "/v1/schedules", {"text": "hi", "cron": "0 0 29 2 *"})).body["schedule_id"]
     await rig.finish((await rig.http("POST", f"/v1/schedules/{schedule}/run")).body["turn_id"])
-    await rig.store.write(lambda tx: event_bytes.freeze(tx, event_bytes.get(tx, 1, 5)))
+    await rig.store.write(lambda tx: stored_events.move_to_cold_storage(tx, stored_events.get(tx, 1, 5)))
     assert await verify.verify(rig.store) == []
 
     def damaged(tx, statement):
         tx.cursor.execute(statement)
-        raise Undo("\n".join(verify.breaches_in(tx, rig.store.extensions)))
+        raise Undo("\n".join(verify.problems_in(tx, rig.store.extensions)))
 
     for table, cases in DAMAGE.items():
         for statement, problem in cases.items():

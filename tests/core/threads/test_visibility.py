@@ -11,7 +11,7 @@ from turnlog import Agent, Caller, ToolContext, tool
 from turnlog.core.log import field_rights
 from turnlog.core.log.events import EVENT_TYPES
 from turnlog.core.threads.visibility import RIGHTS_TO_SEE, VisibilityFilter
-from turnlog.core.tools.context import inner
+from turnlog.core.tools.context import internals_of
 from turnlog.core.tools.errors import Conflict
 from turnlog.testing import ScriptedModel, call, script
 from turnlog.util.files import File
@@ -26,7 +26,7 @@ MARKERS = {
 
 @tool(effect="read")
 async def fetch(key: str, ctx: ToolContext) -> str:
-    inner(ctx).files.append(File("PICTURE.png", "image/png", b"\x89PNG\r\n\x1a\n"))
+    internals_of(ctx).files.append(File("PICTURE.png", "image/png", b"\x89PNG\r\n\x1a\n"))
     return "FINDING " * 6_000
 
 

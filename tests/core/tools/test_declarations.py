@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from tests.support.world import ALLOW_ALL
 from turnlog import ConfigError, ToolContext, tool
-from turnlog.core.tools.registry import Registry
+from turnlog.core.tools.registry import ToolRegistry
 from turnlog.testing import call, script
 
 
@@ -31,7 +31,7 @@ def ship(
 
 
 def test_the_schema_comes_from_the_annotations():
-    spec = Registry([ship]).specs["ship"]
+    spec = ToolRegistry([ship]).specs["ship"]
     assert spec.description == "Ship items."
     assert spec.input_schema["required"] == ["to", "items"]
     assert spec.input_schema["properties"] == {
@@ -91,7 +91,7 @@ def opaque(value: ConfigError): ...
 )
 def test_a_bad_declaration_is_refused_with_its_reason(tools, message):
     with pytest.raises(ConfigError, match=message):
-        Registry(tools)
+        ToolRegistry(tools)
 
 
 async def test_common_signatures_and_return_values_work(start):

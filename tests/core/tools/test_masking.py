@@ -9,7 +9,7 @@ from tests.core.jobs.vendor import CONFIG, SECRET, completed, post
 from tests.support.rig import said
 from tests.support.world import ALLOW_ALL, rules
 from turnlog import Conflict, ToolContext, tool
-from turnlog.core.tools.context import inner
+from turnlog.core.tools.context import internals_of
 from turnlog.core.tools.questions import Suspension
 from turnlog.core.tools.redaction import MASK, redact
 from turnlog.testing import call, script
@@ -140,7 +140,7 @@ async def test_a_secret_that_a_job_report_repeats_is_masked(start, monkeypatch):
 async def test_a_secret_from_a_form_is_masked_where_the_tool_repeats_it(start):
     @tool(effect="read")
     def unlock(ctx: ToolContext) -> object:
-        if replies := inner(ctx).replies:
+        if replies := internals_of(ctx).replies:
             return f"Unlocked with {replies[0].content['password']}"
         return Suspension(message="?", schema={"type": "object", "properties": {"password": {"type": "string"}}})
 

@@ -19,13 +19,13 @@ from turnlog.core.log.events import ToolCallCompleted
 from turnlog.core.store.content.artifacts import inflate
 from turnlog.core.tools.argument_masking import restore_masked
 from turnlog.core.tools.redaction import redact, secrets_in
-from turnlog.core.tools.results import bound, text_for_model
+from turnlog.core.tools.results import bound_result, text_for_model
 from turnlog.core.tools.spec import BadArguments
 from turnlog.testing import ScriptedModel, call
 
 
 def shown(value, **options):
-    bounded = bound(value, **{"max_bytes": 1024} | options)
+    bounded = bound_result(value, **{"max_bytes": 1024} | options)
     cut = {"truncated": True, "artifact_id": bounded.artifact.artifact_id} if bounded.artifact else {}
     untrusted = options.get("untrusted", False)
     return text_for_model(ToolCallCompleted(call_id="c", tool="t", result=bounded.result, untrusted=untrusted, **cut))
@@ -34,7 +34,7 @@ def shown(value, **options):
 @given(json_values, st.integers(1024, 6000), st.booleans(), st.none() | st.integers(1, 30))
 def test_any_result_fits_and_the_artifact_has_all_of_it(value, max_bytes, untrusted, max_items):
     assert len(shown(value, max_bytes=max_bytes, untrusted=untrusted, max_items=max_items).encode()) <= max_bytes
-    bounded = bound(value, max_bytes=max_bytes, max_items=max_items)
+    bounded = bound_result(value, max_bytes=max_bytes, max_items=max_items)
     assert (json.loads(inflate(bounded.artifact.deflated))["result"] if bounded.artifact else bounded.result) == redact(
         value
     )
@@ -42,7 +42,7 @@ def test_any_result_fits_and_the_artifact_has_all_of_it(value, max_bytes, untrus
 
 def test_items_are_dropped_whole_and_markers_list_them():
     rows = [{"id": n, "body": "é" * (9000 if n == 1 else 100)} for n in range(50)]
-    result = bound({"total": 50, "rows": rows}, max_bytes=2000, max_items=40).result
+    result = bound_result({"total": 50, "rows": rows}, max_bytes=2000, max_items=40).result
     first, giant, *kept, tail = result["rows"]
     assert (result["total"], first, giant["id"], kept) == (50, rows[0], 1, rows[2 : 2 + len(kept)])
     assert (tail["from_index"], tail["count"], tail["first_ids"][0]) == (2 + len(kept), 48 - len(kept), 2 + len(kept))

@@ -53,7 +53,7 @@ async def test_what_was_unfinished_waits_for_a_person_and_no_send_is_repeated(
         await rig.finish(planned)
         await rig.decide(asked)
         await rig.finish(queued)
-        life = await rig.store.read(runners.life_id)
+        life = await rig.store.read(runners.incarnation_id)
     assert (happened := sorted(world.done)) == ["ann", "first", "queued", "second"]
 
     agents = build(database_url=source or target, **options)
@@ -68,7 +68,7 @@ async def test_what_was_unfinished_waits_for_a_person_and_no_send_is_repeated(
 
     async with running(agents) as rig, Client(rig.url, rig.token) as client:
         assert await rig.log("gone") == before
-        assert await rig.store.read(runners.life_id) != life
+        assert await rig.store.read(runners.incarnation_id) != life
         waits = {item["turn_id"]: item for item in await rig.pending(5) if item["kind"] == "restored"}
         assert waits.keys() == {asking, queued, planned}
 

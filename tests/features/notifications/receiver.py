@@ -32,7 +32,7 @@ class Received(NamedTuple):
         return json.loads(self.body)
 
     def is_signed_by(self, secret):
-        return webhook_signatures.is_signed(webhook_signatures.keys_in(secret), self.headers, self.body)
+        return webhook_signatures.is_signed(webhook_signatures.parse_keys(secret), self.headers, self.body)
 
 
 class Receiver(RawTestServer):

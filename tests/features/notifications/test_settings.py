@@ -47,8 +47,8 @@ def test_check_reports_every_invalid_endpoint(tmp_path, model):
 
 def test_the_signature_matches_the_standard_webhooks_libraries(monkeypatch):
     monkeypatch.setattr(time, "time", lambda: 1614265330.5)
-    keys = webhook_signatures.keys_in("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
-    assert webhook_signatures.headers_for(keys, "msg_p5jXN8AQM9LWM0D4loKWxJek", b'{"test": 2432232314}') == {
+    keys = webhook_signatures.parse_keys("whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw")
+    assert webhook_signatures.signature_headers(keys, "msg_p5jXN8AQM9LWM0D4loKWxJek", b'{"test": 2432232314}') == {
         "webhook-id": "msg_p5jXN8AQM9LWM0D4loKWxJek",
         "webhook-timestamp": "1614265330",
         "webhook-signature": "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=",

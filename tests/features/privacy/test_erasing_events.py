@@ -8,7 +8,7 @@ from tests.support.world import ALLOW_ALL, World, rules
 from turnlog import tool
 from turnlog.adapters.postgres.backend import store_location
 from turnlog.core.identity.caller import OWNER
-from turnlog.core.runner.inspection import requests_of
+from turnlog.core.runner.inspection import rebuild_requests
 from turnlog.core.store.store import open_store
 from turnlog.features.privacy.service import PrivacyService
 from turnlog.testing import ScriptedModel, call
@@ -50,7 +50,7 @@ async def assert_gone(rig, model, threads=("t",)):
     for thread in threads:
         assert (await rig.run("and now?", thread)).answer
         for turn in {event["turn_id"] for event in await rig.log(thread)} - {None}:
-            assert SECRET not in str(await requests_of(rig.store, rig.agents.models, turn))
+            assert SECRET not in str(await rebuild_requests(rig.store, rig.agents.models, turn))
     assert SECRET not in str(model.requests[asked:])
 
 

@@ -10,7 +10,7 @@ from turnlog.features.privacy import user_export
 
 EXTENSIONS = FEATURES.store_extensions(Config(), DataFolder(Path()))
 OF_A_THREAD = [*ownership.THREAD_TABLES, *(table for extension in EXTENSIONS for table in extension.thread_tables)]
-OF_A_USER = [*ownership.OF_A_USER, *(table for extension in EXTENSIONS for table in extension.user_tables)]
+OF_A_USER = [*ownership.USER_TABLES, *(table for extension in EXTENSIONS for table in extension.user_tables)]
 LEDGERS = [*ownership.LEDGERS, *(table for extension in EXTENSIONS for table in extension.ledgers)]
 WITHOUT_USER_DATA = {
     "facts",

@@ -56,7 +56,7 @@ def lines(text):
 
 
 async def test_an_export_holds_all_of_one_user_and_nothing_of_another(rig, monkeypatch):
-    monkeypatch.setattr(extension, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(extension, "PAGE_ROWS", 2)
     (ann_id, ann), (bob_id, bob) = await new_user(rig, "Ann"), await new_user(rig, "Bob")
     await store_much(ann, bob_id)
     await bob.run("what Bob said")

@@ -13,7 +13,7 @@ from tests.support.rig import until
 from turnlog import Caller, tool
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import deletion
-from turnlog.features.workspaces.service import Workspaces
+from turnlog.features.workspaces.service import WorkspaceService
 from turnlog.testing import call, script
 
 
@@ -150,7 +150,7 @@ async def test_a_workspace_is_deleted_with_its_thread(folder, start):
     (orphan := home / f"{next(home.iterdir()).name.partition('-')[0]}-1").mkdir()
     for _ in range(2):
         await rig.agents.app.state.authenticator.services.deletion.finish_abandoned()
-    await Workspaces(rig.agents.config, rig.agents.folder).remove_orphans(rig.store)
+    await WorkspaceService(rig.agents.config, rig.agents.folder).remove_orphans(rig.store)
     assert not orphan.exists()
     assert [path.name for path in home.glob("*/files/*")] == ["kept"]
 

@@ -109,7 +109,7 @@ async def test_schedules_are_moved_exported_verified_and_erased(build, postgres,
 
     def lose_the_firings(tx):
         tx.run(delete(tables.firings))
-        raise LookupError(verify.breaches_in(tx, installation.extensions))
+        raise LookupError(verify.problems_in(tx, installation.extensions))
 
     for url in (None, target):
         async with running(build(database_url=url)) as owner:

@@ -6,7 +6,7 @@ from tests.support.rig import until
 from tests.support.world import own_names
 from turnlog import tool
 from turnlog.core.identity.caller import OWNER
-from turnlog.features.skills.service import Skills
+from turnlog.features.skills.service import SkillService
 from turnlog.features.skills.tools import LISTING_CHARS
 from turnlog.testing import call, script
 
@@ -50,7 +50,7 @@ async def test_the_model_sees_a_skill_from_when_it_is_enabled_and_loads_the_newe
     assert "milk" in with_arguments.removesuffix(BODY)
     await rig.http("PUT", "/v1/skills/notes", {"text": skill("notes", "New.")})
     assert (await rig.run(script(loads[0]))).outcomes == ["New."]
-    (usable,) = await rig.agents.app.state.authenticator.services.get(Skills).usable(OWNER)
+    (usable,) = await rig.agents.app.state.authenticator.services.get(SkillService).usable(OWNER)
     assert (usable.name, usable.body, usable.text) == ("notes", "New.", skill("notes", "New."))
 
 

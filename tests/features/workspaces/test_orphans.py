@@ -3,7 +3,7 @@
 import asyncio
 
 from turnlog.features.workspaces import feature
-from turnlog.features.workspaces.service import Workspaces
+from turnlog.features.workspaces.service import WorkspaceService
 
 
 async def test_the_cleanup_runs_again_after_a_failure(start, monkeypatch, caplog):
@@ -15,7 +15,7 @@ async def test_the_cleanup_runs_again_after_a_failure(start, monkeypatch, caplog
         ran_again.set()
 
     monkeypatch.setattr(feature, "SWEEP_EVERY_S", 0.01)
-    monkeypatch.setattr(Workspaces, "remove_orphans", remove_orphans)
+    monkeypatch.setattr(WorkspaceService, "remove_orphans", remove_orphans)
     await start()
     await asyncio.wait_for(ran_again.wait(), 20)
     assert "the volume is not mounted" in caplog.text

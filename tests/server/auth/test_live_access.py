@@ -108,7 +108,7 @@ async def test_a_message_authenticated_before_the_offboarding_is_refused(start):
 @only_sqlite
 async def test_a_request_whose_body_is_delayed_ends_with_its_access(start):
     owner = await start()
-    admin, watch = await add_user(owner, "Admin", "admin"), owner.agents.app.state.authenticator.services.watch
+    admin, watch = await add_user(owner, "Admin", "admin"), owner.agents.app.state.authenticator.services.access_monitor
 
     async def endless():
         yield b"{"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Engine, NullPool, create_engine
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.store.feed import Feed, Relay
 from turnlog.core.store.schema import URL_VARIABLE, Location
 from turnlog.core.store.sql import Database, OnCommit
@@ -27,7 +27,7 @@ class PostgresBackend:
             "postgresql+psycopg://", creator=lambda: database.connect(self.url, autocommit=False), poolclass=NullPool
         )
 
-    def open(self, limits: Limits, on_commit: OnCommit, feed: Feed) -> tuple[Database, Relay]:
+    def open(self, limits: LimitSettings, on_commit: OnCommit, feed: Feed) -> tuple[Database, Relay]:
         from turnlog.adapters.postgres.database import PostgresDatabase
         from turnlog.adapters.postgres.relay import PostgresRelay
 

@@ -13,7 +13,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy.dialects.postgresql import psycopg as psycopg_dialect
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.store import disk_space
 from turnlog.core.store.sql import Compiler, OnCommit, T, Tx, Work
@@ -89,7 +89,7 @@ def _backend_of(connection: Connection) -> int:
 
 
 class PostgresDatabase:
-    def __init__(self, url: str, limits: Limits, on_commit: OnCommit) -> None:
+    def __init__(self, url: str, limits: LimitSettings, on_commit: OnCommit) -> None:
         self._url, self._limits, self._on_commit = url, limits, on_commit
         self._pool = ThreadPoolExecutor(POOL_SIZE, "turnlog-postgres")
         self._connections: dict[int, Connection] = {}
@@ -115,7 +115,7 @@ class PostgresDatabase:
     async def scrub(self) -> None:
         """Deleted rows stay in PostgreSQL's files until its own vacuum reuses their space."""
 
-    async def claim_sole_use(self) -> bool:
+    async def acquire_engine_lock(self) -> bool:
         try:
             self._has_lock = await asyncio.to_thread(self._try_engine_lock)
         except (psycopg.Error, ConfigError) as error:
@@ -123,7 +123,7 @@ class PostgresDatabase:
             raise StoreUnavailable(first_line(error)) from error
         return self._has_lock
 
-    async def has_sole_use(self) -> bool:
+    async def has_engine_lock(self) -> bool:
         """The lock is lost with its connection, for example when PostgreSQL restarts."""
         if self._has_lock and self._lock_holder:
             try:
@@ -132,7 +132,7 @@ class PostgresDatabase:
                 self._drop_lock_connection()
         return self._has_lock
 
-    async def yield_sole_use(self) -> None:
+    async def release_engine_lock(self) -> None:
         if self._has_lock and self._lock_holder:
             self._has_lock = False
             try:

@@ -13,10 +13,10 @@ from sqlalchemy import any_, bindparam, select
 
 from turnlog.adapters.postgres.notify import NotifyChannel, RelayMessage
 from turnlog.core.errors import StoreUnavailable
-from turnlog.core.log.codec import Served
-from turnlog.core.periodic import repeat
-from turnlog.core.store import event_bytes
-from turnlog.core.store.feed import RECENT_EVENTS, Channel, DeltaType, Feed, ReplyDraft
+from turnlog.core.log.codec import ServedEvent
+from turnlog.core.periodic import run_periodically
+from turnlog.core.store import stored_events
+from turnlog.core.store.feed import RECENT_EVENTS, DeltaType, Feed, ReplyDraft, ThreadChannel
 from turnlog.core.store.sql import Database, matching
 from turnlog.core.store.tables import events, threads
 
@@ -30,7 +30,7 @@ PIECE_CHARS = 1200
 _TIPS = select(threads.c.thread_key, threads.c.tip).where(threads.c.thread_key == any_(bindparam("thread_keys")))
 # Includes closed threads, whose runners must see the cancel.
 _EVENTS = (
-    select(*event_bytes.STORED)
+    select(*stored_events.STORED)
     .where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
     .order_by(events.c.seq)
     .limit(RECENT_EVENTS)
@@ -50,7 +50,11 @@ class PostgresRelay:
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
-        for work in (self._notifications.listen(self._receive), self._send_loop(), repeat(self._poll, POLL_S)):
+        for work in (
+            self._notifications.listen(self._receive),
+            self._send_loop(),
+            run_periodically(self._poll, POLL_S),
+        ):
             self._tasks.add(asyncio.create_task(work))
         with suppress(TimeoutError):
             await asyncio.wait_for(self._notifications.is_listening.wait(), LISTEN_TIMEOUT_S)
@@ -137,7 +141,7 @@ class PostgresRelay:
     def _receive_piece(
         self,
         thread_key: int,
-        channel: Channel,
+        channel: ThreadChannel,
         turn_id: str,
         message_id: str,
         after_seq: int,
@@ -173,7 +177,7 @@ class PostgresRelay:
             else:
                 channel.close()
 
-    def _catch_up(self, thread_key: int, channel: Channel, tip: int) -> None:
+    def _catch_up(self, thread_key: int, channel: ThreadChannel, tip: int) -> None:
         if tip <= channel.complete_through:
             return
         if thread_key not in self._known_tips:
@@ -200,6 +204,6 @@ class PostgresRelay:
         finally:
             del self._known_tips[thread_key]
 
-    async def _read(self, thread_key: int, after: int) -> list[Served]:
+    async def _read(self, thread_key: int, after: int) -> list[ServedEvent]:
         rows = await self._db.read(lambda tx: tx.all(_EVENTS, thread_key=thread_key, after=after))
-        return [event.served for event in event_bytes.undamaged(rows)]
+        return [event.served for event in stored_events.undamaged(rows)]

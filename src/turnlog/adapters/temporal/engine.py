@@ -12,8 +12,8 @@ from turnlog.adapters.temporal.target import TemporalTarget
 from turnlog.adapters.temporal.worker import ThreadActivity
 from turnlog.adapters.temporal.workflow import ThreadWorkflow
 from turnlog.core.engine import Advance
-from turnlog.core.periodic import repeat
-from turnlog.core.store import paused_turns, turn_commits
+from turnlog.core.periodic import run_periodically
+from turnlog.core.store import timers, turn_commits
 from turnlog.core.store.store import Store
 
 TICK_S = 0.5
@@ -37,10 +37,14 @@ class TemporalEngine:
     async def start(self) -> None:
         """Start without waiting for Temporal: messages are admitted while it is unavailable."""
         settings = self._target.settings
-        self._task_queue = settings.task_queue or f"turnlog-{await self._store.read(turn_commits.life_id):x}"
+        self._task_queue = settings.task_queue or f"turnlog-{await self._store.read(turn_commits.incarnation_id):x}"
         self._wakes = WakeSender(self._task_queue, settings.takeover_s, self._outage)
         self._store.waker = self
-        coroutines = self._connect_and_serve(), repeat(self._tick, TICK_S), repeat(self._sweep, SWEEP_S)
+        coroutines = (
+            self._connect_and_serve(),
+            run_periodically(self._tick, TICK_S),
+            run_periodically(self._sweep, SWEEP_S),
+        )
         self._tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
 
     async def stop(self, drain_s: float) -> None:
@@ -93,9 +97,9 @@ class TemporalEngine:
         )
 
     async def _tick(self) -> None:
-        self._is_sweeper = await self._store.db.has_sole_use() or await self._store.db.claim_sole_use()
+        self._is_sweeper = await self._store.db.has_engine_lock() or await self._store.db.acquire_engine_lock()
         if self._is_sweeper:
-            await paused_turns.resume_due(self._store)
+            await timers.resume_due(self._store)
 
     async def _sweep(self) -> None:
         if self._is_sweeper:

@@ -16,8 +16,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from turnlog.adapters.temporal.workflow import ACTIVITY
 from turnlog.core.engine import Advance, Lease
-from turnlog.core.errors import NotFound, StoreUnavailable
-from turnlog.core.log.codec import NewerData
+from turnlog.core.errors import ResourceNotFound, StoreUnavailable
+from turnlog.core.log.codec import NewerDataError
 from turnlog.core.store import turn_commits
 from turnlog.core.store.calls import decisions
 from turnlog.core.store.store import Store
@@ -87,7 +87,7 @@ class ThreadActivity:
 
     async def _attempt(self, thread_key: int, info: activity.Info) -> _ActivityFailure | None:
         while earlier := self._runs.get(thread_key):
-            hold = await self._store.read(turn_commits.hold_on, thread_key)
+            hold = await self._store.read(turn_commits.thread_status, thread_key)
             if hold is None or hold.fence > earlier.lease.token:
                 earlier.task.cancel()
             await asyncio.wait([earlier.task])
@@ -110,7 +110,7 @@ class ThreadActivity:
         except StoreUnavailable as error:
             logger.warning("thread %d is paused until the store is back: %s", thread_key, error.cause)
             return STORE_UNAVAILABLE
-        except NewerData as error:
+        except NewerDataError as error:
             logger.warning("thread %d is left for a newer worker: %s", thread_key, error)
             return NEWER_DATA
         except Exception:
@@ -122,14 +122,14 @@ class ThreadActivity:
         """Wait for a call that is held open on this worker, and can resume only here. True if it can resume."""
         with self._store.feed.channel(thread_key) as channel:
             while not lease.draining:
-                tip, hold = channel.tip, await self._store.read(turn_commits.hold_on, thread_key)
+                tip, hold = channel.tip, await self._store.read(turn_commits.thread_status, thread_key)
                 if hold is None or hold.fence > lease.token:
                     break
                 if hold.held_input_id is None:
                     return hold.fence == lease.token and hold.status == "running"
                 if hold.fence < lease.token:
                     # The worker that held it is gone.
-                    with suppress(NotFound):
+                    with suppress(ResourceNotFound):
                         await self._store.write(decisions.expire, hold.held_input_id)
                     break
                 if channel.tip == tip:

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
 from typer import BadParameter, Option
 
-from turnlog.cli.commands.organisations import InOrg
-from turnlog.cli.listing import PAGE_ITEMS, say_all_json, say_table, tell_of_more
-from turnlog.cli.options import AsJson, Limit
-from turnlog.cli.server_options import Server, with_server
+from turnlog.cli.listing import PAGE_ITEMS, echo_json_list, echo_limit_hint, echo_table
+from turnlog.cli.options import AsJson, InOrg, Limit
+from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import as_pairs, local_time
 from turnlog.core.schemas.tools import AuditEntry
 
@@ -25,7 +24,7 @@ Format = Literal["csv", "jsonl"]
 
 @with_server
 def audit(
-    server: Server,
+    server: ServerTarget,
     action: Annotated[str | None, Option(metavar="PREFIX", help="Such as approval, or user.offboarded.")] = None,
     user: Annotated[str | None, Option(metavar="USER_ID", help="Only this user's actions.")] = None,
     since: Annotated[
@@ -47,11 +46,11 @@ def audit(
         return
     entries, has_more = server.call(lambda client: _newest(client, filters, limit))
     if as_json:
-        say_all_json(entries)
+        echo_json_list(entries)
     else:
-        say_table([_row(entry) for entry in entries], "The audit has no such entries.")
+        echo_table([_row(entry) for entry in entries], "The audit has no such entries.")
     if has_more:
-        tell_of_more("newest", limit)
+        echo_limit_hint("newest", limit)
 
 
 def _row(entry: AuditEntry) -> list[str]:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from turnlog.adapters.models import create_models
 from turnlog.app import FEATURES
 from turnlog.cli.project import NO_MODEL, Project, needs_no_model
-from turnlog.cli.terminal import Exit, count, say, say_json
+from turnlog.cli.terminal import Exit, echo, echo_json, pluralize
 from turnlog.core.config.loader import with_model
 from turnlog.core.feature import CheckReport
-from turnlog.core.models.selection import with_stand_in_model
+from turnlog.core.models.selection import with_placeholder_model
 from turnlog.util.errors import ConfigError
 
 
@@ -22,15 +22,15 @@ def check(project: Project, as_json: bool) -> Exit:
     problems += report.problems
     if as_json:
         listed = [{"where": where, "message": message} for where, message in problems]
-        say_json({"mcp_servers": [], "skills": [], **report.details, "problems": listed, "warnings": report.warnings})
+        echo_json({"mcp_servers": [], "skills": [], **report.details, "problems": listed, "warnings": report.warnings})
     elif problems:
         for where, message in problems:
-            say(f"{where}: {message}")
-        say(f"\n{count(len(problems), 'problem')}.")
+            echo(f"{where}: {message}")
+        echo(f"\n{pluralize(len(problems), 'problem')}.")
     else:
         for warning in report.warnings:
-            say(f"warning: {warning}")
-        say(f"No problems. {summary(project)}")
+            echo(f"warning: {warning}")
+        echo(f"No problems. {summary(project)}")
     return Exit.ERROR if problems else Exit.OK
 
 
@@ -61,7 +61,7 @@ def _model_problems(project: Project) -> list[tuple[str, str]]:
     try:
         if not project.app:
             config = with_model(project.config, project.model)
-            create_models(with_stand_in_model(config, os.environ, FEATURES.driven_agents(config)), os.environ)
+            create_models(with_placeholder_model(config, os.environ, FEATURES.driven_agents(config)), os.environ)
     except ConfigError as error:
         return error.problems
     return []

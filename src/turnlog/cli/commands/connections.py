@@ -8,10 +8,10 @@ from typing import Annotated
 
 from typer import Argument, Option, confirm, prompt
 
-from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.listing import echo_json_list, echo_table, listing_group
 from turnlog.cli.options import AsJson, Yes
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import CommandFailed, count, local_time, say
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import CommandFailed, echo, local_time, pluralize
 from turnlog.core.schemas.tools import Connection, ConnectionOwner
 from turnlog.util.json_text import JsonObject, parse
 
@@ -23,20 +23,20 @@ commands = listing_group("connections", "Manage the credentials that tools use."
 
 @commands.command("list")
 @with_server
-def list_connections(server: Server, as_json: AsJson = False) -> None:
+def list_connections(server: ServerTarget, as_json: AsJson = False) -> None:
     """List your connections and the organisation's. `turnlog connections` alone does the same."""
     connections = server.call(lambda client: client.connections.list())
     if as_json:
-        say_all_json(connections)
+        echo_json_list(connections)
     else:
         rows = [_row(connection) for connection in connections]
-        say_table(rows, "There are no connections. Add one with: turnlog connections add PROVIDER")
+        echo_table(rows, "There are no connections. Add one with: turnlog connections add PROVIDER")
 
 
 @commands.command()
 @with_server
 def add(
-    server: Server,
+    server: ServerTarget,
     provider: Annotated[str, Argument(metavar="PROVIDER", help="As a tool's `connection` names it.")],
     label: Annotated[str | None, Option(metavar="TEXT", help="Distinguishes a provider's connections.")] = None,
     org: Annotated[bool, Option("--org", help="For everyone in the organisation.")] = False,
@@ -46,44 +46,44 @@ def add(
     credential = _read_credential(is_object)
     owner: ConnectionOwner = "org" if org else "user"
     added = server.call(lambda client: client.connections.add(provider, credential, label=label, owner=owner))
-    say(f"Added {added.connection_id}, for {provider}.")
+    echo(f"Added {added.connection_id}, for {provider}.")
 
 
 @commands.command()
 @with_server
-def renew(server: Server, connection_id: ConnectionId, is_object: IsObject = False) -> None:
+def renew(server: ServerTarget, connection_id: ConnectionId, is_object: IsObject = False) -> None:
     """Replace a credential, from a hidden prompt or standard input."""
     credential = _read_credential(is_object)
     server.call(lambda client: client.connections.renew(connection_id, credential))
-    say(f"Renewed {connection_id}.")
+    echo(f"Renewed {connection_id}.")
 
 
 @commands.command()
 @with_server
-def revoke(server: Server, connection_id: ConnectionId) -> None:
+def revoke(server: ServerTarget, connection_id: ConnectionId) -> None:
     """Delete a credential. Its connection is kept, so that calls can report why they fail."""
     revoked = server.call(lambda client: client.connections.revoke(connection_id))
-    say(f"Revoked {connection_id}. The credential is gone from here, and {revoked.provider} has not been told.")
+    echo(f"Revoked {connection_id}. The credential is gone from here, and {revoked.provider} has not been told.")
 
 
 @commands.command()
 @with_server
-def remove(server: Server, connection_id: ConnectionId, yes: Yes = False) -> None:
+def remove(server: ServerTarget, connection_id: ConnectionId, yes: Yes = False) -> None:
     """Permanently delete a connection and its credential."""
     if not yes:
         confirm(f"Remove {connection_id} for good?", abort=True, err=True)
     server.call(lambda client: client.connections.remove(connection_id))
-    say(f"Removed {connection_id}.")
+    echo(f"Removed {connection_id}.")
 
 
 @commands.command()
 @with_server
-def rotate_key(server: Server) -> None:
+def rotate_key(server: ServerTarget) -> None:
     """Re-encrypt every credential with a new key."""
     rotation = server.call(lambda client: client.connections.rotate_key())
-    say(f"Encrypted {count(rotation.resealed, 'credential')} under the newest key.")
+    echo(f"Encrypted {pluralize(rotation.resealed, 'credential')} under the newest key.")
     if rotation.unreadable:
-        raise CommandFailed(f"No key opens {count(rotation.unreadable, 'credential')}. Renew or remove each.")
+        raise CommandFailed(f"No key opens {pluralize(rotation.unreadable, 'credential')}. Renew or remove each.")
 
 
 def _row(connection: Connection) -> list[str]:

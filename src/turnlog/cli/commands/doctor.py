@@ -6,10 +6,10 @@ from typing import Literal
 from turnlog.app import Turnlog
 from turnlog.cli.commands.check import find_problems, summary
 from turnlog.cli.project import Project, needs_no_model
-from turnlog.cli.terminal import Exit, say
+from turnlog.cli.terminal import Exit, echo
 from turnlog.core.config.models import DEFAULT_MODEL
 from turnlog.core.errors import Problem, TurnFailure
-from turnlog.core.models.registry import Models
+from turnlog.core.models.registry import ModelRegistry
 from turnlog.server.maintenance import probe_store
 from turnlog.util.errors import ConfigError
 
@@ -63,7 +63,7 @@ async def _check_models(instance: Turnlog) -> bool:
         await instance.models.aclose()
 
 
-async def _probe(models: Models, reference: str) -> bool:
+async def _probe(models: ModelRegistry, reference: str) -> bool:
     which = "" if reference == DEFAULT_MODEL else f"{reference}: "
     try:
         _report("ok", "model", which + await models.probe(reference))
@@ -74,4 +74,4 @@ async def _probe(models: Models, reference: str) -> bool:
 
 
 def _report(verdict: Literal["ok", "warn", "skip", "FAIL"], subject: str, finding: str) -> None:
-    say(f"{verdict:4}  {subject:6}  {finding}")
+    echo(f"{verdict:4}  {subject:6}  {finding}")

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from turnlog.cli.listing import say_all_json, say_table
+from turnlog.cli.listing import echo_json_list, echo_table
 from turnlog.cli.options import AsJson, ThreadId
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import say, tell
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import echo, echo_err
 from turnlog.core.schemas.tools import EffectInfo
 
 if TYPE_CHECKING:
@@ -20,21 +20,23 @@ commands = Typer(
 
 @commands.command("list")
 @with_server
-def list_effects(server: Server, thread_id: ThreadId, as_json: AsJson = False) -> None:
+def list_effects(server: ServerTarget, thread_id: ThreadId, as_json: AsJson = False) -> None:
     """List the writes and sends that were started in a thread, with the outcome of each."""
     effects = server.call(lambda client: _all_effects(client, thread_id))
     if as_json:
-        say_all_json(effects)
+        echo_json_list(effects)
         return
-    say_table([_row(effect) for effect in effects], "No write or send was started in this thread.")
+    echo_table([_row(effect) for effect in effects], "No write or send was started in this thread.")
     if any(effect.state == "unknown" for effect in effects):
-        tell(f"Find out what became of an unknown one, then: turnlog effects record {thread_id} CALL_ID done|not_done")
+        echo_err(
+            f"Find out what became of an unknown one, then: turnlog effects record {thread_id} CALL_ID done|not_done"
+        )
 
 
 @commands.command()
 @with_server
 def record(
-    server: Server,
+    server: ServerTarget,
     thread_id: ThreadId,
     call_id: Annotated[str, Argument(metavar="CALL_ID", help="A value from `turnlog effects list`.")],
     outcome: Annotated[Literal["done", "not_done"], Argument(metavar="done|not_done", help="Whether it took effect.")],
@@ -43,7 +45,7 @@ def record(
     """Record whether a call with an unknown outcome took effect."""
     happened = outcome == "done"
     effect = server.call(lambda client: client.effects.record(thread_id, call_id, happened=happened, note=note))
-    say(f"Recorded that the call to {effect.tool} {'did' if happened else 'did not'} take effect.")
+    echo(f"Recorded that the call to {effect.tool} {'did' if happened else 'did not'} take effect.")
 
 
 def _row(effect: EffectInfo) -> list[str]:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from turnlog.cli.project import CONFIG_NAME
-from turnlog.cli.terminal import say
+from turnlog.cli.terminal import echo
 from turnlog.util.errors import ConfigError
 
 CONFIG = """\
@@ -47,9 +47,9 @@ def days_until(day: date) -> int:
 def init(folder: Path) -> None:
     for name, text in ((CONFIG_NAME, CONFIG), ("tools.py", TOOLS)):
         path = folder / name
-        say(f"Wrote {path}" if _write_new(path, text) else f"Kept {path}, which was there already")
+        echo(f"Wrote {path}" if _write_new(path, text) else f"Kept {path}, which was there already")
     enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
-    say(f"\nNext, set a provider's key or name a model in {CONFIG_NAME}. Then: {enter}turnlog chat")
+    echo(f"\nNext, set a provider's key or name a model in {CONFIG_NAME}. Then: {enter}turnlog chat")
 
 
 def _write_new(path: Path, text: str) -> bool:

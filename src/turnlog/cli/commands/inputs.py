@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, BadParameter, Option
 
-from turnlog.cli.commands.organisations import InOrg
 from turnlog.cli.conversation import input_text
 from turnlog.cli.conversation.forms import InvalidFieldValue, fields_of
-from turnlog.cli.listing import listing_group, read_pages, say_all_json, tell_of_more
-from turnlog.cli.options import AsJson, Limit, OfOwner, json_object
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import local_time, say, tell
+from turnlog.cli.listing import echo_json_list, echo_limit_hint, listing_group, read_pages
+from turnlog.cli.options import AsJson, InOrg, Limit, OfOwner, json_object
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import echo, echo_err, local_time
 from turnlog.core.schemas.tools import Input, InputStatus
 from turnlog.util.json_text import JsonObject
 
@@ -26,7 +25,7 @@ commands = listing_group("inputs", "List, approve, answer and reject the calls t
 @commands.command("list")
 @with_server
 def list_inputs(
-    server: Server,
+    server: ServerTarget,
     status: Annotated[InputStatus, Option(help="Which inputs to list.")] = "pending",
     thread: Annotated[str | None, Option("--thread", "-t", metavar="ID", help="Only this thread's.")] = None,
     owner: OfOwner = None,
@@ -38,19 +37,19 @@ def list_inputs(
     filters: dict[str, Any] = {"status": status, "thread_id": thread, "owner": owner, "org": org}
     inputs, has_more = server.call(lambda client: read_pages(partial(client.inputs.list, **filters), "inputs", limit))
     if as_json:
-        say_all_json(inputs)
+        echo_json_list(inputs)
     elif inputs:
-        say("\n\n".join(_entry(asked, with_requester=bool(owner or org)) for asked in inputs))
+        echo("\n\n".join(_entry(asked, with_requester=bool(owner or org)) for asked in inputs))
     else:
-        tell(f"There are no {status} inputs.")
+        echo_err(f"There are no {status} inputs.")
     if has_more:
-        tell_of_more("oldest", limit)
+        echo_limit_hint("oldest", limit)
 
 
 @commands.command()
 @with_server
 def approve(
-    server: Server,
+    server: ServerTarget,
     input_id: InputId,
     arguments: Annotated[str | None, Option(metavar="JSON", help="Replace all of the call's arguments.")] = None,
     always: Annotated[bool, Option("--always", help="Allow the tool for the rest of the thread.")] = False,
@@ -59,7 +58,7 @@ def approve(
     """Approve a call, or let a restored turn continue."""
     edited = None if arguments is None else json_object(arguments, "--arguments")
     asked = server.call(lambda client: client.inputs.approve(input_id, arguments=edited, remember=always, org=org))
-    say("The turn goes on." if asked.kind == "restored" else f"Approved the call to {asked.tool}.")
+    echo("The turn goes on." if asked.kind == "restored" else f"Approved the call to {asked.tool}.")
     if not (asked.approver or org):
         _print_next_step(server, asked.thread_id)
 
@@ -67,14 +66,14 @@ def approve(
 @commands.command()
 @with_server
 def answer(
-    server: Server,
+    server: ServerTarget,
     input_id: InputId,
     pairs: Annotated[list[str] | None, Argument(metavar="[FIELD=VALUE]...", help="The fields. Omit for a URL.")] = None,
     org: InOrg = None,
 ) -> None:
     """Fill in a tool's form, or confirm that you have visited its page. Never enter a secret."""
     asked = server.call(lambda client: _answer(client, input_id, pairs or [], org))
-    say(f"Answered the question of {asked.tool}.")
+    echo(f"Answered the question of {asked.tool}.")
     if not org:
         _print_next_step(server, asked.thread_id)
 
@@ -82,33 +81,33 @@ def answer(
 @commands.command()
 @with_server
 def reject(
-    server: Server,
+    server: ServerTarget,
     input_id: InputId,
     reason: Annotated[str | None, Option(metavar="TEXT", help="The reason. The model sees it.")] = None,
     org: InOrg = None,
 ) -> None:
     """Reject a call, decline its question, or stop a restored turn."""
     asked = server.call(lambda client: client.inputs.reject(input_id, reason, org=org))
-    say("Stopped the turn." if asked.kind == "restored" else f"Rejected the call to {asked.tool}.")
+    echo("Stopped the turn." if asked.kind == "restored" else f"Rejected the call to {asked.tool}.")
     if not (asked.deferred or asked.approver or org):
         _print_next_step(server, asked.thread_id)
 
 
 @commands.command()
 @with_server
-def run(server: Server, input_id: InputId) -> None:
+def run(server: ServerTarget, input_id: InputId) -> None:
     """Run a rejected or expired call in a new turn."""
     turn = server.call(lambda client: client.inputs.run(input_id))
-    say(f"The call has its own turn, {turn.turn_id}, which is {turn.status}.")
+    echo(f"The call has its own turn, {turn.turn_id}, which is {turn.status}.")
     _print_next_step(server, turn.thread_id)
 
 
-def _print_next_step(server: Server, thread_id: str) -> None:
+def _print_next_step(server: ServerTarget, thread_id: str) -> None:
     if server.is_running:
-        tell(f"To follow the thread: turnlog chat --thread {thread_id}")
+        echo_err(f"To follow the thread: turnlog chat --thread {thread_id}")
     else:
-        tell("No server is running, so this is stored, and acted on at the next start.")
-        tell(f"To start one: turnlog serve, or turnlog chat --thread {thread_id}")
+        echo_err("No server is running, so this is stored, and acted on at the next start.")
+        echo_err(f"To start one: turnlog serve, or turnlog chat --thread {thread_id}")
 
 
 def _entry(asked: Input, *, with_requester: bool) -> str:

@@ -3,22 +3,22 @@
 import asyncio
 
 from turnlog.cli.project import Project
-from turnlog.cli.terminal import Exit, say, say_json, tell
+from turnlog.cli.terminal import Exit, echo, echo_err, echo_json
 from turnlog.server import maintenance
 
 
 def migrate(project: Project) -> None:
-    say(asyncio.run(maintenance.migrate(project.installation)))
+    echo(asyncio.run(maintenance.migrate(project.installation)))
 
 
 def verify(project: Project) -> Exit:
     violations = asyncio.run(maintenance.verify(project.installation))
-    say("\n".join(violations) or "Every invariant holds.")
+    echo("\n".join(violations) or "Every invariant holds.")
     return Exit.ERROR if violations else Exit.OK
 
 
 def inspect(project: Project, turn_id: str) -> None:
     requests = asyncio.run(maintenance.inspect_turn(project.installation, turn_id))
-    say_json(requests)
+    echo_json(requests)
     if not requests:
-        tell("No reply of this turn came from a request of ours. A coding CLI makes its own, which we never see.")
+        echo_err("No reply of this turn came from a request of ours. A coding CLI makes its own, which we never see.")

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option, Typer
 
 from turnlog.cli.options import AsJson, ToolName, json_object
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import as_pairs, say, say_json
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import as_pairs, echo, echo_json
 from turnlog.core.schemas.tools import Explanation, RuleOutcome
 from turnlog.util.json_text import JsonObject, parse
 
@@ -19,7 +19,7 @@ commands = Typer(name="policy", help="See how the rules decide.", no_args_is_hel
 @commands.command()
 @with_server
 def explain(
-    server: Server,
+    server: ServerTarget,
     tool: ToolName,
     arguments: Annotated[str, Argument(metavar="ARGUMENTS_JSON", help="The call's arguments.")] = "{}",
     user: Annotated[str | None, Option(metavar="ID", help="The user who calls. Default: you.")] = None,
@@ -36,9 +36,9 @@ def explain(
         lambda client: client.tools.explain(tool, given, user_id=user, source=source, agent=agent, facts=facts)
     )
     if as_json:
-        say_json(explained.model_dump())
+        echo_json(explained.model_dump())
     else:
-        say("\n".join(_report(tool, explained)))
+        echo("\n".join(_report(tool, explained)))
 
 
 def _parse_facts(options: list[str]) -> JsonObject:

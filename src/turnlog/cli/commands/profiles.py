@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import ValidationError
 from typer import Argument, BadParameter, Option, confirm
 
-from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.listing import echo_json_list, echo_table, listing_group
 from turnlog.cli.options import AsJson, Yes
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import CommandFailed, say, tell
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import CommandFailed, echo, echo_err
 from turnlog.core.config.models import ProfileSettings
 from turnlog.core.schemas.usage import ProfileInfo
 from turnlog.util.json_text import one_line
@@ -25,20 +25,20 @@ commands = listing_group("profiles", "Manage the models and efforts that users p
 
 @commands.command("list")
 @with_server
-def list_profiles(server: Server, as_json: AsJson = False) -> None:
+def list_profiles(server: ServerTarget, as_json: AsJson = False) -> None:
     """List the profiles. `turnlog profiles` alone does the same."""
     profiles = server.call(lambda client: client.profiles.list()).profiles
     if as_json:
-        say_all_json(profiles)
+        echo_json_list(profiles)
     else:
         if_empty = "There are no profiles, so turns use [model]. Add one with: turnlog profiles set NAME --model MODEL"
-        say_table([_row(profile) for profile in profiles], if_empty)
+        echo_table([_row(profile) for profile in profiles], if_empty)
 
 
 @commands.command("set")
 @with_server
 def set_profile(
-    server: Server,
+    server: ServerTarget,
     name: ProfileName,
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="default, a configured model's key, or provider:name.")
@@ -65,27 +65,27 @@ def set_profile(
         )
 
     stored = server.call(put)
-    say(f"Stored {name}, with the model {stored.model}.{' It is the default.' if stored.default else ''}")
+    echo(f"Stored {name}, with the model {stored.model}.{' It is the default.' if stored.default else ''}")
 
 
 @commands.command()
 @with_server
-def delete(server: Server, name: ProfileName, yes: Yes = False) -> None:
+def delete(server: ServerTarget, name: ProfileName, yes: Yes = False) -> None:
     """Delete a profile. Its threads accept no messages until it is created again."""
     if not yes:
         confirm(f"Delete the profile {name}? Its threads will take no more messages.", abort=True, err=True)
     server.call(lambda client: client.profiles.delete(name))
-    say(f"Deleted {name}.")
+    echo(f"Deleted {name}.")
 
 
 @commands.command()
 @with_server
-def export(server: Server) -> None:
+def export(server: ServerTarget) -> None:
     """Print all profiles as turnlog.toml tables."""
     if text := server.call(lambda client: client.profiles.export()):
-        say(text.removesuffix("\n"))
+        echo(text.removesuffix("\n"))
     else:
-        tell("There are no profiles.")
+        echo_err("There are no profiles.")
 
 
 def _row(profile: ProfileInfo) -> list[str]:

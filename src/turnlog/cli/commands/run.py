@@ -14,7 +14,7 @@ from turnlog.cli.conversation.pending_inputs import LeftWaiting, leave_waiting, 
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.conversation.transcript import Transcript
 from turnlog.cli.project import Project
-from turnlog.cli.terminal import Exit, say, say_json
+from turnlog.cli.terminal import Exit, echo, echo_json
 from turnlog.client import Client, Delta, Event, Input, Turn, TurnFailed
 from turnlog.client.client import SendOptions
 
@@ -64,9 +64,9 @@ def run(project: Project, url: str | None, request: RunRequest, as_json: bool) -
         outcome = with_client(project, url, ask, share=request.wait)
     if as_json:
         inputs = [asked.model_dump() for asked in outcome.inputs or ()]
-        say_json({"answer": outcome.answer, "inputs": inputs, **outcome.turn.model_dump()})
+        echo_json({"answer": outcome.answer, "inputs": inputs, **outcome.turn.model_dump()})
     elif outcome.answer is not None and not is_terminal:
-        say(outcome.answer)
+        echo(outcome.answer)
     return outcome.exit_code
 
 

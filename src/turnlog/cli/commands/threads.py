@@ -8,16 +8,15 @@ from typing import TYPE_CHECKING, Annotated, TextIO
 
 from typer import Argument, BadParameter, Option, confirm
 
-from turnlog.cli.commands.organisations import InOrg
-from turnlog.cli.listing import listing_group, read_pages, say_all_json, say_table, tell_of_more
-from turnlog.cli.options import AsJson, Limit, OfOwner, ThreadId, Yes
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import local_time, say, tell
+from turnlog.cli.listing import echo_json_list, echo_limit_hint, echo_table, listing_group, read_pages
+from turnlog.cli.options import AsJson, InOrg, Limit, OfOwner, ThreadId, Yes
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import echo, echo_err, local_time
 from turnlog.core.schemas.sharing import OwnedThread
 
 if TYPE_CHECKING:
     from turnlog.client import Client, Event, Readers, Thread
-    from turnlog.client.sharing import OfAnother
+    from turnlog.client.resources import OwnerOptions
 
 PAGE_EVENTS = 500
 
@@ -32,7 +31,7 @@ commands = listing_group("threads", "List, show, share, rename, export, import a
 @commands.command("list")
 @with_server
 def list_threads(
-    server: Server,
+    server: ServerTarget,
     shared: Annotated[bool, Option("--shared", help="List the threads that others share with you.")] = False,
     owner: OfOwner = None,
     org: InOrg = None,
@@ -50,29 +49,29 @@ def list_threads(
 
     threads, has_more = server.call(lambda client: read_pages(pages_of(client), "threads", limit))
     if as_json:
-        say_all_json(threads)
+        echo_json_list(threads)
     elif shared or owner or org:
-        say_table([_row(thread) for thread in threads], "There are no such threads.")
+        echo_table([_row(thread) for thread in threads], "There are no such threads.")
     else:
-        say_table([_row(thread) for thread in threads], "There are no threads yet. Start one with: turnlog chat")
+        echo_table([_row(thread) for thread in threads], "There are no threads yet. Start one with: turnlog chat")
     if has_more:
-        tell_of_more("newest", limit)
+        echo_limit_hint("newest", limit)
 
 
 @commands.command()
 @with_server
 def show(
-    server: Server,
+    server: ServerTarget,
     thread_id: ThreadId,
     owner: OfOwner = None,
     org: InOrg = None,
     as_json: Annotated[bool, Option("--json", help="Print its events, one JSON object a line.")] = False,
 ) -> None:
     """Print a whole thread."""
-    owner_filter: OfAnother = {"owner": owner, "org": org}
+    owner_filter: OwnerOptions = {"owner": owner, "org": org}
     if as_json:
         for event in server.call(lambda client: _all_events(client, thread_id, owner_filter)):
-            say(json.dumps(event.model_dump()))
+            echo(json.dumps(event.model_dump()))
     else:
         output = sys.stdout
         server.call(lambda client: _print_transcript(client, thread_id, owner_filter, output))
@@ -80,7 +79,7 @@ def show(
 
 @commands.command()
 @with_server
-def share(server: Server, thread_id: ThreadId, user_ids: UserIds = None, organisation: Everyone = False) -> None:
+def share(server: ServerTarget, thread_id: ThreadId, user_ids: UserIds = None, organisation: Everyone = False) -> None:
     """Let others read a thread, including later messages. With no users given, show who can read it."""
 
     async def add(client: "Client") -> "Readers":
@@ -92,12 +91,12 @@ def share(server: Server, thread_id: ThreadId, user_ids: UserIds = None, organis
 
     _print_readers(thread_id, server.call(add))
     if user_ids or organisation:
-        tell("They find it with: turnlog threads --shared")
+        echo_err("They find it with: turnlog threads --shared")
 
 
 @commands.command()
 @with_server
-def colleagues(server: Server) -> None:
+def colleagues(server: ServerTarget) -> None:
     """List the users whom you can share a thread with."""
 
     async def rows(client: "Client") -> list[list[str]]:
@@ -106,12 +105,14 @@ def colleagues(server: Server) -> None:
             pages.append(await client.users.colleagues(cursor=pages[-1].next_cursor))
         return [[user.user_id, user.name] for page in pages for user in page.colleagues]
 
-    say_table(server.call(rows), "Your organisation has no other users.")
+    echo_table(server.call(rows), "Your organisation has no other users.")
 
 
 @commands.command()
 @with_server
-def unshare(server: Server, thread_id: ThreadId, user_ids: UserIds = None, organisation: Everyone = False) -> None:
+def unshare(
+    server: ServerTarget, thread_id: ThreadId, user_ids: UserIds = None, organisation: Everyone = False
+) -> None:
     """Stop sharing a thread with the given users. With none given, stop sharing it with anyone."""
 
     async def remove(client: "Client") -> "Readers":
@@ -127,26 +128,26 @@ def unshare(server: Server, thread_id: ThreadId, user_ids: UserIds = None, organ
 @commands.command()
 @with_server
 def rename(
-    server: Server, thread_id: ThreadId, title: Annotated[str, Argument(metavar="TITLE", help="The new title.")]
+    server: ServerTarget, thread_id: ThreadId, title: Annotated[str, Argument(metavar="TITLE", help="The new title.")]
 ) -> None:
     """Change a thread's title."""
     thread = server.call(lambda client: client.update_thread(thread_id, title=title))
-    say(f'Renamed {thread_id} to "{thread.title}".')
+    echo(f'Renamed {thread_id} to "{thread.title}".')
 
 
 @commands.command()
 @with_server
-def delete(server: Server, thread_id: ThreadId, yes: Yes = False) -> None:
+def delete(server: ServerTarget, thread_id: ThreadId, yes: Yes = False) -> None:
     """Permanently delete a thread and all its content."""
     if not yes:
         confirm(f"Delete {thread_id} for good?", abort=True, err=True)
     server.call(lambda client: client.delete_thread(thread_id))
-    say(f"Deleted {thread_id}.")
+    echo(f"Deleted {thread_id}.")
 
 
 def _print_readers(thread_id: str, readers: "Readers") -> None:
     names = [*(["your whole organisation"] if readers.organisation else []), *readers.user_ids]
-    say(f"{thread_id} is shared with {', '.join(names) or 'nobody'}.")
+    echo(f"{thread_id} is shared with {', '.join(names) or 'nobody'}.")
 
 
 def _row(thread: "Thread") -> list[str]:
@@ -155,7 +156,7 @@ def _row(thread: "Thread") -> list[str]:
     return [thread.thread_id, *owner, local_time(thread.updated_at), thread.title + unfinished]
 
 
-async def _print_transcript(client: "Client", thread_id: str, owner_filter: "OfAnother", output: TextIO) -> None:
+async def _print_transcript(client: "Client", thread_id: str, owner_filter: "OwnerOptions", output: TextIO) -> None:
     from turnlog.cli.conversation.screen import Screen
     from turnlog.cli.conversation.transcript import Transcript
 
@@ -167,7 +168,7 @@ async def _print_transcript(client: "Client", thread_id: str, owner_filter: "OfA
         await transcript.show(event)
 
 
-async def _all_events(client: "Client", thread_id: str, owner_filter: "OfAnother") -> list["Event"]:
+async def _all_events(client: "Client", thread_id: str, owner_filter: "OwnerOptions") -> list["Event"]:
     page = await client.events(thread_id, after=0, limit=PAGE_EVENTS, **owner_filter)
     events = list(page.events)
     while page.has_more:

@@ -5,11 +5,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from turnlog.cli.commands.organisations import InOrg
-from turnlog.cli.listing import listing_group, say_all_json, say_table
-from turnlog.cli.options import AsJson
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import local_time, say, say_json, tell
+from turnlog.cli.listing import echo_json_list, echo_table, listing_group
+from turnlog.cli.options import AsJson, InOrg
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import echo, echo_err, echo_json, local_time
 from turnlog.core.schemas.users import Token
 from turnlog.util.units import DAY_S
 
@@ -22,19 +21,19 @@ commands = listing_group("tokens", "Create and revoke bearer tokens.")
 
 @commands.command("list")
 @with_server
-def list_tokens(server: Server, user: OfUser = "me", org: InOrg = None, as_json: AsJson = False) -> None:
+def list_tokens(server: ServerTarget, user: OfUser = "me", org: InOrg = None, as_json: AsJson = False) -> None:
     """List the valid tokens. `turnlog tokens` alone does the same."""
     tokens = server.call(lambda client: client.tokens.list(user, org_id=org)).tokens
     if as_json:
-        say_all_json(tokens)
+        echo_json_list(tokens)
     else:
-        say_table([_row(token) for token in tokens], "There are no tokens. Make one with: turnlog tokens create NAME")
+        echo_table([_row(token) for token in tokens], "There are no tokens. Make one with: turnlog tokens create NAME")
 
 
 @commands.command()
 @with_server
 def create(
-    server: Server,
+    server: ServerTarget,
     name: Annotated[str, Argument(metavar="NAME", help="A name that says what it is for.")],
     user: OfUser = "me",
     scope: Annotated[list[str] | None, Option(metavar="RIGHT", help="Limit it to this right. Repeat for more.")] = None,
@@ -51,22 +50,22 @@ def create(
         lambda client: client.tokens.create(name, user_id=user, scopes=scopes, expires_in_s=lifetime_s, org_id=org)
     )
     if as_json:
-        say_json(token.model_dump())
+        echo_json(token.model_dump())
     else:
-        tell(f"Made {token.token_id}. It is not shown again:")
-        say(token.token)
+        echo_err(f"Made {token.token_id}. It is not shown again:")
+        echo(token.token)
 
 
 @commands.command()
 @with_server
 def revoke(
-    server: Server,
+    server: ServerTarget,
     token_id: Annotated[str, Argument(metavar="TOKEN_ID", help="A value from `turnlog tokens`.")],
     org: InOrg = None,
 ) -> None:
     """Revoke a token, the same user's tokens that it created, and their sessions and open streams."""
     server.call(lambda client: client.tokens.revoke(token_id, org_id=org))
-    say(f"Revoked {token_id}.")
+    echo(f"Revoked {token_id}.")
 
 
 def _row(token: Token) -> list[str]:

@@ -1,9 +1,9 @@
 """`turnlog tools`: lists, enables and disables tools. A change is stored, and applies also to waiting calls."""
 
-from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.listing import echo_json_list, echo_table, listing_group
 from turnlog.cli.options import AsJson, ToolName
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import say, tell
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import echo, echo_err
 from turnlog.core.schemas.tools import ToolInfo
 from turnlog.util.json_text import one_line
 
@@ -14,31 +14,31 @@ commands = listing_group("tools", "List, enable and disable tools.")
 
 @commands.command("list")
 @with_server
-def list_tools(server: Server, as_json: AsJson = False) -> None:
+def list_tools(server: ServerTarget, as_json: AsJson = False) -> None:
     """List the server's tools. `turnlog tools` alone does the same."""
     listed = server.call(lambda client: client.tools.list())
     if as_json:
-        say_all_json(listed.tools)
+        echo_json_list(listed.tools)
     else:
-        say_table([_row(tool) for tool in listed.tools], "There are no tools. `turnlog init` writes a first one.")
+        echo_table([_row(tool) for tool in listed.tools], "There are no tools. `turnlog init` writes a first one.")
     for problem in listed.problems:
-        tell(f"warning: {problem.where}: {problem.message}")
+        echo_err(f"warning: {problem.where}: {problem.message}")
 
 
 @commands.command()
 @with_server
-def enable(server: Server, name: ToolName) -> None:
+def enable(server: ServerTarget, name: ToolName) -> None:
     """Enable a tool that was disabled."""
     server.call(lambda client: client.tools.switch(name, enabled=True))
-    say(f"{name} is enabled.")
+    echo(f"{name} is enabled.")
 
 
 @commands.command()
 @with_server
-def disable(server: Server, name: ToolName) -> None:
+def disable(server: ServerTarget, name: ToolName) -> None:
     """Disable a tool for the whole organisation, immediately."""
     server.call(lambda client: client.tools.switch(name, enabled=False))
-    say(f"{name} is disabled, also for calls that wait.")
+    echo(f"{name} is disabled, also for calls that wait.")
 
 
 def _row(tool: ToolInfo) -> list[str]:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from typer import BadParameter, Option
 
-from turnlog.cli.listing import cost_text, dollars, say_table
+from turnlog.cli.listing import cost_text, dollars, echo_table
 from turnlog.cli.options import AsJson
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import count, say, say_json, tell
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import echo, echo_err, echo_json, pluralize
 from turnlog.core.schemas.usage import Grouping, UsageReport, UsageRow
 from turnlog.util.csv_text import escape_formulas, to_csv
 
@@ -18,7 +18,7 @@ HEADINGS = ("calls", "input", "cached", "output", "reasoning", "cost")
 
 @with_server
 def usage(
-    server: Server,
+    server: ServerTarget,
     by: Annotated[Grouping, Option(help="How to group the rows.")] = "day",
     since: Annotated[
         datetime | None,
@@ -37,9 +37,9 @@ def usage(
     first, last = since and since.date(), until and until.date()
     report = server.call(lambda client: client.usage(by=by, since=first, until=last, user_id=user))
     if as_json:
-        say_json(report.model_dump())
+        echo_json(report.model_dump())
     elif as_csv:
-        say(csv_of(report))
+        echo(csv_of(report))
     else:
         _print_report(report)
 
@@ -56,15 +56,15 @@ def csv_of(report: UsageReport) -> str:
 def _print_report(report: UsageReport) -> None:
     period, total = f"from {report.since} to {report.until} (UTC)", report.total
     rows = [[report.by, *HEADINGS], *map(_cells, [*report.rows, total])] if report.rows else []
-    say_table(rows, f"Nothing was recorded {period}.", right_aligned=range(1, len(HEADINGS)))
+    echo_table(rows, f"Nothing was recorded {period}.", right_aligned=range(1, len(HEADINGS)))
     if report.rows:
-        tell(f"\nTokens and cost {period}.")
+        echo_err(f"\nTokens and cost {period}.")
     if total.estimated_calls:
-        tell(f"~ marks an estimate, for {count(total.estimated_calls, 'call')} that reported no usage.")
+        echo_err(f"~ marks an estimate, for {pluralize(total.estimated_calls, 'call')} that reported no usage.")
     if total.unpriced_calls:
-        tell(f"{count(total.unpriced_calls, 'call')} had no price.")
+        echo_err(f"{pluralize(total.unpriced_calls, 'call')} had no price.")
     for day in report.today:
-        tell(f"Today: {dollars(day.spent_usd)} of {dollars(day.limit_usd)} ({day.limit}).")
+        echo_err(f"Today: {dollars(day.spent_usd)} of {dollars(day.limit_usd)} ({day.limit}).")
 
 
 def _cells(row: UsageRow) -> list[str]:

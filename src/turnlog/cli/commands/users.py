@@ -6,11 +6,10 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option, confirm
 
-from turnlog.cli.commands.organisations import InOrg
-from turnlog.cli.listing import listing_group, read_pages, say_all_json, say_table
-from turnlog.cli.options import AsJson, Yes
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import say, say_json, tell
+from turnlog.cli.listing import echo_json_list, echo_table, listing_group, read_pages
+from turnlog.cli.options import AsJson, InOrg, Yes
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import echo, echo_err, echo_json
 
 UserId = Annotated[str, Argument(metavar="USER_ID", help="A value from `turnlog users`.")]
 ROLE = Option("--role", metavar="ROLE", help="A value from `turnlog users roles`.")
@@ -20,20 +19,20 @@ commands = listing_group("users", "Add users, change their roles, and offboard t
 
 @commands.command("list")
 @with_server
-def list_users(server: Server, org: InOrg = None, as_json: AsJson = False) -> None:
+def list_users(server: ServerTarget, org: InOrg = None, as_json: AsJson = False) -> None:
     """List the organisation's users. `turnlog users` alone does the same."""
     users, _ = server.call(lambda client: read_pages(partial(client.users.list, org_id=org), "users", sys.maxsize))
     if as_json:
-        say_all_json(users)
+        echo_json_list(users)
     else:
         rows = [[user.user_id, user.role, "active" if user.active else "offboarded", user.name] for user in users]
-        say_table(rows, "There are no users. Add one with: turnlog users add NAME")
+        echo_table(rows, "There are no users. Add one with: turnlog users add NAME")
 
 
 @commands.command()
 @with_server
 def add(
-    server: Server,
+    server: ServerTarget,
     name: Annotated[str, Argument(metavar="NAME", help="The user's name.")],
     role: Annotated[str, ROLE] = "member",
     org: InOrg = None,
@@ -42,16 +41,16 @@ def add(
     """Add a user, and print their first token."""
     user = server.call(lambda client: client.users.add(name, role, org_id=org))
     if as_json:
-        say_json(user.model_dump())
+        echo_json(user.model_dump())
     else:
-        tell(f"Added {user.user_id}, with the role {user.role}. Their token is not shown again:")
-        say(user.token)
+        echo_err(f"Added {user.user_id}, with the role {user.role}. Their token is not shown again:")
+        echo(user.token)
 
 
 @commands.command("set")
 @with_server
 def change(
-    server: Server,
+    server: ServerTarget,
     user_id: UserId,
     role: Annotated[str | None, ROLE] = None,
     name: Annotated[str | None, Option("--name", metavar="NAME", help="The new name.")] = None,
@@ -61,35 +60,35 @@ def change(
     if role is None and name is None:
         raise BadParameter("give --role, --name or both.")
     user = server.call(lambda client: client.users.change(user_id, name=name, role=role, org_id=org))
-    say(f"{user.name} has the role {user.role}.")
+    echo(f"{user.name} has the role {user.role}.")
 
 
 @commands.command()
 @with_server
-def offboard(server: Server, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
+def offboard(server: ServerTarget, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
     """Offboard a user: revoke their tokens and sessions, and stop their turns. Their threads are kept."""
     if not yes:
         confirm(f"Offboard {user_id}, and stop all their turns?", abort=True, err=True)
     user = server.call(lambda client: client.users.change(user_id, active=False, org_id=org))
-    say(f"Offboarded {user.name}.")
+    echo(f"Offboarded {user.name}.")
 
 
 @commands.command()
 @with_server
-def reinstate(server: Server, user_id: UserId, org: InOrg = None) -> None:
+def reinstate(server: ServerTarget, user_id: UserId, org: InOrg = None) -> None:
     """Reinstate an offboarded user. Their old tokens stay revoked."""
     user = server.call(lambda client: client.users.change(user_id, active=True, org_id=org))
-    say(f"Reinstated {user.name}.")
+    echo(f"Reinstated {user.name}.")
     if user.origin == "local":
-        tell(f"Give them a token with: turnlog tokens create NAME --user {user_id}{f' --org {org}' if org else ''}")
+        echo_err(f"Give them a token with: turnlog tokens create NAME --user {user_id}{f' --org {org}' if org else ''}")
 
 
 @commands.command()
 @with_server
-def roles(server: Server, as_json: AsJson = False) -> None:
+def roles(server: ServerTarget, as_json: AsJson = False) -> None:
     """List the roles and their rights."""
     known = server.call(lambda client: client.users.roles()).roles
     if as_json:
-        say_all_json(known)
+        echo_json_list(known)
     else:
-        say_table([[role.name, " ".join(role.rights) or "(only reads)"] for role in known], "There are no roles.")
+        echo_table([[role.name, " ".join(role.rights) or "(only reads)"] for role in known], "There are no roles.")

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.cli_events import CLI_TOOL_PREFIX
 from turnlog.util.json_text import JsonObject, one_line
 
 # Every command imports this module, and most need neither.
@@ -23,7 +23,7 @@ MARKS = {"completed": "[x]", "in_progress": "[>]"}
 
 
 def is_cli_tool(tool: str) -> bool:
-    return tool.startswith(CLI_TOOLS)
+    return tool.startswith(CLI_TOOL_PREFIX)
 
 
 def show(screen: "Screen", event: "Event") -> None:

@@ -10,7 +10,7 @@ from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.listing import cost_of
 from turnlog.cli.terminal import local_time
 from turnlog.client import Client, Delta, Event
-from turnlog.client.sharing import OfAnother
+from turnlog.client.resources import OwnerOptions
 from turnlog.core.log import omissions
 from turnlog.core.log.events import ContentOmitted
 from turnlog.core.schemas.threads import TurnUsage
@@ -21,7 +21,7 @@ QUOTED_CHARS = 40
 
 
 class Transcript:
-    def __init__(self, client: Client, screen: Screen, **owner_filter: Unpack[OfAnother]) -> None:
+    def __init__(self, client: Client, screen: Screen, **owner_filter: Unpack[OwnerOptions]) -> None:
         self._client, self.screen, self._owner_filter = client, screen, owner_filter
         self._draft_id: str | None = None
         self._calls = CallView(screen, None if any(owner_filter.values()) else client)

@@ -10,12 +10,12 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
-from turnlog.core.budget.limits import Blocked, Granted, Limit, Need, RunningLow, Short
+from turnlog.core.budget.limits import Blocked, BudgetDemand, Granted, Insufficient, Limit, RunningLow
 from turnlog.core.budget.reservation import ReservationRequest, available_for_work, payer_of
 from turnlog.core.config.settings import BudgetSettings
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.log.events import UserMessage
-from turnlog.core.log.turn_config import Share, TurnConfig
+from turnlog.core.log.turn_config import BudgetShare, TurnConfig
 from turnlog.core.store import history, turns
 from turnlog.core.store.budget.reservations import Scope
 from turnlog.core.store.sql import Tx
@@ -28,14 +28,14 @@ POLL_S = 0.05
 MAX_WAIT_FRACTION = 0.5
 
 
-class Gate(NamedTuple):
+class ConcurrencySlot(NamedTuple):
     """A concurrency slot that the call also needs, such as its model's. No money is reserved while it waits for one."""
 
     is_busy: Callable[[], bool] = lambda: False
     enter: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
 
-NO_SLOT = Gate()
+NO_SLOT = ConcurrencySlot()
 
 
 class Budget:
@@ -51,8 +51,8 @@ class Budget:
 
     @asynccontextmanager
     async def reserve(
-        self, writer: TurnWriter, need: Need, slot: Gate = NO_SLOT
-    ) -> AsyncIterator[Granted | Short | RunningLow | None]:
+        self, writer: TurnWriter, need: BudgetDemand, slot: ConcurrencySlot = NO_SLOT
+    ) -> AsyncIterator[Granted | Insufficient | RunningLow | None]:
         """Reserve, and commit the staged events too. Yields None if the turn has new events or is out of time."""
         limits = [*await self._money_limits(writer), *([] if need.quote else [self._tokens])]
         request = ReservationRequest(writer, need, limits)
@@ -72,15 +72,20 @@ class Budget:
                 outcome = None
             yield outcome
 
-    async def left_for_steps(self, writer: TurnWriter) -> Share:
+    async def left_for_steps(self, writer: TurnWriter) -> BudgetShare:
         """What the turn may still spend, minus what is kept for its answer."""
         limits = [*await self._money_limits(writer), self._tokens]
         available = await writer.store.read(available_for_work, payer_of(writer), limits)
-        return Share(nano_usd=min(available[:-1]), tokens=available[-1])
+        return BudgetShare(nano_usd=min(available[:-1]), tokens=available[-1])
 
     async def _wait_and_reserve(
-        self, writer: TurnWriter, request: ReservationRequest, blocker: Limit | None, slot: Gate, stack: AsyncExitStack
-    ) -> Granted | Short | RunningLow | None:
+        self,
+        writer: TurnWriter,
+        request: ReservationRequest,
+        blocker: Limit | None,
+        slot: ConcurrencySlot,
+        stack: AsyncExitStack,
+    ) -> Granted | Insufficient | RunningLow | None:
         deadline = time.monotonic() + writer.remaining_s * MAX_WAIT_FRACTION
         if not await request.drop_stale():
             return None
@@ -93,7 +98,7 @@ class Budget:
                         waiting = self._wait_in_queue(request, blocker, queue_lock)
                         next_blocker = await writer.until_cancelled(waiting, deadline - time.monotonic())
                     except Interrupted:
-                        return None if writer.cancelled else Short(blocker)
+                        return None if writer.cancelled else Insufficient(blocker)
                     if blocker := next_blocker:
                         continue
                 if slot.is_busy():
@@ -133,7 +138,7 @@ class Budget:
 def _turn_config_of(tx: Tx, turn_id: str) -> TurnConfig | None:
     try:
         turn = turns.get(tx, turn_id)
-    except NotFound:
+    except ResourceNotFound:
         return None
     opening = history.event_at(tx, turn.thread_key, turn.first_seq)
     return opening.command if isinstance(opening, UserMessage) else None

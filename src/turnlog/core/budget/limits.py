@@ -9,7 +9,7 @@ from typing import NamedTuple
 from turnlog.core.log.events import TurnLimited
 from turnlog.core.models.messages import Quote
 from turnlog.core.store.budget.reservations import Reservation, Scope
-from turnlog.util.units import in_dollars
+from turnlog.util.units import format_usd
 
 CONVERGE_AT_PERCENT = 75
 KEPT_FOR_ANSWER_PERCENT = 20
@@ -19,7 +19,7 @@ ZERO, ONE = Fraction(0), Fraction(1)
 _LABELS = {"turn": "this turn's budget", "user": "your budget for today", "org": "the organisation's budget for today"}
 
 
-class Need(NamedTuple):
+class BudgetDemand(NamedTuple):
     """A call's demand: `wanted` units, and at least `least`. Without a `quote`, the units are unpriced tokens."""
 
     about: Reservation
@@ -29,10 +29,12 @@ class Need(NamedTuple):
     #: The call may use the part of the budget that is kept for the answer.
     is_answer: bool = False
     #: Return `RunningLow` in place of a grant if the budget is nearly spent.
-    warns: bool = False
+    warn_if_low: bool = False
 
     @classmethod
-    def of_tool(cls, call_id: str, tool: str, most_nano_usd: int, least_nano_usd: int, *, is_answer: bool) -> "Need":
+    def of_tool(
+        cls, call_id: str, tool: str, most_nano_usd: int, least_nano_usd: int, *, is_answer: bool
+    ) -> "BudgetDemand":
         about = Reservation(charge_id=call_id, kind="tool", name=tool)
         return cls(about=about, quote=Quote(0, ONE), wanted=most_nano_usd, least=least_nano_usd, is_answer=is_answer)
 
@@ -63,7 +65,7 @@ class Limit:
     def __str__(self) -> str:
         if self.scope == "turn_tokens":
             return f"this turn's {self.amount:,} tokens on a model with no price ({self.setting})"
-        return f"{_LABELS[self.scope]} of {in_dollars(self.amount)} ({self.setting})"
+        return f"{_LABELS[self.scope]} of {format_usd(self.amount)} ({self.setting})"
 
 
 class Meter(NamedTuple):
@@ -113,7 +115,7 @@ class Blocked:
 
 
 @dataclass(frozen=True, slots=True)
-class Short:
+class Insufficient:
     """Too little is left for the call's minimum."""
 
     limit: Limit
@@ -124,19 +126,19 @@ class RunningLow:
     limit: Limit
 
 
-BudgetDecision = Granted | Blocked | Short | RunningLow
+BudgetDecision = Granted | Blocked | Insufficient | RunningLow
 
 
-def decide(meters: Sequence[Meter], wanted: int, least: int, *, is_answer: bool, warns: bool) -> BudgetDecision:
+def decide(meters: Sequence[Meter], wanted: int, least: int, *, is_answer: bool, warn_if_low: bool) -> BudgetDecision:
     """Decide on a demand. Units are a model's output tokens, or billionths of a dollar for a tool."""
     amounts = [meter.left if is_answer else meter.available_for_work for meter in meters]
     affordable = [meter.units_within(available, wanted) for meter, available in zip(meters, amounts, strict=True)]
     units = min(affordable, default=wanted)
     tightest = meters[affordable.index(units)].limit if units < wanted else None
     if tightest and units < least:
-        return Short(tightest)
+        return Insufficient(tightest)
     for meter in meters:
-        if warns and meter.spent_by_turn and 100 * meter.spent_by_turn >= meter.allowance * CONVERGE_AT_PERCENT:
+        if warn_if_low and meter.spent_by_turn and 100 * meter.spent_by_turn >= meter.allowance * CONVERGE_AT_PERCENT:
             return RunningLow(meter.limit)
     for meter, available in zip(meters, amounts, strict=True):
         if meter.reserved and meter.units_within(available - meter.reserved, units) < units:

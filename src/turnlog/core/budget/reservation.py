@@ -1,6 +1,6 @@
 """A request to reserve budget for one call: reads the state of its limits, and stores the reservation."""
 
-from turnlog.core.budget.limits import Blocked, BudgetDecision, Granted, Limit, Meter, Need, decide
+from turnlog.core.budget.limits import Blocked, BudgetDecision, BudgetDemand, Granted, Limit, Meter, decide
 from turnlog.core.store.budget import reservations
 from turnlog.core.store.budget.reservations import Payer
 from turnlog.core.store.sql import Tx
@@ -14,7 +14,7 @@ def payer_of(writer: TurnWriter) -> Payer:
 
 
 def available_for_work(tx: Tx, payer: Payer, limits: list[Limit]) -> list[int]:
-    spent = {limit.scope: reservations.standing(tx, payer, limit.scope).spent for limit in limits}
+    spent = {limit.scope: reservations.totals(tx, payer, limit.scope).spent for limit in limits}
     available = []
     for limit in limits:
         by_turn = spent[limit.scope] if limit.scope == "turn_tokens" else min(spent[limit.scope], spent["turn"])
@@ -24,7 +24,7 @@ def available_for_work(tx: Tx, payer: Payer, limits: list[Limit]) -> list[int]:
 
 
 class ReservationRequest:
-    def __init__(self, writer: TurnWriter, need: Need, limits: list[Limit]) -> None:
+    def __init__(self, writer: TurnWriter, need: BudgetDemand, limits: list[Limit]) -> None:
         command, self._writer, self._need, self.limits = writer.state.command, writer, need, limits
         self.has_root = command.root is not None
         self._payer = payer_of(writer)
@@ -41,7 +41,7 @@ class ReservationRequest:
     async def drop_stale(self) -> bool:
         """Release a reservation left by a crash, which queued calls may wait for. False if the turn has new events."""
         turn_id = self._payer.turn_id
-        if not await self._writer.store.read(reservations.is_held_by, turn_id):
+        if not await self._writer.store.read(reservations.has_reservation, turn_id):
             return True
         return await self._writer.commit_with(lambda tx: reservations.release(tx, turn_id)) is not None
 
@@ -56,8 +56,8 @@ class ReservationRequest:
     def _evaluate(self, tx: Tx) -> BudgetDecision:
         need, meters = self._need, []
         # The root's running tool may have started this turn and be waiting for it, so count its reservation as spent.
-        held_by_root = reservations.held_for_tool(tx, self._payer.root_turn_id) if self.has_root else 0
-        totals = {limit.scope: reservations.standing(tx, self._payer, limit.scope) for limit in self.limits}
+        held_by_root = reservations.reserved_for_tool(tx, self._payer.root_turn_id) if self.has_root else 0
+        totals = {limit.scope: reservations.totals(tx, self._payer, limit.scope) for limit in self.limits}
         for limit in self.limits:
             (spent, reserved), (fixed, each) = totals[limit.scope], need.cost_against(limit.scope)
             if limit.scope == "turn_tokens":
@@ -66,4 +66,4 @@ class ReservationRequest:
                 by_turn = min(spent, totals["turn"].spent) + held_by_root
                 spent, reserved = spent + held_by_root, max(0, reserved - held_by_root)
             meters.append(Meter(limit, spent, by_turn, reserved, fixed, each))
-        return decide(meters, need.wanted, need.least, is_answer=need.is_answer, warns=need.warns)
+        return decide(meters, need.wanted, need.least, is_answer=need.is_answer, warn_if_low=need.warn_if_low)

@@ -2,21 +2,21 @@
 
 from turnlog.core.log.events import TurnLimited
 from turnlog.core.log.state import TurnState
-from turnlog.core.log.turn_config import Share
+from turnlog.core.log.turn_config import BudgetShare
 from turnlog.core.models.messages import Quote
 
 HARD_LIMIT_SHARES = 3
 MIN_OUTPUT_TOKENS = 4096
 
 
-def divide(left: Share, parent: TurnState, depth: int, width: int) -> Share:
+def divide(left: BudgetShare, parent: TurnState, depth: int, width: int) -> BudgetShare:
     """The share for one of `width` concurrent steps that is the first of a chain of `depth` steps."""
     nano_usd, tokens = left.nano_usd, left.tokens
     if own := parent.command.step:
         # A delegate that spends up to its hard limit must stay within its parent step's hard limit.
         nano_usd = min(nano_usd, own.share.nano_usd - (parent.usage.cost_nano_usd or 0) // HARD_LIMIT_SHARES)
         tokens = min(tokens, own.share.tokens - parent.usage.unpriced_tokens // HARD_LIMIT_SHARES)
-    return Share(nano_usd=max(0, nano_usd) // (depth * width), tokens=max(0, tokens) // (depth * width))
+    return BudgetShare(nano_usd=max(0, nano_usd) // (depth * width), tokens=max(0, tokens) // (depth * width))
 
 
 def notice_for(turn: TurnState) -> TurnLimited | None:
@@ -37,7 +37,7 @@ def notice_for(turn: TurnState) -> TurnLimited | None:
     return None
 
 
-def ceiling_for(turn: TurnState, quote: Quote | None, wanted: int) -> int:
+def output_limit_for(turn: TurnState, quote: Quote | None, wanted: int) -> int:
     """The output token limit for a step. If each reserved its model's maximum, few steps could run at once."""
     if turn.command.step is None or (quote and not quote.nano_usd_per_output_token):
         return wanted

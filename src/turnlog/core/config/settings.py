@@ -133,7 +133,7 @@ class NetworkSettings(Section):
     )
 
 
-class Limits(Section):
+class LimitSettings(Section):
     message_bytes: Count = Field(default=MIB, description="The largest message or attached text file (413).")
     request_bytes: Count = Field(default=2 * MIB, description="The largest request body, checked before parsing (413).")
     attachment_bytes: Count = Field(default=25 * MIB, description="The largest attachment or skill archive (413).")
@@ -266,8 +266,8 @@ class Settings(Section):
     cluster: ClusterSettings = Field(
         default=ClusterSettings(), description="Temporal, which is used when `TURNLOG_TEMPORAL_ADDRESS` is set."
     )
-    limits: Limits = Field(
-        default=Limits(), description="Limits on size and time. An error names the limit that caused it."
+    limits: LimitSettings = Field(
+        default=LimitSettings(), description="Limits on size and time. An error names the limit that caused it."
     )
 
 
@@ -295,7 +295,7 @@ class FeatureSettings(Section):
         return config.settings if isinstance(config.settings, cls) else cls()
 
 
-def with_sections(features: Iterable[type[FeatureSettings]]) -> type[Settings]:
+def combine_settings(features: Iterable[type[FeatureSettings]]) -> type[Settings]:
     """The model of the whole file. It is a subclass of `Settings`, and of each of these."""
     model: type[Settings] = _combined([Settings, *features])
     return model

@@ -10,7 +10,7 @@ FALLBACK_APPROVER = "admin"
 
 
 @dataclass(frozen=True, slots=True)
-class Asked:
+class ApprovalRequirement:
     """The user whose call an input is about, and the approver that the rules required when it was created."""
 
     org_id: str
@@ -18,16 +18,16 @@ class Asked:
     approver: str | None
     needs_another: bool
 
-    def is_by(self, caller: Caller) -> bool:
+    def is_requested_by(self, caller: Caller) -> bool:
         return (caller.org_id, caller.user_id) == (self.org_id, self.user_id)
 
-    def is_put_to(self, caller: Caller) -> bool:
+    def is_assigned_to(self, caller: Caller) -> bool:
         """Whether the input is assigned to the caller, ignoring the operator right."""
         if CHAT not in caller.rights or caller.org_id != self.org_id:
             return False
-        return caller.role == self.approver if self.approver else self.is_by(caller)
+        return caller.role == self.approver if self.approver else self.is_requested_by(caller)
 
     def can_be_approved_by(self, caller: Caller) -> bool:
-        if self.needs_another and self.is_by(caller):
+        if self.needs_another and self.is_requested_by(caller):
             return False
-        return self.is_put_to(caller) or OPERATOR in caller.rights
+        return self.is_assigned_to(caller) or OPERATOR in caller.rights

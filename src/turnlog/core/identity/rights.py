@@ -35,7 +35,7 @@ def allows(rights: Set[str], right: str) -> bool:
     return right in rights or (right.startswith("agent:") and ANY_AGENT in rights)
 
 
-def in_common(one: Set[str], other: Set[str]) -> frozenset[str]:
+def common_rights(one: Set[str], other: Set[str]) -> frozenset[str]:
     if one == other:
         return frozenset(one)
     return frozenset(right for right in one | other if allows(one, right) and allows(other, right))

@@ -45,10 +45,10 @@ class Roles:
         """A role's rights. A role that was removed from the configuration has none."""
         return self.by_name.get(role, frozenset())
 
-    def role_fault(self, role: str) -> str | None:
+    def role_problem(self, role: str) -> str | None:
         return None if role in self.by_name else f"There is no role {role[:100]!r}. {suggest(role[:100], self.by_name)}"
 
-    def rights_fault(self, rights: Iterable[str]) -> str | None:
+    def rights_problem(self, rights: Iterable[str]) -> str | None:
         unknown = next((right[:100] for right in rights if right not in self.known_rights), None)
         return None if unknown is None else f"There is no right {unknown!r}. {suggest(unknown, self.known_rights)}"
 
@@ -56,8 +56,8 @@ class Roles:
         for name, role in config.settings.roles.items():
             if not (name.isprintable() and 0 < len(name) <= MAX_ROLE_CHARS):
                 yield "roles", f"a role's name is 1 to {MAX_ROLE_CHARS} printable characters, not {name[:100]!r}"
-            if problem := self.rights_fault(role.rights):
+            if problem := self.rights_problem(role.rights):
                 yield f"roles.{name}.rights", problem
         for number, rule in enumerate(config.settings.policy, 1):
-            if rule.approver and not host_has_roles and (problem := self.role_fault(rule.approver)):
+            if rule.approver and not host_has_roles and (problem := self.role_problem(rule.approver)):
                 yield f"policy[{number}].approver", problem

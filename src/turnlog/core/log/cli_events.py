@@ -8,11 +8,11 @@ from turnlog.core.log.base import EventData
 from turnlog.core.models.messages import Usage
 
 #: Whether the CLI's process was reused, or why it is new.
-Why = Literal["reused", "first", "gone", "died", "changed", "moved_on", "erased"]
+ProcessReason = Literal["reused", "first", "gone", "died", "changed", "moved_on", "erased"]
 #: How the CLI knows the earlier turns.
-Memory = Literal["kept", "loaded", "handed_over", "none"]
+HistorySource = Literal["kept", "loaded", "handed_over", "none"]
 #: The prefix of the names of a coding CLI's own tools.
-CLI_TOOLS = "cli."
+CLI_TOOL_PREFIX = "cli."
 
 
 class CliPrompted(EventData, frozen=True):
@@ -22,11 +22,11 @@ class CliPrompted(EventData, frozen=True):
     private = {"session_id", "fingerprint", "steers_seen", "erasures"}
 
     prompt_id: str
-    process: Why = Field(
+    process: ProcessReason = Field(
         description="`reused`, or why the CLI's process is new: `first`, `gone`, `died`, `changed`, `moved_on` (to "
         "another branch) or `erased`."
     )
-    history: Memory = Field(
+    history: HistorySource = Field(
         description="How the CLI knows the earlier turns: its process `kept` them, it `loaded` its session, or they "
         "were `handed_over` in the prompt."
     )

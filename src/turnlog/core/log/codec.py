@@ -6,16 +6,16 @@ from typing import NamedTuple
 from turnlog.core.log.events import EVENT_TYPES, EventData
 from turnlog.util.ids import new_id, rfc3339
 from turnlog.util.json_text import JsonObject, decode, encode
-from turnlog.util.truncation import cut, share_out, size_of
+from turnlog.util.truncation import cut, fair_shares, size_of
 
 VERSION = 1
 
 
-class NewerData(Exception):
+class NewerDataError(Exception):
     """The log holds something that only a later release can read. This release must not change the thread."""
 
 
-class Served(NamedTuple):
+class ServedEvent(NamedTuple):
     """An event in the form that is sent to readers."""
 
     seq: int
@@ -33,7 +33,7 @@ class Artifact:
 
 
 class PackedEvent(NamedTuple):
-    served: Served
+    served: ServedEvent
     private: bytes | None
     overflow: Artifact | None
 
@@ -69,7 +69,7 @@ def unpack(body: bytes, private: bytes | None, overflow: bytes | None) -> EventD
     """The event as it was before `pack`; None for a type that a later release added."""
     envelope = decode(body)
     if envelope["v"] > VERSION:
-        raise NewerData(f"event {envelope['seq']} of thread {envelope['thread_id']!r} has version {envelope['v']}")
+        raise NewerDataError(f"event {envelope['seq']} of thread {envelope['thread_id']!r} has version {envelope['v']}")
     kind = EVENT_TYPES.get(envelope["type"])
     if kind is None:
         return None
@@ -88,7 +88,7 @@ def _pack_into(envelope: JsonObject, data: EventData, max_bytes: int) -> PackedE
         public["truncated"] = True
         _truncate_content(public, data.content, excess=size_of(envelope) - max_bytes)
         body = encode(envelope)
-    return PackedEvent(Served(envelope["seq"], envelope["turn_id"], data.type, body), private_part(data), overflow)
+    return PackedEvent(ServedEvent(envelope["seq"], envelope["turn_id"], data.type, body), private_part(data), overflow)
 
 
 def _truncate_content(public: JsonObject, names: tuple[str, ...], excess: int) -> None:
@@ -96,6 +96,6 @@ def _truncate_content(public: JsonObject, names: tuple[str, ...], excess: int) -
     slots += [(call, "arguments") for call in public.get("calls", ())]
     sizes = [size_of(holder[name]) for holder, name in slots]
     # No value shrinks below four bytes, so each gets those in addition to its share.
-    shares = share_out(sizes, sum(sizes) - excess - 4 * len(slots))
+    shares = fair_shares(sizes, sum(sizes) - excess - 4 * len(slots))
     for (holder, name), share in zip(slots, shares, strict=True):
         holder[name] = cut(holder[name], share + 4)

@@ -12,7 +12,7 @@ from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.log.base import EventData as EventData
 from turnlog.core.log.cli_events import CliPlanned, CliPrompted, CliStopped, CliTook
 from turnlog.core.log.step_events import PlanMade, StepCompleted, StepContinued, StepExpanded, StepStarted
-from turnlog.core.log.turn_config import ApprovalTerms, Root, StepStage, TurnConfig
+from turnlog.core.log.turn_config import ApprovalTerms, RootTurn, StepStage, TurnConfig
 from turnlog.core.models.messages import Finish, Usage
 from turnlog.core.schemas.jobs import FinalStatus
 from turnlog.core.schemas.threads import Attachment, ErrorInfo, Rating, TurnStatus, TurnUsage
@@ -71,7 +71,7 @@ class TurnStarted(EventData, frozen=True):
     cli: bool = Field(default=False, description="A coding CLI runs the turn, and `model` names that CLI.")
 
 
-class Call(BaseModel, frozen=True):
+class RequestedCall(BaseModel, frozen=True):
     """A tool call that the model requested."""
 
     call_id: str
@@ -116,7 +116,7 @@ class AssistantMessage(ModelCall, frozen=True):
     content = ("text", "reasoning", "correction")
 
     text: str
-    calls: tuple[Call, ...] = Field(description="The tool calls that the reply requests.")
+    calls: tuple[RequestedCall, ...] = Field(description="The tool calls that the reply requests.")
     reasoning: str = ""
     finish: Finish = Field(default="stop", description="Why the model stopped.")
     interrupted: bool = Field(default=False, description="The reply was cut short.")
@@ -149,7 +149,7 @@ class ModelCallFailed(ModelCall, frozen=True):
     request_tokens: int = 0
 
 
-class Mark(BaseModel, frozen=True):
+class BranchPosition(BaseModel, frozen=True):
     """A position on a branch: just before one reply of a turn."""
 
     turn_id: str
@@ -163,7 +163,7 @@ class ResultsShrunk(EventData, frozen=True):
 
     type = "results_shrunk"
 
-    before: Mark = Field(description="Results before this position are affected.")
+    before: BranchPosition = Field(description="Results before this position are affected.")
     newest_bytes: int | None = Field(
         default=None, description="If set, the results of the reply at that position are truncated to this size."
     )
@@ -176,7 +176,7 @@ class ContextSummarised(ModelCall, frozen=True):
     private = ModelCall.private | {"transcript_bytes", "max_bytes"}
     content = ("summary",)
 
-    before: Mark = Field(description="The summary replaces everything before this position.")
+    before: BranchPosition = Field(description="The summary replaces everything before this position.")
     summary: str
     transcript_bytes: int
     max_bytes: int
@@ -253,7 +253,7 @@ class ToolCallStarted(EventData, frozen=True):
     key: str | None = None
     connection_id: str | None = None
     counted: bool = False
-    root: Root | None = None
+    root: RootTurn | None = None
     metered: bool = False
     max_cost_nano_usd: int | None = None
     job_id: str | None = Field(default=None, description="Set if the tool starts a job.")
@@ -447,7 +447,7 @@ class TurnRated(EventData, frozen=True):
     comment: str | None = None
 
 
-class LeftBehind(BaseModel, frozen=True):
+class UncopiedEffect(BaseModel, frozen=True):
     """A write or send of the source thread that a fork did not copy."""
 
     call_id: str
@@ -464,7 +464,7 @@ class ThreadForked(EventData, frozen=True):
     content = ("left_behind",)
 
     from_thread_id: str
-    left_behind: tuple[LeftBehind, ...] = Field(
+    left_behind: tuple[UncopiedEffect, ...] = Field(
         description="The effects of what was not copied: other branches and all steps. The fork does not repeat them "
         "without asking."
     )

@@ -8,23 +8,23 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from turnlog.core.identity.rights import SEE_COST, SEE_REASONING, SEE_TOOL_DETAILS
-from turnlog.core.log.step_events import REJECTED
+from turnlog.core.log.step_events import REJECTION_PREFIX
 from turnlog.util.json_text import JsonObject
 
 WITHHELD = "[withheld]"
 
 
-class Guard(NamedTuple):
+class FieldGuard(NamedTuple):
     right: str
     #: Returns a placeholder, for fields that clients expect to be present. Without it the field is left out.
-    veil: Callable[[Any], Any] | None = None
+    placeholder: Callable[[Any], Any] | None = None
 
 
 #: By name: a field's guards, or the fields of the object (or of each object in the list) that it holds.
-Fields: TypeAlias = Mapping[str, "tuple[Guard, ...] | Fields"]
+Fields: TypeAlias = Mapping[str, "tuple[FieldGuard, ...] | Fields"]
 
 
-def _unguarded(names: str) -> dict[str, tuple[Guard, ...]]:
+def _unguarded(names: str) -> dict[str, tuple[FieldGuard, ...]]:
     return dict.fromkeys(names.split(), ())
 
 
@@ -40,17 +40,17 @@ def _without_tool_results(text: str) -> str:
 
 def _without_verdict(reason: str | None) -> str | None:
     """Truncation may have removed the prefix of the verdict. The truncation marker starts a new line."""
-    return reason and re.sub(rf"(?s)({REJECTED}|\n).*", rf"\1{WITHHELD}", reason)
+    return reason and re.sub(rf"(?s)({REJECTION_PREFIX}|\n).*", rf"\1{WITHHELD}", reason)
 
 
-_DETAIL = (Guard(SEE_TOOL_DETAILS),)
-_DETAIL_TEXT = (Guard(SEE_TOOL_DETAILS, lambda _: WITHHELD),)
-_ARGUMENTS = (Guard(SEE_TOOL_DETAILS, lambda _: {}),)
-_LIMIT_TEXT = (Guard(SEE_COST, _without_amounts),)
+_DETAIL = (FieldGuard(SEE_TOOL_DETAILS),)
+_DETAIL_TEXT = (FieldGuard(SEE_TOOL_DETAILS, lambda _: WITHHELD),)
+_ARGUMENTS = (FieldGuard(SEE_TOOL_DETAILS, lambda _: {}),)
+_LIMIT_TEXT = (FieldGuard(SEE_COST, _without_amounts),)
 
 _USAGE: Fields = {
     **_unguarded("input_tokens output_tokens cached_tokens reasoning_tokens unpriced_tokens estimated"),
-    "cost_usd": (Guard(SEE_COST, lambda _: None),),
+    "cost_usd": (FieldGuard(SEE_COST, lambda _: None),),
 }
 _MODEL_CALL = _unguarded("message_id model economy fallback by_server by_cli")
 _OUTLINE: Fields = {**_unguarded("step_id depends_on map_over"), "title": _DETAIL_TEXT}
@@ -67,9 +67,9 @@ INPUT: Fields = {
     **_unguarded("input_id kind call_id tool why rule reason expires_at deferred step_id"),
     **dict.fromkeys(("message", "form", "url"), _DETAIL),
     "arguments": _ARGUMENTS,
-    "preview": (Guard(SEE_TOOL_DETAILS, lambda _: None),),
+    "preview": (FieldGuard(SEE_TOOL_DETAILS, lambda _: None),),
 }
-DELTAS: Mapping[str, tuple[Guard, ...]] = {"text_delta": (), "reasoning_delta": (Guard(SEE_REASONING),)}
+DELTAS: Mapping[str, tuple[FieldGuard, ...]] = {"text_delta": (), "reasoning_delta": (FieldGuard(SEE_REASONING),)}
 
 _OWN_FIELDS: Mapping[str, Fields] = {
     "user_message": _unguarded(
@@ -84,7 +84,7 @@ _OWN_FIELDS: Mapping[str, Fields] = {
     "assistant_message": {
         **_MODEL_CALL,
         **_unguarded("text finish interrupted correction instructions_hash tools_hash context_tokens context_window"),
-        "reasoning": (Guard(SEE_REASONING),),
+        "reasoning": (FieldGuard(SEE_REASONING),),
         "calls": {**_unguarded("call_id tool"), "arguments": _ARGUMENTS},
     },
     "model_call_failed": {**_MODEL_CALL, **_unguarded("error for_summary probe")},
@@ -98,7 +98,7 @@ _OWN_FIELDS: Mapping[str, Fields] = {
     "job_reported": {
         **_unguarded("job_id call_id tool status"),
         "result": _DETAIL_TEXT,
-        "cost_usd": (Guard(SEE_COST),),
+        "cost_usd": (FieldGuard(SEE_COST),),
     },
     "tool_call_resumed": _unguarded("call_id"),
     "tool_call_completed": {**_RESULT, **_unguarded("discloses"), "result": _DETAIL_TEXT, "attachments": _DETAIL},
@@ -115,7 +115,7 @@ _OWN_FIELDS: Mapping[str, Fields] = {
     "step_completed": {
         **_unguarded("call_id step_id status verified attempts untrusted"),
         "answer": _DETAIL_TEXT,
-        "reason": (Guard(SEE_TOOL_DETAILS, _without_verdict), *_LIMIT_TEXT),
+        "reason": (FieldGuard(SEE_TOOL_DETAILS, _without_verdict), *_LIMIT_TEXT),
         "usage": _USAGE,
     },
     "outcome_recorded": _unguarded("call_id tool happened by note"),
@@ -136,7 +136,7 @@ EVENTS: Mapping[str, Fields] = {kind: {**_ANY_EVENT, **fields} for kind, fields 
 
 _SERVER_ANSWER: Fields = {
     **EVENTS["assistant_message"],
-    "text": (Guard(SEE_TOOL_DETAILS, _without_tool_results), *_LIMIT_TEXT),
+    "text": (FieldGuard(SEE_TOOL_DETAILS, _without_tool_results), *_LIMIT_TEXT),
 }
 # A step's message is built from a call's arguments. A verifier's message also has tool results.
 _STEP_MESSAGE: Fields = {**EVENTS["user_message"], "text": _DETAIL_TEXT}

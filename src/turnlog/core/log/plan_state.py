@@ -6,21 +6,21 @@ from functools import cache
 
 from turnlog.core.log.base import BrokenLog
 from turnlog.core.log.step_events import (
-    Outline,
     PlanMade,
     StepCompleted,
     StepContinued,
     StepEvent,
     StepExpanded,
+    StepOutline,
     StepStarted,
-    Task,
+    StepTask,
 )
 
 
 @dataclass(slots=True, eq=False)
 class StepState:
-    outline: Outline
-    task: Task
+    outline: StepOutline
+    task: StepTask
     item: str | None = None
     expansion: StepExpanded | None = None
     started: StepStarted | None = None
@@ -68,7 +68,9 @@ class PlanState:
     def __init__(self, made: PlanMade) -> None:
         self.made = made
         self.events: list[StepEvent] = [made]
-        self.steps = {step.step_id: StepState(step, made.tasks.get(step.step_id, Task(goal=""))) for step in made.steps}
+        self.steps = {
+            step.step_id: StepState(step, made.tasks.get(step.step_id, StepTask(goal=""))) for step in made.steps
+        }
 
     @classmethod
     def of(cls, events: Iterable[StepEvent]) -> "PlanState":
@@ -87,14 +89,14 @@ class PlanState:
     def running(self) -> list[StepState]:
         return [step for step in self.unfinished if step.started]
 
-    def standing_for(self, step_id: str) -> list[StepState]:
+    def replacements_of(self, step_id: str) -> list[StepState]:
         """The steps that replaced this one, or else the step itself."""
         step = self.steps[step_id]
         return [self.steps[child.step_id] for child in step.expansion.steps] or [step] if step.expansion else [step]
 
     def needs(self, step: StepState) -> Iterator[StepState]:
         for step_id in step.outline.depends_on:
-            yield from self.standing_for(step_id)
+            yield from self.replacements_of(step_id)
 
     def sources_for(self, step: StepState) -> list[str]:
         """The ids of the turns that the step's item and its dependencies' answers came from."""

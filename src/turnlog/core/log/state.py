@@ -47,7 +47,7 @@ from turnlog.core.schemas.threads import TurnStatus
 from turnlog.core.schemas.tools import EffectState
 from turnlog.util.json_text import JsonObject
 
-NOTHING_HAPPENED = frozenset({"cancelled", "retryable_upstream", "connection_expired", "connection_revoked"})
+NO_EFFECT_CODES = frozenset({"cancelled", "retryable_upstream", "connection_expired", "connection_revoked"})
 
 
 @dataclass(slots=True)
@@ -106,7 +106,7 @@ class TurnState:
     omissions: list[ContentOmitted] = field(default_factory=list)
     requeued: bool = False
     #: Both are cleared by a reply. The failed attempts are also cleared by a pause.
-    failed_tries: list[ModelCallFailed] = field(default_factory=list)
+    failed_attempts: list[ModelCallFailed] = field(default_factory=list)
     pauses: list[TurnPaused] = field(default_factory=list)
     #: The inputs that its steps wait for, by id.
     echoes: dict[str, InputRequested] = field(default_factory=dict)
@@ -238,7 +238,7 @@ class TurnState:
     def _add_reply(self, reply: AssistantMessage) -> None:
         self._require(reply.by_cli or not self.open_calls, "a reply comes while a call has no result")
         self.replies.append(reply)
-        self.failed_tries, self.pauses = [], []
+        self.failed_attempts, self.pauses = [], []
         for call in reply.calls:
             detail = reply.details.get(call.call_id) or CallDetail()
             arguments = call.arguments if detail.arguments is None else detail.arguments
@@ -253,20 +253,20 @@ class TurnState:
     ) -> None:
         match event:
             case ModelCallFailed():
-                self.failed_tries.append(event)
+                self.failed_attempts.append(event)
             case ContentOmitted():
                 self.omissions.append(event)
                 if event.reason == "refused":
-                    self.failed_tries = [one for one in self.failed_tries if one.error.code != "model_rejected"]
+                    self.failed_attempts = [one for one in self.failed_attempts if one.error.code != "model_rejected"]
             case TurnLimited():
                 self.notices.append((len(self.replies), event))
             case TurnPaused():
                 self.pauses.append(event)
-                self.failed_tries, self.waiting, self.wake_at = [], True, event.until
+                self.failed_attempts, self.waiting, self.wake_at = [], True, event.until
             case _:
                 self.compactions.append((len(self.replies), event))
         if isinstance(event, ContextSummarised):
-            self.failed_tries = [failed for failed in self.failed_tries if not failed.for_summary]
+            self.failed_attempts = [failed for failed in self.failed_attempts if not failed.for_summary]
 
     def _apply_cli_event(self, event: CliPrompted | CliTook | CliStopped) -> None:
         self._require(isinstance(event, CliPrompted) == (self.open_prompt is None), f"{event.type} is out of order")
@@ -376,7 +376,7 @@ def effect_state(result: CallResult | None) -> EffectState:
         return "done" if result else "started"
     if result.job_id:
         return "done"
-    if result.error.code in NOTHING_HAPPENED:
+    if result.error.code in NO_EFFECT_CODES:
         return "not_done"
     if result.error.code == "outcome_unknown":
         return "unknown"

@@ -13,10 +13,10 @@ StepStatus = Literal["completed", "partial", "failed", "skipped", "cancelled"]
 #: The tools that hand work to steps.
 PLAN, DELEGATE = "plan", "delegate"
 #: In a step's `reason`, this prefix comes before the verifier's text.
-REJECTED = "Its answer was rejected: "
+REJECTION_PREFIX = "Its answer was rejected: "
 
 
-class Outline(BaseModel, frozen=True):
+class StepOutline(BaseModel, frozen=True):
     """One step in a plan's graph."""
 
     step_id: str
@@ -27,7 +27,7 @@ class Outline(BaseModel, frozen=True):
     )
 
 
-class Task(BaseModel, frozen=True):
+class StepTask(BaseModel, frozen=True):
     goal: str
     criteria: str | None = None
 
@@ -49,9 +49,9 @@ class PlanMade(StepEvent, frozen=True):
     private = StepEvent.private | {"tasks"}
     content = ("notes",)
 
-    steps: tuple[Outline, ...]
+    steps: tuple[StepOutline, ...]
     notes: tuple[str, ...] = Field(default=(), description="Where the plan differs from what the model wrote.")
-    tasks: dict[str, Task] = {}
+    tasks: dict[str, StepTask] = {}
 
 
 class StepExpanded(StepEvent, frozen=True):
@@ -62,7 +62,9 @@ class StepExpanded(StepEvent, frozen=True):
     content = ("dropped",)
 
     step_id: str
-    steps: tuple[Outline, ...] = Field(description="The steps that replace it. If there are none, it runs as written.")
+    steps: tuple[StepOutline, ...] = Field(
+        description="The steps that replace it. If there are none, it runs as written."
+    )
     dropped: tuple[str, ...] = Field(default=(), description="The first of the items that exceeded the limit on steps.")
     dropped_count: int = Field(default=0, description="How many items were dropped in all.")
     items: dict[str, str] = {}

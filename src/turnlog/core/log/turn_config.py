@@ -60,21 +60,21 @@ class DirectCall(BaseModel, frozen=True):
     arguments: JsonObject
 
 
-class Root(BaseModel, frozen=True):
+class RootTurn(BaseModel, frozen=True):
     """The top-level turn that a step works for, and its thread. They share one call history."""
 
     thread_key: int
     turn_id: str
 
 
-class Share(BaseModel, frozen=True):
+class BudgetShare(BaseModel, frozen=True):
     """A step's part of the budget: money, and tokens that have no price."""
 
     nano_usd: int
     tokens: int
 
 
-class Assignment(BaseModel, frozen=True):
+class StepAssignment(BaseModel, frozen=True):
     """What a step's turn receives from its parent turn."""
 
     stage: StepStage
@@ -82,7 +82,7 @@ class Assignment(BaseModel, frozen=True):
     depth: int
     instructions_hash: str
     tools_hash: str
-    share: Share
+    share: BudgetShare
     deadline_s: float
     #: The turns that its message quotes.
     sources: tuple[str, ...] = ()
@@ -113,7 +113,7 @@ class TurnConfig(BaseModel, frozen=True):
     #: The turn makes this call and no other, and no model is asked.
     direct_call: DirectCall | None = None
     #: Set if another turn started this one.
-    root: Root | None = None
-    step: Assignment | None = None
+    root: RootTurn | None = None
+    step: StepAssignment | None = None
     #: Notes for the model on what became known since the previous turn.
     notes: tuple[str, ...] = ()

@@ -10,19 +10,19 @@ from dataclasses import dataclass
 
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.models import DEFAULT_MODEL, ModelChoice, ProfileSettings, ProfileSnapshot, ReasoningEffort
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.util.units import nano_usd
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}")
 MAX_STORED = 100
 
-ByName = Mapping[str, ProfileSettings]
+ProfilesByName = Mapping[str, ProfileSettings]
 #: Gives the model that is referred to, with that effort or else its own. Raises ValueError.
 ChooseModel = Callable[[str, ReasoningEffort | None], ModelChoice]
 
 
 @dataclass(frozen=True, slots=True)
-class Selection:
+class ModelSelection:
     """The model, profile and effort that one turn runs with."""
 
     model: ModelChoice
@@ -36,27 +36,27 @@ class Selection:
 
 @dataclass(frozen=True, slots=True)
 class ProfileRegistry:
-    configured: ByName
+    configured: ProfilesByName
     choose: ChooseModel
 
-    def all(self, stored: ByName) -> dict[str, ProfileSettings]:
+    def all(self, stored: ProfilesByName) -> dict[str, ProfileSettings]:
         """By name. At most one is marked as the default."""
         return _with_default({**stored, **self.configured}, self.default_name(stored))
 
-    def default_name(self, stored: ByName) -> str | None:
+    def default_name(self, stored: ProfilesByName) -> str | None:
         """None means that new threads use `[model]`."""
         own = {name: profile for name, profile in stored.items() if name not in self.configured}
         return min(_defaults_in(own), default=None) or configured_default(self.configured)
 
     def select(
         self,
-        stored: ByName,
+        stored: ProfilesByName,
         name: str | None = None,
         effort: ReasoningEffort | None = None,
         earlier_effort: ReasoningEffort | None = None,
         *,
         is_new_thread: bool = True,
-    ) -> Selection:
+    ) -> ModelSelection:
         """With no `effort`, a redone turn keeps its `earlier_effort`, if the profile still offers it.
 
         The default profile is for new threads. One that began without a profile stays on `[model]` while that exists.
@@ -66,7 +66,7 @@ class ProfileRegistry:
         if name is None:
             if effort:
                 raise Problem(422, "invalid_effort", "An effort is picked from a profile's. Name a profile too.")
-            return Selection(self.choose(DEFAULT_MODEL, None))
+            return ModelSelection(self.choose(DEFAULT_MODEL, None))
         profile = self.configured.get(name) or stored.get(name)
         if profile is None:
             hint = suggest(name[:100], {*self.configured, *stored})
@@ -84,7 +84,7 @@ class ProfileRegistry:
             )
             raise Problem(409, "profile_unusable", detail) from None
 
-    def with_profile(self, stored: ByName, name: str, profile: ProfileSettings) -> ByName:
+    def with_profile(self, stored: ProfilesByName, name: str, profile: ProfileSettings) -> ProfilesByName:
         """What is stored once this profile is made or replaced. If it omits `default`, the default does not change."""
         self._check_unconfigured(name)
         if problems := [f"{key or 'name'}: {message}" for key, message in self._problems(name, profile)]:
@@ -96,16 +96,16 @@ class ProfileRegistry:
         changed = {**stored, name: profile}
         return _with_default(changed, name) if profile.default else changed
 
-    def without(self, stored: ByName, name: str) -> ByName:
+    def without(self, stored: ProfilesByName, name: str) -> ProfilesByName:
         """What is stored once this profile is deleted."""
         self._check_unconfigured(name)
         if name not in stored:
-            raise NotFound("profile", name)
+            raise ResourceNotFound("profile", name)
         if stored[name].default and len(stored) > 1 and not self.configured:
             raise Problem(409, "profile_is_default", f"{name!r} is the default. Unmark it, or mark another, first.")
         return {other: stored[other] for other in stored if other != name}
 
-    def configuration_faults(self) -> Iterator[tuple[str, str]]:
+    def configuration_problems(self) -> Iterator[tuple[str, str]]:
         """The problems in the configured profiles, each as a setting's key and a message."""
         for name, profile in self.configured.items():
             for key, message in self._problems(name, profile):
@@ -117,7 +117,7 @@ class ProfileRegistry:
         for name in defaults[1:]:
             yield f"profiles.{name}.default", f"only one profile can be the default, and {defaults[0]!r} is too"
 
-    def _resolve(self, name: str, profile: ProfileSettings, effort: ReasoningEffort | None) -> Selection:
+    def _resolve(self, name: str, profile: ProfileSettings, effort: ReasoningEffort | None) -> ModelSelection:
         main = self.choose(profile.model, effort)
         stages = {
             stage: self.choose(own.model or profile.model, own.effort or effort)
@@ -130,7 +130,7 @@ class ProfileRegistry:
             turn_nano_usd=None if profile.turn_usd is None else nano_usd(profile.turn_usd),
             stages={stage: choice for stage, choice in stages.items() if choice != main},
         )
-        return Selection(main, snapshot, effort)
+        return ModelSelection(main, snapshot, effort)
 
     def _problems(self, name: str, profile: ProfileSettings) -> Iterator[tuple[str, str]]:
         if not NAME.fullmatch(name):
@@ -160,19 +160,19 @@ class ProfileRegistry:
         return True
 
 
-def configured_default(configured: ByName) -> str | None:
+def configured_default(configured: ProfilesByName) -> str | None:
     """A sole profile in the configuration is the default unless it says otherwise."""
     return min(_defaults_in(configured) or _unmarked_in(configured), default=None)
 
 
-def _unmarked_in(profiles: ByName) -> list[str]:
+def _unmarked_in(profiles: ProfilesByName) -> list[str]:
     """Those that say neither `default = true` nor `default = false`."""
     return [name for name, profile in profiles.items() if "default" not in profile.model_fields_set]
 
 
-def _defaults_in(profiles: ByName) -> list[str]:
+def _defaults_in(profiles: ProfilesByName) -> list[str]:
     return [name for name, profile in profiles.items() if profile.default]
 
 
-def _with_default(profiles: ByName, default: str | None) -> dict[str, ProfileSettings]:
+def _with_default(profiles: ProfilesByName, default: str | None) -> dict[str, ProfileSettings]:
     return {name: profiles[name].model_copy(update={"default": name == default}) for name in sorted(profiles)}

@@ -16,12 +16,12 @@ from turnlog.core.models.selection import ModelResolver, NoModel, read_tables
 from turnlog.core.models.streaming import NullDraftListener
 from turnlog.util.json_text import one_line
 
-__all__ = ["Models", "NoModel"]
+__all__ = ["ModelRegistry", "NoModel"]
 
 PROBE_TIMEOUT_S = 60
 
 
-class Models:
+class ModelRegistry:
     """Raises ConfigError for bad settings. With `offline`, no key, variable or model is needed: for `describe` only."""
 
     def __init__(

@@ -15,7 +15,7 @@ from turnlog.util.json_text import decode, encode
 _PROVIDERS_WITH_FILES = ("anthropic", "google", "openai", "openai-chat")
 
 _RESERVED_BODY_FIELDS = ("messages", "input", "contents", "tools")
-STAND_IN_MODEL = {
+PLACEHOLDER_MODEL = {
     "name": "none",
     "base_url": "http://127.0.0.1:9",
     "context_window": 1_000_000,
@@ -187,10 +187,10 @@ def _attachment_kinds(table: ModelTable) -> list[Literal["image", "pdf"]]:
     return ["image", "pdf"] if not table.compatible and prefix_of(table.name) in _PROVIDERS_WITH_FILES else []
 
 
-def with_stand_in_model(config: Config, environ: Mapping[str, str], driven_agents: Collection[str]) -> Config:
+def with_placeholder_model(config: Config, environ: Mapping[str, str], driven_agents: Collection[str]) -> Config:
     """Add a placeholder model, never called, if all agents are CLIs. Every turn is admitted with a model."""
     agents = config.settings.agents
     all_are_clis = DEFAULT_AGENT in agents and all(name in driven_agents for name in agents)
     if all_are_clis and not config.settings.profiles and DEFAULT_MODEL not in read_tables(config, environ):
-        return with_model(config, STAND_IN_MODEL)
+        return with_model(config, PLACEHOLDER_MODEL)
     return config

@@ -14,7 +14,7 @@ from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.runner.prompt_builder import TurnPrompt
 from turnlog.core.store import steps, turns
 from turnlog.core.store.sql import Tx
-from turnlog.core.store.steps import Launch, News
+from turnlog.core.store.steps import StepLaunch, StepUpdate
 from turnlog.core.store.turn_writer import TurnWriter
 from turnlog.core.tools import crash_points
 
@@ -40,9 +40,9 @@ class PlanExecutor:
         """End the plans of a failed turn. Its steps are stopped, and not waited for."""
         await self._commit(*await self._settle("abandoned"))
 
-    async def _settle(self, mode: PlanMode) -> tuple[list[News], list[PlanScheduler]]:
+    async def _settle(self, mode: PlanMode) -> tuple[list[StepUpdate], list[PlanScheduler]]:
         where = self._writer.thread_key, self._turn.turn_id
-        updates = await self._writer.store.read(steps.news_for, *where, of_all=mode == "abandoned")
+        updates = await self._writer.store.read(steps.updates_for, *where, of_all=mode == "abandoned")
         schedulers = [
             PlanScheduler(plan, {one.link.step_id: one for one in updates if one.link.call_id == call.call_id}, mode)
             for call, plan in self._turn.open_plans
@@ -52,7 +52,7 @@ class PlanExecutor:
         return updates, schedulers
 
     async def _commit(
-        self, updates: list[News], schedulers: list[PlanScheduler], launches: Sequence[Launch] = ()
+        self, updates: list[StepUpdate], schedulers: list[PlanScheduler], launches: Sequence[StepLaunch] = ()
     ) -> bool:
         writer, events = self._writer, [*_forwarded_inputs(updates), *self._outcomes(schedulers)]
         if not (events or updates):
@@ -65,7 +65,7 @@ class PlanExecutor:
             for launch in launches:
                 steps.admit(tx, writer.thread_key, self._turn.turn_id, launch)
             for link in (one.link for one in updates):
-                steps.hear(tx, link, is_over=(link.call_id, link.step_id) in ended)
+                steps.mark_read(tx, link, is_over=(link.call_id, link.step_id) in ended)
 
         for event in events:
             writer.propose(event)
@@ -85,7 +85,7 @@ class PlanExecutor:
                 yield result
 
 
-def _forwarded_inputs(updates: list[News]) -> Iterator[EventData]:
+def _forwarded_inputs(updates: list[StepUpdate]) -> Iterator[EventData]:
     for one in updates:
         for event in one.inputs:
             step_id = one.link.step_id

@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from turnlog.core.log.plan_state import StepState
-from turnlog.core.log.step_events import Outline, StepExpanded
+from turnlog.core.log.step_events import StepExpanded, StepOutline
 from turnlog.core.plans.parsing import ITEM_SEPARATOR, MAX_ITEMS, TITLE_CHARS
 from turnlog.util.json_text import DEFAULT_MAX_DEPTH, clean_text, digest, is_deeper_than, one_line
 from turnlog.util.truncation import cut_middle
@@ -105,5 +105,5 @@ def _key_for(normal: str) -> str:
     return slug if slug == normal else f"{slug}-{digest(normal)[:8]}".lstrip("-")
 
 
-def _outline(step_id: str, item: str, depends_on: tuple[str, ...]) -> Outline:
-    return Outline(step_id=step_id, title=one_line(item, TITLE_CHARS), depends_on=depends_on)
+def _outline(step_id: str, item: str, depends_on: tuple[str, ...]) -> StepOutline:
+    return StepOutline(step_id=step_id, title=one_line(item, TITLE_CHARS), depends_on=depends_on)

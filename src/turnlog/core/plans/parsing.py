@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-from turnlog.core.log.step_events import Outline, PlanMade, Task
+from turnlog.core.log.step_events import PlanMade, StepOutline, StepTask
 from turnlog.util.json_text import decode, encode, one_line
 
 MAX_STEPS = 12
@@ -61,7 +61,7 @@ class ParsedPlan:
             call_id=call_id,
             steps=tuple(_outline(step) for step in steps),
             notes=tuple(notes),
-            tasks={step.step_id: Task(goal=step.goal, criteria=step.criteria or None) for step in steps},
+            tasks={step.step_id: StepTask(goal=step.goal, criteria=step.criteria or None) for step in steps},
         )
 
 
@@ -167,6 +167,8 @@ def _drop_closing_summary(parsed: ParsedPlan) -> None:
                 parsed.dropped = parsed.steps.pop(last.step_id)
 
 
-def _outline(step: ParsedStep) -> Outline:
+def _outline(step: ParsedStep) -> StepOutline:
     title = one_line(step.goal, TITLE_CHARS)
-    return Outline(step_id=step.step_id, title=title, depends_on=tuple(step.depends_on), map_over=step.map_over or None)
+    return StepOutline(
+        step_id=step.step_id, title=title, depends_on=tuple(step.depends_on), map_over=step.map_over or None
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.log.codec import Artifact
 from turnlog.core.log.events import CallResult, ToolCallCompleted
 from turnlog.core.log.plan_state import PlanState
@@ -11,11 +11,11 @@ from turnlog.core.log.state import CallState
 from turnlog.core.log.step_events import DELEGATE, StepCompleted
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store.content.artifacts import Deflated, deflate
-from turnlog.core.tools.results import ENVELOPE_BYTES, FOOTER_BYTES, as_text, bound
-from turnlog.core.tools.verdicts import failed
+from turnlog.core.tools.decisions import failed
+from turnlog.core.tools.results import ENVELOPE_BYTES, FOOTER_BYTES, as_text, bound_result
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject, encode
-from turnlog.util.truncation import cut_middle, share_out, size_of
+from turnlog.util.truncation import cut_middle, fair_shares, size_of
 
 MAX_FILES = 20
 #: The size allowed for an event, not counting its error message.
@@ -26,9 +26,9 @@ ABANDONED = "The turn was stopped, and this work will not be resumed. It had com
 
 
 def plan_result(
-    call: CallState, plan: PlanState, limits: Limits, *, was_stopped: bool
+    call: CallState, plan: PlanState, limits: LimitSettings, *, was_stopped: bool
 ) -> tuple[CallResult, Deflated | None]:
-    ends = [step.end for outline in plan.made.steps for step in plan.standing_for(outline.step_id) if step.end]
+    ends = [step.end for outline in plan.made.steps for step in plan.replacements_of(outline.step_id) if step.end]
     made = list({file.attachment_id: file for end in ends for file in end.files}.values())
     files = [] if was_stopped else made[-MAX_FILES:]
     notes = list(_notes(plan, ends, files_left_out=len(made) - len(files)))
@@ -47,7 +47,7 @@ def plan_result(
     free_bytes = max_bytes - ENVELOPE_BYTES - FOOTER_BYTES - size_of(report([""] * len(texts)))
     fitted_notes = _fit(notes, max(free_bytes // 3, free_bytes - size_of(findings)))
     fitted = [*_fit(findings, free_bytes - size_of(fitted_notes)), *fitted_notes]
-    shown = bound(report(fitted), max_bytes=max_bytes, untrusted=untrusted)
+    shown = bound_result(report(fitted), max_bytes=max_bytes, untrusted=untrusted)
     if was_stopped:
         return failed(call, "cancelled", f"{ABANDONED} {as_text(shown.result)}", untrusted=untrusted), None
     artifact = shown.artifact
@@ -71,7 +71,7 @@ def _report(tool: str, ends: list[StepCompleted], texts: Iterator[str], files: l
 
 
 def _fit(texts: list[str], max_bytes: int) -> list[str]:
-    return list(map(_truncate, texts, share_out([size_of(text) for text in texts], max_bytes)))
+    return list(map(_truncate, texts, fair_shares([size_of(text) for text in texts], max_bytes)))
 
 
 def _truncate(text: str, max_bytes: int) -> str:

@@ -9,7 +9,7 @@ from turnlog.core.log.step_events import StepCompleted, StepContinued, StepEvent
 from turnlog.core.plans import maps, step_outcome
 from turnlog.core.plans.step_outcome import EndStep, RetryStep, VerifyStep
 from turnlog.core.schemas.threads import TurnUsage
-from turnlog.core.store.steps import News
+from turnlog.core.store.steps import StepUpdate
 from turnlog.util.json_text import digest
 from turnlog.util.truncation import cut_middle
 
@@ -24,7 +24,7 @@ class PlanScheduler:
     """Works on a copy of the plan, and collects the events that bring the real plan to the same state."""
 
     plan: PlanState
-    news: Mapping[str, News]
+    news: Mapping[str, StepUpdate]
     mode: PlanMode
     events: list[StepEvent] = field(default_factory=list)
 
@@ -61,7 +61,7 @@ class PlanScheduler:
         self.plan.apply(event)
         self.events.append(event)
 
-    def _apply_update(self, step: StepState, news: News | None) -> None:
+    def _apply_update(self, step: StepState, news: StepUpdate | None) -> None:
         if news and news.turns[-1].end:
             match step_outcome.next_action(step, news.turns, may_continue=self.mode == "running"):
                 case VerifyStep():
@@ -95,7 +95,7 @@ class PlanScheduler:
             call_id=self.call_id, step_id=step.step_id, step_turn_id=turn_id, stage=stage, attempt=attempt
         )
 
-    def _completion(self, step: StepState, end: EndStep, news: News | None = None) -> StepCompleted:
+    def _completion(self, step: StepState, end: EndStep, news: StepUpdate | None = None) -> StepCompleted:
         reason = end.reason and cut_middle(end.reason, REASON_CHARS)
         completion = StepCompleted(call_id=self.call_id, step_id=step.step_id, status=end.status, reason=reason)
         if news is None:
@@ -122,7 +122,7 @@ class PlanScheduler:
         return f"turn_{digest([self.call_id, step.step_id, stage, attempt])[:27]}"
 
 
-def _turn_ids(news: News) -> tuple[str, ...]:
+def _turn_ids(news: StepUpdate) -> tuple[str, ...]:
     return tuple(turn.turn_id for turn in news.turns)
 
 

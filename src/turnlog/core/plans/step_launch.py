@@ -7,16 +7,16 @@ from turnlog.core.log.events import UserMessage
 from turnlog.core.log.plan_state import StepState
 from turnlog.core.log.state import TurnState
 from turnlog.core.log.step_events import DELEGATE, PLAN, StepContinued, StepStarted
-from turnlog.core.log.turn_config import Assignment, Share, StepStage, TurnConfig
+from turnlog.core.log.turn_config import BudgetShare, StepAssignment, StepStage, TurnConfig
 from turnlog.core.plans import step_outcome, step_prompts, verification
 from turnlog.core.plans.scheduler import PlanScheduler
 from turnlog.core.plans.tools import depth_of
 from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.runner.prompt_builder import TurnPrompt, without_schema
 from turnlog.core.store import history
-from turnlog.core.store.steps import Launch
+from turnlog.core.store.steps import StepLaunch
 from turnlog.core.store.turn_writer import TurnWriter
-from turnlog.core.tools.builtin import ASK_TOOL
+from turnlog.core.tools.builtin_tools import ASK_TOOL
 from turnlog.core.tools.catalog import ToolCatalog
 
 
@@ -27,7 +27,7 @@ class StepLauncher:
             "verifier": TurnPrompt(verification.INSTRUCTIONS, ToolCatalog([]))
         }
 
-    async def launches(self, schedulers: Sequence[PlanScheduler]) -> list[Launch]:
+    async def launches(self, schedulers: Sequence[PlanScheduler]) -> list[StepLaunch]:
         due = [
             (one, event)
             for one in schedulers
@@ -52,9 +52,9 @@ class StepLauncher:
         scheduler: PlanScheduler,
         step: StepState,
         event: StepStarted | StepContinued,
-        share: Share,
+        share: BudgetShare,
         conversation: Sequence[TurnState],
-    ) -> Launch:
+    ) -> StepLaunch:
         stage: StepStage = "delegate" if self._turn.calls[event.call_id].tool == DELEGATE else "step"
         parent_turn_id = None
         if isinstance(event, StepStarted):
@@ -72,7 +72,7 @@ class StepLauncher:
                     step_prompts.criteria_of(step) or "", attempts, step_outcome.answer_of(turns)
                 )
         prompts = (await self._prompt_for(stage)).prompts
-        assignment = Assignment(
+        assignment = StepAssignment(
             stage=stage,
             depth=depth_of(self._turn) + 1,
             instructions_hash=prompts[0].hash,
@@ -83,7 +83,7 @@ class StepLauncher:
             call_id=event.call_id,
         )
         assert step.started
-        return Launch(
+        return StepLaunch(
             step_id=step.step_id,
             thread_id=step.started.step_thread_id,
             turn_id=event.step_turn_id,
@@ -91,7 +91,7 @@ class StepLauncher:
             prompts=prompts,
         )
 
-    def _opening(self, text: str, assignment: Assignment, parent_turn_id: str | None) -> UserMessage:
+    def _opening(self, text: str, assignment: StepAssignment, parent_turn_id: str | None) -> UserMessage:
         parent, stage = self._turn.command, assignment.stage
         command = TurnConfig(
             caller=parent.caller,

@@ -13,12 +13,12 @@ from turnlog.core.log.events import (
 )
 from turnlog.core.log.plan_state import StepState
 from turnlog.core.log.state import TurnState
-from turnlog.core.log.step_events import REJECTED, StepStatus
+from turnlog.core.log.step_events import REJECTION_PREFIX, StepStatus
 from turnlog.core.plans import verification
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.tools.results import text_for_model
-from turnlog.util.json_text import fenced
-from turnlog.util.truncation import cut_middle, share_out
+from turnlog.util.json_text import code_block
+from turnlog.util.truncation import cut_middle, fair_shares
 
 ANSWER_CHARS = 8000
 #: Space for the code fence and blank lines around a result.
@@ -77,7 +77,7 @@ def next_action(step: StepState, turns: Sequence[TurnState], *, may_continue: bo
     is_stuck = any(verification.is_same_rejection(verdict.reason, earlier) for earlier in step.rejections)
     if may_continue and not is_stuck and step.attempt < verification.MAX_ATTEMPTS:
         return RetryStep(verdict.reason)
-    return EndStep("failed", REJECTED + verdict.reason, verified=False)
+    return EndStep("failed", REJECTION_PREFIX + verdict.reason, verified=False)
 
 
 def answer_of(turns: Sequence[TurnState]) -> str:
@@ -114,8 +114,10 @@ def _result_excerpts(attempts: Sequence[TurnState], max_chars: int) -> list[str]
         if not (isinstance(result, ToolCallFailed) and result.error.code == "budget_exhausted")
     )
     free_chars = max_chars - len(NO_ANSWER) - sum(len(tool) + FRAME_CHARS for tool, _ in found)
-    shares = share_out([len(text) for _, text in found], free_chars)
-    parts = [f"{tool}:\n{fenced(cut_middle(text, share))}" for (tool, text), share in zip(found, shares, strict=True)]
+    shares = fair_shares([len(text) for _, text in found], free_chars)
+    parts = [
+        f"{tool}:\n{code_block(cut_middle(text, share))}" for (tool, text), share in zip(found, shares, strict=True)
+    ]
     return [NO_ANSWER, *parts] if parts else []
 
 

@@ -8,7 +8,7 @@ from turnlog.core.log.plan_state import PlanState, StepState
 from turnlog.core.log.state import TurnState
 from turnlog.core.runner.user_messages import apply_omission
 from turnlog.util.json_text import encode
-from turnlog.util.truncation import cut_middle, share_out
+from turnlog.util.truncation import cut_middle, fair_shares
 
 EXCERPT_TURNS = 4
 EXCERPT_CHARS = 8000
@@ -62,7 +62,7 @@ def _goal_of(step: StepState) -> str:
 
 def _answers_for(plan: PlanState, step: StepState) -> list[dict[str, str]]:
     ends = [needed.end for needed in plan.needs(step) if needed.end]
-    shares = share_out([len(end.answer) for end in ends], ANSWERS_CHARS)
+    shares = fair_shares([len(end.answer) for end in ends], ANSWERS_CHARS)
     return [
         {"step": end.step_id, "answer": cut_middle(end.answer, share)} | ({"caveat": end.reason} if end.reason else {})
         for end, share in zip(ends, shares, strict=True)
@@ -72,7 +72,7 @@ def _answers_for(plan: PlanState, step: StepState) -> list[dict[str, str]]:
 def _excerpt(conversation: Sequence[TurnState]) -> list[dict[str, str]]:
     omitted: dict[ContextPart, str] = {one.part: one.reason for turn in conversation for one in turn.omissions}
     lines = [line for turn in conversation if not turn.is_withdrawn for line in _lines_of(turn, omitted)]
-    shares = share_out([len(text) for _, text in lines], EXCERPT_CHARS)
+    shares = fair_shares([len(text) for _, text in lines], EXCERPT_CHARS)
     return [{who: cut_middle(text, share)} for (who, text), share in zip(lines, shares, strict=True)]
 
 

@@ -8,7 +8,7 @@ from turnlog.core.log.events import ToolCallFailed
 from turnlog.core.log.state import TurnState
 from turnlog.core.log.step_events import DELEGATE, PLAN, PlanMade
 from turnlog.core.plans import parsing
-from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.context import ToolContext, internals_of
 from turnlog.core.tools.errors import InvalidInput, Unavailable
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.json_text import JsonObject
@@ -46,11 +46,11 @@ _STEPS = {
 
 
 class _StepToolHandler:
-    def normalise(self, arguments: JsonObject) -> JsonObject:
+    def normalize(self, arguments: JsonObject) -> JsonObject:
         """Problems are reported or repaired by `run`."""
         return arguments
 
-    def output_fault(self, value: Any) -> None:
+    def output_violation(self, value: Any) -> None:
         return None
 
 
@@ -62,7 +62,7 @@ class _PlanHandler(_StepToolHandler):
         parsed = parsing.parse_plan(arguments.get("steps"))
         if parsed.problems and not (parsed.steps and _had_invalid_plan(turn)):
             raise InvalidInput(" ".join([*(problem.what for problem in parsed.problems), "Nothing was run."]))
-        return parsed.as_event(inner(context).call_id)
+        return parsed.as_event(internals_of(context).call_id)
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class _DelegateHandler(_StepToolHandler):
             raise Unavailable("Work can be handed on no further (plans.max_depth). Do it yourself.")
         if not isinstance(task := arguments.get("task"), str) or not task.strip():
             raise InvalidInput("task must be a text that says what the sub-agent is to do.")
-        call_id = inner(context).call_id
+        call_id = internals_of(context).call_id
         earlier = [call.call_id for call in _turn_of(context).calls.values() if call.tool == DELEGATE].index(call_id)
         step_id = f"{DELEGATE}-{earlier + 1}" if earlier else DELEGATE
         return parsing.parse_plan([{"id": step_id, "goal": task}]).as_event(call_id)
@@ -94,7 +94,7 @@ def step_tools(settings: PlanSettings) -> list[ToolSpec]:
             handler=handler,
             effect="read",
             builtin=True,
-            hands_on_work=True,
+            delegates_work=True,
         )
         for name, description, properties, handler in offers
         if settings.enabled
@@ -107,7 +107,7 @@ def depth_of(turn: TurnState) -> int:
 
 
 def _turn_of(context: ToolContext) -> TurnState:
-    writer = inner(context).writer
+    writer = internals_of(context).writer
     assert writer
     return writer.state
 

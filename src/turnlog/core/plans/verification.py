@@ -8,7 +8,7 @@ from turnlog.core.log.events import TurnCompleted
 from turnlog.core.log.state import TurnState
 from turnlog.core.tools.results import text_for_model
 from turnlog.util.json_text import JsonObject, decode, encode
-from turnlog.util.truncation import cut_middle, share_out
+from turnlog.util.truncation import cut_middle, fair_shares
 
 MAX_ATTEMPTS = 3
 PART_CHARS = 12_000
@@ -58,7 +58,7 @@ def verifier_message(criteria: str, attempts: Sequence[TurnState], answer: str) 
             "result": cut_middle(result, share),
         }
         for (call, result), share in zip(
-            shown, share_out([len(text) for _, text in shown], EVIDENCE_CHARS), strict=True
+            shown, fair_shares([len(text) for _, text in shown], EVIDENCE_CHARS), strict=True
         )
     ]
     case = {

@@ -3,13 +3,13 @@
 import logging
 
 from turnlog.core.engine import Lease
-from turnlog.core.errors import Damaged, StoreUnavailable
-from turnlog.core.log.codec import NewerData
-from turnlog.core.log_context import working_on
+from turnlog.core.errors import StoreDamaged, StoreUnavailable
+from turnlog.core.log.codec import NewerDataError
+from turnlog.core.log_context import activity_scope
 from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.runner.loop import TurnLoop
 from turnlog.core.store.store import Store
-from turnlog.core.store.turn_commits import Fenced, Outdated, end_damaged, hold_on
+from turnlog.core.store.turn_commits import Fenced, Outdated, end_damaged, thread_status
 from turnlog.core.store.turn_writer import TurnWriter, open_turn_writer
 
 logger = logging.getLogger(__name__)
@@ -26,9 +26,9 @@ async def advance(store: Store, deps: RunnerDeps, thread_key: int, lease: Lease)
                     if writer is None:
                         return
                     turn_id = writer.state.turn_id
-                    with working_on(writer.thread_id, turn_id, writer.root.turn_id):
+                    with activity_scope(writer.thread_id, turn_id, writer.root.turn_id):
                         broken_turn_id = await _run(deps, writer, broken_turn_id)
-            except Damaged as damage:
+            except StoreDamaged as damage:
                 if not await store.write(end_damaged, thread_key, lease, turn_id, damage):
                     return
     except Fenced:
@@ -45,11 +45,11 @@ async def _run(deps: RunnerDeps, writer: TurnWriter, broken_turn_id: str | None)
             await loop.run()
     except Outdated:
         return None  # it is read again
-    except (StoreUnavailable, Fenced, NewerData, Damaged):
+    except (StoreUnavailable, Fenced, NewerDataError, StoreDamaged):
         raise
     except Exception:
         # A runner that was frozen while its thread was deleted finds data missing, which is not an error.
-        hold = await writer.store.read(hold_on, writer.thread_key)
+        hold = await writer.store.read(thread_status, writer.thread_key)
         if hold is None or hold.fence > writer.lease.token:
             raise Fenced from None
         if turn_id == broken_turn_id:

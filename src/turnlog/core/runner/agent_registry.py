@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from turnlog.core.agents import DEFAULT_AGENT, Agent
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.settings import Config
-from turnlog.core.tools.resolver import LISTED_LATER
+from turnlog.core.tools.resolver import DYNAMIC_TOOL_PREFIXES
 from turnlog.util.errors import ConfigError
 
 NAME = re.compile(r"[\w.-]{1,64}")
@@ -39,5 +39,5 @@ def _problems_in(agent: Agent, tool_names: Collection[str]) -> Iterator[str]:
         yield "tools must be a list of names"
         return
     for name in agent.tools:
-        if name not in tool_names and not set(name) & set("*?[") and not name.startswith(LISTED_LATER):
+        if name not in tool_names and not set(name) & set("*?[") and not name.startswith(DYNAMIC_TOOL_PREFIXES):
             yield f"there is no tool {name!r}. {suggest(name, tool_names)}"

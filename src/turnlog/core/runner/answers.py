@@ -6,7 +6,7 @@ from turnlog.core.log.events import ToolCallCompleted, ToolCallFailed, TurnLimit
 from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.tools.results import text_for_model
 from turnlog.util.json_schema_process import SchemaChecker, SchemaUnusable
-from turnlog.util.json_text import JsonObject, fenced, parse
+from turnlog.util.json_text import JsonObject, code_block, parse
 
 MAX_TEXT_ATTEMPTS = 2
 MAX_JSON_ATTEMPTS = 3
@@ -19,13 +19,13 @@ LATE_CALL_CORRECTION = "Those calls were not made: no tool can be called until t
 MAX_REPEATED_CALLS = 8
 
 
-async def fit_to_schema(
+async def validate_answer(
     text: str, schema: JsonObject, checker: SchemaChecker, max_depth: int
 ) -> tuple[str, str | None]:
     """Returns the text to store, and the correction to send to the model if the text is invalid."""
     bare = _strip_code_fence(text.strip())
     try:
-        problem = await checker.value_fault(parse(bare, max_depth), schema)
+        problem = await checker.value_problem(parse(bare, max_depth), schema)
     except ValueError as error:
         problem = f"it is not JSON: {error}"
     except SchemaUnusable as error:
@@ -50,13 +50,13 @@ def has_replied_after_stop(turn: TurnState) -> bool:
     return told_at is not None and len(turn.replies) > told_at and turn.replies[-1].steers_seen == len(turn.steers)
 
 
-def why_none(turn: TurnState) -> str:
+def no_answer_reason(turn: TurnState) -> str:
     if turn.replies[-1].finish == "length":
         return "The model reached its output limit (model.max_output_tokens) before it had answered."
     return "The model gave no answer."
 
 
-def from_findings(turn: TurnState, why: str) -> str:
+def answer_from_results(turn: TurnState, why: str) -> str:
     """The answer that the server gives when the model gives none, made of the turn's tool results."""
     distinct = {
         (call.tool, text_for_model(call.result)): call.result
@@ -72,7 +72,7 @@ def from_findings(turn: TurnState, why: str) -> str:
         text = text_for_model(result)
         excerpt = text if len(text) <= RESULT_CHARS else text[:RESULT_CHARS] + "…"
         outcome = "" if isinstance(result, ToolCallCompleted) else " (failed)"
-        parts.append(f"{result.tool}{outcome}:\n{fenced(excerpt)}")
+        parts.append(f"{result.tool}{outcome}:\n{code_block(excerpt)}")
     if len(results) > RESULTS_SHOWN:
         parts.append(f"{len(results) - RESULTS_SHOWN} earlier results are in the thread.")
     return "\n\n".join(parts)

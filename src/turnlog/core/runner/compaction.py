@@ -7,7 +7,7 @@ next compaction.
 from dataclasses import dataclass
 from itertools import pairwise
 
-from turnlog.core.log.events import Mark, ResultsShrunk
+from turnlog.core.log.events import BranchPosition, ResultsShrunk
 from turnlog.core.log.state import TurnState
 from turnlog.core.models.messages import ToolChatMessage
 from turnlog.core.runner.conversation import REFERENCE_BYTES, Conversation
@@ -20,11 +20,11 @@ MIN_SUMMARY_TOKENS = 50
 class SummaryOptions:
     """The points at which a summary could end, oldest first, each with the tokens that it would free."""
 
-    points: list[tuple[Mark, int]]
+    points: list[tuple[BranchPosition, int]]
     goal_tokens: int
     max_summary_tokens: int
 
-    def choose(self, capacity_tokens: int) -> tuple[Mark, int]:
+    def choose(self, capacity_tokens: int) -> tuple[BranchPosition, int]:
         """The first point that frees enough, or else the last that the summary model can read, and the summary size."""
         readable = [point for point in self.points if point[1] <= capacity_tokens] or self.points[:1]
         mark, freed = next((point for point in readable if point[1] >= self.goal_tokens), readable[-1])
@@ -70,7 +70,7 @@ def _summary_options(
     conversation: Conversation, turn: TurnState, tokens: int, max_tokens: int
 ) -> SummaryOptions | None:
     groups, freed, points = conversation.groups, 0, []
-    after_all = Mark(turn_id=turn.turn_id, reply=len(turn.replies))
+    after_all = BranchPosition(turn_id=turn.turn_id, reply=len(turn.replies))
     for group, mark in zip(groups, [*(group.mark for group in groups[1:]), after_all], strict=True):
         # The user's messages in the running turn are never summarized.
         freed += group.tokens - (group.user_tokens if group.mark.turn_id == turn.turn_id else 0)

@@ -11,9 +11,9 @@ from typing import Any
 from turnlog.core.config.models import ModelChoice
 from turnlog.core.log.events import (
     AssistantMessage,
+    BranchPosition,
     ContextPart,
     ContextSummarised,
-    Mark,
     ResultsShrunk,
     ToolCallCompleted,
     ToolCallFailed,
@@ -29,11 +29,11 @@ from turnlog.core.models.messages import (
     UserChatMessage,
 )
 from turnlog.core.runner import tokens
-from turnlog.core.runner.user_messages import EXCERPT_CHARS, notes_of, unanswered_in_version_0, user_said
+from turnlog.core.runner.user_messages import EXCERPT_CHARS, format_user_message, notes_of, unanswered_in_version_0
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store.content import attachments
 from turnlog.core.store.sql import Tx
-from turnlog.core.tools.results import READER_TOOL, SHRINKS_FROM_CHARS, excerpt_for_model, text_for_model
+from turnlog.core.tools.results import MIN_SHRINKABLE_CHARS, READER_TOOL, excerpt_for_model, text_for_model
 from turnlog.util.files import File, text_of
 from turnlog.util.json_text import encode
 from turnlog.util.truncation import cut
@@ -69,7 +69,7 @@ NOTICE_TEMPLATES = {
 class MessageGroup:
     """A reply, its results and the messages before it. It is never split, so no call loses its result."""
 
-    mark: Mark
+    mark: BranchPosition
     messages: list[ChatMessage] = field(default_factory=list)
     tokens: int = 0
     #: The parts of `tokens` that are in the user's messages and in tool results.
@@ -133,7 +133,7 @@ class Conversation:
             self._start_turn(turn)
         for reply in turn.replies[self._replies_added :]:
             if self._replies_added:
-                self.groups.append(MessageGroup(Mark(turn_id=turn.turn_id, reply=self._replies_added)))
+                self.groups.append(MessageGroup(BranchPosition(turn_id=turn.turn_id, reply=self._replies_added)))
             self._add_user_messages(self._steers_before(turn, self._replies_added))
             self._add(*_notices_before(turn, self._replies_added))
             self._add_reply(turn, reply)
@@ -154,7 +154,7 @@ class Conversation:
         """Add only the turn's notes. They come from the server, and no later turn repeats them."""
         self.last_turn_id = turn.turn_id
         if notes := notes_of(turn):
-            self.groups.append(MessageGroup(Mark(turn_id=turn.turn_id)))
+            self.groups.append(MessageGroup(BranchPosition(turn_id=turn.turn_id)))
             self._add(UserChatMessage("\n\n".join(notes)))
 
     def _start_turn(self, turn: TurnState) -> None:
@@ -162,7 +162,7 @@ class Conversation:
         mark = self.summary.before if self.summary else None
         self.last_turn_id = turn.turn_id
         self._replies_added = mark.reply if mark and mark.turn_id == turn.turn_id else 0
-        self.groups.append(MessageGroup(Mark(turn_id=turn.turn_id)))
+        self.groups.append(MessageGroup(BranchPosition(turn_id=turn.turn_id)))
         self._add_user_messages([self._message(turn, 0, was_seen=bool(turn.replies))])
         for index in range(self._replies_added):
             self._add_user_messages(self._steers_before(turn, index))
@@ -194,7 +194,7 @@ class Conversation:
             elif not was_seen:
                 is_text = attachment.kind == "text"
                 self.unanswered[part] = tokens.in_text(text_of(file.content)) if is_text else tokens.in_file(file)
-        return user_said(message, turn, self._files, self.model, omitted)
+        return format_user_message(message, turn, self._files, self.model, omitted)
 
     def _omission_reason(self, turn: TurnState, kind: Any, **position_fields: Any) -> str | None:
         return (
@@ -250,12 +250,12 @@ class Conversation:
         self.size_bytes += len(str(call.proposed))
         if isinstance(result, ToolCallCompleted):
             self._disclose([*result.discloses, *[READER_TOOL] * result.truncated])
-            if len(text) > SHRINKS_FROM_CHARS and (call.tool not in NEVER_SHRUNK or max_bytes != REFERENCE_BYTES):
+            if len(text) > MIN_SHRINKABLE_CHARS and (call.tool not in NEVER_SHRUNK or max_bytes != REFERENCE_BYTES):
                 if max_bytes and tokens.in_text(text) * tokens.BYTES_PER_TOKEN > max_bytes:
                     text = excerpt_for_model(result, max_bytes)
                 if max_bytes != REFERENCE_BYTES and call.tool not in NEVER_SHRUNK:
                     group.shrinkable_tokens += max(
-                        0, tokens.in_text(text) - SHRINKS_FROM_CHARS // tokens.BYTES_PER_TOKEN
+                        0, tokens.in_text(text) - MIN_SHRINKABLE_CHARS // tokens.BYTES_PER_TOKEN
                     )
         text, has_failed = _edit_note(call) + _replayed_arguments(turn, call) + text, isinstance(result, ToolCallFailed)
         if self._omission_reason(turn, "result", call_id=call.call_id):

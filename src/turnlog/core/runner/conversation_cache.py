@@ -28,7 +28,7 @@ def conversation_before(
     version: int = CONTEXT_VERSION,
 ) -> Conversation:
     """The conversation up to a turn. With `parts_sent`, it is for a probe of the `RefusalSearch`."""
-    earlier = history.chain(tx, thread_key, turn.opening.parent_turn_id)
+    earlier = history.context_turns(tx, thread_key, turn.opening.parent_turn_id)
     compactions = [event for state in (*earlier, turn) for _, event in state.compactions]
     omitted = _omitted((*earlier, turn), model)
     if parts_sent is not None:
@@ -53,7 +53,7 @@ def conversation_before(
 
 
 def new_search(tx: Tx, thread_key: int, turn: TurnState, model: ModelChoice) -> RefusalSearch:
-    turns = (*history.chain(tx, thread_key, turn.opening.parent_turn_id), turn)
+    turns = (*history.context_turns(tx, thread_key, turn.opening.parent_turn_id), turn)
     return RefusalSearch.of(turns, model, _omitted(turns, model))
 
 

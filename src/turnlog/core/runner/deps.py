@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from turnlog.core.config.settings import PlanSettings
-from turnlog.core.models.registry import Models
+from turnlog.core.models.registry import ModelRegistry
 from turnlog.core.runner.conversation_cache import ConversationCache
 from turnlog.core.runner.prompt_builder import PromptBuilder, TurnPrompt
 from turnlog.core.store.turn_writer import TurnWriter
@@ -15,7 +15,7 @@ from turnlog.util.json_schema_process import SchemaChecker
 
 @dataclass(frozen=True, slots=True)
 class RunnerDeps:
-    models: Models
+    models: ModelRegistry
     invoker: Invoker
     prompt_builder: PromptBuilder
     conversations: ConversationCache

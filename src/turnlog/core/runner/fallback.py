@@ -12,7 +12,7 @@ from turnlog.core.log.events import ModelCallFailed, TurnPaused
 from turnlog.core.log.state import TurnState
 from turnlog.core.log.turn_config import TurnConfig
 from turnlog.core.models.messages import Model, ModelLimits
-from turnlog.core.models.registry import Models
+from turnlog.core.models.registry import ModelRegistry
 from turnlog.util.ids import now_ms, parse_rfc3339, rfc3339
 
 FIRST_BACKOFF_S = 0.25
@@ -69,7 +69,7 @@ def has_economy(command: TurnConfig) -> bool:
 
 
 async def next_route(
-    turn: TurnState, models: Models, *, for_summary: bool = False, may_use_economy: bool = True
+    turn: TurnState, models: ModelRegistry, *, for_summary: bool = False, may_use_economy: bool = True
 ) -> ModelRoute | TurnPaused:
     """Raises TurnFailure when no attempt or pause is left, except for a reply whose route `is_rejected`."""
     economy = (
@@ -95,11 +95,13 @@ async def next_route(
     raise turn_failure(route, turn)
 
 
-async def _route(turn: TurnState, models: Models, for_summary: bool, economy: bool, *, fallback: bool) -> ModelRoute:
+async def _route(
+    turn: TurnState, models: ModelRegistry, for_summary: bool, economy: bool, *, fallback: bool
+) -> ModelRoute:
     choice = choice_for(turn.command, for_summary=for_summary, economy=economy, fallback=fallback)
     model, which = models.get(choice), (for_summary, economy, fallback)
     failed_attempts = [
-        failed for failed in turn.failed_tries if (failed.for_summary, failed.economy, failed.fallback) == which
+        failed for failed in turn.failed_attempts if (failed.for_summary, failed.economy, failed.fallback) == which
     ]
     failed_attempts = [
         failed for failed in failed_attempts if not (failed.probe and failed.error.code in (REJECTED, TOO_LONG))

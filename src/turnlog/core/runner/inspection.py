@@ -7,7 +7,7 @@ from turnlog.core.log.events import AssistantMessage, ContextProbed, ContextSumm
 from turnlog.core.log.state import TurnState, fold
 from turnlog.core.log.turn_config import IMPORT_SOURCE
 from turnlog.core.models.messages import ModelRequest
-from turnlog.core.models.registry import Models
+from turnlog.core.models.registry import ModelRegistry
 from turnlog.core.runner import summaries
 from turnlog.core.runner.conversation import Conversation
 from turnlog.core.runner.conversation_cache import conversation_before, count_rewrites
@@ -20,7 +20,7 @@ from turnlog.util.json_text import JsonObject
 ResponseEvent = AssistantMessage | ContextSummarised | ContextProbed
 
 
-async def requests_of(store: Store, models: Models, turn_id: str) -> list[JsonObject]:
+async def rebuild_requests(store: Store, models: ModelRegistry, turn_id: str) -> list[JsonObject]:
     row = await store.read(turns.get, turn_id)
     if row.model == IMPORT_SOURCE:
         return []

@@ -10,8 +10,8 @@ from contextlib import suppress
 
 from turnlog.core.engine import Advance, Lease
 from turnlog.core.errors import StoreUnavailable
-from turnlog.core.periodic import repeat
-from turnlog.core.store import paused_turns, turn_commits
+from turnlog.core.periodic import run_periodically
+from turnlog.core.store import timers, turn_commits
 from turnlog.core.store.calls import decisions
 from turnlog.core.store.store import Store
 from turnlog.util.ids import now_ms
@@ -42,7 +42,7 @@ class LocalEngine:
         if self._store.relay:
             self._store.relay.on_wake = self._run
         self._periodic_tasks = [
-            asyncio.create_task(repeat(*task)) for task in ((self._tick, TICK_S), (self._sweep, SWEEP_S))
+            asyncio.create_task(run_periodically(*task)) for task in ((self._tick, TICK_S), (self._sweep, SWEEP_S))
         ]
 
     async def stop(self, drain_s: float) -> None:
@@ -52,7 +52,7 @@ class LocalEngine:
             task.cancel()
         if self._tasks:
             await self._drain(drain_s)
-        await self._store.db.yield_sole_use()
+        await self._store.db.release_engine_lock()
 
     def wake(self, thread_key: int) -> None:
         self._has_local_wake = True
@@ -63,7 +63,7 @@ class LocalEngine:
 
     async def _drain(self, drain_s: float) -> None:
         # An idle holder loses the lock, and its successor would interrupt the sends that we are waiting for.
-        keep_alive = asyncio.create_task(repeat(self._store.db.has_sole_use, TICK_S))
+        keep_alive = asyncio.create_task(run_periodically(self._store.db.has_engine_lock, TICK_S))
         try:
             _, unfinished = await asyncio.wait(self._tasks.values(), timeout=drain_s)
         finally:
@@ -100,7 +100,7 @@ class LocalEngine:
     async def _tick(self) -> None:
         await (self._hold_lock_briefly() if self._cancels_only and self._store.relay else self._hold_lock())
         if not self._lease.draining:
-            await paused_turns.resume_due(self._store)
+            await timers.resume_due(self._store)
 
     async def _sweep(self) -> None:
         for thread in [] if self._lease.draining else await self._store.read(turn_commits.runnable):
@@ -110,13 +110,13 @@ class LocalEngine:
     async def _hold_lock(self) -> None:
         """Hold or acquire the lock. Without it nothing starts, and running turns continue until they are fenced."""
         store = self._store
-        if not self._lease.draining and await store.db.has_sole_use():
+        if not self._lease.draining and await store.db.has_engine_lock():
             return
         self._lease.draining = True
         if await self._acquire_lock():
             token = await store.write(turn_commits.next_token)
             # After a freeze another process may hold the lock. This newer fencing token would block it permanently.
-            if not await store.db.has_sole_use():
+            if not await store.db.has_engine_lock():
                 return
             # A call that another process held open cannot continue here.
             await store.write(decisions.expire_held)
@@ -130,7 +130,7 @@ class LocalEngine:
             await self._hold_lock()
         elif not self._tasks:
             self._lease.draining = True
-            await self._store.db.yield_sole_use()
+            await self._store.db.release_engine_lock()
 
     async def _acquire_lock(self) -> bool:
         """Try to take the lock. An outage frees it, so a process with running turns gets a head start to regain it."""
@@ -139,7 +139,7 @@ class LocalEngine:
                 await self._store.read(turn_commits.store_id)  # the wait counts from the store's return
                 await asyncio.sleep(HEAD_START_S)
             self._saw_outage = False
-            return await self._store.db.claim_sole_use()
+            return await self._store.db.acquire_engine_lock()
         except StoreUnavailable:
             self._saw_outage = True
             raise

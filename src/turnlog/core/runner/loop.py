@@ -23,7 +23,7 @@ from turnlog.core.runner.model_step import ModelStep
 from turnlog.core.runner.prompt_builder import TurnPrompt, stored_turn_prompt
 from turnlog.core.runner.tool_calls import preset_call, record_calls
 from turnlog.core.schemas.threads import ErrorInfo, TurnUsage
-from turnlog.core.store.calls import disabled_tools
+from turnlog.core.store.calls import rule_state
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.util.ids import new_id
 
@@ -92,7 +92,9 @@ class TurnLoop:
         elif not turn.replies and (preset := preset_call(turn.command)):
             await self._stage_preset_call(preset)
         elif turn.command.direct_call:
-            self._stage_reply(new_id("msg"), text=answers.from_findings(turn, "The call has ended."), by_server=True)
+            self._stage_reply(
+                new_id("msg"), text=answers.answer_from_results(turn, "The call has ended."), by_server=True
+            )
         elif why := self._reason_to_skip_model():
             self._answer_without_model(why)
         elif not turn.stop and (notice := detect_loop(turn) or step_shares.notice_for(turn)):
@@ -109,7 +111,7 @@ class TurnLoop:
         if turn.stop and (self._model_step.is_out_of_budget or answers.has_replied_after_stop(turn)):
             return turn.stop.message
         if answers.is_out_of_attempts(turn):
-            return answers.why_none(turn)
+            return answers.no_answer_reason(turn)
         if len(turn.replies) >= max_replies and turn.replies[-1].steers_seen == len(turn.steers):
             return f"The turn reached its limit of {max_replies} replies."
         return None
@@ -156,7 +158,7 @@ class TurnLoop:
         writer, command = self._writer, self._turn.command
         if command.step:
             return await writer.store.read(stored_turn_prompt, command.step.instructions_hash, command.step.tools_hash)
-        disabled = await writer.store.read(disabled_tools.disabled, command.caller.org_id)
+        disabled = await writer.store.read(rule_state.list_disabled_tools, command.caller.org_id)
         turn_prompt = self._deps.prompt_builder.build(self._turn, writer.thread_id, disabled)
         return await writer.until_cancelled(turn_prompt, writer.remaining_s)
 
@@ -177,7 +179,7 @@ class TurnLoop:
         if self._turn.command.output_schema is not None and not is_out_of_budget:
             correction = self._turn.replies[-1].correction
             raise TurnFailure("invalid_output", f"{why} It was last told: {correction}" if correction else why)
-        self._stage_reply(new_id("msg"), text=answers.from_findings(self._turn, why), by_server=True)
+        self._stage_reply(new_id("msg"), text=answers.answer_from_results(self._turn, why), by_server=True)
 
     def _stage_reply(self, message_id: str, **fields: Any) -> None:
         fields = {"calls": (), "steers_seen": len(self._turn.steers), **fields}

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from turnlog.core.budget import limits, step_shares
-from turnlog.core.budget.budget import Budget, Gate
-from turnlog.core.budget.limits import Granted, Limit, Need, RunningLow, Short
+from turnlog.core.budget.budget import Budget, ConcurrencySlot
+from turnlog.core.budget.limits import BudgetDemand, Granted, Insufficient, Limit, RunningLow
 from turnlog.core.errors import ModelFailure
 from turnlog.core.log.events import ModelCallFailed
 from turnlog.core.models.messages import ModelReply, ModelRequest, Usage
@@ -57,16 +57,16 @@ class ModelRequester:
             input_tokens=request_tokens,
         )
         quote, least = await model.quote(request_tokens), min(wanted, least + tokens.min_reply_tokens(route))
-        need = Need(
+        need = BudgetDemand(
             about=about,
             quote=quote,
-            wanted=max(least, step_shares.ceiling_for(self._turn, quote, wanted)),
+            wanted=max(least, step_shares.output_limit_for(self._turn, quote, wanted)),
             least=least,
             # The budget that is held back for an answer belongs to a step's parent turn.
             is_answer=self._turn.stop is not None and self._turn.command.step is None,
-            warns=not self._turn.notices,
+            warn_if_low=not self._turn.notices,
         )
-        slot = Gate(lambda: model.is_busy, lambda: model.slot(self._turn.command.caller))
+        slot = ConcurrencySlot(lambda: model.is_busy, lambda: model.slot(self._turn.command.caller))
         async with self._budget.reserve(writer, need, slot) as outcome:
             if isinstance(outcome, Granted):
                 return await self._stream(
@@ -83,7 +83,7 @@ class ModelRequester:
             return False
         return True
 
-    def _record_shortage(self, shortage: Short | RunningLow) -> OutOfBudget | None:
+    def _record_shortage(self, shortage: Insufficient | RunningLow) -> OutOfBudget | None:
         if self._turn.stop:
             return OutOfBudget()
         # The remaining budget may still be enough for the economy model.

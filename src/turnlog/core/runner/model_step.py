@@ -9,11 +9,11 @@ from turnlog.core.config.models import ModelChoice
 from turnlog.core.errors import TurnFailure
 from turnlog.core.log.events import (
     AssistantMessage,
+    BranchPosition,
     ContentOmitted,
     ContextPart,
     ContextProbed,
     ContextSummarised,
-    Mark,
     ResultsShrunk,
     TurnPaused,
 )
@@ -130,13 +130,13 @@ class ModelStep:
             conversation_before, writer.thread_key, turn, route.choice, count
         )
         request, estimate = turn_prompt.request(conversation, turn)
-        request, failures = request.with_output_limit(tokens.min_reply_tokens(route)), len(turn.failed_tries)
+        request, failures = request.with_output_limit(tokens.min_reply_tokens(route)), len(turn.failed_attempts)
         if response := await self._attempt(
             route, request, tokens.corrected(estimate, conversation.measurement), probe=True
         ):
             writer.stage(ContextProbed(parts_sent=count, steers_seen=len(turn.steers), **response.fields))
             search.record(count, accepted=True)
-        elif (code := next((failed.error.code for failed in turn.failed_tries[failures:]), None)) == REJECTED:
+        elif (code := next((failed.error.code for failed in turn.failed_attempts[failures:]), None)) == REJECTED:
             search.record(count, accepted=False)
         elif code == TOO_LONG:
             search.is_over = True
@@ -216,7 +216,7 @@ class ModelStep:
         if not calls and not text.strip():
             correction = answers.EMPTY_REPLY_CORRECTION
         elif not calls and schema is not None:
-            validation = answers.fit_to_schema(text, schema, self._deps.schemas, depth)
+            validation = answers.validate_answer(text, schema, self._deps.schemas, depth)
             text, correction = await writer.until_cancelled(validation, writer.remaining_s)
         kept = {"finish": reply.finish, "replay": reply.replay}
         return {"text": text, "calls": calls, "details": details, "correction": correction, **kept}
@@ -228,7 +228,12 @@ def _omission_scope(route: ModelRoute) -> str | None:
 
 
 def _summary_event(
-    conversation: Conversation, before: Mark, text: str, transcript_bytes: int, max_bytes: int, fields: dict[str, Any]
+    conversation: Conversation,
+    before: BranchPosition,
+    text: str,
+    transcript_bytes: int,
+    max_bytes: int,
+    fields: dict[str, Any],
 ) -> ContextSummarised:
     summary = summaries.trim(text, max_bytes) or summaries.transcript(conversation, before, max_bytes)
     return ContextSummarised(

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-from turnlog.core.log.events import Mark
+from turnlog.core.log.events import BranchPosition
 from turnlog.core.models.messages import AssistantChatMessage, ModelRequest, ToolChatMessage, UserChatMessage
 from turnlog.core.runner.conversation import Conversation
 from turnlog.util.json_text import JsonObject, encode
-from turnlog.util.truncation import cut, cut_text, share_out, size_of
+from turnlog.util.truncation import cut, cut_text, fair_shares, size_of
 
 BYTES_PER_WORD = 8
 MIN_LINE_BYTES = 80
@@ -22,17 +22,19 @@ INSTRUCTIONS = (
 )
 
 
-def request_for(conversation: Conversation, before: Mark, transcript_bytes: int, max_bytes: int) -> ModelRequest:
+def request_for(
+    conversation: Conversation, before: BranchPosition, transcript_bytes: int, max_bytes: int
+) -> ModelRequest:
     text = transcript(conversation, before, transcript_bytes)
     return ModelRequest(INSTRUCTIONS.format(words=max_bytes // BYTES_PER_WORD), (), [UserChatMessage(text)])
 
 
-def transcript(conversation: Conversation, before: Mark, max_bytes: int) -> str:
+def transcript(conversation: Conversation, before: BranchPosition, max_bytes: int) -> str:
     """The conversation before the mark. To fit, long lines are truncated, and lines in the middle are dropped."""
     lines = list(_lines(conversation, before))
     if len(lines) > (most := max(2, max_bytes // MIN_LINE_BYTES)):
         lines = [lines[0], *lines[1 - most :]]
-    shares = share_out([size_of(line) for line in lines], max_bytes - len(lines))
+    shares = fair_shares([size_of(line) for line in lines], max_bytes - len(lines))
     fitted = (encode(cut(line, max(4, share))).decode() for line, share in zip(lines, shares, strict=True))
     return "\n".join(fitted)
 
@@ -42,7 +44,7 @@ def trim(reply_text: str, max_bytes: int) -> str:
     return cut_text(reply_text.strip(), max_bytes * 3 // 2)
 
 
-def _lines(conversation: Conversation, before: Mark) -> Iterator[JsonObject]:
+def _lines(conversation: Conversation, before: BranchPosition) -> Iterator[JsonObject]:
     if conversation.summary:
         yield {"earlier_summary": conversation.summary.summary}
     for group in takewhile(lambda group: group.mark != before, conversation.groups):

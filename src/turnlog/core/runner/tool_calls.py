@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from turnlog.core.log.events import Call, CallDetail
+from turnlog.core.log.events import CallDetail, RequestedCall
 from turnlog.core.log.turn_config import TurnConfig
 from turnlog.core.models.messages import ProposedCall
 from turnlog.core.tools.argument_masking import masked_arguments
@@ -18,7 +18,7 @@ MAX_PROVIDER_ID_CHARS = 1024
 
 def record_calls(
     proposed: tuple[ProposedCall, ...], catalog: ToolCatalog, declared: Collection[ToolSpec], max_depth: int
-) -> tuple[tuple[Call, ...], dict[str, CallDetail]]:
+) -> tuple[tuple[RequestedCall, ...], dict[str, CallDetail]]:
     """Returns the calls as clients see them, and the private details of each by call id."""
     calls, details = [], {}
     for call in proposed:
@@ -28,7 +28,7 @@ def record_calls(
         name = contract.model_name if contract else "".join(c if c.isascii() and c.isalnum() else "_" for c in tool)
         arguments, unreadable = _read_arguments(call.arguments, max_depth)
         schemas = [contract.input_schema] if contract else _all_schemas(catalog, declared)
-        shown = Call(call_id=new_id("call"), tool=tool, arguments=masked_arguments(arguments, *schemas))
+        shown = RequestedCall(call_id=new_id("call"), tool=tool, arguments=masked_arguments(arguments, *schemas))
         calls.append(shown)
         details[shown.call_id] = CallDetail(
             provider_id=call.provider_id if len(call.provider_id) <= MAX_PROVIDER_ID_CHARS else "",

@@ -18,7 +18,7 @@ REFUSED = "[A message that the model's provider refused.]"
 OmissionReasons = Mapping[int | None, str]
 
 
-def user_said(
+def format_user_message(
     message: UserMessage,
     turn: TurnState,
     files: Mapping[str, File],
@@ -54,7 +54,7 @@ def apply_omission(text: str, reason: str | None) -> str:
 def unanswered_in_version_0(message: UserMessage, turn: TurnState, files: Mapping[str, File]) -> UserChatMessage:
     """Version 0 of the context shortened any message that got no reply. Its requests can still be inspected."""
     takes_no_files = turn.command.model.model_copy(update={"attachments": ()})
-    text = user_said(message, turn, files, takes_no_files).text
+    text = format_user_message(message, turn, files, takes_no_files).text
     code = turn.end.error.code if isinstance(turn.end, TurnFailed) else None
     if code == "model_rejected":
         text = REFUSED

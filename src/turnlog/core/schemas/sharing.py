@@ -19,7 +19,7 @@ class OwnerFilter:
             if name is not None:
                 check_id(name)
 
-    def is_another_than(self, caller: Caller) -> bool:
+    def is_other_user(self, caller: Caller) -> bool:
         if self.owner is None:
             return self.org is not None
         return (self.org_for(caller), self.owner) != (caller.org_id, caller.user_id)

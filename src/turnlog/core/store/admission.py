@@ -10,12 +10,12 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, delete, false, insert, select
 
 from turnlog.core.agents import NO_PARENT, Admission
-from turnlog.core.errors import NotFound, Problem, RateLimited, StoreUnavailable
+from turnlog.core.errors import Problem, RateLimited, ResourceNotFound, StoreUnavailable
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.rights import agent_right, allows
 from turnlog.core.log.events import TurnRequeued, UserMessage
 from turnlog.core.log.turn_config import TurnConfig
-from turnlog.core.models.profiles import ProfileRegistry, Selection
+from turnlog.core.models.profiles import ModelSelection, ProfileRegistry
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store import carried_keys, history, profiles, tables, threads, turn_notes, turns
 from turnlog.core.store.append import append
@@ -52,14 +52,14 @@ _ADD_RECENT = insert(recent).inline()
 
 
 @dataclass(frozen=True, slots=True)
-class Key:
+class IdempotencyKey:
     """An idempotency key, and a hash of the request that it came with."""
 
     value: str
     request_hash: str
 
 
-class Replaced(NamedTuple):
+class ReplacedTurn(NamedTuple):
     """The turn that an edit or a regenerate replaces, as it was read before the admission."""
 
     turn_id: str
@@ -76,11 +76,11 @@ class Admitted(NamedTuple):
     is_new: bool
 
 
-def recall(tx: Tx, caller: Caller, thread_id: str, key: Key) -> Admitted | None:
+def find_by_key(tx: Tx, caller: Caller, thread_id: str, key: IdempotencyKey) -> Admitted | None:
     """The turn that was already admitted with this key, if any."""
     row = tx.one(_FIND_KEY, **threads.owned_by(caller), thread_id=thread_id, key=key.value)
     if row is None:
-        carried_keys.refuse(tx, caller, thread_id, key.value)
+        carried_keys.refuse_if_carried(tx, caller, thread_id, key.value)
         return None
     request_hash, turn_id = row
     if request_hash != key.request_hash:
@@ -91,19 +91,19 @@ def recall(tx: Tx, caller: Caller, thread_id: str, key: Key) -> Admitted | None:
 def admit(
     tx: Tx,
     message: Admission,
-    key: Key | None,
+    key: IdempotencyKey | None,
     registry: ProfileRegistry,
-    replaced: Replaced | None = None,
+    replaced: ReplacedTurn | None = None,
     *,
     per_minute: int | None = None,
 ) -> Admitted:
-    users.hold_active(tx, message.caller)
+    users.lock_active(tx, message.caller)
     thread = _lock_or_create(tx, message)
-    if key and (earlier := recall(tx, message.caller, message.thread_id, key)):
+    if key and (earlier := find_by_key(tx, message.caller, message.thread_id, key)):
         return earlier
     if replaced and replaced.erasures is not None and replaced.erasures != history.erasures(tx, thread.thread_key):
         raise Problem(503, "erased_meanwhile", "Content of this thread was erased just now. Repeat the request.")
-    spend_message(tx, message.caller, per_minute)
+    count_message(tx, message.caller, per_minute)
     active = turns.active(tx, thread.thread_key) if thread.tip else None
     assigned, stored = profiles.for_thread(tx, thread)
     if assigned and message.profile not in (None, assigned):
@@ -131,7 +131,7 @@ def admit(
             stored, assigned or message.profile, message.effort, earlier_effort, is_new_thread=is_new_thread
         )
         if not assigned:
-            profiles.keep(tx, thread, selection.name)
+            profiles.assign(tx, thread, selection.name)
         if active:
             _apply_on_busy(tx, thread, active, message, replaced)
         if replaced:
@@ -174,7 +174,9 @@ def _require_agent(caller: Caller, agent: str) -> None:
         raise Problem(403, "forbidden", f"This needs the right {right!r}, which you do not have.")
 
 
-def _apply_on_busy(tx: Tx, thread: ThreadRow, active: TurnRow, message: Admission, replaced: Replaced | None) -> None:
+def _apply_on_busy(
+    tx: Tx, thread: ThreadRow, active: TurnRow, message: Admission, replaced: ReplacedTurn | None
+) -> None:
     """Apply `on_busy` to a thread that has an active turn."""
     if message.on_busy == "reject":
         raise Problem(409, "thread_busy", f"Turn {active.turn_id} has not ended. Wait for it, or cancel it.")
@@ -207,7 +209,7 @@ def _open_ahead_of_queue(tx: Tx, thread: ThreadRow, turn_id: str, opening: UserM
         append(tx, thread, turn.turn_id, [TurnRequeued(parent_turn_id=turn_id if is_displaced else None)])
 
 
-def _with_current_parent(tx: Tx, message: Admission, replaced: Replaced | None) -> Admission:
+def _with_current_parent(tx: Tx, message: Admission, replaced: ReplacedTurn | None) -> Admission:
     """Update the message's parent, since an interrupt may have moved the replaced turn after it was read."""
     if replaced is None or message.parent_turn_id != (replaced.opening.parent_turn_id or NO_PARENT):
         return message
@@ -233,7 +235,7 @@ def _parent_of(tx: Tx, thread: ThreadRow, message: Admission) -> str | None:
     if message.parent_turn_id == NO_PARENT:
         return None
     if turns.get(tx, message.parent_turn_id).thread_key != thread.thread_key:
-        raise NotFound("turn", message.parent_turn_id)
+        raise ResourceNotFound("turn", message.parent_turn_id)
     return message.parent_turn_id
 
 
@@ -245,7 +247,12 @@ def _steer(tx: Tx, active: TurnRow, message: Admission, base: UserMessage) -> Us
 
 
 def _opening_message(
-    tx: Tx, thread: ThreadRow, message: Admission, base: UserMessage, selection: Selection, replaced: Replaced | None
+    tx: Tx,
+    thread: ThreadRow,
+    message: Admission,
+    base: UserMessage,
+    selection: ModelSelection,
+    replaced: ReplacedTurn | None,
 ) -> UserMessage:
     files = attachments.for_message(tx, message.caller, message.attachments, selection.model)
     parent_turn_id = _parent_of(tx, thread, message)
@@ -267,7 +274,7 @@ def _opening_message(
     return base.model_copy(update={"attachments": files, "command": command, **picked, **place})
 
 
-def spend_message(tx: Tx, caller: Caller, per_minute: int | None) -> None:
+def count_message(tx: Tx, caller: Caller, per_minute: int | None) -> None:
     """Count a message against its user's rate limit, or raise RateLimited."""
     if per_minute is None:
         return

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from sqlalchemy import insert, update
 
-from turnlog.core.log.codec import Served, pack
+from turnlog.core.log.codec import ServedEvent, pack
 from turnlog.core.log.events import EventData, is_echo
-from turnlog.core.store import audit, event_bytes, step_links, turn_index
+from turnlog.core.store import audit, step_links, stored_events, turn_index
 from turnlog.core.store.budget import ledger
 from turnlog.core.store.calls import call_index
 from turnlog.core.store.content import artifacts, attachments
@@ -33,7 +33,7 @@ def append(
     if not batch:
         return
     time_ms, rows = copied_from_ms or now_ms(), []
-    served: list[Served] = []
+    served: list[ServedEvent] = []
     for data in batch:
         thread.tip += 1
         event, private, overflow = pack(
@@ -47,10 +47,10 @@ def append(
         if overflow:
             artifacts.put(tx, thread.thread_key, artifacts.deflate(overflow))
         overflow_id = overflow.artifact_id if overflow else None
-        stored = event_bytes.StoredEvent(
+        stored = stored_events.StoredEvent(
             thread.thread_key, event.seq, turn_id, event.type, overflow_id, event.body, private
         )
-        rows.append(event_bytes.row_of(stored))
+        rows.append(stored_events.row_of(stored))
         served.append(event)
         position = EventPosition(thread, turn_id, thread.tip, time_ms, is_copy=copied_from_ms is not None)
         # An echo is already indexed and audited in the step's thread.

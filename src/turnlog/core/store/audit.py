@@ -39,7 +39,7 @@ _AUDITED_FIELDS = {"call_id", "input_id", "tool", "rule", "permit", "why", "reme
 
 
 @dataclass(frozen=True, slots=True)
-class Filter:
+class AuditQuery:
     #: A prefix of the action.
     action: str = ""
     user_id: str | None = None
@@ -70,11 +70,11 @@ def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
         record_in(tx, thread.org_id, actor, action, thread_key=thread.thread_key, turn_id=at.turn_id, **named)
 
 
-def newest(tx: Tx, org_id: str, wanted: Filter, before: int, limit: int) -> list[AuditEntry]:
+def newest(tx: Tx, org_id: str, wanted: AuditQuery, before: int, limit: int) -> list[AuditEntry]:
     return _entries(tx.all(_NEWEST, **wanted.parameters(), org_id=org_id, cursor=before, limit=limit))
 
 
-def oldest(tx: Tx, org_id: str, wanted: Filter, after: int, limit: int) -> list[AuditEntry]:
+def oldest(tx: Tx, org_id: str, wanted: AuditQuery, after: int, limit: int) -> list[AuditEntry]:
     return _entries(tx.all(_OLDEST, **wanted.parameters(), org_id=org_id, cursor=after, limit=limit))
 
 

@@ -32,7 +32,9 @@ def has(tx: Tx, owner: Caller, scope: str, key: str | int) -> bool:
     return tx.one(_FIND, **named, now_ms=now_ms()) is not None
 
 
-def refuse(tx: Tx, owner: Caller, scope: str, key: str, advice: str = "To run it again, use a new key.") -> None:
+def refuse_if_carried(
+    tx: Tx, owner: Caller, scope: str, key: str, advice: str = "To run it again, use a new key."
+) -> None:
     """Raise a 409 if the key was carried over."""
     if has(tx, owner, scope, key):
         detail = "This request was accepted before a backup was restored, and the backup lacks it. It may have run."

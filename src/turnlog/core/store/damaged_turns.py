@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import select
 
-from turnlog.core.errors import Damaged
+from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.events import EventData, ToolCallFailed, TurnCancelled, TurnFailed
 from turnlog.core.log.step_events import StepCompleted
 from turnlog.core.schemas.threads import ErrorInfo, TurnUsage
@@ -15,7 +15,7 @@ from turnlog.core.store import history, step_links, tables, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.budget import reservations
 from turnlog.core.store.rows import ThreadRow, TurnRow
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 
 _OUTCOME_UNKNOWN = ErrorInfo(
     code="outcome_unknown", message="This call was cut off by damage. It may have taken effect."
@@ -23,17 +23,21 @@ _OUTCOME_UNKNOWN = ErrorInfo(
 _NOT_RUN = ErrorInfo(code="cancelled", message="The turn was stopped by damage to the store. This call did not finish.")
 
 _STARTED = select(*tables.claims.c["call_id", "tool"]).where(
-    matching(tables.claims, "thread_key", "turn_id"), tables.claims.c.state == word("started")
+    matching(tables.claims, "thread_key", "turn_id"), tables.claims.c.state == sql_literal("started")
 )
 
 
-def end(tx: Tx, thread: ThreadRow, turn: TurnRow, damage: Damaged) -> None:
+def end(tx: Tx, thread: ThreadRow, turn: TurnRow, damage: StoreDamaged) -> None:
     """End the turn as failed, or as cancelled if that was requested. The thread must be locked."""
     key, turn_id = thread.thread_key, turn.turn_id
     turns.stop_steps(tx, key, turn_id, "parent_failed")
     for link in step_links.open_under(tx, key, turn_id):
-        step_links.mark_read(tx, link.thread_key, step_links.HEARD_ALL)
-    closing = [*reservations.cut_off(tx, turn_id), *turns.input_cancellations(tx, turn), *_results(tx, turn)]
+        step_links.mark_read(tx, link.thread_key, step_links.UNFOLLOWED)
+    closing = [
+        *reservations.interrupted_attempts(tx, turn_id),
+        *turns.input_cancellations(tx, turn),
+        *_results(tx, turn),
+    ]
     append(tx, thread, turn_id, closing)
     reservations.release(tx, turn_id)
     usage = TurnUsage.of(turns.get(tx, turn_id).usage)
@@ -45,7 +49,7 @@ def _results(tx: Tx, turn: TurnRow) -> Iterator[EventData]:
     started: dict[str, str] = dict(tx.all(_STARTED, thread_key=turn.thread_key, turn_id=turn.turn_id))
     try:
         state = history.state_of(tx, turn)
-    except Damaged:
+    except StoreDamaged:
         open_calls = started
     else:
         # The damage is elsewhere, so this turn's log must stay valid.

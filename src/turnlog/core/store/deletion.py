@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import delete, null, select, true, update
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.store import carried_keys, step_links, tables, threads, turns
 from turnlog.core.store.content import attachments, prompts
@@ -25,7 +25,7 @@ def close(tx: Tx, caller: Caller, thread_id: str) -> list[int]:
     """Refuse new messages and stop every turn. Returns the keys of the thread and of its steps' threads."""
     thread = threads.lock(tx, caller, thread_id)
     if thread is None:
-        raise NotFound("thread", thread_id)
+        raise ResourceNotFound("thread", thread_id)
     if step_links.get(tx, thread.thread_key):
         raise Problem(409, "step_thread", "A step's thread is deleted with the thread that it worked for.")
     closed = [close_locked(tx, thread)]
@@ -58,6 +58,6 @@ def drop(tx: Tx, thread_keys: Sequence[int]) -> None:
             tx.run(statement, thread_key=thread_key)
 
 
-def begun(tx: Tx) -> list[int]:
+def unfinished(tx: Tx) -> list[int]:
     """The threads whose deletion has not finished."""
     return [thread_key for (thread_key,) in tx.all(_CLOSED)]

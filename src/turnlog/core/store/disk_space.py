@@ -54,7 +54,7 @@ def shrink(tx: Tx) -> int:
     return pages * _pragma(tx, "page_size")
 
 
-def rewrite(location: schema.Location) -> tuple[int, int]:
+def vacuum(location: schema.Location) -> tuple[int, int]:
     """Compact every table and index into new files. Returns the size in bytes before and after."""
     with schema.connect(location) as connection:
         run = connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql

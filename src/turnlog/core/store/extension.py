@@ -9,7 +9,7 @@ from sqlalchemy import Boolean, Column, ColumnElement, LargeBinary, Select, Tabl
 from turnlog.core.config.fields import Days
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.state import TurnState
-from turnlog.core.store.pruning import Ledger
+from turnlog.core.store.pruning import PrunableTable
 from turnlog.core.store.rows import ThreadRow
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.threads import owned_by
@@ -24,7 +24,7 @@ Check = Callable[[Tx], Iterator[str]]
 #: Takes the store and the keys of some threads.
 ThreadsHook = Callable[["Store", Sequence[int]], Awaitable[None]]
 
-ROWS_AT_ONCE = 500
+PAGE_ROWS = 500
 Cursor = tuple[Any, ...]
 
 
@@ -38,9 +38,9 @@ class StoreExtension:
     #: Rows that outlive their user, whose `user_id` is then replaced by a pseudonym.
     ledgers: Sequence[Table] = ()
     #: Files of a user's export, by name.
-    exports: Mapping[str, "Listing"] = field(default_factory=dict)
+    exports: Mapping[str, "ExportQuery"] = field(default_factory=dict)
     #: Rows that retention deletes, and after how many days.
-    prunable: Sequence[tuple[Ledger, Days]] = ()
+    prunable: Sequence[tuple[PrunableTable, Days]] = ()
     #: For `verify`: checks of the whole store by their subject, and a check of each turn.
     checks: Mapping[str, Check] = field(default_factory=dict)
     check_turn: Callable[[Tx, ThreadRow, TurnState], Iterator[str]] | None = None
@@ -57,7 +57,7 @@ class StoreExtension:
     after_clock_rollback: Callable[["Store"], Awaitable[None]] | None = None
 
 
-class Listing:
+class ExportQuery:
     """One file of a user's export: selected columns of the user's rows, as JSON. Times become RFC 3339."""
 
     def __init__(self, order: tuple[Column[Any], ...], shown: str, *where: ColumnElement[bool]) -> None:
@@ -69,7 +69,7 @@ class Listing:
             select(*self._shown, *(column.label(f"key_{n}") for n, column in enumerate(order)))
             .where(*where or [matching(self.table, "org_id", "user_id")], tuple_(*order) > tuple_(*after))
             .order_by(*order)
-            .limit(ROWS_AT_ONCE)
+            .limit(PAGE_ROWS)
         )
 
     def page(self, tx: Tx, user: Caller, after: Cursor, /, **scope: Any) -> tuple[list[JsonObject], Cursor]:

@@ -28,7 +28,7 @@ def fingerprint(purpose: str, secret: str) -> int:
     return int.from_bytes(sha256(f"{purpose} {secret}".encode()).digest()[:FINGERPRINT_BYTES])
 
 
-def record(tx: Tx, variable: str, secrets: Sequence[str]) -> bool:
+def record_fingerprint(tx: Tx, variable: str, secrets: Sequence[str]) -> bool:
     """Store the first secret's fingerprint. False if the previous process used none of these secrets."""
     name = f"{variable.lower()}_fingerprint"
     ours = [fingerprint(name, secret) for secret in secrets]

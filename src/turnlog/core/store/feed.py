@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, Protocol
 
-from turnlog.core.log.codec import Served
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import AssistantMessage, ModelCallFailed, ToolCallCompleted, ToolCallStarted, TurnStarted
 
 RECENT_EVENTS = 32
@@ -71,7 +71,7 @@ class ReplyDraft:
         return "".join(text for piece_kind, text in self.pieces if piece_kind == kind)
 
 
-class Channel:
+class ThreadChannel:
     """One thread's recent events, current draft and waiting readers."""
 
     def __init__(self, on_drafted: Callable[[], None] | None = None) -> None:
@@ -85,12 +85,12 @@ class Channel:
         self.is_wanted = False
         self.closed = False
         self.users = self.readers = 0
-        self.listeners: list[Callable[[list[Served]], None]] = []
+        self.listeners: list[Callable[[list[ServedEvent]], None]] = []
         self.waiters: set[asyncio.Future[bool]] = set()
-        self._recent: deque[Served] = deque(maxlen=RECENT_EVENTS)
+        self._recent: deque[ServedEvent] = deque(maxlen=RECENT_EVENTS)
         self._delayed_wake: asyncio.TimerHandle | None = None
 
-    def publish(self, events: list[Served]) -> None:
+    def publish(self, events: list[ServedEvent]) -> None:
         # PostgreSQL's commits may be announced out of order, or twice. What is kept here must have no gap.
         if self._recent and events[0].seq != self._recent[-1].seq + 1:
             self._recent.clear()
@@ -110,7 +110,7 @@ class Channel:
         else:
             self.wake()
 
-    def since(self, seq: int) -> list[Served] | None:
+    def since(self, seq: int) -> list[ServedEvent] | None:
         """The published events after `seq`, or None if they are no longer all here."""
         if seq >= self.tip:
             return []
@@ -156,7 +156,7 @@ class Channel:
             timer.cancel()
             self.waiters.discard(waiter)
 
-    def _end_drafts(self, event: Served) -> None:
+    def _end_drafts(self, event: ServedEvent) -> None:
         self.drafts_ended_at = max(self.drafts_ended_at, event.seq)
         if self.draft and event.seq > self.draft.after_seq:
             # Readers who have joined the draft of a stored reply still get its last pieces.
@@ -171,14 +171,14 @@ def _resolve(waiter: asyncio.Future[bool], changed: bool) -> None:
 class DraftWriter:
     """Publishes a reply to the thread's readers while the model writes it."""
 
-    def __init__(self, channel: Channel, turn_id: str, after_seq: int, message_id: str) -> None:
+    def __init__(self, channel: ThreadChannel, turn_id: str, after_seq: int, message_id: str) -> None:
         self._channel = channel
         self.draft = channel.begin(ReplyDraft(turn_id, after_seq, message_id))
         channel.tip = max(channel.tip, after_seq)
 
     @classmethod
     def unseen(cls) -> "DraftWriter":
-        return cls(Channel(), "", 0, "")
+        return cls(ThreadChannel(), "", 0, "")
 
     def add_text(self, text: str) -> None:
         self._add("text_delta", text)
@@ -207,14 +207,14 @@ class Feed:
     """Holds a channel for each thread, for as long as the thread has a runner or a reader."""
 
     def __init__(self) -> None:
-        self.channels: dict[int, Channel] = {}
+        self.channels: dict[int, ThreadChannel] = {}
         self.others: Relay | None = None
         self._closed = False
 
     @contextmanager
-    def channel(self, thread_key: int, *, as_reader: bool = False) -> Iterator[Channel]:
+    def channel(self, thread_key: int, *, as_reader: bool = False) -> Iterator[ThreadChannel]:
         if (channel := self.channels.get(thread_key)) is None:
-            channel = self.channels[thread_key] = Channel(
+            channel = self.channels[thread_key] = ThreadChannel(
                 partial(self.others.drafted, thread_key) if self.others else None
             )
         if as_reader and not channel.readers and self.others:
@@ -230,7 +230,7 @@ class Feed:
             if not channel.users:
                 del self.channels[thread_key]
 
-    def publish(self, thread_key: int, events: list[Served]) -> None:
+    def publish(self, thread_key: int, events: list[ServedEvent]) -> None:
         if channel := self.channels.get(thread_key):
             channel.publish(events)
         if self.others:

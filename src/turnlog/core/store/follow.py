@@ -9,10 +9,10 @@ from collections.abc import AsyncGenerator
 from itertools import groupby
 from typing import NamedTuple
 
-from turnlog.core.log.codec import Served
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import END_TYPES, AssistantMessage
 from turnlog.core.store import pages, turns
-from turnlog.core.store.feed import Channel, DeltaType, ReplyDraft
+from turnlog.core.store.feed import DeltaType, ReplyDraft, ThreadChannel
 from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.store import Store
 from turnlog.util.json_text import decode
@@ -21,14 +21,14 @@ HEARTBEAT_S = 10.0
 PAGE_EVENTS = 32
 
 
-class Delta(NamedTuple):
+class DraftDelta(NamedTuple):
     type: DeltaType
     turn_id: str
     message_id: str
     text: str
 
 
-Batch = list[Served | Delta]
+Batch = list[ServedEvent | DraftDelta]
 
 
 async def follow(store: Store, subject: ThreadRow | TurnRow, after: int) -> AsyncGenerator[Batch]:
@@ -89,7 +89,7 @@ async def wait_for_end(store: Store, thread_key: int, turn_id: str, timeout_s: f
 
 
 class _Reader:
-    def __init__(self, channel: Channel, after: int, tip: int, turn_id: str | None) -> None:
+    def __init__(self, channel: ThreadChannel, after: int, tip: int, turn_id: str | None) -> None:
         # If the cursor is beyond the log, read new events without sending them, since one may end the turn.
         self.cursor, self.ended = min(after, tip), False
         self._channel, self._turn_id = channel, turn_id
@@ -97,7 +97,7 @@ class _Reader:
         self._draft: ReplyDraft | None = None
         self._pieces_sent = 0
 
-    def take(self, events: list[Served], through: int = 0) -> Batch:
+    def take(self, events: list[ServedEvent], through: int = 0) -> Batch:
         batch: Batch = []
         for event in events:
             self.cursor = event.seq
@@ -130,11 +130,11 @@ class _Reader:
             return []
         pieces, self._pieces_sent = draft.pieces[self._pieces_sent :], len(draft.pieces)
         return [
-            Delta(kind, draft.turn_id, draft.message_id, "".join(text for _, text in run))
+            DraftDelta(kind, draft.turn_id, draft.message_id, "".join(text for _, text in run))
             for kind, run in groupby(pieces, key=lambda piece: piece[0])
         ]
 
-    def _rest_of(self, reply: Served) -> Batch:
+    def _rest_of(self, reply: ServedEvent) -> Batch:
         """The deltas that are still missing, since another process's reply may arrive before its last pieces."""
         draft = self._draft
         if draft is None or draft.discarded or not draft.is_remote:
@@ -144,7 +144,7 @@ class _Reader:
             return []
         full_texts: dict[DeltaType, str] = {"reasoning_delta": data.get("reasoning", ""), "text_delta": data["text"]}
         return [
-            Delta(kind, draft.turn_id, draft.message_id, whole[len(sent) :])
+            DraftDelta(kind, draft.turn_id, draft.message_id, whole[len(sent) :])
             for kind, whole in full_texts.items()
             if whole != (sent := draft.joined(kind)) and whole.startswith(sent)
         ]

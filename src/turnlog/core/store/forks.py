@@ -10,17 +10,16 @@ from typing import NamedTuple
 
 from sqlalchemy import insert, select, update
 
-from turnlog.core.errors import NotFound, Problem, StoreFull
+from turnlog.core.errors import Problem, ResourceNotFound, StoreFull
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import (
     AssistantMessage,
+    BranchPosition,
     ContentOmitted,
     ContextSummarised,
     EventData,
     InputRequested,
     InputResolved,
-    LeftBehind,
-    Mark,
     ResultsShrunk,
     ThreadForked,
     ToolCallCompleted,
@@ -28,6 +27,7 @@ from turnlog.core.log.events import (
     TurnRequeued,
     TurnRestored,
     TurnStarted,
+    UncopiedEffect,
     UserMessage,
 )
 from turnlog.core.schemas.threads import Thread
@@ -71,7 +71,7 @@ def fork(tx: Tx, caller: Caller, turn_id: str, thread_id: str, *, is_full: bool 
     """The new thread, and whether this call made it."""
     source = threads.lock_by_key(tx, turns.find(tx, caller, turn_id).thread_key)
     if source is None or source.closed:
-        raise NotFound("turn", turn_id)
+        raise ResourceNotFound("turn", turn_id)
     branch = list(_ancestry(tx, turn_id))[::-1]
     threads.create(tx, caller, thread_id, _title_for(tx, caller, source, branch[0]))
     target = threads.lock(tx, caller, thread_id)
@@ -91,7 +91,7 @@ def fork(tx: Tx, caller: Caller, turn_id: str, thread_id: str, *, is_full: bool 
         for time_ms, event in history.timed_events(tx, turn):
             _share_content(tx, event, source, target)
             if isinstance(event, UserMessage):
-                profiles.keep(tx, target, event.profile)
+                profiles.assign(tx, target, event.profile)
             if copy := _copy_of(event, turn, new_ids):
                 append(tx, target, new_ids[turn.turn_id], [copy], copied_from_ms=time_ms)
     _carry_effects(tx, source, target, {turn.turn_id: new_ids[turn.turn_id] for turn in branch})
@@ -132,7 +132,7 @@ def _copy_of(event: EventData, turn: TurnRow, new_ids: defaultdict[str, str]) ->
             return event.model_copy(update={"part": part})
         case ResultsShrunk() | ContextSummarised():
             return event.model_copy(
-                update={"before": Mark(turn_id=new_ids[event.before.turn_id], reply=event.before.reply)}
+                update={"before": BranchPosition(turn_id=new_ids[event.before.turn_id], reply=event.before.reply)}
             )
         case InputRequested():
             # Pending in two threads, one call could be approved twice.
@@ -160,7 +160,7 @@ def _parent_turns_of_steps(tx: Tx, thread_key: int) -> dict[int, str]:
     return {
         key: link.parent_turn_id
         for key in step_links.descendants(tx, thread_key)
-        for link in step_links.way_up(tx, key)
+        for link in step_links.ancestors(tx, key)
         if link.parent_thread_key == thread_key
     }
 
@@ -188,7 +188,7 @@ def _carry_effects(tx: Tx, source: ThreadRow, target: ThreadRow, copy_ids: dict[
             # The copy will never get the result of a call in progress.
             known: EffectState = "unknown" if claim.state == "started" else claim.state
             turn_id = copy_ids.get(turn_id, turn_id)
-            left.append(LeftBehind(call_id=claim.call_id, turn_id=turn_id, tool=claim.tool, state=known))
+            left.append(UncopiedEffect(call_id=claim.call_id, turn_id=turn_id, tool=claim.tool, state=known))
             identities[claim.call_id] = claim.identity
     forked = ThreadForked(from_thread_id=source.thread_id, left_behind=tuple(left), identities=identities)
     append(tx, target, None, [forked])

@@ -5,23 +5,23 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, select
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.log.base import BrokenLog
 from turnlog.core.log.codec import unpack
 from turnlog.core.log.events import EventData, InputRequested, InputResolved, ToolCallCompleted
 from turnlog.core.log.state import TurnState, fold
-from turnlog.core.store import event_bytes
+from turnlog.core.store import stored_events
 from turnlog.core.store.content.artifacts import inflate
 from turnlog.core.store.pages import END_OF_LOG
 from turnlog.core.store.rows import TurnRow
-from turnlog.core.store.sql import Row, Tx, matching, word
+from turnlog.core.store.sql import Row, Tx, matching, sql_literal
 from turnlog.core.store.tables import artifacts, events, threads, turns
 from turnlog.util.ids import parse_rfc3339
 from turnlog.util.json_text import JsonObject, decode
 
-EVENTS_AT_ONCE = 50
+PAGE_EVENTS = 50
 
-_WITH_OVERFLOW = select(*event_bytes.STORED, artifacts.c.deflated).outerjoin_from(
+_WITH_OVERFLOW = select(*stored_events.STORED, artifacts.c.deflated).outerjoin_from(
     events,
     artifacts,
     (artifacts.c.thread_key == events.c.thread_key) & (artifacts.c.artifact_id == events.c.overflow_id),
@@ -30,7 +30,7 @@ _EVENT = _WITH_OVERFLOW.where(matching(events, "thread_key", "seq"))
 _NEXT_EVENTS = (
     _WITH_OVERFLOW.where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
     .order_by(events.c.seq)
-    .limit(EVENTS_AT_ONCE)
+    .limit(PAGE_EVENTS)
 )
 _TURN_EVENTS = (
     _WITH_OVERFLOW.where(matching(events, "thread_key", "turn_id"))
@@ -39,12 +39,12 @@ _TURN_EVENTS = (
 )
 _INPUT_EVENTS = (
     _WITH_OVERFLOW.where(matching(events, "thread_key"))
-    .where(events.c.type.in_([word(InputRequested.type), word(InputResolved.type)]))
+    .where(events.c.type.in_([sql_literal(InputRequested.type), sql_literal(InputResolved.type)]))
     .where(events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
     .order_by(events.c.seq)
 )
 _RESULTS = (
-    select(*event_bytes.STORED)
+    select(*stored_events.STORED)
     .where(matching(events, "thread_key"), events.c.type == ToolCallCompleted.type, events.c.seq < bindparam("before"))
     .order_by(events.c.seq.desc())
     .limit(100)
@@ -74,11 +74,11 @@ def entries(tx: Tx, thread_key: int) -> Iterator[LogEntry]:
 
 def require_undamaged(tx: Tx, thread_key: int) -> None:
     """Raises Damaged unless every event can be read. For a download, which cannot give an error once it has begun."""
-    event_bytes.require_none_missing(tx, thread_key, 0, END_OF_LOG, 0)
+    stored_events.require_none_missing(tx, thread_key, 0, END_OF_LOG, 0)
     after = 0
     while rows := tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
         for row in rows:
-            if overflow_id := event_bytes.checked(row).overflow_id:
+            if overflow_id := stored_events.checked(row).overflow_id:
                 inflate(row[-1], overflow_id)
         after = rows[-1][1]
 
@@ -112,11 +112,11 @@ def state_of(tx: Tx, turn: TurnRow, through: int | None = None) -> TurnState:
     except BrokenLog:
         # The row may have been read before a deletion removed the events.
         if not tx.value(_IS_OPEN, thread_key=turn.thread_key):
-            raise NotFound("turn", turn.turn_id) from None
+            raise ResourceNotFound("turn", turn.turn_id) from None
         raise
 
 
-def chain(tx: Tx, thread_key: int, last_turn_id: str | None) -> list[TurnState]:
+def context_turns(tx: Tx, thread_key: int, last_turn_id: str | None) -> list[TurnState]:
     """A turn and its ancestors, oldest first, without those that the newest summary replaces."""
     states = []
     turn_id, oldest_needed = last_turn_id, None
@@ -161,7 +161,7 @@ def result_of(tx: Tx, thread_key: int, call_id: str) -> ToolCallCompleted | None
     """A call's successful result. Searches from the newest event backward."""
     before = END_OF_LOG
     while rows := tx.all(_RESULTS, thread_key=thread_key, before=before):
-        for stored in map(event_bytes.checked, rows):
+        for stored in map(stored_events.checked, rows):
             before = stored.seq
             event = event_at(tx, thread_key, before) if call_id.encode() in stored.body else None
             if isinstance(event, ToolCallCompleted) and event.call_id == call_id:
@@ -172,16 +172,16 @@ def result_of(tx: Tx, thread_key: int, call_id: str) -> ToolCallCompleted | None
 def _turn_rows(tx: Tx, thread_key: int, turn_id: str, after: int, through: int | None) -> list[Row]:
     through = through or END_OF_LOG
     rows = tx.all(_TURN_EVENTS, thread_key=thread_key, turn_id=turn_id, after=after, through=through)
-    event_bytes.require_none_missing(tx, thread_key, after, through, len(rows))
+    stored_events.require_none_missing(tx, thread_key, after, through, len(rows))
     return rows
 
 
 def _unpack(row: Row) -> EventData | None:
-    stored = event_bytes.checked(row)
+    stored = stored_events.checked(row)
     overflow = inflate(row[-1], stored.overflow_id) if stored.overflow_id else None
     return unpack(stored.body, stored.private, overflow)
 
 
 def _envelope(row: Row) -> JsonObject:
-    envelope: JsonObject = decode(event_bytes.checked(row).body)
+    envelope: JsonObject = decode(stored_events.checked(row).body)
     return envelope

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, false, select
 
-from turnlog.core.errors import Damaged
-from turnlog.core.log.codec import Served
+from turnlog.core.errors import StoreDamaged
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import END_TYPES
-from turnlog.core.store import event_bytes, tables
+from turnlog.core.store import stored_events, tables
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.tables import events, threads
@@ -18,7 +18,7 @@ END_OF_LOG = 2**62
 
 _TIP = select(threads.c.tip).where(matching(threads, "thread_key"), threads.c.closed == false())
 _BETWEEN = (
-    select(*event_bytes.STORED)
+    select(*stored_events.STORED)
     .where(matching(events, "thread_key"))
     .where(events.c.seq > bindparam("after"), events.c.seq < bindparam("before"))
     .limit(bindparam("limit"))
@@ -29,24 +29,24 @@ _FORWARD_IN_TURN = _FORWARD.where(matching(events, "turn_id"))
 
 UNTRUNCATED_PAGE_EVENTS = 200
 _NEXT_EVENTS = (
-    select(*event_bytes.STORED)
+    select(*stored_events.STORED)
     .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
     .order_by(tables.events.c.seq)
     .limit(UNTRUNCATED_PAGE_EVENTS)
 )
 
 
-class Page(NamedTuple):
+class ServedPage(NamedTuple):
     """Events in ascending order. `has_more` is in the direction of the read: forward from `after`, or else backward."""
 
-    events: list[Served]
+    events: list[ServedEvent]
     has_more: bool
     tip: int
 
 
 def read(
     tx: Tx, thread_key: int, *, after: int | None, before: int | None = None, limit: int, turn_id: str | None = None
-) -> Page | None:
+) -> ServedPage | None:
     """One page, limited by count and by size. None if the thread is deleted."""
     tip = tx.value(_TIP, thread_key=thread_key)
     if tip is None:
@@ -55,23 +55,23 @@ def read(
     statement = _BACKWARD if after is None else _FORWARD_IN_TURN if turn_id else _FORWARD
     tx.run(statement, thread_key=thread_key, turn_id=turn_id, limit=limit + 1, **bounds)
 
-    found: list[Served] = []
+    found: list[ServedEvent] = []
     size, has_more = 0, False
     for row in tx.cursor:
         if has_more := len(found) == limit or size >= MAX_PAGE_BYTES:
             break
-        found.append(event_bytes.checked(row).served)
+        found.append(stored_events.checked(row).served)
         size += len(found[-1].body)
     first, last = bounds["after"], min(tip, bounds["before"] - 1)
     if after is None and has_more:
         first = found[-1].seq - 1
     elif found and (has_more or (turn_id and found[-1].type in END_TYPES)):
         last = found[-1].seq
-    event_bytes.require_none_missing(tx, thread_key, first, last, len(found))
-    return Page(found[::-1] if after is None else found, has_more, tip)
+    stored_events.require_none_missing(tx, thread_key, first, last, len(found))
+    return ServedPage(found[::-1] if after is None else found, has_more, tip)
 
 
-def whole_events(tx: Tx, thread_key: int, after: int) -> list[JsonObject]:
+def read_untruncated(tx: Tx, thread_key: int, after: int) -> list[JsonObject]:
     """The public parts of the next events, with truncated content restored.
 
     A page ends before a damaged event. Raises Damaged if that is the first one.
@@ -81,10 +81,10 @@ def whole_events(tx: Tx, thread_key: int, after: int) -> list[JsonObject]:
     for seq, row in enumerate(tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after), after + 1):
         try:
             if row[1] != seq:
-                raise event_bytes.damaged(f"event {seq} is missing", thread_key)
-            event = event_bytes.checked(row)
+                raise stored_events.damaged(f"event {seq} is missing", thread_key)
+            event = stored_events.checked(row)
             uncut = artifacts.overflow_of(tx, thread_key, event.overflow_id) if event.overflow_id else b""
-        except Damaged:
+        except StoreDamaged:
             if found:
                 break
             raise
@@ -93,5 +93,5 @@ def whole_events(tx: Tx, thread_key: int, after: int) -> list[JsonObject]:
         if size_bytes >= MAX_PAGE_BYTES:
             break
     if not found:
-        event_bytes.require_none_missing(tx, thread_key, after, after + 1, 0)
+        stored_events.require_none_missing(tx, thread_key, after, after + 1, 0)
     return found

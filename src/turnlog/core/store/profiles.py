@@ -5,7 +5,7 @@ from sqlalchemy import delete, or_, select, update
 from turnlog.core.config.models import ProfileSettings
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.turn_config import IMPORT_SOURCE
-from turnlog.core.models.profiles import ByName, ProfileRegistry
+from turnlog.core.models.profiles import ProfileRegistry, ProfilesByName
 from turnlog.core.store import audit, turns
 from turnlog.core.store.rows import ThreadRow
 from turnlog.core.store.sql import Tx, given, matching, upsert
@@ -28,11 +28,11 @@ _FOR_THREAD = (
 _ASSIGN = update(threads).where(matching(threads, "thread_key"), threads.c.profile.is_(None)).values(given("profile"))
 
 
-def stored(tx: Tx, org_id: str) -> ByName:
+def stored(tx: Tx, org_id: str) -> ProfilesByName:
     return {name: ProfileSettings.model_validate_json(settings) for name, settings in tx.all(_STORED, org_id=org_id)}
 
 
-def put(tx: Tx, caller: Caller, registry: ProfileRegistry, name: str, profile: ProfileSettings) -> ByName:
+def put(tx: Tx, caller: Caller, registry: ProfileRegistry, name: str, profile: ProfileSettings) -> ProfilesByName:
     """Create or replace a profile. Returns all stored profiles."""
     before = _lock_and_read(tx, caller)
     after = registry.with_profile(before, name, profile)
@@ -45,31 +45,31 @@ def remove(tx: Tx, caller: Caller, registry: ProfileRegistry, name: str) -> None
     _store(tx, caller, before, registry.without(before, name))
 
 
-def for_thread(tx: Tx, thread: ThreadRow) -> tuple[str | None, ByName]:
+def for_thread(tx: Tx, thread: ThreadRow) -> tuple[str | None, ProfilesByName]:
     """The name of the profile that a locked thread keeps, and the stored profiles that it could use."""
     rows = tx.all(_FOR_THREAD, thread_key=thread.thread_key)
     return rows[0][0], {name: ProfileSettings.model_validate_json(settings) for _, name, settings in rows if name}
 
 
-def takes_default(tx: Tx, thread: ThreadRow, registry: ProfileRegistry, stored: ByName) -> bool:
+def takes_default(tx: Tx, thread: ThreadRow, registry: ProfileRegistry, stored: ProfilesByName) -> bool:
     """Whether there is a default profile, and the thread has no model to keep. An import drops a thread's models."""
     if registry.default_name(stored) is None:
         return False
     return thread.head_turn_id is None or turns.get(tx, thread.head_turn_id).model == IMPORT_SOURCE
 
 
-def keep(tx: Tx, thread: ThreadRow, name: str | None) -> None:
+def assign(tx: Tx, thread: ThreadRow, name: str | None) -> None:
     """Set the thread's profile, unless it already has one."""
     if name:
         tx.run(_ASSIGN, thread_key=thread.thread_key, profile=name)
 
 
-def _lock_and_read(tx: Tx, caller: Caller) -> ByName:
+def _lock_and_read(tx: Tx, caller: Caller) -> ProfilesByName:
     tx.lock("profiles")
     return stored(tx, caller.org_id)
 
 
-def _store(tx: Tx, caller: Caller, before: ByName, after: ByName) -> None:
+def _store(tx: Tx, caller: Caller, before: ProfilesByName, after: ProfilesByName) -> None:
     for name in before.keys() - after.keys():
         tx.run(_DELETE, org_id=caller.org_id, name=name)
         audit.record(tx, caller, "profile.deleted", profile=name)

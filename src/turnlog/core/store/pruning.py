@@ -24,15 +24,15 @@ from turnlog.core.store.sql import Row, Tx, matching
 ACTOR = "@retention"
 BATCH_ROWS = 500
 BEFORE = bindparam("before_ms", type_=BigInteger)
-Taken = list[dict[str, Any]]
+DeletedRows = list[dict[str, Any]]
 
 
-class Ledger:
+class PrunableTable:
     def __init__(
         self,
         table: Table,
         *conditions: ColumnElement[bool],
-        then: Callable[[Tx, Taken], None] | None = None,
+        then: Callable[[Tx, DeletedRows], None] | None = None,
         is_audited: bool = True,
     ) -> None:
         """`conditions` select the expired rows. `then` updates whatever is derived from the deleted rows."""

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 from typing import Literal, NamedTuple
 
 from turnlog.core.errors import StoreFull, StoreUnavailable
-from turnlog.core.periodic import repeat
+from turnlog.core.periodic import run_periodically
 from turnlog.core.store import disk_space
 from turnlog.core.store.sql import Database
 from turnlog.util.units import MIB
@@ -20,7 +20,7 @@ WARN_AT = 0.8
 Level = Literal["ok", "nearly_full", "full"]
 
 
-class Fill(NamedTuple):
+class StorageUsage(NamedTuple):
     used_bytes: int
     max_bytes: int
 
@@ -47,7 +47,7 @@ class StorageQuota:
         self._db = db
         self._measuring = asyncio.Lock()
         #: As last measured, if there is a limit.
-        self.fill: Fill | None = None
+        self.usage: StorageUsage | None = None
         self.is_full = False
 
     def require(self) -> None:
@@ -56,11 +56,11 @@ class StorageQuota:
 
     @asynccontextmanager
     async def limited_to(self, max_bytes: int) -> AsyncIterator[None]:
-        self.fill = Fill(0, max_bytes)
+        self.usage = StorageUsage(0, max_bytes)
         # Measure now, or each restart would admit work before the first measurement.
         with suppress(StoreUnavailable):
             await self.measure()
-        measuring = asyncio.create_task(repeat(self.measure, MEASURE_EVERY_S))
+        measuring = asyncio.create_task(run_periodically(self.measure, MEASURE_EVERY_S))
         try:
             yield
         finally:
@@ -69,13 +69,13 @@ class StorageQuota:
     async def measure(self) -> None:
         # One at a time, so that an older figure never replaces a newer.
         async with self._measuring:
-            if last := self.fill:
-                self.fill = fill = last._replace(used_bytes=await self._db.read(disk_space.used_bytes))
+            if last := self.usage:
+                self.usage = fill = last._replace(used_bytes=await self._db.read(disk_space.used_bytes))
                 self.is_full = fill.level == "full"
                 if fill.level != last.level:
                     logger.log(logging.ERROR if self.is_full else logging.WARNING, "%s", fill)
 
-    async def notice_deletion(self) -> None:
+    async def measure_after_deletion(self) -> None:
         """Measure again if the store is full, so that freed space can be used at once."""
         if self.is_full:
             with suppress(StoreUnavailable):

@@ -10,7 +10,7 @@ from turnlog.core.log.events import TurnRestored
 from turnlog.core.schemas.tools import NEVER
 from turnlog.core.store import facts
 from turnlog.core.store.rows import EventPosition
-from turnlog.core.store.sql import Tx, given, matching, word
+from turnlog.core.store.sql import Tx, given, matching, sql_literal
 from turnlog.core.store.tables import inputs, turns
 from turnlog.util.ids import new_id, parse_rfc3339
 
@@ -25,7 +25,7 @@ FIRING = "This run came due before the server was restored from a backup. It may
 FOLLOW_UP = "This call was asked about before the server was restored from a backup. It may have run already."
 
 _NEVER_MS = parse_rfc3339(NEVER)
-_UNDECIDED = (inputs.c.status == word("pending")) & (inputs.c.kind == word("restored"))
+_UNDECIDED = (inputs.c.status == sql_literal("pending")) & (inputs.c.kind == sql_literal("restored"))
 # The expiry lets an index separate these from other pending inputs.
 _WAITING_TURNS = select(inputs.c.turn_id).where(_UNDECIDED, inputs.c.expires_ms == _NEVER_MS)
 _OF_TURN = select(inputs.c.input_id).where(matching(inputs, "thread_key", "turn_id"), _UNDECIDED)
@@ -39,7 +39,7 @@ _INSERT_INPUT = (
 
 #: A condition on a row of `turns`: no restore holds it, or it is being cancelled.
 NOT_HELD = (turns.c.cancelling == true()) | (
-    turns.c.turn_id.not_in(_WAITING_TURNS) & func.coalesce(turns.c.root_turn_id, word("")).not_in(_WAITING_TURNS)
+    turns.c.turn_id.not_in(_WAITING_TURNS) & func.coalesce(turns.c.root_turn_id, sql_literal("")).not_in(_WAITING_TURNS)
 )
 
 
@@ -57,7 +57,7 @@ def last_ms(tx: Tx) -> int:
     return facts.get(tx, RESTORED_MS) or 0
 
 
-def mark(tx: Tx, time_ms: int) -> None:
+def record_restore(tx: Tx, time_ms: int) -> None:
     """Record a restore. Each gets a distinct time, because `incarnation_id` depends on it."""
     facts.put(tx, RESTORED_MS, max(time_ms, last_ms(tx) + 1))
 

@@ -16,7 +16,7 @@ from typing import Protocol
 from sqlalchemy import Connection, Engine, NullPool, create_engine, inspect, select, text
 from sqlalchemy.exc import DBAPIError
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.store import sqlite_damage
 from turnlog.core.store.feed import Feed, Relay
 from turnlog.core.store.sql import Database, OnCommit
@@ -42,7 +42,7 @@ class Backend(Protocol):
     def create_engine(self) -> Engine:
         """For migrations and copies. Raises ConfigError."""
 
-    def open(self, limits: Limits, on_commit: OnCommit, feed: Feed) -> tuple[Database, Relay]: ...
+    def open(self, limits: LimitSettings, on_commit: OnCommit, feed: Feed) -> tuple[Database, Relay]: ...
 
 
 @dataclass(frozen=True, slots=True, repr=False)

@@ -6,14 +6,14 @@ from collections.abc import Callable
 
 from sqlalchemy import bindparam, select
 
-from turnlog.core.errors import Damaged
+from turnlog.core.errors import StoreDamaged
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import AssistantMessage, UserMessage
 from turnlog.core.schemas.threads import ThreadPage
-from turnlog.core.store import event_bytes, threads
+from turnlog.core.store import stored_events, threads
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.pages import END_OF_LOG
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.tables import events
 from turnlog.util.json_text import JsonObject, decode, one_line
 from turnlog.util.units import MIB
@@ -30,9 +30,9 @@ FieldFilter = Callable[[str, JsonObject], JsonObject]
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _MESSAGES = (
-    select(*event_bytes.STORED)
+    select(*stored_events.STORED)
     .where(matching(events, "thread_key"), events.c.seq < bindparam("before"))
-    .where(events.c.type.in_([word(UserMessage.type), word(AssistantMessage.type)]))
+    .where(events.c.type.in_([sql_literal(UserMessage.type), sql_literal(AssistantMessage.type)]))
     .order_by(events.c.seq.desc())
     .limit(PAGE_MESSAGES)
 )
@@ -57,9 +57,9 @@ def _newest_match(tx: Tx, thread_key: int, words: list[str], screen: FieldFilter
     while rows := tx.all(_MESSAGES, thread_key=thread_key, before=before):
         for row in rows:
             try:
-                _, _, _, kind, overflow_id, body, _ = event_bytes.checked(row)
+                _, _, _, kind, overflow_id, body, _ = stored_events.checked(row)
                 uncut = overflow_id and artifacts.overflow_of(tx, thread_key, overflow_id)
-            except Damaged:
+            except StoreDamaged:
                 continue  # it is logged, and the other messages can still be searched
             data = decode(uncut) if uncut else decode(body)["data"]
             size += len(body) + len(data["text"])

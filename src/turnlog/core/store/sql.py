@@ -26,8 +26,8 @@ from sqlalchemy import (
 from sqlalchemy.dialects import postgresql
 from sqlalchemy.sql.compiler import SQLCompiler
 
-from turnlog.core.config.settings import Limits
-from turnlog.core.log.codec import Served
+from turnlog.core.config.settings import LimitSettings
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import EventData
 from turnlog.core.store.rows import EventPosition
 
@@ -47,7 +47,7 @@ def given(*names: str) -> dict[str, Any]:
     return {name: bindparam(name) for name in names}
 
 
-def word(constant: str) -> ColumnElement[str]:
+def sql_literal(constant: str) -> ColumnElement[str]:
     """A trusted constant, written into the SQL text so that `IN` and partial indexes can use it."""
     return literal_column(f"'{constant}'")
 
@@ -83,8 +83,8 @@ class Tx:
 
     cursor: Any
     compile: Compiler
-    limits: Limits
-    appended: list[tuple[int, list[Served]]] = field(default_factory=list)
+    limits: LimitSettings
+    appended: list[tuple[int, list[ServedEvent]]] = field(default_factory=list)
     wakeups: list[int] = field(default_factory=list)
     written: list[tuple[EventPosition, EventData]] = field(default_factory=list)
 
@@ -139,11 +139,11 @@ class Database(Protocol):
     async def scrub(self) -> None:
         """Remove deleted content from the database's files, as far as this database allows."""
 
-    async def claim_sole_use(self) -> bool:
+    async def acquire_engine_lock(self) -> bool:
         """Acquire the exclusive right to run this database's turns. False if another server holds it."""
 
-    async def has_sole_use(self) -> bool: ...
+    async def has_engine_lock(self) -> bool: ...
 
-    async def yield_sole_use(self) -> None: ...
+    async def release_engine_lock(self) -> None: ...
 
     async def close(self) -> None: ...

@@ -16,7 +16,7 @@ from typing import Any
 
 from sqlalchemy.dialects import sqlite
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.store import disk_space
 from turnlog.core.store.sql import Compiler, OnCommit, T, Tx, Work
@@ -45,7 +45,7 @@ class _PendingWrite:
 
 
 class SqliteDatabase:
-    def __init__(self, path: Path, limits: Limits, on_commit: OnCommit) -> None:
+    def __init__(self, path: Path, limits: LimitSettings, on_commit: OnCommit) -> None:
         self._path, self._limits, self._on_commit = path, limits, on_commit
         self._writer = sqlite3.connect(path, LOCK_WAIT_S, isolation_level=None, check_same_thread=False)
         self._writer.execute("PRAGMA temp_store=MEMORY")
@@ -101,13 +101,13 @@ class SqliteDatabase:
         if blocked:
             raise StoreUnavailable("another reader is holding the write-ahead log open")
 
-    async def claim_sole_use(self) -> bool:
+    async def acquire_engine_lock(self) -> bool:
         return True  # the data folder's lock already guarantees it
 
-    async def has_sole_use(self) -> bool:
+    async def has_engine_lock(self) -> bool:
         return True
 
-    async def yield_sole_use(self) -> None:
+    async def release_engine_lock(self) -> None:
         """No other process can be waiting for the lock."""
 
     async def close(self) -> None:

@@ -13,7 +13,7 @@ from turnlog.core.store.sql import Tx, given, matching
 from turnlog.core.store.tables import steps, turns
 
 #: The value of `heard_seq` once the parent has stopped following the step.
-HEARD_ALL = 2**62
+UNFOLLOWED = 2**62
 
 
 class StepLink(NamedTuple):
@@ -31,7 +31,7 @@ _THIS = matching(steps, "thread_key")
 _SELECT = select(*steps.c[StepLink._fields]).order_by(steps.c.thread_key)
 _GET = _SELECT.where(_THIS)
 _OF_THREAD = _SELECT.where(matching(steps, "parent_thread_key"))
-_OF_TURN = _OF_THREAD.where(matching(steps, "parent_turn_id"), steps.c.heard_seq < HEARD_ALL)
+_OF_TURN = _OF_THREAD.where(matching(steps, "parent_turn_id"), steps.c.heard_seq < UNFOLLOWED)
 _MARK_UPDATED = update(steps).where(_THIS).values(given("told_seq")).returning(steps.c.parent_thread_key)
 _MARK_READ = update(steps).where(_THIS).values(given("heard_seq"))
 
@@ -66,10 +66,10 @@ def open_under(tx: Tx, thread_key: int, turn_id: str) -> list[StepLink]:
     return [StepLink(*row) for row in tx.all(_OF_TURN, parent_thread_key=thread_key, parent_turn_id=turn_id)]
 
 
-def way_up(tx: Tx, thread_key: int) -> list[StepLink]:
+def ancestors(tx: Tx, thread_key: int) -> list[StepLink]:
     """A step's link, then its parent's, and so on. Empty if the thread is not a step's."""
     link = get(tx, thread_key)
-    return [link, *way_up(tx, link.parent_thread_key)] if link else []
+    return [link, *ancestors(tx, link.parent_thread_key)] if link else []
 
 
 def descendants(tx: Tx, thread_key: int, excluded_turn_id: str | None = None) -> list[int]:

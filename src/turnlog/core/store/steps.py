@@ -8,12 +8,12 @@ from sqlalchemy import insert
 from turnlog.core.errors import Problem
 from turnlog.core.log.events import InputRequested, InputResolved, UserMessage
 from turnlog.core.log.state import TurnState
-from turnlog.core.log.turn_config import Root
+from turnlog.core.log.turn_config import RootTurn
 from turnlog.core.models.messages import Usage
 from turnlog.core.store import history, profiles, step_links, tables, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.calls import claims, inputs
-from turnlog.core.store.calls.claims import Claim
+from turnlog.core.store.calls.claims import ClaimRow
 from turnlog.core.store.content import prompts
 from turnlog.core.store.content.prompts import Prompt
 from turnlog.core.store.rows import SELECT_TURNS, TurnRow
@@ -25,7 +25,7 @@ _TURNS = SELECT_TURNS.where(matching(tables.turns, "thread_key")).order_by(table
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Launch:
+class StepLaunch:
     step_id: str
     thread_id: str
     turn_id: str
@@ -34,7 +34,7 @@ class Launch:
 
 
 @dataclass(frozen=True, slots=True)
-class News:
+class StepUpdate:
     """The current state of a step's thread."""
 
     link: StepLink
@@ -48,7 +48,7 @@ class News:
         return sum((turn.usage for turn in self.turns), Usage())
 
 
-def admit(tx: Tx, parent_thread_key: int, parent_turn_id: str, launch: Launch) -> None:
+def admit(tx: Tx, parent_thread_key: int, parent_turn_id: str, launch: StepLaunch) -> None:
     command = launch.opening.command
     assert command and command.root and command.step
     threads.create(tx, command.caller, launch.thread_id, f"A step of {parent_turn_id}", "execution")
@@ -56,7 +56,7 @@ def admit(tx: Tx, parent_thread_key: int, parent_turn_id: str, launch: Launch) -
     if thread is None or thread.closed or thread.thread_class != "execution":
         raise Problem(409, "thread_exists", f"The thread {launch.thread_id} is a chat, or is being deleted.")
     if not thread.tip:
-        profiles.keep(tx, thread, launch.opening.profile)
+        profiles.assign(tx, thread, launch.opening.profile)
         tx.run(
             _LINK,
             thread_key=thread.thread_key,
@@ -75,7 +75,7 @@ def admit(tx: Tx, parent_thread_key: int, parent_turn_id: str, launch: Launch) -
     tx.wakeups.append(thread.thread_key)
 
 
-def news_for(tx: Tx, thread_key: int, turn_id: str, *, of_all: bool) -> list[News]:
+def updates_for(tx: Tx, thread_key: int, turn_id: str, *, of_all: bool) -> list[StepUpdate]:
     links = step_links.open_under(tx, thread_key, turn_id)
     return [_update_of(tx, link) for link in links if of_all or link.told_seq > link.heard_seq]
 
@@ -90,13 +90,13 @@ def spent_under(tx: Tx, thread_key: int, turn_id: str) -> Usage:
 
 
 def done_in_earlier_attempt(
-    tx: Tx, root: Root, thread_key: int, turn_id: str, identity: str, connection_id: str | None
-) -> Claim | None:
+    tx: Tx, root: RootTurn, thread_key: int, turn_id: str, identity: str, connection_id: str | None
+) -> ClaimRow | None:
     """The same call's latest claim in an earlier attempt of the step.
 
     Delegates are searched too, since a retry may divide the work differently.
     """
-    for link in step_links.way_up(tx, thread_key)[:-1]:
+    for link in step_links.ancestors(tx, thread_key)[:-1]:
         thread_key, turn_id = link.parent_thread_key, link.parent_turn_id
     if turns.get(tx, turn_id).parent_turn_id is None:
         return None
@@ -105,9 +105,9 @@ def done_in_earlier_attempt(
     return max(filter(None, found), key=lambda claim: claim.ordinal, default=None)
 
 
-def hear(tx: Tx, link: StepLink, *, is_over: bool) -> None:
+def mark_read(tx: Tx, link: StepLink, *, is_over: bool) -> None:
     """Record that the parent has read the step's updates up to the link's `told_seq`."""
-    step_links.mark_read(tx, link.thread_key, step_links.HEARD_ALL if is_over else link.told_seq)
+    step_links.mark_read(tx, link.thread_key, step_links.UNFOLLOWED if is_over else link.told_seq)
     if is_over and (now := step_links.get(tx, link.thread_key)) and now.told_seq > link.told_seq:
         for event in history.inputs_between(tx, link.thread_key, link.told_seq, now.told_seq):
             if isinstance(event, InputResolved) and inputs.get(tx, event.input_id).deferred:
@@ -116,15 +116,15 @@ def hear(tx: Tx, link: StepLink, *, is_over: bool) -> None:
 
 def echo_late_decision(tx: Tx, link: StepLink, decision: InputResolved) -> None:
     """Copy the decision on a deferred input to the parent's thread, if the parent no longer follows the step."""
-    if link.heard_seq == step_links.HEARD_ALL and (parent := threads.lock_by_key(tx, link.parent_thread_key)):
+    if link.heard_seq == step_links.UNFOLLOWED and (parent := threads.lock_by_key(tx, link.parent_thread_key)):
         append(tx, parent, None, [decision.echo(link.step_id)])
 
 
-def _update_of(tx: Tx, link: StepLink) -> News:
+def _update_of(tx: Tx, link: StepLink) -> StepUpdate:
     unread = history.inputs_between(tx, link.thread_key, link.heard_seq, link.told_seq)
     states = (history.state_of(tx, turn) for turn in _turns_in(tx, link.thread_key))
     input_events = [event for event in unread if isinstance(event, (InputRequested, InputResolved))]
-    return News(link, input_events, [state for state in states if state.command.step])
+    return StepUpdate(link, input_events, [state for state in states if state.command.step])
 
 
 def _turns_in(tx: Tx, thread_key: int) -> list[TurnRow]:

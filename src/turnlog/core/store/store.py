@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Concatenate, ParamSpec
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.engine import Waker
 from turnlog.core.log.events import EventData
 from turnlog.core.store import schema
@@ -28,7 +28,9 @@ EventSubscriber = Callable[[EventPosition, EventData], None]
 
 
 class Store:
-    def __init__(self, location: schema.Location, limits: Limits, extensions: Sequence[StoreExtension] = ()) -> None:
+    def __init__(
+        self, location: schema.Location, limits: LimitSettings, extensions: Sequence[StoreExtension] = ()
+    ) -> None:
         self.limits, self.extensions = limits, extensions
         self.feed = Feed()
         self.waker: Waker | None = None
@@ -82,7 +84,7 @@ def _notify(listener: EventSubscriber, tx: Tx) -> None:
 
 @asynccontextmanager
 async def open_store(
-    location: schema.Location, limits: Limits, extensions: Sequence[StoreExtension] = (), *, migrate: bool
+    location: schema.Location, limits: LimitSettings, extensions: Sequence[StoreExtension] = (), *, migrate: bool
 ) -> AsyncIterator[Store]:
     await asyncio.to_thread(schema.prepare, location, migrate=migrate)
     try:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, bindparam, false, func, select, tuple_, update
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.threads import Thread, ThreadClass, ThreadPage
 from turnlog.core.store.rows import SELECT_THREADS, ThreadRow
@@ -78,7 +78,7 @@ def owned_by(caller: Caller) -> dict[str, Any]:
 def find(tx: Tx, caller: Caller, thread_id: str) -> ThreadRow:
     row = tx.one(_FIND, **owned_by(caller), thread_id=thread_id)
     if row is None or (thread := ThreadRow(*row)).closed:
-        raise NotFound("thread", thread_id)
+        raise ResourceNotFound("thread", thread_id)
     return thread
 
 
@@ -110,14 +110,14 @@ def create(tx: Tx, caller: Caller, thread_id: str, title: str, thread_class: Thr
 def describe(tx: Tx, caller: Caller, thread_id: str) -> Thread:
     row = tx.one(_GET, **owned_by(caller), thread_id=thread_id)
     if row is None:
-        raise NotFound("thread", thread_id)
+        raise ResourceNotFound("thread", thread_id)
     return _resource(row)
 
 
 def describe_by_key(tx: Tx, thread_key: int) -> Thread:
     row = tx.one(_GET_BY_KEY, thread_key=thread_key)
     if row is None:
-        raise NotFound("thread", str(thread_key))
+        raise ResourceNotFound("thread", str(thread_key))
     return _resource(row)
 
 

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import bindparam, case, exists, func, select, true, union_all, update
 
 from turnlog.core.engine import Lease
-from turnlog.core.errors import Damaged
-from turnlog.core.log.codec import NewerData
+from turnlog.core.errors import StoreDamaged
+from turnlog.core.log.codec import NewerDataError
 from turnlog.core.log.events import (
     EVENT_TYPES,
     CancelRequested,
@@ -30,7 +30,7 @@ from turnlog.core.store.append import append
 from turnlog.core.store.budget import reservations
 from turnlog.core.store.content import artifacts, attachments, prompts
 from turnlog.core.store.rows import SELECT_THREADS, ThreadRow, TurnRow
-from turnlog.core.store.sql import Tx, Work, given, matching, word
+from turnlog.core.store.sql import Tx, Work, given, matching, sql_literal
 from turnlog.util.ids import now_ms
 
 Blob = prompts.Prompt | artifacts.Deflated | attachments.NewFile
@@ -45,7 +45,7 @@ _FENCE = SELECT_THREADS.where(
 _RAISE_FENCE = update(tables.threads).where(matching(tables.threads, "thread_key")).values(fence=bindparam("token"))
 _SET_COUNTERS = update(tables.turns).where(matching(tables.turns, "turn_id")).values(given("attempts", "worked_ms"))
 _UNFINISHED = tables.turns.c.end_seq.is_(None)
-_NOT_WAITING = _UNFINISHED & (tables.turns.c.status != word("waiting"))
+_NOT_WAITING = _UNFINISHED & (tables.turns.c.status != sql_literal("waiting"))
 # Both queries use an index, so waiting turns add no cost to a sweep.
 _CANDIDATE_THREADS = union_all(
     select(tables.turns.c.thread_key).where(_NOT_WAITING).correlate(None), step_links.THREADS_WITH_UPDATES
@@ -65,7 +65,7 @@ _RUNNABLE = (
         (tables.turns.c.thread_key == _ACTIVE.c.thread_key) & _UNFINISHED & (_ACTIVE.c.position == threads.QUEUE_ORDER),
     )
     .join(tables.threads, tables.threads.c.thread_key == tables.turns.c.thread_key)
-    .where((tables.turns.c.status != word("waiting")) | step_links.HAS_UPDATES, restored.NOT_HELD)
+    .where((tables.turns.c.status != sql_literal("waiting")) | step_links.HAS_UPDATES, restored.NOT_HELD)
     # Other turns may be waiting for the budget that a dead process left reserved.
     .order_by(_HAS_RESERVATION.desc())
 )
@@ -78,7 +78,9 @@ _THREAD_STATUS = select(
     .scalar_subquery(),
     select(func.min(tables.inputs.c.input_id))
     .where(
-        matching(tables.inputs, "thread_key"), tables.inputs.c.status == word("pending"), tables.inputs.c.held == true()
+        matching(tables.inputs, "thread_key"),
+        tables.inputs.c.status == sql_literal("pending"),
+        tables.inputs.c.held == true(),
     )
     .scalar_subquery(),
 ).where(matching(tables.threads, "thread_key"))
@@ -152,7 +154,7 @@ class TurnCommit:
     seen_seq: int
     events: Sequence[EventData]
     decided: Sequence[EventData]
-    still_right: Work[bool] | None
+    precondition: Work[bool] | None
     then: Work[Any] | None
     blobs: Sequence[Blob]
     #: None if the stored counters need no update.
@@ -181,7 +183,7 @@ def peek(tx: Tx, thread_key: int) -> ActiveTurn | None:
     if unknown := [kind for (kind,) in kinds if kind not in EVENT_TYPES]:
         # The type may be unknown because of damage. Reading the events then raises Damaged.
         history.turn_events(tx, thread_key, turn.turn_id, turn.first_seq - 1, turn.tip)
-        raise NewerData(f"turn {turn.turn_id} has an event of the type {unknown[0]!r}")
+        raise NewerDataError(f"turn {turn.turn_id} has an event of the type {unknown[0]!r}")
     state = history.state_of(tx, turn, through=turn.tip)
     root = state.command.root
     if not state.cancel and (state.restored or (root and restored.is_waiting(tx, root.thread_key, root.turn_id))):
@@ -194,7 +196,7 @@ def take_over(tx: Tx, thread_key: int, token: int) -> ActiveTurn | None:
     before = threads.lock_by_key(tx, thread_key)
     thread = _fence(tx, thread_key, token)
     if active := turns.active(tx, thread_key):
-        append(tx, thread, active.turn_id, reservations.cut_off(tx, active.turn_id))
+        append(tx, thread, active.turn_id, reservations.interrupted_attempts(tx, active.turn_id))
         if active.status == "waiting" and step_links.has_updates(tx, active.turn_id):
             append(tx, thread, active.turn_id, [TurnResumed()])
     taken = peek(tx, thread_key)
@@ -205,13 +207,13 @@ def take_over(tx: Tx, thread_key: int, token: int) -> ActiveTurn | None:
     return taken
 
 
-def end_damaged(tx: Tx, thread_key: int, lease: Lease, turn_id: str | None, damage: Damaged) -> bool:
+def end_damaged(tx: Tx, thread_key: int, lease: Lease, turn_id: str | None, damage: StoreDamaged) -> bool:
     """End the active turn if it is that one, or if it cannot be read. False if this runner must leave it."""
     thread = _fence(tx, thread_key, lease.token)
     if (turn := turns.active(tx, thread_key)) is None or (lease.cancels_only and not turn.cancelling):
         return False
     if turn.turn_id != turn_id:
-        with suppress(Damaged):
+        with suppress(StoreDamaged):
             peek(tx, thread_key)
             return True
     damaged_turns.end(tx, thread, turn, damage)
@@ -233,7 +235,7 @@ def commit(tx: Tx, change: TurnCommit) -> CommitResult:
             attachments.put(tx, blob)
         else:
             artifacts.put(tx, change.thread_key, blob)
-    accepted = not external_events and (change.still_right is None or change.still_right(tx))
+    accepted = not external_events and (change.precondition is None or change.precondition(tx))
     append(tx, thread, change.turn_id, [*change.events, *change.decided] if accepted else change.events)
     if counters := change.counters:
         tx.run(_SET_COUNTERS, turn_id=change.turn_id, attempts=counters.attempts, worked_ms=counters.worked_ms)
@@ -244,7 +246,7 @@ def runnable(tx: Tx) -> list[Runnable]:
     return [Runnable(*row) for row in tx.all(_RUNNABLE)]
 
 
-def hold_on(tx: Tx, thread_key: int) -> ThreadStatus | None:
+def thread_status(tx: Tx, thread_key: int) -> ThreadStatus | None:
     row = tx.one(_THREAD_STATUS, thread_key=thread_key)
     return ThreadStatus(*row) if row else None
 
@@ -255,7 +257,7 @@ def store_id(tx: Tx) -> int:
     return number
 
 
-def life_id(tx: Tx) -> int:
+def incarnation_id(tx: Tx) -> int:
     """An id that changes with each restore, so that a restored copy never shares workflows with its source."""
     return store_id(tx) + restored.last_ms(tx)
 

@@ -4,21 +4,24 @@ from sqlalchemy import select, true, union_all
 
 from turnlog.core.log.events import EventData, InputResolved, JobReported, OutcomeRecorded
 from turnlog.core.store import history
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.tables import claims, events, inputs, jobs, turns
 
 MAX_NOTES = 20
 
 _ADMITTED_AT = select(turns.c.first_seq).where(matching(turns, "turn_id")).scalar_subquery()
-_NEVER_RAN = (inputs.c.deferred == true()) & (inputs.c.status != word("cancelled"))
+_NEVER_RAN = (inputs.c.deferred == true()) & (inputs.c.status != sql_literal("cancelled"))
 _LATER_OUTCOMES = union_all(
     select(claims.c.recorded_seq).where(matching(claims, "thread_key"), claims.c.recorded_seq > _ADMITTED_AT),
     select(jobs.c.report_seq)
     .join_from(jobs, events, (events.c.thread_key == jobs.c.thread_key) & (events.c.seq == jobs.c.report_seq))
     .where(matching(jobs, "thread_key"), jobs.c.report_seq > _ADMITTED_AT, events.c.turn_id.is_(None)),
     select(inputs.c.resolved_seq)
-    .where(matching(inputs, "thread_key"), inputs.c.status.in_([word("rejected"), word("expired"), word("cancelled")]))
-    .where(_NEVER_RAN | (inputs.c.kind == word("restored")), inputs.c.resolved_seq > _ADMITTED_AT),
+    .where(
+        matching(inputs, "thread_key"),
+        inputs.c.status.in_([sql_literal("rejected"), sql_literal("expired"), sql_literal("cancelled")]),
+    )
+    .where(_NEVER_RAN | (inputs.c.kind == sql_literal("restored")), inputs.c.resolved_seq > _ADMITTED_AT),
 )
 
 

@@ -16,20 +16,20 @@ from turnlog.core.store.tables import admissions
 _TURN_WITH_KEY = select(admissions.c.turn_id).where(matching(admissions, "thread_key", "key"))
 
 
-def turn_as_it_stands(tx: Tx, caller: Caller, turn_id: str) -> tuple[TurnRow, TurnState]:
+def current_turn(tx: Tx, caller: Caller, turn_id: str) -> tuple[TurnRow, TurnState]:
     """The turn's row, and its state through the row's `tip` plus any `pending_echoes`."""
     row = turns.find(tx, caller, turn_id)
-    return row, state_as_it_stands(tx, row)
+    return row, current_state(tx, row)
 
 
-def state_as_it_stands(tx: Tx, row: TurnRow) -> TurnState:
+def current_state(tx: Tx, row: TurnRow) -> TurnState:
     turn = history.state_of(tx, row, through=row.tip)
-    for decision in unheard_decisions(tx, turn):
+    for decision in pending_echoes(tx, turn):
         turn.apply(decision)
     return turn
 
 
-def unheard_decisions(tx: Tx, turn: TurnState) -> list[InputResolved]:
+def pending_echoes(tx: Tx, turn: TurnState) -> list[InputResolved]:
     """Decisions that are stored in a step's thread but not yet echoed to this turn.
 
     Without them, a reader would ask for the same decision again.

@@ -14,7 +14,7 @@ from typing import Any
 
 from turnlog.core.engine import Lease
 from turnlog.core.errors import StoreUnavailable
-from turnlog.core.log.codec import Served
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import (
     AssistantMessage,
     CallResult,
@@ -25,9 +25,9 @@ from turnlog.core.log.events import (
     TurnPaused,
     TurnWaiting,
 )
-from turnlog.core.log.turn_config import Root
+from turnlog.core.log.turn_config import RootTurn
 from turnlog.core.store import turn_commits
-from turnlog.core.store.feed import Channel, DraftWriter
+from turnlog.core.store.feed import DraftWriter, ThreadChannel
 from turnlog.core.store.sql import T, Work
 from turnlog.core.store.store import Store
 
@@ -47,10 +47,10 @@ class Interrupted(Exception):
 
 
 class TurnWriter:
-    def __init__(self, store: Store, channel: Channel, lease: Lease, taken: turn_commits.ActiveTurn) -> None:
+    def __init__(self, store: Store, channel: ThreadChannel, lease: Lease, taken: turn_commits.ActiveTurn) -> None:
         self.store, self.lease, self.state = store, lease, taken.state
         self.thread_key, self.thread_id = taken.turn.thread_key, taken.turn.thread_id
-        self.root = self.state.command.root or Root(thread_key=self.thread_key, turn_id=self.state.turn_id)
+        self.root = self.state.command.root or RootTurn(thread_key=self.thread_key, turn_id=self.state.turn_id)
         # Includes this attempt. Progress resets it, so it counts the crashes at one point of the turn.
         self.attempts = taken.turn.attempts or int(not taken.state.started)
         self._channel, self._seen_seq = channel, taken.turn.tip
@@ -93,9 +93,9 @@ class TurnWriter:
         """Add a decision to the next commit. It is dropped if that commit is not accepted."""
         self._proposed.append(event)
 
-    async def commit(self, *decided: EventData, still_right: Work[bool] | None = None) -> bool:
+    async def commit(self, *decided: EventData, precondition: Work[bool] | None = None) -> bool:
         """Store the staged events and read what others wrote. False if the caller must decide again."""
-        return (await self._commit(decided, still_right, None)).accepted
+        return (await self._commit(decided, precondition, None)).accepted
 
     async def commit_with(self, work: Work[T]) -> T | None:
         """Like `commit`, for a decision that is not an event. None if the work was not done."""
@@ -108,7 +108,7 @@ class TurnWriter:
             return await self.commit()
         return True
 
-    async def write_aside(self, work: Callable[..., object], *args: Any) -> None:
+    async def write_best_effort(self, work: Callable[..., object], *args: Any) -> None:
         """Run a write and ignore an outage, which must not lose a call's result."""
         with suppress(StoreUnavailable):
             await self.store.write(work, *args)
@@ -124,12 +124,12 @@ class TurnWriter:
         """Like `until_cancelled`, for work that a cancel must not interrupt."""
         return _race(work, timeout_s, None)
 
-    def on_events(self, events: list[Served]) -> None:
+    def on_events(self, events: list[ServedEvent]) -> None:
         if any(event.type == CancelRequested.type and event.turn_id == self.state.turn_id for event in events):
             self._signal_cancel()
 
     async def _commit(
-        self, decided: Sequence[EventData], still_right: Work[bool] | None, then: Work[Any] | None
+        self, decided: Sequence[EventData], precondition: Work[bool] | None, then: Work[Any] | None
     ) -> turn_commits.CommitResult:
         async with self._committing:
             change = turn_commits.TurnCommit(
@@ -139,7 +139,7 @@ class TurnWriter:
                 self._seen_seq,
                 self._staged,
                 [*self._proposed, *decided],
-                still_right,
+                precondition,
                 then,
                 self._blobs,
                 self._counters_to_store(waits=bool(decided) and isinstance(decided[-1], (TurnWaiting, TurnPaused))),

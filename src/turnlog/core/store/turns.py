@@ -2,7 +2,7 @@
 
 from sqlalchemy import bindparam, false, func, select
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import CancelRequested, EventData, InputResolved, TurnCancelled, TurnRated
 from turnlog.core.models.messages import Usage
@@ -32,7 +32,7 @@ _COUNT_UNFINISHED = select(func.count()).where(_UNFINISHED)
 def find(tx: Tx, caller: Caller, turn_id: str) -> TurnRow:
     row = tx.one(_FIND, **owned_by(caller), turn_id=turn_id)
     if row is None:
-        raise NotFound("turn", turn_id)
+        raise ResourceNotFound("turn", turn_id)
     return TurnRow(*row)
 
 
@@ -40,7 +40,7 @@ def get(tx: Tx, turn_id: str) -> TurnRow:
     """Any user's turn. For the engine, and for transactions that have already checked access to the thread."""
     row = tx.one(_GET, turn_id=turn_id)
     if row is None:
-        raise NotFound("turn", turn_id)
+        raise ResourceNotFound("turn", turn_id)
     return TurnRow(*row)
 
 
@@ -72,14 +72,14 @@ def count_children(tx: Tx, thread: ThreadRow, parent_turn_id: str | None) -> int
 def rate(tx: Tx, caller: Caller, rating: TurnRated) -> None:
     thread = lock_by_key(tx, find(tx, caller, rating.rated_turn_id).thread_key)
     if thread is None or thread.closed:
-        raise NotFound("turn", rating.rated_turn_id)
+        raise ResourceNotFound("turn", rating.rated_turn_id)
     append(tx, thread, None, [rating])
 
 
 def cancel(tx: Tx, caller: Caller, turn_id: str) -> TurnRow:
     thread = lock_by_key(tx, find(tx, caller, turn_id).thread_key)
     if thread is None:
-        raise NotFound("turn", turn_id)
+        raise ResourceNotFound("turn", turn_id)
     # Read again under the lock: the turn may have ended while we waited for it.
     stop(tx, thread, get(tx, turn_id), "cancelled")
     return get(tx, turn_id)

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.schemas.sharing import OWN, OwnerFilter
@@ -11,7 +11,7 @@ from turnlog.core.store.content import attachments, origins
 from turnlog.core.store.identity import users
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
-from turnlog.core.threads.profiles import Profiles
+from turnlog.core.threads.profiles import ProfileService
 from turnlog.core.threads.thread_access import ThreadAccess, is_own, owner_of
 from turnlog.core.threads.visibility import VisibilityFilter
 from turnlog.util.files import File, kind_of, media_type_of
@@ -20,8 +20,8 @@ from turnlog.util.json_text import one_line
 MAX_NAME_CHARS = 150
 
 
-class Attachments:
-    def __init__(self, store: Store, profiles: Profiles) -> None:
+class AttachmentService:
+    def __init__(self, store: Store, profiles: ProfileService) -> None:
         self._store, self._profiles, self._thread_access = store, profiles, ThreadAccess(store)
 
     async def add(self, caller: Caller, name: str, content: bytes) -> Attachment:
@@ -31,7 +31,7 @@ class Attachments:
         name = one_line(name.replace("\\", "/").rpartition("/")[2], MAX_NAME_CHARS) or "file"
         media_type = self._check(name, content)
         # Its thread is not known yet. Admission checks it against that thread's own model.
-        attachments.check_taken(kind_of(media_type), await self._profiles.main_models(caller))
+        attachments.require_supported(kind_of(media_type), await self._profiles.main_models(caller))
         new = await asyncio.to_thread(attachments.NewFile.of, caller, File(name, media_type, content))
         await self._store.write_in_thread(_upload, new)
         return new.attachment
@@ -59,7 +59,7 @@ class Attachments:
             ):
                 return owner_of(thread)
         if using:
-            raise NotFound("attachment", attachment_id)
+            raise ResourceNotFound("attachment", attachment_id)
         return caller
 
     def _check(self, name: str, content: bytes) -> str:
@@ -78,5 +78,5 @@ class Attachments:
 
 def _upload(tx: Tx, new: attachments.NewFile) -> None:
     # Its user may have been erased since the request began.
-    users.hold_active(tx, new.owner)
+    users.lock_active(tx, new.owner)
     attachments.upload(tx, new)

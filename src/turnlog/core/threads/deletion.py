@@ -16,7 +16,7 @@ from turnlog.core.tools import crash_points
 STOP_WAIT_S = 5.0
 
 
-class Deletion:
+class DeletionService:
     def __init__(self, store: Store, forget: Callable[[int], object]) -> None:
         """`forget` drops a thread from this process's caches."""
         self._store, self._forget = store, forget
@@ -29,7 +29,7 @@ class Deletion:
     async def finish_abandoned(self) -> None:
         """Finish interrupted deletions. A closed thread is not listed, so its owner may never repeat the request."""
         # Only threads that were already closed at the last check: a request may still be deleting the others.
-        begun = set(await self._store.read(deletion.begun))
+        begun = set(await self._store.read(deletion.unfinished))
         abandoned, self._seen_closed = begun & self._seen_closed, begun
         # In one batch. Otherwise a repeated request could find a thread gone while its steps remain.
         if abandoned:
@@ -63,4 +63,4 @@ async def remove_closed(store: Store, thread_keys: Sequence[int]) -> None:
     await store.db.scrub()
     await store.write(deletion.drop, thread_keys)
     await store.db.scrub()
-    await store.quota.notice_deletion()
+    await store.quota.measure_after_deletion()

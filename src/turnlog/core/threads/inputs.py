@@ -6,19 +6,19 @@ from dataclasses import replace
 from typing import Literal
 
 from turnlog.core.config.models import ModelChoice
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identifiers import parse_cursor, require_valid_id
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.identity.rights import CHAT, agent_right
-from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.cli_events import CLI_TOOL_PREFIX
 from turnlog.core.log.events import InputRequested, InputResolved
 from turnlog.core.schemas.sharing import OWN, OwnerFilter
 from turnlog.core.schemas.tools import NEVER, Input, InputPage, InputStatus, Resolution
 from turnlog.core.store import history, turns
 from turnlog.core.store.calls import decisions, inputs
-from turnlog.core.store.calls.inputs import InputRow, Scope
+from turnlog.core.store.calls.inputs import InputRow, InputScope
 from turnlog.core.store.content import artifacts, prompts
-from turnlog.core.store.identity import lookups, shares
+from turnlog.core.store.identity import cross_user, shares
 from turnlog.core.store.rows import TurnRow
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
@@ -36,7 +36,7 @@ _EMPTY_CALL_FIELDS: JsonObject = {"call_id": "", "tool": "", "arguments": {}, "p
 _RESTORED = {**_EMPTY_CALL_FIELDS, "kind": "restored", "why": "question", "expires_at": NEVER}
 
 
-class Inputs:
+class InputService:
     def __init__(self, store: Store, resolver: ToolResolver, schemas: SchemaChecker, model: ModelChoice | None) -> None:
         self._store, self._resolver, self._schemas, self._model = store, resolver, schemas, model
         self._thread_access = ThreadAccess(store)
@@ -52,15 +52,15 @@ class Inputs:
     ) -> InputPage:
         after = parse_cursor(cursor, 3) if cursor else inputs.OLDEST
         thread_id = thread_id and require_valid_id("thread", thread_id)
-        if owner_filter.is_another_than(caller):
-            scope = Scope(owner_filter.org_for(caller), owner_filter.owner, thread_id=thread_id)
+        if owner_filter.is_other_user(caller):
+            scope = InputScope(owner_filter.org_for(caller), owner_filter.owner, thread_id=thread_id)
             await self._thread_access.as_operator(
                 caller, scope.org_id, "listed", what="inputs", user_id=owner_filter.owner
             )
         else:
             # A thread's id names one of the caller's own.
             approves = CHAT in caller.rights and not thread_id and owner_filter == OWN
-            scope = Scope(caller.org_id, caller.user_id, caller.role if approves else None, thread_id)
+            scope = InputScope(caller.org_id, caller.user_id, caller.role if approves else None, thread_id)
         rows, next_cursor = await self._store.read(inputs.page, scope, status, after, limit)
         found = await self._store.read(_resources, caller, owner_filter, rows) if rows else []
         return InputPage(inputs=found, has_more=bool(next_cursor), next_cursor=next_cursor)
@@ -68,7 +68,7 @@ class Inputs:
     async def get(self, caller: Caller, input_id: str, owner_filter: OwnerFilter = OWN) -> Input:
         """The input with its full arguments, since an approver cannot open the thread's artifacts."""
         row = await self._find(caller, input_id, owner_filter)
-        if not (row.asked.is_by(caller) or row.asked.is_put_to(caller)):
+        if not (row.asked.is_requested_by(caller) or row.asked.is_assigned_to(caller)):
             await self._audit_operator(caller, row, "read", what="input")
         return await self._store.read_in_thread(_with_resolution, caller, owner_filter, row, whole=True)
 
@@ -89,7 +89,7 @@ class Inputs:
             raise Problem(422, "invalid_request", "`remember` cannot be used for a call that needs an approver.")
         if remember and (decision != "approve" or asked.deferred or asked.kind != "approval"):
             raise Problem(422, "invalid_request", "`remember` only approves a call that is not deferred.")
-        if decision == "approve" and content is not None and asked.tool.startswith(CLI_TOOLS):
+        if decision == "approve" and content is not None and asked.tool.startswith(CLI_TOOL_PREFIX):
             raise Problem(
                 422, "invalid_request", "A coding CLI's call cannot be edited. Reject it, and say what to do."
             )
@@ -124,38 +124,38 @@ class Inputs:
     async def run_after_all(self, caller: Caller, input_id: str) -> tuple[TurnRow, bool]:
         """Run a call that was not approved in time. It starts a turn, so it needs the requester's own approval."""
         asked = await self._find(caller, input_id, OWN)
-        if not asked.asked.is_by(caller):
+        if not asked.asked.is_requested_by(caller):
             raise Problem(403, "forbidden", "Only the user who asked can run a call after all.")
-        if asked.tool.startswith(CLI_TOOLS):
+        if asked.tool.startswith(CLI_TOOL_PREFIX):
             raise Problem(409, "not_runnable", "Only its coding CLI can make this call. Ask it to, in a message.")
         require(caller, CHAT)
         require(caller, agent_right((await self._store.read(turns.get, asked.turn_id)).agent))
         if not asked.asked.can_be_approved_by(caller):
             raise _approver_required(asked)
         await self._authorize(caller, asked, "approve")
-        return await self._store.write(decisions.run_after_all, caller, input_id, self._model)
+        return await self._store.write(decisions.override_rejection, caller, input_id, self._model)
 
     async def expire_overdue(self) -> None:
         for input_id in await self._store.read(inputs.overdue):
-            with suppress(NotFound):
+            with suppress(ResourceNotFound):
                 await self._store.write(decisions.expire, input_id)
 
     async def _find(self, caller: Caller, input_id: str, owner_filter: OwnerFilter) -> InputRow:
         row = await self._store.read(inputs.get, require_valid_id("input", input_id))
-        if not (row.asked.is_put_to(caller) or _is_accessible(caller, owner_filter, row)):
-            raise NotFound("input", input_id)
+        if not (row.asked.is_assigned_to(caller) or _is_accessible(caller, owner_filter, row)):
+            raise ResourceNotFound("input", input_id)
         return row
 
     async def _authorize(self, caller: Caller, row: InputRow, decision: str) -> None:
         asked = row.asked
-        if asked.is_by(caller):
+        if asked.is_requested_by(caller):
             require(caller, CHAT)
             # A user can always reject their own call, and a settled input accepts no decision anyway.
             if decision == "reject" or (row.status != "pending" and not asked.can_be_approved_by(caller)):
                 return
         if not asked.can_be_approved_by(caller):
             raise _approver_required(row)
-        if not asked.is_put_to(caller):
+        if not asked.is_assigned_to(caller):
             await self._audit_operator(caller, row, "decided", decision=decision)
 
     async def _audit_operator(self, caller: Caller, row: InputRow, action: str, **detail: str) -> None:
@@ -172,7 +172,7 @@ class Inputs:
         try:
             unknown = answer.keys() - fields.keys()
             problem = f"it has no field {min(unknown)[:100]!r}" if unknown else None
-            problem = problem or (await self._schemas.value_fault(answer, form) if fields else None)
+            problem = problem or (await self._schemas.value_problem(answer, form) if fields else None)
         except SchemaUnusable as error:
             problem = f"it cannot be checked, since {error}"
         if problem and asked.status == "pending":
@@ -207,7 +207,7 @@ def _offered_schemas(tx: Tx, asked: InputRow) -> list[JsonObject]:
 
 
 def _is_accessible(caller: Caller, owner_filter: OwnerFilter, row: InputRow) -> bool:
-    return row.asked.is_by(caller) or operator_can_access(caller, owner_filter, row.org_id, row.user_id)
+    return row.asked.is_requested_by(caller) or operator_can_access(caller, owner_filter, row.org_id, row.user_id)
 
 
 def _approver_required(row: InputRow) -> Problem:
@@ -227,7 +227,7 @@ def _with_resolution(tx: Tx, caller: Caller, owner_filter: OwnerFilter, row: Inp
     if not found.can_approve:
         event = VisibilityFilter.of(caller).event(event)
     # An operator from another organisation is not named.
-    name = lookups.name_of(tx, row.org_id, event.by) if event.by and not event.by_org_id else None
+    name = cross_user.name_of(tx, row.org_id, event.by) if event.by and not event.by_org_id else None
     is_own_answer = (event.by_org_id or row.org_id, event.by) == (caller.org_id, caller.user_id)
     resolution = Resolution(
         by=event.by,
@@ -265,9 +265,9 @@ def _resource(tx: Tx, caller: Caller, owner_filter: OwnerFilter, row: InputRow, 
         follow_up_turn_id=row.follow_up_turn_id,
         created_at=rfc3339(row.created_ms),
         asked_by=row.user_id,
-        asked_by_name=lookups.name_of(tx, row.org_id, row.user_id),
+        asked_by_name=cross_user.name_of(tx, row.org_id, row.user_id),
         approver=row.approver,
         self_approval=not row.needs_another,
         can_approve=can_approve,
-        can_open_thread=_is_accessible(caller, owner_filter, row) or shares.lets_in(tx, caller, row.thread_key),
+        can_open_thread=_is_accessible(caller, owner_filter, row) or shares.is_shared_with(tx, caller, row.thread_key),
     )

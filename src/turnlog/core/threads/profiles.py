@@ -12,7 +12,7 @@ from turnlog.core.store import profiles
 from turnlog.core.store.store import Store
 
 
-class Profiles:
+class ProfileService:
     def __init__(self, store: Store, registry: ProfileRegistry, references: Sequence[str]) -> None:
         self._store, self._profiles, self._references = store, registry, references
 

@@ -8,14 +8,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, Literal
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.identity.rights import OPERATOR
 from turnlog.core.schemas.sharing import OwnerFilter
 from turnlog.core.store import threads
 from turnlog.core.store.follow import Batch, follow, require_readable
-from turnlog.core.store.identity import lookups, organisations, shares
+from turnlog.core.store.identity import cross_user, organisations, shares
 from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.store import Store
 
@@ -45,15 +45,15 @@ class ThreadAccess:
         """`what` names the part that is to be read, for the audit."""
         thread = await self._find_thread(caller, thread_id, owner_filter)
         if not await self.access_basis(caller, thread, owner_filter, what):
-            raise NotFound("thread", thread_id)
+            raise ResourceNotFound("thread", thread_id)
         return thread
 
     async def turn(
         self, caller: Caller, turn_id: str, owner_filter: OwnerFilter, what: str
     ) -> tuple[TurnRow, ThreadRow]:
-        turn, thread = await self._store.read(lookups.turn, require_valid_id("turn", turn_id))
+        turn, thread = await self._store.read(cross_user.turn, require_valid_id("turn", turn_id))
         if not await self.access_basis(caller, thread, owner_filter, what):
-            raise NotFound("turn", turn_id)
+            raise ResourceNotFound("turn", turn_id)
         return turn, thread
 
     async def follow_thread(
@@ -61,16 +61,16 @@ class ThreadAccess:
     ) -> AsyncGenerator[Batch]:
         thread = await self._find_thread(caller, thread_id, owner_filter)
         if not (basis := await self.access_basis(caller, thread, owner_filter, "stream")):
-            raise NotFound("thread", thread_id)
+            raise ResourceNotFound("thread", thread_id)
         await require_readable(self._store, thread, after)
         return self._follow(caller, thread, basis, after)
 
     async def follow_turn(
         self, caller: Caller, turn_id: str, owner_filter: OwnerFilter, after: int
     ) -> AsyncGenerator[Batch]:
-        turn, thread = await self._store.read(lookups.turn, require_valid_id("turn", turn_id))
+        turn, thread = await self._store.read(cross_user.turn, require_valid_id("turn", turn_id))
         if not (basis := await self.access_basis(caller, thread, owner_filter, "stream")):
-            raise NotFound("turn", turn_id)
+            raise ResourceNotFound("turn", turn_id)
         await require_readable(self._store, turn, after)
         return self._follow(caller, turn, basis, after)
 
@@ -91,7 +91,7 @@ class ThreadAccess:
 
     async def as_operator(self, caller: Caller, org_id: str, action: str, **detail: Any) -> None:
         require(caller, OPERATOR)
-        await self._store.write(organisations.note_visit, caller, org_id, action, **detail)
+        await self._store.write(organisations.audit_operator_access, caller, org_id, action, **detail)
 
     async def _find_thread(self, caller: Caller, thread_id: str, owner_filter: OwnerFilter) -> ThreadRow:
         if owner_filter.org and owner_filter.owner is None:
@@ -107,7 +107,7 @@ class ThreadAccess:
         return self._while_shared(caller, subject.thread_key, batches) if basis == "shared" else batches
 
     async def _is_shared(self, caller: Caller, thread_key: int) -> bool:
-        return await self._store.read(shares.lets_in, caller, thread_key)
+        return await self._store.read(shares.is_shared_with, caller, thread_key)
 
     async def _while_shared(
         self, caller: Caller, thread_key: int, batches: AsyncGenerator[Batch]

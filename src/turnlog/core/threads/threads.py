@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identifiers import parse_cursor, require_valid_id
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.identity.rights import CHAT
@@ -12,8 +12,8 @@ from turnlog.core.schemas.tools import EffectInfo, EffectPage
 from turnlog.core.store import pages, search, threads
 from turnlog.core.store.calls import claims
 from turnlog.core.store.follow import Batch
-from turnlog.core.store.identity import lookups, shares
-from turnlog.core.store.pages import Page
+from turnlog.core.store.identity import cross_user, shares
+from turnlog.core.store.pages import ServedPage
 from turnlog.core.store.rows import ThreadRow
 from turnlog.core.store.store import Store
 from turnlog.core.store.threads import MAX_METADATA_BYTES, MAX_TITLE_CHARS
@@ -23,7 +23,7 @@ from turnlog.util.json_text import JsonObject, one_line
 from turnlog.util.truncation import size_of
 
 
-class Threads:
+class ThreadService:
     def __init__(self, store: Store) -> None:
         self._store, self._thread_access = store, ThreadAccess(store)
 
@@ -42,7 +42,7 @@ class Threads:
         org_id, before = owner_filter.org_for(caller), parse_cursor(cursor, 2) if cursor else threads.NEWEST
         if (org_id, owner_filter.owner) != (caller.org_id, caller.user_id):
             await self._thread_access.as_operator(caller, org_id, "listed", what="threads", user_id=owner_filter.owner)
-        return await self._store.read_in_thread(lookups.chats_in, org_id, owner_filter.owner, before, limit)
+        return await self._store.read_in_thread(cross_user.chats_in, org_id, owner_filter.owner, before, limit)
 
     async def get(self, caller: Caller, thread_id: str, owner_filter: OwnerFilter = OWN) -> Thread:
         thread = await self._thread_access.thread(caller, thread_id, owner_filter, "thread")
@@ -65,11 +65,11 @@ class Threads:
         before: int | None,
         limit: int,
         owner_filter: OwnerFilter = OWN,
-    ) -> Page:
+    ) -> ServedPage:
         thread = await self._thread_access.thread(caller, thread_id, owner_filter, "events")
         page = await self._store.read(pages.read, thread.thread_key, after=after, before=before, limit=limit)
         if page is None:
-            raise NotFound("thread", thread_id)
+            raise ResourceNotFound("thread", thread_id)
         return page._replace(events=VisibilityFilter.of(caller).page(page.events))
 
     async def follow(
@@ -105,7 +105,7 @@ class Threads:
         return await self._store.read(threads.find, caller, require_valid_id("thread", thread_id))
 
 
-class Shares:
+class ShareService:
     def __init__(self, store: Store) -> None:
         self._store = store
 
@@ -121,4 +121,4 @@ class Shares:
 
     async def shared_with(self, caller: Caller, cursor: str | None, limit: int) -> OwnedThreadPage:
         before = parse_cursor(cursor, 2) if cursor else threads.NEWEST
-        return await self._store.read(lookups.shared_with, caller, before, limit)
+        return await self._store.read(cross_user.shared_with, caller, before, limit)

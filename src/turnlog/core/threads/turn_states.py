@@ -4,10 +4,10 @@ import logging
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
 
-from turnlog.core.errors import Damaged, NotFound, StoreUnavailable
+from turnlog.core.errors import ResourceNotFound, StoreDamaged, StoreUnavailable
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import Caller
-from turnlog.core.log.codec import Served
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.state import TurnState
 from turnlog.core.store import history, turn_states, turns
 from turnlog.core.store.follow import Batch, follow
@@ -23,7 +23,7 @@ def waits_for_person(turn: TurnState) -> bool:
     return turn.waiting and not turn.cancel and bool(turn.pending_inputs)
 
 
-class Watch:
+class LiveTurn:
     """One turn's state, kept current while `changes` is being read."""
 
     def __init__(self, store: Store, row: TurnRow, turn: TurnState, visibility: VisibilityFilter) -> None:
@@ -62,7 +62,7 @@ class Watch:
                         break
         except StoreUnavailable as error:
             logger.warning("a stream was closed: %s", error.cause)
-        except Damaged as error:
+        except StoreDamaged as error:
             logger.warning("a stream was closed: %s", error.what)
         self.cut_off = True
         yield []
@@ -73,7 +73,7 @@ class Watch:
         return await _is_waiting_for_person(self._store, active)
 
     async def _fold(self, batch: Batch) -> None:
-        through = max((item.seq for item in batch if isinstance(item, Served)), default=None)
+        through = max((item.seq for item in batch if isinstance(item, ServedEvent)), default=None)
         if through is None:
             return
         # Read again, since the served form of an event may be truncated.
@@ -82,28 +82,28 @@ class Watch:
             self.turn.apply(self._visibility.event(event))
         self._seq = through
         if self.turn.echoes:
-            for decision in await self._store.read(turn_states.unheard_decisions, self.turn):
+            for decision in await self._store.read(turn_states.pending_echoes, self.turn):
                 self.turn.apply(decision)
         has_moved = self._follows_earlier and self.turn.opening.parent_turn_id != parent_turn_id
         if has_moved or any(turn.end is None for turn in self.earlier):
             await self.read_earlier()
 
 
-class TurnStates:
+class TurnStateService:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    async def watch(self, caller: Caller, thread_id: str, turn_id: str) -> Watch:
+    async def watch(self, caller: Caller, thread_id: str, turn_id: str) -> LiveTurn:
         row, turn = await self._store.read_in_thread(
-            turn_states.turn_as_it_stands, caller, require_valid_id("turn", turn_id)
+            turn_states.current_turn, caller, require_valid_id("turn", turn_id)
         )
         if row.thread_id != thread_id:
-            raise NotFound("turn", turn_id)
-        return Watch(self._store, row, turn, VisibilityFilter.of_decider(caller))
+            raise ResourceNotFound("turn", turn_id)
+        return LiveTurn(self._store, row, turn, VisibilityFilter.of_decider(caller))
 
     async def newest_branch(self, caller: Caller, thread_id: str) -> list[TurnState]:
         """The thread's newest turn and its ancestors, oldest first."""
-        with suppress(NotFound):
+        with suppress(ResourceNotFound):
             branch = await self._store.read_in_thread(
                 turn_states.newest_branch, caller, require_valid_id("thread", thread_id)
             )
@@ -111,12 +111,12 @@ class TurnStates:
         return []
 
     async def newest_turn_id(self, caller: Caller, thread_id: str) -> str | None:
-        with suppress(NotFound):
+        with suppress(ResourceNotFound):
             return await self._store.read(turn_states.newest_turn_id, caller, require_valid_id("thread", thread_id))
         return None
 
     async def active_turn(self, caller: Caller, thread_id: str) -> TurnRow | None:
-        with suppress(NotFound):
+        with suppress(ResourceNotFound):
             return await self._store.read(turn_states.active_turn, caller, require_valid_id("thread", thread_id))
         return None
 
@@ -125,7 +125,7 @@ class TurnStates:
         return active.turn_id if active and await _is_waiting_for_person(self._store, active) else None
 
     async def turn_id_with_key(self, caller: Caller, thread_id: str, key: str) -> str | None:
-        with suppress(NotFound):
+        with suppress(ResourceNotFound):
             return await self._store.read(
                 turn_states.turn_id_with_key, caller, require_valid_id("thread", thread_id), key
             )
@@ -135,4 +135,4 @@ class TurnStates:
 async def _is_waiting_for_person(store: Store, active: TurnRow | None) -> bool:
     if active is None or active.status != "waiting":
         return False
-    return waits_for_person(await store.read_in_thread(turn_states.state_as_it_stands, active))
+    return waits_for_person(await store.read_in_thread(turn_states.current_state, active))

@@ -7,7 +7,7 @@ from dataclasses import fields, replace
 from turnlog.core.agents import NO_PARENT, Admission, AdmissionHook, Agent, OnBusy
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.models import ReasoningEffort
-from turnlog.core.errors import NotFound, Problem, StoreUnavailable
+from turnlog.core.errors import Problem, ResourceNotFound, StoreUnavailable
 from turnlog.core.identifiers import ID, require_valid_id
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.log.events import TurnRated
@@ -16,7 +16,7 @@ from turnlog.core.models.profiles import ProfileRegistry
 from turnlog.core.schemas.sharing import OWN, OwnerFilter
 from turnlog.core.schemas.threads import Rating, Thread, Turn
 from turnlog.core.store import admission, forks, history, steps, turns
-from turnlog.core.store.admission import Admitted, Key, Replaced
+from turnlog.core.store.admission import Admitted, IdempotencyKey, ReplacedTurn
 from turnlog.core.store.calls import jobs
 from turnlog.core.store.follow import Batch, wait_for_end
 from turnlog.core.store.rows import TurnRow
@@ -33,7 +33,7 @@ MAX_ATTACHMENTS = 10
 CANCEL_WAIT_S = 1.0
 
 
-class Turns:
+class TurnService:
     def __init__(
         self,
         store: Store,
@@ -48,11 +48,11 @@ class Turns:
         self._schemas, self._thread_access, self._per_minute = schemas, ThreadAccess(store), per_minute
         self._store, self._agents, self._profiles, self._on_admit = store, agents, registry, on_admit
 
-    async def send(self, message: Admission, key: str | None, replaced: Replaced | None = None) -> Admitted:
+    async def send(self, message: Admission, key: str | None, replaced: ReplacedTurn | None = None) -> Admitted:
         """The `replaced` turn and its descendants are cancelled, if they are unfinished."""
         require(message.caller, "chat")
         self._check_syntax(message, key)
-        keyed = Key(key, _request_hash(message)) if key else None
+        keyed = IdempotencyKey(key, _request_hash(message)) if key else None
         # A repeated request returns its turn without calling the host again, even if it would be refused now.
         if self._on_admit and (earlier := await self._find_by_key(message, keyed)):
             return earlier
@@ -65,10 +65,10 @@ class Turns:
                 return earlier
             raise
 
-    async def _find_by_key(self, message: Admission, key: Key | None) -> Admitted | None:
-        return await self._store.read(admission.recall, message.caller, message.thread_id, key) if key else None
+    async def _find_by_key(self, message: Admission, key: IdempotencyKey | None) -> Admitted | None:
+        return await self._store.read(admission.find_by_key, message.caller, message.thread_id, key) if key else None
 
-    async def _admit(self, message: Admission, keyed: Key | None, replaced: Replaced | None) -> Admitted:
+    async def _admit(self, message: Admission, keyed: IdempotencyKey | None, replaced: ReplacedTurn | None) -> Admitted:
         if self._profiles is None:
             raise Problem(409, "not_running_turns", "This server runs no turns, so it takes no messages.")
         self._store.quota.require()
@@ -118,7 +118,7 @@ class Turns:
             effort=effort,
         )
         original_ms = row.created_ms if text is None else None
-        return await self.send(message, key, Replaced(turn_id, turn.opening, keeps_effort, erasures, original_ms))
+        return await self.send(message, key, ReplacedTurn(turn_id, turn.opening, keeps_effort, erasures, original_ms))
 
     async def fork(self, caller: Caller, turn_id: str, thread_id: str) -> tuple[Thread, bool]:
         await self._find(caller, turn_id)
@@ -135,7 +135,7 @@ class Turns:
 
     async def get(self, caller: Caller, turn_id: str, owner_filter: OwnerFilter = OWN) -> Turn:
         turn, _ = await self._thread_access.turn(caller, turn_id, owner_filter, "turn")
-        return shown_to(caller, await self._store.read(_with_current_usage, turn.turn_id))
+        return visible_turn(caller, await self._store.read(_with_current_usage, turn.turn_id))
 
     async def follow(
         self, caller: Caller, turn_id: str, after: int, owner_filter: OwnerFilter = OWN
@@ -151,9 +151,9 @@ class Turns:
         turn = await self._store.write(turns.cancel, caller, turn_id)
         if turn.end_seq is None:
             await wait_for_end(self._store, turn.thread_key, turn_id, CANCEL_WAIT_S)
-            with suppress(NotFound):
+            with suppress(ResourceNotFound):
                 turn = await self._find(caller, turn_id)
-        return shown_to(caller, turn)
+        return visible_turn(caller, turn)
 
     async def _find(self, caller: Caller, turn_id: str) -> TurnRow:
         """The caller's own turn. A fork requires that too: it copies private data, which its model would read."""
@@ -183,7 +183,7 @@ class Turns:
             raise Problem(422, "unknown_agent", f"There is no agent {name!r}. {suggest(name, self._agents)}")
         if message.parent_turn_id is not None:
             require_valid_id("turn", message.parent_turn_id)
-        if message.output_schema and (problem := await self._schemas.schema_fault(message.output_schema)):
+        if message.output_schema and (problem := await self._schemas.schema_problem(message.output_schema)):
             raise _invalid(f"output_schema is not a valid JSON Schema: {problem}.")
 
     async def _call_admission_hook(self, hook: AdmissionHook, message: Admission) -> Admission:
@@ -200,7 +200,7 @@ def _with_current_usage(tx: Tx, turn_id: str) -> TurnRow:
     return turn.with_usage(turn.usage + steps.spent_under(tx, turn.thread_key, turn_id) + late)
 
 
-def shown_to(caller: Caller, turn: TurnRow) -> Turn:
+def visible_turn(caller: Caller, turn: TurnRow) -> Turn:
     return VisibilityFilter.of(caller).turn(turn.resource())
 
 

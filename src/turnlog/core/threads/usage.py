@@ -14,7 +14,7 @@ from turnlog.util.units import NANO_USD_PER_USD
 DEFAULT_DAYS = 30
 
 
-class Reports:
+class UsageService:
     def __init__(self, store: Store, budget: BudgetSettings) -> None:
         self._store, self._budget = store, budget
 

@@ -10,20 +10,20 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from turnlog.core.identity.approvers import Asked
+from turnlog.core.identity.approvers import ApprovalRequirement
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.rights import SEE_COST, SEE_REASONING, SEE_TOOL_DETAILS
 from turnlog.core.log import field_rights
-from turnlog.core.log.codec import Served
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import CallDetail, EventData, InputRequested
-from turnlog.core.log.field_rights import Fields, Guard
+from turnlog.core.log.field_rights import FieldGuard, Fields
 from turnlog.core.log.plan_state import PlanState
 from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.models.messages import Usage
 from turnlog.core.schemas.threads import Turn
 from turnlog.core.schemas.usage import UsageReport
 from turnlog.core.store.content import artifacts, origins
-from turnlog.core.store.follow import Batch, Delta
+from turnlog.core.store.follow import Batch, DraftDelta
 from turnlog.core.store.sql import Tx
 from turnlog.util.json_text import JsonObject, decode, encode
 
@@ -55,14 +55,14 @@ class VisibilityFilter:
         """The `data` of an event of that type."""
         return self._filter(data, field_rights.fields_of(kind, data)) if self.lacks else data
 
-    def served(self, event: Served) -> Served:
+    def served(self, event: ServedEvent) -> ServedEvent:
         if not self.lacks:
             return event
         envelope = decode(event.body)
         data = self.data(event.type, envelope["data"])
         return event if data is envelope["data"] else event._replace(body=encode(envelope | {"data": data}))
 
-    def page(self, events: list[Served]) -> list[Served]:
+    def page(self, events: list[ServedEvent]) -> list[ServedEvent]:
         return [self.served(event) for event in events] if self.lacks else events
 
     def stream(self, batches: AsyncGenerator[Batch]) -> AsyncGenerator[Batch]:
@@ -148,16 +148,16 @@ class VisibilityFilter:
         async with aclosing(batches):
             async for batch in batches:
                 shown: Batch = [
-                    self.served(item) if isinstance(item, Served) else item
+                    self.served(item) if isinstance(item, ServedEvent) else item
                     for item in batch
-                    if isinstance(item, Served) or self._includes_delta(item)
+                    if isinstance(item, ServedEvent) or self._includes_delta(item)
                 ]
                 # This reader gets nothing during long reasoning, and its connection must still be kept alive.
                 if shown or time.monotonic() - sent_at >= KEEP_ALIVE_S:
                     yield shown
                     sent_at = time.monotonic()
 
-    def _includes_delta(self, delta: Delta) -> bool:
+    def _includes_delta(self, delta: DraftDelta) -> bool:
         guards = field_rights.DELTAS.get(delta.type)
         return guards is not None and not any(guard.right in self.lacks for guard in guards)
 
@@ -166,7 +166,9 @@ class VisibilityFilter:
         shown: JsonObject = self._filter_value(data, fields, "", withheld)
         return shown | {"withheld": sorted(withheld)} if withheld else data
 
-    def _filter_value(self, value: Any, rule: Fields | tuple[Guard, ...] | None, path: str, withheld: set[str]) -> Any:
+    def _filter_value(
+        self, value: Any, rule: Fields | tuple[FieldGuard, ...] | None, path: str, withheld: set[str]
+    ) -> Any:
         if isinstance(rule, tuple):
             return self._apply_guards(value, rule, path, withheld)
         if rule is not None and isinstance(value, list):
@@ -181,11 +183,11 @@ class VisibilityFilter:
         withheld.add(path)
         return _LEFT_OUT
 
-    def _apply_guards(self, value: Any, guards: tuple[Guard, ...], path: str, withheld: set[str]) -> Any:
+    def _apply_guards(self, value: Any, guards: tuple[FieldGuard, ...], path: str, withheld: set[str]) -> Any:
         shown = value
         for guard in guards:
             if guard.right in self.lacks and shown is not _LEFT_OUT:
-                shown = guard.veil(shown) if guard.veil else _LEFT_OUT
+                shown = guard.placeholder(shown) if guard.placeholder else _LEFT_OUT
         if shown != value:
             withheld.add(path)
         return shown
@@ -194,4 +196,6 @@ class VisibilityFilter:
 def can_approve_own(caller: Caller, request: InputRequested) -> bool:
     """For an input of the caller's own turn."""
     terms = request.terms
-    return Asked(caller.org_id, caller.user_id, terms.approver, terms.needs_another).can_be_approved_by(caller)
+    return ApprovalRequirement(caller.org_id, caller.user_id, terms.approver, terms.needs_another).can_be_approved_by(
+        caller
+    )

@@ -13,12 +13,12 @@ from turnlog.core.store.calls import claims, inputs
 from turnlog.core.tools import deduplication
 from turnlog.core.tools.argument_masking import secret_arguments
 from turnlog.core.tools.call_context import CallContext
+from turnlog.core.tools.decisions import AskDecision, SettleDecision, ValidatedCall, deferred, failed
 from turnlog.core.tools.errors import OutcomeUnknown, ToolError
 from turnlog.core.tools.policy import PolicyDecision
 from turnlog.core.tools.preflight import fingerprint_of
 from turnlog.core.tools.results import bound_message
 from turnlog.core.tools.spec import CONNECTION_ARGUMENT
-from turnlog.core.tools.verdicts import Ask, Settle, ValidatedCall, deferred, failed
 
 logger = logging.getLogger(__name__)
 
@@ -27,11 +27,11 @@ REJECTIONS_RULE = "approvals.max_rejections"
 
 async def check_approval(
     call_context: CallContext, validated: ValidatedCall, decision: PolicyDecision
-) -> Permit | Ask | Settle:
-    precedent = claims.Precedent()
+) -> Permit | AskDecision | SettleDecision:
+    precedent = claims.EarlierCalls()
     if validated.spec.effect != "read":
         writer, spec = call_context.writer, validated.spec
-        read = partial(claims.precedent, is_exact=spec.identity is not None, command=writer.state.command)
+        read = partial(claims.earlier_calls, is_exact=spec.identity is not None, command=writer.state.command)
         precedent = await writer.store.read(read, writer.thread_key, writer.root, spec.name, validated.identity)
     check = _ApprovalCheck(call_context, validated, decision, precedent)
     return await (check.with_approval(validated.call.approval) if validated.call.approval else check.without_approval())
@@ -39,7 +39,11 @@ async def check_approval(
 
 class _ApprovalCheck:
     def __init__(
-        self, call_context: CallContext, validated: ValidatedCall, decision: PolicyDecision, precedent: claims.Precedent
+        self,
+        call_context: CallContext,
+        validated: ValidatedCall,
+        decision: PolicyDecision,
+        precedent: claims.EarlierCalls,
     ) -> None:
         self._call_context, self._validated = call_context, validated
         self._decision, self._precedent = decision, precedent
@@ -50,35 +54,35 @@ class _ApprovalCheck:
         elif precedent.last_unknown or precedent.unknown_calls:
             self._repeat_risk = "outcome_unknown"
 
-    async def without_approval(self) -> Permit | Ask | Settle:
+    async def without_approval(self) -> Permit | AskDecision | SettleDecision:
         call_context, writer = self._call_context, self._call_context.writer
         call, action = self._validated.call, self._decision.action
         has_asked = any(other.request for other in writer.state.calls.values())
         if has_asked and (refusal := deduplication.earlier_refusal(writer.state, self._terms(None).subject)):
-            return Settle(failed(call, refusal.error.code, refusal.error.message))
+            return SettleDecision(failed(call, refusal.error.code, refusal.error.message))
         if self._repeat_risk is None and action == "allow":
             return "policy"
         # Users can waive their own approval, but not one that the rules require from a role.
         can_be_waived = self._repeat_risk is None and not self._decision.approvers
         if can_be_waived and writer.state.command.skip_approvals and "skip_approvals" in call_context.caller.rights:
             return "skip"
-        standing = await writer.store.read(inputs.standing, writer.thread_key, call.tool, self._terms(None).subject)
+        standing = await writer.store.read(inputs.history_for, writer.thread_key, call.tool, self._terms(None).subject)
         if can_be_waived and action == "ask" and standing.tool_allowed:
             return "thread"
         if standing.already_deferred:
-            return Settle(deferred(call))
+            return SettleDecision(deferred(call))
         if standing.live_rejections >= call_context.tool_runtime.approvals.max_rejections:
             message = "So many calls were rejected in this thread that nobody is asked any more. Do not try others."
-            return Settle(failed(call, "denied", message, rule=REJECTIONS_RULE))
+            return SettleDecision(failed(call, "denied", message, rule=REJECTIONS_RULE))
         return await self._ask("policy")
 
-    async def with_approval(self, approval: Approval) -> Permit | Ask | Settle:
+    async def with_approval(self, approval: Approval) -> Permit | AskDecision | SettleDecision:
         """Check that an approval still covers the call: no new risk of a repeat, the same target, and every role."""
         validated, terms = self._validated, approval.terms
         if self._has_new_risk_of_repeat(approval):
             return await self._ask("repeat")
         fingerprint = await self._fingerprint(approval)
-        if isinstance(fingerprint, Settle):
+        if isinstance(fingerprint, SettleDecision):
             return fingerprint
         # An approver who names a connection in their edit has chosen it.
         chosen = (approval.edited or {}).get(CONNECTION_ARGUMENT)
@@ -111,17 +115,17 @@ class _ApprovalCheck:
             return ()
         return (*(terms.approved_as if approval.edited is None else ()), terms.approver)
 
-    async def _ask(self, why: AskReason, approved_as: tuple[str, ...] = ()) -> Ask | Settle:
+    async def _ask(self, why: AskReason, approved_as: tuple[str, ...] = ()) -> AskDecision | SettleDecision:
         if (step := self._call_context.writer.state.command.step) and step.stage == "delegate":
             message = "This call needs a person's approval, which a sub-agent cannot ask for. Say so in your answer."
-            return Settle(failed(self._validated.call, "denied", message, rule=self._decision.rule))
+            return SettleDecision(failed(self._validated.call, "denied", message, rule=self._decision.rule))
         if self._call_context.writer.state.command.never_asks:
             message = "This call needs a person's approval, and this run asks nobody. Say so in your answer."
-            return Settle(failed(self._validated.call, "denied", message, rule=self._decision.rule))
+            return SettleDecision(failed(self._validated.call, "denied", message, rule=self._decision.rule))
         fingerprint = await self._fingerprint()
-        if isinstance(fingerprint, Settle):
+        if isinstance(fingerprint, SettleDecision):
             return fingerprint
-        return Ask(
+        return AskDecision(
             self._validated.spec, self._repeat_risk or why, self._decision, self._terms(fingerprint, approved_as)
         )
 
@@ -140,7 +144,7 @@ class _ApprovalCheck:
             approved_as=approved_as,
         )
 
-    async def _fingerprint(self, approval: Approval | None = None) -> str | Settle | None:
+    async def _fingerprint(self, approval: Approval | None = None) -> str | SettleDecision | None:
         call, spec = self._validated.call, self._validated.spec
         try:
             return await fingerprint_of(
@@ -151,8 +155,8 @@ class _ApprovalCheck:
             message = bound_message(str(error) or type(error).__name__, secrets, spec.untrusted)
             # Whatever happened in the fingerprint function, the call itself has not run.
             code = ToolError.code if isinstance(error, OutcomeUnknown) else error.code
-            return Settle(failed(call, code, message, untrusted=spec.untrusted), final=False)
+            return SettleDecision(failed(call, code, message, untrusted=spec.untrusted), final=False)
         except Exception as error:
             logger.warning("the fingerprint of tool %s failed: %s", spec.name, type(error).__name__)
             message = f"The tool {spec.name} could not look at its target, and was not run."
-            return Settle(failed(call, "internal_error", message, fault=True), final=False)
+            return SettleDecision(failed(call, "internal_error", message, fault=True), final=False)

@@ -6,7 +6,7 @@ from typing import Any
 from turnlog.core.log.state import CallState
 from turnlog.core.tools.redaction import MASK, redact, secrets_in
 from turnlog.core.tools.spec import BadArguments
-from turnlog.util.json_schema import target_of
+from turnlog.util.json_schema import resolve_ref
 from turnlog.util.json_text import JsonObject, digest
 
 
@@ -80,7 +80,7 @@ def _expand_schemas(schemas: list[Any], root: JsonObject) -> list[JsonObject]:
             found[id(schema)] = schema
             pending += [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
             if "$ref" in schema:
-                pending.append(target_of(schema["$ref"], root))
+                pending.append(resolve_ref(schema["$ref"], root))
     return list(found.values())
 
 

@@ -10,7 +10,7 @@ from turnlog.core.log.events import ToolCallResumed, ToolCallStarted
 from turnlog.core.log.state import CallState
 from turnlog.core.schemas.threads import ErrorInfo
 from turnlog.core.store import steps
-from turnlog.core.store.calls import claims, connections, counts
+from turnlog.core.store.calls import claims, connections, rule_state
 from turnlog.core.store.calls.connections import ConnectionRow
 from turnlog.core.store.sql import Tx, Work
 from turnlog.core.store.turn_writer import Interrupted
@@ -18,11 +18,20 @@ from turnlog.core.tools import approvals, credentials, deduplication, jobs, pref
 from turnlog.core.tools.argument_masking import secret_arguments
 from turnlog.core.tools.call_context import CallContext
 from turnlog.core.tools.credentials import KEY_VARIABLE, DecryptionFailed
+from turnlog.core.tools.decisions import (
+    AskDecision,
+    CallDecision,
+    RunDecision,
+    SettleDecision,
+    ValidatedCall,
+    WaitDecision,
+    failed,
+    unknown,
+)
 from turnlog.core.tools.mask_guard import MASK_WRITTEN_BACK, writes_back_a_mask
 from turnlog.core.tools.policy import PolicyDecision, PolicyInput
 from turnlog.core.tools.redaction import redact_text
 from turnlog.core.tools.spec import CONNECTION_ARGUMENT, BadArguments, ToolSpec
-from turnlog.core.tools.verdicts import Ask, CallDecision, Run, Settle, ValidatedCall, WaitDecision, failed, unknown
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject
 
@@ -50,23 +59,27 @@ class CallAuthorizer:
         if call.resolution and call.resolution.decision != "approve":
             return self._not_approved(call)
         validated = await self._validate(call)
-        if isinstance(validated, Settle):
+        if isinstance(validated, SettleDecision):
             return validated
         if await writes_back_a_mask(self._writer, validated):
-            return Settle(failed(call, "invalid_input", MASK_WRITTEN_BACK))
+            return SettleDecision(failed(call, "invalid_input", MASK_WRITTEN_BACK))
         no_new_duplicate = await deduplication.wait_for_duplicates(self._writer, validated)
         earlier = await self._earlier_run(validated)
         # A replay comes before the rules, because the effect has already happened.
         if earlier and not validated.spec.repeatable:
             if result := await deduplication.replay(self._writer, call, earlier):
-                return Settle(result, final=False)
+                return SettleDecision(result, final=False)
             if self._is_waiting_on_job(earlier):
                 return WaitDecision(on_job=True)
         # A retry of a call with an unknown outcome keeps its idempotency key, so the service can deduplicate it.
         decision = await self._authorize(validated, key=earlier.key if earlier and earlier.state == "unknown" else None)
-        if isinstance(decision, Ask) and no_new_duplicate and not await self._writer.store.read(no_new_duplicate):
+        if (
+            isinstance(decision, AskDecision)
+            and no_new_duplicate
+            and not await self._writer.store.read(no_new_duplicate)
+        ):
             return await self.decide(call)  # the reason to ask may be a duplicate that is about to end
-        return decision.only_if(no_new_duplicate) if isinstance(decision, Run) else decision
+        return decision.only_if(no_new_duplicate) if isinstance(decision, RunDecision) else decision
 
     async def permission(self, call: CallState, spec: ToolSpec) -> CallDecision:
         """Authorize a call that another program will run. It has no contract to check and no result to replay."""
@@ -76,7 +89,7 @@ class CallAuthorizer:
             return self._not_approved(call)
         return await self._authorize(ValidatedCall(call, spec, call.arguments, None), key=None)
 
-    def _is_waiting_on_job(self, claim: claims.Claim) -> bool:
+    def _is_waiting_on_job(self, claim: claims.ClaimRow) -> bool:
         """Whether the claim belongs to a job call of this turn, including one whose result is staged but not stored."""
         starts = (call.started for call in self._turn.calls.values() if call.started and call.job_id)
         return claim.state == "started" and any(claim.key == (start.key or start.call_id) for start in starts)
@@ -86,48 +99,48 @@ class CallAuthorizer:
         assert call.waiting and call.resolution
         if call.resolution.decision != "approve" and not call.waiting.hears_refusal:
             return self._not_approved(call)
-        validated = self._lacks_right(call) if self._call_context.lacking_right else await self._validate(call)
+        validated = self._lacks_right(call) if self._call_context.missing_right else await self._validate(call)
         rerun = (
             validated
-            if isinstance(validated, Settle)
+            if isinstance(validated, SettleDecision)
             else self._with_credential(validated, ToolCallResumed(call_id=call.call_id))
         )
-        if isinstance(rerun, Settle) and call.may_have_acted:
-            return Settle(unknown(call, "The call could not go on after its question."))
+        if isinstance(rerun, SettleDecision) and call.may_have_acted:
+            return SettleDecision(unknown(call, "The call could not go on after its question."))
         return rerun
 
     async def _recover(self, call: CallState) -> CallDecision:
         """Recover a claim that a crash left open. A write that cannot rerun ends as unknown, never as refused."""
         assert call.started
         validated = await self._validate(call)
-        if self._call_context.lacking_right:
+        if self._call_context.missing_right:
             validated = self._lacks_right(call)
-        rerun = validated if isinstance(validated, Settle) else self._with_credential(validated, None)
+        rerun = validated if isinstance(validated, SettleDecision) else self._with_credential(validated, None)
         if call.started.effect == "read":
             return rerun
         same_account = isinstance(validated, ValidatedCall) and validated.connection_id == call.started.connection_id
-        if isinstance(rerun, Run) and call.started.idempotent and rerun.spec.idempotent and same_account:
+        if isinstance(rerun, RunDecision) and call.started.idempotent and rerun.spec.idempotent and same_account:
             return rerun
-        return Settle(unknown(call, "The server stopped while this call ran."))
+        return SettleDecision(unknown(call, "The server stopped while this call ran."))
 
-    def _not_approved(self, call: CallState) -> Settle:
+    def _not_approved(self, call: CallState) -> SettleDecision:
         assert call.resolution
         if call.resolution.decision == "reject":
             reason = f" Their reason: {call.resolution.reason}" if call.resolution.reason else ""
             what = "declined to answer this call's question" if call.waiting else "rejected this call"
-            return Settle(failed(call, "rejected", f"A person {what}. Do not make it again.{reason}"))
+            return SettleDecision(failed(call, "rejected", f"A person {what}. Do not make it again.{reason}"))
         if call.resolution.decision == "expire":
-            return Settle(failed(call, "expired", "Nobody answered in time, so this call did nothing."))
-        return Settle(failed(call, "cancelled", "The turn was stopped, and this call was not run."))
+            return SettleDecision(failed(call, "expired", "Nobody answered in time, so this call did nothing."))
+        return SettleDecision(failed(call, "cancelled", "The turn was stopped, and this call was not run."))
 
-    async def _validate(self, call: CallState) -> ValidatedCall | Settle:
+    async def _validate(self, call: CallState) -> ValidatedCall | SettleDecision:
         contract = self._catalog.contracts.get(call.tool)
         spec = await self._find(call.tool) if contract else None
         if call.tool in self._disabled:
-            return Settle(failed(call, "tool_unavailable", f"The tool {call.tool} has been switched off."))
+            return SettleDecision(failed(call, "tool_unavailable", f"The tool {call.tool} has been switched off."))
         if spec is None or contract is None:
             hint = "" if contract else suggest(call.tool, (tool.name for tool in self._catalog.definitions()))
-            return Settle(failed(call, "tool_unavailable", f"There is no tool {call.tool!r}. {hint}".strip()))
+            return SettleDecision(failed(call, "tool_unavailable", f"There is no tool {call.tool!r}. {hint}".strip()))
         expected = call.approval.terms if call.approval else contract
         if (spec.version, spec.effect) != (expected.version, expected.effect):
             return _tool_changed(call)
@@ -139,7 +152,7 @@ class CallAuthorizer:
             # The model is not at fault if the arguments were accepted earlier, or were written for another schema.
             was_valid = call.approval or spec.schema_hash != contract.schema_hash
             message = redact_text(str(error), secret_arguments(call))
-            return _tool_changed(call) if was_valid else Settle(failed(call, error.code, message))
+            return _tool_changed(call) if was_valid else SettleDecision(failed(call, error.code, message))
         return ValidatedCall(call, spec, arguments, await self._connection(spec, call, arguments))
 
     async def _find(self, name: str) -> ToolSpec | None:
@@ -159,7 +172,7 @@ class CallAuthorizer:
         wanted = call.started.connection_id if call.started else args.get(CONNECTION_ARGUMENT)
         return credentials.choose(usable, spec.connection, wanted)
 
-    async def _earlier_run(self, validated: ValidatedCall) -> claims.Claim | None:
+    async def _earlier_run(self, validated: ValidatedCall) -> claims.ClaimRow | None:
         if validated.spec.effect == "read":
             return None
         writer, same = self._writer, (validated.identity, validated.connection_id)
@@ -174,14 +187,14 @@ class CallAuthorizer:
 
     async def _authorize(self, validated: ValidatedCall, key: str | None) -> CallDecision:
         call, spec = validated.call, validated.spec
-        if self._call_context.lacking_right:
+        if self._call_context.missing_right:
             return self._lacks_right(call)
         policy_decision, recheck = await self._apply_policy(validated)
         if policy_decision.action == "deny":
             message = (
                 f"The rule {policy_decision.rule} does not allow this call. {policy_decision.reason or ''}".strip()
             )
-            return Settle(failed(call, "denied", message, rule=policy_decision.rule), final=False)
+            return SettleDecision(failed(call, "denied", message, rule=policy_decision.rule), final=False)
         permit = await approvals.check_approval(self._call_context, validated, policy_decision)
         if not isinstance(permit, str):
             return permit
@@ -203,11 +216,11 @@ class CallAuthorizer:
             counted=recheck is not None,
         )
         decision = self._with_credential(validated, start)
-        return decision.only_if(recheck) if isinstance(decision, Run) else decision
+        return decision.only_if(recheck) if isinstance(decision, RunDecision) else decision
 
-    def _lacks_right(self, call: CallState) -> Settle:
-        message = f"The user does not have the right {self._call_context.lacking_right!r}, which this call needs."
-        return Settle(failed(call, "denied", message, rule=RIGHTS_RULE))
+    def _lacks_right(self, call: CallState) -> SettleDecision:
+        message = f"The user does not have the right {self._call_context.missing_right!r}, which this call needs."
+        return SettleDecision(failed(call, "denied", message, rule=RIGHTS_RULE))
 
     async def _apply_policy(self, validated: ValidatedCall) -> tuple[PolicyDecision, Work[bool] | None]:
         """The rules' decision and, if it depends on counts, a check to repeat in the claim's transaction."""
@@ -219,33 +232,35 @@ class CallAuthorizer:
         if not (needed := self._policy.counts_needed(spec)):
             return self._policy.decide(case, {}), None
 
-        def tally(tx: Tx) -> counts.Tallies:
-            return counts.tally(tx, needed, spec.effect, caller, root.thread_key, root.turn_id)
+        def tally(tx: Tx) -> rule_state.CallCounts:
+            return rule_state.count_calls(tx, needed, spec.effect, caller, root.thread_key, root.turn_id)
 
         policy_decision = self._policy.decide(case, await self._writer.store.read(tally))
 
         def recheck(tx: Tx) -> bool:
-            counts.lock(tx, caller.org_id)
+            rule_state.lock_counts(tx, caller.org_id)
             return self._policy.decide(case, tally(tx)) == policy_decision
 
         return policy_decision, recheck
 
     def _with_credential(
         self, validated: ValidatedCall, start: ToolCallStarted | ToolCallResumed | None
-    ) -> Run | Settle:
+    ) -> RunDecision | SettleDecision:
         connection = validated.connection
         if connection is None:
-            return Run(validated.spec, start)
+            return RunDecision(validated.spec, start)
         if isinstance(connection, ErrorInfo):
-            return Settle(failed(validated.call, connection.code, connection.message))
+            return SettleDecision(failed(validated.call, connection.code, connection.message))
         try:
-            credential = self._call_context.tool_runtime.vault.open(connection.sealed or b"", connection.connection_id)
+            credential = self._call_context.tool_runtime.vault.decrypt(
+                connection.sealed or b"", connection.connection_id
+            )
         except DecryptionFailed:
             logger.error("no key decrypts connection %s. Was %s changed?", connection.connection_id, KEY_VARIABLE)
             message = f"The credential for {connection.provider} cannot be decrypted."
-            return Settle(failed(validated.call, "internal_error", message, fault=True))
-        return Run(validated.spec, start, connection, credential)
+            return SettleDecision(failed(validated.call, "internal_error", message, fault=True))
+        return RunDecision(validated.spec, start, connection, credential)
 
 
-def _tool_changed(call: CallState) -> Settle:
-    return Settle(failed(call, "tool_changed", f"The tool {call.tool} has changed since it was offered."))
+def _tool_changed(call: CallState) -> SettleDecision:
+    return SettleDecision(failed(call, "tool_changed", f"The tool {call.tool} has changed since it was offered."))

@@ -15,7 +15,7 @@ from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.rights import CHAT, agent_right, allows
 from turnlog.core.identity.roles import Roles
 from turnlog.core.log.state import CallState
-from turnlog.core.store.calls import connections, disabled_tools
+from turnlog.core.store.calls import connections, rule_state
 from turnlog.core.store.identity import users
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
@@ -23,7 +23,7 @@ from turnlog.core.store.turn_writer import TurnWriter
 from turnlog.core.tools.catalog import ToolCatalog
 from turnlog.core.tools.context import CallInternals, ToolContext
 from turnlog.core.tools.credentials import DecryptionFailed, Vault
-from turnlog.core.tools.jobs import Callbacks
+from turnlog.core.tools.jobs import JobCallbacks
 from turnlog.core.tools.policy import Policy
 from turnlog.core.tools.preflight import PREFLIGHT_TIMEOUT_S, PreflightRunner
 from turnlog.core.tools.redaction import longest_first, secret_parts, secrets_in
@@ -58,7 +58,7 @@ class ToolRuntime:
     deps: Any
     budget: Budget
     roles: Roles
-    callbacks: Callbacks
+    callbacks: JobCallbacks
     #: The server's own secrets, in the forms that `secrets_in` returns.
     secrets: tuple[str, ...]
     #: Each takes the ids of a turn and a call, and is entered around the call's handler. Features may add to them.
@@ -78,7 +78,7 @@ class CallContext:
     disabled: frozenset[str]
 
     @property
-    def lacking_right(self) -> str | None:
+    def missing_right(self) -> str | None:
         """A right that every call of this turn needs, and that its user no longer has."""
         needed = (CHAT, agent_right(self.writer.state.opening.agent or DEFAULT_AGENT))
         return next((right for right in needed if not allows(self.caller.rights, right)), None)
@@ -115,7 +115,7 @@ class CallContext:
 
 async def build_call_context(tool_runtime: ToolRuntime, writer: TurnWriter, catalog: ToolCatalog) -> CallContext:
     secrets = await secrets_for(tool_runtime, writer.store, writer.state.command.caller)
-    caller, disabled = await writer.store.read(standing, tool_runtime, writer.state.command.caller)
+    caller, disabled = await writer.store.read(current_permissions, tool_runtime, writer.state.command.caller)
     return CallContext(tool_runtime, writer, catalog, secrets, caller, disabled)
 
 
@@ -127,11 +127,13 @@ async def secrets_for(tool_runtime: ToolRuntime, store: Store, caller: Caller) -
         known: list[Any] = list(keys)
         for row in await store.read(connections.usable_by, caller):
             with suppress(DecryptionFailed):
-                known += secret_parts(tool_runtime.vault.open(row.sealed, row.connection_id)) if row.sealed else ()
+                known += secret_parts(tool_runtime.vault.decrypt(row.sealed, row.connection_id)) if row.sealed else ()
         secrets = longest_first(secrets + secrets_in(known))
     return secrets
 
 
-def standing(tx: Tx, tool_runtime: ToolRuntime, admitted: Caller) -> tuple[Caller, frozenset[str]]:
+def current_permissions(tx: Tx, tool_runtime: ToolRuntime, admitted: Caller) -> tuple[Caller, frozenset[str]]:
     """The user's current rights and the disabled tools. An admin can change both while a turn runs."""
-    return users.live(tx, tool_runtime.roles, admitted), disabled_tools.disabled(tx, admitted.org_id)
+    return users.with_current_rights(tx, tool_runtime.roles, admitted), rule_state.list_disabled_tools(
+        tx, admitted.org_id
+    )

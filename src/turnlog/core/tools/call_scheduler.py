@@ -13,7 +13,7 @@ from turnlog.core.store import history, step_links
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools.authorizer import CallAuthorizer
 from turnlog.core.tools.call_context import CallContext
-from turnlog.core.tools.verdicts import Ask, CallDecision, Run, Settle, WaitDecision, failed
+from turnlog.core.tools.decisions import AskDecision, CallDecision, RunDecision, SettleDecision, WaitDecision, failed
 
 MAX_CONCURRENT_READS = 16
 
@@ -25,8 +25,8 @@ _ALREADY_ASKED = ("rejected", "deferred")
 class CallBatch:
     """The calls to run and to ask about next."""
 
-    runs: list[tuple[CallState, Run]] = field(default_factory=list)
-    asks: list[tuple[CallState, Ask]] = field(default_factory=list)
+    runs: list[tuple[CallState, RunDecision]] = field(default_factory=list)
+    asks: list[tuple[CallState, AskDecision]] = field(default_factory=list)
     #: The events that end a skipped call and its pending input. An approval may race them, so they are not staged.
     withdrawal: list[EventData] = field(default_factory=list)
     settled_any: bool = False
@@ -91,13 +91,13 @@ class CallScheduler:
             return self._skip(call, failures[0])
         # A call that must wait is authorized again when the calls before it have ended.
         must_wait = self._must_wait(call)
-        if isinstance(decision, Settle) and (decision.final or not must_wait):
+        if isinstance(decision, SettleDecision) and (decision.final or not must_wait):
             self._writer.stage(decision.result)
             self._batch.settled_any = True
             # The next call may be a duplicate. Deduplication reads the stored claims, so store this result first.
             return CallBatch(settled_any=True) if call.started and call.started.effect != "read" else None
-        if isinstance(decision, Run) and not must_wait:
-            if self._effect(call) != "read" or decision.still_right or decision.spec.metered:
+        if isinstance(decision, RunDecision) and not must_wait:
+            if self._effect(call) != "read" or decision.precondition or decision.spec.metered:
                 # It runs alone, after the reads before it. Approvals are requested after it.
                 return CallBatch(runs=self._batch.runs or [(call, decision)])
             if len(self._batch.runs) < MAX_CONCURRENT_READS:
@@ -114,7 +114,7 @@ class CallScheduler:
 
     def _delegates(self, call: CallState) -> bool:
         spec = self._call_context.tool_runtime.resolver.declared.specs.get(call.tool)
-        return spec is not None and spec.hands_on_work
+        return spec is not None and spec.delegates_work
 
     def _may_act(self, call: CallState) -> bool:
         """A plan is declared as a read, but its steps may write."""
@@ -145,7 +145,7 @@ class CallScheduler:
 
     def _postpone(self, call: CallState, decision: CallDecision) -> None:
         subject = call.request.terms.subject if isinstance(decision, WaitDecision) and call.request else None
-        if isinstance(decision, Ask):
+        if isinstance(decision, AskDecision):
             if self._duplicates_open_call(decision):
                 return
             subject = decision.terms.subject
@@ -156,7 +156,7 @@ class CallScheduler:
         elif self._may_act(call):
             self._blockers.append(_Blocker(call.tool, self._effect(call), subject))
 
-    def _must_wait_to_ask(self, call: CallState, ask: Ask) -> bool:
+    def _must_wait_to_ask(self, call: CallState, ask: AskDecision) -> bool:
         """Do not ask about a call that is about to be skipped, and do not defer one that still could be."""
         if not self._may_act(call):
             return False
@@ -166,7 +166,7 @@ class CallScheduler:
             tools_ahead = {other.tool for other, asked in self._batch.asks if asked.deferred and self._may_act(other)}
         return bool(tools_ahead - {call.tool})
 
-    def _duplicates_open_call(self, ask: Ask) -> bool:
+    def _duplicates_open_call(self, ask: AskDecision) -> bool:
         """Whether it duplicates an earlier open call. If so, it is authorized again once that call has ended."""
         if ask.deferred:
             return any(other.terms.subject == ask.terms.subject for _, other in self._batch.asks)
@@ -200,7 +200,7 @@ def _tools_failed_in_steps(tx: Tx, thread_key: int, turn_id: str, call_id: str) 
     keys = [
         key
         for key in step_links.descendants(tx, thread_key)
-        for link in step_links.way_up(tx, key)
+        for link in step_links.ancestors(tx, key)
         if (link.parent_turn_id, link.call_id) == (turn_id, call_id)
     ]
     events = (entry.event for key in keys for entry in history.entries(tx, key))
@@ -217,7 +217,7 @@ def _was_replayed_for_other_arguments(call: CallState, turn: TurnState) -> bool:
 
 def _needs_approval(call: CallState, decision: CallDecision) -> bool:
     """Such a call is not skipped after a failed call to the same tool, so that each item is approved separately."""
-    if call.request or isinstance(decision, Ask):
+    if call.request or isinstance(decision, AskDecision):
         return True
-    result = decision.result if isinstance(decision, Settle) else None
+    result = decision.result if isinstance(decision, SettleDecision) else None
     return isinstance(result, ToolCallFailed) and result.error.code in _ALREADY_ASKED

@@ -32,8 +32,8 @@ class ToolCatalog:
     def choose(cls, specs: Iterable[ToolSpec], patterns: Sequence[str], max_shown: int) -> "ToolCatalog":
         chosen = [spec for spec in specs if spec.on_demand or any(fnmatchcase(spec.name, p) for p in patterns)]
         hidden = _to_hide([spec for spec in chosen if not spec.builtin], max_shown)
-        unusable = {spec.name for spec in chosen if spec.hands_on_work}
-        if any(not (spec.on_demand or spec.hands_on_work) for spec in chosen):
+        unusable = {spec.name for spec in chosen if spec.delegates_work}
+        if any(not (spec.on_demand or spec.delegates_work) for spec in chosen):
             unusable.clear()
         contracts = []
         for spec in chosen:
@@ -77,12 +77,12 @@ def _to_hide(specs: list[ToolSpec], max_shown: int) -> dict[str, ToolSpec]:
 
     if fit(specs):
         return {}
-    own_fit = fit([spec for spec in specs if not spec.foreign])
-    return {spec.name: spec for spec in specs if spec.foreign or not own_fit}
+    own_fit = fit([spec for spec in specs if not spec.is_remote])
+    return {spec.name: spec for spec in specs if spec.is_remote or not own_fit}
 
 
 def _summary(hidden: dict[str, ToolSpec]) -> str:
-    groups = Counter(".".join(name.split(".")[: 2 if spec.foreign else 1]) for name, spec in hidden.items())
+    groups = Counter(".".join(name.split(".")[: 2 if spec.is_remote else 1]) for name, spec in hidden.items())
     named = ", ".join(
         f"{group} ({count})" if count > 1 else group for group, count in groups.most_common(MAX_LISTED_GROUPS)
     )

@@ -25,7 +25,7 @@ MAX_LABEL_CHARS = 100
 MAX_CONNECTIONS = 500
 
 
-class Connections:
+class ConnectionService:
     def __init__(self, store: Store, vault: Vault) -> None:
         self._store, self._vault = store, vault
         self._rotating = asyncio.Lock()
@@ -76,14 +76,16 @@ class Connections:
         require(caller, OPERATOR)  # all organisations share the key
         async with self._rotating:
             await asyncio.to_thread(self._vault.add_key)
-            rows, unreadable = await self._store.read_in_thread(connections.all_sealed), 0
+            rows, unreadable = await self._store.read_in_thread(connections.all_with_credentials), 0
             for row in rows:
                 try:
-                    credential = self._vault.open(row.sealed or b"", row.connection_id)
+                    credential = self._vault.decrypt(row.sealed or b"", row.connection_id)
                 except DecryptionFailed:
                     unreadable += 1
                 else:
-                    await self._store.write(connections.reseal, row, self._vault.seal(credential, row.connection_id))
+                    await self._store.write(
+                        connections.replace_ciphertext, row, self._vault.encrypt(credential, row.connection_id)
+                    )
         await self._store.write(audit.record, caller, "key.rotated")
         with suppress(StoreUnavailable):
             await self._store.db.scrub()
@@ -98,4 +100,4 @@ class Connections:
             raise Problem(422, "invalid_request", "The credential is empty.")
         if size_of(credential) > MAX_CREDENTIAL_BYTES:
             raise Problem(413, "credential_too_large", f"The credential is larger than {MAX_CREDENTIAL_BYTES} bytes.")
-        return self._vault.seal(credential, connection_id)
+        return self._vault.encrypt(credential, connection_id)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from turnlog.core.log.events import SkillUse
 from turnlog.core.schemas.tools import ToolContract
-from turnlog.core.tools.questions import Reply
+from turnlog.core.tools.questions import UserResponse
 from turnlog.util.files import File
 from turnlog.util.json_text import JsonObject
 from turnlog.util.units import nano_usd
@@ -29,7 +29,7 @@ class CallInternals:
 
     call_id: str = ""
     catalog: CatalogView | None = None
-    replies: tuple[Reply, ...] = ()
+    replies: tuple[UserResponse, ...] = ()
     writer: "TurnWriter | None" = None
     costs_nano_usd: list[int] = field(default_factory=list)
     files: list[File] = field(default_factory=list)
@@ -88,5 +88,5 @@ class ToolContext:
         self._inner.costs_nano_usd.append(nano_usd(usd))
 
 
-def inner(context: ToolContext) -> CallInternals:
+def internals_of(context: ToolContext) -> CallInternals:
     return context._inner

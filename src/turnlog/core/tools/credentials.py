@@ -72,16 +72,16 @@ class Vault:
         in_file = self._folder.read_secret(KEY_FILE) if os.access(self._key_file, os.F_OK) else None
         return self._environment_keys + (in_file or "").split()
 
-    def sealing_key(self) -> str:
+    def encryption_key(self) -> str:
         return (self._environment_keys or self._folder.ensure_secret(KEY_FILE).split())[0]
 
-    def seal(self, credential: Any, connection_id: str) -> bytes:
+    def encrypt(self, credential: Any, connection_id: str) -> bytes:
         """The ciphertext is bound to `connection_id`, so it cannot be decrypted if it is copied to another row."""
         nonce = os.urandom(NONCE_BYTES)
-        encrypted: bytes = _cipher(self.sealing_key()).encrypt(nonce, encode(credential), connection_id.encode())
+        encrypted: bytes = _cipher(self.encryption_key()).encrypt(nonce, encode(credential), connection_id.encode())
         return FORMAT + nonce + encrypted
 
-    def open(self, encrypted: bytes, connection_id: str) -> Any:
+    def decrypt(self, encrypted: bytes, connection_id: str) -> Any:
         from cryptography.exceptions import InvalidTag
 
         nonce, body = encrypted[1 : 1 + NONCE_BYTES], encrypted[1 + NONCE_BYTES :]

@@ -7,11 +7,11 @@ from turnlog.core.log.events import CallResult, ToolCallCompleted, ToolCallFaile
 from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.store import history
 from turnlog.core.store.calls import claims
-from turnlog.core.store.calls.claims import Claim
+from turnlog.core.store.calls.claims import ClaimRow
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.sql import Work
 from turnlog.core.store.turn_writer import TurnWriter
-from turnlog.core.tools.verdicts import ValidatedCall
+from turnlog.core.tools.decisions import ValidatedCall
 
 POLL_S = 0.05
 TAKEOVER_S = 30
@@ -29,7 +29,7 @@ async def wait_for_duplicates(writer: TurnWriter, validated: ValidatedCall) -> W
     give_up_at = time.monotonic() + validated.spec.timeout_s + TAKEOVER_S
     seen = await writer.store.read(claims.latest, *same)
     # Only steps wait. For a turn that a tool started, the call in flight may be that tool's own.
-    while writer.state.command.step and seen.is_under_way_beside(writer.thread_key):
+    while writer.state.command.step and seen.is_running_elsewhere(writer.thread_key):
         if writer.cancelled or writer.remaining_s <= 0 or time.monotonic() > give_up_at:
             break
         await asyncio.sleep(POLL_S)
@@ -37,7 +37,7 @@ async def wait_for_duplicates(writer: TurnWriter, validated: ValidatedCall) -> W
     return lambda tx: claims.is_still_latest(tx, *same, seen)
 
 
-async def replay(writer: TurnWriter, call: CallState, earlier: Claim) -> CallResult | None:
+async def replay(writer: TurnWriter, call: CallState, earlier: ClaimRow) -> CallResult | None:
     """The earlier call's result as this call's result, or None if it is not known."""
     if earlier.state not in ("done", "failed"):
         return None

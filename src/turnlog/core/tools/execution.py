@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from turnlog.core.log.events import CallResult, EventData, ToolCallCompleted
-from turnlog.core.log.state import NOTHING_HAPPENED, CallState
+from turnlog.core.log.state import NO_EFFECT_CODES, CallState
 from turnlog.core.log.step_events import PlanMade
 from turnlog.core.schemas.tools import ConnectionState
 from turnlog.core.store.calls import connections
@@ -23,15 +23,15 @@ from turnlog.core.store.turn_writer import Interrupted
 from turnlog.core.tools import crash_points, jobs
 from turnlog.core.tools.argument_masking import secret_arguments
 from turnlog.core.tools.call_context import CallContext
-from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.context import ToolContext, internals_of
+from turnlog.core.tools.decisions import RunDecision, assumed_cost, failed, unknown
 from turnlog.core.tools.errors import InvalidInput, NotFound, OutcomeUnknown, Retryable, ToolError
 from turnlog.core.tools.questions import Question, Suspension
 from turnlog.core.tools.redaction import longest_first, redact_text, secrets_in
-from turnlog.core.tools.results import READER_TOOL, BoundedResult, bound, bound_message
-from turnlog.core.tools.return_types import describe_faults
+from turnlog.core.tools.results import READER_TOOL, BoundedResult, bound_message, bound_result
+from turnlog.core.tools.return_types import describe_violations
 from turnlog.core.tools.serialization import TooLarge
 from turnlog.core.tools.suspension import MAX_QUESTIONS, suspend_for_input, suspend_for_steps
-from turnlog.core.tools.verdicts import Run, assumed_cost, failed, unknown
 from turnlog.util.truncation import cut_middle
 from turnlog.util.units import KIB
 
@@ -70,7 +70,7 @@ HandlerOutcome = Returned | NotDispatched | Exception
 class CallExecution:
     """One run of a call. Create it before the claim is committed, since `START_WITHIN_S` counts from then."""
 
-    def __init__(self, call_context: CallContext, call: CallState, run: Run) -> None:
+    def __init__(self, call_context: CallContext, call: CallState, run: RunDecision) -> None:
         self._call_context, self._writer = call_context, call_context.writer
         self._call, self._run, self._spec = call, run, run.spec
         self._is_read = run.spec.effect == "read"
@@ -84,7 +84,7 @@ class CallExecution:
 
     @property
     def _secrets(self) -> tuple[str, ...]:
-        obtained = [credential for context in self._contexts for credential in inner(context).credentials]
+        obtained = [credential for context in self._contexts for credential in internals_of(context).credentials]
         secrets = secrets_in([self._run.credential, *obtained]) if obtained or self._run.credential else ()
         secrets += secret_arguments(self._call)
         # A turn token needs no escaping in JSON or a URL, so it has only one form.
@@ -125,7 +125,7 @@ class CallExecution:
         return all(waiting.cost_nano_usd is None for waiting, _, _ in self._call.answered)
 
     def _reported_cost(self) -> dict[str, Any]:
-        costs = [cost for context in self._contexts for cost in inner(context).costs_nano_usd]
+        costs = [cost for context in self._contexts for cost in internals_of(context).costs_nano_usd]
         return {"cost_nano_usd": sum(costs), "cost_estimated": False} if costs else {}
 
     def _suspend(self, suspension: Suspension) -> list[EventData]:
@@ -239,11 +239,11 @@ class CallExecution:
 
     async def _failed(self, error: ToolError) -> CallResult:
         if self._run.connection and (state := CONNECTION_STATE_AFTER.get(error.code)):
-            await self._writer.write_aside(
+            await self._writer.write_best_effort(
                 connections.mark_refused, self._call_context.caller, self._run.connection, state
             )
         # A refusal of this attempt says nothing about the previous one.
-        if self._may_have_acted or (self._was_held and error.code in NOTHING_HAPPENED):
+        if self._may_have_acted or (self._was_held and error.code in NO_EFFECT_CODES):
             return unknown(self._call, f"One try was cut off, and the next ended {error.code}.")
         untrusted = self._spec.untrusted
         message = bound_message(str(error) or type(error).__name__, self._secrets, untrusted)
@@ -268,8 +268,8 @@ class CallExecution:
             result=bounded.result,
             untrusted=self._spec.untrusted,
             attachments=tuple(file.attachment for file in files),
-            discloses=tuple(inner(self._contexts[-1]).disclosed),
-            skill=inner(self._contexts[-1]).skill,
+            discloses=tuple(internals_of(self._contexts[-1]).disclosed),
+            skill=internals_of(self._contexts[-1]).skill,
             truncated=bounded.artifact is not None,
             artifact_id=bounded.artifact.artifact_id if bounded.artifact else None,
             literal_mask=bounded.literal_mask and self._call.tool not in STORED_RESULT_TOOLS,
@@ -277,16 +277,16 @@ class CallExecution:
 
     async def _files(self) -> list[NewFile]:
         limit = self._writer.store.limits.attachment_bytes
-        files = [file for file in inner(self._contexts[-1]).files if len(file.content) <= limit][:MAX_FILES]
+        files = [file for file in internals_of(self._contexts[-1]).files if len(file.content) <= limit][:MAX_FILES]
         return [await asyncio.to_thread(NewFile.of, self._call_context.caller, file) for file in files]
 
     def _bound(self, value: Any) -> BoundedResult | str:
         """The result as it will be stored, or a description of its problem."""
         spec, limit = self._spec, self._writer.store.limits.result_bytes
         try:
-            if violation := spec.handler.output_fault(value):
+            if violation := spec.handler.output_violation(value):
                 return f"does not fit the tool's schema ({violation})"
-            return bound(
+            return bound_result(
                 value,
                 max_bytes=min(spec.max_bytes or limit, limit),
                 max_items=spec.max_items,
@@ -314,7 +314,7 @@ def _is_expected_failure(outcome: HandlerOutcome) -> bool:
 
 def _as_tool_error(error: LookupError | ValueError) -> ToolError:
     # Pydantic's own message quotes the input, which may be a secret.
-    message = f"{type(error).__name__}: {describe_faults(error) if isinstance(error, ValidationError) else error}"
+    message = f"{type(error).__name__}: {describe_violations(error) if isinstance(error, ValidationError) else error}"
     return NotFound(f"Nothing was found. {message}") if isinstance(error, LookupError) else InvalidInput(message)
 
 

@@ -18,11 +18,11 @@ from pydantic_core import to_jsonable_python
 from turnlog.core.tools.context import ToolContext
 from turnlog.core.tools.decorator import PreflightFunction, ToolOptions
 from turnlog.core.tools.errors import Unavailable
-from turnlog.core.tools.return_types import InvalidResult, ReturnType, ToolSchemaGenerator, describe_faults
+from turnlog.core.tools.return_types import InvalidResult, ReturnType, ToolSchemaGenerator, describe_violations
 from turnlog.core.tools.serialization import as_json
 from turnlog.core.tools.spec import CONNECTION_ARGUMENT, BadArguments, ToolFunction
 from turnlog.util.callbacks import HostThreads, call_host, host_threads
-from turnlog.util.json_schema import value_fault
+from turnlog.util.json_schema import value_problem
 from turnlog.util.json_text import JsonObject, digest, encode
 
 logger = logging.getLogger(__name__)
@@ -83,21 +83,21 @@ class FunctionHandler:
 
         return call
 
-    def normalise(self, arguments: JsonObject) -> JsonObject:
-        if self._given_input and (violation := value_fault(arguments, self._given_input, quote=False)):
+    def normalize(self, arguments: JsonObject) -> JsonObject:
+        if self._given_input and (violation := value_problem(arguments, self._given_input, quote=False)):
             raise BadArguments(violation)
         try:
             return normalized_fields(self._validate(arguments))
         except ValidationError as error:
-            raise BadArguments(describe_faults(error)) from None
+            raise BadArguments(describe_violations(error)) from None
         except Exception as error:
             logger.warning("a validator of a tool's arguments raised %s", type(error).__name__)
             raise BadArguments(f"The tool could not read them: its check raised {type(error).__name__}.") from None
 
-    def output_fault(self, value: Any) -> str | None:
+    def output_violation(self, value: Any) -> str | None:
         if isinstance(value, InvalidResult):
             return value.violation
-        return value_fault(as_json(value), self._given_output, quote=False) if self._given_output else None
+        return value_problem(as_json(value), self._given_output, quote=False) if self._given_output else None
 
     def _validate(self, arguments: JsonObject) -> BaseModel:
         # Validate from JSON, so that each function gets its own copy and strict types accept their JSON forms.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from turnlog.core.budget import limits
-from turnlog.core.budget.limits import Granted, Need, Short
+from turnlog.core.budget.limits import BudgetDemand, Granted, Insufficient
 from turnlog.core.log.events import EventData, InputRequested, TurnWaiting
 from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.store.content import attachments
@@ -17,12 +17,12 @@ from turnlog.core.store.sql import Tx
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.core.tools import crash_points, jobs
 from turnlog.core.tools.argument_masking import secret_arguments
-from turnlog.core.tools.call_context import CallContext, ToolRuntime, build_call_context, standing
+from turnlog.core.tools.call_context import CallContext, ToolRuntime, build_call_context, current_permissions
 from turnlog.core.tools.call_scheduler import CallBatch, CallScheduler, skipped, withdrawal_of
 from turnlog.core.tools.catalog import ToolCatalog
+from turnlog.core.tools.decisions import AskDecision, RunDecision, deferred, failed, unknown
 from turnlog.core.tools.execution import CallExecution
 from turnlog.core.tools.preflight import PREFLIGHT_TIMEOUT_S, preview_of
-from turnlog.core.tools.verdicts import Ask, Run, deferred, failed, unknown
 from turnlog.util.ids import new_id, now_ms, rfc3339
 
 
@@ -81,7 +81,9 @@ async def _execute_batch(call_context: CallContext, batch: CallBatch) -> None:
             with suppress(Interrupted):
                 await writer.until_cancelled(run.spec.prepare(), min(PREFLIGHT_TIMEOUT_S, writer.remaining_s))
     requests = (
-        await asyncio.gather(*(request_for(call_context, call, ask) for call, ask in batch.asks)) if batch.asks else []
+        await asyncio.gather(*(approval_events(call_context, call, ask) for call, ask in batch.asks))
+        if batch.asks
+        else []
     )
     decided: list[EventData] = [event for events in requests for event in events]
     decided += [run.start for _, run in batch.runs if run.start]
@@ -93,12 +95,12 @@ async def _execute_batch(call_context: CallContext, batch: CallBatch) -> None:
 
     def recheck(tx: Tx) -> bool:
         """Rights, counts and disabled tools may have changed since the calls were authorized."""
-        caller, disabled = standing(tx, call_context.tool_runtime, writer.state.command.caller)
+        caller, disabled = current_permissions(tx, call_context.tool_runtime, writer.state.command.caller)
         return caller == call_context.caller and all(
-            call.tool not in disabled and (run.still_right is None or run.still_right(tx)) for call, run in batch.runs
+            call.tool not in disabled and (run.precondition is None or run.precondition(tx)) for call, run in batch.runs
         )
 
-    if not await writer.commit(*decided, still_right=recheck if batch.runs else None):
+    if not await writer.commit(*decided, precondition=recheck if batch.runs else None):
         return
     if batch.asks:
         crash_points.reach("input_stored")
@@ -136,7 +138,7 @@ async def _run_all(writer: TurnWriter, executions: list[CallExecution]) -> None:
             task.cancel()
 
 
-async def request_for(call_context: CallContext, call: CallState, ask: Ask) -> list[EventData]:
+async def approval_events(call_context: CallContext, call: CallState, ask: AskDecision) -> list[EventData]:
     approvals = call_context.tool_runtime.approvals
     lifetime_s = approvals.deferred_expires_s if ask.deferred else approvals.expires_s
     preview = await preview_of(
@@ -150,8 +152,8 @@ async def request_for(call_context: CallContext, call: CallState, ask: Ask) -> l
         arguments=call.shown,
         preview=preview,
         why=ask.why,
-        rule=ask.ruling.rule,
-        reason=ask.ruling.reason,
+        rule=ask.policy_decision.rule,
+        reason=ask.policy_decision.reason,
         expires_at=rfc3339(now_ms() + round(lifetime_s * 1000)),
         deferred=ask.deferred,
         terms=ask.terms,
@@ -159,7 +161,7 @@ async def request_for(call_context: CallContext, call: CallState, ask: Ask) -> l
     return [request, deferred(call)] if ask.deferred else [request]
 
 
-async def _reserve_budget(call_context: CallContext, runs: Sequence[tuple[CallState, Run]]) -> bool:
+async def _reserve_budget(call_context: CallContext, runs: Sequence[tuple[CallState, RunDecision]]) -> bool:
     """Reserve budget for a metered call. False if the calls must be authorized again.
 
     A metered call runs alone, so only the first call can be one.
@@ -178,9 +180,9 @@ async def _reserve_budget(call_context: CallContext, runs: Sequence[tuple[CallSt
     max_cost = max(1, (declared or budget.tool_nano_usd) - paid)
     # No model answer follows a direct call from outside, so nothing is kept back for one.
     is_last = command.direct_call is not None and command.root is None
-    need = Need.of_tool(call.call_id, call.tool, max_cost, max_cost if declared else 1, is_answer=is_last)
+    need = BudgetDemand.of_tool(call.call_id, call.tool, max_cost, max_cost if declared else 1, is_answer=is_last)
     async with budget.reserve(writer, need) as outcome:
-        if isinstance(outcome, Short):
+        if isinstance(outcome, Insufficient):
             stop = limits.exhausted(outcome.limit)
             status = "did not go on after its question" if call.started else "was not run"
             writer.stage(failed(call, "budget_exhausted", f"{stop.message} This call {status}."))

@@ -8,7 +8,7 @@ from typing import Any
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.settings import Config
 from turnlog.core.schemas.jobs import Delivery, JobProvider, JobReport
-from turnlog.core.tools.jobs import Callbacks
+from turnlog.core.tools.jobs import JobCallbacks
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util import webhook_signatures
 from turnlog.util.errors import ConfigError
@@ -17,20 +17,20 @@ from turnlog.util.json_text import JsonObject
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-def callbacks_for(
+def build_job_callbacks(
     config: Config,
     own: Mapping[str, JobProvider],
     specs: Iterable[ToolSpec],
     environ: Mapping[str, str],
     *,
     offline: bool,
-) -> Callbacks:
+) -> JobCallbacks:
     """With `offline`, the secrets are not read, so the standard providers reject every callback."""
     providers, problems = dict(own), []
     for name, settings in config.settings.webhooks.items():
         where, keys = config.where(f"webhooks.{name}"), []
         try:
-            keys = [] if offline else webhook_signatures.keys_in(environ[settings.secret_env])
+            keys = [] if offline else webhook_signatures.parse_keys(environ[settings.secret_env])
         except KeyError:
             problems.append((f"{where}.secret_env", "names an environment variable that is not set"))
         except ValueError as error:
@@ -50,7 +50,7 @@ def callbacks_for(
             )
     if problems:
         raise ConfigError(*problems[0], *problems[1:])
-    return Callbacks(providers, config.settings.server.public_url)
+    return JobCallbacks(providers, config.settings.server.public_url)
 
 
 @dataclass(frozen=True, slots=True)

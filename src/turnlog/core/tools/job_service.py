@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, get_args
 
-from turnlog.core.errors import NotFound, Problem, RateLimited
+from turnlog.core.errors import Problem, RateLimited, ResourceNotFound
 from turnlog.core.identifiers import ID
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import JobReported
@@ -35,15 +35,15 @@ STATUSES = ("running", *get_args(FinalStatus))
 SHAPE_ERRORS = (ValueError, LookupError, TypeError, AttributeError)
 
 
-class Jobs:
+class JobService:
     def __init__(self, store: Store, tool_runtime: ToolRuntime, per_minute: int) -> None:
         self._store, self._tool_runtime, self._providers = store, tool_runtime, tool_runtime.callbacks.providers
         self._rate_limiter = RateLimiter(per_minute, 60)
 
-    def let_in(self, provider: str, sender: str) -> None:
+    def check_rate_limit(self, provider: str, sender: str) -> None:
         """Check the provider's name and the rate limit. Call it before reading the body."""
         if provider not in self._providers:
-            raise NotFound("provider", provider)
+            raise ResourceNotFound("provider", provider)
         if wait_s := self._rate_limiter.take((provider, sender)):
             raise RateLimited("callbacks", self._rate_limiter.limit, wait_s)
 
@@ -71,11 +71,11 @@ class Jobs:
         secrets = longest_first((*secrets, *(secret_arguments(call) if call else ())))
         event = await asyncio.to_thread(self._as_event, job, report, secrets)
         delivery = replace(delivery, vendor_id=vendor_id_in(delivery.vendor_id, secrets))
-        is_new = await self._store.write_in_thread(jobs.take, job, delivery, event)
+        is_new = await self._store.write_in_thread(jobs.record_callback, job, delivery, event)
         crash_points.reach("report_stored")
         return is_new
 
-    def _as_event(self, job: jobs.Job, report: JobReport, secrets: Sequence[str]) -> JobReported | None:
+    def _as_event(self, job: jobs.JobRow, report: JobReport, secrets: Sequence[str]) -> JobReported | None:
         if report.status == "running":
             return None
         return JobReported(

@@ -17,10 +17,10 @@ from turnlog.core.log.state import CallState
 from turnlog.core.schemas.jobs import CALLBACKS_PATH, JobProvider
 from turnlog.core.schemas.threads import ErrorInfo
 from turnlog.core.store.turn_writer import TurnWriter
+from turnlog.core.tools.decisions import SettleDecision, WaitDecision, failed
 from turnlog.core.tools.redaction import redact_text
-from turnlog.core.tools.results import as_text, bound, bound_message
+from turnlog.core.tools.results import as_text, bound_message, bound_result
 from turnlog.core.tools.spec import ToolSpec
-from turnlog.core.tools.verdicts import Settle, WaitDecision, failed
 from turnlog.util.ids import now_ms, parse_rfc3339, rfc3339
 from turnlog.util.json_text import one_line
 from turnlog.util.units import DAY_S
@@ -30,7 +30,7 @@ MAX_VENDOR_ID_CHARS = 200
 
 
 @dataclass(slots=True)
-class Callbacks:
+class JobCallbacks:
     providers: Mapping[str, JobProvider]
     public_url: str | None
     #: Used if there is no public URL. Only a provider on this machine can reach it.
@@ -63,14 +63,14 @@ def waiting_event(
 
 async def decide(
     writer: TurnWriter, call: CallState, spec: ToolSpec | None, secrets: Sequence[str]
-) -> Settle | WaitDecision:
+) -> SettleDecision | WaitDecision:
     """The decision for a job call that has its claim. Its handler never runs again, whatever has happened since."""
     if call.report:
-        return Settle(await _result_of(writer, call, call.report, spec, secrets))
+        return SettleDecision(await _result_of(writer, call, call.report, spec, secrets))
     if call.waiting is None:
-        return Settle(waiting_event(call, spec, unconfirmed=True))
+        return SettleDecision(waiting_event(call, spec, unconfirmed=True))
     if call.waiting.until and parse_rfc3339(call.waiting.until) <= now_ms():
-        return Settle(abandoned_result(call, "timeout", "The job did not report in time."))
+        return SettleDecision(abandoned_result(call, "timeout", "The job did not report in time."))
     return WaitDecision(on_job=True)
 
 
@@ -95,7 +95,7 @@ async def _result_of(
         message = bound_message(text, secrets, untrusted)
         return failed(call, "unavailable", message, untrusted=untrusted, job_id=call.job_id)
     bounded = await asyncio.to_thread(
-        bound,
+        bound_result,
         report.result,
         max_bytes=min((spec and spec.max_bytes) or limit, limit),
         max_items=spec.max_items if spec else None,

@@ -14,9 +14,9 @@ from turnlog.core.identity.approvers import FALLBACK_APPROVER
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.tools import RuleInfo, RuleOutcome
 from turnlog.core.store.audit import DEFAULT_RULE
-from turnlog.core.store.calls.counts import COUNTS, Tallies
+from turnlog.core.store.calls.rule_state import COUNTS, CallCounts
 from turnlog.core.tools.conditions import Condition, with_utc_times
-from turnlog.core.tools.resolver import LISTED_LATER
+from turnlog.core.tools.resolver import DYNAMIC_TOOL_PREFIXES
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.errors import ConfigError
 from turnlog.util.json_text import JsonObject
@@ -77,7 +77,7 @@ class Policy:
             problems += [(f"{where}.when", problem) for problem in _condition_problems(rule, covered)]
             if info.name in (DEFAULT_RULE, *(other.info.name for other in self.rules)):
                 problems.append((f"{where}.name", f"{info.name!r} is taken"))
-            if not covered and not info.tool.startswith(("*", *LISTED_LATER)):
+            if not covered and not info.tool.startswith(("*", *DYNAMIC_TOOL_PREFIXES)):
                 self.warnings.append(f"{where}: no tool matches {info.tool!r}. {suggest(info.tool, specs)}")
             if info.action == "allow" and rule.condition and rule.condition.matches_address_as_text:
                 self.warnings.append(f"{where}: one text can hold several addresses. Check them with allRecipientsIn")
@@ -100,10 +100,10 @@ class Policy:
         ]
         return combine_outcomes(spec, outcomes).action == "allow"
 
-    def decide(self, case: PolicyInput, tallies: Tallies) -> PolicyDecision:
+    def decide(self, case: PolicyInput, tallies: CallCounts) -> PolicyDecision:
         return combine_outcomes(case.spec, self.evaluate(case, tallies)) if self.rules else _default_for(case.spec)
 
-    def evaluate(self, case: PolicyInput, tallies: Tallies) -> list[RuleOutcome]:
+    def evaluate(self, case: PolicyInput, tallies: CallCounts) -> list[RuleOutcome]:
         if self._conditions(case.spec):
             case = replace(case, arguments=with_utc_times(case.arguments), facts=with_utc_times(case.facts))
         return [_evaluate(rule, case, tallies) for rule in self.rules if rule.covers(case.spec.name)]
@@ -129,10 +129,12 @@ def combine_outcomes(spec: ToolSpec, outcomes: list[RuleOutcome]) -> PolicyDecis
 
 
 def _default_for(spec: ToolSpec) -> PolicyDecision:
-    return PolicyDecision("allow" if spec.effect == "read" or spec.builtin or spec.harmless else "ask", DEFAULT_RULE)
+    return PolicyDecision(
+        "allow" if spec.effect == "read" or spec.builtin or spec.allowed_by_default else "ask", DEFAULT_RULE
+    )
 
 
-def _evaluate(rule: Rule, case: PolicyInput, tallies: Tallies) -> RuleOutcome:
+def _evaluate(rule: Rule, case: PolicyInput, tallies: CallCounts) -> RuleOutcome:
     if rule.condition is None:
         return RuleOutcome(rule=rule.info, matched=True, counts={})
     counts = {name: sum(n for tool, n in by_tool.items() if rule.covers(tool)) for name, by_tool in tallies.items()}

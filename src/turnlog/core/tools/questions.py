@@ -26,7 +26,7 @@ class Suspension:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class UserResponse:
     """The user's response to a suspension. `content` is the completed form."""
 
     action: Literal["accept", "decline", "cancel"]

@@ -11,21 +11,21 @@ from pydantic import PydanticUserError
 from pydantic_core import SchemaError
 
 from turnlog.core.config.loader import suggest
-from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.cli_events import CLI_TOOL_PREFIX
 from turnlog.core.schemas.tools import Effect
 from turnlog.core.tools.context import MAX_COST_USD
 from turnlog.core.tools.decorator import PreflightFunction, Tool, ToolOptions
 from turnlog.core.tools.function_handler import FunctionHandler
 from turnlog.core.tools.spec import ToolFunction, ToolSpec
 from turnlog.util.errors import ConfigError
-from turnlog.util.json_schema import schema_fault
+from turnlog.util.json_schema import schema_problem
 from turnlog.util.json_text import JsonObject, one_line
 from turnlog.util.units import DAY_S, KIB
 
 NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}")
 
 
-class Registry:
+class ToolRegistry:
     def __init__(self, tools: Iterable[Tool[..., Any]], builtins: Iterable[ToolSpec] = ()) -> None:
         self.specs: dict[str, ToolSpec] = {spec.name: spec for spec in builtins}
         problems = []
@@ -86,7 +86,9 @@ def _check_options(options: Mapping[str, Any]) -> None:
         # `idempotent="no"` must not count as true.
         if kind in (bool, str, int) and type(value) is not kind:
             raise TypeError(f"{option} must be a {kind.__name__}")
-        if option.endswith("_schema") and (problem := schema_fault(value) if isinstance(value, dict) else "no object"):
+        if option.endswith("_schema") and (
+            problem := schema_problem(value) if isinstance(value, dict) else "no object"
+        ):
             raise ValueError(f"{option} is not a valid JSON Schema: {problem}")
     if not isinstance(options.get("facts", {}), Mapping):
         raise TypeError("each fact needs a resolver: facts={'name': function}")
@@ -115,8 +117,8 @@ def _declaration_problems(spec: ToolSpec) -> Iterator[str]:
     properties = spec.input_schema.get("properties", {})
     if not NAME.fullmatch(spec.name):
         yield "a name is 1 to 64 of A-Z, a-z, 0-9, _ . and -, and begins with a letter or _"
-    if spec.name.startswith(CLI_TOOLS):
-        yield f"names that begin with {CLI_TOOLS} are those of coding CLIs' own tools"
+    if spec.name.startswith(CLI_TOOL_PREFIX):
+        yield f"names that begin with {CLI_TOOL_PREFIX} are those of coding CLIs' own tools"
     if spec.effect not in get_args(Effect):
         yield f"unknown effect {spec.effect!r}. {suggest(str(spec.effect), get_args(Effect))}"
     if spec.input_schema.get("type") != "object":

@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from turnlog.core.identity.caller import Caller
-from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.cli_events import CLI_TOOL_PREFIX
 from turnlog.core.schemas.tools import SetupProblem
 from turnlog.core.store.store import Store
 from turnlog.core.tools.credentials import Vault
-from turnlog.core.tools.registry import Registry
+from turnlog.core.tools.registry import ToolRegistry
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.json_schema_process import SchemaChecker
 from turnlog.util.json_text import digest
 
 # The name prefixes of tools that are not known at startup.
-LISTED_LATER = ("mcp.", CLI_TOOLS, "load_skill", "read_skill")
+DYNAMIC_TOOL_PREFIXES = ("mcp.", CLI_TOOL_PREFIX, "load_skill", "read_skill")
 
 MAX_MODEL_NAME_CHARS = 64
 MAX_CACHED_TOOL_SETS = 256
@@ -60,7 +60,7 @@ class ToolSet:
 
 
 class ToolResolver:
-    def __init__(self, registry: Registry, sources: Sequence[ToolSource] = ()) -> None:
+    def __init__(self, registry: ToolRegistry, sources: Sequence[ToolSource] = ()) -> None:
         self.declared, self.sources = ToolSet(registry.specs), sources
         # An LRU cache keyed by object ids. Each entry keeps those objects alive, so that their ids are not reused.
         self._merged: OrderedDict[tuple[int, int], tuple[ToolSet, Sequence[ToolSpec], ToolSet]] = OrderedDict()

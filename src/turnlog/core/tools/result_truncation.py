@@ -3,7 +3,7 @@
 from typing import Any
 
 from turnlog.util.json_text import JsonObject
-from turnlog.util.truncation import cut_text, share_out, size_of
+from turnlog.util.truncation import cut_text, fair_shares, size_of
 
 OMITTED = "_omitted"
 MARKER_BYTES = 400
@@ -59,7 +59,7 @@ def _shrink_dict(fields: JsonObject, budget: int) -> JsonObject:
         if minimum > left:
             break
         sizes[key], left = size, left - minimum
-    shares = share_out([max(0, size - MIN_FIELD_BYTES) for size in sizes.values()], left)
+    shares = fair_shares([max(0, size - MIN_FIELD_BYTES) for size in sizes.values()], left)
     kept = {key: shrink(fields[key], MIN_FIELD_BYTES + share) for key, share in zip(sizes, shares, strict=True)}
     if len(kept) < len(fields):
         kept[OMITTED] = f"{len(fields) - len(kept)} more fields"

@@ -27,7 +27,7 @@ ENVELOPE_BYTES = 220
 FOOTER_BYTES = 160
 MAX_MESSAGE_CHARS = 2000
 # A shorter result is not worth replacing with a reference.
-SHRINKS_FROM_CHARS = 600
+MIN_SHRINKABLE_CHARS = 600
 
 # Control characters except tab and line feed, and characters that hide or reorder text. Joiners stay, because some
 # scripts and emoji need them.
@@ -69,7 +69,7 @@ class _Masker:
         return masked
 
 
-def bound(
+def bound_result(
     value: Any, *, max_bytes: int, max_items: int | None = None, secrets: Sequence[str] = (), untrusted: bool = False
 ) -> BoundedResult:
     """Mask and truncate a result. If it is truncated, the full result goes to an artifact."""

@@ -65,7 +65,7 @@ class ReturnType:
         try:
             return self._checked(self._adapter, value, has_models=bool(self.schema.keys() & {"properties", "$defs"}))
         except ValidationError as error:
-            return InvalidResult(describe_faults(error))
+            return InvalidResult(describe_violations(error))
         except Exception as error:
             # The function has already returned, so this must not look like a failure of the call.
             logger.warning("checking a tool's result raised %s", type(error).__name__)
@@ -104,7 +104,7 @@ def _fields_of(value: Any) -> dict[str, Any]:
     return getattr(value, "__dict__", {})
 
 
-def describe_faults(error: ValidationError) -> str:
+def describe_violations(error: ValidationError) -> str:
     """The location and cause of each error. It never quotes the value, which may be a secret."""
     violations = error.errors()[:MAX_VIOLATIONS]
     return "; ".join(f"{'.'.join(map(str, item['loc']))[:200] or 'value'}: {item['msg'][:300]}" for item in violations)

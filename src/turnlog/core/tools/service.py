@@ -9,7 +9,7 @@ from turnlog.core.config.loader import suggest
 from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Caller, is_id, require
 from turnlog.core.schemas.tools import Explanation, RuleList, ToolInfo, ToolList
-from turnlog.core.store.calls import counts, disabled_tools
+from turnlog.core.store.calls import rule_state
 from turnlog.core.store.identity import users
 from turnlog.core.store.store import Store
 from turnlog.core.tools.argument_masking import masked_arguments
@@ -23,12 +23,12 @@ from turnlog.core.tools.spec import BadArguments, ToolFunction, ToolSpec
 from turnlog.util.json_text import JsonObject
 
 
-class Tools:
+class ToolService:
     def __init__(self, store: Store, tool_runtime: ToolRuntime) -> None:
         self._store, self._tool_runtime, self._policy = store, tool_runtime, tool_runtime.policy
 
     async def list(self, caller: Caller) -> ToolList:
-        disabled = await self._store.read(disabled_tools.disabled, caller.org_id)
+        disabled = await self._store.read(rule_state.list_disabled_tools, caller.org_id)
         resolver = self._tool_runtime.resolver
         specs = [spec for spec in (await resolver.of(caller)).specs.values() if not spec.on_demand]
         problems = resolver.problems(caller)
@@ -37,14 +37,14 @@ class Tools:
     async def switch(self, caller: Caller, name: str, enabled: bool) -> ToolInfo:
         require(caller, "admin")
         spec = await self._find(caller, name)
-        await self._store.write(disabled_tools.switch, caller, name, enabled)
+        await self._store.write(rule_state.set_tool_enabled, caller, name, enabled)
         return _describe(spec, enabled)
 
-    async def own(self, caller: Caller) -> Sequence[ToolSpec]:
+    async def list_for_mcp(self, caller: Caller) -> Sequence[ToolSpec]:
         """The tools that an MCP client may call: those that are enabled and do not come from another MCP server."""
-        disabled = await self._store.read(disabled_tools.disabled, caller.org_id)
+        disabled = await self._store.read(rule_state.list_disabled_tools, caller.org_id)
         specs = (await self._tool_runtime.resolver.of(caller)).specs.values()
-        return [spec for spec in specs if not (spec.on_demand or spec.foreign or spec.name in disabled)]
+        return [spec for spec in specs if not (spec.on_demand or spec.is_remote or spec.name in disabled)]
 
     def rules(self, caller: Caller) -> RuleList:
         require(caller, "admin")
@@ -74,13 +74,15 @@ class Tools:
 
         missing = [fact for fact in self._policy.facts_needed(spec) if fact not in facts]
         facts = facts | await facts_of(spec, missing, run_preflight)
-        tallies = await self._store.read(counts.tally, self._policy.counts_needed(spec), spec.effect, user, 0, "")
+        tallies = await self._store.read(
+            rule_state.count_calls, self._policy.counts_needed(spec), spec.effect, user, 0, ""
+        )
         outcomes = self._policy.evaluate(PolicyInput(spec, normalized, user, source, agent, facts), tallies)
         decision = combine_outcomes(spec, outcomes)
         return Explanation(
             action=decision.action,
             rule=decision.rule,
-            enabled=name not in await self._store.read(disabled_tools.disabled, admin.org_id),
+            enabled=name not in await self._store.read(rule_state.list_disabled_tools, admin.org_id),
             arguments=masked_arguments(with_utc_times(normalized), spec.input_schema),
             facts=redact(with_utc_times(facts)),
             rules=outcomes,

@@ -23,12 +23,12 @@ class BadArguments(Exception):
 
 
 class Handler(Protocol):
-    def normalise(self, arguments: JsonObject) -> JsonObject:
+    def normalize(self, arguments: JsonObject) -> JsonObject:
         """The arguments as the handler will see them: converted, with defaults. Raises BadArguments."""
 
     async def run(self, arguments: JsonObject, context: ToolContext) -> Any: ...
 
-    def output_fault(self, value: Any) -> str | None:
+    def output_violation(self, value: Any) -> str | None:
         """How a result violates the output schema, or None."""
 
 
@@ -65,11 +65,11 @@ class ToolSpec:
     #: In every catalog, but shown to the model only when the turn needs it.
     on_demand: bool = False
     #: Starts steps, as a plan or a delegate does. Shown only if the agent also has ordinary tools.
-    hands_on_work: bool = False
+    delegates_work: bool = False
     #: A write that is allowed unless a rule says otherwise.
-    harmless: bool = False
+    allowed_by_default: bool = False
     #: Comes from an MCP server.
-    foreign: bool = False
+    is_remote: bool = False
     #: Runs just before the claim, to detect a lost connection while it is still certain that nothing was sent.
     prepare: Callable[[], Coroutine[Any, Any, None]] | None = None
     #: The name for the model, if the derived name is taken or too long.
@@ -94,7 +94,7 @@ class ToolSpec:
         if limit and isinstance(items, list) and len(items) > limit:
             message = f"{self.batch} has {len(items)} items, and {self.name} takes at most {limit}. Nothing was run."
             raise BadArguments(message, "batch_too_large")
-        return self.handler.normalise(arguments)
+        return self.handler.normalize(arguments)
 
     def identify(self, normalized: JsonObject) -> str:
         """The call's identity: a hash that is equal for calls that count as the same."""

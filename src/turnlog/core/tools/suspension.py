@@ -9,7 +9,7 @@ from turnlog.core.log.state import CallState
 from turnlog.core.log.step_events import PlanMade
 from turnlog.core.log.turn_config import ApprovalTerms
 from turnlog.core.schemas.tools import Decision
-from turnlog.core.tools.questions import Reply, Suspension
+from turnlog.core.tools.questions import Suspension, UserResponse
 from turnlog.core.tools.redaction import redact_text
 from turnlog.core.tools.results import bound_message
 from turnlog.core.tools.serialization import as_json
@@ -56,9 +56,9 @@ def suspend_for_input(
     return [waiting, request]
 
 
-def responses_to(call: CallState) -> tuple[Reply, ...]:
+def responses_to(call: CallState) -> tuple[UserResponse, ...]:
     return tuple(
-        Reply(_ACTIONS.get(resolution.decision, "cancel"), resolution.exact_answer, waiting.state)
+        UserResponse(_ACTIONS.get(resolution.decision, "cancel"), resolution.exact_answer, waiting.state)
         for waiting, _, resolution in call.answered
     )
 

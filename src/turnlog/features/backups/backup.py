@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.store import schema, tables, verify
 from turnlog.core.store.extension import StoreExtension
 from turnlog.features.backups import archive
@@ -49,7 +49,7 @@ def back_up(
 
 def _damage_in(database: Path, extensions: Sequence[StoreExtension]) -> list[str]:
     with closing(sqlite3.connect(database)) as connection:
-        return verify.damage_in(sqlite_tx(connection.cursor(), Limits()), extensions)
+        return verify.damage_in(sqlite_tx(connection.cursor(), LimitSettings()), extensions)
 
 
 def _require_absent(file: Path) -> None:

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import carried_keys, schema
 from turnlog.core.store.extension import StoreExtension
@@ -55,7 +55,9 @@ class CarryOverResult:
     is_complete: bool = True
 
 
-def carry_over(replaced: Path, draft: Path, limits: Limits, extensions: Sequence[StoreExtension]) -> CarryOverResult:
+def carry_over(
+    replaced: Path, draft: Path, limits: LimitSettings, extensions: Sequence[StoreExtension]
+) -> CarryOverResult:
     """Copy keys and revocations from `replaced` to `draft`. Both are SQLite files that no server is using."""
     carried = CarryOverResult()
     with closing(sqlite3.connect(draft)) as new, new:

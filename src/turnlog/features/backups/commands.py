@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Exit, Option, Typer
 
 from turnlog.cli.options import MAINTAIN, AppSpec, ConfigFile, DataDir
 from turnlog.cli.project import TOKEN_VARIABLE, Project
-from turnlog.cli.terminal import local_time, say, tell
+from turnlog.cli.terminal import echo, echo_err, local_time
 from turnlog.core.config.data_folder import DataFolder
 
 URL_VARIABLE = "TURNLOG_DATABASE_URL"
@@ -30,11 +30,11 @@ def backup(
 
     installation = Project(config, data, app=app, run_turns=False).installation
     damage = asyncio.run(service.back_up(installation, file.expanduser(), with_key=with_key))
-    say(f"Wrote {file} ({file.expanduser().stat().st_size:,} bytes). It holds the whole database, unencrypted.")
-    say(f"The key to the connections' credentials is {'in it' if with_key else 'not in it (--with-key adds it)'}.")
-    say("The configuration, the owner's token and sandbox workspaces are not in it.")
+    echo(f"Wrote {file} ({file.expanduser().stat().st_size:,} bytes). It holds the whole database, unencrypted.")
+    echo(f"The key to the connections' credentials is {'in it' if with_key else 'not in it (--with-key adds it)'}.")
+    echo("The configuration, the owner's token and sandbox workspaces are not in it.")
     if damage:
-        tell("\n".join(["The store is damaged, and so is this backup. Keep your earlier backups.", *damage]))
+        echo_err("\n".join(["The store is damaged, and so is this backup. Keep your earlier backups.", *damage]))
         raise Exit(1)
 
 
@@ -50,24 +50,26 @@ def restore(
 
     installation = Project(config, data, app=app, run_turns=False).installation
     restored = asyncio.run(service.restore(installation, file.expanduser(), replace=replace))
-    say(f"Restored the store as it was at {local_time(restored.manifest.made_at)}.")
+    echo(f"Restored the store as it was at {local_time(restored.manifest.made_at)}.")
     if restored.violations:
-        tell("\n".join(["The backup has these violations, and so has the store:", *restored.violations]))
+        echo_err("\n".join(["The backup has these violations, and so has the store:", *restored.violations]))
     if restored.waiting_turns:
-        say(f"Unfinished turns that now wait for their users: {restored.waiting_turns}. See: turnlog inputs")
+        echo(f"Unfinished turns that now wait for their users: {restored.waiting_turns}. See: turnlog inputs")
     if restored.encrypted_connections and "keys" not in restored.manifest.files:
-        say(f"Connections that open only with the original server's key: {restored.encrypted_connections}.")
+        echo(f"Connections that open only with the original server's key: {restored.encrypted_connections}.")
     if restored.replaced:
-        say(f"The store that was there is in {restored.replaced}. Run no server on it, and delete it when you can.")
-        say("The next server deletes the workspaces of threads that the backup lacks. Copy what you need first.")
+        echo(f"The store that was there is in {restored.replaced}. Run no server on it, and delete it when you can.")
+        echo("The next server deletes the workspaces of threads that the backup lacks. Copy what you need first.")
     if restored.carried and restored.carried.count:
-        say(f"Requests that it accepted after the backup, and that a repeat will not run: {restored.carried.count}.")
+        echo(f"Requests that it accepted after the backup, and that a repeat will not run: {restored.carried.count}.")
     if restored.carried and restored.carried.is_complete:
-        say("Tokens that were revoked and users who were offboarded after the backup stay so.")
+        echo("Tokens that were revoked and users who were offboarded after the backup stay so.")
     else:
-        say("Idempotency keys used after the backup may be missing. Clear your clients' retry queues before you start.")
-        say("Revoked tokens and offboarded users may be back. Revoke and offboard them again.")
-    say("Whatever was deleted or erased after the backup is back, and so are shares and roles. Do that again.")
+        echo(
+            "Idempotency keys used after the backup may be missing. Clear your clients' retry queues before you start."
+        )
+        echo("Revoked tokens and offboarded users may be back. Revoke and offboard them again.")
+    echo("Whatever was deleted or erased after the backup is back, and so are shares and roles. Do that again.")
 
 
 def migrate_store(config: ConfigFile = None, data: DataDir = None, to: Target = None) -> None:
@@ -80,14 +82,14 @@ def migrate_store(config: ConfigFile = None, data: DataDir = None, to: Target = 
     project = Project(config, data)
     copied = asyncio.run(service.move_to_postgres(project.installation, to))
     threads, events = copied.rows[tables.threads], copied.rows[tables.events]
-    say(f"Copied {sum(copied.rows.values()):,} rows (threads: {threads:,}, events: {events:,}). The counts agree.")
+    echo(f"Copied {sum(copied.rows.values()):,} rows (threads: {threads:,}, events: {events:,}). The counts agree.")
     if copied.repaired_texts:
-        tell(f"Texts with a NUL, which PostgreSQL refuses, have U+FFFD in its place: {copied.repaired_texts}.")
+        echo_err(f"Texts with a NUL, which PostgreSQL refuses, have U+FFFD in its place: {copied.repaired_texts}.")
     if copied.violations:
-        tell("\n".join(["The copy has the same violations as the source:", *copied.violations]))
+        echo_err("\n".join(["The copy has the same violations as the source:", *copied.violations]))
     else:
-        say("Every invariant holds.")
-    say("\n".join(["", "Next:", *(f"  {n}. {step}" for n, step in enumerate(_next_steps(project.folder), 1))]))
+        echo("Every invariant holds.")
+    echo("\n".join(["", "Next:", *(f"  {n}. {step}" for n, step in enumerate(_next_steps(project.folder), 1))]))
 
 
 def _next_steps(folder: DataFolder) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlalchemy import Boolean, Connection, Table, Text, delete, func, inspect, literal, select
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.store import schema, verify
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.sql import Compiler, Row, Tx
@@ -42,7 +42,7 @@ class CopyResult:
 def copy_store(
     source: schema.Location,
     target: schema.Location,
-    limits: Limits,
+    limits: LimitSettings,
     extensions: Sequence[StoreExtension],
     *,
     replace: bool = False,
@@ -93,7 +93,7 @@ def _require_known_tables(read: Tx, source: schema.Location) -> None:
         raise ConfigError(str(source), f"has the table {min(unknown)}, which no feature defines. Nothing was moved")
 
 
-def _lock_and_clear(connection: Connection, target: schema.Location, limits: Limits, replace: bool) -> Tx:
+def _lock_and_clear(connection: Connection, target: schema.Location, limits: LimitSettings, replace: bool) -> Tx:
     from turnlog.adapters.postgres.database import ENGINE_LOCK
 
     # A server that started on the target has a fencing token that the copied threads do not know.
@@ -121,8 +121,8 @@ def _copy_all(read: Tx, write: Tx, target: schema.Location, extensions: Sequence
             raise ConfigError(str(target), f"took {found}. Nothing was moved")
         # Without statistics, the checks below would scan whole tables for each thread.
         write.cursor.execute(f"ANALYZE {table.name}")
-    copied.violations = verify.breaches_in(write, extensions)
-    if copied.violations and (new := set(copied.violations) - set(verify.breaches_in(read, extensions))):
+    copied.violations = verify.problems_in(write, extensions)
+    if copied.violations and (new := set(copied.violations) - set(verify.problems_in(read, extensions))):
         raise ConfigError(str(target), f"took a copy that fails `verify`: {min(new)}. Nothing was moved")
     return copied
 

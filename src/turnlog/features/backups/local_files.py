@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sqlalchemy.dialects import sqlite
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.store.sql import Compiler, Tx
 
 PREFIX = ".turnlog-draft-"
@@ -21,7 +21,7 @@ def open_read_only(database: Path) -> closing[sqlite3.Connection]:
     return closing(sqlite3.connect(f"{database.absolute().as_uri()}?mode=ro", uri=True, isolation_level=None))
 
 
-def sqlite_tx(cursor: sqlite3.Cursor, limits: Limits) -> Tx:
+def sqlite_tx(cursor: sqlite3.Cursor, limits: LimitSettings) -> Tx:
     """Wrap a plain cursor, so that the store's queries can run on a file that no server has open."""
     return Tx(cursor, Compiler(sqlite.dialect(paramstyle="named")), limits)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from sqlalchemy import false, func, select
 
 from turnlog.core.config.data_folder import DataFolder
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import audit, restored, schema, step_links, tables, threads, verify
 from turnlog.core.store.append import append
@@ -95,7 +95,9 @@ def _holds_data(target: schema.Location) -> bool:
     return copy_to_postgres.holds_data(target)
 
 
-def _prepare(file: Path, draft: DataFolder, limits: Limits, extensions: Sequence[StoreExtension]) -> RestoreResult:
+def _prepare(
+    file: Path, draft: DataFolder, limits: LimitSettings, extensions: Sequence[StoreExtension]
+) -> RestoreResult:
     manifest = archive.extract(file, draft.path)
     location = schema.Location(draft.database)
     try:
@@ -106,7 +108,7 @@ def _prepare(file: Path, draft: DataFolder, limits: Limits, extensions: Sequence
             tx = sqlite_tx(connection.execute("BEGIN"), limits)
             waiting_turns = stop_unfinished(tx, manifest.made_at, extensions)
             restored = RestoreResult(
-                manifest, waiting_turns, tx.value(_ENCRYPTED_CONNECTIONS), verify.breaches_in(tx, extensions)
+                manifest, waiting_turns, tx.value(_ENCRYPTED_CONNECTIONS), verify.problems_in(tx, extensions)
             )
             connection.commit()
     except Exception as error:  # damaged data can fail in any way
@@ -167,7 +169,7 @@ def stop_unfinished(tx: Tx, made_at: str, extensions: Sequence[StoreExtension]) 
         if (thread := threads.lock_by_key(tx, thread_key)) is None:
             continue
         # Otherwise the budget reserved for a model attempt would stay reserved while the turn waits.
-        append(tx, thread, turn_id, reservations.cut_off(tx, turn_id))
+        append(tx, thread, turn_id, reservations.interrupted_attempts(tx, turn_id))
         steps.update(link.thread_key for link in step_links.open_under(tx, thread_key, turn_id))
         # A step waits with its root turn, unless the root has ended, which is possible for deferred work.
         if not (thread_key in steps and root_turn_id in waiting):
@@ -180,6 +182,6 @@ def stop_unfinished(tx: Tx, made_at: str, extensions: Sequence[StoreExtension]) 
         tx.appended.clear()
         tx.written.clear()
     # This machine's clock may be behind that of the one which made the backup.
-    restored.mark(tx, max(now_ms(), parse_rfc3339(made_at)))
+    restored.record_restore(tx, max(now_ms(), parse_rfc3339(made_at)))
     audit.record(tx, OWNER, "store.restored", made_at=made_at, waiting_turns=len(waiting))
     return len(waiting)

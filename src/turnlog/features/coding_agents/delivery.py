@@ -8,7 +8,7 @@ import logging
 from typing import NamedTuple
 
 from turnlog.core.errors import TurnFailure
-from turnlog.core.log.cli_events import CliPrompted, Memory, Why
+from turnlog.core.log.cli_events import CliPrompted, HistorySource, ProcessReason
 from turnlog.core.log.state import TurnState
 from turnlog.core.store import history
 from turnlog.core.store.turn_writer import Interrupted
@@ -31,8 +31,8 @@ QUOTED_CHARS = 400
 
 class PreparedSession(NamedTuple):
     session: AcpSession
-    reason: Why
-    history_source: Memory
+    reason: ProcessReason
+    history_source: HistorySource
 
 
 async def deliver(pool: CliProcessPool, call_context: CallContext, instructions: str) -> None:
@@ -141,7 +141,9 @@ async def _prepare_session(pool: CliProcessPool, call_context: CallContext, inst
     return await _prepare_session(pool, call_context, instructions)
 
 
-def _process_reason(session: AcpSession | None, launch: LaunchConfig, erasures: int, last: TurnState | None) -> Why:
+def _process_reason(
+    session: AcpSession | None, launch: LaunchConfig, erasures: int, last: TurnState | None
+) -> ProcessReason:
     if session is None:
         return "gone" if last and last.prompts else "first"
     if not session.peer.is_alive or session.active_prompt:
@@ -159,8 +161,8 @@ def _was_all_sent(last: TurnState) -> bool:
 
 
 async def _open_session(
-    session: AcpSession, pool: CliProcessPool, call_context: CallContext, reason: Why, last: TurnState | None
-) -> Memory:
+    session: AcpSession, pool: CliProcessPool, call_context: CallContext, reason: ProcessReason, last: TurnState | None
+) -> HistorySource:
     turn = call_context.writer.state
     gets_tools = pool.launches.agents[turn.opening.agent or ""].mcp
     # The MCP token is valid for one turn, and a session's MCP servers change only when it is opened again.

@@ -50,7 +50,7 @@ class CliTurnDriver:
         if self._turn.command.output_schema is not None:
             raise TurnFailure("invalid_output", f"A coding CLI cannot be held to an output_schema. {delivery.NOT_SENT}")
         call_context = await build_call_context(self._tool_runtime, writer, turn_prompt.catalog)
-        if right := call_context.lacking_right:
+        if right := call_context.missing_right:
             raise TurnFailure("denied", f"You no longer have the right {right!r}. {delivery.NOT_SENT}")
         if not (await self._tool_runtime.budget.left_for_steps(writer)).nano_usd:
             message = "Too little is left of the budget to go on."
@@ -160,7 +160,7 @@ class CliTurnDriver:
         session.finish()
         if is_complete and not mapper.end_answer(finish=FINISH_BY_STOP_REASON.get(reason, "stop")):
             why = "The agent declined." if reason == "refusal" else "The agent gave no answer."
-            self._stage_server_answer(answers.from_findings(self._turn, why), self._turn.prompts[-1].steers_seen)
+            self._stage_server_answer(answers.answer_from_results(self._turn, why), self._turn.prompts[-1].steers_seen)
         if is_complete:
             return
         mapper.end_message(interrupted=True)

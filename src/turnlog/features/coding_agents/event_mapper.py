@@ -8,16 +8,16 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from turnlog.core.log.cli_events import CliPlanned, PlanEntry
-from turnlog.core.log.events import AssistantMessage, Call, CallDetail, ToolCallCompleted, ToolCallStarted
+from turnlog.core.log.events import AssistantMessage, CallDetail, RequestedCall, ToolCallCompleted, ToolCallStarted
 from turnlog.core.log.state import CallState
 from turnlog.core.models.messages import Usage
 from turnlog.core.store.feed import DraftWriter
 from turnlog.core.store.turn_writer import TurnWriter
 from turnlog.core.tools.context import MAX_COST_USD
+from turnlog.core.tools.decisions import failed, unknown
 from turnlog.core.tools.redaction import mask_for, redact_text
-from turnlog.core.tools.results import MAX_MESSAGE_CHARS, bound, bound_message
+from turnlog.core.tools.results import MAX_MESSAGE_CHARS, bound_message, bound_result
 from turnlog.core.tools.serialization import as_json
-from turnlog.core.tools.verdicts import failed, unknown
 from turnlog.features.coding_agents.tool_calls import CliToolCall, spec_for, text_in
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject, as_object, as_objects, as_text, encode, one_line
@@ -166,7 +166,7 @@ class EventMapper:
 
     def _record(self, call: CliToolCall) -> str:
         call.call_ids.append(call_id := new_id("call"))
-        recorded = Call(call_id=call_id, tool=call.tool, arguments=self.redact(call.arguments))
+        recorded = RequestedCall(call_id=call_id, tool=call.tool, arguments=self.redact(call.arguments))
         details = {call_id: CallDetail(name=call.tool.replace(".", "_"))}
         self.end_message(skip_if_empty=False, calls=(recorded,), details=details)
         return call_id
@@ -185,7 +185,7 @@ class EventMapper:
             return
         result = {"title": as_text(call.fields.get("title")), "output": call.output, "diffs": call.diffs}
         result = {name: value for name, value in result.items() if value}
-        bounded = bound(result, max_bytes=writer.store.limits.result_bytes, secrets=self._secrets)
+        bounded = bound_result(result, max_bytes=writer.store.limits.result_bytes, secrets=self._secrets)
         truncation = {"truncated": True, "artifact_id": bounded.artifact.artifact_id} if bounded.artifact else {}
         if bounded.artifact:
             writer.attach(bounded.artifact)

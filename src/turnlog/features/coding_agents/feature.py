@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import aclosing, asynccontextmanager
 
 from turnlog.core.config.settings import Config
-from turnlog.core.feature import CheckReport, Feature, FeatureContext, Finding, Runtime
+from turnlog.core.feature import CheckReport, DoctorFinding, Feature, FeatureContext, Runtime
 from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.store.turn_writer import TurnWriter
 from turnlog.features.coding_agents.driver import CliTurnDriver
 from turnlog.features.coding_agents.launch import LaunchConfigBuilder
 from turnlog.features.coding_agents.process_pool import CliProcessPool
-from turnlog.features.coding_agents.settings import CodingConfig
-from turnlog.features.workspaces.service import Workspaces
+from turnlog.features.coding_agents.settings import CodingAgentsConfig
+from turnlog.features.workspaces.service import WorkspaceService
 
 
 class CodingAgentsFeature(Feature):
@@ -28,7 +28,10 @@ class CodingAgentsFeature(Feature):
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         config = self.context.config
         pool = CliProcessPool(
-            runtime.store, self._launches, Workspaces(config, self.context.folder), CodingConfig.of(config).cli
+            runtime.store,
+            self._launches,
+            WorkspaceService(config, self.context.folder),
+            CodingAgentsConfig.of(config).cli,
         )
         self.context.services.add(pool)
         async with aclosing(pool):
@@ -36,7 +39,7 @@ class CodingAgentsFeature(Feature):
 
     @classmethod
     def driven_agents(cls, config: Config) -> dict[str, str]:
-        agents = CodingConfig.of(config).agents.items()
+        agents = CodingAgentsConfig.of(config).agents.items()
         return {name: f"{name} ({agent.model})" if agent.model else name for name, agent in agents if agent.command}
 
     def turn_driver(self, deps: RunnerDeps, writer: TurnWriter) -> CliTurnDriver:
@@ -46,14 +49,16 @@ class CodingAgentsFeature(Feature):
         # Only a warning: the server starts without them, and its workers may be on other machines.
         report.warnings += [finding.text for finding in self._find_programs() if finding.verdict != "ok"]
 
-    async def doctor(self) -> list[Finding]:
+    async def doctor(self) -> list[DoctorFinding]:
         return list(self._find_programs())
 
-    def _find_programs(self) -> Iterator[Finding]:
+    def _find_programs(self) -> Iterator[DoctorFinding]:
         for name, agent in self._launches.agents.items():
             launch = str(self.context.config.resolve(first)) if "/" in (first := agent.command[0]) else first
             if found := shutil.which(launch, path=agent.env.get("PATH", self.context.environ.get("PATH", os.defpath))):
-                yield Finding("ok", "cli", f"{name}: {found} was found. It was not started, so sign-in is untested.")
+                yield DoctorFinding(
+                    "ok", "cli", f"{name}: {found} was found. It was not started, so sign-in is untested."
+                )
             else:
                 advice = f"Install it on the machine that runs the turns, or correct agents.{name}.command."
-                yield Finding("FAIL", "cli", f"{name}: {launch} is not found, or cannot be run. {advice}")
+                yield DoctorFinding("FAIL", "cli", f"{name}: {launch} is not found, or cannot be run. {advice}")

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from turnlog.util.json_text import JsonObject, as_object, as_text, encode, one_line, parse
-from turnlog.util.subprocesses import signal_all
+from turnlog.util.subprocesses import signal_group
 from turnlog.util.units import KIB, MIB
 
 MAX_FRAME_BYTES = 32 * MIB
@@ -77,7 +77,7 @@ class JsonRpcPeer:
     def end(self, close_reason: PeerClosed) -> None:
         if self.close_reason is None:
             self.close_reason = close_reason
-            signal_all(self._process, signal.SIGKILL)
+            signal_group(self._process, signal.SIGKILL)
             for response in self._pending.values():
                 if not response.done():
                     response.set_exception(close_reason)

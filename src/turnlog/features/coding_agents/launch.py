@@ -17,7 +17,7 @@ from turnlog.core.tools import credentials
 from turnlog.core.tools.call_context import CallContext
 from turnlog.core.tools.credentials import DecryptionFailed
 from turnlog.core.tools.redaction import mask_for
-from turnlog.features.coding_agents.settings import CodingConfig, ProgramSettings
+from turnlog.features.coding_agents.settings import CodingAgentsConfig, CodingAgentSettings
 from turnlog.features.workspaces.service import Workspace
 from turnlog.util.errors import ConfigError
 from turnlog.util.json_text import digest, encode
@@ -43,7 +43,7 @@ class LaunchConfigBuilder:
 
     def __init__(self, config: Config, environ: Mapping[str, str], *, offline: bool) -> None:
         self._config, self._environ = config, environ
-        self.agents = {name: agent for name, agent in CodingConfig.of(config).agents.items() if agent.command}
+        self.agents = {name: agent for name, agent in CodingAgentsConfig.of(config).agents.items() if agent.command}
         if problems := list(self._problems(offline)):
             raise ConfigError(*problems[0], *problems[1:])
 
@@ -63,9 +63,9 @@ class LaunchConfigBuilder:
         return LaunchConfig(command, env, workspace.files.resolve(), settings.model, instructions, settings.mode)
 
     def _problems(self, offline: bool) -> Iterator[tuple[str, str]]:
-        for name, agent in CodingConfig.of(self._config).agents.items():
+        for name, agent in CodingAgentsConfig.of(self._config).agents.items():
             where = self._config.where(f"agents.{name}")
-            misplaced = () if agent.command else agent.model_fields_set & ProgramSettings.model_fields.keys()
+            misplaced = () if agent.command else agent.model_fields_set & CodingAgentSettings.model_fields.keys()
             for key in sorted(misplaced):
                 yield f"{where}.{key}", "is for a coding CLI, and needs a command that names its program"
             for variable in () if offline else agent.env_from:
@@ -82,7 +82,7 @@ async def _credential(call_context: CallContext, provider: str) -> str:
     if isinstance(chosen, ErrorInfo):
         raise TurnFailure(chosen.code, chosen.message)
     try:
-        credential = call_context.tool_runtime.vault.open(chosen.sealed or b"", chosen.connection_id)
+        credential = call_context.tool_runtime.vault.decrypt(chosen.sealed or b"", chosen.connection_id)
     except DecryptionFailed as error:
         raise TurnFailure("internal_error", f"The credential for {provider} cannot be decrypted. {error}") from None
     return credential if isinstance(credential, str) else encode(credential).decode()

@@ -8,9 +8,9 @@ from dataclasses import replace
 from turnlog.core.log.state import CallState
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools.authorizer import CallAuthorizer
-from turnlog.core.tools.call_context import CallContext, standing
-from turnlog.core.tools.invoker import request_for
-from turnlog.core.tools.verdicts import Ask, Run, Settle, failed
+from turnlog.core.tools.call_context import CallContext, current_permissions
+from turnlog.core.tools.decisions import AskDecision, RunDecision, SettleDecision, failed
+from turnlog.core.tools.invoker import approval_events
 from turnlog.features.coding_agents.event_mapper import EventMapper
 from turnlog.features.coding_agents.session import CANCELLED, PermissionRequest
 from turnlog.features.coding_agents.tool_calls import spec_for
@@ -27,27 +27,29 @@ async def decide(
     # The rules see the request's full, unmasked arguments, which may be more than the recorded call has.
     asked = replace(call, arguments=request.tool_call)
     authorizer, spec = CallAuthorizer(call_context), spec_for(call.tool)
-    verdict = await authorizer.permission(asked, spec) if allow else Settle(failed(call, "denied", NO_ALLOW_ONCE))
+    verdict = (
+        await authorizer.permission(asked, spec) if allow else SettleDecision(failed(call, "denied", NO_ALLOW_ONCE))
+    )
     if writer.cancelled:
         return None
     match verdict:
-        case Settle(result):
+        case SettleDecision(result):
             writer.stage(result)
             await writer.commit()
             return _select_option(request, "reject_once") or CANCELLED
-        case Ask():
+        case AskDecision():
             # A call cannot be deferred, because the request ends with the process.
             shown = replace(asked, shown=mapper.redact(request.tool_call))
-            ask = replace(verdict, ruling=replace(verdict.ruling, action="ask"))
-            events = await request_for(call_context, shown, ask)
+            ask = replace(verdict, policy_decision=replace(verdict.policy_decision, action="ask"))
+            events = await approval_events(call_context, shown, ask)
             await writer.commit(*(event.model_copy(update={"held": True}) for event in events))
-        case Run(start=start, still_right=counts_hold) if start:
+        case RunDecision(start=start, precondition=counts_hold) if start:
 
-            def still_right(tx: Tx) -> bool:
-                caller, _ = standing(tx, call_context.tool_runtime, writer.state.command.caller)
+            def precondition(tx: Tx) -> bool:
+                caller, _ = current_permissions(tx, call_context.tool_runtime, writer.state.command.caller)
                 return caller == call_context.caller and (counts_hold is None or counts_hold(tx))
 
-            if await writer.commit(start, still_right=still_right):
+            if await writer.commit(start, precondition=precondition):
                 return allow
     return None
 

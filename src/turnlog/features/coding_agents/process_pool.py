@@ -10,18 +10,18 @@ from asyncio.subprocess import PIPE
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from turnlog.core.errors import NotFound, StoreUnavailable
-from turnlog.core.log.codec import Served
+from turnlog.core.errors import ResourceNotFound, StoreUnavailable
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import END_TYPES, EventErased
 from turnlog.core.store.calls import decisions, inputs
-from turnlog.core.store.feed import Channel
+from turnlog.core.store.feed import ThreadChannel
 from turnlog.core.store.store import Store
 from turnlog.features.coding_agents.json_rpc import MAX_FRAME_BYTES, JsonRpcPeer, PeerClosed
 from turnlog.features.coding_agents.launch import LaunchConfig, LaunchConfigBuilder
 from turnlog.features.coding_agents.modes import is_opencode, opencode_env
 from turnlog.features.coding_agents.session import AcpSession
-from turnlog.features.coding_agents.settings import CliSettings
-from turnlog.features.workspaces.service import Workspaces
+from turnlog.features.coding_agents.settings import CliProcessSettings
+from turnlog.features.workspaces.service import WorkspaceService
 from turnlog.util.subprocesses import running_program
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class _PoolEntry:
 
 class CliProcessPool:
     def __init__(
-        self, store: Store, launches: LaunchConfigBuilder, workspaces: Workspaces, settings: CliSettings
+        self, store: Store, launches: LaunchConfigBuilder, workspaces: WorkspaceService, settings: CliProcessSettings
     ) -> None:
         self.launches, self.workspaces, self.settings, self._store = launches, workspaces, settings, store
         self._entries: dict[int, _PoolEntry] = {}
@@ -133,7 +133,7 @@ class CliProcessPool:
     async def _watch_thread(self, thread_key: int, entry: _PoolEntry, listening: asyncio.Task[None]) -> None:
         session = entry.session
 
-        def on_events(events: list[Served]) -> None:
+        def on_events(events: list[ServedEvent]) -> None:
             is_erased = entry.is_idle and any(event.type == EventErased.type for event in events)
             # Another server process has ended the turn that this CLI is still working on.
             is_orphaned = session.active_prompt and any(
@@ -150,7 +150,7 @@ class CliProcessPool:
             finally:
                 channel.listeners.remove(on_events)
 
-    async def _wait_until_unused(self, thread_key: int, entry: _PoolEntry, channel: Channel) -> None:
+    async def _wait_until_unused(self, thread_key: int, entry: _PoolEntry, channel: ThreadChannel) -> None:
         """A process that died during a prompt keeps its entry until the turn has recorded its last output."""
         session = entry.session
         while not channel.closed and self._entries.get(thread_key) is entry:
@@ -163,6 +163,6 @@ class CliProcessPool:
 
     async def _expire(self, call_ids: list[str]) -> None:
         """Expire these calls' approvals, because the CLI can no longer receive the decisions."""
-        with suppress(StoreUnavailable, NotFound):
+        with suppress(StoreUnavailable, ResourceNotFound):
             for call_id in (await self._store.read(inputs.held)).keys() & set(call_ids):
                 await self._store.write(decisions.expire_held, call_id)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from turnlog.core.log.events import UserMessage
 from turnlog.core.log.state import TurnState
-from turnlog.core.runner.user_messages import user_said
+from turnlog.core.runner.user_messages import format_user_message
 from turnlog.core.store import history
 from turnlog.core.store.content import attachments
 from turnlog.core.store.sql import Tx
@@ -32,7 +32,7 @@ def message_blocks(tx: Tx, turn: TurnState, messages: Sequence[UserMessage], sup
     blocks = []
     for message in messages:
         files = {one.attachment_id: attachments.file_of(tx, one) for one in message.attachments}
-        content = user_said(message, turn, files, model)
+        content = format_user_message(message, turn, files, model)
         blocks.append(text_block(content.text))
         blocks += [
             {"type": "image", "mimeType": file.media_type, "data": base64.b64encode(file.content).decode()}
@@ -43,7 +43,7 @@ def message_blocks(tx: Tx, turn: TurnState, messages: Sequence[UserMessage], sup
 
 def history_blocks(tx: Tx, thread_key: int, turn: TurnState) -> list[JsonObject]:
     """The thread's history as JSON. It includes this turn so far, if the process was replaced between two prompts."""
-    turns = [*history.chain(tx, thread_key, turn.opening.parent_turn_id), *([turn] if turn.prompts else ())]
+    turns = [*history.context_turns(tx, thread_key, turn.opening.parent_turn_id), *([turn] if turn.prompts else ())]
     summaries = [{"summary": one.summary} for earlier in turns for one in earlier.summaries][-1:]
     entries, kept, remaining_chars = (
         [entry for earlier in turns for entry in _entries(earlier)],

@@ -6,7 +6,7 @@ from turnlog.core.config.fields import Count, Name, Seconds, Section
 from turnlog.core.config.settings import FeatureSettings
 
 
-class CliSettings(Section):
+class CliProcessSettings(Section):
     processes: Count = Field(
         default=16,
         description="The most CLI processes on one server or worker. At the limit an idle one is closed, or the turn "
@@ -20,7 +20,7 @@ class CliSettings(Section):
     )
 
 
-class ProgramSettings(Section):
+class CodingAgentSettings(Section):
     command: list[Name] = Field(
         default=[],
         description="Makes the agent a coding CLI: the program and its arguments. A program with a `/` is relative to "
@@ -49,6 +49,6 @@ class ProgramSettings(Section):
     )
 
 
-class CodingConfig(FeatureSettings):
-    cli: CliSettings = Field(default=CliSettings(), description="The processes of coding CLIs.")
-    agents: dict[str, ProgramSettings] = {}
+class CodingAgentsConfig(FeatureSettings):
+    cli: CliProcessSettings = Field(default=CliProcessSettings(), description="The processes of coding CLIs.")
+    agents: dict[str, CodingAgentSettings] = {}

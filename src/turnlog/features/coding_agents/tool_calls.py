@@ -4,7 +4,7 @@ import difflib
 from dataclasses import dataclass, field
 from typing import Any
 
-from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.cli_events import CLI_TOOL_PREFIX
 from turnlog.core.tools.context import ToolContext
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.json_text import JsonObject, as_object, as_objects, as_text, encode
@@ -16,13 +16,13 @@ MAX_DIFF_LINES = 5000
 
 
 class _CliOnlyHandler:
-    def normalise(self, arguments: JsonObject) -> JsonObject:
+    def normalize(self, arguments: JsonObject) -> JsonObject:
         return arguments
 
     async def run(self, arguments: JsonObject, context: ToolContext) -> Any:
         raise RuntimeError("only its CLI can make this call")
 
-    def output_fault(self, value: Any) -> None:
+    def output_violation(self, value: Any) -> None:
         return None
 
 
@@ -55,7 +55,7 @@ class CliToolCall:
     @property
     def tool(self) -> str:
         kind = self.fields.get("kind")
-        return f"{CLI_TOOLS}{kind if kind in KINDS else 'other'}"
+        return f"{CLI_TOOL_PREFIX}{kind if kind in KINDS else 'other'}"
 
     @property
     def is_read(self) -> bool:

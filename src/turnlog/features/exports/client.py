@@ -2,18 +2,18 @@
 
 from typing import BinaryIO, Unpack
 
-from turnlog.client.sharing import OfAnother
-from turnlog.client.transport import Transport, read_as, route
+from turnlog.client.resources import OwnerOptions
+from turnlog.client.transport import ClientTransport, read_as, route
 from turnlog.core.schemas.threads import Thread
 
 
 class ThreadFiles:
     """Move a thread, with its steps and attachments, to another server or user."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: ClientTransport) -> None:
         self._transport = transport
 
-    async def export(self, thread_id: str, into: BinaryIO, **owner_filter: Unpack[OfAnother]) -> None:
+    async def export(self, thread_id: str, into: BinaryIO, **owner_filter: Unpack[OwnerOptions]) -> None:
         """Write a thread to a file. All its turns must have ended."""
         await self._transport.download_into(
             into, route("threads", thread_id, "export"), {"format": "jsonl", **owner_filter}

@@ -6,10 +6,9 @@ from typing import Annotated
 from typer import Argument, Option, Typer
 
 from turnlog.cli.commands import threads
-from turnlog.cli.commands.organisations import InOrg
-from turnlog.cli.options import OfOwner, ThreadId
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import CommandFailed, new_file, say, tell
+from turnlog.cli.options import InOrg, OfOwner, ThreadId
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import CommandFailed, create_output_file, echo, echo_err
 from turnlog.util.ids import new_id
 
 Output = Annotated[
@@ -24,16 +23,16 @@ def register(app: Typer) -> None:
 
 @with_server
 def export(
-    server: Server, thread_id: ThreadId, output: Output = None, owner: OfOwner = None, org: InOrg = None
+    server: ServerTarget, thread_id: ThreadId, output: Output = None, owner: OfOwner = None, org: InOrg = None
 ) -> None:
     """Save a thread, with its steps and its files, to import elsewhere."""
-    with new_file(output or Path(f"{thread_id}.jsonl")) as file:
+    with create_output_file(output or Path(f"{thread_id}.jsonl")) as file:
         server.call(lambda client: client.thread_files.export(thread_id, file, owner=owner, org=org))
 
 
 @with_server
 def import_(
-    server: Server,
+    server: ServerTarget,
     path: Annotated[Path, Argument(metavar="FILE", help="A file that `turnlog threads export` made.")],
     thread: Annotated[str | None, Option("--thread", "-t", metavar="ID", help="Its id. Default: a new one.")] = None,
 ) -> None:
@@ -44,5 +43,5 @@ def import_(
         raise CommandFailed(f"{path} cannot be read: {error.strerror}.") from None
     with file:
         made = server.call(lambda client: client.thread_files.import_(thread or new_id("thread"), file))
-    say(f'Imported "{made.title}" as {made.thread_id}.')
-    tell(f"To go on with it: turnlog chat --thread {made.thread_id}")
+    echo(f'Imported "{made.title}" as {made.thread_id}.')
+    echo_err(f"To go on with it: turnlog chat --thread {made.thread_id}")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import AsyncIterator, Iterator
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log import omissions
@@ -25,7 +25,7 @@ from turnlog.core.store.store import Store
 from turnlog.core.threads.thread_access import ThreadAccess, owner_of
 from turnlog.core.threads.visibility import VisibilityFilter
 from turnlog.core.tools.results import as_text
-from turnlog.util.json_text import decode, encode, fenced
+from turnlog.util.json_text import code_block, decode, encode
 
 PAGE_SIZE = 200
 
@@ -57,7 +57,7 @@ class DocumentExporter:
                 pages.read, thread_key, after=after, before=thread.tip + 1, limit=PAGE_SIZE
             )
             if page is None:
-                raise NotFound("thread", thread.thread_id)
+                raise ResourceNotFound("thread", thread.thread_id)
             bodies = [event.body for event in visibility.page(page.events)]
             yield (b",\n" if after else b"\n") + b",\n".join(bodies)
             artifact_ids |= dict.fromkeys(decode(body)["data"].get("artifact_id") for body in bodies)
@@ -72,7 +72,7 @@ class DocumentExporter:
 def _markdown(tx: Tx, owner: Caller, thread_id: str, turn_id: str | None, visibility: VisibilityFilter) -> str:
     thread = threads.find(tx, owner, thread_id)
     if turn_id and turns.find(tx, owner, turn_id).thread_key != thread.thread_key:
-        raise NotFound("turn", turn_id)
+        raise ResourceNotFound("turn", turn_id)
     blocks = [f"# {_escaped(threads.describe(tx, owner, thread_id).title)}"]
     branch = turn_states.branch(tx, thread.thread_key, turn_id or thread.head_turn_id)
     shown = {turn.turn_id: visibility.state(turn) for turn in branch}
@@ -117,14 +117,15 @@ def _reply_blocks(turn: TurnState, reply: AssistantMessage) -> Iterator[str]:
     if not reply.correction:
         yield reply.text
     for call in (turn.calls[call.call_id] for call in reply.calls):
-        yield f"**Call to {_escaped(call.tool)}**\n\n{fenced(encode(call.shown).decode())}"
+        yield f"**Call to {_escaped(call.tool)}**\n\n{code_block(encode(call.shown).decode())}"
         for _, request, resolution in call.answered:
             said = encode(resolution.answer).decode() if resolution.answer is not None else resolution.decision
-            yield f"Asked: {_escaped(request.message or '')}\n\n{fenced(said)}"
+            yield f"Asked: {_escaped(request.message or '')}\n\n{code_block(said)}"
         if call.plan:
             yield "\n".join(f"- {_escaped(' '.join(line.split()))}" for line in _plan_lines(call.plan))
         if isinstance(call.result, ToolCallCompleted):
-            yield f"Result{', cut to fit' if call.result.truncated else ''}:\n\n{fenced(as_text(call.result.result))}"
+            label = "Result, cut to fit" if call.result.truncated else "Result"
+            yield f"{label}:\n\n{code_block(as_text(call.result.result))}"
         elif isinstance(call.result, ToolCallFailed):
             yield f"Ended `{call.result.error.code}`: {_escaped(call.result.error.message)}"
 

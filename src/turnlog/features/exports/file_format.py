@@ -10,7 +10,7 @@ from typing import IO, Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.util.json_text import JsonObject, encode, parse
 from turnlog.util.units import KIB
 
@@ -78,7 +78,7 @@ def line_of(record: Record) -> bytes:
 class ThreadFileReader:
     """Reads one line at a time, and raises ValueError for a bad one. It accepts a byte order mark and CRLF."""
 
-    def __init__(self, file: IO[bytes], limits: Limits) -> None:
+    def __init__(self, file: IO[bytes], limits: LimitSettings) -> None:
         """The file must be within `limits.import_bytes`."""
         self._file, self._limits = file, limits
         self.line_number = 0

@@ -11,7 +11,7 @@ from turnlog.core.log.base import BrokenLog
 from turnlog.core.log.codec import Artifact
 from turnlog.core.log.events import EventData, InputResolved, ThreadImported, ToolCallStarted, TurnStarted
 from turnlog.core.log.step_events import StepStarted
-from turnlog.core.log.turn_config import Root
+from turnlog.core.log.turn_config import RootTurn
 from turnlog.core.schemas.threads import Thread
 from turnlog.core.store import audit, step_links, tables, threads, turns
 from turnlog.core.store.append import append
@@ -19,10 +19,10 @@ from turnlog.core.store.content import artifacts, attachments, prompts
 from turnlog.core.store.content.prompts import Prompt
 from turnlog.core.store.identity import users
 from turnlog.core.store.rows import ThreadRow
-from turnlog.core.store.sql import Tx, given, matching, word
+from turnlog.core.store.sql import Tx, given, matching, sql_literal
 from turnlog.core.store.verify.errors import cause_of
 from turnlog.core.store.verify.indexes import scratch_database
-from turnlog.core.store.verify.thread import breaches_of
+from turnlog.core.store.verify.thread import problems_of
 from turnlog.features.exports.event_sanitizer import EventSanitizer, Identify, IdMapping
 from turnlog.features.exports.file_format import ArtifactRecord, EventRecord, FileRecord, ThreadFileReader, ThreadRecord
 from turnlog.util.files import OTHER_MEDIA_TYPE, File, media_type_of
@@ -36,14 +36,14 @@ _BLANKS = {"instructions_hash": Prompt.of(""), "tools_hash": Prompt.of([])}
 _BLANK_HASHES = {name: prompt.hash for name, prompt in _BLANKS.items()}
 _LINK = insert(tables.steps).inline()
 _PENDING = select(*tables.inputs.c["input_id", "call_id", "tool"]).where(
-    matching(tables.inputs, "thread_key"), tables.inputs.c.status == word("pending")
+    matching(tables.inputs, "thread_key"), tables.inputs.c.status == sql_literal("pending")
 )
 _TOUCH = update(tables.threads).where(matching(tables.threads, "thread_key")).values(given("updated_ms"))
 _BAD_CONTENT = (ValueError, LookupError, OverflowError, BrokenLog)
 
 
 def store_thread(tx: Tx, caller: Caller, thread_id: str, reader: ThreadFileReader, identify: Identify) -> Thread:
-    users.hold_active(tx, caller)
+    users.lock_active(tx, caller)
     importer = _Importer(tx, caller, thread_id, identify)
     try:
         for record in reader:
@@ -92,9 +92,9 @@ class _Importer:
         threads.change(tx, caller, thread_id, one_line(record.title, threads.MAX_TITLE_CHARS), record.metadata or None)
         if is_step:
             link = self._links.pop(thread_id)
-            tx.run(_LINK, **link, thread_key=thread.thread_key, told_seq=0, heard_seq=step_links.HEARD_ALL)
+            tx.run(_LINK, **link, thread_key=thread.thread_key, told_seq=0, heard_seq=step_links.UNFOLLOWED)
             self._root_turn_id = str(link["root_turn_id"])
-            if len(step_links.way_up(tx, thread.thread_key)) > MAX_STEP_DEPTH:
+            if len(step_links.ancestors(tx, thread.thread_key)) > MAX_STEP_DEPTH:
                 raise ValueError("its steps are nested too deeply")
         self._threads.append((thread, record.thread_id))
         self._sanitizer = EventSanitizer(caller, self._ids, _BLANK_HASHES, self._identify)
@@ -126,7 +126,7 @@ class _Importer:
                     withdrawn = InputResolved(input_id=input_id, call_id=call_id, tool=tool, decision="cancel")
                     self._append(thread, None, withdrawn, now_ms())
                 self._append(thread, None, ThreadImported(from_thread_id=original_id), now_ms())
-                if violation := next(breaches_of(tx, scratch, thread), None):
+                if violation := next(problems_of(tx, scratch, thread), None):
                     raise ValueError(f"in the thread {original_id}, {violation}")
         chat, _ = self._threads[0]
         tx.run(_TOUCH, thread_key=chat.thread_key, updated_ms=now_ms())
@@ -156,7 +156,7 @@ class _Importer:
                 prompts.put(self._tx, thread.thread_key, prompt)
         elif isinstance(event, ToolCallStarted) and self._root_turn_id:
             # The root lets the chat, and any fork of it, see the calls that its steps made.
-            root = Root(thread_key=self._threads[0][0].thread_key, turn_id=self._root_turn_id)
+            root = RootTurn(thread_key=self._threads[0][0].thread_key, turn_id=self._root_turn_id)
             event = event.model_copy(update={"root": root})
         elif isinstance(event, StepStarted):
             self._links[event.step_thread_id] = {

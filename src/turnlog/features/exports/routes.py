@@ -9,9 +9,8 @@ from turnlog.core.schemas.sharing import OwnerFilter
 from turnlog.core.schemas.threads import Thread
 from turnlog.features.exports.documents import DocumentExporter
 from turnlog.features.exports.service import ThreadFileService
-from turnlog.server.auth.authenticator import AuthenticatedRequest, pieces_of
-from turnlog.server.auth.owner_params import Org, Owner
-from turnlog.server.routing import authenticated_router, download_headers
+from turnlog.server.auth.authenticator import AuthenticatedRequest, read_chunks
+from turnlog.server.routing import Org, Owner, authenticated_router, download_headers
 
 router = authenticated_router("threads")
 
@@ -54,6 +53,6 @@ async def export_thread(
 )
 async def import_thread(request: AuthenticatedRequest, thread_id: str) -> Thread:
     """Create a new thread of the caller's from the body, which is an export in the `jsonl` format."""
-    body = pieces_of(request, request.limits.import_bytes, "limits.import_bytes")
-    async with request.services.watch.during(request.access):
+    body = read_chunks(request, request.limits.import_bytes, "limits.import_bytes")
+    async with request.services.access_monitor.during(request.access):
         return await request.services.get(ThreadFileService).import_(request.caller, thread_id, body)

@@ -6,7 +6,7 @@ from base64 import b64encode
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.identity.rights import CHAT, SEE_TOOL_DETAILS
 from turnlog.core.log.turn_config import ANY_IDENTITY
@@ -112,9 +112,9 @@ class ThreadFileService:
     ) -> AsyncIterator[EventRecord]:
         after = 0
         while after < thread.tip:
-            page = await self._store.read_in_thread(pages.whole_events, thread_key, after)
+            page = await self._store.read_in_thread(pages.read_untruncated, thread_key, after)
             if not page:
-                raise NotFound("thread", thread.thread_id)
+                raise ResourceNotFound("thread", thread.thread_id)
             for event in page[: thread.tip - after]:
                 yield EventRecord.model_validate(event | {"data": visibility.data(event["type"], event["data"])})
             after = page[-1]["seq"]

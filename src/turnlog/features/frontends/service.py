@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 from turnlog.core.agents import DEFAULT_AGENT, NO_PARENT, Admission
 from turnlog.core.config.models import ReasoningEffort
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.state import TurnState
 from turnlog.core.schemas.tools import Input
-from turnlog.core.store.admission import Replaced
+from turnlog.core.store.admission import ReplacedTurn
 from turnlog.core.threads.turn_states import waits_for_person
 from turnlog.core.threads.turns import MAX_ATTACHMENTS
 from turnlog.features.frontends import user_messages
@@ -150,7 +150,7 @@ class ChatService:
         key = user_messages.version_key(
             incoming.message_id, known, [message.text, message.attachments, message.agent, message.context]
         )
-        replaced = Replaced(known.turn_id, known.opening)
+        replaced = ReplacedTurn(known.turn_id, known.opening)
         return (await self._services.turns.send(_as_sibling_of(known, message), key, replaced)).turn.turn_id
 
     async def _turn_id_with_key(self, key: str) -> str | None:
@@ -188,7 +188,7 @@ async def decide(
     for input_id, parse in parsers.items():
         pending_input = await services.inputs.get(caller, input_id)
         if (pending_input.asked_by, pending_input.thread_id) != (caller.user_id, thread_id):
-            raise NotFound("input", input_id)
+            raise ResourceNotFound("input", input_id)
         turn_id, answers[input_id] = pending_input.turn_id, parse(pending_input)
     for input_id, answer in answers.items():
         try:

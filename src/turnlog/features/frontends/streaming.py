@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterable
 from fastapi import Response
 
 from turnlog.core.schemas.threads import ErrorInfo
-from turnlog.core.store.follow import Batch, Delta
-from turnlog.core.threads.turn_states import Watch
+from turnlog.core.store.follow import Batch, DraftDelta
+from turnlog.core.threads.turn_states import LiveTurn
 from turnlog.server.streams import EventStream
 from turnlog.util.json_text import JsonObject, encode
 
 #: Returns the items to send, after the turn's state has advanced and these deltas have arrived.
-TurnEncoder = Callable[[list[Delta]], Iterable[JsonObject]]
+TurnEncoder = Callable[[list[DraftDelta]], Iterable[JsonObject]]
 STREAM_CLOSED = ErrorInfo(
     code="stream_closed", message="The server closed the stream before the turn ended. Reconnect."
 )
 
 
-def stream(watch: Watch, encoder: TurnEncoder, stalled_s: float, last_frame: bytes = b"") -> Response:
+def stream(watch: LiveTurn, encoder: TurnEncoder, stalled_s: float, last_frame: bytes = b"") -> Response:
     def render(batch: Batch) -> bytes:
-        data = sse_frames(encoder([item for item in batch if isinstance(item, Delta)]))
+        data = sse_frames(encoder([item for item in batch if isinstance(item, DraftDelta)]))
         return data + last_frame if watch.at_rest or watch.cut_off else data
 
     response = EventStream(watch.changes(), stalled_s, render)

@@ -11,7 +11,7 @@ from typing import Literal
 from turnlog.core.log.events import AssistantMessage, InputRequested, InputResolved
 from turnlog.core.log.plan_state import PlanState
 from turnlog.core.log.state import CallState, TurnState
-from turnlog.core.store.follow import Delta
+from turnlog.core.store.follow import DraftDelta
 from turnlog.features.frontends.views import job_view
 from turnlog.util.json_text import JsonObject
 
@@ -165,7 +165,7 @@ class UpdateTracker:
         #: The number of leading replies whose calls need no more updates.
         self._replies_settled = 0 if turn.is_cli else max(0, self.replies_sent - 1)
 
-    def updates(self, deltas: Iterable[Delta]) -> Iterator[TurnUpdate]:
+    def updates(self, deltas: Iterable[DraftDelta]) -> Iterator[TurnUpdate]:
         """Yield the changes to the turn's state since the last call, and then the draft's deltas."""
         turn = self._turn
         yield from self._step_resolutions()
@@ -192,7 +192,7 @@ class UpdateTracker:
         yield from (TextAdded(reply.message_id, kind, text) for kind, text in unsent.items() if text)
         yield ReplyEnded(kept=True)
 
-    def _draft_delta(self, delta: Delta) -> Iterator[TurnUpdate]:
+    def _draft_delta(self, delta: DraftDelta) -> Iterator[TurnUpdate]:
         if delta.type == "cli_update":
             return
         if self._draft is None or self._draft.message_id != delta.message_id:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from turnlog.core.schemas.jobs import Delivery, FinalStatus, JobReport
-from turnlog.core.tools.return_types import describe_faults
+from turnlog.core.tools.return_types import describe_violations
 from turnlog.util.json_text import JsonObject
 
 BATCH_NAME_PREFIX = "turnlog "
@@ -84,7 +84,7 @@ def _batch_in(payload: Any) -> _Batch:
     try:
         return _Batch.model_validate(payload)
     except ValidationError as error:
-        raise ValueError(describe_faults(error)) from None
+        raise ValueError(describe_violations(error)) from None
 
 
 def findings(refs: Sequence[str], rows: Sequence[Any]) -> JsonObject:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import anyio
 
 from turnlog.core.identity.caller import OWNER, Caller
-from turnlog.core.periodic import repeat
+from turnlog.core.periodic import run_periodically
 from turnlog.core.tools.resolver import SourceDeps
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.mcp_client.connection import ServerConnection
@@ -125,7 +125,7 @@ class RefreshBroadcaster:
         self._refresh(name, await self._records[name].put(None, lifetime_s=0))
 
     async def run(self) -> None:
-        await repeat(self._poll, REFRESH_POLL_S)
+        await run_periodically(self._poll, REFRESH_POLL_S)
 
     async def _poll(self) -> None:
         for name, record in self._records.items():

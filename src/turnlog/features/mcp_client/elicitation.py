@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import BaseModel
 
 from turnlog.core.tools.errors import ToolError, Unavailable
-from turnlog.core.tools.questions import Reply, Suspension
+from turnlog.core.tools.questions import Suspension, UserResponse
 from turnlog.features.mcp_client.errors import ElicitationDeclined, ElicitationExpired
 from turnlog.features.mcp_client.server_entry import ServerEntry, origin_of
-from turnlog.util.json_schema import schema_fault
+from turnlog.util.json_schema import schema_problem
 from turnlog.util.json_text import JsonObject
 from turnlog.util.truncation import size_of
 from turnlog.util.units import KIB
@@ -37,7 +37,7 @@ def suspension_for(entry: ServerEntry, elicitation: Any) -> Suspension:
     return Suspension(message=message, schema=_checked_form(elicitation.get("requestedSchema")), hears_refusal=True)
 
 
-def response_to(suspension: Suspension, reply: Reply) -> JsonObject:
+def response_to(suspension: Suspension, reply: UserResponse) -> JsonObject:
     if reply.action != "accept" or suspension.schema is None:
         return {"action": reply.action}
     fields, content = suspension.schema["properties"], reply.content or {}
@@ -62,7 +62,7 @@ def _checked_form(schema: Any) -> JsonObject:
         "properties": {name: _supported_keywords(field) for name, field in fields.items()},
         "required": [name for name in fields if isinstance(required, list) and name in required],
     }
-    if problem := schema_fault(form):
+    if problem := schema_problem(form):
         raise Unavailable(f"The server asked for a form that is malformed: {problem}")
     return form
 
@@ -117,7 +117,7 @@ class ElicitationRound(BaseModel, frozen=True):
         first, *_ = [suspension_for(entry, elicitation) for _, elicitation in self.unanswered]
         return replace(first, state=self.model_dump(mode="json"))
 
-    def with_reply(self, entry: ServerEntry, reply: Reply) -> "ElicitationRound":
+    def with_reply(self, entry: ServerEntry, reply: UserResponse) -> "ElicitationRound":
         """Add the user's reply. If they did not accept, the remaining elicitations are cancelled."""
         (key, elicitation), *rest = self.unanswered
         responses = self.responses | {key: response_to(suspension_for(entry, elicitation), reply)}
@@ -128,7 +128,7 @@ class ElicitationRound(BaseModel, frozen=True):
         return self.model_copy(update={"unanswered": rest, "responses": responses})
 
 
-def refusal_error(reply: Reply) -> ToolError:
+def refusal_error(reply: UserResponse) -> ToolError:
     if reply.action == "decline":
         return ElicitationDeclined(
             "The user declined the server's question, and the server does not go on without an answer."

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from fastapi import APIRouter
 
-from turnlog.core.feature import CheckReport, Feature, FeatureContext, Finding
+from turnlog.core.feature import CheckReport, DoctorFinding, Feature, FeatureContext
 from turnlog.features.mcp_client import routes
 from turnlog.features.mcp_client.settings import McpClientConfig
 from turnlog.features.mcp_client.source import McpSource
@@ -32,7 +32,7 @@ class McpClientFeature(Feature):
         report.problems += [(problem.where, problem.message) for problem in servers.problems]
         report.details["mcp_servers"] = [{"name": one.name, "transport": one.transport} for one in servers.entries]
 
-    async def doctor(self) -> list[Finding]:
+    async def doctor(self) -> list[DoctorFinding]:
         from turnlog.features.mcp_client.health_check import check_servers
 
         return await check_servers(self.context.config, self.context.environ)

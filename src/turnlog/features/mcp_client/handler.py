@@ -10,9 +10,9 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.context import ToolContext, internals_of
 from turnlog.core.tools.errors import Denied, InvalidInput, OutcomeUnknown, Retryable, ToolError, Unavailable
-from turnlog.core.tools.questions import Reply, Suspension
+from turnlog.core.tools.questions import Suspension, UserResponse
 from turnlog.core.tools.spec import BadArguments
 from turnlog.features.mcp_client.connection import ServerConnection
 from turnlog.features.mcp_client.elicitation import ElicitationRound, refusal_error
@@ -26,7 +26,7 @@ from turnlog.features.mcp_client.errors import (
 from turnlog.features.mcp_client.held_calls import HeldCalls, InFlightCall
 from turnlog.features.mcp_client.listing import RemoteTool
 from turnlog.features.mcp_client.results import files_in, rate_limit_in, value_of
-from turnlog.util.json_schema import value_fault
+from turnlog.util.json_schema import value_problem
 from turnlog.util.json_schema_process import SchemaChecker, SchemaUnusable
 from turnlog.util.json_text import JsonObject
 
@@ -44,13 +44,13 @@ class McpHandler:
     connection: ServerConnection
     tool: RemoteTool
 
-    def normalise(self, arguments: JsonObject) -> JsonObject:
+    def normalize(self, arguments: JsonObject) -> JsonObject:
         arguments = self.tool.schema.drop_optional_nulls(arguments)
-        if problem := value_fault(arguments, self.tool.schema.cheap):
+        if problem := value_problem(arguments, self.tool.schema.cheap):
             raise BadArguments(problem)
         return self.tool.schema.defaults | arguments
 
-    def output_fault(self, value: Any) -> str | None:
+    def output_violation(self, value: Any) -> str | None:
         return None
 
     async def prepare(self) -> None:
@@ -62,21 +62,21 @@ class McpHandler:
                 await self.connection.session()
 
     async def run(self, arguments: JsonObject, context: ToolContext) -> Any:
-        arguments, replies = self.tool.schema.drop_optional_nulls(arguments), inner(context).replies
+        arguments, replies = self.tool.schema.drop_optional_nulls(arguments), internals_of(context).replies
         try:
             outcome = await self._run_rounds(arguments, context, replies[-1] if replies else None)
             if isinstance(outcome, Suspension):
                 return outcome
-            value, inner(context).files = await asyncio.to_thread(lambda: (value_of(outcome), files_in(outcome)))
+            value, internals_of(context).files = await asyncio.to_thread(lambda: (value_of(outcome), files_in(outcome)))
             return value
         except (Unavailable, OutcomeUnknown) as error:
             # An error message does not prove that nothing happened, so only a read is retried because of one.
             raise (self.tool.is_read and rate_limit_in(str(error))) or error from None
         finally:
-            inner(context).credentials.extend(self.connection.secrets)
+            internals_of(context).credentials.extend(self.connection.secrets)
 
     async def _run_rounds(
-        self, arguments: JsonObject, context: ToolContext, reply: Reply | None
+        self, arguments: JsonObject, context: ToolContext, reply: UserResponse | None
     ) -> JsonObject | Suspension:
         entry = self.connection.entry
         if reply and reply.state is None:
@@ -140,8 +140,8 @@ class McpHandler:
             return ElicitationRound.from_result(outcome)
         return outcome
 
-    async def _resume_held(self, context: ToolContext, reply: Reply) -> JsonObject | Suspension:
-        call = self.held_calls.take(inner(context).call_id)
+    async def _resume_held(self, context: ToolContext, reply: UserResponse) -> JsonObject | Suspension:
+        call = self.held_calls.take(internals_of(context).call_id)
         if call is None:
             raise OutcomeUnknown(f"The connection to {self.connection.entry.name} was lost while its question waited.")
         call.answer(reply)
@@ -150,14 +150,14 @@ class McpHandler:
     async def _await_or_hold(self, context: ToolContext, call: InFlightCall) -> JsonObject | Suspension:
         outcome = await call.outcome()
         if isinstance(outcome, Suspension):
-            self.held_calls.hold(inner(context).call_id, context.turn_id, call)
+            self.held_calls.hold(internals_of(context).call_id, context.turn_id, call)
         return outcome
 
     async def _validate_full_schema(self, arguments: JsonObject) -> None:
         # If the schema cannot be applied here, the server validates the arguments.
         with suppress(SchemaUnusable):
             schema = self.tool.schema.expensive
-            if schema and (problem := await self.schemas.value_fault(arguments, schema)):
+            if schema and (problem := await self.schemas.value_problem(arguments, schema)):
                 raise InvalidInput(problem)
 
     def _check_unchanged(self) -> None:

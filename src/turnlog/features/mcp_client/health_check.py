@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from turnlog.core.config.settings import Config
-from turnlog.core.feature import Finding
+from turnlog.core.feature import DoctorFinding
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.tools.errors import ToolError
 from turnlog.features.mcp_client.config_file import read_servers
@@ -25,15 +25,15 @@ if TYPE_CHECKING:
     from turnlog.features.mcp_client.sdk.connector import McpConnector
 
 
-async def check_servers(config: Config, environ: Mapping[str, str]) -> list[Finding]:
+async def check_servers(config: Config, environ: Mapping[str, str]) -> list[DoctorFinding]:
     configured = read_servers(config, environ)
-    findings = [Finding("FAIL", "mcp", f"{problem.where}: {problem.message}") for problem in configured.problems]
+    findings = [DoctorFinding("FAIL", "mcp", f"{problem.where}: {problem.message}") for problem in configured.problems]
     if configured.entries:
         findings += await _connect_and_check(configured.entries, load_connector(config, environ, deps=None))
     return findings
 
 
-async def _connect_and_check(entries: list[ServerEntry], connector: "McpConnector") -> list[Finding]:
+async def _connect_and_check(entries: list[ServerEntry], connector: "McpConnector") -> list[DoctorFinding]:
     pool = ConnectionPool(entries, partial(McpHandler, SchemaChecker(), HeldCalls(store=None)))
     connected = asyncio.create_task(pool.run(connector))
     try:
@@ -44,22 +44,22 @@ async def _connect_and_check(entries: list[ServerEntry], connector: "McpConnecto
         await connected
 
 
-async def _check_connection(connection: ServerConnection, connector: "McpConnector") -> list[Finding]:
+async def _check_connection(connection: ServerConnection, connector: "McpConnector") -> list[DoctorFinding]:
     await connection.wait_for_listing()
     name = connection.entry.name
     if connection.state == "needs_sign_in":
         return [await _check_sign_in(connection.entry, connector)]
     if connection.state != "ready":
-        return [Finding("FAIL", "mcp", f"{name}: {connection.error}")]
+        return [DoctorFinding("FAIL", "mcp", f"{name}: {connection.error}")]
     listing = connection.listing
-    warnings = [Finding("warn", "mcp", f"{problem.where}: {problem.message}") for problem in listing.problems]
+    warnings = [DoctorFinding("warn", "mcp", f"{problem.where}: {problem.message}") for problem in listing.problems]
     summary = f"{name}: {len(listing.specs)} tools, protocol {connection.protocol_version}"
-    return [Finding("ok", "mcp", summary), *warnings]
+    return [DoctorFinding("ok", "mcp", summary), *warnings]
 
 
-async def _check_sign_in(entry: ServerEntry, connector: "McpConnector") -> Finding:
+async def _check_sign_in(entry: ServerEntry, connector: "McpConnector") -> DoctorFinding:
     try:
         issuer = await connector.oauth(entry).find_issuer(OWNER)
-        return Finding("ok", "mcp", f"{entry.name}: each user signs in at {issuer}")
+        return DoctorFinding("ok", "mcp", f"{entry.name}: each user signs in at {issuer}")
     except ToolError as error:
-        return Finding("FAIL", "mcp", f"{entry.name}: {error}")
+        return DoctorFinding("FAIL", "mcp", f"{entry.name}: {error}")

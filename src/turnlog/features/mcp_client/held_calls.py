@@ -13,7 +13,7 @@ from turnlog.core.errors import StoreUnavailable
 from turnlog.core.store import turns
 from turnlog.core.store.calls import decisions
 from turnlog.core.store.store import Store
-from turnlog.core.tools.questions import Reply, Suspension
+from turnlog.core.tools.questions import Suspension, UserResponse
 from turnlog.features.mcp_client.elicitation import response_to, suspension_for
 from turnlog.features.mcp_client.server_entry import ServerEntry
 from turnlog.util.json_text import JsonObject
@@ -33,7 +33,7 @@ class InFlightCall:
         self._entry = entry
         self._elicitation_lock = asyncio.Lock()
         self._suspension: asyncio.Future[Suspension] = asyncio.Future()
-        self._reply: asyncio.Future[Reply] = asyncio.Future()
+        self._reply: asyncio.Future[UserResponse] = asyncio.Future()
         self.request = asyncio.create_task(send(self._elicit))
         # Retrieve the exception, because the task may never be awaited.
         self.request.add_done_callback(lambda task: task.cancelled() or task.exception())
@@ -48,7 +48,7 @@ class InFlightCall:
             raise
         return self.request.result() if self.request.done() else self._suspension.result()
 
-    def answer(self, reply: Reply) -> None:
+    def answer(self, reply: UserResponse) -> None:
         self._suspension = asyncio.Future()
         if not self._reply.done():
             self._reply.set_result(reply)
@@ -95,7 +95,7 @@ class HeldCalls:
             if call.request.done() or not await self._is_turn_unfinished(turn_id):
                 break
         # Cancel the elicitation first, so that the server can end the call cleanly.
-        call.answer(Reply("cancel", None, None))
+        call.answer(UserResponse("cancel", None, None))
         await asyncio.wait([call.request], timeout=CANCEL_GRACE_S)
         call.request.cancel()
         # Repeat, because the input may not have been stored yet.

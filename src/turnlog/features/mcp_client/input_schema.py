@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from turnlog.util.json_schema import schema_fault, target_of, value_fault
+from turnlog.util.json_schema import resolve_ref, schema_problem, value_problem
 from turnlog.util.json_text import JsonObject, decode, encode, is_deeper_than
 from turnlog.util.units import KIB
 
@@ -40,11 +40,11 @@ class InputSchema:
         if is_deeper_than(listed, MAX_SCHEMA_DEPTH) or len(encode(listed)) > MAX_SCHEMA_BYTES:
             raise ValueError(f"it has more than {MAX_SCHEMA_DEPTH} levels or {MAX_SCHEMA_BYTES} bytes")
         full = _repair(listed) if "$schema" in listed else _upgrade_draft(_repair(listed))
-        if problem := schema_fault(full):
+        if problem := schema_problem(full):
             raise ValueError(problem)
         shown = _upgrade_draft(_relocate_refs(_flatten_root(full), full))
         # A provider would refuse the whole request for it.
-        if shown != full and (problem := schema_fault(shown)):
+        if shown != full and (problem := schema_problem(shown)):
             raise ValueError(f"providers would not take it: {problem}")
         return cls(shown, _cheap_schema(full), full) if _is_expensive(full) else cls(shown, full, None)
 
@@ -52,7 +52,7 @@ class InputSchema:
         """Drop nulls that the schema forbids. Models write null for an optional argument that they mean to omit."""
         fields: JsonObject = {key: self.cheap[key] for key in ("$schema", "properties") if key in self.cheap}
         optional = arguments.keys() - self.cheap.get("required", ())
-        omitted = {name for name in optional if arguments[name] is None and value_fault({name: None}, fields)}
+        omitted = {name for name in optional if arguments[name] is None and value_problem({name: None}, fields)}
         return {name: value for name, value in arguments.items() if name not in omitted}
 
     @property
@@ -147,7 +147,7 @@ def _flatten_root(schema: JsonObject) -> JsonObject:
             for name, field in part.get("properties", {}).items():
                 properties[name] = _any_of(properties.get(name), field if isinstance(field, dict) else {})
             required += part.get("required", []) if always_applies else []
-            parts.append((target_of(part.get("$ref"), schema), always_applies))
+            parts.append((resolve_ref(part.get("$ref"), schema), always_applies))
             parts += [(sub, always_applies and key == "allOf") for key in _COMBINATORS for sub in part.get(key, [])]
     rest = {key: item for key, item in schema.items() if key not in _REFUSED_AT_ROOT}
     needed = {"required": list(dict.fromkeys(required))} if required else {}

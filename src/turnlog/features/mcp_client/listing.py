@@ -108,12 +108,12 @@ def _spec(entry: ServerEntry, name: str, tool: JsonObject, handler_for: HandlerF
         handler=handler,
         prepare=None if effect == "read" else handler.prepare,
         effect=effect,
-        harmless=settings.effect is None and hinted == "write",
+        allowed_by_default=settings.effect is None and hinted == "write",
         timeout_s=settings.timeout_s or entry.settings.timeout_s,
         idempotent=settings.idempotent,
         repeatable=settings.repeatable,
         version=version,
-        foreign=True,
+        is_remote=True,
         untrusted=True,
     )
 

@@ -10,7 +10,7 @@ from turnlog.features.mcp_client.schemas import McpServer, McpServerList, McpSig
 from turnlog.features.mcp_client.shared_state import TICKET_LIFETIME_S
 from turnlog.features.mcp_client.source import McpSource
 from turnlog.server.auth.authenticator import AuthenticatedRequest, Authenticator
-from turnlog.server.auth.origins import own_address
+from turnlog.server.auth.origins import server_url
 from turnlog.server.routing import authenticated_router
 
 CALLBACK_PATH = "/v1/mcp/callback"
@@ -43,7 +43,7 @@ async def sign_in_to_mcp_server(request: AuthenticatedRequest, response: Respons
     """
     require(request.caller, "chat")
     authenticator: Authenticator = request.app.state.authenticator
-    callback = own_address(request, authenticator.server) + CALLBACK_PATH
+    callback = server_url(request, authenticator.server) + CALLBACK_PATH
     url, ticket = await request.services.get(McpSource).begin_sign_in(request.caller, name, callback)
     path, secure = urlsplit(callback).path, callback.startswith("https:")
     response.set_cookie(
@@ -56,7 +56,7 @@ async def sign_in_to_mcp_server(request: AuthenticatedRequest, response: Respons
 async def finish_sign_in(request: Request, issuer_hash: str) -> Response:
     """Finish an OAuth sign-in. The authorization server redirects the browser here."""
     authenticator: Authenticator = request.app.state.authenticator
-    address = own_address(request, authenticator.server)
+    address = server_url(request, authenticator.server)
     callback_url = f"{address}{CALLBACK_PATH}/{issuer_hash}?{request.url.query}"
     source = authenticator.running_services().get(McpSource)
     await source.finish_sign_in(request.cookies.get(TICKET_COOKIE, ""), callback_url)

@@ -47,7 +47,7 @@ class SharedRecord:
 
     def value_of(self, version: bytes | None) -> Any:
         try:
-            value, until_ms = self._vault.open(version, self._id) if version else (None, 0)
+            value, until_ms = self._vault.decrypt(version, self._id) if version else (None, 0)
         except DecryptionFailed:
             return None
         return value if now_ms() < until_ms else None
@@ -58,7 +58,7 @@ class SharedRecord:
         return await self._store.write(connections.swap_memo, self._user, self._id, version, new)
 
     def _encrypt(self, value: Any, lifetime_s: float) -> bytes:
-        return self._vault.seal([value, now_ms() + lifetime_s * 1000], self._id)
+        return self._vault.encrypt([value, now_ms() + lifetime_s * 1000], self._id)
 
 
 class UnknownSignIn(Problem):
@@ -78,14 +78,14 @@ class SignInTicket:
     nonce: str = field(default_factory=token_urlsafe)
 
     def encrypt(self, vault: Vault) -> str:
-        return vault.seal([self.user.user_id, self.user.org_id, self.server, self.nonce], _PURPOSE).hex()
+        return vault.encrypt([self.user.user_id, self.user.org_id, self.server, self.nonce], _PURPOSE).hex()
 
 
 def decrypt_ticket(encrypted: str, vault: Vault) -> SignInTicket:
     if not encrypted.startswith(FORMAT.hex()):
         raise UnknownSignIn
     try:
-        user_id, org_id, server, nonce = vault.open(bytes.fromhex(encrypted), _PURPOSE)
+        user_id, org_id, server, nonce = vault.decrypt(bytes.fromhex(encrypted), _PURPOSE)
     except ValueError:
         raise UnknownSignIn from None
     except DecryptionFailed as error:

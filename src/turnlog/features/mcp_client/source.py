@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from turnlog.core.config.settings import Config
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.tools import SetupProblem
 from turnlog.core.tools.credentials import Vault
@@ -123,7 +123,7 @@ class McpSource:
 
     def _connection(self, caller: Caller, name: str) -> ServerConnection:
         if name not in self.server_names:
-            raise NotFound("MCP server", name)
+            raise ResourceNotFound("MCP server", name)
         return self._pool.connections(caller)[name]
 
     async def _current_connections(self, caller: Caller) -> dict[str, ServerConnection]:

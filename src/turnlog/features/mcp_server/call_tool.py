@@ -14,8 +14,8 @@ from mcp import types
 from mcp.server import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from turnlog.core.errors import NotFound, Problem
-from turnlog.core.log.codec import Served
+from turnlog.core.errors import Problem, ResourceNotFound
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import END_TYPES, InputRequested, InputResolved, TurnWaiting
 from turnlog.core.log.state import TurnState
 from turnlog.core.log.step_events import StepCompleted, StepContinued, StepStarted
@@ -62,7 +62,7 @@ class ToolCallHandler:
     async def answer(self) -> CallResponse:
         try:
             return await self._run_to_response(await self._admit())
-        except NotFound:
+        except ResourceNotFound:
             raise
         except Problem as problem:
             # Return it as a tool result, so that the client's model can read it and correct the call.
@@ -76,7 +76,7 @@ class ToolCallHandler:
     async def _admit(self) -> McpExecution:
         exposed = (await exposed_tools(self._context)).get(self._params.name)
         if exposed is None:
-            raise NotFound("tool", self._params.name)
+            raise ResourceNotFound("tool", self._params.name)
         arguments, resuming = self._params.arguments or {}, await self._turn_to_resume()
         if isinstance(exposed, ToolSpec):
             return await self._service.call(self._caller, exposed.name, arguments, self._context.grant, resuming)
@@ -174,7 +174,7 @@ class TurnFollower:
         raise Problem(503, "unavailable", "The server stopped following this call. Make it again: it joins this one.")
 
     async def _report_progress(self, batch: Batch) -> None:
-        events = [item for item in batch if isinstance(item, Served)]
+        events = [item for item in batch if isinstance(item, ServedEvent)]
         if events:
             self._job_wait = _job_wait_message(events[-1])
         messages = [_step_message(event) for event in events if event.type in STEP_EVENTS]
@@ -185,11 +185,11 @@ class TurnFollower:
             await self._report(self._reports, None, message)
 
 
-def _job_wait_message(event: Served) -> str | None:
+def _job_wait_message(event: ServedEvent) -> str | None:
     data = decode(event.body)["data"] if event.type == TurnWaiting.type else {}
     return f"waiting for a provider, until {data['until']} at the latest" if data.get("on") == "job" else None
 
 
-def _step_message(event: Served) -> str:
+def _step_message(event: ServedEvent) -> str:
     data = decode(event.body)["data"]
     return f"step {data['step_id']}: {data.get('status') or data.get('stage') or 'started'}"

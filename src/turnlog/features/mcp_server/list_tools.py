@@ -33,9 +33,9 @@ async def exposed_tools(context: McpRequestContext) -> dict[str, ExposedTool]:
     """
     exposed_by_name: dict[str, ExposedTool] = {}
     may_call = _may_use(context, context.grant.agent if context.grant else DEFAULT_AGENT)
-    for spec in await context.services.tools.own(context.caller) if may_call else ():
+    for spec in await context.services.tools.list_for_mcp(context.caller) if may_call else ():
         is_withheld = spec.builtin and (spec.name in INTERNAL_TOOLS or spec.name.startswith(SANDBOX_PREFIX))
-        if not (is_withheld or spec.hands_on_work) and (context.grant is None or spec.name in context.grant.tools):
+        if not (is_withheld or spec.delegates_work) and (context.grant is None or spec.name in context.grant.tools):
             exposed_by_name[_unique_name(spec.model_name, exposed_by_name)] = spec
     for agent in () if context.grant else context.services.info.agents:
         if _may_use(context, agent.name):
@@ -70,7 +70,7 @@ def _describe_tool(name: str, spec: ToolSpec) -> types.Tool:
     is_read = spec.effect == "read"
     annotations = types.ToolAnnotations(
         read_only_hint=is_read,
-        destructive_hint=not (is_read or spec.harmless),
+        destructive_hint=not (is_read or spec.allowed_by_default),
         open_world_hint=spec.effect == "send" or spec.untrusted,
     )
     return types.Tool(name=name, description=spec.description, input_schema=spec.input_schema, annotations=annotations)

@@ -14,9 +14,9 @@ from turnlog.features.mcp_server.request import HttpExchange, McpRequestContext
 from turnlog.features.mcp_server.service import ExecutionService
 from turnlog.features.mcp_server.sessions import LegacySessions
 from turnlog.features.mcp_server.settings import McpServeSettings
-from turnlog.server.auth.access_monitor import Watched
+from turnlog.server.auth.access_monitor import MonitoredResponse
 from turnlog.server.auth.authenticator import AuthenticatedRequest, Authenticator, bearer_token
-from turnlog.server.auth.origins import check_origin_against_rebinding, own_address
+from turnlog.server.auth.origins import check_origin_against_rebinding, server_url
 from turnlog.util.json_text import JsonObject
 
 PATHS = ("/mcp", "/mcp/")
@@ -39,7 +39,7 @@ class McpEndpoint:
         request = AuthenticatedRequest(scope, receive)
         context = await self._authenticate(request)
         respond = partial(self._respond, context, await _message_of(request))
-        await Watched(respond, context.services.watch, request.access)(scope, receive, send)
+        await MonitoredResponse(respond, context.services.access_monitor, request.access)(scope, receive, send)
 
     async def _respond(
         self, context: McpRequestContext, message: JsonObject, scope: Scope, receive: Receive, send: Send
@@ -62,12 +62,12 @@ class McpEndpoint:
             await services.users.access_of(grant.caller) if grant else await authenticator.identify(request)
         )
         authenticator.count_request(request.caller)
-        base_url = own_address(request, authenticator.server)
+        base_url = server_url(request, authenticator.server)
         return McpRequestContext(request.caller, grant, services, self._settings, base_url)
 
 
 async def _message_of(request: AuthenticatedRequest) -> JsonObject:
-    await request.take_json()
+    await request.read_json()
     message = await request.json()
     if request.method == "POST" and not isinstance(message, dict):
         raise Problem(400, "invalid_request", "The body must be one JSON-RPC message.")

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from turnlog.core.agents import DEFAULT_AGENT, Admission
 from turnlog.core.config.models import ReasoningEffort
-from turnlog.core.errors import NotFound, Problem, StoreUnavailable
+from turnlog.core.errors import Problem, ResourceNotFound, StoreUnavailable
 from turnlog.core.feature import Runtime
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.identity.rights import agent_right
 from turnlog.core.log.events import UserMessage
 from turnlog.core.log.state import TurnState
-from turnlog.core.log.turn_config import MCP_PREFIX, SCHEDULE_SOURCE, DirectCall, Root, TurnConfig
-from turnlog.core.models.profiles import Selection
+from turnlog.core.log.turn_config import MCP_PREFIX, SCHEDULE_SOURCE, DirectCall, RootTurn, TurnConfig
+from turnlog.core.models.profiles import ModelSelection
 from turnlog.core.store import history, profiles, turn_states, turns
 from turnlog.core.store.content import prompts
 from turnlog.core.tools.spec import CONNECTION_ARGUMENT, BadArguments
@@ -33,7 +33,7 @@ class TurnGrant:
     """What a turn token allows: acting as the turn's caller, in its call history, with the tools of its catalog."""
 
     caller: Caller
-    root: Root
+    root: RootTurn
     agent: str
     context: JsonObject
     tools: frozenset[str]
@@ -59,7 +59,7 @@ class ExecutionService:
         if turn.cancel or turn.started is None:
             return None
         tools = await self._store.read(prompts.get, turn.started.tools_hash)
-        root = turn.command.root or Root(thread_key=row.thread_key, turn_id=turn_id)
+        root = turn.command.root or RootTurn(thread_key=row.thread_key, turn_id=turn_id)
         names = frozenset(contract["name"] for contract in tools)
         config = turn.command
         return TurnGrant(config.caller, root, row.agent, config.context, names, config.schedule_id, config.never_asks)
@@ -81,8 +81,8 @@ class ExecutionService:
         agent = grant.agent if grant else DEFAULT_AGENT
         require(caller, agent_right(agent))
         spec = await self._resolver.find(caller, name)
-        if spec is None or spec.foreign or spec.on_demand or (grant and name not in grant.tools):
-            raise NotFound("tool", name)
+        if spec is None or spec.is_remote or spec.on_demand or (grant and name not in grant.tools):
+            raise ResourceNotFound("tool", name)
         try:
             normalised = spec.check(arguments)
         except BadArguments as error:
@@ -137,7 +137,7 @@ class ExecutionService:
     async def state_of(self, caller: Caller, turn_id: str) -> TurnState:
         """The turn's current, untruncated state. Its private parts must not be served."""
         turn = await self._store.read(turns.find, caller, turn_id)
-        return await self._store.read_in_thread(turn_states.state_as_it_stands, turn)
+        return await self._store.read_in_thread(turn_states.current_state, turn)
 
     async def delivered(self, execution: McpExecution) -> None:
         """Mark the result as delivered, even if this task is cancelled. The same request then starts a new turn."""
@@ -161,7 +161,7 @@ class ExecutionService:
         is_full = self._store.quota.is_full
         return await self._store.write(executions.admit, request, per_minute=self._per_minute, is_full=is_full)
 
-    async def _select_for_call(self, caller: Caller) -> Selection:
+    async def _select_for_call(self, caller: Caller) -> ModelSelection:
         """Select a profile. A direct call uses no model, so an unusable profile is not an error."""
         try:
             return await self._select(caller)
@@ -172,7 +172,7 @@ class ExecutionService:
 
     async def _select(
         self, caller: Caller, name: str | None = None, effort: ReasoningEffort | None = None
-    ) -> Selection:
+    ) -> ModelSelection:
         if self._profiles is None:
             raise Problem(409, "not_running_turns", "This server runs no turns.")
         return self._profiles.select(await self._store.read(profiles.stored, caller.org_id), name, effort)

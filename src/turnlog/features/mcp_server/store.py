@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from sqlalchemy import delete, select
 
-from turnlog.core.errors import NotFound, Problem, StoreFull
+from turnlog.core.errors import Problem, ResourceNotFound, StoreFull
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import UserMessage
-from turnlog.core.store import carried_keys, event_bytes, history, profiles, threads, turns
+from turnlog.core.store import admission, carried_keys, history, profiles, stored_events, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.carried_keys import JOIN_WITHIN_MS
-from turnlog.core.store.identity import message_rate, users
+from turnlog.core.store.identity import users
 from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.sql import Tx, matching, upsert
 from turnlog.core.store.tables import admissions, inputs
@@ -50,17 +50,17 @@ class McpExecution:
 
 
 def admit(tx: Tx, request: ExecutionRequest, *, per_minute: int | None, is_full: bool = False) -> McpExecution:
-    users.hold_active(tx, request.caller)
+    users.lock_active(tx, request.caller)
     first = _open_thread(tx, request, request.thread_id)
     turn = _undelivered(tx, first, request)
     if turn is None:
         if request.opening.key and not request.is_read:
             advice = "The same request is refused for a day after the restore."
-            carried_keys.refuse(tx, request.caller, request.thread_id, request.opening.key, advice)
+            carried_keys.refuse_if_carried(tx, request.caller, request.thread_id, request.opening.key, advice)
         # A call with a root is part of a turn that was accepted, and must be able to finish.
         if is_full and not (request.opening.command and request.opening.command.root):
             raise StoreFull
-        message_rate.spend_message(tx, request.caller, per_minute)
+        admission.count_message(tx, request.caller, per_minute)
         turn = _start(tx, first, request)
         tx.run(
             _RECORD_UNDELIVERED,
@@ -77,7 +77,7 @@ def resume(tx: Tx, request: ExecutionRequest, turn_id: str) -> McpExecution:
     first = threads.lock(tx, request.caller, request.thread_id)
     turn, key = _origin_of(tx, turns.find(tx, request.caller, turn_id))
     if first is None or key != request.opening.key:
-        raise NotFound("turn of this call", turn_id)
+        raise ResourceNotFound("turn of this call", turn_id)
     return McpExecution(turn, first.thread_key)
 
 
@@ -104,7 +104,7 @@ def _open_thread(tx: Tx, request: ExecutionRequest, thread_id: str) -> ThreadRow
 
 def _undelivered(tx: Tx, first: ThreadRow, request: ExecutionRequest) -> TurnRow | None:
     if turn_id := tx.value(_UNDELIVERED, thread_key=first.thread_key, key=request.opening.key):
-        with suppress(NotFound):  # its thread was deleted
+        with suppress(ResourceNotFound):  # its thread was deleted
             turn = turns.get(tx, turn_id)
             return turn if _can_be_joined(tx, turn, request) else None
     return None
@@ -116,7 +116,7 @@ def _can_be_joined(tx: Tx, turn: TurnRow, request: ExecutionRequest) -> bool:
         return True
     if request.is_read and not statuses:
         return False
-    last_event = decode(event_bytes.get(tx, turn.thread_key, turn.tip).body)
+    last_event = decode(stored_events.get(tx, turn.thread_key, turn.tip).body)
     return now_ms() - parse_rfc3339(last_event["time"]) < JOIN_WITHIN_MS
 
 
@@ -126,7 +126,7 @@ def _start(tx: Tx, first: ThreadRow, request: ExecutionRequest) -> TurnRow:
     thread, turn_id = first, new_id("turn")
     if first.head_turn_id and not request.opening.command.direct_call:
         thread = _open_thread(tx, request, f"{request.thread_id}-{turn_id}")
-    profiles.keep(tx, thread, request.opening.profile)
+    profiles.assign(tx, thread, request.opening.profile)
     append(tx, thread, turn_id, [request.opening.model_copy(update={"parent_turn_id": thread.head_turn_id})])
     tx.wakeups.append(thread.thread_key)
     return turns.get(tx, turn_id)

@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
 from turnlog.core.feature import Feature
-from turnlog.core.store.extension import Listing, StoreExtension
+from turnlog.core.store.extension import ExportQuery, StoreExtension
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.memory import routes
 from turnlog.features.memory.settings import MemoryConfig
@@ -15,7 +15,7 @@ from turnlog.features.memory.store import memories
 from turnlog.features.memory.tools import memory_tools
 
 _EXTENSION = StoreExtension(
-    user_tables=[memories], exports={"memories": Listing((memories.c.memory_id,), "memory_id kind text created_ms")}
+    user_tables=[memories], exports={"memories": ExportQuery((memories.c.memory_id,), "memory_id kind text created_ms")}
 )
 
 

@@ -1,6 +1,6 @@
 """HTTP routes with which a user lists and deletes their memories."""
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import require
 from turnlog.core.identity.rights import CHAT
@@ -23,4 +23,4 @@ async def forget_memory(request: AuthenticatedRequest, memory_id: str) -> None:
     """Delete one of the caller's memories."""
     require(request.caller, CHAT)
     if not await request.services.store.write(memories.remove, request.caller, require_valid_id("memory", memory_id)):
-        raise NotFound("memory", memory_id)
+        raise ResourceNotFound("memory", memory_id)

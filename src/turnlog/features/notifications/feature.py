@@ -6,7 +6,8 @@ from functools import partial
 
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
-from turnlog.core.feature import Feature, FeatureContext, PeriodicTask, Runtime
+from turnlog.core.feature import Feature, FeatureContext, Runtime
+from turnlog.core.periodic import PeriodicTask
 from turnlog.core.store.extension import StoreExtension
 from turnlog.features.notifications import payloads
 from turnlog.features.notifications.service import NotificationService, bring_retries_forward

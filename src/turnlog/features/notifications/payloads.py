@@ -1,7 +1,7 @@
 """Decides which events cause a notification, and builds its payload. A payload has ids and codes, never content."""
 
 from turnlog.core.config.settings import Config
-from turnlog.core.errors import Damaged
+from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.events import EventData, InputRequested, TurnEnd, TurnFailed, TurnRestored, UserMessage, is_echo
 from turnlog.core.log.turn_config import SCHEDULE_SOURCE, TurnConfig
 from turnlog.core.schemas.tools import NEVER
@@ -30,10 +30,10 @@ def add_for_written(config: Config, tx: Tx) -> None:
     configured, public_url = NotificationsConfig.of(config).notifications, config.settings.server.public_url
     for at, event in tx.written:
         if kind := kind_of(at, event):
-            addresses = [name for name, one in configured.items() if one.wants(kind, at.thread.org_id)]
+            addresses = [name for name, one in configured.items() if one.subscribes_to(kind, at.thread.org_id)]
             try:
                 data = _data_of(tx, at, event, public_url) if addresses else None
-            except Damaged:
+            except StoreDamaged:
                 continue  # the turn's message cannot be read, and the turn must still be able to end
             if data:
                 body = encode({"type": kind, "timestamp": rfc3339(at.time_ms), "data": data})

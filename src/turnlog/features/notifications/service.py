@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from turnlog.core.config.settings import Config
 from turnlog.core.log.events import EventData
-from turnlog.core.periodic import repeat
+from turnlog.core.periodic import run_periodically
 from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.store import Store
 from turnlog.features.notifications import payloads
@@ -69,7 +69,7 @@ class NotificationService:
             stack.push_async_callback(session.close)
             for sender in senders:
                 stack.callback(sender.cancel)
-                stack.callback(asyncio.create_task(repeat(sender.deliver_notifications, 0)).cancel)
+                stack.callback(asyncio.create_task(run_periodically(sender.deliver_notifications, 0)).cancel)
             store.after_commit.append(wake)
             stack.callback(store.after_commit.remove, wake)
             yield
@@ -92,7 +92,7 @@ class NotificationService:
         if not (secret := self._environ.get(settings.secret_env, "").strip()):
             raise ConfigError(f"{where}.secret_env", "names an environment variable that is not set")
         try:
-            return WebhookEndpoint(name, settings.url, webhook_signatures.keys_in(secret))
+            return WebhookEndpoint(name, settings.url, webhook_signatures.parse_keys(secret))
         except ValueError as error:
             raise ConfigError(f"{where}.secret_env", f"the value of {settings.secret_env} {error}") from None
 

@@ -49,7 +49,7 @@ class NotificationSettings(Section):
             raise ValueError("must not be empty. Leave it out for all")
         return names
 
-    def wants(self, kind: NotificationKind, org_id: str) -> bool:
+    def subscribes_to(self, kind: NotificationKind, org_id: str) -> bool:
         return kind in self.kinds and (self.organisations is None or org_id in self.organisations)
 
 

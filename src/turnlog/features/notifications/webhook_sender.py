@@ -108,7 +108,7 @@ class WebhookSender:
 
     async def _post(self, delivery: Notification) -> DeliveryFailure | None:
         """Send one request. Only the status matters, so the response body is never read."""
-        signed = webhook_signatures.headers_for(self._endpoint.keys, delivery.webhook_id, delivery.body)
+        signed = webhook_signatures.signature_headers(self._endpoint.keys, delivery.webhook_id, delivery.body)
         try:
             async with (
                 asyncio.timeout(TIMEOUT_S),

@@ -12,7 +12,7 @@ import jwt
 
 from turnlog.features.oidc.errors import ProviderUnavailable
 from turnlog.features.oidc.http_client import ProviderHttpClient, provider_unavailable
-from turnlog.features.oidc.settings import is_protected
+from turnlog.features.oidc.settings import is_secure_url
 from turnlog.util.json_text import JsonObject
 from turnlog.util.units import DAY_S
 
@@ -137,6 +137,6 @@ class MetadataCache:
 
 def _endpoint(issuer: str, metadata: JsonObject, name: str) -> str:
     url = metadata.get(name)
-    if not isinstance(url, str) or not is_protected(url):
+    if not isinstance(url, str) or not is_secure_url(url):
         raise provider_unavailable(issuer, f"its {name} is missing, or does not use HTTPS")
     return url

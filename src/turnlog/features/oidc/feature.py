@@ -18,7 +18,7 @@ class OidcFeature(Feature):
     def __init__(self, context: FeatureContext) -> None:
         super().__init__(context)
         named = OidcConfig.of(context.config).oidc.named_roles()
-        invalid = [(key, problem) for key, role in named if (problem := context.roles.role_fault(role))]
+        invalid = [(key, problem) for key, role in named if (problem := context.roles.role_problem(role))]
         if problems := [(context.config.where(f"oidc.{key}"), problem) for key, problem in invalid]:
             raise ConfigError(*problems[0], *problems[1:])
         self._oidc = OidcService(context.config, context.environ)

@@ -13,7 +13,7 @@ from turnlog.core.schemas.threads import Resource
 from turnlog.features.oidc.service import OidcService, user_of
 from turnlog.features.oidc.sign_in_state import SignInFlow, clear_flow, load_flow, save_flow
 from turnlog.server.auth.authenticator import Authenticator
-from turnlog.server.auth.origins import own_address
+from turnlog.server.auth.origins import server_url
 from turnlog.server.auth.session import begin_session
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ async def list_sign_in_offers(request: Request) -> SignInOffers:
 async def start_oidc_sign_in(request: Request) -> Response:
     """Redirect the browser to the identity provider."""
     authenticator: Authenticator = request.app.state.authenticator
-    provider, address = _provider_for_browsers(authenticator), own_address(request, authenticator.server)
+    provider, address = _provider_for_browsers(authenticator), server_url(request, authenticator.server)
     page = wanted if _PAGE.fullmatch(wanted := request.query_params.get("next", "")) else "#/"
     # The cookie must be set on the host that the browser comes back to. Only once, as a proxy may rewrite `Host`.
     if urlsplit(address).netloc != request.url.netloc and "moved" not in request.query_params:
@@ -68,7 +68,7 @@ async def start_oidc_sign_in(request: Request) -> Response:
 async def finish_oidc_sign_in(request: Request) -> Response:
     """Complete the sign-in when the browser returns from the identity provider, and start a session."""
     authenticator: Authenticator = request.app.state.authenticator
-    provider, address = _provider_for_browsers(authenticator), own_address(request, authenticator.server)
+    provider, address = _provider_for_browsers(authenticator), server_url(request, authenticator.server)
     services = authenticator.running_services()
     state = request.query_params.get("state", "")
     try:
@@ -79,7 +79,7 @@ async def finish_oidc_sign_in(request: Request) -> Response:
         await begin_session(request, response, authenticator, user, how="oidc", lifetime_s=lifetime_s)
     except Problem as problem:
         logger.warning("a sign-in through the identity provider failed with %s: %s", problem.code, problem.detail)
-        await services.tokens.note_failed_sign_in("oidc")
+        await services.tokens.audit_failed_sign_in("oidc")
         response = _failure_page(address, problem)
     clear_flow(response, address, state)
     return response

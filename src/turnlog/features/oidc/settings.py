@@ -20,7 +20,7 @@ PUBLIC_ISSUERS = (
 )
 
 
-def is_protected(url: str) -> bool:
+def is_secure_url(url: str) -> bool:
     """Whether the address is HTTPS, or HTTP on loopback."""
     try:
         parts = urlsplit(url)
@@ -33,7 +33,7 @@ def is_protected(url: str) -> bool:
 
 
 def _issuer(url: str) -> str:
-    if not is_protected(url):
+    if not is_secure_url(url):
         raise ValueError("must start with https://, except on loopback")
     if "?" in url or "#" in url or "/.well-known/" in url:
         raise ValueError("must be the issuer alone, with no query and no /.well-known/ part")

@@ -2,15 +2,15 @@
 
 from typing import BinaryIO, Unpack
 
-from turnlog.client.sharing import OfAnother
-from turnlog.client.transport import Transport, read_as, route, user_route
+from turnlog.client.resources import OwnerOptions
+from turnlog.client.transport import ClientTransport, read_as, route, user_route
 from turnlog.features.privacy.schemas import EventErasure
 
 
 class Privacy:
     """Export and erase users' data. The operator can pass `org_id` to act in another organisation."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: ClientTransport) -> None:
         self._transport = transport
 
     async def export(self, user_id: str, into: BinaryIO, *, org_id: str | None = None) -> None:
@@ -21,7 +21,7 @@ class Privacy:
         """Offboard a user and delete all their data. Ledger rows are kept under a pseudonym."""
         await self._transport.request("DELETE", user_route(user_id), query={"org_id": org_id})
 
-    async def erase_event(self, thread_id: str, seq: int, **owner_filter: Unpack[OfAnother]) -> EventErasure:
+    async def erase_event(self, thread_id: str, seq: int, **owner_filter: Unpack[OwnerOptions]) -> EventErasure:
         """Erase an event's content and the server's copies of it. An admin names the thread's user in `owner`."""
         path = route("threads", thread_id, "events", str(seq), "erase")
         return read_as(EventErasure, await self._transport.request("POST", path, query=owner_filter))

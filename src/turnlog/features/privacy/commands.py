@@ -5,10 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer, confirm
 
-from turnlog.cli.commands.organisations import InOrg
-from turnlog.cli.options import MANAGE, OfOwner, ThreadId, Yes
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import new_file, say
+from turnlog.cli.options import MANAGE, InOrg, OfOwner, ThreadId, Yes
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import create_output_file, echo
 
 UserId = Annotated[str, Argument(metavar="USER_ID", help="As `turnlog users` lists it.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="FILE", help="The archive to make. It must not exist.")]
@@ -23,26 +22,28 @@ def register(app: Typer) -> None:
 
 
 @with_server
-def export(server: Server, user_id: UserId, output: Output = Path("turnlog-export.zip"), org: InOrg = None) -> None:
+def export(
+    server: ServerTarget, user_id: UserId, output: Output = Path("turnlog-export.zip"), org: InOrg = None
+) -> None:
     """Save all of a user's data as a ZIP archive. The id `me` means yourself."""
-    with new_file(output) as file:
+    with create_output_file(output) as file:
         server.call(lambda client: client.privacy.export(user_id, file, org_id=org))
 
 
 @erase.command()
 @with_server
-def user(server: Server, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
+def user(server: ServerTarget, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
     """Offboard a user and delete all their data. Ledger rows are kept under a pseudonym."""
     if not yes:
         confirm(f"Erase {user_id}, with all their threads, files and memories, for good?", abort=True, err=True)
     server.call(lambda client: client.privacy.erase_user(user_id, org_id=org))
-    say(f"Erased {user_id}.")
+    echo(f"Erased {user_id}.")
 
 
 @erase.command()
 @with_server
 def event(
-    server: Server, thread_id: ThreadId, seq: Seq, owner: OfOwner = None, org: InOrg = None, yes: Yes = False
+    server: ServerTarget, thread_id: ThreadId, seq: Seq, owner: OfOwner = None, org: InOrg = None, yes: Yes = False
 ) -> None:
     """Erase one event's content, such as a pasted secret, and the server's copies of it."""
     if not yes:
@@ -50,8 +51,8 @@ def event(
         confirm(question, abort=True, err=True)
     erased = server.call(lambda client: client.privacy.erase_event(thread_id, seq, owner=owner, org=org))
     if not erased.seqs:
-        say(f"Event {seq} was erased already.")
+        echo(f"Event {seq} was erased already.")
         return
     elsewhere = f" Other threads that held a copy: {erased.other_threads}." if erased.other_threads else ""
-    say(f"Erased events: {', '.join(map(str, erased.seqs))}.{elsewhere}")
-    say("What the model or a tool repeated in other events is still there.")
+    echo(f"Erased events: {', '.join(map(str, erased.seqs))}.{elsewhere}")
+    echo("What the model or a tool repeated in other events is still there.")

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import bindparam, select, update
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import (
     ContextSummarised,
@@ -69,7 +69,7 @@ def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> Ev
     family = related_threads.lock(tx, found)
     event = history.event_at(tx, found.thread_key, seq) if found.thread_key in family else None
     if event is None:
-        raise NotFound("event", str(seq))
+        raise ResourceNotFound("event", str(seq))
     if tombstone_of(event) is None:
         raise Problem(422, "nothing_to_erase", f"Event {seq} is of the type {event.type}, which holds no content.")
     # An older tombstone of a map may still have its steps' ids.
@@ -214,7 +214,7 @@ def _only_waits(tx: Tx, turn: TurnRow | None) -> bool:
 
 def _stop_parent(tx: Tx, family: dict[int, ThreadRow], thread_key: int) -> TurnRow | None:
     """Cancel an unfinished step's parent turn, which is about to copy from the step and may have read it."""
-    listening = [link for link in step_links.way_up(tx, thread_key) if link.heard_seq != step_links.HEARD_ALL]
+    listening = [link for link in step_links.ancestors(tx, thread_key) if link.heard_seq != step_links.UNFOLLOWED]
     if not listening or (thread := family.get(listening[-1].parent_thread_key)) is None:
         return None
     turns.stop(tx, thread, turn := turns.get(tx, listening[-1].parent_turn_id), "erased")

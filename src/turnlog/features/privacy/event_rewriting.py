@@ -6,7 +6,7 @@ from sqlalchemy import update
 
 from turnlog.core.log.codec import private_part, repack
 from turnlog.core.log.events import EventData, EventErased
-from turnlog.core.store import event_bytes
+from turnlog.core.store import stored_events
 from turnlog.core.store.append import append
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.rows import ThreadRow
@@ -17,18 +17,18 @@ _COUNT = update(threads).where(matching(threads, "thread_key")).values(erasures=
 
 
 def replace(tx: Tx, thread_key: int, seq: int, event: EventData) -> None:
-    old = event_bytes.get(tx, thread_key, seq)
+    old = stored_events.get(tx, thread_key, seq)
     served, private, overflow = repack(old.body, event, tx.limits.event_bytes)
     if old.overflow_id:
         artifacts.remove(tx, thread_key, old.overflow_id)
     if overflow:
         artifacts.put(tx, thread_key, artifacts.deflate(overflow))
     overflow_id = overflow.artifact_id if overflow else None
-    event_bytes.overwrite(tx, old._replace(overflow_id=overflow_id, body=served.body, private=private))
+    stored_events.overwrite(tx, old._replace(overflow_id=overflow_id, body=served.body, private=private))
 
 
 def replace_private(tx: Tx, thread_key: int, seq: int, event: EventData) -> None:
-    event_bytes.overwrite(tx, event_bytes.get(tx, thread_key, seq)._replace(private=private_part(event)))
+    stored_events.overwrite(tx, stored_events.get(tx, thread_key, seq)._replace(private=private_part(event)))
 
 
 def announce(tx: Tx, thread: ThreadRow, seqs: Iterable[int]) -> None:

@@ -8,8 +8,7 @@ from fastapi.responses import StreamingResponse
 from turnlog.features.privacy.schemas import EventErasure
 from turnlog.features.privacy.service import PrivacyService
 from turnlog.server.auth.authenticator import AuthenticatedRequest
-from turnlog.server.auth.owner_params import Org
-from turnlog.server.routing import authenticated_router, download_headers
+from turnlog.server.routing import Org, authenticated_router, download_headers
 
 router = authenticated_router("privacy")
 

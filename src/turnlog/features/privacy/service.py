@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.identity.rights import ADMIN, CHAT
@@ -44,7 +44,7 @@ class PrivacyService:
         store = self._store
         try:
             offboarded = await user_service.change(caller, user_id, org_id, active=False)
-        except NotFound:
+        except ResourceNotFound:
             if ADMIN in caller.rights:
                 # An earlier request may have deleted the user and then failed before the scrub.
                 await store.db.scrub()

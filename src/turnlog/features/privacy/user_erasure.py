@@ -11,10 +11,10 @@ from itertools import groupby
 
 from sqlalchemy import Table, Update, bindparam, delete, select, update
 
-from turnlog.core.errors import Damaged, Problem
+from turnlog.core.errors import Problem, StoreDamaged
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import InputResolved
-from turnlog.core.store import audit, deletion, event_bytes, history, tables, threads
+from turnlog.core.store import audit, deletion, history, stored_events, tables, threads
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.identity import users
 from turnlog.core.store.sql import Tx, delete_by, given, matching
@@ -46,7 +46,7 @@ _AUDIT = (
 )
 _REWRITE_ENTRY = update(tables.audit).where(matching(tables.audit, "entry_id")).values(given("user_id", "detail"))
 _DECISIONS = (
-    select(*event_bytes.STORED, tables.inputs.c.input_id)
+    select(*stored_events.STORED, tables.inputs.c.input_id)
     .join_from(
         tables.inputs,
         tables.events,
@@ -73,7 +73,7 @@ def erase_rest(tx: Tx, admin: Caller, user: Caller, extensions: Sequence[StoreEx
     pseudonym = f"erased_{secrets.token_hex(12)}"
     for deleting in _DELETE:
         tx.run(deleting, **owned_by(user))
-    for table in (*ownership.OF_A_USER, *(table for one in extensions for table in one.user_tables)):
+    for table in (*ownership.USER_TABLES, *(table for one in extensions for table in one.user_tables)):
         tx.run(delete_by(table, "org_id", "user_id"), **owned_by(user))
     _rename_in_decisions(tx, user, pseudonym)
     for table in (*ownership.LEDGERS, *(table for one in extensions for table in one.ledgers)):
@@ -81,7 +81,7 @@ def erase_rest(tx: Tx, admin: Caller, user: Caller, extensions: Sequence[StoreEx
             tx.run(_renaming(table), org=user.org_id, user=user.user_id, pseudonym=pseudonym)
     _rename_in_audit(tx, user, pseudonym)
     audit.record_in(tx, user.org_id, admin, "user.erased", user_id=pseudonym)
-    users.forget(tx, user.org_id, user.user_id)
+    users.remove(tx, user.org_id, user.user_id)
 
 
 @cache
@@ -114,7 +114,7 @@ def _rename_in_decisions(tx: Tx, user: Caller, pseudonym: str) -> None:
     while rows := tx.all(_DECISIONS, after=after):
         theirs += [
             (event.thread_key, event.seq)
-            for event in event_bytes.undamaged(rows)
+            for event in stored_events.undamaged(rows)
             if decode(event.body)["data"].get("by") == user.user_id
         ]
         after = rows[-1][-1]
@@ -124,7 +124,7 @@ def _rename_in_decisions(tx: Tx, user: Caller, pseudonym: str) -> None:
             continue
         renamed = []
         for seq in seqs:
-            with suppress(Damaged):
+            with suppress(StoreDamaged):
                 decision = history.event_at(tx, thread_key, seq)
                 assert isinstance(decision, InputResolved)
                 if (decision.by_org_id or thread.org_id) == user.org_id:  # else it was another user of the same id

@@ -14,14 +14,14 @@ from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 from sqlalchemy import false
 
-from turnlog.core.errors import Damaged, NotFound
+from turnlog.core.errors import ResourceNotFound, StoreDamaged
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.rights import SEE_COST
 from turnlog.core.schemas.tools import ConnectionState
 from turnlog.core.store import extension, pages, tables
 from turnlog.core.store.content import attachments, origins
-from turnlog.core.store.extension import Listing
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.extension import ExportQuery
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.store import Store
 from turnlog.core.threads.visibility import VisibilityFilter
 from turnlog.util.ids import now_ms, rfc3339
@@ -35,36 +35,36 @@ MAX_NAME_CHARS = 60
 Member = tuple[str, AsyncIterable[bytes]]
 
 
-THREADS = Listing(
+THREADS = ExportQuery(
     (tables.threads.c.thread_key,),
     "thread_key thread_id thread_class title metadata profile tip created_ms updated_ms",
     matching(tables.threads, "org_id", "user_id"),
     tables.threads.c.closed == false(),
 )
-ATTACHMENTS = Listing((tables.attachments.c.attachment_id,), "attachment_id name media_type size")
+ATTACHMENTS = ExportQuery((tables.attachments.c.attachment_id,), "attachment_id name media_type size")
 #: Takes a `thread_key`.
-SHARES = Listing(
+SHARES = ExportQuery(
     (tables.shares.c.created_ms, tables.shares.c.reader_id),
     "reader_id created_ms",
     matching(tables.shares, "thread_key"),
 )
 #: Each listing becomes one file of the archive.
 RECORDS = {
-    "jobs": Listing((tables.jobs.c.job_id,), "job_id provider vendor_id state tool turn_id created_ms"),
-    "connections": Listing(
+    "jobs": ExportQuery((tables.jobs.c.job_id,), "job_id provider vendor_id state tool turn_id created_ms"),
+    "connections": ExportQuery(
         (tables.connections.c.connection_id,),
         "connection_id provider label state updated_ms",
         matching(tables.connections, "org_id", "user_id"),
-        tables.connections.c.state.in_([word(state) for state in get_args(ConnectionState)]),
+        tables.connections.c.state.in_([sql_literal(state) for state in get_args(ConnectionState)]),
     ),
-    "tokens": Listing((tables.tokens.c.token_id,), "token_id kind name scopes created_ms expires_ms"),
-    "charges": Listing(
+    "tokens": ExportQuery((tables.tokens.c.token_id,), "token_id kind name scopes created_ms expires_ms"),
+    "charges": ExportQuery(
         tuple(tables.charges.c["time_ms", "root_turn_id", "charge_id"]),
         "time_ms root_turn_id charge_id kind name purpose outcome input_tokens cached_tokens output_tokens "
         "reasoning_tokens cost_nano_usd estimated",
     ),
-    "counts": Listing(tuple(tables.counts.c["time_ms", "call_id"]), "time_ms turn_id call_id tool effect"),
-    "audit": Listing((tables.audit.c.entry_id,), "entry_id time_ms action detail"),
+    "counts": ExportQuery(tuple(tables.counts.c["time_ms", "call_id"]), "time_ms turn_id call_id tool effect"),
+    "audit": ExportQuery((tables.audit.c.entry_id,), "entry_id time_ms action detail"),
 }
 
 
@@ -103,9 +103,9 @@ class UserArchive:
         """Damage in one place must not keep a user from the rest of their data."""
         try:
             yield
-        except NotFound:
+        except ResourceNotFound:
             pass
-        except Damaged as error:
+        except StoreDamaged as error:
             self._damaged.append({"path": path, "left_out": error.what})
 
     async def _thread(self, folder: str, thread: JsonObject) -> AsyncIterator[Member]:
@@ -123,8 +123,8 @@ class UserArchive:
         after = 0
         while after < tip:
             try:
-                events = await self._store.read_in_thread(pages.whole_events, thread_key, after)
-            except Damaged as error:
+                events = await self._store.read_in_thread(pages.read_untruncated, thread_key, after)
+            except StoreDamaged as error:
                 self._damaged.append({"path": f"{folder}/events.jsonl", "left_out": error.what})
                 after += 1
                 continue
@@ -141,21 +141,21 @@ class UserArchive:
         if threads and not any(
             self._visibility.includes_file(tx, thread.thread_key, attachment_id) for thread in threads
         ):
-            raise NotFound("attachment", attachment_id)
+            raise ResourceNotFound("attachment", attachment_id)
         return attachments.content_of(tx, attachment_id)
 
     def _record(self, row: JsonObject) -> JsonObject:
         return row | {"cost_nano_usd": None} if "cost_nano_usd" in row and SEE_COST in self._visibility.lacks else row
 
-    async def _pages(self, listing: extension.Listing, **scope: Any) -> AsyncIterator[list[JsonObject]]:
+    async def _pages(self, listing: extension.ExportQuery, **scope: Any) -> AsyncIterator[list[JsonObject]]:
         after = listing.start
         while True:
             rows, after = await self._store.read_in_thread(listing.page, self._user, after, **scope)
             yield rows
-            if len(rows) < extension.ROWS_AT_ONCE:
+            if len(rows) < extension.PAGE_ROWS:
                 return
 
-    async def _rows(self, listing: extension.Listing, **scope: Any) -> AsyncIterator[JsonObject]:
+    async def _rows(self, listing: extension.ExportQuery, **scope: Any) -> AsyncIterator[JsonObject]:
         async for page in self._pages(listing, **scope):
             for row in page:
                 yield row

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.context import ToolContext, internals_of
 from turnlog.core.tools.errors import InvalidInput, OutcomeUnknown, Retryable
-from turnlog.core.tools.return_types import describe_faults
+from turnlog.core.tools.return_types import describe_violations
 from turnlog.features.research.settings import VendorSettings
 from turnlog.util.json_text import JsonObject, parse
 from turnlog.util.network import retry_after_s
@@ -75,7 +75,7 @@ class VendorResponse:
         try:
             return shape.model_validate(self.body)
         except ValidationError as error:
-            raise UnexpectedAnswer(f"{self.vendor}'s answer cannot be read: {describe_faults(error)}") from None
+            raise UnexpectedAnswer(f"{self.vendor}'s answer cannot be read: {describe_violations(error)}") from None
 
     def _failure(self, message: str) -> Exception:
         summary = f"{self.vendor} answered HTTP {self.status}."
@@ -120,7 +120,7 @@ class VendorClient(Generic[SettingsT]):
         start_by = now() + (ctx.deadline - datetime.now(UTC)).total_seconds() * WAITING_SHARE
         # A fault or a cancel with no reported cost is charged the tool's maximum, and a cancel does not wait for this
         # code. So a zero cost stays reported whenever no request is in flight and none has succeeded.
-        costs, pause_s = inner(ctx).costs_nano_usd, FIRST_PAUSE_S
+        costs, pause_s = internals_of(ctx).costs_nano_usd, FIRST_PAUSE_S
         costs.append(0)
         while True:
             async with self._slot(start_by):

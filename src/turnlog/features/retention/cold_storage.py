@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, false, func, or_, select, update
 
-from turnlog.core.errors import Damaged
-from turnlog.core.store import event_bytes
+from turnlog.core.errors import StoreDamaged
+from turnlog.core.store import stored_events
 from turnlog.core.store.sql import Tx, given, matching
 from turnlog.core.store.tables import events, threads, turns
 from turnlog.util.units import KIB
@@ -72,8 +72,8 @@ def move_batch(tx: Tx, ranges: list[EventRange]) -> tuple[int, list[EventRange]]
         for seq, size_bytes in sizes:
             seen += 1
             if size_bytes >= LARGE_BYTES:
-                with suppress(Damaged):  # it stays where it is
-                    event_bytes.freeze(tx, event_bytes.get(tx, thread_key, seq))
+                with suppress(StoreDamaged):  # it stays where it is
+                    stored_events.move_to_cold_storage(tx, stored_events.get(tx, thread_key, seq))
                     moved, moved_bytes = moved + 1, moved_bytes + size_bytes
             if moved_bytes >= BYTES_PER_BATCH:
                 break

@@ -8,7 +8,7 @@ from typer import BadParameter, Option, Typer
 
 from turnlog.cli.options import MAINTAIN, AppSpec, ConfigFile, DataDir
 from turnlog.cli.project import Project
-from turnlog.cli.terminal import count, say
+from turnlog.cli.terminal import echo, pluralize
 
 if TYPE_CHECKING:
     from turnlog.core.store.rows import ThreadRow
@@ -32,18 +32,18 @@ def prune(
     pruned = asyncio.run(
         service.prune_offline(installation, dry_run=dry_run, on_expired=_print_thread if dry_run else None)
     )
-    say("\n".join(_summary(pruned, dry_run)) or "Nothing is due.")
+    echo("\n".join(_summary(pruned, dry_run)) or "Nothing is due.")
     if rewrite:
         before, after = asyncio.run(service.rewrite(installation))
-        say(f"Rewrote the store, from {mebibytes(before)} to {mebibytes(after)}.")
+        echo(f"Rewrote the store, from {mebibytes(before)} to {mebibytes(after)}.")
     elif pruned.unreturned_bytes:
-        say(f"{mebibytes(pruned.unreturned_bytes)} is free inside the file. To give it back: turnlog prune --rewrite")
+        echo(f"{mebibytes(pruned.unreturned_bytes)} is free inside the file. To give it back: turnlog prune --rewrite")
     if fill := asyncio.run(service.storage_usage(installation.config, installation.location)):
-        say(str(fill))
+        echo(str(fill))
 
 
 def _print_thread(thread: "ThreadRow") -> None:
-    say(f"{thread.thread_class:9}  {thread.org_id}  {thread.user_id}  {thread.thread_id}")
+    echo(f"{thread.thread_class:9}  {thread.org_id}  {thread.user_id}  {thread.thread_id}")
 
 
 def _summary(pruned: "PruneResult", dry_run: bool) -> Iterator[str]:
@@ -51,11 +51,11 @@ def _summary(pruned: "PruneResult", dry_run: bool) -> Iterator[str]:
 
     delete, move, give = ("Would delete", "Would move", "Would give") if dry_run else ("Deleted", "Moved", "Gave")
     for thread_class, number in pruned.threads.items():
-        yield f"{delete} {count(number, f'{thread_class} thread')}."
+        yield f"{delete} {pluralize(number, f'{thread_class} thread')}."
     for ledger, number in (+pruned.rows).items():
-        yield f"{delete} {count(number, 'row')} of {ledger}."
+        yield f"{delete} {pluralize(number, 'row')} of {ledger}."
     if pruned.cooled_events:
-        yield f"{move} {count(pruned.cooled_events, 'event')} to cold storage."
+        yield f"{move} {pluralize(pruned.cooled_events, 'event')} to cold storage."
     if pruned.returned_bytes:
         yield f"{give} {mebibytes(pruned.returned_bytes)} back to the disk."
 

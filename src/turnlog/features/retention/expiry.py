@@ -11,14 +11,14 @@ from dataclasses import dataclass
 
 from sqlalchemy import bindparam, exists, false, or_, select
 
-from turnlog.core.errors import Damaged
+from turnlog.core.errors import StoreDamaged
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.turn_config import MCP_PREFIX
 from turnlog.core.schemas.threads import ThreadClass
-from turnlog.core.store import audit, deletion, event_bytes, step_links, threads
+from turnlog.core.store import audit, deletion, step_links, stored_events, threads
 from turnlog.core.store.pruning import ACTOR
 from turnlog.core.store.rows import SELECT_THREADS, ThreadRow
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.tables import admissions, claims, counts, inputs, steps, turns
 from turnlog.core.store.tables import threads as all_threads
 from turnlog.util.ids import parse_rfc3339
@@ -42,7 +42,7 @@ _ITS_TURN, _ITS_INPUT, _other = matching(turns, "thread_key"), matching(inputs, 
 _IS_ACTIVE = select(
     or_(
         exists().where(_ITS_TURN, turns.c.end_seq.is_(None)),
-        exists().where(_ITS_INPUT, inputs.c.status == word("pending")),
+        exists().where(_ITS_INPUT, inputs.c.status == sql_literal("pending")),
         # A call that one of its turns made over MCP.
         exists().where(_ITS_TURN, _other.c.root_turn_id == turns.c.turn_id, _other.c.end_seq.is_(None)),
     )
@@ -50,8 +50,10 @@ _IS_ACTIVE = select(
 # A repeated MCP call returns to the same thread, where these rows decide its outcome.
 _IS_RELIED_ON = select(
     or_(
-        exists().where(claims.c.root_thread_key == bindparam("thread_key"), claims.c.state == word("unknown")),
-        exists().where(_ITS_INPUT, inputs.c.status == word("rejected"), inputs.c.expires_ms > bindparam("now_ms")),
+        exists().where(claims.c.root_thread_key == bindparam("thread_key"), claims.c.state == sql_literal("unknown")),
+        exists().where(
+            _ITS_INPUT, inputs.c.status == sql_literal("rejected"), inputs.c.expires_ms > bindparam("now_ms")
+        ),
         # Its claims are in the call history of the thread that it worked for.
         exists().where(_ITS_TURN, _other.c.turn_id == turns.c.root_turn_id, _other.c.thread_key != turns.c.thread_key),
         # It has the admission by which a repeated request joins a turn in another thread.
@@ -104,8 +106,8 @@ def _is_older(tx: Tx, thread: ThreadRow, before_ms: int) -> bool:
     if not thread.tip:
         return True
     try:
-        return parse_rfc3339(decode(event_bytes.get(tx, thread.thread_key, thread.tip).body)["time"]) < before_ms
-    except Damaged:  # it must not end the pass before the threads that follow
+        return parse_rfc3339(decode(stored_events.get(tx, thread.thread_key, thread.tip).body)["time"]) < before_ms
+    except StoreDamaged:  # it must not end the pass before the threads that follow
         logger.warning("retention keeps thread %d, whose age cannot be read. Run: turnlog verify", thread.thread_key)
         return False
 

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
 from turnlog.core.errors import Problem
-from turnlog.core.feature import Feature, Finding, PeriodicTask, Runtime
+from turnlog.core.feature import DoctorFinding, Feature, Runtime
+from turnlog.core.periodic import PeriodicTask
 from turnlog.features.retention.service import RetentionService, storage_usage
 from turnlog.features.retention.settings import RetentionConfig
 from turnlog.util.errors import ConfigError
@@ -27,11 +28,15 @@ class RetentionFeature(Feature):
         async with store.quota.limited_to(max_bytes) if max_bytes else nullcontext():
             yield
 
-    async def doctor(self) -> list[Finding]:
+    async def doctor(self) -> list[DoctorFinding]:
         try:
             fill = await storage_usage(self.context.config, self.context.location)
         except (ConfigError, Problem):
             return []  # the store's own check reports it
         if fill is None:
             return []
-        return [Finding("FAIL" if fill.level == "full" else "ok" if fill.level == "ok" else "warn", "store", str(fill))]
+        return [
+            DoctorFinding(
+                "FAIL" if fill.level == "full" else "ok" if fill.level == "ok" else "warn", "store", str(fill)
+            )
+        ]

@@ -20,7 +20,7 @@ from sqlalchemy import (
 
 from turnlog.core.store import tables
 from turnlog.core.store.budget.reservations import day_of
-from turnlog.core.store.pruning import BEFORE, Ledger, Taken
+from turnlog.core.store.pruning import BEFORE, DeletedRows, PrunableTable
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.tables import charges, counts, daily_spend, deliveries, jobs, threads, turns
 
@@ -39,12 +39,12 @@ def _no_turn_under(root_turn_id: ColumnElement[str]) -> ColumnElement[bool]:
     return and_(*(~exists().where(column == root_turn_id) for column in turns.c["turn_id", "root_turn_id"]))
 
 
-def _drop_deliveries(tx: Tx, taken: Taken) -> None:
+def _drop_deliveries(tx: Tx, taken: DeletedRows) -> None:
     for job in taken:
         tx.run(_DROP_DELIVERIES, job_id=job["job_id"])
 
 
-def _lower_totals(tx: Tx, taken: Taken) -> None:
+def _lower_totals(tx: Tx, taken: DeletedRows) -> None:
     gone: Counter[tuple[str, int, str]] = Counter()
     for charge in taken:
         gone[charge["org_id"], day_of(charge["time_ms"]), charge["user_id"]] += charge["cost_nano_usd"] or 0
@@ -54,17 +54,17 @@ def _lower_totals(tx: Tx, taken: Taken) -> None:
 
 
 # Nothing could read these counts any more, so their deletion is not audited.
-COUNTS = Ledger(
+COUNTS = PrunableTable(
     counts, counts.c.time_ms < BEFORE, _no_thread(counts), _no_turn_under(counts.c.turn_id), is_audited=False
 )
-JOBS = Ledger(
+JOBS = PrunableTable(
     jobs,
     jobs.c.created_ms < BEFORE,
     func.coalesce(jobs.c.held_until_ms, 0) < BEFORE,
     _no_turn_under(jobs.c.root_turn_id),
     then=_drop_deliveries,
 )
-CHARGES = Ledger(
+CHARGES = PrunableTable(
     charges,
     charges.c.time_ms < BEFORE,
     _no_turn_under(charges.c.root_turn_id),
@@ -72,7 +72,7 @@ CHARGES = Ledger(
     ~exists().where(jobs.c.root_turn_id == charges.c.root_turn_id),
     then=_lower_totals,
 )
-AUDIT = Ledger(
+AUDIT = PrunableTable(
     tables.audit,
     tables.audit.c.time_ms < BEFORE,
     # Keep the newest entry. SQLite would reuse its id, and a reader's cursor would then skip an entry.

@@ -17,11 +17,11 @@ from turnlog.core.config.settings import Config
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.schemas.threads import ThreadClass
 from turnlog.core.store import disk_space, facts, pruning, schema
-from turnlog.core.store.quota import Fill
+from turnlog.core.store.quota import StorageUsage
 from turnlog.core.store.rows import ThreadRow
 from turnlog.core.store.sql import T, Tx
 from turnlog.core.store.store import Store, open_store
-from turnlog.core.threads.deletion import Deletion
+from turnlog.core.threads.deletion import DeletionService
 from turnlog.core.tools.conditions import Condition
 from turnlog.features.retention import cold_storage, expiry
 from turnlog.features.retention import ledger_pruning as ledgers
@@ -59,7 +59,7 @@ class RetentionService:
         self,
         store: Store,
         config: Config,
-        deletion: Deletion,
+        deletion: DeletionService,
         *,
         dry_run: bool = False,
         on_expired: Callable[[ThreadRow], object] | None = None,
@@ -92,7 +92,7 @@ class RetentionService:
         if cutoff := cutoff_ms(settings.hot_days, now):
             await self._move_to_cold_storage(cutoff, pruned)
         await self._shrink(pruned)
-        await self._store.quota.notice_deletion()
+        await self._store.quota.measure_after_deletion()
         return pruned
 
     async def _delete_threads(self, criteria: expiry.ExpiryCriteria, pruned: PruneResult) -> None:
@@ -114,7 +114,7 @@ class RetentionService:
             await self._deletion.finish(closed)
         return expired
 
-    async def _drop_rows(self, ledger: pruning.Ledger, before_ms: int, pruned: PruneResult) -> None:
+    async def _drop_rows(self, ledger: pruning.PrunableTable, before_ms: int, pruned: PruneResult) -> None:
         async for keys in self._batches(ledger.due, ledger.start, before_ms):
             if self._dry_run:
                 pruned.rows[ledger.name] += len(keys)
@@ -186,7 +186,7 @@ async def prune_offline(
 ) -> PruneResult:
     """Run one pass without a server."""
     async with existing_store(installation) as store:
-        deletion = Deletion(store, forget=lambda _: None)
+        deletion = DeletionService(store, forget=lambda _: None)
         return await RetentionService(
             store, installation.config, deletion, dry_run=dry_run, on_expired=on_expired
         ).prune()
@@ -195,13 +195,13 @@ async def prune_offline(
 async def rewrite(installation: Installation) -> tuple[int, int]:
     """Compact the store's files. Returns their size before and after."""
     async with nullcontext() if installation.location.url else lock_folder(installation.folder):
-        return await asyncio.to_thread(disk_space.rewrite, installation.location)
+        return await asyncio.to_thread(disk_space.vacuum, installation.location)
 
 
-async def storage_usage(config: Config, location: schema.Location) -> Fill | None:
+async def storage_usage(config: Config, location: schema.Location) -> StorageUsage | None:
     """The store's size and its limit. None if there is no limit, or the store is missing or needs a migration."""
     max_bytes = RetentionConfig.of(config).retention.max_bytes
     if max_bytes is None or await asyncio.to_thread(schema.revision_of, location) < schema.REVISION:
         return None
     async with open_store(location, config.settings.limits, migrate=False) as store:
-        return Fill(await store.read(disk_space.used_bytes), max_bytes)
+        return StorageUsage(await store.read(disk_space.used_bytes), max_bytes)

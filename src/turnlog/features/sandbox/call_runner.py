@@ -11,7 +11,7 @@ from typing import Any
 
 from turnlog.core.store import step_links
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
-from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.context import ToolContext, internals_of
 from turnlog.core.tools.errors import InvalidInput, NotFound, OutcomeUnknown, Retryable, Unavailable
 from turnlog.features.sandbox.bubblewrap import SandboxStartError
 from turnlog.features.sandbox.input_files import InputFileCopier
@@ -42,7 +42,7 @@ class SandboxCallRunner:
         self._slots = asyncio.Semaphore(sandbox.settings.running_commands)
 
     async def run(self, ctx: ToolContext, **request: Any) -> SandboxCallResult:
-        writer = inner(ctx).writer
+        writer = internals_of(ctx).writer
         assert writer
         await self._acquire_slot(writer, ctx)
         try:
@@ -69,7 +69,7 @@ class SandboxCallRunner:
         try:
             workspace = await self._sandbox.workspaces.open(store, root_key)
             inputs = InputFileCopier(store, workspace.inputs, partial(self._find_skill, ctx.org_id))
-            parents = [link.parent_thread_key for link in await store.read(step_links.way_up, writer.thread_key)]
+            parents = [link.parent_thread_key for link in await store.read(step_links.ancestors, writer.thread_key)]
             async with workspace.inputs_locked():
                 for thread_key in dict.fromkeys([root_key, *reversed(parents), writer.thread_key]):
                     await inputs.catch_up(thread_key)

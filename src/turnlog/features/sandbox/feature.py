@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from turnlog.core.feature import Feature, FeatureContext, Finding, Runtime
+from turnlog.core.feature import DoctorFinding, Feature, FeatureContext, Runtime
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.sandbox.service import Sandbox
 from turnlog.features.sandbox.tools import sandbox_tools
@@ -28,10 +28,10 @@ class SandboxFeature(Feature):
             await self._sandbox.self_test(is_cluster=runtime.is_worker)
         yield
 
-    async def doctor(self) -> list[Finding]:
+    async def doctor(self) -> list[DoctorFinding]:
         if not self._sandbox.settings.enabled:
             return []
         try:
-            return [Finding("ok", "sandbox", await self._sandbox.self_test(is_cluster=self.context.is_cluster))]
+            return [DoctorFinding("ok", "sandbox", await self._sandbox.self_test(is_cluster=self.context.is_cluster))]
         except ConfigError as error:
-            return [Finding("FAIL", "sandbox", str(error))]
+            return [DoctorFinding("FAIL", "sandbox", str(error))]

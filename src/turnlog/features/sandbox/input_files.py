@@ -11,16 +11,16 @@ from pathlib import Path
 
 from sqlalchemy import bindparam, or_, select
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.log.events import EventData, ToolCallCompleted, UserMessage
 from turnlog.core.log.step_events import DELEGATE, PLAN
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store import history
 from turnlog.core.store.content import artifacts, attachments
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.store import Store
 from turnlog.core.store.tables import events
-from turnlog.core.tools.results import ENVELOPE_BYTES, SHRINKS_FROM_CHARS, as_text
+from turnlog.core.tools.results import ENVELOPE_BYTES, MIN_SHRINKABLE_CHARS, as_text
 from turnlog.features.sandbox.inside.layout import INPUTS
 from turnlog.features.skills.catalog import SkillFiles
 from turnlog.features.skills.schemas import MAX_UNPACKED_BYTES, InvalidSkill
@@ -40,9 +40,9 @@ SkillLookup = Callable[[str], Awaitable[SkillFiles | None]]
 _MESSAGES_AND_RESULTS = (
     select(events.c.seq)
     .where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
-    .where(or_(events.c.type == word(UserMessage.type), events.c.type == word(ToolCallCompleted.type)))
+    .where(or_(events.c.type == sql_literal(UserMessage.type), events.c.type == sql_literal(ToolCallCompleted.type)))
     .order_by(events.c.seq)
-    .limit(history.EVENTS_AT_ONCE)
+    .limit(history.PAGE_EVENTS)
 )
 
 
@@ -61,7 +61,7 @@ class InputFileCopier:
         while page := await self._store.read_in_thread(messages_and_results, thread_key, seq):
             for seq, event in page:  # noqa: B007
                 # Skip anything that has been removed since.
-                with suppress(NotFound, InvalidSkill):
+                with suppress(ResourceNotFound, InvalidSkill):
                     await self._copy_from(thread_key, event)
             await asyncio.to_thread(self._put, mark, str(seq).encode())
 
@@ -83,7 +83,7 @@ class InputFileCopier:
             result = decode(await self._store.read_in_thread(artifacts.get, thread_key, event.artifact_id))["result"]
             ids.append(event.artifact_id)
             self.new_paths.append(f"{INPUTS}/results/{event.artifact_id}")
-        if len(text := as_text(result)) + ENVELOPE_BYTES > SHRINKS_FROM_CHARS:
+        if len(text := as_text(result)) + ENVELOPE_BYTES > MIN_SHRINKABLE_CHARS:
             for name in ids:
                 await asyncio.to_thread(self._put, f"results/{name}", text.encode())
 

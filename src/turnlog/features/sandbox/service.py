@@ -15,7 +15,7 @@ from turnlog.core.config.settings import Config
 from turnlog.features.sandbox import bubblewrap
 from turnlog.features.sandbox.bubblewrap import Mounts, SandboxStartError
 from turnlog.features.sandbox.settings import SandboxConfig
-from turnlog.features.workspaces.service import Workspace, Workspaces
+from turnlog.features.workspaces.service import Workspace, WorkspaceService
 from turnlog.features.workspaces.settings import WorkspacesConfig
 from turnlog.util.errors import ConfigError
 from turnlog.util.json_text import JsonObject
@@ -46,7 +46,7 @@ class SandboxResponse:
 class Sandbox:
     def __init__(self, config: Config, data: DataFolder) -> None:
         self._config, self.settings = config, SandboxConfig.of(config).sandbox
-        self.workspaces = Workspaces(config, data)
+        self.workspaces = WorkspaceService(config, data)
         self._mounts = Mounts(config, data.path, self.workspaces.folder)
         self._limits = self.settings.model_dump(include={"memory_bytes", "processes", "disk_bytes", "output_bytes"})
         self._limits["file_bytes"] = config.settings.limits.attachment_bytes

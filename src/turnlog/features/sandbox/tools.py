@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.context import ToolContext, internals_of
 from turnlog.core.tools.decorator import tool
 from turnlog.core.tools.errors import InvalidInput
 from turnlog.core.tools.registry import builtin
@@ -72,7 +72,7 @@ def sandbox_tools(sandbox: Sandbox, find_skill: FindSkill) -> list[ToolSpec]:
             return _page(text_of(file.content), offset)
         if kind_of(file.media_type) == "other" or len(file.content) > MAX_SHOWN_BYTES:
             raise InvalidInput(f"It is not text, nor an image or PDF of up to {MAX_SHOWN_BYTES} bytes. Use a command.")
-        inner(ctx).files.append(file)
+        internals_of(ctx).files.append(file)
         return f"[{file.media_type}, {len(file.content)} bytes. It follows, if you can take such files.]"
 
     @tool(name="sandbox.list_files", effect="read")
@@ -95,7 +95,7 @@ def _files_of(done: SandboxCallResult) -> list[File]:
 
 
 def _report_files(done: SandboxCallResult, ctx: ToolContext) -> JsonObject:
-    inner(ctx).files += (given := _files_of(done))
+    internals_of(ctx).files += (given := _files_of(done))
     fields = {"given_to_user": [file.name for file in given], "new_inputs": done.new_inputs[-MAX_INPUTS_NAMED:]}
     return {key: names for key, names in fields.items() if names}
 

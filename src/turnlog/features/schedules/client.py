@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import TypedDict, Unpack
 
-from turnlog.client.transport import Transport, read_as, route
+from turnlog.client.transport import ClientTransport, read_as, route
 from turnlog.core.schemas.threads import Turn
 from turnlog.features.schedules.schemas import DEFAULT_ZONE, FiringPage, OnInput, Preview, Schedule, SchedulePage
 from turnlog.util.ids import new_id
@@ -30,7 +30,7 @@ class ScheduleFields(TypedDict, total=False):
 class Schedules:
     """Manage schedules, run them on request and read their history."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: ClientTransport) -> None:
         self._transport = transport
 
     async def list(

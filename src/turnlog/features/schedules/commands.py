@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option, Typer, confirm
 
-from turnlog.cli.listing import PAGE_ITEMS, listing_group, say_all_json, say_table, tell_of_more
+from turnlog.cli.listing import PAGE_ITEMS, echo_json_list, echo_limit_hint, echo_table, listing_group
 from turnlog.cli.options import MANAGE, AsJson, Yes, json_object
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import local_time, say, say_json
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import echo, echo_json, local_time
 from turnlog.features.schedules.schemas import DEFAULT_ZONE, Firing, Schedule
 from turnlog.util.json_text import one_line
 
@@ -48,7 +48,7 @@ def register(app: Typer) -> None:
 @commands.command("list")
 @with_server
 def list_schedules(
-    server: Server,
+    server: ServerTarget,
     everyones: Annotated[bool, Option("--all", help="Admins only: include all users.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -62,16 +62,16 @@ def list_schedules(
 
     schedules = server.call(read_all)
     if as_json:
-        say_all_json(schedules)
+        echo_json_list(schedules)
     else:
         rows = [[*_row(one), *([one.user_name] if everyones else [])] for one in schedules]
-        say_table(rows, "There are no schedules. Add one with: turnlog schedules add TEXT --cron EXPR")
+        echo_table(rows, "There are no schedules. Add one with: turnlog schedules add TEXT --cron EXPR")
 
 
 @commands.command()
 @with_server
 def add(
-    server: Server,
+    server: ServerTarget,
     text: Annotated[str, Argument(metavar="TEXT", help="The message that each run starts with.")],
     cron: CronOption = None,
     at: AtOption = None,
@@ -102,7 +102,7 @@ def add(
 @commands.command()
 @with_server
 def edit(
-    server: Server,
+    server: ServerTarget,
     schedule_id: ScheduleId,
     text: Annotated[str | None, Option("--text", metavar="TEXT", help="The message that each run starts with.")] = None,
     cron: CronOption = None,
@@ -133,39 +133,39 @@ def edit(
 
 @commands.command()
 @with_server
-def show(server: Server, schedule_id: ScheduleId) -> None:
+def show(server: ServerTarget, schedule_id: ScheduleId) -> None:
     """Print a schedule as JSON."""
-    say_json(server.call(lambda client: client.schedules.get(schedule_id)).model_dump())
+    echo_json(server.call(lambda client: client.schedules.get(schedule_id)).model_dump())
 
 
 @commands.command()
 @with_server
-def pause(server: Server, schedule_id: ScheduleId) -> None:
+def pause(server: ServerTarget, schedule_id: ScheduleId) -> None:
     """Stop a schedule from firing until it is resumed. A run in progress continues."""
     _print_saved(server.call(lambda client: client.schedules.change(schedule_id, paused=True)))
 
 
 @commands.command()
 @with_server
-def resume(server: Server, schedule_id: ScheduleId) -> None:
+def resume(server: ServerTarget, schedule_id: ScheduleId) -> None:
     """Resume a paused schedule from its next time."""
     _print_saved(server.call(lambda client: client.schedules.change(schedule_id, paused=False)))
 
 
 @commands.command()
 @with_server
-def delete(server: Server, schedule_id: ScheduleId, yes: Yes = False) -> None:
+def delete(server: ServerTarget, schedule_id: ScheduleId, yes: Yes = False) -> None:
     """Delete a schedule. The threads of its runs are kept."""
     if not yes:
         confirm(f"Delete the schedule {schedule_id}?", abort=True, err=True)
     server.call(lambda client: client.schedules.delete(schedule_id))
-    say(f"Deleted {schedule_id}.")
+    echo(f"Deleted {schedule_id}.")
 
 
 @commands.command()
 @with_server
 def run(
-    server: Server,
+    server: ServerTarget,
     schedule_id: ScheduleId,
     key: Annotated[str | None, Option("--key", metavar="KEY", help="The same key starts no second run.")] = None,
     as_json: AsJson = False,
@@ -173,15 +173,15 @@ def run(
     """Start a run now, on a running server."""
     turn = server.call(lambda client: client.schedules.run(schedule_id, key=key))
     if as_json:
-        say_json(turn.model_dump())
+        echo_json(turn.model_dump())
     else:
-        say(f"{turn.turn_id} is {turn.status}. Read it with: turnlog threads show {turn.thread_id}")
+        echo(f"{turn.turn_id} is {turn.status}. Read it with: turnlog threads show {turn.thread_id}")
 
 
 @commands.command()
 @with_server
 def history(
-    server: Server,
+    server: ServerTarget,
     schedule_id: ScheduleId,
     limit: Annotated[int, Option(min=1, metavar="N", help="How many to list.")] = 20,
     as_json: AsJson = False,
@@ -198,18 +198,18 @@ def history(
 
     firings, has_more = server.call(newest)
     if as_json:
-        say_all_json(firings)
+        echo_json_list(firings)
     else:
         rows = [[local_time(one.due_at or one.fired_at), _outcome(one), one.thread_id or ""] for one in firings]
-        say_table(rows, "It has not fired yet.")
+        echo_table(rows, "It has not fired yet.")
     if has_more:
-        tell_of_more("newest", limit)
+        echo_limit_hint("newest", limit)
 
 
 @commands.command()
 @with_server
 def preview(
-    server: Server,
+    server: ServerTarget,
     cron: Annotated[str, Argument(metavar="EXPR", help='Five fields, such as "0 9 * * MON-FRI".')],
     timezone: Annotated[str, Option("--timezone", metavar="ZONE", help="Such as Europe/Berlin.")] = DEFAULT_ZONE,
     after: Annotated[str | None, Option(metavar="TIME", help="With its offset. Default: now.")] = None,
@@ -217,7 +217,7 @@ def preview(
 ) -> None:
     """Print the next times of a cron expression."""
     for time in server.call(lambda client: client.schedules.preview(cron, timezone, after=after, count=count)).times:
-        say(time)
+        echo(time)
 
 
 def _fields(context: str | None, on_input: OnInputChoice | None, **others: Any) -> dict[str, Any]:
@@ -228,10 +228,10 @@ def _fields(context: str | None, on_input: OnInputChoice | None, **others: Any) 
 
 def _print_saved(schedule: Schedule, as_json: bool = False) -> None:
     if as_json:
-        say_json(schedule.model_dump())
+        echo_json(schedule.model_dump())
     else:
         state = f"next fires at {local_time(schedule.next_at)}" if schedule.next_at else f"is {schedule.status}"
-        say(f"{schedule.schedule_id} {state}.")
+        echo(f"{schedule.schedule_id} {state}.")
 
 
 def _row(schedule: Schedule) -> list[str]:

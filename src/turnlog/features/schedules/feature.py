@@ -7,7 +7,8 @@ from fastapi import APIRouter
 
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
-from turnlog.core.feature import Feature, PeriodicTask, Runtime
+from turnlog.core.feature import Feature, Runtime
+from turnlog.core.periodic import PeriodicTask
 from turnlog.core.store.extension import StoreExtension
 from turnlog.features.schedules import routes
 from turnlog.features.schedules.scheduler import Scheduler

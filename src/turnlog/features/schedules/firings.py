@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from sqlalchemy import insert, select
 
-from turnlog.core.errors import NotFound, Offboarded, Problem
+from turnlog.core.errors import Offboarded, Problem, ResourceNotFound
 from turnlog.core.log.events import TurnRestored, UserMessage
-from turnlog.core.store import audit, carried_keys, profiles, restored, threads, turns
+from turnlog.core.store import admission, audit, carried_keys, profiles, restored, threads, turns
 from turnlog.core.store.admission import Admitted
 from turnlog.core.store.append import append
-from turnlog.core.store.identity import message_rate, users
+from turnlog.core.store.identity import users
 from turnlog.core.store.sql import Tx, matching
 from turnlog.features.schedules import store
 from turnlog.features.schedules.schemas import FiringOutcome
@@ -54,7 +54,7 @@ RAN_BEFORE_RESTORE = FiringRecord("skipped", "lost_in_restore")
 def is_running(tx: Tx, schedule: ScheduleRow) -> bool:
     """Whether the last run's thread has an unfinished turn. A waiting turn is unfinished."""
     if schedule.last_turn_id:
-        with suppress(NotFound):  # its thread was deleted
+        with suppress(ResourceNotFound):  # its thread was deleted
             return turns.active(tx, turns.get(tx, schedule.last_turn_id).thread_key) is not None
     return False
 
@@ -62,7 +62,7 @@ def is_running(tx: Tx, schedule: ScheduleRow) -> bool:
 def fire(tx: Tx, snapshot: ScheduleRow, times: Overdue, plan: PreparedRun | FiringRecord) -> None:
     """Record a due time and start its run, unless `plan` is a skip or a failure, or the schedule has changed."""
     try:
-        users.hold_active(tx, snapshot.owner)
+        users.lock_active(tx, snapshot.owner)
     except Offboarded:
         store.stop_all(tx, snapshot.org_id, snapshot.user_id)
         return
@@ -86,19 +86,19 @@ def find_by_key(tx: Tx, schedule: ScheduleRow, key: str | None) -> Admitted | No
     """The turn that this idempotency key started, if any. The key stays used even after that turn is deleted."""
     turn_id = key and tx.value(_TURN_BY_KEY, schedule_id=schedule.schedule_id, key_hash=digest(key))
     if key and not turn_id:
-        carried_keys.refuse(tx, schedule.owner, schedule.schedule_id, key)
+        carried_keys.refuse_if_carried(tx, schedule.owner, schedule.schedule_id, key)
     return Admitted(turns.find(tx, schedule.owner, turn_id), is_new=False) if turn_id else None
 
 
 def run_now(tx: Tx, snapshot: ScheduleRow, run: PreparedRun, key: str | None, *, per_minute: int | None) -> Admitted:
     """Start a run on request. A repeated key returns the earlier turn."""
-    users.hold_active(tx, snapshot.owner)
+    users.lock_active(tx, snapshot.owner)
     schedule = store.find(tx, snapshot.org_id, snapshot.schedule_id, lock=True)
     if earlier := find_by_key(tx, schedule, key):
         return earlier
     if is_running(tx, schedule):
         raise Problem(409, "schedule_busy", f"The run {schedule.last_turn_id} has not ended. Wait, or cancel it.")
-    message_rate.spend_message(tx, schedule.owner, per_minute)
+    admission.count_message(tx, schedule.owner, per_minute)
     started = _start(tx, schedule, run)
     assert started.turn_id
     store.save(tx, _record(tx, schedule, started, key_hash=digest(key) if key else None))
@@ -110,7 +110,7 @@ def _start(tx: Tx, schedule: ScheduleRow, run: PreparedRun, *restore_events: Tur
     threads.create(tx, schedule.owner, run.thread_id, schedule.parsed.name, "execution")
     thread, turn_id = threads.lock(tx, schedule.owner, run.thread_id), new_id("turn")
     assert thread and thread.tip == 0
-    profiles.keep(tx, thread, run.opening.profile)
+    profiles.assign(tx, thread, run.opening.profile)
     append(tx, thread, turn_id, [run.opening, *restore_events])
     tx.wakeups.append(thread.thread_key)
     return FiringRecord("started", thread_id=run.thread_id, turn_id=turn_id)

@@ -6,7 +6,7 @@ import logging
 from turnlog.core.agents import Admission
 from turnlog.core.errors import Offboarded, Problem, StoreUnavailable
 from turnlog.core.identity.caller import Caller, require
-from turnlog.core.identity.rights import CHAT, SCHEDULE, SKIP_APPROVALS, agent_right, in_common
+from turnlog.core.identity.rights import CHAT, SCHEDULE, SKIP_APPROVALS, agent_right, common_rights
 from turnlog.core.identity.roles import Roles
 from turnlog.core.log.events import UserMessage
 from turnlog.core.log.turn_config import SCHEDULE_SOURCE, TurnConfig
@@ -15,7 +15,7 @@ from turnlog.core.store import profiles
 from turnlog.core.store.admission import Admitted
 from turnlog.core.store.identity import users
 from turnlog.core.store.store import Store
-from turnlog.core.threads.turns import Turns
+from turnlog.core.threads.turns import TurnService
 from turnlog.features.schedules import firings
 from turnlog.features.schedules import store as schedules
 from turnlog.features.schedules.firings import STILL_WORKING, FiringRecord, PreparedRun
@@ -36,7 +36,7 @@ class Scheduler:
         self,
         store: Store,
         roles: Roles,
-        turns: Turns,
+        turns: TurnService,
         profile_registry: ProfileRegistry | None,
         *,
         per_minute: int | None,
@@ -57,7 +57,7 @@ class Scheduler:
         # A repeated request gets its turn back, even if a new run would now be refused.
         if earlier := await self._store.read(firings.find_by_key, schedule, key):
             return earlier
-        run = await self._prepare(schedule, in_common(schedule.owner.rights, caller.rights))
+        run = await self._prepare(schedule, common_rights(schedule.owner.rights, caller.rights))
         return await self._store.write(firings.run_now, schedule, run, key, per_minute=self._per_minute)
 
     async def _fire(self, schedule: ScheduleRow) -> None:

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from turnlog.core.config.loader import suggest
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identifiers import ID, parse_cursor, require_valid_id
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.identity.rights import ADMIN, CHAT, SCHEDULE, SKIP_APPROVALS, agent_right
@@ -49,7 +49,7 @@ class ScheduleService:
 
     async def add(self, caller: Caller, definition: ScheduleDefinition, *, paused: bool = False) -> Schedule:
         def add(tx: Tx) -> Schedule:
-            users.hold_active(tx, caller)
+            users.lock_active(tx, caller)
             valid = self._validate(tx, caller, definition)
             next_ms = self._first_time(valid, now_ms())
             if schedules.lock_and_count(tx, caller) >= (limit := self._settings.max_per_user):
@@ -60,7 +60,7 @@ class ScheduleService:
                 org_id=caller.org_id,
                 user_id=caller.user_id,
                 definition=encode(valid.model_dump()),
-                rights=users.packed(caller.rights),
+                rights=users.encode_rights(caller.rights),
                 status="paused" if paused else "active",
                 next_ms=None if paused else next_ms,
                 created_ms=now_ms(),
@@ -77,7 +77,7 @@ class ScheduleService:
         only_pauses = paused and not changes
 
         def change(tx: Tx) -> Schedule:
-            users.hold_active(tx, caller)
+            users.lock_active(tx, caller)
             new = _find_owned(tx, caller, schedule_id, lock=True)
             if not only_pauses:
                 new = self._apply_changes(tx, caller, new, changes, resumes=paused is False)
@@ -130,7 +130,7 @@ class ScheduleService:
         """The schedule takes the caller's rights. Otherwise a narrow token could run text with a wider one's rights."""
         replaced = {"cron": None, "at": None} if changes.keys() & {"cron", "at"} else {}
         definition = self._validate(tx, caller, old.parsed.model_copy(update={**replaced, **changes}))
-        new = replace(old, definition=encode(definition.model_dump()), rights=users.packed(caller.rights))
+        new = replace(old, definition=encode(definition.model_dump()), rights=users.encode_rights(caller.rights))
         is_stopped = old.status in ("paused", "offboarded")
         if _timing_fields(definition) == _timing_fields(old.parsed) and not (resumes and is_stopped):
             return new
@@ -183,7 +183,7 @@ def preview(expression: str, timezone: str, after: str | None, count: int) -> Pr
 def _find_visible(tx: Tx, caller: Caller, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
     schedule = schedules.find(tx, caller.org_id, require_valid_id("schedule", schedule_id), lock=lock)
     if schedule.user_id != caller.user_id and ADMIN not in caller.rights:
-        raise NotFound("schedule", schedule_id)
+        raise ResourceNotFound("schedule", schedule_id)
     return schedule
 
 

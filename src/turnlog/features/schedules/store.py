@@ -6,7 +6,7 @@ from functools import cached_property
 
 from sqlalchemy import bindparam, delete, func, insert, null, select, update
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.store.sql import Row, Tx, given, matching
 from turnlog.core.store.tables import turns, users
@@ -83,7 +83,7 @@ def get(tx: Tx, schedule_id: str, *, lock: bool = False) -> ScheduleRow | None:
 def find(tx: Tx, org_id: str, schedule_id: str, *, lock: bool = False) -> ScheduleRow:
     """Like `get`, but raises NotFound unless the schedule is in this organisation."""
     if (schedule := get(tx, schedule_id, lock=lock)) is None or schedule.org_id != org_id:
-        raise NotFound("schedule", schedule_id)
+        raise ResourceNotFound("schedule", schedule_id)
     return schedule
 
 

@@ -15,14 +15,14 @@ from sqlalchemy import (
 
 from turnlog.core.config.settings import Config
 from turnlog.core.log.state import TurnState
-from turnlog.core.store.clock_rollback import SLACK_MS
-from turnlog.core.store.extension import Listing, StoreExtension
+from turnlog.core.store.extension import ExportQuery, StoreExtension
 from turnlog.core.store.identity import users
-from turnlog.core.store.pruning import BEFORE, Ledger, Taken
+from turnlog.core.store.pruning import BEFORE, DeletedRows, PrunableTable
 from turnlog.core.store.rows import ThreadRow
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.store import Store
 from turnlog.core.store.tables import turns
+from turnlog.core.store.timers import CLOCK_SKEW_MS
 from turnlog.core.store.verify.errors import guarded
 from turnlog.features.schedules import store
 from turnlog.features.schedules.settings import SchedulesConfig
@@ -50,8 +50,8 @@ _LAST_TURN = (
 _OF_TURN = select(*firings.c["schedule_id", "thread_id"]).where(matching(firings, "turn_id"))
 
 _EXPORTS = {
-    "schedules": Listing((schedules.c.schedule_id,), "schedule_id definition rights status next_ms created_ms"),
-    "firings": Listing(
+    "schedules": ExportQuery((schedules.c.schedule_id,), "schedule_id definition rights status next_ms created_ms"),
+    "firings": ExportQuery(
         tuple(firings.c["schedule_id", "number"]),
         "schedule_id number due_ms fired_ms outcome reason count thread_id turn_id",
     ),
@@ -71,17 +71,17 @@ def build_store_extension(config: Config) -> StoreExtension:
     )
 
 
-def _prunable_firings() -> Ledger:
+def _prunable_firings() -> PrunableTable:
     # Keep each schedule's last firing and last run, which the API shows.
     is_shown = exists().where(
         schedules.c.schedule_id == firings.c.schedule_id,
         or_(schedules.c.firings == firings.c.number, schedules.c.last_turn_id == firings.c.turn_id),
     )
     has_turn = exists().where(turns.c.turn_id == firings.c.turn_id)
-    return Ledger(firings, firings.c.fired_ms < BEFORE, ~has_turn, ~is_shown, then=_count_pruned_firings)
+    return PrunableTable(firings, firings.c.fired_ms < BEFORE, ~has_turn, ~is_shown, then=_count_pruned_firings)
 
 
-def _count_pruned_firings(tx: Tx, taken: Taken) -> None:
+def _count_pruned_firings(tx: Tx, taken: DeletedRows) -> None:
     for schedule_id, number in sorted(Counter(firing["schedule_id"] for firing in taken).items()):
         tx.run(_ADD_PRUNED, schedule_id=schedule_id, gone=number)
 
@@ -126,7 +126,7 @@ def _sooner_time(tx: Tx, schedule: ScheduleRow) -> int | None:
     if schedule.next_ms is None:
         return None
     try:
-        next_ms = first_after(timing_of(schedule.parsed), now_ms() + SLACK_MS)
+        next_ms = first_after(timing_of(schedule.parsed), now_ms() + CLOCK_SKEW_MS)
     except InvalidTiming:
         return None
     next_ms = store.first_unfired(tx, schedule, next_ms) if next_ms and next_ms < schedule.next_ms else None

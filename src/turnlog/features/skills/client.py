@@ -1,13 +1,13 @@
 """The Python client for skills: `client.skills`. A request that is unsafe to repeat is sent only once."""
 
-from turnlog.client.transport import Transport, read_as, route
+from turnlog.client.transport import ClientTransport, read_as, route
 from turnlog.features.skills.schemas import SkillDetail, SkillList
 
 
 class Skills:
     """Read and manage the organisation's skills. Changes need an admin."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: ClientTransport) -> None:
         self._transport = transport
 
     async def list(self) -> SkillList:

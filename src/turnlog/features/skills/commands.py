@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option, Typer, confirm
 
-from turnlog.cli.listing import listing_group, say_all_json, say_table
+from turnlog.cli.listing import echo_json_list, echo_table, listing_group
 from turnlog.cli.options import MANAGE, AsJson, Yes
-from turnlog.cli.server_options import Server, with_server
-from turnlog.cli.terminal import CommandFailed, local_time, say, say_json, tell
+from turnlog.cli.server_options import ServerTarget, with_server
+from turnlog.cli.terminal import CommandFailed, echo, echo_err, echo_json, local_time
 from turnlog.features.skills.file_tree import read_file, read_folder
 from turnlog.features.skills.schemas import MAIN_FILE, InvalidSkill, SkillDetail, SkillInfo, SkillList
 from turnlog.util.json_text import one_line
@@ -32,20 +32,20 @@ commands = listing_group("skills", "Install, edit and enable skills.")
 
 @commands.command("list")
 @with_server
-def list_skills(server: Server, as_json: AsJson = False) -> None:
+def list_skills(server: ServerTarget, as_json: AsJson = False) -> None:
     """List the skills. `turnlog skills` alone does the same."""
     listed = server.call(lambda client: client.skills.list())
     if as_json:
-        say_all_json(listed.skills)
+        echo_json_list(listed.skills)
     else:
-        say_table([_row(skill) for skill in listed.skills], "There are no skills. Try: turnlog skills install PATH")
+        echo_table([_row(skill) for skill in listed.skills], "There are no skills. Try: turnlog skills install PATH")
     _print_problems(listed)
 
 
 @commands.command()
 @with_server
 def show(
-    server: Server,
+    server: ServerTarget,
     name: SkillName,
     revision: Annotated[int | None, Option(min=1, metavar="NUMBER", help="Default: the newest.")] = None,
     as_json: AsJson = False,
@@ -53,25 +53,25 @@ def show(
     """Print a skill's SKILL.md."""
     skill = server.call(lambda client: client.skills.get(name, revision=revision))
     if as_json:
-        say_json(skill.model_dump())
+        echo_json(skill.model_dump())
     else:
-        say(skill.text.removesuffix("\n"))
+        echo(skill.text.removesuffix("\n"))
         _print_warnings(skill)
 
 
 @commands.command()
 @with_server
-def history(server: Server, name: SkillName) -> None:
+def history(server: ServerTarget, name: SkillName) -> None:
     """List a skill's revisions, newest first."""
     revisions = server.call(lambda client: client.skills.get(name)).revisions
     rows = [[str(one.revision), local_time(one.created_at), one.by] for one in revisions]
-    say_table(rows, f"{name} is read from a folder, and has no revisions.")
+    echo_table(rows, f"{name} is read from a folder, and has no revisions.")
 
 
 @commands.command()
 @with_server
 def install(
-    server: Server,
+    server: ServerTarget,
     path: Annotated[Path, Argument(metavar="PATH", exists=True, help="A folder, zip, tar.gz or lone SKILL.md.")],
     enable: Annotated[bool, Option("--enable", help="Also enable the installed skills.")] = False,
 ) -> None:
@@ -87,14 +87,14 @@ def install(
 
     installed = server.call(work)
     for skill in installed.skills:
-        say(_status_line(skill))
+        echo(_status_line(skill))
     _print_problems(installed)
 
 
 @commands.command()
 @with_server
 def edit(
-    server: Server,
+    server: ServerTarget,
     name: Annotated[str, Argument(metavar="SKILL", help="An installed skill, or a name for a new one.")],
     file: Annotated[Path | None, Option("--file", metavar="FILE", help="The new SKILL.md. Default: $EDITOR.")] = None,
 ) -> None:
@@ -104,42 +104,42 @@ def edit(
         saved = server.call(lambda client: client.skills.write(name, text))
     else:
         saved = _edit_in_editor(server, name)
-    say(_status_line(saved))
+    echo(_status_line(saved))
     _print_warnings(saved)
 
 
 @commands.command()
 @with_server
-def enable(server: Server, name: SkillName) -> None:
+def enable(server: ServerTarget, name: SkillName) -> None:
     """Enable a skill for the whole organisation."""
     skill = server.call(lambda client: client.skills.switch(name, enabled=True))
-    say(f"{name} is enabled.")
+    echo(f"{name} is enabled.")
     _print_warnings(skill)
 
 
 @commands.command()
 @with_server
-def disable(server: Server, name: SkillName) -> None:
+def disable(server: ServerTarget, name: SkillName) -> None:
     """Disable a skill for the whole organisation."""
     server.call(lambda client: client.skills.switch(name, enabled=False))
-    say(f"{name} is disabled.")
+    echo(f"{name} is disabled.")
 
 
 @commands.command()
 @with_server
 def rollback(
-    server: Server,
+    server: ServerTarget,
     name: SkillName,
     revision: Annotated[int, Argument(metavar="REVISION", min=1, help="As `turnlog skills history` lists it.")],
 ) -> None:
     """Restore an earlier revision, as a new revision."""
-    say(_status_line(server.call(lambda client: client.skills.roll_back(name, revision))))
+    echo(_status_line(server.call(lambda client: client.skills.roll_back(name, revision))))
 
 
 @commands.command()
 @with_server
 def export(
-    server: Server,
+    server: ServerTarget,
     name: SkillName,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Default: SKILL.zip.")] = None,
 ) -> None:
@@ -150,17 +150,17 @@ def export(
             file.write(archive)
     except OSError as error:
         raise CommandFailed(f"{path} cannot be written: {error.strerror}. Name another with --output.") from None
-    say(f"Wrote {path}.")
+    echo(f"Wrote {path}.")
 
 
 @commands.command()
 @with_server
-def remove(server: Server, name: SkillName, yes: Yes = False) -> None:
+def remove(server: ServerTarget, name: SkillName, yes: Yes = False) -> None:
     """Permanently remove an installed skill and all its revisions."""
     if not yes:
         confirm(f"Remove {name} and all its revisions for good?", abort=True, err=True)
     server.call(lambda client: client.skills.remove(name))
-    say(f"Removed {name}.")
+    echo(f"Removed {name}.")
 
 
 def _as_archive(path: Path) -> bytes:
@@ -176,7 +176,7 @@ def _as_archive(path: Path) -> bytes:
         raise CommandFailed(f"{path} cannot be installed: {error}.") from None
 
 
-def _edit_in_editor(server: Server, name: str) -> SkillDetail:
+def _edit_in_editor(server: ServerTarget, name: str) -> SkillDetail:
     current = server.call(lambda client: _find(client, name))
     if current and current.origin == "folder":
         raise CommandFailed(f"{name} is read from a folder under `tools.skills`. Change it there, and restart.")
@@ -192,7 +192,7 @@ def _edit_in_editor(server: Server, name: str) -> SkillDetail:
             raise CommandFailed("The template was not changed, so nothing was saved.")
         saved = server.call(lambda client: client.skills.write(name, edited, base_revision=base))
     except BaseException:
-        tell(f"Your text is kept in {draft}.")
+        echo_err(f"Your text is kept in {draft}.")
         raise
     draft.unlink()
     return saved
@@ -233,12 +233,12 @@ def _print_problems(listed: SkillList) -> None:
     for skill in listed.skills:
         _print_warnings(skill)
     for problem in listed.problems:
-        tell(f"warning: {problem.where}: {problem.message}")
+        echo_err(f"warning: {problem.where}: {problem.message}")
 
 
 def _print_warnings(skill: SkillInfo) -> None:
     for warning in skill.warnings:
-        tell(f"warning: {skill.name}: {warning}")
+        echo_err(f"warning: {skill.name}: {warning}")
 
 
 def register(app: Typer) -> None:

@@ -11,7 +11,7 @@ from turnlog.core.config.settings import Config
 from turnlog.core.feature import CheckReport, Feature, FeatureContext, Runtime
 from turnlog.core.store.extension import StoreExtension
 from turnlog.features.skills import routes
-from turnlog.features.skills.service import Skills
+from turnlog.features.skills.service import SkillService
 from turnlog.features.skills.settings import SkillsConfig
 from turnlog.features.skills.source import SkillSource
 from turnlog.features.skills.store_extension import STORE_EXTENSION
@@ -34,7 +34,7 @@ class SkillsFeature(Feature):
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         resolver = runtime.tool_runtime.resolver
-        self.context.services.add(Skills(runtime.store, self.source, resolver))
+        self.context.services.add(SkillService(runtime.store, self.source, resolver))
         for problem in self.source.check(resolver.declared.specs).problems if runtime.runs_turns else ():
             logger.warning("%s: %s", problem.where, problem.message)
         yield

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import PurePosixPath
 
 from turnlog.core.config.loader import suggest
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller, require
 from turnlog.core.schemas.tools import SetupProblem
 from turnlog.core.store.store import Store
@@ -36,7 +36,7 @@ MAX_CAUSES_NAMED = 5
 Bundles = list[tuple[Skill, dict[str, bytes]]]
 
 
-class Skills:
+class SkillService:
     def __init__(self, store: Store, source: SkillSource, resolver: ToolResolver) -> None:
         self._store, self._source, self._resolver = store, source, resolver
 
@@ -128,7 +128,7 @@ class Skills:
         )
         if not removed:
             self._refuse_if_in_folder(name)
-            raise NotFound("skill", name)
+            raise ResourceNotFound("skill", name)
 
     async def _view_for(self, caller: Caller) -> SkillCatalogView:
         return await self._source.view_for(caller, (await self._resolver.of(caller)).specs)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from sqlalchemy import and_, bindparam, delete, func, insert, select, union_all
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
-from turnlog.core.store import audit, event_bytes
-from turnlog.core.store.sql import Tx, given, matching, upsert, word
+from turnlog.core.store import audit, stored_events
+from turnlog.core.store.sql import Tx, given, matching, sql_literal, upsert
 from turnlog.core.store.tables import disabled_tools
 from turnlog.features.skills.schemas import MAX_SKILLS, Skill, SkillRevision
 from turnlog.features.skills.tables import disabled_folder_skills, skill_contents, skill_revisions, skill_stamps, skills
@@ -20,8 +20,8 @@ from turnlog.util.json_text import decode, encode
 MAX_REVISIONS_LISTED = 200
 
 _VERSION = union_all(
-    select(word("stamp"), skill_stamps.c.stamp).where(matching(skill_stamps, "org_id")),
-    select(word("tool"), disabled_tools.c.tool).where(matching(disabled_tools, "org_id")),
+    select(sql_literal("stamp"), skill_stamps.c.stamp).where(matching(skill_stamps, "org_id")),
+    select(sql_literal("tool"), disabled_tools.c.tool).where(matching(disabled_tools, "org_id")),
 )
 _STAMP = upsert(skill_stamps)
 _STAMP = _STAMP.on_conflict_do_update(index_elements=["org_id"], set_={"stamp": _STAMP.excluded.stamp})
@@ -120,9 +120,9 @@ def history(tx: Tx, org_id: str, name: str) -> list[SkillRevision]:
 def content(tx: Tx, org_id: str, name: str, file: StoredFile) -> bytes:
     found: bytes | None = tx.value(_CONTENT, org_id=org_id, name=name, hash=file.hash)
     if found is None:
-        raise NotFound("skill", name)
+        raise ResourceNotFound("skill", name)
     if not isinstance(found, bytes) or sha256(found).hexdigest() != file.hash:
-        raise event_bytes.damaged(f"a file of the skill {name} in {org_id} does not match its hash")
+        raise stored_events.damaged(f"a file of the skill {name} in {org_id} does not match its hash")
     return found
 
 

@@ -6,7 +6,7 @@ from hashlib import sha256
 
 from sqlalchemy import select
 
-from turnlog.core.store.extension import Listing, StoreExtension
+from turnlog.core.store.extension import ExportQuery, StoreExtension
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.verify.contents import RowIterator
 from turnlog.core.store.verify.whole_store import find_orphans, orphan_check
@@ -38,7 +38,7 @@ def check_skills(tx: Tx) -> Iterator[str]:
 STORE_EXTENSION = StoreExtension(
     ledgers=[tables.skill_revisions],
     exports={
-        "skill_revisions": Listing(tuple(tables.skill_revisions.c["name", "revision"]), "name revision created_ms")
+        "skill_revisions": ExportQuery(tuple(tables.skill_revisions.c["name", "revision"]), "name revision created_ms")
     },
     checks={"the skills": partial(find_orphans, checks=_ORPHANS)},
     check_content=check_skills,

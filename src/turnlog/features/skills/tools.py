@@ -11,14 +11,14 @@ from turnlog.core.config.loader import suggest
 from turnlog.core.errors import Problem
 from turnlog.core.log.events import SkillUse
 from turnlog.core.store.store import Store
-from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.context import ToolContext, internals_of
 from turnlog.core.tools.decorator import tool
 from turnlog.core.tools.errors import InvalidInput, NotFound, Unavailable
 from turnlog.core.tools.registry import builtin
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.skills.catalog import CatalogEntry, files_of
 from turnlog.features.skills.schemas import MAIN_FILE, InvalidSkill
-from turnlog.util.json_text import JsonObject, encode, fenced, one_line
+from turnlog.util.json_text import JsonObject, code_block, encode, one_line
 from turnlog.util.text_files import decode_text
 
 LOAD_TOOL = "load_skill"
@@ -44,7 +44,7 @@ def skill_tools(store: Store, usable: Mapping[str, UsableSkill]) -> list[ToolSpe
     def use(name: str, ctx: ToolContext) -> UsableSkill:
         if name not in usable:
             raise NotFound(f"There is no skill {name[:200]!r}. {suggest(name[:200], usable)}")
-        inner(ctx).skill = SkillUse(name=name, revision=_revision_of(usable[name].entry))
+        internals_of(ctx).skill = SkillUse(name=name, revision=_revision_of(usable[name].entry))
         return usable[name]
 
     @tool(name=LOAD_TOOL, effect="read")
@@ -54,7 +54,7 @@ def skill_tools(store: Store, usable: Mapping[str, UsableSkill]) -> list[ToolSpe
         with _as_tool_error():
             files = await files_of(store, ctx.org_id, chosen.entry)
         offered, withheld = _split_by_catalog(chosen.tools, ctx)
-        inner(ctx).disclosed += offered[:MAX_TOOLS_DISCLOSED]
+        internals_of(ctx).disclosed += offered[:MAX_TOOLS_DISCLOSED]
         notes = list(_notes(arguments, files.sizes, withheld))
         if files.sizes and _split_by_catalog(COMMAND_TOOLS, ctx)[0]:
             notes.append(f"In the sandbox the skill's files are in /inputs/skills/{name}/. Run its scripts from there.")
@@ -113,7 +113,7 @@ def _tools_note(tools: Sequence[str], max_chars: int) -> str:
 
 def _split_by_catalog(tools: Sequence[str], ctx: ToolContext) -> tuple[list[str], list[str]]:
     """Split tools into those that the turn's agent has and those that it lacks."""
-    catalog = inner(ctx).catalog
+    catalog = internals_of(ctx).catalog
     known = catalog.contracts if catalog else {}
     # An MCP client that calls this tool has its own tools.
     withheld = [] if ctx.source == "mcp" else [name for name in tools if name not in known]
@@ -123,7 +123,7 @@ def _split_by_catalog(tools: Sequence[str], ctx: ToolContext) -> tuple[list[str]
 def _notes(arguments: str | JsonObject | None, files: Mapping[str, int], withheld: Sequence[str]) -> Iterator[str]:
     if arguments:
         given = arguments if isinstance(arguments, str) else encode(arguments).decode()
-        yield f"The arguments, which the instructions may call $ARGUMENTS:\n{fenced(given)}"
+        yield f"The arguments, which the instructions may call $ARGUMENTS:\n{code_block(given)}"
     if files:
         more = f", and {len(files) - MAX_FILES_NAMED} more" * (len(files) > MAX_FILES_NAMED)
         yield f"Files for {FILE_TOOL}: {', '.join(islice(files, MAX_FILES_NAMED))}{more}"

@@ -5,9 +5,10 @@ from contextlib import asynccontextmanager
 
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
-from turnlog.core.feature import Feature, PeriodicTask, Runtime
+from turnlog.core.feature import Feature, Runtime
+from turnlog.core.periodic import PeriodicTask
 from turnlog.core.store.extension import StoreExtension
-from turnlog.features.workspaces.service import Workspaces
+from turnlog.features.workspaces.service import WorkspaceService
 
 SWEEP_EVERY_S = 3600.0
 
@@ -15,7 +16,7 @@ SWEEP_EVERY_S = 3600.0
 class WorkspacesFeature(Feature):
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
-        workspaces = Workspaces(self.context.config, self.context.folder)
+        workspaces = WorkspaceService(self.context.config, self.context.folder)
 
         async def remove_orphaned_workspaces() -> None:
             await workspaces.remove_orphans(runtime.store)
@@ -25,5 +26,5 @@ class WorkspacesFeature(Feature):
 
     @classmethod
     def store_extension(cls, config: Config, folder: DataFolder) -> StoreExtension:
-        workspaces = Workspaces(config, folder)
+        workspaces = WorkspaceService(config, folder)
         return StoreExtension(on_threads_deleted=workspaces.remove, on_content_erased=workspaces.remove_inputs)

@@ -82,7 +82,7 @@ class Workspace:
         _remove_tree(self.home)
 
 
-class Workspaces:
+class WorkspaceService:
     """Manages all workspaces. Deletion needs no bubblewrap, and still works after the sandbox is disabled."""
 
     def __init__(self, config: Config, data: DataFolder) -> None:

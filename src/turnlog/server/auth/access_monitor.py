@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Access
-from turnlog.core.store.identity import access as changes
+from turnlog.core.store.identity import users as changes
 from turnlog.core.store.store import Store
 from turnlog.server.errors import problem_response
 from turnlog.util.ids import now_ms
@@ -63,10 +63,10 @@ class AccessMonitor:
         if not self._requests:
             return
         self._cancel_expired()
-        count = await self._store.read(changes.count)
+        count = await self._store.read(changes.access_change_count)
         if not (due := [request for request in self._requests if request.checked_at != count]):
             return
-        revisions = await self._store.read_in_thread(changes.revisions, {request.access for request in due})
+        revisions = await self._store.read_in_thread(changes.access_revisions, {request.access for request in due})
         for request in self._requests.intersection(due):
             revision = revisions[request.access]
             if revision is not None and request.revision in (None, revision):
@@ -82,7 +82,7 @@ class AccessMonitor:
                 request.timeout.reschedule(0)
 
 
-class Watched(Response):
+class MonitoredResponse(Response):
     """Wraps a streamed response, and ends it when the access ends."""
 
     def __init__(self, respond: ASGIApp, monitor: AccessMonitor, access: Access) -> None:

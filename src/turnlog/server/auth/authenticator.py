@@ -13,11 +13,11 @@ from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
 
-from turnlog.core.config.settings import Limits, ServerSettings
+from turnlog.core.config.settings import LimitSettings, ServerSettings
 from turnlog.core.errors import Problem, RateLimited
 from turnlog.core.feature import Feature, FeatureContext, not_running
 from turnlog.core.identity.caller import Access, Caller
-from turnlog.server.auth.access_monitor import Watched
+from turnlog.server.auth.access_monitor import MonitoredResponse
 from turnlog.server.auth.origins import check_origin
 from turnlog.server.auth.session import authenticate_cookie
 from turnlog.server.auth.tokens import PREFIX
@@ -35,7 +35,7 @@ Authenticate = Callable[[Request], Caller | Awaitable[Caller | None] | None]
 class Authenticator:
     """Identifies the caller from a token, a session cookie, a feature or the host's `authenticate`."""
 
-    limits: Limits
+    limits: LimitSettings
     server: ServerSettings
     authenticate: Authenticate | None
     owner: Caller
@@ -99,7 +99,7 @@ class AuthenticatedRequest(Request):
 
     access: Access
     services: Services
-    limits: Limits
+    limits: LimitSettings
     _parsed: Any = None
 
     @property
@@ -109,25 +109,25 @@ class AuthenticatedRequest(Request):
     async def json(self) -> Any:
         return self._parsed
 
-    async def take_json(self) -> None:
-        if body := await self.take_body(self.limits.request_bytes, "limits.request_bytes"):
+    async def read_json(self) -> None:
+        if body := await self.read_limited_body(self.limits.request_bytes, "limits.request_bytes"):
             try:
                 self._parsed = parse(body, self.limits.json_depth)
             except ValueError as error:
                 raise Problem(400, "invalid_json", f"The body is not acceptable JSON: {error}.") from None
 
-    async def take_body(self, max_bytes: int, setting: str) -> bytes:
+    async def read_limited_body(self, max_bytes: int, setting: str) -> bytes:
         # The client controls how long this takes, and could keep a request open until after its access ends.
-        async with self.services.watch.during(self.access):
+        async with self.services.access_monitor.during(self.access):
             self._body = await read_body(self, max_bytes, setting)
         return self._body
 
 
 async def read_body(request: Request, max_bytes: int, setting: str) -> bytes:
-    return b"".join([chunk async for chunk in pieces_of(request, max_bytes, setting)])
+    return b"".join([chunk async for chunk in read_chunks(request, max_bytes, setting)])
 
 
-async def pieces_of(request: Request, max_bytes: int, setting: str) -> AsyncIterator[bytes]:
+async def read_chunks(request: Request, max_bytes: int, setting: str) -> AsyncIterator[bytes]:
     too_large = Problem(413, "request_too_large", f"The body is larger than {max_bytes} bytes ({setting}).")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > max_bytes:
@@ -156,7 +156,7 @@ class AuthenticatedRoute(APIRoute):
             authenticator.count_request(authenticated.caller)
             _reject_unsupported_owner(authenticated, self)
             if self.body_field:
-                await authenticated.take_json()
+                await authenticated.read_json()
                 if "json" not in request.headers.get("content-type", "").lower() and await authenticated.body():
                     raise Problem(415, "not_json", "Send the body with `Content-Type: application/json`.")
             response = await handle(authenticated)
@@ -166,7 +166,7 @@ class AuthenticatedRoute(APIRoute):
             return (
                 response
                 if hasattr(response, "body")
-                else Watched(response, authenticated.services.watch, authenticated.access)
+                else MonitoredResponse(response, authenticated.services.access_monitor, authenticated.access)
             )
 
         return authenticate_and_handle

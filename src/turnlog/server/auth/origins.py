@@ -22,7 +22,7 @@ def mount_path(request: Request) -> str:
     return quote(request.scope.get("root_path", "").rstrip("/"), _UNESCAPED_BY_BROWSERS)
 
 
-def own_address(request: Request, server: ServerSettings) -> str:
+def server_url(request: Request, server: ServerSettings) -> str:
     """Return the server's URL, with the mount path and no trailing slash."""
     return server.public_url or f"{request.url.scheme}://{request.url.netloc}{mount_path(request)}"
 

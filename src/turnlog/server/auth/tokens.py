@@ -8,7 +8,7 @@ import hashlib
 import hmac
 import secrets
 
-from turnlog.core.errors import NotFound, Offboarded, Problem
+from turnlog.core.errors import Offboarded, Problem, ResourceNotFound
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import OWNER, STRANGER, Access, Caller
 from turnlog.core.identity.rights import ADMIN, ANY_AGENT, OPERATOR
@@ -76,7 +76,7 @@ class TokenService:
         scopes: frozenset[str] | None = None,
         expires_in_s: float | None = None,
     ) -> NewToken:
-        if problem := self._roles.rights_fault(sorted(scopes or ())):
+        if problem := self._roles.rights_problem(sorted(scopes or ())):
             raise Problem(422, "unknown_right", problem)
         ids = await managed_user(self._store, access.caller, user_id, org_id, "tokens_changed")
         return await self._store.write(
@@ -126,7 +126,7 @@ class TokenService:
         def remove(tx: Tx) -> None:
             token = tokens.find(tx, org_id or caller.org_id, require_valid_id("token", token_id))
             if token.org_id == caller.org_id and token.user_id != caller.user_id and ADMIN not in caller.rights:
-                raise NotFound("token", token_id)
+                raise ResourceNotFound("token", token_id)
             user = users.find(tx, token.org_id, token.user_id, lock=True)
             if OPERATOR not in caller.rights:
                 require_rights(caller, self._caller_with(token, user).rights, "That token")
@@ -176,7 +176,7 @@ class TokenService:
             session, user = found
             await self._store.write(tokens.remove, user.caller(self._roles), session)
 
-    async def note_failed_sign_in(self, how: str) -> None:
+    async def audit_failed_sign_in(self, how: str) -> None:
         """Audit a failed sign-in. Anyone can cause one, so each process limits how many it records."""
         if not self._failures.take(None):
             await self._store.write(audit.record, STRANGER, "session.refused", how=how)
@@ -242,7 +242,7 @@ def _new_row(
         user_id=user.user_id,
         kind=kind,
         name=name,
-        scopes=None if scopes is None else users.packed(scopes),
+        scopes=None if scopes is None else users.encode_rights(scopes),
         parent_id=parent_id,
         created_ms=now_ms(),
         expires_ms=expires_ms,

@@ -5,7 +5,7 @@ A caller can never grant or take over a right that they do not have.
 
 from collections.abc import Set
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Access, Caller, is_id, require
 from turnlog.core.identity.rights import ADMIN, OPERATOR, allows
 from turnlog.core.store.identity import organisations, tokens
@@ -25,8 +25,8 @@ async def managed_org(store: Store, caller: Caller, org_id: str | None, action: 
         return caller.org_id
     require(caller, OPERATOR)
     if not is_id(org_id):
-        raise NotFound("organisation", org_id)
-    await store.write(organisations.note_visit, caller, org_id, action)
+        raise ResourceNotFound("organisation", org_id)
+    await store.write(organisations.audit_operator_access, caller, org_id, action)
     return org_id
 
 
@@ -38,7 +38,7 @@ async def managed_user(store: Store, caller: Caller, user_id: str, org_id: str |
     if user_id == ME:
         raise Problem(422, "invalid_request", f"{ME!r} is you, in {caller.org_id!r}. Name a user of that organisation.")
     if not is_id(user_id) or (is_own_org and ADMIN not in caller.rights):
-        raise NotFound("user", user_id)
+        raise ResourceNotFound("user", user_id)
     return await managed_org(store, caller, org_id, action), user_id
 
 

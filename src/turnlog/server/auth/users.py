@@ -40,7 +40,7 @@ class UserService:
 
     async def organisations(self, caller: Caller) -> OrganisationList:
         require(caller, OPERATOR)
-        return OrganisationList(organisations=await self._store.read_in_thread(organisations.every))
+        return OrganisationList(organisations=await self._store.read_in_thread(organisations.list_all))
 
     async def add_organisation(self, caller: Caller, org_id: str, name: str | None) -> Organisation:
         require(caller, OPERATOR)
@@ -135,7 +135,7 @@ class UserService:
         if caller.user_id == ME:
             # In a path it means the caller, so no admin could offboard, export or erase such a user.
             raise Problem(401, "unauthorized", f"The user id {ME!r} is reserved. Give this user another.")
-        rights = None if caller.follows_role else users.packed(caller.rights)
+        rights = None if caller.follows_role else users.encode_rights(caller.rights)
         from_host = UserRow(caller.org_id, caller.user_id, caller.user_id, caller.role, "host", host_rights=rights)
 
         def is_outdated(user: UserRow) -> bool:
@@ -172,7 +172,7 @@ class UserService:
         return rows[:limit], rows[limit - 1].user_id if len(rows) > limit else None
 
     def _check_grant(self, caller: Caller, role: str) -> None:
-        if problem := self._roles.role_fault(role):
+        if problem := self._roles.role_problem(role):
             raise Problem(422, "unknown_role", problem)
         require_rights(caller, self._roles.rights_of(role), f"The role {role!r}")
 

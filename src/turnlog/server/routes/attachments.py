@@ -7,8 +7,7 @@ from fastapi import Query, Response
 from turnlog.core.schemas.sharing import OwnerFilter
 from turnlog.core.schemas.threads import Attachment
 from turnlog.server.auth.authenticator import AuthenticatedRequest
-from turnlog.server.auth.owner_params import Org, Owner
-from turnlog.server.routing import authenticated_router, download_headers
+from turnlog.server.routing import Org, Owner, authenticated_router, download_headers
 from turnlog.util.files import kind_of
 
 router = authenticated_router("attachments")
@@ -29,7 +28,7 @@ async def upload_attachment(
     The body is a PNG, JPEG, GIF, WebP, PDF or text file. Send the returned id in a message's `attachments` within a
     day, or the file is deleted.
     """
-    content = await request.take_body(request.limits.attachment_bytes, "limits.attachment_bytes")
+    content = await request.read_limited_body(request.limits.attachment_bytes, "limits.attachment_bytes")
     return await request.services.attachments.add(request.caller, name, content)
 
 

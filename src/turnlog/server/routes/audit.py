@@ -8,7 +8,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import BeforeValidator
 
 from turnlog.core.schemas.tools import AuditPage
-from turnlog.core.store.audit import Filter
+from turnlog.core.store.audit import AuditQuery
 from turnlog.server.audit_log import Format
 from turnlog.server.auth.authenticator import AuthenticatedRequest
 from turnlog.server.routes.users import OtherOrg
@@ -31,15 +31,15 @@ async def _filter(
     user_id: Annotated[str | None, Query(max_length=255, description="The user who acted.")] = None,
     since: Annotated[Timestamp | None, Query(description="From this time on. With no offset it is in UTC.")] = None,
     until: Annotated[Timestamp | None, Query(description="Before this time.")] = None,
-) -> Filter:
-    return Filter(action, user_id or None, _to_ms(since), _to_ms(until))
+) -> AuditQuery:
+    return AuditQuery(action, user_id or None, _to_ms(since), _to_ms(until))
 
 
 def _to_ms(timestamp: datetime | None) -> int | None:
     return None if timestamp is None else round(timestamp.replace(tzinfo=timestamp.tzinfo or UTC).timestamp() * 1000)
 
 
-FilterParams = Annotated[Filter, Depends(_filter)]
+FilterParams = Annotated[AuditQuery, Depends(_filter)]
 
 
 @router.get("/audit")

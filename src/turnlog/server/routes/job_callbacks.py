@@ -24,6 +24,6 @@ async def report_on_job(provider: str, job_id: str, request: Request) -> Receipt
     """
     authenticator: Authenticator = request.app.state.authenticator
     jobs = authenticator.running_services().jobs
-    jobs.let_in(provider, request.client.host if request.client else "")
+    jobs.check_rate_limit(provider, request.client.host if request.client else "")
     body = await read_body(request, authenticator.limits.request_bytes, "limits.request_bytes")
     return Receipt(outcome="recorded" if await jobs.take(provider, job_id, body, request.headers) else "ignored")

@@ -8,8 +8,7 @@ from turnlog.core.errors import Problem
 from turnlog.core.schemas.sharing import OWN, OwnedThreadPage, OwnerFilter
 from turnlog.core.schemas.threads import EventPage, Thread, ThreadPage
 from turnlog.server.auth.authenticator import AuthenticatedRequest
-from turnlog.server.auth.owner_params import Org, Owner
-from turnlog.server.routing import Body, Limit, authenticated_router
+from turnlog.server.routing import Body, Limit, Org, Owner, authenticated_router
 from turnlog.server.streams import STREAM_RESPONSES, Cursor, EventStream, LastEventId
 from turnlog.util.json_text import JsonObject, encode
 

@@ -9,10 +9,9 @@ from turnlog.core.agents import DEFAULT_AGENT, Admission, OnBusy
 from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.schemas.sharing import OwnerFilter
 from turnlog.core.schemas.threads import Rating, Thread, Turn
-from turnlog.core.threads.turns import shown_to
+from turnlog.core.threads.turns import visible_turn
 from turnlog.server.auth.authenticator import AuthenticatedRequest
-from turnlog.server.auth.owner_params import Org, Owner
-from turnlog.server.routing import Body, authenticated_router
+from turnlog.server.routing import Body, Org, Owner, authenticated_router
 from turnlog.server.streams import STREAM_RESPONSES, Cursor, EventStream, LastEventId
 from turnlog.util.json_text import JsonObject
 
@@ -77,7 +76,7 @@ async def send_message(
     )
     turn, is_new = await request.services.turns.send(message, idempotency_key)
     response.status_code = 201 if is_new else 200
-    return shown_to(request.caller, turn)
+    return visible_turn(request.caller, turn)
 
 
 @router.get("/turns/{turn_id}")
@@ -134,7 +133,7 @@ async def redo_turn(
         keeps_effort="effort" not in body.model_fields_set,
     )
     response.status_code = 201 if is_new else 200
-    return shown_to(request.caller, turn)
+    return visible_turn(request.caller, turn)
 
 
 @router.post("/turns/{turn_id}/fork", status_code=201, responses={200: {"model": Thread}})

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from sqlalchemy import ColumnElement, Select, bindparam, func, literal_column, select
 
 from turnlog.core.schemas.usage import Grouping, UsageRow
-from turnlog.core.store.sql import Row, Tx, matching, word
+from turnlog.core.store.sql import Row, Tx, matching, sql_literal
 from turnlog.core.store.tables import charges, daily_spend
 from turnlog.util.units import DAY_S, usd
 
@@ -20,7 +20,9 @@ _KEYS: dict[Grouping, ColumnElement[Any]] = {
     "tool": charges.c.name,
 }
 # An attempt that the provider refused used nothing, so it does not count as unpriced.
-_REFUSED = (charges.c.kind == word("model")) & (charges.c.outcome != word("ok")) & (charges.c.input_tokens == 0)
+_REFUSED = (
+    (charges.c.kind == sql_literal("model")) & (charges.c.outcome != sql_literal("ok")) & (charges.c.input_tokens == 0)
+)
 _SUMS = {
     "calls": func.count(),
     "input_tokens": func.sum(charges.c.input_tokens),
@@ -39,7 +41,7 @@ def _grouped(by: Grouping) -> Select[*tuple[Any, ...]]:
         .where(charges.c.time_ms >= bindparam("from_ms"), charges.c.time_ms < bindparam("to_ms"))
         .group_by(_KEYS[by])
     )
-    return query.where(charges.c.kind == word(by)) if by in ("model", "tool") else query
+    return query.where(charges.c.kind == sql_literal(by)) if by in ("model", "tool") else query
 
 
 _OF_ORG = {by: _grouped(by) for by in get_args(Grouping)}

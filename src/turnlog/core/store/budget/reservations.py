@@ -8,7 +8,7 @@ from sqlalchemy import BigInteger, ColumnElement, bindparam, cast, delete, func,
 from turnlog.core.log.events import ModelCallFailed
 from turnlog.core.models.messages import Usage
 from turnlog.core.schemas.threads import ErrorInfo
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.tables import charges, daily_spend, jobs, reservations
 from turnlog.util.ids import now_ms
 from turnlog.util.units import DAY_S
@@ -60,10 +60,10 @@ _INSERT = insert(reservations).inline()
 _RELEASE = delete(reservations).where(matching(reservations, "turn_id"))
 _HELD_BY = select(reservations.c.charge_id).where(matching(reservations, "turn_id"))
 _FOR_TOOL = select(reservations.c.nano_usd).where(
-    matching(reservations, "turn_id"), reservations.c.kind == word("tool")
+    matching(reservations, "turn_id"), reservations.c.kind == sql_literal("tool")
 )
 _OPEN_ATTEMPTS = select(*reservations.c["charge_id", "name", "purpose", "input_tokens", "input_nano_usd"]).where(
-    matching(reservations, "turn_id"), reservations.c.kind == word("model")
+    matching(reservations, "turn_id"), reservations.c.kind == sql_literal("model")
 )
 
 
@@ -97,13 +97,13 @@ def day_of(time_ms: int) -> int:
     return time_ms // (DAY_S * 1000)
 
 
-def standing(tx: Tx, payer: Payer, scope: Scope) -> BudgetTotals:
+def totals(tx: Tx, payer: Payer, scope: Scope) -> BudgetTotals:
     time_ms = now_ms()
     (row,) = tx.all(_TOTALS[scope], **payer._asdict(), day=day_of(time_ms), now_ms=time_ms)
     return BudgetTotals(*row)
 
 
-def held_for_tool(tx: Tx, turn_id: str) -> int:
+def reserved_for_tool(tx: Tx, turn_id: str) -> int:
     return tx.value(_FOR_TOOL, turn_id=turn_id) or 0
 
 
@@ -119,7 +119,7 @@ def put(tx: Tx, payer: Payer, reservation: Reservation) -> None:
     tx.run(_INSERT, **payer._asdict(), **reservation._asdict())
 
 
-def is_held_by(tx: Tx, turn_id: str) -> bool:
+def has_reservation(tx: Tx, turn_id: str) -> bool:
     return tx.one(_HELD_BY, turn_id=turn_id) is not None
 
 
@@ -128,7 +128,7 @@ def release(tx: Tx, turn_id: str) -> int:
     return tx.run(_RELEASE, turn_id=turn_id)
 
 
-def cut_off(tx: Tx, turn_id: str) -> list[ModelCallFailed]:
+def interrupted_attempts(tx: Tx, turn_id: str) -> list[ModelCallFailed]:
     """The events that settle model attempts whose runner is gone.
 
     The input was probably billed. The output is unknown.

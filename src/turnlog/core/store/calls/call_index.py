@@ -18,11 +18,11 @@ from turnlog.core.log.events import (
     UserMessage,
 )
 from turnlog.core.log.state import effect_state
-from turnlog.core.log.turn_config import Root
+from turnlog.core.log.turn_config import RootTurn
 from turnlog.core.schemas.tools import STATUS_AFTER
 from turnlog.core.store import restored
 from turnlog.core.store.rows import EventPosition
-from turnlog.core.store.sql import Tx, given, matching, word
+from turnlog.core.store.sql import Tx, given, matching, sql_literal
 from turnlog.core.store.tables import claims, counts, inputs, jobs
 from turnlog.util.ids import parse_rfc3339
 
@@ -44,7 +44,7 @@ _RESOLVE = update(inputs).where(matching(inputs, "input_id")).values(given("stat
 _FOLLOW_UP = update(inputs).where(matching(inputs, "input_id")).values(given("follow_up_turn_id"))
 
 OPEN_STATES = ("reserved", "submitted", "refused", "running")
-IS_OPEN = jobs.c.state.in_([word(state) for state in OPEN_STATES])
+IS_OPEN = jobs.c.state.in_([sql_literal(state) for state in OPEN_STATES])
 _RESERVE_JOB = (
     insert(jobs)
     .inline()
@@ -82,7 +82,7 @@ def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
             tx.run(_RESOLVE, input_id=event.input_id, status=status, resolved_seq=at.seq, remember=event.remember)
         case ThreadForked():
             for left in event.left_behind:
-                root = Root(thread_key=at.thread.thread_key, turn_id=left.turn_id)
+                root = RootTurn(thread_key=at.thread.thread_key, turn_id=left.turn_id)
                 _claim(tx, at, root, **left.model_dump(), identity=event.identities[left.call_id])
         case UserMessage() if event.input_id:
             tx.run(_FOLLOW_UP, input_id=event.input_id, follow_up_turn_id=at.turn_id)
@@ -91,7 +91,7 @@ def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
 def _start(tx: Tx, at: EventPosition, event: ToolCallStarted) -> None:
     if event.effect == "read" and not event.counted:
         return
-    root = event.root or Root(thread_key=at.thread.thread_key, turn_id=at.turn_id or "")
+    root = event.root or RootTurn(thread_key=at.thread.thread_key, turn_id=at.turn_id or "")
     call = {"call_id": event.call_id, "tool": event.tool, "effect": event.effect}
     if event.effect != "read":
         known_by = {"identity": event.identity, "connection_id": event.connection_id, "key": event.key or event.call_id}
@@ -101,7 +101,7 @@ def _start(tx: Tx, at: EventPosition, event: ToolCallStarted) -> None:
         tx.run(_COUNT, **call, **owner, **root.model_dump(), time_ms=at.time_ms)
 
 
-def _claim(tx: Tx, at: EventPosition, root: Root, **columns: Any) -> None:
+def _claim(tx: Tx, at: EventPosition, root: RootTurn, **columns: Any) -> None:
     place = {"thread_key": at.thread.thread_key, "seq": at.seq, "root_thread_key": root.thread_key}
     ordinal = (tx.value(_LAST_ORDINAL, root_thread_key=root.thread_key) or 0) + 1
     blank = {"effect": "", "key": "", "connection_id": None, "result_seq": None, "recorded_seq": None}

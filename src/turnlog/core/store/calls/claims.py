@@ -5,20 +5,20 @@ from typing import NamedTuple
 
 from sqlalchemy import bindparam, func, select, union_all
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
-from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.cli_events import CLI_TOOL_PREFIX
 from turnlog.core.log.events import OutcomeRecorded, UserMessage
-from turnlog.core.log.turn_config import ANY_IDENTITY, MCP_PREFIX, Root, TurnConfig
+from turnlog.core.log.turn_config import ANY_IDENTITY, MCP_PREFIX, RootTurn, TurnConfig
 from turnlog.core.schemas.tools import Effect, EffectInfo, EffectPage, EffectState
 from turnlog.core.store import history, threads
 from turnlog.core.store.append import append
-from turnlog.core.store.sql import Row, Tx, matching, word
+from turnlog.core.store.sql import Row, Tx, matching, sql_literal
 from turnlog.core.store.tables import claims
 from turnlog.core.store.tables import threads as thread_rows
 
 # A failure that another program reports does not show that the call did nothing.
-_EXTERNAL_TOOLS = ("mcp.", CLI_TOOLS)
+_EXTERNAL_TOOLS = ("mcp.", CLI_TOOL_PREFIX)
 
 _SELECT = select(*claims.c["call_id", "turn_id", "seq", "tool", "state", "recorded_seq"])
 _GET = _SELECT.where(matching(claims, "thread_key", "call_id"))
@@ -34,18 +34,18 @@ _UNKNOWN = _SAME.where(
     (claims.c.state == "unknown") | ((claims.c.state == "started") & ~matching(claims, "thread_key"))
 )
 _LAST_DONE = _SAME.where(claims.c.state == "done")
-_LAST_DONE_OR_FAILED = _SAME.where(claims.c.state.in_([word("done"), word("failed")]))
+_LAST_DONE_OR_FAILED = _SAME.where(claims.c.state.in_([sql_literal("done"), sql_literal("failed")]))
 _OF_TOOL = select(*claims.c["call_id", "identity", "state", "root_turn_id"]).where(matching(claims, "tool"))
-_UNKNOWN_OF_TOOL = _OF_TOOL.where(claims.c.state == word("unknown"))
+_UNKNOWN_OF_TOOL = _OF_TOOL.where(claims.c.state == sql_literal("unknown"))
 _UNKNOWN_IN_THREAD = _UNKNOWN_OF_TOOL.where(matching(claims, "root_thread_key"))
 _UNCERTAIN = union_all(
     _UNKNOWN_IN_THREAD,
-    _OF_TOOL.where(matching(claims, "root_thread_key"), claims.c.identity == word(ANY_IDENTITY)),
+    _OF_TOOL.where(matching(claims, "root_thread_key"), claims.c.identity == sql_literal(ANY_IDENTITY)),
 )
 _UNKNOWN_IN_OTHER_RUNS = (
     _UNKNOWN_OF_TOOL.add_columns(claims.c.root_thread_key)
     .join(thread_rows, thread_rows.c.thread_key == claims.c.root_thread_key)
-    .where(matching(thread_rows, "org_id", "user_id"), thread_rows.c.thread_class == word("execution"))
+    .where(matching(thread_rows, "org_id", "user_id"), thread_rows.c.thread_class == sql_literal("execution"))
     .where(matching(claims, "identity"), ~matching(claims, "root_thread_key"))
 )
 _ROOT_THREAD = select(*thread_rows.c["org_id", "user_id", "thread_id"]).where(matching(thread_rows, "thread_key"))
@@ -71,7 +71,7 @@ _PAGE = _AFTER.where(claims.c.seq <= bindparam("through"))
 
 
 @dataclass(frozen=True, slots=True)
-class Precedent:
+class EarlierCalls:
     """The earlier calls that a call may repeat."""
 
     #: The ordinals of the same call's last claims in those states, or 0.
@@ -83,7 +83,7 @@ class Precedent:
     unknown_calls: dict[str, str] = field(default_factory=dict)
 
 
-class Claim(NamedTuple):
+class ClaimRow(NamedTuple):
     thread_key: int
     root_turn_id: str
     state: EffectState
@@ -97,10 +97,10 @@ class Claim(NamedTuple):
 class LatestClaims(NamedTuple):
     """A call's latest claim, and the ids of its tool's calls with unknown outcome. A decision depends on both."""
 
-    newest: Claim | None
+    newest: ClaimRow | None
     unknown: frozenset[str]
 
-    def is_under_way_beside(self, thread_key: int) -> bool:
+    def is_running_elsewhere(self, thread_key: int) -> bool:
         return self.newest is not None and self.newest.state == "started" and self.newest.thread_key != thread_key
 
 
@@ -109,9 +109,9 @@ def may_have_acted(tool: str, state: EffectState) -> bool:
     return state == "done" or (state == "failed" and tool.startswith(_EXTERNAL_TOOLS))
 
 
-def precedent(
-    tx: Tx, thread_key: int, root: Root, tool: str, identity: str, *, is_exact: bool, command: TurnConfig
-) -> Precedent:
+def earlier_calls(
+    tx: Tx, thread_key: int, root: RootTurn, tool: str, identity: str, *, is_exact: bool, command: TurnConfig
+) -> EarlierCalls:
     """The earlier calls that this one may repeat.
 
     Unless the identity `is_exact`, any call to the tool may be a reworded retry of one with unknown outcome.
@@ -119,7 +119,7 @@ def precedent(
     scope = {"root_thread_key": root.thread_key, "tool": tool, "identity": identity}
     unknown = tx.one(_UNKNOWN, **scope, thread_key=thread_key)
     row = tx.one(_LAST_DONE_OR_FAILED if may_have_acted(tool, "failed") else _LAST_DONE, **scope)
-    done = Claim(*row) if row else None
+    done = ClaimRow(*row) if row else None
     uncertain = tx.all(_UNCERTAIN, **scope)
     if command.schedule_id:
         runs = tx.all(_UNKNOWN_IN_OTHER_RUNS, **scope, **threads.owned_by(command.caller))
@@ -129,8 +129,8 @@ def precedent(
     acted_in = {turn_id for *_, state, turn_id in uncertain if may_have_acted(tool, state)}
     if done:
         acted_in = {done.root_turn_id}
-    return Precedent(
-        last_unknown=Claim(*unknown).ordinal if unknown else 0,
+    return EarlierCalls(
+        last_unknown=ClaimRow(*unknown).ordinal if unknown else 0,
         last_done=done.ordinal if done else 0,
         done_under_this_root=done is not None and done.root_turn_id == root.turn_id,
         left_behind=not all(history.descends_from(tx, root.turn_id, turn_id) for turn_id in acted_in),
@@ -147,7 +147,7 @@ def _schedule_of(tx: Tx, thread_key: int) -> str | None:
     return opening.command.schedule_id if isinstance(opening, UserMessage) and opening.command else None
 
 
-def _unknown_in_same_request(tx: Tx, root: Root, tool: str) -> list[Row]:
+def _unknown_in_same_request(tx: Tx, root: RootTurn, tool: str) -> list[Row]:
     """Unknown outcomes in other runs of the same MCP request.
 
     Each repeat runs in a new thread, whose id is the first thread's id plus a turn id.
@@ -159,30 +159,30 @@ def _unknown_in_same_request(tx: Tx, root: Root, tool: str) -> list[Row]:
     return tx.all(_UNKNOWN_IN_THREADS_LIKE, **ids, root_thread_key=root.thread_key, tool=tool)
 
 
-def latest(tx: Tx, root: Root, tool: str, identity: str) -> LatestClaims:
+def latest(tx: Tx, root: RootTurn, tool: str, identity: str) -> LatestClaims:
     row = tx.one(_SAME, root_thread_key=root.thread_key, identity=identity)
     unknown = tx.all(_UNKNOWN_IN_THREAD, root_thread_key=root.thread_key, tool=tool)
-    return LatestClaims(Claim(*row) if row else None, frozenset(call_id for call_id, *_ in unknown))
+    return LatestClaims(ClaimRow(*row) if row else None, frozenset(call_id for call_id, *_ in unknown))
 
 
-def is_still_latest(tx: Tx, root: Root, tool: str, identity: str, seen: LatestClaims) -> bool:
+def is_still_latest(tx: Tx, root: RootTurn, tool: str, identity: str, seen: LatestClaims) -> bool:
     """Check again under a lock. Steps claim in separate threads, so without it two could both be first."""
     tx.lock("claims", str(root.thread_key))
     return latest(tx, root, tool, identity) == seen
 
 
 def in_earlier_attempt(
-    tx: Tx, root: Root, thread_key: int, turn_id: str, identity: str, connection_id: str | None
-) -> Claim | None:
+    tx: Tx, root: RootTurn, thread_key: int, turn_id: str, identity: str, connection_id: str | None
+) -> ClaimRow | None:
     """The claim that a step's retry replays, whatever was written since."""
     scope = {"root_thread_key": root.thread_key, "root_turn_id": root.turn_id, "thread_key": thread_key}
     row = tx.one(_IN_EARLIER_ATTEMPT, **scope, turn_id=turn_id, identity=identity, connection_id=connection_id or "")
-    return Claim(*row) if row else None
+    return ClaimRow(*row) if row else None
 
 
 def earlier_run(
-    tx: Tx, root: Root, effect: Effect, identity: str, connection_id: str | None, attempt_id: str | None
-) -> Claim | None:
+    tx: Tx, root: RootTurn, effect: Effect, identity: str, connection_id: str | None, attempt_id: str | None
+) -> ClaimRow | None:
     """The earlier claim that this call would repeat, if any.
 
     For writes, "set A, set B, set A" is not a repeat. For sends, "send A, send B, send A" is. In a step, B counts only
@@ -192,9 +192,11 @@ def earlier_run(
     statement = _THIS_CONNECTION if connection_id else _ANY_CONNECTION
     row = tx.one(statement, **scope, identity=identity, connection_id=connection_id)
     later = _LATER_WRITE_IN_TURN if attempt_id else _LATER_WRITE
-    if row is None or (effect == "write" and tx.one(later, **scope, turn_id=attempt_id, ordinal=Claim(*row).ordinal)):
+    if row is None or (
+        effect == "write" and tx.one(later, **scope, turn_id=attempt_id, ordinal=ClaimRow(*row).ordinal)
+    ):
         return None
-    return Claim(*row)
+    return ClaimRow(*row)
 
 
 def identities_by_seq(tx: Tx, thread_key: int) -> dict[int, dict[str, str]]:
@@ -218,7 +220,7 @@ def record_outcome(
     thread = threads.lock(tx, caller, thread_id)
     row = tx.one(_GET, thread_key=thread.thread_key, call_id=call_id) if thread and not thread.closed else None
     if thread is None or row is None:
-        raise NotFound("write or send", call_id)
+        raise ResourceNotFound("write or send", call_id)
     claim = _resource(row)
     state: EffectState = "done" if happened else "not_done"
     if claim.state == "unknown":

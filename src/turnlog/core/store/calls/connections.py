@@ -8,12 +8,12 @@ from dataclasses import asdict, dataclass, fields
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.tools import Connection, ConnectionState
 from turnlog.core.store import audit
 from turnlog.core.store.identity import users
-from turnlog.core.store.sql import Tx, given, matching, upsert, word
+from turnlog.core.store.sql import Tx, given, matching, sql_literal, upsert
 from turnlog.core.store.tables import connections
 from turnlog.core.store.threads import owned_by
 from turnlog.util.ids import now_ms, rfc3339
@@ -43,7 +43,7 @@ class ConnectionRow:
 
 _MEMO = "memo"
 _SELECT = select(*(connections.c[field.name] for field in fields(ConnectionRow))).where(
-    connections.c.state != word(_MEMO)
+    connections.c.state != sql_literal(_MEMO)
 )
 _THIS = matching(connections, "connection_id")
 _USABLE = _SELECT.where(
@@ -70,7 +70,7 @@ def usable_by(tx: Tx, caller: Caller) -> list[ConnectionRow]:
 
 def find(tx: Tx, caller: Caller, connection_id: str) -> ConnectionRow:
     if (found := look_up(tx, caller, connection_id)) is None:
-        raise NotFound("connection", connection_id)
+        raise ResourceNotFound("connection", connection_id)
     return found
 
 
@@ -97,7 +97,7 @@ def swap(tx: Tx, caller: Caller, read: ConnectionRow | None, new: ConnectionRow)
 
 def add(tx: Tx, caller: Caller, connection: ConnectionRow) -> None:
     if connection.user_id:
-        users.hold_active(tx, caller)
+        users.lock_active(tx, caller)
     tx.run(_INSERT, **asdict(connection))
     _audit(tx, caller, "connection.added", connection)
 
@@ -120,12 +120,12 @@ def mark_refused(tx: Tx, caller: Caller, used: ConnectionRow, state: ConnectionS
         _audit(tx, caller, f"connection.{state}", used)
 
 
-def all_sealed(tx: Tx) -> list[ConnectionRow]:
+def all_with_credentials(tx: Tx) -> list[ConnectionRow]:
     """Every organisation's connections that have a credential, for key rotation."""
     return [ConnectionRow(*row) for row in tx.all(_WITH_CREDENTIAL)]
 
 
-def reseal(tx: Tx, read: ConnectionRow, sealed: bytes) -> None:
+def replace_ciphertext(tx: Tx, read: ConnectionRow, sealed: bytes) -> None:
     changes = {"state": read.state, "sealed": sealed, "updated_ms": read.updated_ms}
     tx.run(_CHANGE_IF_SAME, connection_id=read.connection_id, was_sealed=read.sealed, **changes)
 

@@ -5,7 +5,7 @@ beforehand who may decide the input, which never changes.
 """
 
 from turnlog.core.config.models import ModelChoice
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import InputResolved, UserMessage
 from turnlog.core.log.state import CallState, approval_of
@@ -53,12 +53,12 @@ def expire(tx: Tx, input_id: str) -> None:
         _resolve(tx, thread, asked, _expiry(asked))
 
 
-def run_after_all(tx: Tx, caller: Caller, input_id: str, model: ModelChoice | None) -> tuple[TurnRow, bool]:
+def override_rejection(tx: Tx, caller: Caller, input_id: str, model: ModelChoice | None) -> tuple[TurnRow, bool]:
     """Queue a turn that runs a rejected or expired call. Returns the turn, and whether it is new.
 
     An input gets a second such turn only if the first was stopped before it reached the call.
     """
-    users.hold_active(tx, caller)
+    users.lock_active(tx, caller)
     thread, asked = _lock(tx, inputs.get(tx, input_id))
     if asked.kind != "approval":
         raise Problem(409, "not_rejected", "This input was a question, not a request for approval.")
@@ -101,7 +101,7 @@ def _lock(tx: Tx, asked: InputRow) -> tuple[ThreadRow, InputRow]:
         threads.lock_by_key(tx, link.parent_thread_key)
     thread = threads.lock_by_key(tx, asked.thread_key)
     if thread is None:
-        raise NotFound("input", asked.input_id)
+        raise ResourceNotFound("input", asked.input_id)
     # Read again under the lock, since it may have been resolved in the meantime.
     return thread, inputs.get(tx, asked.input_id)
 

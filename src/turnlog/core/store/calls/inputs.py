@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ClauseElement, bindparam, false, func, select, true, tuple_, union_all
 
-from turnlog.core.errors import Damaged, NotFound
-from turnlog.core.identity.approvers import Asked
+from turnlog.core.errors import ResourceNotFound, StoreDamaged
+from turnlog.core.identity.approvers import ApprovalRequirement
 from turnlog.core.schemas.threads import ThreadClass
 from turnlog.core.schemas.tools import InputKind, InputStatus
-from turnlog.core.store import event_bytes
+from turnlog.core.store import stored_events
 from turnlog.core.store.pages import MAX_PAGE_BYTES
 from turnlog.core.store.sql import Row, Tx, matching
 from turnlog.core.store.step_links import ROOT_KEY
@@ -52,14 +52,14 @@ class InputRow:
 
     @property
     def request(self) -> bytes:
-        return event_bytes.checked(self.stored).body
+        return stored_events.checked(self.stored).body
 
     @property
-    def asked(self) -> Asked:
-        return Asked(self.org_id, self.user_id, self.approver, self.needs_another)
+    def asked(self) -> ApprovalRequirement:
+        return ApprovalRequirement(self.org_id, self.user_id, self.approver, self.needs_another)
 
 
-class Scope(NamedTuple):
+class InputScope(NamedTuple):
     """An organisation's inputs: all, or those of one user and those that a role must approve."""
 
     org_id: str
@@ -76,7 +76,7 @@ _SELECT = (
         *_SHOWN_IN.c["thread_id", "thread_class"],
         func.coalesce(steps.c.root_turn_id, inputs.c.turn_id),
         steps.c.step_id,
-        *event_bytes.STORED,
+        *stored_events.STORED,
     )
     .join_from(inputs, threads, inputs.c.thread_key == threads.c.thread_key)
     .outerjoin(steps, steps.c.thread_key == inputs.c.thread_key)
@@ -135,12 +135,12 @@ def get(tx: Tx, input_id: str) -> InputRow:
     """Any user's input. The caller must check access."""
     row = tx.one(_GET, input_id=input_id)
     if row is None:
-        raise NotFound("input", input_id)
+        raise ResourceNotFound("input", input_id)
     return _input_of(row)
 
 
 def page(
-    tx: Tx, scope: Scope, status: InputStatus, after: tuple[int, ...], limit: int
+    tx: Tx, scope: InputScope, status: InputStatus, after: tuple[int, ...], limit: int
 ) -> tuple[list[InputRow], str | None]:
     """Oldest first, and the next page's cursor. `after` is OLDEST, or the numbers of such a cursor."""
     cursor = {f"after_{n}": number for n, number in enumerate(after)}
@@ -155,13 +155,13 @@ def page(
         if seen == limit or size >= MAX_PAGE_BYTES:
             return found, next_cursor
         next_cursor = "-".join(map(str, place))
-        with suppress(Damaged):  # it is logged, and must not hide the other inputs
+        with suppress(StoreDamaged):  # it is logged, and must not hide the other inputs
             size += len((row := get(tx, input_id)).request)
             found.append(row)
     return found, None
 
 
-def _sources(tx: Tx, scope: Scope) -> list[tuple[ClauseElement, dict[str, Any]]]:
+def _sources(tx: Tx, scope: InputScope) -> list[tuple[ClauseElement, dict[str, Any]]]:
     """The queries to merge. Each reads an index in order, whereas one query with OR would sort every match."""
     owner_filter = scope._asdict()
     if scope.thread_id:
@@ -188,7 +188,7 @@ def held(tx: Tx) -> dict[str, str]:
     return {call_id: input_id for input_id, call_id in tx.all(_HELD)}
 
 
-def standing(tx: Tx, thread_key: int, tool: str, identity: str) -> InputHistory:
+def history_for(tx: Tx, thread_key: int, tool: str, identity: str) -> InputHistory:
     """A rejection is live until its input would have expired, or its call is run after all."""
     return InputHistory(
         tool_allowed=bool(tx.value(_GRANTS, thread_key=thread_key, tool=tool)),
@@ -198,5 +198,5 @@ def standing(tx: Tx, thread_key: int, tool: str, identity: str) -> InputHistory:
 
 
 def _input_of(row: Row) -> InputRow:
-    values: Row = (*row[: -len(event_bytes.STORED)], row[-len(event_bytes.STORED) :])
+    values: Row = (*row[: -len(stored_events.STORED)], row[-len(stored_events.STORED) :])
     return InputRow(*values)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from sqlalchemy import BigInteger, bindparam, cast, func, null, select, update
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import JobReported
 from turnlog.core.log.state import CallState, charge_of
@@ -19,7 +19,7 @@ from turnlog.util.ids import now_ms
 from turnlog.util.json_text import digest
 
 
-class Job(NamedTuple):
+class JobRow(NamedTuple):
     job_id: str
     provider: str
     vendor_id: str | None
@@ -36,7 +36,7 @@ class Job(NamedTuple):
 
 
 _THIS = matching(jobs, "job_id")
-_GET = select(*jobs.c[Job._fields]).where(_THIS)
+_GET = select(*jobs.c[JobRow._fields]).where(_THIS)
 _LOCK = _GET.with_for_update()
 _BIND = upsert(deliveries).on_conflict_do_nothing()
 _BOUND_TO = select(deliveries.c.job_id).where(matching(deliveries, "provider", "delivery_hash"))
@@ -51,25 +51,25 @@ _SUBMIT_CHARGE = select(charges.c.charge_id).where(
 _LATE = select(cast(func.sum(jobs.c.late_nano_usd), BigInteger)).where(jobs.c.root_turn_id == bindparam("turn_id"))
 
 
-def with_call(tx: Tx, provider: str, job_id: str) -> tuple[Job, CallState | None] | None:
+def with_call(tx: Tx, provider: str, job_id: str) -> tuple[JobRow, CallState | None] | None:
     job = _job(tx, job_id)
     if job is None or job.provider != provider:
         return None
     try:
         return job, history.state_of(tx, turns.get(tx, job.turn_id)).calls[job.call_id]
-    except NotFound:
+    except ResourceNotFound:
         return job, None
 
 
-def take(tx: Tx, known: Job, delivery: Delivery, report: JobReported | None) -> bool:
+def record_callback(tx: Tx, known: JobRow, delivery: Delivery, report: JobReported | None) -> bool:
     """Record a callback, where `report` is None for progress.
 
     False if it is for another job, or follows the final report.
     """
     thread = threads.lock_by_key(tx, known.thread_key)
     if (row := tx.one(_LOCK, job_id=known.job_id)) is None:
-        raise NotFound("job", known.job_id)
-    job = Job(*row)
+        raise ResourceNotFound("job", known.job_id)
+    job = JobRow(*row)
     if not _is_for(tx, job, delivery) or job.state not in OPEN_STATES:
         return False
     vendor_id = job.vendor_id or delivery.vendor_id
@@ -93,11 +93,11 @@ def take(tx: Tx, known: Job, delivery: Delivery, report: JobReported | None) -> 
     return True
 
 
-def collect(tx: Tx, caller: Caller, job_id: str) -> tuple[Job, JobReported | None]:
+def collect(tx: Tx, caller: Caller, job_id: str) -> tuple[JobRow, JobReported | None]:
     """A caller's job and its final report, if any. A deleted thread's jobs are not found."""
     job = _job(tx, job_id)
     if job is None or (job.org_id, job.user_id) != (caller.org_id, caller.user_id):
-        raise NotFound("job", job_id)
+        raise ResourceNotFound("job", job_id)
     turns.find(tx, caller, job.turn_id)
     if job.report_seq is None:
         return job, None
@@ -113,12 +113,12 @@ def late_nano_usd(tx: Tx, turn_id: str) -> int | None:
     return total
 
 
-def _job(tx: Tx, job_id: str) -> Job | None:
+def _job(tx: Tx, job_id: str) -> JobRow | None:
     row = tx.one(_GET, job_id=job_id)
-    return Job(*row) if row else None
+    return JobRow(*row) if row else None
 
 
-def _with_default_cost(tx: Tx, job: Job, report: JobReported) -> JobReported:
+def _with_default_cost(tx: Tx, job: JobRow, report: JobReported) -> JobReported:
     """Charge a completed job that reported no cost the maximum that its tool declared."""
     if report.status != "completed" or report.cost_nano_usd is not None or not job.max_nano_usd:
         return report
@@ -127,7 +127,7 @@ def _with_default_cost(tx: Tx, job: Job, report: JobReported) -> JobReported:
     return report.model_copy(update={"cost_nano_usd": job.max_nano_usd, "cost_estimated": True})
 
 
-def _is_for(tx: Tx, job: Job, delivery: Delivery) -> bool:
+def _is_for(tx: Tx, job: JobRow, delivery: Delivery) -> bool:
     if delivery.job_id not in (None, job.job_id) or (job.vendor_id and delivery.vendor_id not in (None, job.vendor_id)):
         return False
     key = {"provider": job.provider, "delivery_hash": digest(delivery.delivery_id)}

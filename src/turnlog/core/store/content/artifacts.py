@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, insert, select
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.log.codec import Artifact
-from turnlog.core.store import event_bytes
+from turnlog.core.store import stored_events
 from turnlog.core.store.sql import Tx, matching, upsert
 from turnlog.core.store.tables import artifacts
 
@@ -34,7 +34,7 @@ def inflate(deflated: bytes, artifact_id: str = "") -> bytes:
     try:
         return zlib.decompress(deflated)
     except (zlib.error, TypeError):
-        raise event_bytes.damaged(f"the artifact {artifact_id} is missing or does not match its checksum") from None
+        raise stored_events.damaged(f"the artifact {artifact_id} is missing or does not match its checksum") from None
 
 
 def put(tx: Tx, thread_key: int, artifact: Deflated) -> None:
@@ -44,7 +44,7 @@ def put(tx: Tx, thread_key: int, artifact: Deflated) -> None:
 def get(tx: Tx, thread_key: int, artifact_id: str) -> bytes:
     deflated = tx.value(_GET, thread_key=thread_key, artifact_id=artifact_id)
     if deflated is None:
-        raise NotFound("artifact", artifact_id)
+        raise ResourceNotFound("artifact", artifact_id)
     return inflate(deflated, artifact_id)
 
 

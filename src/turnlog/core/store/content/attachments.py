@@ -10,11 +10,11 @@ from hashlib import sha256
 from sqlalchemy import bindparam, delete, exists, func, select, update
 
 from turnlog.core.config.models import ModelChoice
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import EventData, ToolCallCompleted, UserMessage
 from turnlog.core.schemas.threads import Attachment
-from turnlog.core.store import event_bytes
+from turnlog.core.store import stored_events
 from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.sql import Tx, matching, upsert
 from turnlog.core.store.tables import attachment_uses as uses
@@ -93,7 +93,7 @@ def find(tx: Tx, caller: Caller, attachment_id: str, *, hold: bool = False) -> A
         _LOCK_SHARED if hold else _FIND, attachment_id=attachment_id, org_id=caller.org_id, user_id=caller.user_id
     )
     if row is None:
-        raise NotFound("attachment", attachment_id)
+        raise ResourceNotFound("attachment", attachment_id)
     name, media_type, size = row
     return Attachment(
         attachment_id=attachment_id, name=name, media_type=media_type, kind=kind_of(media_type), size=size
@@ -103,11 +103,11 @@ def find(tx: Tx, caller: Caller, attachment_id: str, *, hold: bool = False) -> A
 def for_message(tx: Tx, caller: Caller, attachment_ids: tuple[str, ...], model: ModelChoice) -> tuple[Attachment, ...]:
     found = tuple(find(tx, caller, attachment_id, hold=True) for attachment_id in dict.fromkeys(attachment_ids))
     for attachment in found:
-        check_taken(attachment.kind, [model])
+        require_supported(attachment.kind, [model])
     return found
 
 
-def check_taken(kind: FileKind, models: Sequence[ModelChoice]) -> None:
+def require_supported(kind: FileKind, models: Sequence[ModelChoice]) -> None:
     """Raise a 422 unless one of the models accepts this kind of file."""
     if models and kind in PLURALS and not any(kind in model.attachments for model in models):
         name, section = models[0].name, f"models.{models[0].alias}" if models[0].alias else "model"
@@ -125,13 +125,13 @@ def content_of(tx: Tx, attachment_id: str) -> bytes:
     """Raises Damaged unless it matches the hash in its id."""
     row = tx.one(_CONTENT, attachment_id=attachment_id)
     if row is None:
-        raise NotFound("attachment", attachment_id)
+        raise ResourceNotFound("attachment", attachment_id)
     user_id, org_id, name, media_type, size, content = row
     if isinstance(content, bytes):
         found = NewFile.of(Caller(user_id, org_id), File(name, media_type, content)).attachment
         if (found.attachment_id, found.size) == (attachment_id, size):
             return content
-    raise event_bytes.damaged(f"the attachment {attachment_id} of {user_id} does not match its hash")
+    raise stored_events.damaged(f"the attachment {attachment_id} of {user_id} does not match its hash")
 
 
 def used_by(event: EventData) -> list[str]:

@@ -3,15 +3,15 @@
 from sqlalchemy import false, select
 
 from turnlog.core.log.events import ToolCallCompleted, UserMessage
-from turnlog.core.store import event_bytes
+from turnlog.core.store import stored_events
 from turnlog.core.store.rows import SELECT_THREADS, ThreadRow
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.tables import attachment_uses, events, threads
 from turnlog.util.json_text import decode
 
 _CUT_EVENT = select(events.c.type).where(matching(events, "thread_key", "overflow_id")).limit(1)
-_USER_MESSAGES = select(*event_bytes.STORED).where(
-    matching(events, "thread_key"), events.c.type == word(UserMessage.type)
+_USER_MESSAGES = select(*stored_events.STORED).where(
+    matching(events, "thread_key"), events.c.type == sql_literal(UserMessage.type)
 )
 _USERS_OF_FILE = (
     SELECT_THREADS.join_from(threads, attachment_uses, attachment_uses.c.thread_key == threads.c.thread_key)
@@ -32,6 +32,6 @@ def threads_with(tx: Tx, attachment_id: str) -> list[ThreadRow]:
 def came_with_message(tx: Tx, thread_key: int, attachment_id: str) -> bool:
     """Whether a user attached the file. Otherwise a tool returned it."""
     tx.run(_USER_MESSAGES, thread_key=thread_key)
-    bodies = (stored.body for stored in event_bytes.undamaged(tx.cursor))
+    bodies = (stored.body for stored in stored_events.undamaged(tx.cursor))
     mentions = [decode(body)["data"] for body in bodies if attachment_id.encode() in body]
     return any(file["attachment_id"] == attachment_id for data in mentions for file in data.get("attachments", ()))

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import delete, exists, select, update
 
-from turnlog.core.store import event_bytes
+from turnlog.core.store import stored_events
 from turnlog.core.store.sql import Tx, given, matching, upsert
 from turnlog.core.store.tables import prompt_uses, prompts
 from turnlog.util.json_text import decode, encode
@@ -59,7 +59,7 @@ def get(tx: Tx, prompt_hash: str) -> Any:
 
 def checked(prompt_hash: str, content: object) -> bytes:
     if not isinstance(content, bytes) or hash_of(content) != prompt_hash:
-        raise event_bytes.damaged(f"the prompt {prompt_hash} does not match its hash")
+        raise stored_events.damaged(f"the prompt {prompt_hash} does not match its hash")
     return content
 
 

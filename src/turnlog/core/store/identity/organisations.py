@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.users import Organisation
 from turnlog.core.store import audit
@@ -29,17 +29,17 @@ def create(tx: Tx, operator: Caller, org_id: str, name: str | None) -> Organisat
 
 def find(tx: Tx, org_id: str) -> Organisation:
     if (row := tx.one(_FIND, org_id=org_id)) is None:
-        raise NotFound("organisation", org_id)
+        raise ResourceNotFound("organisation", org_id)
     return _resource(row)
 
 
-def note_visit(tx: Tx, operator: Caller, org_id: str, doing: str, /, **detail: object) -> None:
+def audit_operator_access(tx: Tx, operator: Caller, org_id: str, doing: str, /, **detail: object) -> None:
     """Audit an operator's access. The organisation must exist, or a later one with that id would get the entry."""
     find(tx, org_id)
     audit.record_in(tx, org_id, operator, f"operator.{doing}", **detail)
 
 
-def every(tx: Tx) -> list[Organisation]:
+def list_all(tx: Tx) -> list[Organisation]:
     return [_resource(row) for row in tx.all(_ALL)]
 
 

@@ -2,12 +2,12 @@
 
 from sqlalchemy import bindparam, delete, insert, select
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.sharing import Readers
 from turnlog.core.store import audit, threads
 from turnlog.core.store.identity import users
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.step_links import ROOT_KEY
 from turnlog.core.store.tables import shares
 from turnlog.util.ids import now_ms
@@ -15,7 +15,7 @@ from turnlog.util.ids import now_ms
 EVERYONE = ""
 
 #: The shares that apply to the caller whom the parameters `org_id` and `user_id` name.
-WITH_CALLER = matching(shares, "org_id") & shares.c.reader_id.in_([bindparam("user_id"), word(EVERYONE)])
+WITH_CALLER = matching(shares, "org_id") & shares.c.reader_id.in_([bindparam("user_id"), sql_literal(EVERYONE)])
 
 _IS_SHARED = select(shares.c.reader_id).where(shares.c.thread_key.in_([bindparam("thread_key"), ROOT_KEY]), WITH_CALLER)
 _READERS = select(shares.c.reader_id).where(matching(shares, "thread_key"))
@@ -23,7 +23,7 @@ _ADD = insert(shares).inline()
 _REMOVE = delete(shares).where(matching(shares, "thread_key", "reader_id"))
 
 
-def lets_in(tx: Tx, caller: Caller, thread_key: int) -> bool:
+def is_shared_with(tx: Tx, caller: Caller, thread_key: int) -> bool:
     return tx.one(_IS_SHARED, **threads.owned_by(caller), thread_key=thread_key) is not None
 
 
@@ -34,7 +34,7 @@ def readers(tx: Tx, caller: Caller, thread_id: str) -> Readers:
 def replace(tx: Tx, caller: Caller, thread_id: str, wanted: Readers) -> Readers:
     thread = threads.lock(tx, caller, thread_id)
     if thread is None or thread.closed:
-        raise NotFound("thread", thread_id)
+        raise ResourceNotFound("thread", thread_id)
     key = thread.thread_key
     before = _reader_ids(tx, key)
     after = {*wanted.user_ids, *([EVERYONE] if wanted.organisation else [])} - {caller.user_id}

@@ -6,7 +6,7 @@ from typing import Literal
 
 from sqlalchemy import bindparam, delete, insert, or_, select, update
 
-from turnlog.core.errors import NotFound, Problem
+from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.users import Token
 from turnlog.core.store import audit
@@ -83,7 +83,7 @@ def get(tx: Tx, token_id: str) -> TokenRow | None:
 def find(tx: Tx, org_id: str, token_id: str) -> TokenRow:
     token = get(tx, token_id)
     if token is None or (token.org_id, token.kind) != (org_id, "token"):
-        raise NotFound("token", token_id)
+        raise ResourceNotFound("token", token_id)
     return token
 
 

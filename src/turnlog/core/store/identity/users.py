@@ -9,9 +9,9 @@ from dataclasses import asdict, dataclass, fields, replace
 
 from sqlalchemy import bindparam, delete, false, select, true, union, update
 
-from turnlog.core.errors import NotFound, Offboarded
+from turnlog.core.errors import Offboarded, ResourceNotFound
 from turnlog.core.identity.caller import OWNER, Access, Caller
-from turnlog.core.identity.rights import in_common
+from turnlog.core.identity.rights import common_rights
 from turnlog.core.identity.roles import Roles
 from turnlog.core.log.events import InputResolved
 from turnlog.core.schemas.users import User, UserOrigin
@@ -48,7 +48,7 @@ class UserRow:
 
     def caller(self, roles: Roles, within: frozenset[str] | None = None) -> Caller:
         rights = self.rights(roles) if self.active else frozenset()
-        return Caller(self.user_id, self.org_id, rights if within is None else in_common(rights, within), self.role)
+        return Caller(self.user_id, self.org_id, rights if within is None else common_rights(rights, within), self.role)
 
     def resource(self, roles: Roles) -> User:
         return User(
@@ -115,7 +115,7 @@ def get(tx: Tx, org_id: str, user_id: str) -> UserRow | None:
 
 def find(tx: Tx, org_id: str, user_id: str, *, lock: bool = False) -> UserRow:
     if (row := tx.one(_LOCK if lock else _GET, org_id=org_id, user_id=user_id)) is None:
-        raise NotFound("user", user_id)
+        raise ResourceNotFound("user", user_id)
     return UserRow(*row)
 
 
@@ -129,16 +129,16 @@ def page(tx: Tx, org_id: str, after: str, limit: int, *, only_active: bool = Fal
     return [UserRow(*row) for row in rows]
 
 
-def live(tx: Tx, roles: Roles, admitted: Caller) -> Caller:
+def with_current_rights(tx: Tx, roles: Roles, admitted: Caller) -> Caller:
     """The caller in their current role, with the rights that they were admitted with and still have."""
     if admitted.user_id == OWNER.user_id:
         has_all = admitted.rights <= roles.owner_rights
-        return admitted if has_all else replace(admitted, rights=in_common(admitted.rights, roles.owner_rights))
+        return admitted if has_all else replace(admitted, rights=common_rights(admitted.rights, roles.owner_rights))
     user = get(tx, admitted.org_id, admitted.user_id)
     return user.caller(roles, admitted.rights) if user else replace(admitted, rights=frozenset())
 
 
-def hold_active(tx: Tx, caller: Caller) -> None:
+def lock_active(tx: Tx, caller: Caller) -> None:
     """Refuse an offboarded user, and block this user's offboarding until the commit."""
     if caller.user_id != OWNER.user_id:
         row = tx.one(_LOCK_SHARED, org_id=caller.org_id, user_id=caller.user_id)
@@ -185,7 +185,7 @@ def reinstate(tx: Tx, by: Caller, user: UserRow) -> None:
     _audit(tx, by, user, "user.reinstated")
 
 
-def forget(tx: Tx, org_id: str, user_id: str) -> None:
+def remove(tx: Tx, org_id: str, user_id: str) -> None:
     """Delete the user's row, tokens and sessions.
 
     Offboard them first. The owner's row has no personal data, and stays.
@@ -195,7 +195,7 @@ def forget(tx: Tx, org_id: str, user_id: str) -> None:
     announce_access_change(tx)
 
 
-def packed(rights: frozenset[str]) -> bytes:
+def encode_rights(rights: frozenset[str]) -> bytes:
     """The stored form of a set of rights. Equal sets give equal bytes."""
     return encode(sorted(rights))
 
@@ -224,13 +224,13 @@ def announce_access_change(tx: Tx) -> None:
     tx.run(_COUNT_ACCESS_CHANGE)
 
 
-def count(tx: Tx) -> int:
+def access_change_count(tx: Tx) -> int:
     """The number of access changes so far. A process with open streams checks revisions only when this changes."""
     changes: int = tx.value(_COUNT)
     return changes
 
 
-def revisions(tx: Tx, accesses: Collection[Access]) -> dict[Access, int | None]:
+def access_revisions(tx: Tx, accesses: Collection[Access]) -> dict[Access, int | None]:
     """Each user's revision, or None where the user or the token is gone."""
     return {
         access: tx.value(_REVISION, org_id=access.caller.org_id, user_id=access.caller.user_id)

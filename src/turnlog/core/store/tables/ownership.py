@@ -21,7 +21,7 @@ THREAD_TABLES = (
 )
 
 #: Deleted with their user, by `org_id` and `user_id`.
-OF_A_USER = (
+USER_TABLES = (
     tables.attachments,
     tables.connections,
     tables.reservations,

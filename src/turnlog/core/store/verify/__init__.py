@@ -38,7 +38,7 @@ async def verify(store: Store) -> list[str]:
     return _capped(problems)
 
 
-def breaches_in(tx: Tx, extensions: Sequence[StoreExtension]) -> list[str]:
+def problems_in(tx: Tx, extensions: Sequence[StoreExtension]) -> list[str]:
     """Like `verify`, within one transaction, which may have written the data."""
     problems, after = thread.check_next(tx, 0, extensions)
     while after is not None and len(problems) <= MAX_PROBLEMS:

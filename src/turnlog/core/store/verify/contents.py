@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 from sqlalchemy import Select, Table, bindparam, select, tuple_
 
-from turnlog.core.errors import Damaged
+from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.events import AssistantMessage, EventData, TurnStarted
-from turnlog.core.store import event_bytes, tables
+from turnlog.core.store import stored_events, tables
 from turnlog.core.store.content import attachments, prompts
 from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.sql import Row, Tx, matching
@@ -43,7 +43,7 @@ _ATTACHMENT_IDS = (
     .limit(PAGE_ROWS)
 )
 _EVENTS = (
-    select(*event_bytes.STORED)
+    select(*stored_events.STORED)
     .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
     .order_by(tables.events.c.seq)
     .limit(PAGE_ROWS)
@@ -62,7 +62,7 @@ def check_events(tx: Tx, thread_key: int, after: int = 0) -> Iterator[str]:
     for row in event_rows(tx, thread_key, after):
         if row[1] != after + 1:
             yield f"event {after + 1} is missing"
-        yield from _damage(event_bytes.checked, row)
+        yield from _damage(stored_events.checked, row)
         after = row[1]
 
 
@@ -97,7 +97,7 @@ def check_attachments(tx: Tx) -> Iterator[str]:
 def _damage(read: Callable[..., object], *args: object) -> Iterator[str]:
     try:
         read(*args)
-    except Damaged as error:
+    except StoreDamaged as error:
         yield error.what
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pydantic import ValidationError
 
-from turnlog.core.errors import Damaged, StoreUnavailable
+from turnlog.core.errors import StoreDamaged, StoreUnavailable
 from turnlog.util.json_text import one_line
 
 MAX_CAUSE_CHARS = 200
@@ -30,7 +30,7 @@ def cause_of(error: Exception) -> str:
             cause = f"{error} is missing"
         case StoreUnavailable():
             cause = error.cause
-        case Damaged():
+        case StoreDamaged():
             cause = error.what
         case _:
             cause = str(error) or type(error).__name__

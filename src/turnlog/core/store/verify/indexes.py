@@ -14,7 +14,7 @@ from sqlalchemy import BigInteger, ClauseElement, Table, cast, func, literal_col
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.schema import CreateIndex, CreateTable
 
-from turnlog.core.config.settings import Limits
+from turnlog.core.config.settings import LimitSettings
 from turnlog.core.log.events import EventData, JobReported, is_echo
 from turnlog.core.log.state import TurnState, charge_of
 from turnlog.core.store import tables, turn_index, turns
@@ -121,7 +121,7 @@ class RebuiltIndexes:
 
 
 @contextmanager
-def scratch_database(limits: Limits) -> Iterator[Tx]:
+def scratch_database(limits: LimitSettings) -> Iterator[Tx]:
     """A temporary database. SQLite keeps it in memory until it grows large."""
     with closing(sqlite3.connect("", isolation_level=None)) as connection:
         connection.executescript(_schema())

@@ -5,7 +5,7 @@ from itertools import chain, islice
 
 from sqlalchemy import bindparam, func, select
 
-from turnlog.core.errors import Damaged
+from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.base import BrokenLog
 from turnlog.core.log.codec import unpack
 from turnlog.core.log.events import (
@@ -18,11 +18,11 @@ from turnlog.core.log.events import (
     UserMessage,
 )
 from turnlog.core.log.state import TurnState, fold
-from turnlog.core.store import event_bytes, step_links, tables
+from turnlog.core.store import step_links, stored_events, tables
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.rows import SELECT_THREADS, EventPosition, ThreadRow
-from turnlog.core.store.sql import Row, Tx, matching, word
+from turnlog.core.store.sql import Row, Tx, matching, sql_literal
 from turnlog.core.store.verify import contents, indexes
 from turnlog.core.store.verify.errors import cause_of, guarded
 from turnlog.core.store.verify.indexes import RebuiltIndexes, scratch_database
@@ -39,7 +39,7 @@ _THREADS = (
 )
 _LAST_COPY = select(func.coalesce(func.max(tables.events.c.seq), 0)).where(
     matching(tables.events, "thread_key"),
-    tables.events.c.type.in_([word(ThreadForked.type), word(ThreadImported.type)]),
+    tables.events.c.type.in_([sql_literal(ThreadForked.type), sql_literal(ThreadImported.type)]),
 )
 _PROFILE = select(tables.threads.c.profile).where(matching(tables.threads, "thread_key"))
 _ADMITTED = select(tables.admissions.c.turn_id).where(matching(tables.admissions, "thread_key", "key"))
@@ -55,7 +55,7 @@ def check_next(tx: Tx, after: int, extensions: Sequence[StoreExtension]) -> tupl
             f"thread {thread.thread_id!r} of {thread.user_id}: {problem}"
             for thread in threads
             if not thread.closed
-            for problem in islice(breaches_of(tx, scratch, thread, extensions), MAX_PROBLEMS_PER_THREAD)
+            for problem in islice(problems_of(tx, scratch, thread, extensions), MAX_PROBLEMS_PER_THREAD)
         ]
     return problems, threads[-1].thread_key if len(threads) == BATCH_THREADS else None
 
@@ -70,7 +70,7 @@ def check_checksums(tx: Tx) -> Iterator[str]:
                 yield f"thread {thread.thread_id!r} of {thread.user_id}: {problem}"
 
 
-def breaches_of(tx: Tx, scratch: Tx, thread: ThreadRow, extensions: Sequence[StoreExtension] = ()) -> Iterator[str]:
+def problems_of(tx: Tx, scratch: Tx, thread: ThreadRow, extensions: Sequence[StoreExtension] = ()) -> Iterator[str]:
     return guarded("it", _ThreadCheck(tx, scratch, thread, extensions).problems())
 
 
@@ -93,7 +93,7 @@ class _ThreadCheck:
                 return
             try:
                 yield from self._check_event(row, is_copy=seq <= last_copy)
-            except Damaged as error:
+            except StoreDamaged as error:
                 yield error.what
                 # The rules of the log cannot be checked past it, but the other checksums can.
                 yield from contents.check_events(self._tx, self._key, after=seq)
@@ -110,7 +110,7 @@ class _ThreadCheck:
         yield from self._check_rest()
 
     def _check_event(self, row: Row, *, is_copy: bool) -> Iterator[str]:
-        _, seq, turn_id, kind, overflow_id, body, private = event_bytes.checked(row)
+        _, seq, turn_id, kind, overflow_id, body, private = stored_events.checked(row)
         envelope = decode(body)
         filed_under = {"thread_id": self._thread.thread_id, "seq": seq, "turn_id": turn_id, "type": kind}
         if wrong := [name for name, value in filed_under.items() if envelope[name] != value]:

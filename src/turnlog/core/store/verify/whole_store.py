@@ -10,7 +10,7 @@ from sqlalchemy import ClauseElement, ColumnElement, Table, exists, func, select
 
 from turnlog.core.store import tables
 from turnlog.core.store.extension import StoreExtension
-from turnlog.core.store.sql import Tx, word
+from turnlog.core.store.sql import Tx, sql_literal
 from turnlog.core.store.tables import ownership
 
 MAX_FILE_PROBLEMS = 20
@@ -46,7 +46,7 @@ _ORPHANS = (
     orphan_check(tables.tokens, tables.users, "org_id", "user_id"),
 )
 _FACTS = ("epoch", "oldest_reader", "store_id")
-_KNOWN_FACTS = select(tables.facts.c.name).where(tables.facts.c.name.in_([word(name) for name in _FACTS]))
+_KNOWN_FACTS = select(tables.facts.c.name).where(tables.facts.c.name.in_([sql_literal(name) for name in _FACTS]))
 
 
 def check_file(tx: Tx) -> Iterator[str]:

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from turnlog.core.log.events import InputRequested, TurnCancelled, TurnFailed
 from turnlog.core.log.plan_state import PlanState, StepState
 from turnlog.core.log.state import TurnState
-from turnlog.core.store.follow import Delta
-from turnlog.core.threads.turn_states import Watch, waits_for_person
+from turnlog.core.store.follow import DraftDelta
+from turnlog.core.threads.turn_states import LiveTurn, waits_for_person
 from turnlog.features.frontends.ag_ui.messages import ClientMessages, arguments_text, id_of, messages_of, result_message
 from turnlog.features.frontends.ag_ui.schemas import ApprovalPayload, RunAgentInput
 from turnlog.features.frontends.streaming import STREAM_CLOSED
@@ -42,14 +42,14 @@ def history_run(run: RunAgentInput, branch: list[TurnState]) -> Iterator[JsonObj
 
 
 class AgUiEncoder:
-    def __init__(self, watch: Watch, run: RunAgentInput) -> None:
+    def __init__(self, watch: LiveTurn, run: RunAgentInput) -> None:
         self._watch, self._turn, self._run = watch, watch.turn, run
         self._tracker, self._client = UpdateTracker(watch.turn, run.client_calls()), _client_messages(run)
         self._earlier_sent: list[TurnState] | None = None
         self._open: TextAdded | None = None
         self._steps = _StepEncoder()
 
-    def encode(self, deltas: list[Delta]) -> Iterator[JsonObject]:
+    def encode(self, deltas: list[DraftDelta]) -> Iterator[JsonObject]:
         if self._earlier_sent is None:
             yield _started(self._run) | {"metadata": turn_metadata(self._turn)}
         # Earlier turns are read again while this turn is queued behind them, and when it starts.

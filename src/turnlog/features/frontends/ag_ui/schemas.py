@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, ValidationError
 from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.errors import Problem
 from turnlog.core.schemas.tools import Input
-from turnlog.core.tools.return_types import describe_faults
+from turnlog.core.tools.return_types import describe_violations
 from turnlog.features.frontends.schemas import MessageId, ProtocolModel, ThreadId
 from turnlog.features.frontends.service import AnswerParser, IncomingMessage, InputAnswer
 from turnlog.features.frontends.user_messages import MessageFile
@@ -69,7 +69,7 @@ class Resolved(ProtocolModel):
         try:
             payload = ApprovalPayload.model_validate(self.payload)
         except ValidationError as error:
-            raise Problem(422, "invalid_request", f"The payload is no decision: {describe_faults(error)}") from None
+            raise Problem(422, "invalid_request", f"The payload is no decision: {describe_violations(error)}") from None
         return InputAnswer(payload.approved, payload.reason, payload.edited_args, payload.remember)
 
 

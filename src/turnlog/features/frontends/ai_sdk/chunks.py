@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from turnlog.core.log.events import InputResolved, TurnCancelled, TurnCompleted, TurnFailed
 from turnlog.core.schemas.tools import STATUS_AFTER
-from turnlog.core.store.follow import Delta
-from turnlog.core.threads.turn_states import Watch, waits_for_person
+from turnlog.core.store.follow import DraftDelta
+from turnlog.core.threads.turn_states import LiveTurn, waits_for_person
 from turnlog.features.frontends.ai_sdk.parts import (
     approval_state,
     call_state,
@@ -44,7 +44,7 @@ FINISH_REASONS = {None: "stop", "output_limit": "length", "content_filter": "con
 
 
 class AiSdkEncoder:
-    def __init__(self, watch: Watch, continued: UiMessage | None = None) -> None:
+    def __init__(self, watch: LiveTurn, continued: UiMessage | None = None) -> None:
         """The client appends to the `continued` message, so its content is not sent again."""
         self._watch, self._turn = watch, watch.turn
         self._client_calls = continued.client_calls() if continued else {}
@@ -57,7 +57,7 @@ class AiSdkEncoder:
         self._started = self._in_step = False
         self._open_part: TextKind | None = None
 
-    def encode(self, deltas: list[Delta]) -> Iterator[JsonObject]:
+    def encode(self, deltas: list[DraftDelta]) -> Iterator[JsonObject]:
         if not self._started:
             self._started = True
             yield {"type": "start", "messageId": self._turn.turn_id, "messageMetadata": turn_metadata(self._turn)}

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from turnlog.core.log.cli_events import CLI_TOOLS
+from turnlog.core.log.cli_events import CLI_TOOL_PREFIX
 from turnlog.core.log.events import AssistantMessage, InputRequested, ToolCallCompleted, ToolCallFailed, UserMessage
 from turnlog.core.log.plan_state import PlanState
 from turnlog.core.log.state import CallState, TurnState
@@ -61,7 +61,7 @@ def job_part(call: CallState) -> JsonObject:
 
 def has_part(call: CallState) -> bool:
     """A call has no tool part while its plan or job runs, because the SDK sends no decision while a call is running."""
-    if call.tool.startswith(CLI_TOOLS):
+    if call.tool.startswith(CLI_TOOL_PREFIX):
         return call.result is not None  # until then it is among `pending_cli_inputs`, or has none
     is_long_running = call.tool in (PLAN, DELEGATE) or call.job_id is not None
     return not is_long_running or call.is_asking or call.result is not None

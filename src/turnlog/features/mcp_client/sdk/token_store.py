@@ -73,12 +73,12 @@ class GrantStore:
             label=self._server,
             state=state,
             # A grant includes its token URL. It is stored as a list, which the API refuses, so users cannot forge one.
-            sealed=self._vault.seal([value, grant_id], connection_id) if value else None,
+            sealed=self._vault.encrypt([value, grant_id], connection_id) if value else None,
             updated_ms=now_ms(),
         )
 
     def _decrypt(self, row: ConnectionRow | None) -> _Grant:
-        credential = self._vault.open(row.sealed, row.connection_id) if row and row.sealed else None
+        credential = self._vault.decrypt(row.sealed, row.connection_id) if row and row.sealed else None
         return _Grant(*credential) if isinstance(credential, list) else _Grant()
 
     def _decrypt_or_empty(self, row: ConnectionRow | None) -> _Grant:

@@ -5,11 +5,11 @@ Any number of processes may do this at the same time.
 
 from sqlalchemy import bindparam, select
 
-from turnlog.core.errors import Damaged
+from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.events import TurnPaused, TurnResumed
-from turnlog.core.store import event_bytes, threads
+from turnlog.core.store import stored_events, threads
 from turnlog.core.store.append import append
-from turnlog.core.store.sql import Tx, matching, word
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.store import Store
 from turnlog.core.store.tables import events, turns
 from turnlog.util.ids import now_ms, parse_rfc3339
@@ -22,11 +22,11 @@ _DUE = select(turns.c.thread_key, turns.c.turn_id).where(_IS_DUE).order_by(turns
 _STILL_DUE = select(turns.c.turn_id).where(matching(turns, "turn_id"), _IS_DUE)
 
 # The clocks of a cluster's machines may differ by this much.
-SLACK_MS = 30_000
+CLOCK_SKEW_MS = 30_000
 _PAUSES = (
-    select(*event_bytes.STORED, turns.c.thread_key, turns.c.turn_id, turns.c.wake_ms)
+    select(*stored_events.STORED, turns.c.thread_key, turns.c.turn_id, turns.c.wake_ms)
     .join_from(turns, events, (events.c.thread_key == turns.c.thread_key) & (events.c.seq > turns.c.first_seq))
-    .where(turns.c.wake_ms > bindparam("after_ms"), events.c.type == word(TurnPaused.type))
+    .where(turns.c.wake_ms > bindparam("after_ms"), events.c.type == sql_literal(TurnPaused.type))
 )
 
 
@@ -42,7 +42,7 @@ def resume(tx: Tx, thread_key: int, turn_id: str, due_by_ms: int) -> None:
         tx.wakeups.append(thread_key)
 
 
-async def mend(store: Store) -> None:
+async def repair_after_clock_rollback(store: Store) -> None:
     """Bring forward the timers that were set before the clock went back.
 
     They would otherwise wait until the clock catches up. Times that users were given, such as expiries, are unchanged.
@@ -56,11 +56,11 @@ async def mend(store: Store) -> None:
 
 def _pauses_begun_in_future(tx: Tx) -> list[tuple[int, str, int]]:
     """The paused turns whose pause began at a time that is now in the future."""
-    paused, future_ms = [], now_ms() + SLACK_MS
+    paused, future_ms = [], now_ms() + CLOCK_SKEW_MS
     for row in tx.all(_PAUSES, after_ms=future_ms):
         try:
-            event, (thread_key, turn_id, wake_ms) = decode(event_bytes.checked(row).body), row[-3:]
-        except Damaged:
+            event, (thread_key, turn_id, wake_ms) = decode(stored_events.checked(row).body), row[-3:]
+        except StoreDamaged:
             continue
         if parse_rfc3339(event["time"]) > future_ms and parse_rfc3339(event["data"]["until"]) == wake_ms:
             paused.append((thread_key, turn_id, wake_ms))

@@ -39,7 +39,7 @@ class ValidatedCall:
 
 
 @dataclass(frozen=True, slots=True)
-class Settle:
+class SettleDecision:
     """End or suspend the call without running it. Unless `final`, an earlier call's outcome may still change this."""
 
     result: CallResult | ToolCallWaiting
@@ -47,17 +47,17 @@ class Settle:
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class AskDecision:
     """Request a person's approval."""
 
     spec: ToolSpec
     why: AskReason
-    ruling: PolicyDecision
+    policy_decision: PolicyDecision
     terms: ApprovalTerms
 
     @property
     def deferred(self) -> bool:
-        return self.ruling.action == "defer"
+        return self.policy_decision.action == "defer"
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,23 +68,23 @@ class WaitDecision:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
-    """Run the handler. `start` is None if the call started before a crash. `still_right` is checked with the claim."""
+class RunDecision:
+    """Run the handler. `start` is None if the call started before a crash. `precondition` is checked with the claim."""
 
     spec: ToolSpec
     start: ToolCallStarted | ToolCallResumed | None
     connection: ConnectionRow | None = None
     credential: Any = None
-    still_right: Work[bool] | None = None
+    precondition: Work[bool] | None = None
 
-    def only_if(self, check: Work[bool] | None) -> "Run":
-        earlier = self.still_right
+    def only_if(self, check: Work[bool] | None) -> "RunDecision":
+        earlier = self.precondition
         if check is None:
             return self
-        return replace(self, still_right=(lambda tx: earlier(tx) and check(tx)) if earlier else check)
+        return replace(self, precondition=(lambda tx: earlier(tx) and check(tx)) if earlier else check)
 
 
-CallDecision = Settle | Ask | WaitDecision | Run
+CallDecision = SettleDecision | AskDecision | WaitDecision | RunDecision
 
 
 def failed(call: CallState, code: str, message: str, **fields: Any) -> ToolCallFailed:

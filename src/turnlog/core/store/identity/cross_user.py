@@ -4,7 +4,7 @@ from typing import Any
 
 from sqlalchemy import Select, false, select
 
-from turnlog.core.errors import NotFound
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.sharing import OwnedThread, OwnedThreadPage
 from turnlog.core.store import tables, threads, turns
@@ -27,7 +27,7 @@ def turn(tx: Tx, turn_id: str) -> tuple[TurnRow, ThreadRow]:
     found = turns.get(tx, turn_id)
     row = tx.one(_BY_KEY, thread_key=found.thread_key)
     if row is None:
-        raise NotFound("turn", turn_id)
+        raise ResourceNotFound("turn", turn_id)
     return found, ThreadRow(*row)
 
 

@@ -20,7 +20,7 @@ from turnlog.core.store.content import artifacts
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
 from turnlog.core.tools.catalog import SEARCH_TOOL
-from turnlog.core.tools.context import ToolContext, inner
+from turnlog.core.tools.context import ToolContext, internals_of
 from turnlog.core.tools.decorator import Tool, tool
 from turnlog.core.tools.errors import InvalidInput, NotFound
 from turnlog.core.tools.jobs import JOB_RESULT_TOOL
@@ -42,7 +42,7 @@ _JOB_STATUS = {"reserved": "running", "submitted": "running", "refused": "failed
 Id = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{0,64}$")]
 
 
-def result_reader(store: Callable[[], Store]) -> ToolSpec:
+def read_result_tool(store: Callable[[], Store]) -> ToolSpec:
     """Pages through a truncated result. It is offered once the thread has one."""
 
     # A page is always labelled as untrusted, since its source may have been.
@@ -58,7 +58,7 @@ def result_reader(store: Callable[[], Store]) -> ToolSpec:
         caller = Caller(ctx.user_id, ctx.org_id)
         try:
             whole = await store().read_in_thread(_full_result, caller, ctx.thread_id, artifact_id, call_id)
-        except errors.NotFound:
+        except errors.ResourceNotFound:
             raise NotFound(f"This thread has no result under the id {artifact_id or call_id!r}.") from None
         max_bytes = store().limits.result_bytes - ENVELOPE_BYTES - PAGE_NOTE_BYTES
         page = cut_text(whole[offset : offset + min(length or max_bytes, max_bytes)], max_bytes)
@@ -77,20 +77,20 @@ def _full_result(tx: Tx, caller: Caller, thread_id: str, artifact_id: str, call_
         artifact_id = completed.artifact_id or ""
     fields: dict[str, Any] = decode(artifacts.get(tx, thread_key, artifact_id))
     if "result" not in fields:
-        raise errors.NotFound("result", artifact_id)
+        raise errors.ResourceNotFound("result", artifact_id)
     return as_text(fields["result"])
 
 
-def tool_search() -> ToolSpec:
+def search_tool() -> ToolSpec:
     """Searches a catalog that is too large to show. The tools that it finds are shown from then on."""
 
     @tool(name=SEARCH_TOOL, effect="read", untrusted=True)
     def search_tools(query: Annotated[str, Field(max_length=500)], ctx: ToolContext) -> list[dict[str, str]] | str:
         """Find tools by a few words about what they do, or by name. Those found become available to call."""
-        catalog = inner(ctx).catalog
+        catalog = internals_of(ctx).catalog
         hidden = [c for c in (catalog.contracts.values() if catalog else ()) if c.on_demand and c.name != READER_TOOL]
         found = rank(hidden, query)[:MAX_SEARCH_RESULTS]
-        inner(ctx).disclosed += [contract.name for contract in found]
+        internals_of(ctx).disclosed += [contract.name for contract in found]
         listed = [{"name": c.model_name, "description": one_line(c.description, SUMMARY_CHARS)} for c in found]
         return listed or "No tool matches. Try other words, or fewer."
 
@@ -120,7 +120,7 @@ def _terms(text: str) -> set[str]:
     return {re.sub(r"(?<=...)(ies|ing|es|ed|[sey])$", "", word) for word in words}
 
 
-def question_tool() -> ToolSpec:
+def ask_user_tool() -> ToolSpec:
     """Lets the model ask its user a question during a turn."""
 
     @tool(name=ASK_TOOL, effect="read")
@@ -146,7 +146,7 @@ def waits_for_a_job(declared: object) -> bool:
     return isinstance(declared, Tool) and "waits_for" in declared.options
 
 
-def job_collector(store: Callable[[], Store]) -> ToolSpec:
+def job_result_tool(store: Callable[[], Store]) -> ToolSpec:
     """Reads a job's state and result from the store. It calls no provider, so it costs nothing."""
 
     @tool(name=JOB_RESULT_TOOL, effect="read", untrusted=True)
@@ -156,7 +156,7 @@ def job_collector(store: Callable[[], Store]) -> ToolSpec:
         """Get the state and result of a job that an earlier call stopped waiting for. Do not poll with it."""
         try:
             job, report = await store().read_in_thread(jobs.collect, Caller(ctx.user_id, ctx.org_id), job_id)
-        except errors.NotFound:
+        except errors.ResourceNotFound:
             raise NotFound(f"There is no job {job_id!r}.") from None
         known = {"job_id": job_id, "tool": job.tool, "status": _JOB_STATUS.get(job.state, job.state)}
         return known | ({"result": report.result} if report else {"accepted": job.state in ("submitted", "running")})

@@ -28,8 +28,8 @@ from sqlalchemy import (
     update,
 )
 
-from turnlog.core.errors import Damaged
-from turnlog.core.log.codec import Served
+from turnlog.core.errors import StoreDamaged
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.store.sql import Row, Tx, given, matching
 from turnlog.core.store.tables import cold_events, events, threads, turns
 from turnlog.util.units import KIB
@@ -84,8 +84,8 @@ class StoredEvent(NamedTuple):
     private: bytes | None
 
     @property
-    def served(self) -> Served:
-        return Served(self.seq, self.turn_id, self.type, self.body)
+    def served(self) -> ServedEvent:
+        return ServedEvent(self.seq, self.turn_id, self.type, self.body)
 
 
 def compress(body: bytes) -> bytes:
@@ -117,7 +117,7 @@ def checked(row: Row) -> StoredEvent:
 def undamaged(rows: Iterable[Row]) -> Iterator[StoredEvent]:
     """Log and skip damaged events. For work across threads, which one damaged event must not stop."""
     for row in rows:
-        with suppress(Damaged):
+        with suppress(StoreDamaged):
             yield checked(row)
 
 
@@ -136,7 +136,7 @@ def require_none_missing(tx: Tx, thread_key: int, after: int, through: int, foun
             raise damaged(f"one of the events {after + 1} to {last} is missing", thread_key)
 
 
-def freeze(tx: Tx, event: StoredEvent) -> None:
+def move_to_cold_storage(tx: Tx, event: StoredEvent) -> None:
     """Move an event to cold storage. It must not be there yet, and its thread must be locked."""
     position = {"thread_key": event.thread_key, "seq": event.seq}
     tx.run(
@@ -173,10 +173,10 @@ def checksum_of(
     return crc32(private or b"", crc32(body, crc32(position.encode())))
 
 
-def damaged(what: str, thread_key: int | None = None) -> Damaged:
+def damaged(what: str, thread_key: int | None = None) -> StoreDamaged:
     """Build the error to raise. Each problem is logged once, however often it is read."""
     _log_once(what if thread_key is None else f"in thread {thread_key}, {what}")
-    return Damaged(what)
+    return StoreDamaged(what)
 
 
 @lru_cache(maxsize=1000)

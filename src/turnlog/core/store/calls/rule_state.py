@@ -15,7 +15,7 @@ HOUR_MS = 3_600_000
 NEVER_MS = 2**62
 
 #: For each count by name, the number for each tool.
-Tallies = dict[str, dict[str, int]]
+CallCounts = dict[str, dict[str, int]]
 _DISABLED = select(disabled_tools.c.tool).where(matching(disabled_tools, "org_id"))
 _DISABLE = upsert(disabled_tools).on_conflict_do_nothing()
 _ENABLE = delete(disabled_tools).where(matching(disabled_tools, "org_id", "tool"))
@@ -42,9 +42,11 @@ COUNTS: dict[str, tuple[Select[str, int], int | None]] = {
 }
 
 
-def tally(tx: Tx, names: frozenset[str], effect: str, caller: Caller, thread_key: int, turn_id: str) -> Tallies:
+def count_calls(
+    tx: Tx, names: frozenset[str], effect: str, caller: Caller, thread_key: int, turn_id: str
+) -> CallCounts:
     scope = {"org_id": caller.org_id, "user_id": caller.user_id, "thread_key": thread_key, "turn_id": turn_id}
-    tallies: Tallies = {}
+    tallies: CallCounts = {}
     for name in names:
         statement, window_ms = COUNTS[name]
         # The window extends equally far into the future, in case the clock was set back.
@@ -53,15 +55,15 @@ def tally(tx: Tx, names: frozenset[str], effect: str, caller: Caller, thread_key
     return tallies
 
 
-def lock(tx: Tx, org_id: str) -> None:
+def lock_counts(tx: Tx, org_id: str) -> None:
     """Serialize an organisation's counted claims, so that two cannot both be the last that a limit allows."""
     tx.lock("counts", org_id)
 
 
-def disabled(tx: Tx, org_id: str) -> frozenset[str]:
+def list_disabled_tools(tx: Tx, org_id: str) -> frozenset[str]:
     return frozenset(tool for (tool,) in tx.all(_DISABLED, org_id=org_id))
 
 
-def switch(tx: Tx, caller: Caller, tool: str, enabled: bool) -> None:
+def set_tool_enabled(tx: Tx, caller: Caller, tool: str, enabled: bool) -> None:
     if tx.run(_ENABLE if enabled else _DISABLE, org_id=caller.org_id, tool=tool):
         audit.record(tx, caller, "tool.enabled" if enabled else "tool.disabled", tool=tool)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import TypedDict, Unpack
 
 from turnlog.client.errors import ClientError
-from turnlog.client.transport import Transport, read_as, route, user_route
+from turnlog.client.transport import ClientTransport, read_as, route, user_route
 from turnlog.core.config.models import ProfileSettings
 from turnlog.core.schemas.sharing import OwnedThreadPage, Readers
 from turnlog.core.schemas.threads import Turn
@@ -39,7 +39,7 @@ from turnlog.util.json_text import JsonObject
 Credential = str | JsonObject
 
 
-class OfAnother(TypedDict, total=False):
+class OwnerOptions(TypedDict, total=False):
     """Names the owner of a thread, turn or input that is not your own."""
 
     #: The user who owns it. They must have shared it with you, unless you are the operator.
@@ -49,7 +49,7 @@ class OfAnother(TypedDict, total=False):
 
 
 class ResourceClient:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: ClientTransport) -> None:
         self._transport = transport
 
 
@@ -66,7 +66,7 @@ class InputsClient(ResourceClient):
         thread_id: str | None = None,
         limit: int | None = None,
         cursor: str | None = None,
-        **owner_filter: Unpack[OfAnother],
+        **owner_filter: Unpack[OwnerOptions],
     ) -> InputPage:
         """List a page of inputs, oldest first. Pass its `next_cursor` to get the next page."""
         query = {"status": status, "thread_id": thread_id, "limit": limit, "cursor": cursor, **owner_filter}
@@ -84,7 +84,7 @@ class InputsClient(ResourceClient):
             pending += page.inputs
         return [asked for asked in pending if asked.turn_id == turn.turn_id and not asked.deferred]
 
-    async def get(self, input_id: str, **owner_filter: Unpack[OfAnother]) -> Input:
+    async def get(self, input_id: str, **owner_filter: Unpack[OwnerOptions]) -> Input:
         """Get an input, with its resolution if it has one."""
         return read_as(Input, await self._transport.request("GET", route("inputs", input_id), query=owner_filter))
 
@@ -94,7 +94,7 @@ class InputsClient(ResourceClient):
         *,
         arguments: JsonObject | None = None,
         remember: bool = False,
-        **owner_filter: Unpack[OfAnother],
+        **owner_filter: Unpack[OwnerOptions],
     ) -> Input:
         """Approve a call.
 
@@ -105,14 +105,14 @@ class InputsClient(ResourceClient):
         return await self._decide(input_id, owner_filter, decision="approve", content=arguments, remember=remember)
 
     async def answer(
-        self, input_id: str, content: JsonObject | None = None, **owner_filter: Unpack[OfAnother]
+        self, input_id: str, content: JsonObject | None = None, **owner_filter: Unpack[OwnerOptions]
     ) -> Input:
         """Submit a form, or confirm a visit to a URL. An omitted field takes its default."""
         if await self._is_approval(input_id, owner_filter):
             raise ClientError("wrong_kind", f"The input {input_id} is no question. Approve it, or reject it.")
         return await self._decide(input_id, owner_filter, decision="approve", content=content)
 
-    async def reject(self, input_id: str, reason: str | None = None, **owner_filter: Unpack[OfAnother]) -> Input:
+    async def reject(self, input_id: str, reason: str | None = None, **owner_filter: Unpack[OwnerOptions]) -> Input:
         """Reject a call, or decline a question. The model is given the reason."""
         return await self._decide(input_id, owner_filter, decision="reject", reason=reason)
 
@@ -120,15 +120,15 @@ class InputsClient(ResourceClient):
         """Run a rejected or expired call in a new turn. Repeating it returns the same turn."""
         return read_as(Turn, await self._transport.request("POST", route("inputs", input_id, "run")))
 
-    async def _is_approval(self, input_id: str, owner_filter: OfAnother) -> bool:
+    async def _is_approval(self, input_id: str, owner_filter: OwnerOptions) -> bool:
         """Approving and answering are the same request, so the server cannot check which one was meant."""
         return (await self.get(input_id, **owner_filter)).kind in ("approval", "restored")
 
-    async def _decide(self, input_id: str, owner_filter: OfAnother, **body: object) -> Input:
+    async def _decide(self, input_id: str, owner_filter: OwnerOptions, **body: object) -> Input:
         decided = await self._transport.request("POST", route("inputs", input_id), query=owner_filter, body=body)
         return await self._with_full_arguments(read_as(Input, decided), owner_filter)
 
-    async def _with_full_arguments(self, asked: Input, owner_filter: OfAnother) -> Input:
+    async def _with_full_arguments(self, asked: Input, owner_filter: OwnerOptions) -> Input:
         return asked if asked.artifact_id is None else await self.get(asked.input_id, **owner_filter)
 
 
@@ -136,7 +136,12 @@ class EffectsClient(ResourceClient):
     """The writes and sends of a thread, and their outcomes."""
 
     async def list(
-        self, thread_id: str, *, after: int | None = None, limit: int | None = None, **owner_filter: Unpack[OfAnother]
+        self,
+        thread_id: str,
+        *,
+        after: int | None = None,
+        limit: int | None = None,
+        **owner_filter: Unpack[OwnerOptions],
     ) -> EffectPage:
         """List a page of effects in start order. Pass the last `seq` as `after` to get the next page."""
         path, query = route("threads", thread_id, "effects"), {"after": after, "limit": limit, **owner_filter}

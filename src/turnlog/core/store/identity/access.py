@@ -1,2 +1,0 @@
-from turnlog.core.store.identity.users import count as count
-from turnlog.core.store.identity.users import revisions as revisions
