@@ -9,8 +9,8 @@ import time
 from pathlib import Path
 
 import turnlog
-from benchmarks import chart, cluster, growth, page, peers, plans, targets
-from benchmarks.server import Failed
+from benchmarks import chart, cluster, growth, peers, plans, report, targets
+from benchmarks.server import BenchmarkError
 from scripts.services import NotInstalled
 
 PARTS = {
@@ -30,28 +30,28 @@ def main() -> int:
         "--ours", action="store_true", help="turnlog alone, against the peers' saved figures; saves nothing"
     )
     mode.add_argument("--redraw", action="store_true", help="write the page from the saved results")
-    given = parser.parse_args()
-    if unknown := [part for part in given.parts if part not in PARTS]:
+    args = parser.parse_args()
+    if unknown := [part for part in args.parts if part not in PARTS]:
         parser.error(f"there is no part {unknown[0]!r}. Choose from {', '.join(PARTS)}")
     _prepare()
-    if given.ours:
-        if not page.has_results("peers"):
+    if args.ours:
+        if not report.has_results("peers"):
             parser.error("--ours needs the peers' figures. Run the part `peers` first")
-        results = page.load("peers")
-        results["figures"] |= asyncio.run(peers.measure(peers.OURS))["figures"]
+        results = report.load("peers")
+        results["figures"] |= asyncio.run(peers.measure(peers.WITHOUT_PEERS))["figures"]
         print(targets.render(results))
-        return _is_over_a_bound(results)
-    parts = given.parts or list(PARTS)
+        return _misses_a_bound(results)
+    parts = args.parts or list(PARTS)
     for part in parts:
-        if not given.redraw:
+        if not args.redraw:
             _measure(part)
-        if page.has_results(part):
+        if report.has_results(part):
             _publish(part)
-    return "peers" in parts and page.has_results("peers") and _is_over_a_bound(page.load("peers"))
+    return "peers" in parts and report.has_results("peers") and _misses_a_bound(report.load("peers"))
 
 
 def _prepare() -> None:
-    # pip has done so for the peers, and a start would otherwise be timed with the compiler in it.
+    # pip compiles the peers' bytecode. Without this, turnlog's start time would include compilation.
     compileall.compile_dir(Path(turnlog.__file__).parent, quiet=1)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(OPEN_FILES, hard)), hard))
@@ -59,27 +59,27 @@ def _prepare() -> None:
 
 def _measure(part: str) -> None:
     measure, _ = PARTS[part]
-    machine, began_at = page.machine(), time.monotonic()
+    machine, started_at = report.machine(), time.monotonic()
     results = asyncio.run(measure())
-    page.save(part, {"machine": machine, "took_s": round(time.monotonic() - began_at), **results})
+    report.save(part, {"machine": machine, "took_s": round(time.monotonic() - started_at), **results})
 
 
 def _publish(part: str) -> None:
     _, render = PARTS[part]
-    results = page.load(part)
+    results = report.load(part)
     tables = render(results)
     print(f"\n{tables}\n\n{part}: {results['took_s']} s\n", flush=True)
-    page.PAGE.write_text(page.with_section(page.PAGE.read_text(), part, results, tables))
+    report.PAGE.write_text(report.with_section(report.PAGE.read_text(), part, results, tables))
     if part == "peers":
-        page.CHART.write_text(chart.draw(targets.standings(results)))
+        report.CHART.write_text(chart.draw(targets.comparisons(results)))
 
 
-def _is_over_a_bound(results: dict) -> bool:
-    return any(standing.is_over for standing in targets.standings(results))
+def _misses_a_bound(results: dict) -> bool:
+    return any(comparison.misses_bound for comparison in targets.comparisons(results))
 
 
 if __name__ == "__main__":
     try:
         sys.exit(main())
-    except (Failed, NotInstalled) as error:
+    except (BenchmarkError, NotInstalled) as error:
         sys.exit(str(error))

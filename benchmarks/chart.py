@@ -1,14 +1,14 @@
-"""Our share of the best peer's costs, as an SVG that follows the reader's light or dark scheme."""
+"""Draws turnlog's costs as shares of the best peer's, in an SVG that follows the light or dark color scheme."""
 
 from html import escape
 
 from benchmarks.tables import figure
-from benchmarks.targets import Standing, share_text
+from benchmarks.targets import Comparison, share_text
 
 WIDTH, MARGIN, TOP, ROW, BAR = 860, 20, 84, 29, 16
 LEFT, TRACK = 256, 370
-# A bar that is longer than the peer's stops here. Its number tells the rest.
-MOST = 1.04
+# A bar that is longer than the peer's is cut off here. Its label gives the real value.
+MAX_SHARE = 1.04
 STYLE = """
 svg { --paper: #fff; --ink: #1f2328; --faint: #59636e; --peer: #dfe3e8; --ours: #1f6feb; --over: #cf4b22 }
 @media (prefers-color-scheme: dark) {
@@ -23,15 +23,15 @@ text { font: 13px system-ui, sans-serif; fill: var(--ink); dominant-baseline: ce
 TITLE = "turnlog's cost as a share of the best peer's. Shorter is better"
 
 
-def draw(standings: list[Standing]) -> str:
-    height = TOP + ROW * len(standings)
+def draw(comparisons: list[Comparison]) -> str:
+    height = TOP + ROW * len(comparisons)
     shapes = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" role="img">',
         f"<title>{TITLE}</title><style>{STYLE}</style>",
         '<rect class="paper" width="100%" height="100%"/>',
         _text("title", MARGIN, 24, TITLE),
-        *_legend(TOP - ROW - 2, any(standing.is_over for standing in standings)),
-        *(shape for number, standing in enumerate(standings) for shape in _row(standing, TOP + ROW * number)),
+        *_legend(TOP - ROW - 2, any(comparison.misses_bound for comparison in comparisons)),
+        *(shape for number, comparison in enumerate(comparisons) for shape in _row(comparison, TOP + ROW * number)),
         "</svg>\n",
     ]
     return "\n".join(shapes)
@@ -46,15 +46,15 @@ def _legend(y: float, any_over: bool) -> list[str]:
     ]
 
 
-def _row(standing: Standing, y: float) -> list[str]:
-    target = standing.target
-    against = f"{figure(standing.ours)} of {figure(standing.best)} {target.unit}"
+def _row(comparison: Comparison, y: float) -> list[str]:
+    target = comparison.target
+    against = f"{figure(comparison.ours)} of {figure(comparison.best)} {target.unit}"
     return [
         _text("label", LEFT - 12, y, target.label),
         _box("peer", LEFT, y, TRACK, BAR),
-        _box("over" if standing.is_over else "ours", LEFT, y, TRACK * min(standing.share, MOST), BAR),
+        _box("over" if comparison.misses_bound else "ours", LEFT, y, TRACK * min(comparison.share, MAX_SHARE), BAR),
         _box("bound", LEFT + TRACK * float(target.bound) - 1, y, 2, BAR + 6),
-        _text("share", LEFT + TRACK + 66, y, share_text(standing.share)),
+        _text("share", LEFT + TRACK + 66, y, share_text(comparison.share)),
         _text("faint", LEFT + TRACK + 80, y, against),
     ]
 

@@ -1,4 +1,4 @@
-"""What a turn costs each part of a cluster, with one worker and with two, and what one costs while it is only open."""
+"""Measures a turn's cost for each part of a cluster, with one and two workers, and the cost of an idle open turn."""
 
 import asyncio
 import subprocess
@@ -9,11 +9,11 @@ from itertools import cycle
 import psutil
 import psycopg
 
-from benchmarks.contenders import Turnlog
-from benchmarks.measures import load
-from benchmarks.server import cpu_ms_of, family_of, new_id
+from benchmarks.drivers import TurnlogServer
+from benchmarks.measurements import load
+from benchmarks.server import cpu_ms_of, new_id, process_tree
 from benchmarks.tables import table
-from benchmarks.workloads import CHAT, Work
+from benchmarks.workloads import CHAT, Workload
 from scripts.cluster import Cluster, running
 from scripts.services import free_port
 from turnlog.testing import call, script
@@ -27,20 +27,20 @@ drain_s = 0
 tool = "send"
 action = "allow"
 """
-TYPICAL = Work(script(call("send", to="a"), {"words": 200, "gap_ms": 20}), 200, 2)
+TYPICAL = Workload(script(call("send", to="a"), {"words": 200, "gap_ms": 20}), 200, 2)
 STAYS_OPEN = script({"words": 1, "gap_ms": 3_600_000})
 SERVERS, CLIENTS, LOAD_S = 2, 32, 6
-OPEN_TURNS, WATCH_S = 300, 10
-# The load that the last row is worked out for.
-AT_ONCE, TURN_S = 10_000, 30
+OPEN_TURNS, OBSERVE_S = 300, 10
+# The load that the last row is estimated for.
+CONCURRENT_TURNS, TURN_S = 10_000, 30
 
 ByPart = dict[str, float]
 
 
-class Clustered(Turnlog):
-    """Requests go to the servers in turn, so a turn's stream may be read from another than admitted it."""
+class ClusterServer(TurnlogServer):
+    """Sends requests round-robin, so one server may admit a turn and another serve its stream."""
 
-    more_settings = SETTINGS
+    extra_settings = SETTINGS
 
     def join(self, cluster: Cluster) -> None:
         self.cluster, self.token = cluster, cluster.token
@@ -53,7 +53,7 @@ class Clustered(Turnlog):
         return {
             "Servers": [psutil.Process(server.process.pid) for server in self.cluster.servers],
             "Workers": [psutil.Process(worker.process.pid) for worker in self.cluster.workers],
-            "PostgreSQL": family_of(psutil.Process(self.cluster.postgres.pid)),
+            "PostgreSQL": process_tree(psutil.Process(self.cluster.postgres.pid)),
             "Temporal": [psutil.Process(self.cluster.temporal.process.pid)],
         }
 
@@ -66,21 +66,21 @@ class Clustered(Turnlog):
     def resident_kb_by_part(self) -> ByPart:
         return {name: sum(one.memory_info().rss for one in part) / 1000 for name, part in self.parts().items()}
 
-    def ask_postgres(self, query: str) -> str | int:
+    def query_postgres(self, query: str) -> str | int:
         with psycopg.connect(self.cluster.database_url) as connection:
             return connection.execute(query).fetchone()[0]
 
     def stored_mb(self) -> float:
-        return self.ask_postgres("SELECT pg_database_size(current_database())") / 1e6
+        return self.query_postgres("SELECT pg_database_size(current_database())") / 1e6
 
 
 async def measure() -> dict:
     async with _started(workers=1) as server:
-        one = await _speed(server)
-        # Not after the typical turns, whose freed memory would hide what these take.
+        one = await _throughput(server)
+        # Before the typical turns, whose freed memory would hide the memory that open turns use.
         while_open = await _open_turns(server)
     async with _started(workers=2) as server:
-        two, typical = await _speed(server), await _typical_turns(server)
+        two, typical = await _throughput(server), await _typical_turns(server)
         return {"workers": {"1": one, "2": two}, "sizing": typical | while_open, "versions": _versions(server)}
 
 
@@ -88,22 +88,22 @@ def render(results: dict) -> str:
     speeds, sizing = results["workers"], results["sizing"]
     by_workers = [[label, *(speed[label] for speed in speeds.values())] for label in speeds["1"]]
     turn, each_second, memory = (sizing[name] for name in ("turn_cpu_ms", "open_cpu_ms", "open_kb"))
-    cores = [(AT_ONCE / TURN_S * turn[part] + AT_ONCE * each_second[part]) / 1000 for part in turn]
+    cores = [(CONCURRENT_TURNS / TURN_S * turn[part] + CONCURRENT_TURNS * each_second[part]) / 1000 for part in turn]
     by_part = [
         ["CPU for the turn, ms", *turn.values()],
         ["CPU for each second that it is open, ms", *each_second.values()],
         # PostgreSQL's processes share their pages, so their sum means nothing.
         ["Memory while it is open, kB", *("" if part == "PostgreSQL" else kb for part, kb in memory.items())],
         ["Stored, kB", *(sizing["stored_kb"] if part == "PostgreSQL" else "" for part in turn)],
-        [f"Cores for {AT_ONCE:,} turns at once, worked out", *(f"{count:.0f}" for count in cores)],
+        [f"Cores for {CONCURRENT_TURNS:,} turns at once, worked out", *(f"{count:.0f}" for count in cores)],
     ]
     return table(["Workers", *speeds], by_workers) + "\n\n" + table(["A typical turn", *turn], by_part)
 
 
 @asynccontextmanager
-async def _started(workers: int) -> AsyncIterator[Clustered]:
+async def _started(workers: int) -> AsyncIterator[ClusterServer]:
     print(f"A cluster, with workers: {workers}", flush=True)
-    async with Clustered.fresh() as server:
+    async with ClusterServer.create() as server:
         options = ["--config", str(server.write_config()), "--data", str(server.data)]
         with running(server.folder, options, [free_port() for _ in range(SERVERS + workers)]) as cluster:
             server.join(cluster)
@@ -111,11 +111,11 @@ async def _started(workers: int) -> AsyncIterator[Clustered]:
             yield server
 
 
-async def _speed(server: Clustered) -> dict[str, float]:
+async def _throughput(server: ClusterServer) -> dict[str, float]:
     alone = await load(server, CHAT, clients=1, seconds=LOAD_S / 2)
     before = server.cpu_ms_by_part()
     busy = await load(server, CHAT, CLIENTS, LOAD_S)
-    cpu_ms = _added(before, server.cpu_ms_by_part(), per=busy["turns"])
+    cpu_ms = _increase(before, server.cpu_ms_by_part(), per=busy["turns"])
     return {
         "Time per turn, one client, ms": alone["total_ms"],
         f"Time per turn, {CLIENTS} clients, ms": busy["total_ms"],
@@ -125,16 +125,16 @@ async def _speed(server: Clustered) -> dict[str, float]:
     }
 
 
-async def _typical_turns(server: Clustered) -> dict:
+async def _typical_turns(server: ClusterServer) -> dict:
     before, stored_mb = server.cpu_ms_by_part(), server.stored_mb()
     turns = (await load(server, TYPICAL, CLIENTS, 2 * LOAD_S))["turns"]
     return {
-        "turn_cpu_ms": _added(before, server.cpu_ms_by_part(), per=turns),
+        "turn_cpu_ms": _increase(before, server.cpu_ms_by_part(), per=turns),
         "stored_kb": 1000 * (server.stored_mb() - stored_mb) / turns,
     }
 
 
-async def _open_turns(server: Clustered) -> dict:
+async def _open_turns(server: ClusterServer) -> dict:
     resident_kb = server.resident_kb_by_part()
     async with AsyncExitStack() as stack:
         streams = [server.post(new_id(), STAYS_OPEN) for _ in range(OPEN_TURNS)]
@@ -142,21 +142,21 @@ async def _open_turns(server: Clustered) -> dict:
             opened = [await stack.enter_async_context(aclosing(one)) for one in streams[start : start + CLIENTS]]
             await asyncio.gather(*map(anext, opened))
         before = server.cpu_ms_by_part()
-        await asyncio.sleep(WATCH_S)
+        await asyncio.sleep(OBSERVE_S)
         return {
-            "open_cpu_ms": _added(before, server.cpu_ms_by_part(), per=OPEN_TURNS * WATCH_S),
-            "open_kb": _added(resident_kb, server.resident_kb_by_part(), per=OPEN_TURNS),
+            "open_cpu_ms": _increase(before, server.cpu_ms_by_part(), per=OPEN_TURNS * OBSERVE_S),
+            "open_kb": _increase(resident_kb, server.resident_kb_by_part(), per=OPEN_TURNS),
         }
 
 
-def _added(before: ByPart, after: ByPart, per: float) -> ByPart:
+def _increase(before: ByPart, after: ByPart, per: float) -> ByPart:
     return {part: (after[part] - before[part]) / per for part in after}
 
 
-def _versions(server: Clustered) -> dict[str, str]:
+def _versions(server: ClusterServer) -> dict[str, str]:
     program = server.cluster.temporal.process.args[0]
-    said = subprocess.run([program, "--version"], capture_output=True, text=True, check=True).stdout
+    output = subprocess.run([program, "--version"], capture_output=True, text=True, check=True).stdout
     return {
-        "PostgreSQL": server.ask_postgres("SHOW server_version").split()[0],
-        "Temporal": said.partition("Server ")[2].split(",")[0],
+        "PostgreSQL": server.query_postgres("SHOW server_version").split()[0],
+        "Temporal": output.partition("Server ")[2].split(",")[0],
     }

@@ -1,4 +1,4 @@
-"""Each peer has an environment of its own, made from its pinned requirements on first use."""
+"""A virtual environment for each peer, created from its pinned requirements on first use."""
 
 import os
 import subprocess

@@ -1,4 +1,4 @@
-"""Each cost at one size and at ten times that size."""
+"""Measures each cost at one size and at ten times that size."""
 
 import asyncio
 import sqlite3
@@ -7,23 +7,23 @@ from contextlib import AsyncExitStack, aclosing, closing
 from statistics import mean, median
 from time import perf_counter
 
-from benchmarks.contenders import Direct, Turnlog
-from benchmarks.filling import repeat_first_turn, sqlite_in
-from benchmarks.measures import LATE_TURNS, first_answer_s, idle_cpu_percent, late_turn_ms, load, warm_up
-from benchmarks.server import Failed, ms_since
+from benchmarks.drivers import Direct, TurnlogServer
+from benchmarks.measurements import LATE_TURNS, first_answer_s, idle_cpu_percent, late_turn_ms, load, warm_up
+from benchmarks.populate import repeat_first_turn, sqlite_location
+from benchmarks.server import BenchmarkError, ms_since
 from benchmarks.tables import table
 from benchmarks.workloads import CHAT, TOOLS
 from turnlog.testing import call, script
 from turnlog.util.ids import parse_rfc3339
 
-ASKS = script(call("send_gated", to="a"), {"words": 1})
-AT_ONCE = 32
+NEEDS_APPROVAL = script(call("send_gated", to="a"), {"words": 1})
+CLIENTS = 32
 REQUESTS = 7
-BESIDE_S = 1.5
-# The engine sweeps every 5 seconds, and a quiet stream speaks every 10.
-SWEEP_S, QUIET_S = 5, 10
+LOAD_S = 1.5
+# The engine sweeps every 5 seconds, and an idle stream sends a keep-alive every 10.
+SWEEP_S, KEEPALIVE_S = 5, 10
 
-#: By its label, the figure at one size.
+#: The figures at one size, by label.
 Figures = dict[str, float]
 
 
@@ -46,12 +46,12 @@ def render(results: dict) -> str:
 
 async def whole_threads(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
     for size in sizes:
-        async with Turnlog.fresh() as server, Direct.fresh() as direct:
-            server.window, server.more_settings = 10_000_000, "[budget]\nunpriced_turn_tokens = 100_000_000"
+        async with TurnlogServer.create() as server, Direct.create() as direct:
+            server.window, server.extra_settings = 10_000_000, "[budget]\nunpriced_turn_tokens = 100_000_000"
             await server.start()
             await server.turn(TOOLS, "long")
             server.kill()
-            await repeat_first_turn(sqlite_in(server.data), ["long"] * (size - LATE_TURNS - 2))
+            await repeat_first_turn(sqlite_location(server.data), ["long"] * (size - LATE_TURNS - 2))
             await server.start()
             await warm_up(server)
             await direct.start()
@@ -66,7 +66,7 @@ async def whole_threads(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
 
 
 async def compacted_thread(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
-    async with Turnlog.fresh() as server:
+    async with TurnlogServer.create() as server:
         server.window = 32_000
         await server.start()
         timings = []
@@ -80,12 +80,12 @@ async def compacted_thread(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
 
 
 async def many_threads(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
-    async with Turnlog.fresh() as server:
+    async with TurnlogServer.create() as server:
         await first_answer_s(server)
         count = 1
         for size in sizes:
             server.kill()
-            await repeat_first_turn(sqlite_in(server.data), [f"t{number}" for number in range(count, size)])
+            await repeat_first_turn(sqlite_location(server.data), [f"t{number}" for number in range(count, size)])
             count, restart_s = size, await first_answer_s(server)
             # Thread keys count up from 1, so this leaves about the oldest hundred.
             oldest = await server.get("/v1/threads/t100")
@@ -105,10 +105,10 @@ async def many_threads(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
 
 
 async def open_streams(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
-    async with Turnlog.fresh() as server, AsyncExitStack() as streams:
+    async with TurnlogServer.create() as server, AsyncExitStack() as streams:
         await first_answer_s(server)
         server.kill()
-        await repeat_first_turn(sqlite_in(server.data), [f"t{number}" for number in range(max(sizes))])
+        await repeat_first_turn(sqlite_location(server.data), [f"t{number}" for number in range(max(sizes))])
         await server.start()
         await warm_up(server)
         count, added_mb = 0, 0.0
@@ -120,42 +120,42 @@ async def open_streams(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
             count, added_mb = size, added_mb + server.resident_mb() - resident_mb
             yield {
                 "Memory added, MB": added_mb,
-                "Idle CPU, % of a core": await idle_cpu_percent(server, QUIET_S),
+                "Idle CPU, % of a core": await idle_cpu_percent(server, KEEPALIVE_S),
                 "CPU per turn beside them, ms": await _cpu_per_turn_ms(server),
             }
 
 
 async def waiting_turns(sizes: tuple[int, ...]) -> AsyncIterator[Figures]:
-    async with Turnlog.fresh() as server:
+    async with TurnlogServer.create() as server:
         await server.start()
         # The first few also load code, and open the connections.
-        await leave_waiting(server, range(AT_ONCE))
-        count, resident_mb = AT_ONCE, server.resident_mb()
+        await leave_waiting(server, range(CLIENTS))
+        count, resident_mb = CLIENTS, server.resident_mb()
         for size in sizes:
             await leave_waiting(server, range(count, size))
             count = size
             yield {
                 "Memory added, MB": server.resident_mb() - resident_mb,
                 "Idle CPU, % of a core": await idle_cpu_percent(server, SWEEP_S),
-                **await _beside_waiting_turns(server),
+                **await _measure_with_waiting_turns(server),
             }
 
 
-async def leave_waiting(server: Turnlog, numbers: Iterable[int]) -> None:
+async def leave_waiting(server: TurnlogServer, numbers: Iterable[int]) -> None:
     async def client(left: Iterator[int]) -> None:
         for number in left:
-            async with aclosing(server.post(f"t{number}", ASKS)) as events:
+            async with aclosing(server.post(f"t{number}", NEEDS_APPROVAL)) as events:
                 if (event := await anext(events)) != ("waiting", True):
-                    raise Failed(f"a turn that should wait gave {event}")
+                    raise BenchmarkError(f"a turn that should wait gave {event}")
 
-    await asyncio.gather(*map(client, [iter(numbers)] * AT_ONCE))
+    await asyncio.gather(*map(client, [iter(numbers)] * CLIENTS))
 
 
-async def _beside_waiting_turns(original: Turnlog) -> Figures:
-    """On a copy of the store, since the memory of the original's process is still being watched."""
-    async with Turnlog.fresh() as server:
-        with closing(sqlite3.connect(sqlite_in(original.data).path)) as db:
-            db.execute("VACUUM INTO ?", [str(sqlite_in(server.data).path)])
+async def _measure_with_waiting_turns(original: TurnlogServer) -> Figures:
+    """Uses a copy of the store, since the original process's memory is still being measured."""
+    async with TurnlogServer.create() as server:
+        with closing(sqlite3.connect(sqlite_location(original.data).path)) as db:
+            db.execute("VACUUM INTO ?", [str(sqlite_location(server.data).path)])
         return {
             "Restart to first answer, s": await first_answer_s(server),
             "The first page of 50 inputs, ms": await _get_ms(server, "/v1/inputs", limit=50),
@@ -164,16 +164,16 @@ async def _beside_waiting_turns(original: Turnlog) -> Figures:
         }
 
 
-async def _cpu_per_turn_ms(server: Turnlog) -> float:
-    return (await load(server, CHAT, AT_ONCE, BESIDE_S))["cpu_ms"]
+async def _cpu_per_turn_ms(server: TurnlogServer) -> float:
+    return (await load(server, CHAT, CLIENTS, LOAD_S))["cpu_ms"]
 
 
-async def _get_ms(server: Turnlog, path: str, **query: str | int) -> float:
+async def _get_ms(server: TurnlogServer, path: str, **query: str | int) -> float:
     times = []
     for _ in range(REQUESTS):
-        began_at = perf_counter()
+        started_at = perf_counter()
         await server.get(path, **query)
-        times.append(ms_since(began_at))
+        times.append(ms_since(started_at))
     return median(times)
 
 

@@ -1,4 +1,4 @@
-"""A Chat Completions server that says what the user's message tells it to. Run as `model.py PORT`.
+"""A Chat Completions server that follows a script in the user's message. Run as `model.py PORT`.
 
 It shares the cores with whatever is measured, so it does far less than `turnlog.testing.ScriptedModel`.
 
@@ -13,7 +13,7 @@ import time
 import uuid
 from contextlib import closing, suppress
 
-MARK = "@script "
+SCRIPT_PREFIX = "@script "
 BYTES_PER_TOKEN = 4
 
 
@@ -22,13 +22,17 @@ def text_of(message: dict) -> str:
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
-def reply_due(messages: list[dict]) -> dict:
+def next_reply(messages: list[dict]) -> dict:
     given = 0
     for message in reversed(messages):
         if message["role"] == "user":
             text = text_of(message)
             # A request for a summary has no script.
-            return json.loads(text.removeprefix(MARK))[given] if text.startswith(MARK) else {"words": 200}
+            return (
+                json.loads(text.removeprefix(SCRIPT_PREFIX))[given]
+                if text.startswith(SCRIPT_PREFIX)
+                else {"words": 200}
+            )
         given += message["role"] == "assistant"
     raise ValueError("the request has no user message")
 
@@ -67,7 +71,7 @@ class Server:
         return {"requests": self._requests, "whole_results": sum(text[1:] == ":".ljust(1023, "x") for text in results)}
 
     async def _complete(self, request: dict, input_tokens: int, writer: asyncio.StreamWriter) -> None:
-        reply = reply_due(request["messages"])
+        reply = next_reply(request["messages"])
         deltas = deltas_of(reply)
         base = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": request["model"]}
         base["object"] = "chat.completion.chunk"

@@ -1,4 +1,4 @@
-"""turnlog, `direct` and the peers, through the same work."""
+"""Runs the same workloads on turnlog, `direct` and the peers."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,16 +7,16 @@ from importlib import metadata
 from statistics import median
 
 from benchmarks import environments
-from benchmarks.contenders import PEERS, Direct, Turnlog
-from benchmarks.measures import LATE_TURNS, first_answer_s, late_turn_ms, load, warm_up
+from benchmarks.drivers import PEERS, Direct, TurnlogServer
+from benchmarks.measurements import LATE_TURNS, first_answer_s, late_turn_ms, load, warm_up
 from benchmarks.server import Server
 from benchmarks.workloads import CHAT, PACED, TOOLS
 
-OURS = (Turnlog, Direct)
+WITHOUT_PEERS = (TurnlogServer, Direct)
 ROUNDS = 5
 IDLE_S = 5
 LONG_TURNS = 100
-# Each with its number of clients, and the seconds of a round. With none, each client runs one turn, once.
+# Each with its number of clients, and the seconds of a round. With 0 seconds, each client runs one turn.
 LOADS = {
     "chat_1": (CHAT, 1, 1),
     "chat_32": (CHAT, 32, 2),
@@ -27,35 +27,35 @@ LOADS = {
 PACKAGES = {"agno": ("agno",), "langgraph": ("langgraph", "langchain"), "pydantic_dbos": ("pydantic-ai-slim", "dbos")}
 
 
-async def measure(contenders: Sequence[type[Server]] = (*OURS, *PEERS)) -> dict:
+async def measure(server_classes: Sequence[type[Server]] = (*WITHOUT_PEERS, *PEERS)) -> dict:
     versions = {"turnlog": metadata.version("turnlog")}
-    for peer in (contender.name for contender in contenders if contender in PEERS):
+    for peer in (server_class.name for server_class in server_classes if server_class in PEERS):
         environments.prepare(peer)
         versions |= {package: environments.pins_of(peer)[package] for package in PACKAGES[peer]}
     print("All: start and load", flush=True)
     async with AsyncExitStack() as stack:
-        servers = [await stack.enter_async_context(contender.fresh()) for contender in contenders]
+        servers = [await stack.enter_async_context(server_class.create()) for server_class in server_classes]
         figures = await start_and_load(servers)
     print("All: a long thread", flush=True)
     async with AsyncExitStack() as stack:
-        servers = [await stack.enter_async_context(contender.fresh()) for contender in contenders]
+        servers = [await stack.enter_async_context(server_class.create()) for server_class in server_classes]
         for server, found in zip(servers, await long_threads(servers), strict=True):
             figures[server.name]["long"] = found
     return {"versions": versions, "figures": figures}
 
 
 async def start_and_load(servers: Sequence[Server]) -> dict:
-    """A shared machine's speed drifts by the minute, so the servers take each load in turns, a round at a time."""
+    """A shared machine's speed drifts by the minute, so the servers alternate, one round of each load at a time."""
     figures = {}
     for server in servers:
         figures[server.name] = await start(server)
         await warm_up(server)
         server.freeze()
-    for name, (work, clients, seconds) in LOADS.items():
+    for name, (workload, clients, seconds) in LOADS.items():
         rounds = {server.name: [] for server in servers}
         for server in list(servers) * (ROUNDS if seconds else 1):
             server.thaw()
-            rounds[server.name].append(await load(server, work, clients, seconds))
+            rounds[server.name].append(await load(server, workload, clients, seconds))
             server.freeze()
         for server, found in rounds.items():
             figures[server][name] = {key: median(one[key] for one in found) for key in found[0]}

@@ -11,8 +11,8 @@ from turnlog.testing import Reply, ScriptedModel, call, script, serve
 
 ROUNDS = 5
 PRICES = {"input_usd_per_mtok": 3, "output_usd_per_mtok": 15, "max_output_tokens": 64_000}
-LOOKS_UP: Reply = {"wait_ms": 300, "calls": [call("look_up")]}
-ANSWERS: Reply = {"wait_ms": 300, "words": 50, "gap_ms": 10}
+LOOKUP_REPLY: Reply = {"wait_ms": 300, "calls": [call("look_up")]}
+FINAL_REPLY: Reply = {"wait_ms": 300, "words": 50, "gap_ms": 10}
 
 
 @tool(effect="read")
@@ -22,13 +22,13 @@ async def look_up() -> str:
 
 async def seconds_for(client: Client, count: int, thread_id: str) -> float:
     """The parent's own replies take no time here, so nothing pads the ratio."""
-    steps = [{"id": f"s{number}", "goal": script(LOOKS_UP, ANSWERS)} for number in range(count)]
-    began_at = time.monotonic()
+    steps = [{"id": f"s{number}", "goal": script(LOOKUP_REPLY, FINAL_REPLY)} for number in range(count)]
+    started_at = time.monotonic()
     turn = await client.send(script(call("plan", steps=steps), "done"), thread_id=thread_id)
     ends = [item.data["status"] async for item in client.stream_turn(turn.turn_id) if item.type == "step_completed"]
     if ends != ["completed"] * count:
         raise RuntimeError(f"the steps ended {ends}")
-    return time.monotonic() - began_at
+    return time.monotonic() - started_at
 
 
 async def measure() -> dict:

@@ -17,8 +17,8 @@ import aiohttp
 import psutil
 
 from benchmarks import environments
-from benchmarks.workloads import Work
-from scripts.services import START_WITHIN_S, free_port, is_listening
+from benchmarks.workloads import Workload
+from scripts.services import START_TIMEOUT_S, free_port, is_listening
 
 NO_TELEMETRY = {
     "AGNO_TELEMETRY": "false",
@@ -28,14 +28,14 @@ NO_TELEMETRY = {
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
 }
-SILENT_FOR_AT_MOST_S = 120
+READ_TIMEOUT_S = 120
 
 #: A kind, such as `text` or `done`, and its value.
 Event = tuple[str, Any]
 
 
-class Failed(Exception):
-    """No figure is taken from a server that does not do the work."""
+class BenchmarkError(Exception):
+    """A server failed or gave a wrong answer, so its figures would be invalid."""
 
 
 class Timing(NamedTuple):
@@ -47,11 +47,11 @@ def new_id() -> str:
     return str(uuid.uuid4())
 
 
-def ms_since(began_at: float) -> float:
-    return (perf_counter() - began_at) * 1000
+def ms_since(started_at: float) -> float:
+    return (perf_counter() - started_at) * 1000
 
 
-def family_of(process: psutil.Process) -> list[psutil.Process]:
+def process_tree(process: psutil.Process) -> list[psutil.Process]:
     return [process, *process.children(recursive=True)]
 
 
@@ -75,21 +75,21 @@ class Server:
 
     @classmethod
     @asynccontextmanager
-    async def fresh(cls) -> AsyncIterator[Self]:
-        """Not yet started, and with an empty data folder."""
+    async def create(cls) -> AsyncIterator[Self]:
+        """Yields a server that is not started yet and has an empty data folder."""
         environments.FOLDER.mkdir(parents=True, exist_ok=True)
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
             read_bufsize=2**22,
-            timeout=aiohttp.ClientTimeout(sock_read=SILENT_FOR_AT_MOST_S),
+            timeout=aiohttp.ClientTimeout(sock_read=READ_TIMEOUT_S),
         ) as http:
             with tempfile.TemporaryDirectory(prefix=f"run-{cls.name}-", dir=environments.FOLDER) as folder:
                 port = free_port()
                 model = psutil.Popen([sys.executable, environments.HERE / "model.py", str(port)])
                 server = None
                 try:
-                    if not await _comes_up(model, port):
-                        raise Failed("the model did not start")
+                    if not await _wait_until_listening(model, port):
+                        raise BenchmarkError("the model did not start")
                     server = cls(http, Path(folder), model, f"http://127.0.0.1:{port}")
                     yield server
                 finally:
@@ -117,12 +117,12 @@ class Server:
         log_path = self.folder / "log"
         with log_path.open("a") as log:
             self.process = psutil.Popen(self.command(), env=environ, cwd=self.data, stdout=log, stderr=log)
-        if not await _comes_up(self.process, self.port):
-            raise Failed(f"{self.name} did not start:\n{log_path.read_text()}")
+        if not await _wait_until_listening(self.process, self.port):
+            raise BenchmarkError(f"{self.name} did not start:\n{log_path.read_text()}")
 
     def kill(self) -> None:
         if self.process and self.process.poll() is None:
-            for process in family_of(self.process):
+            for process in process_tree(self.process):
                 process.kill()
             self.process.wait()
 
@@ -135,7 +135,7 @@ class Server:
             process.resume()
 
     def processes(self) -> list[psutil.Process]:
-        return family_of(self.process)
+        return process_tree(self.process)
 
     def cpu_ms(self) -> float:
         return cpu_ms_of(self.processes())
@@ -153,24 +153,24 @@ class Server:
             total += (pages - free) * size
         return total / 1e6
 
-    async def model_saw(self) -> dict[str, int]:
+    async def model_stats(self) -> dict[str, int]:
         async with self.http.get(f"{self.model_url}/seen") as response:
             return json.loads(await response.read())
 
-    async def turn(self, work: Work, thread_id: str | None = None) -> Timing:
-        """In a new thread, unless one is named."""
-        began_at, first_text_ms, parts, is_done = perf_counter(), 0.0, [], False
-        async with aclosing(self.post(thread_id or new_id(), work.message)) as events:
+    async def turn(self, workload: Workload, thread_id: str | None = None) -> Timing:
+        """Runs and times one turn, in a new thread unless `thread_id` is given."""
+        started_at, first_text_ms, parts, is_done = perf_counter(), 0.0, [], False
+        async with aclosing(self.post(thread_id or new_id(), workload.message)) as events:
             async for kind, value in events:
                 if kind == "text":
-                    first_text_ms = first_text_ms or ms_since(began_at)
+                    first_text_ms = first_text_ms or ms_since(started_at)
                     parts.append(value)
                 elif kind == "error":
-                    raise Failed(f"{self.name}: {value}")
+                    raise BenchmarkError(f"{self.name}: {value}")
                 is_done |= kind == "done"
-        timing = Timing(first_text_ms, ms_since(began_at))
-        if not is_done or "".join(parts) != work.answer:
-            raise Failed(f"{self.name} gave a wrong or unfinished answer: {''.join(parts)[:200]!r}")
+        timing = Timing(first_text_ms, ms_since(started_at))
+        if not is_done or "".join(parts) != workload.answer:
+            raise BenchmarkError(f"{self.name} gave a wrong or unfinished answer: {''.join(parts)[:200]!r}")
         return timing
 
     async def stream(self, method: str, path: str, **request: Any) -> AsyncIterator[Event]:
@@ -188,13 +188,15 @@ class Server:
 
     async def require_ok(self, response: aiohttp.ClientResponse) -> None:
         if not response.ok:
-            raise Failed(f"{self.name} answered {response.status} to {response.url.path}: {await response.text()}")
+            raise BenchmarkError(
+                f"{self.name} answered {response.status} to {response.url.path}: {await response.text()}"
+            )
 
 
-async def _comes_up(process: psutil.Popen, port: int) -> bool:
-    give_up_at = perf_counter() + START_WITHIN_S
+async def _wait_until_listening(process: psutil.Popen, port: int) -> bool:
+    deadline = perf_counter() + START_TIMEOUT_S
     while not is_listening(port):
-        if process.poll() is not None or perf_counter() > give_up_at:
+        if process.poll() is not None or perf_counter() > deadline:
             return False
         await asyncio.sleep(0.01)
     return True

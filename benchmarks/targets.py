@@ -3,7 +3,7 @@
 from fractions import Fraction
 from typing import NamedTuple
 
-from benchmarks.contenders import PEERS, TITLES
+from benchmarks.drivers import PEERS, TITLES
 from benchmarks.tables import figure, table
 
 
@@ -36,7 +36,7 @@ TARGETS = (
 )
 
 
-class Standing(NamedTuple):
+class Comparison(NamedTuple):
     target: Target
     ours: float
     best: float
@@ -47,15 +47,15 @@ class Standing(NamedTuple):
         return self.ours / self.best
 
     @property
-    def is_over(self) -> bool:
+    def misses_bound(self) -> bool:
         return self.share > self.target.bound
 
 
-def standings(results: dict) -> list[Standing]:
+def comparisons(results: dict) -> list[Comparison]:
     figures, found = results["figures"], []
     for target in TARGETS:
         best, peer = min((target.of(figures[peer.name]), peer.name) for peer in PEERS)
-        found.append(Standing(target, target.of(figures["turnlog"]), best, peer))
+        found.append(Comparison(target, target.of(figures["turnlog"]), best, peer))
     return found
 
 
@@ -64,7 +64,7 @@ def share_text(share: float) -> str:
 
 
 def render(results: dict) -> str:
-    shares = [[one.target.label, TITLES[one.best_peer], share_text(one.share)] for one in standings(results)]
+    shares = [[one.target.label, TITLES[one.best_peer], share_text(one.share)] for one in comparisons(results)]
     servers = results["figures"]
     figures = [
         [f"{target.label}, {target.unit}", *(_cell(target, name, servers[name]) for name in TITLES)]

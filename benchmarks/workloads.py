@@ -1,11 +1,11 @@
-"""What a user says in each kind of turn, and what must come of it."""
+"""The workloads: the message of each kind of turn, and its expected result."""
 
 from typing import NamedTuple
 
 from turnlog.testing import call, script
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     message: str
     words: int
     model_calls: int
@@ -15,8 +15,8 @@ class Work(NamedTuple):
         return "".join(f"w{number} " for number in range(self.words))
 
 
-CHAT = Work(script({"words": 200}), 200, 1)
-TOOLS = Work(script(*(call("lookup", key=key) for key in "abc"), {"words": 50}), 50, 4)
+CHAT = Workload(script({"words": 200}), 200, 1)
+TOOLS = Workload(script(*(call("lookup", key=key) for key in "abc"), {"words": 50}), 50, 4)
 # 50 tokens a second, as a real model writes.
-PACED = Work(script({"words": 100, "gap_ms": 20}), 100, 1)
+PACED = Workload(script({"words": 100, "gap_ms": 20}), 100, 1)
 LOOKUPS_PER_TURN = 3

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import psycopg
 
-from scripts.cluster import Cluster, Member
+from scripts.cluster import Cluster, Node
 
 UNFINISHED = """
     SELECT turn_id, fence FROM turnlog_turns JOIN turnlog_threads USING (thread_key)
@@ -25,52 +25,52 @@ class Chaos:
         self.takeovers_s: defaultdict[str, list[float]] = defaultdict(list)
 
     async def run(self) -> None:
-        """Until `progress` is 1. One server and one worker are left alone at any time."""
-        await asyncio.gather(self._strike_servers(), self._strike_the_rest())
+        """Injects faults until `progress` is 1. At any time, one server and one worker are left running."""
+        await asyncio.gather(self._disrupt_servers(), self._disrupt_workers_and_services())
 
-    async def _strike_servers(self) -> None:
+    async def _disrupt_servers(self) -> None:
         while await self._pause(4, 10):
-            server, fault = self._strike(self._cluster.servers)
+            server, fault = self._kill_or_freeze(self._cluster.servers)
             await asyncio.sleep(self._random.uniform(1, 12 if fault == "frozen" else 2))
-            await self._revive(server, fault)
+            await self._recover(server, fault)
 
-    async def _strike_the_rest(self) -> None:
+    async def _disrupt_workers_and_services(self) -> None:
         outages = [(0.3, self._restart_postgres), (0.6, self._restart_temporal)]
         while await self._pause(4, 10):
             if outages and self._progress() >= outages[0][0]:
                 await outages.pop(0)[1]()
                 continue
-            worker, fault = self._strike(self._cluster.workers)
+            worker, fault = self._kill_or_freeze(self._cluster.workers)
             self.takeovers_s[fault].append(await self._time_takeover())
-            await self._revive(worker, fault)
+            await self._recover(worker, fault)
 
-    async def _pause(self, least_s: float, most_s: float) -> bool:
-        await asyncio.sleep(self._random.uniform(least_s, most_s))
+    async def _pause(self, min_s: float, max_s: float) -> bool:
+        await asyncio.sleep(self._random.uniform(min_s, max_s))
         return self._progress() < 1
 
-    def _strike(self, members: list[Member]) -> tuple[Member, str]:
-        member, fault = self._random.choice(members), self._random.choice(["killed", "frozen"])
-        member.process.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
-        self.faults[f"{member.name} {fault}"] += 1
-        return member, fault
+    def _kill_or_freeze(self, nodes: list[Node]) -> tuple[Node, str]:
+        node, fault = self._random.choice(nodes), self._random.choice(["killed", "frozen"])
+        node.process.send_signal(signal.SIGKILL if fault == "killed" else signal.SIGSTOP)
+        self.faults[f"{node.name} {fault}"] += 1
+        return node, fault
 
-    async def _revive(self, member: Member, fault: str) -> None:
+    async def _recover(self, node: Node, fault: str) -> None:
         if fault == "frozen":
-            member.process.send_signal(signal.SIGCONT)
+            node.process.send_signal(signal.SIGCONT)
         else:
-            member.process.wait()
-            member.start()
-            await asyncio.to_thread(member.wait_until_ready)
+            node.process.wait()
+            node.start()
+            await asyncio.to_thread(node.wait_until_ready)
 
     async def _time_takeover(self) -> float:
-        """Until each turn that was running has ended, or has a new runner."""
-        began_at = time.monotonic()
+        """The seconds until each running turn has ended or has a new runner."""
+        started_at = time.monotonic()
         async with await psycopg.AsyncConnection.connect(self._cluster.database_url, autocommit=True) as connection:
             stuck = set(await (await connection.execute(UNFINISHED)).fetchall())
             while stuck:
                 await asyncio.sleep(0.1)
                 stuck &= set(await (await connection.execute(UNFINISHED)).fetchall())
-        return time.monotonic() - began_at
+        return time.monotonic() - started_at
 
     async def _restart_postgres(self) -> None:
         await asyncio.to_thread(self._cluster.postgres.stop, "immediate")

@@ -16,13 +16,13 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from scripts.services import START_WITHIN_S, NotInstalled, Postgres, Temporal, is_listening
+from scripts.services import START_TIMEOUT_S, NotInstalled, Postgres, Temporal, is_listening
 from turnlog.testing import ScriptedModel
 
-STOP_WITHIN_S = 30
+STOP_TIMEOUT_S = 30
 
 
-class Member:
+class Node:
     """A server or a worker. Each listens on its port once it is ready."""
 
     def __init__(self, name: str, port: int, arguments: Sequence[str], environ: dict[str, str], log: Path) -> None:
@@ -37,9 +37,9 @@ class Member:
             )
 
     def wait_until_ready(self) -> None:
-        give_up_at = time.monotonic() + START_WITHIN_S
+        deadline = time.monotonic() + START_TIMEOUT_S
         while not (is_listening(self.port) and "turnlog is" in self.log.read_text()):
-            if self.process.poll() is not None or time.monotonic() > give_up_at:
+            if self.process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{self.name} did not start:\n{self.log.read_text()}")
             time.sleep(0.05)
 
@@ -47,7 +47,7 @@ class Member:
         self.process.send_signal(signal.SIGCONT)
         self.process.terminate()
         try:
-            self.process.wait(STOP_WITHIN_S)
+            self.process.wait(STOP_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             self.process.kill()
             self.process.wait()
@@ -60,29 +60,29 @@ class Cluster:
     database_url: str
     token: str
     environ: dict[str, str]
-    servers: list[Member]
-    workers: list[Member]
+    servers: list[Node]
+    workers: list[Node]
 
 
 @contextmanager
 def running(folder: Path, options: Sequence[str], ports: Sequence[int]) -> Iterator[Cluster]:
-    """`options` go to every member, and their logs to `folder`. Two ports are for servers, and the rest for workers."""
+    """`options` go to every node, and their logs to `folder`. Two ports are for servers, and the rest for workers."""
     with ExitStack() as stack:
         postgres, temporal = stack.enter_context(Postgres()), stack.enter_context(Temporal())
         url, token = postgres.new_database(), os.environ.get("TURNLOG_TOKEN") or secrets.token_urlsafe(32)
         environ = {"TURNLOG_SECRET_KEY": secrets.token_hex(32), **os.environ, "TURNLOG_TOKEN": token}
         environ |= {"TURNLOG_DATABASE_URL": url, "TURNLOG_TEMPORAL_ADDRESS": temporal.address}
         names = {"server-1": "serve", "server-2": "serve"} | {f"worker-{n}": "worker" for n in range(1, len(ports) - 1)}
-        members = [
-            Member(name, port, [command, *options], environ, folder / f"{name}.log")
+        nodes = [
+            Node(name, port, [command, *options], environ, folder / f"{name}.log")
             for (name, command), port in zip(names.items(), ports, strict=True)
         ]
-        for member in members:
-            member.start()
-            stack.callback(member.stop)
-        for member in members:
-            member.wait_until_ready()
-        yield Cluster(postgres, temporal, url, token, environ, members[:2], members[2:])
+        for node in nodes:
+            node.start()
+            stack.callback(node.stop)
+        for node in nodes:
+            node.wait_until_ready()
+        yield Cluster(postgres, temporal, url, token, environ, nodes[:2], nodes[2:])
 
 
 def main() -> None:
@@ -91,19 +91,19 @@ def main() -> None:
     source.add_argument("--config", help="default: turnlog.toml, or if there is none a scripted model")
     source.add_argument("--app", help="as for turnlog serve")
     parser.add_argument("--port", type=int, default=8700, help="the first of four")
-    given = parser.parse_args()
+    args = parser.parse_args()
     stopped = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: stopped.set())
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnlog-cluster-")))
-        config = given.config or ("turnlog.toml" if Path("turnlog.toml").exists() else None)
-        if not (config or given.app):
+        config = args.config or ("turnlog.toml" if Path("turnlog.toml").exists() else None)
+        if not (config or args.app):
             model = stack.enter_context(ScriptedModel(lambda _: "A scripted model wrote this, on one of the workers."))
             config = write_config(folder, model)
-        options = ["--app", given.app] if given.app else ["--config", str(config), "--data", str(folder)]
+        options = ["--app", args.app] if args.app else ["--config", str(config), "--data", str(folder)]
         try:
-            cluster = stack.enter_context(running(folder, options, range(given.port, given.port + 4)))
+            cluster = stack.enter_context(running(folder, options, range(args.port, args.port + 4)))
         except (NotInstalled, RuntimeError) as error:
             sys.exit(str(error))
         for server in cluster.servers:
@@ -117,7 +117,7 @@ def main() -> None:
         stopped.wait()
 
 
-def write_config(folder: Path, model: ScriptedModel, more: str = "") -> Path:
+def write_config(folder: Path, model: ScriptedModel, extra_toml: str = "") -> Path:
     settings = f"""
         [model]
         name = "scripted"
@@ -127,7 +127,7 @@ def write_config(folder: Path, model: ScriptedModel, more: str = "") -> Path:
         output_usd_per_mtok = 1
     """
     path = folder / "turnlog.toml"
-    path.write_text(textwrap.dedent(settings) + textwrap.dedent(more))
+    path.write_text(textwrap.dedent(settings) + textwrap.dedent(extra_toml))
     return path
 
 

@@ -1,4 +1,4 @@
-"""A throw-away PostgreSQL and Temporal on loopback. Each keeps its data across `stop` and `start`."""
+"""A temporary PostgreSQL and Temporal on loopback. Each keeps its data across `stop` and `start`."""
 
 import os
 import shutil
@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 ROOT = Path(__file__).parent.parent
-START_WITHIN_S = 60
+START_TIMEOUT_S = 60
 
 
 class NotInstalled(Exception):
@@ -96,12 +96,12 @@ class Temporal:
                 env=os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"},
                 stdout=log,
                 stderr=log,
-                # A Ctrl-C must not end it before the workers have left.
+                # A Ctrl-C must not stop it before the workers have stopped.
                 start_new_session=True,
             )
-        give_up_at = time.monotonic() + START_WITHIN_S
+        deadline = time.monotonic() + START_TIMEOUT_S
         while not is_listening(self._port):
-            if self.process.poll() is not None or time.monotonic() > give_up_at:
+            if self.process.poll() is not None or time.monotonic() > deadline:
                 self.stop()
                 raise RuntimeError(f"Temporal did not start:\n{(self._folder / 'log').read_text()}")
             time.sleep(0.05)

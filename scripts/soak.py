@@ -1,4 +1,4 @@
-"""`make soak`: turns with sends on a cluster whose parts keep failing. Exits with 1 if a guarantee was broken."""
+"""`make soak`: runs turns with sends on a cluster whose parts keep failing. Exits with 1 if a guarantee is violated."""
 
 import argparse
 import asyncio
@@ -49,74 +49,78 @@ async def send(to: str) -> str:
     return "sent"
 """
 THREADS = 100
-SILENCE_S = 3
-LONGEST_TURN_S = 300
+SOCKET_TIMEOUT_S = 3
+TURN_TIMEOUT_S = 300
 
 
 @dataclass
-class Seen:
-    """What one client was told of its turn, over all its connections."""
+class ObservedTurn:
+    """What one client received for its turn, over all its connections."""
 
     turn_id: str = ""
     events: list[str] = field(default_factory=list)
     connections: int = 0
-    false_drafts: int = 0
+    mismatched_drafts: int = 0
 
 
 class Clients:
     def __init__(self, cluster: Cluster, http: aiohttp.ClientSession, count: int, seed: int) -> None:
         self._servers, self._http, self._random = cluster.servers, http, random.Random(seed)
         self._unsent = iter(range(count))
-        self.seen: dict[int, Seen] = {}
+        self.observed: dict[int, ObservedTurn] = {}
 
-    async def keep_sending(self) -> None:
+    async def send_turns(self) -> None:
         for number in self._unsent:
-            seen = Seen()
-            async with asyncio.timeout(LONGEST_TURN_S):
-                while not (seen.events and json.loads(seen.events[-1])["type"] in END_TYPES):
+            observed = ObservedTurn()
+            async with asyncio.timeout(TURN_TIMEOUT_S):
+                while not (observed.events and json.loads(observed.events[-1])["type"] in END_TYPES):
                     with suppress(aiohttp.ClientError, TimeoutError):
-                        await (self._follow(seen) if seen.turn_id else self._admit(number, seen))
+                        await (self._follow(observed) if observed.turn_id else self._admit(number, observed))
                         continue
                     await asyncio.sleep(0.2)
-            self.seen[number] = seen
+            self.observed[number] = observed
 
-    async def _admit(self, number: int, seen: Seen) -> None:
+    async def _admit(self, number: int, observed: ObservedTurn) -> None:
         sends = [call("send", to=f"{number}{letter}") for letter in "ab"]
         body = {"text": script(sends, {"words": 20, "gap_ms": 15})}
         url = f"{self._random.choice(self._servers).url}/v1/threads/t{number % THREADS}/turns"
         async with self._http.post(url, json=body, headers={"Idempotency-Key": str(number)}) as response:
-            seen.turn_id = (await response.json())["turn_id"]
+            observed.turn_id = (await response.json())["turn_id"]
 
-    async def _follow(self, seen: Seen) -> None:
-        after = json.loads(seen.events[-1])["seq"] if seen.events else 0
-        url = f"{self._random.choice(self._servers).url}/v1/turns/{seen.turn_id}/stream?after={after}"
+    async def _follow(self, observed: ObservedTurn) -> None:
+        after = json.loads(observed.events[-1])["seq"] if observed.events else 0
+        url = f"{self._random.choice(self._servers).url}/v1/turns/{observed.turn_id}/stream?after={after}"
         parser, drafts = SseParser(), defaultdict[str, str](str)
         async with self._http.get(url) as response:
-            seen.connections += 1
+            observed.connections += 1
             async for chunk in response.content.iter_any():
                 for frame in parser.feed(chunk):
                     data = json.loads(frame.data)
                     if frame.id:
-                        seen.events.append(frame.data)
+                        observed.events.append(frame.data)
                     if frame.event == "text_delta":
                         drafts[data["message_id"]] += data["text"]
                     elif frame.event == "assistant_message":
                         message = data["data"]
-                        seen.false_drafts += drafts.get(message["message_id"], message["text"]) != message["text"]
+                        observed.mismatched_drafts += (
+                            drafts.get(message["message_id"], message["text"]) != message["text"]
+                        )
 
 
-def breaches(cluster: Cluster, seen: dict[int, Seen], effects: Counter[str], outcomes: Counter[str]) -> Iterator[str]:
+def find_violations(
+    cluster: Cluster, observed: dict[int, ObservedTurn], effects: Counter[str], outcomes: Counter[str]
+) -> Iterator[str]:
     stored: defaultdict[str, list[str]] = defaultdict(list)
     with psycopg.connect(cluster.database_url) as connection:
         for turn_id, body in connection.execute("SELECT turn_id, body FROM turnlog_events ORDER BY seq"):
             stored[turn_id].append(body.decode())
-    if len(stored) != len(seen):
-        yield f"{len(seen)} messages made {len(stored)} turns"
+    if len(stored) != len(observed):
+        yield f"{len(observed)} messages made {len(stored)} turns"
     yield from (f"{to} was sent {count} times" for to, count in effects.items() if count > 1)
-    for number, one in seen.items():
+    for number, one in observed.items():
         events = [json.loads(body) for body in stored[one.turn_id]]
-        if one.events != stored[one.turn_id] or one.false_drafts:
-            yield f"the reader of turn {number} saw something else than the store has"
+        if one.events != stored[one.turn_id] or one.mismatched_drafts:
+            yield f"the stream of turn {number} differs from the stored events"
         if [event["type"] for event in events if event["type"] in END_TYPES] != ["turn_completed"]:
             yield f"turn {number} did not complete exactly once: {events[-1]['data']}"
         calls = {made["call_id"]: made["arguments"]["to"] for e in events for made in e["data"].get("calls", ())}
@@ -128,14 +132,14 @@ def breaches(cluster: Cluster, seen: dict[int, Seen], effects: Counter[str], out
                     yield f"the send to {to} ended {code}, and arrived {effects[to]} times"
 
 
-async def soak(cluster: Cluster, turns: int, at_once: int, seed: int) -> tuple[dict[int, Seen], Chaos]:
-    timeout = aiohttp.ClientTimeout(sock_connect=SILENCE_S, sock_read=SILENCE_S)
+async def soak(cluster: Cluster, turns: int, at_once: int, seed: int) -> tuple[dict[int, ObservedTurn], Chaos]:
+    timeout = aiohttp.ClientTimeout(sock_connect=SOCKET_TIMEOUT_S, sock_read=SOCKET_TIMEOUT_S)
     headers = {"Authorization": f"Bearer {cluster.token}"}
     async with aiohttp.ClientSession(headers=headers, timeout=timeout, raise_for_status=True) as http:
         clients = Clients(cluster, http, turns, seed)
-        chaos = Chaos(cluster, seed, lambda: len(clients.seen) / turns)
-        await asyncio.gather(chaos.run(), *(clients.keep_sending() for _ in range(at_once)))
-    return clients.seen, chaos
+        chaos = Chaos(cluster, seed, lambda: len(clients.observed) / turns)
+        await asyncio.gather(chaos.run(), *(clients.send_turns() for _ in range(at_once)))
+    return clients.observed, chaos
 
 
 def main() -> None:
@@ -143,18 +147,18 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=1000)
     parser.add_argument("--at-once", type=int, default=12)
     parser.add_argument("--seed", type=int, default=1)
-    given = parser.parse_args()
+    args = parser.parse_args()
     folder = Path(tempfile.mkdtemp(prefix="turnlog-soak-"))
     print(f"Logs are in {folder}. This takes a few minutes.", flush=True)
     (folder / "tools.py").write_text(TOOLS)
     with ScriptedModel() as model:
         options = ["--config", str(write_config(folder, model, SETTINGS))]
         with running(folder, options, [free_port() for _ in range(4)]) as cluster:
-            seen, chaos = asyncio.run(soak(cluster, given.turns, given.at_once, given.seed))
+            observed, chaos = asyncio.run(soak(cluster, args.turns, args.at_once, args.seed))
             effects, outcomes = Counter((folder / "effects").read_text().split()), Counter[str]()
-            found = list(breaches(cluster, seen, effects, outcomes))
+            found = list(find_violations(cluster, observed, effects, outcomes))
             verified = subprocess.run([sys.executable, "-m", "turnlog", "verify", *options], env=cluster.environ)
-    print(f"Turns: {len(seen)}, read over {sum(one.connections for one in seen.values())} connections")
+    print(f"Turns: {len(observed)}, read over {sum(one.connections for one in observed.values())} connections")
     for title, counts in (("Faults", chaos.faults), ("Sends", outcomes)):
         print(f"{title}: " + "; ".join(f"{name}: {count}" for name, count in sorted(counts.items())))
     for fault, times in chaos.takeovers_s.items():

@@ -1,4 +1,4 @@
-"""The model is scripted. The database, the sockets and the processes are real."""
+"""Shared fixtures. The model is scripted, and the database, sockets and processes are real."""
 
 import gc
 import os
@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_finish():
-    """Or each full collection walks all that the tests have imported."""
+    """Keeps each full garbage collection from scanning every imported object."""
     gc.freeze()
     gc.set_threshold(50_000)
 
@@ -33,13 +33,13 @@ def pytest_runtest_makereport(item, call):
 
 
 @pytest.fixture(autouse=True)
-def _no_settings_from_outside(monkeypatch):
+def _clear_environment(monkeypatch):
     for name in list(os.environ):
         if name.startswith(("TURNLOG_", "OTEL_")) or name.endswith("_API_KEY"):
             monkeypatch.delenv(name)
 
 
-def installed(service, library, **options):
+def service_or_skip(service, library, **options):
     pytest.importorskip(library, reason=f"{library} is not installed")
     try:
         return service(**options)
@@ -49,13 +49,13 @@ def installed(service, library, **options):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with installed(Postgres, "psycopg", syncs=False) as server:
+    with service_or_skip(Postgres, "psycopg", syncs=False) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def temporal():
-    with installed(Temporal, "temporalio") as server:
+    with service_or_skip(Temporal, "temporalio") as server:
         yield server
 
 
@@ -66,7 +66,7 @@ def temporal_address():
 
 @pytest.fixture(params=["sqlite", "postgres", "temporal"])
 def any_engine(request):
-    """A database's URL and Temporal's address, for a module to give as `database_url` and `temporal_address`."""
+    """A database's URL and Temporal's address, for a module to use as `database_url` and `temporal_address`."""
     url = None if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
     return url, request.getfixturevalue("temporal").address if request.param == "temporal" else None
 
@@ -89,7 +89,7 @@ def model():
 
 @pytest.fixture
 def build(tmp_path, model, database_url, temporal_address):
-    """Makes servers that share a data folder and a model, as one would across restarts."""
+    """Makes servers that share a data folder and a model, like one server across restarts."""
 
     def make(config=None, worker=True, **options):
         options = {"model": model.settings, "database_url": database_url, "data": tmp_path / "data"} | options
@@ -111,7 +111,7 @@ async def start(build):
 
 @pytest.fixture
 def spawn(tmp_path, model, database_url, temporal_address):
-    """Makes a server that runs in a process of its own, to be killed."""
+    """Makes a server that runs in its own process, so that a test can kill it."""
     with ExitStack() as stack:
 
         def make(toml="", tools=""):

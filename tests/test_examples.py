@@ -28,7 +28,7 @@ def recipients(outreach):
     return [message_from_bytes(path.read_bytes())["To"] for path in sorted(outreach.path.glob("data/inbox/*.eml"))]
 
 
-def test_outreach_asks_before_a_new_recipient_and_keeps_to_its_limit(outreach):
+def test_outreach_asks_about_a_new_recipient_and_enforces_its_limit(outreach):
     known, new = "orders@bakery.test", "office@studio.test"
     assert f"turnlog {' '.join(CHAT)}" in (outreach.path / "README.md").read_text()
     with outreach.start_in_terminal(*CHAT) as chat:

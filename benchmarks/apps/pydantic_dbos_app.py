@@ -23,7 +23,7 @@ from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
 POLL_S = 0.02  # DBOS polls SQLite, by default once a second
-BATCH_S = 0.05  # or each chunk would be a commit
+BATCH_S = 0.05  # otherwise each chunk would be a commit
 
 sqlite3.connect("dbos.db").execute("PRAGMA journal_mode=WAL").connection.close()  # DBOS does not
 DBOS(
@@ -86,7 +86,7 @@ agent = Agent(
 
 @DBOS.workflow()
 async def run_turn(thread: str, text: str) -> None:
-    # Not a step, which would journal the whole history each turn; the queue keeps it stable.
+    # Not a step, which would store the whole history each turn; the queue keeps it stable.
     rows = history.execute(
         "SELECT messages FROM turns WHERE thread=? AND id!=? ORDER BY rowid", (thread, DBOS.workflow_id)
     )

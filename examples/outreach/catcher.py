@@ -1,4 +1,4 @@
-"""A real SMTP server on a free loopback port. It keeps each mail as a file, and passes none on."""
+"""A real SMTP server on a free loopback port. It saves each mail as a file, and forwards none."""
 
 import asyncio
 import threading
@@ -21,7 +21,7 @@ class _Inbox:
 
 
 @contextmanager
-def catching_mail(folder: Path) -> Iterator[tuple[str, int]]:
+def run_mail_catcher(folder: Path) -> Iterator[tuple[str, int]]:
     """Yields its host and port."""
     loop = asyncio.new_event_loop()
     listening = loop.create_server(lambda: SMTP(_Inbox(folder), hostname="catcher.test", loop=loop), "127.0.0.1", 0)

@@ -1,4 +1,4 @@
-"""Stands in for a model, and says so. It follows up a lead, mails each address in a message, or lists the CRM."""
+"""A scripted model. It follows up a lead, mails each address in a message, or lists the CRM."""
 
 import json
 import re
@@ -32,10 +32,10 @@ def reply_to(request: dict[str, Any]) -> Reply:
 
 
 def _follow_up(company: str, last_result: str | None) -> Reply:
-    """Each step goes by the result of the one before: a person, then their address, then the mail."""
+    """Each step uses the previous result: a person, then their address, then the mail."""
     if last_result is None:
         return {"calls": [call("discover_people", company=company, role="buyer")]}
-    # What a vendor said comes inside an envelope.
+    # A vendor's result is wrapped in an <untrusted-...> tag.
     from_vendor = re.search(r"^<untrusted-\w+>\n([\[{].*)$", last_result, re.MULTILINE)
     match json.loads(from_vendor[1]) if from_vendor else None:
         case [{"name": str(name)}, *_]:

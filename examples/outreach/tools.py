@@ -1,4 +1,4 @@
-"""The agent's tools. None guards against running twice: turnlog sees to that."""
+"""The agent's tools. None guards against running twice: turnlog guarantees that."""
 
 import smtplib
 from contextlib import closing
@@ -45,7 +45,7 @@ def describe_mail(to: str, subject: str) -> str:
 def send_email(to: Address, subject: Subject, body: str, ctx: ToolContext) -> str:
     """Send a plain-text mail, and log it in the CRM."""
     mail = _compose(to, subject, body)
-    # From here on a failure is left to rise: the mail may have gone, so its outcome is unknown.
+    # From here on, exceptions propagate: the mail may have been sent, so its outcome is unknown.
     with closing(_connect(ctx.deps)) as smtp:
         smtp.send_message(mail)
     crm.log_mail(to, subject)

@@ -29,7 +29,7 @@ class _Vendors(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(answer).encode())
 
     def log_message(self, *arguments: Any) -> None:
-        """Keeps the terminal for the chat."""
+        """Logs nothing, because the chat uses the terminal."""
 
 
 def _search(request: dict[str, Any]) -> dict[str, Any]:
@@ -59,8 +59,8 @@ def _call_back(url: str, report: dict[str, Any]) -> None:
 
 
 @contextmanager
-def standing_in() -> Iterator[dict[str, Any]]:
-    """Yields the tables of settings that point turnlog at them."""
+def run_fake_vendors() -> Iterator[dict[str, Any]]:
+    """Yields the settings that point turnlog at the fake vendors."""
     os.environ[KEY_VARIABLE] = secrets.token_hex()
     with ThreadingHTTPServer(("127.0.0.1", 0), _Vendors) as server:
         threading.Thread(target=server.serve_forever, args=[0.05], name="vendors", daemon=True).start()

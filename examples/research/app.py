@@ -12,14 +12,14 @@ from turnlog.testing import ScriptedModel
 CONFIG = Path(__file__).with_name("turnlog.toml")
 
 
-def build(running: ExitStack) -> Turnlog:
+def build(stack: ExitStack) -> Turnlog:
     try:
         return Turnlog(CONFIG)
     except NoModel:
-        model = running.enter_context(ScriptedModel(scripted.reply_to))
+        model = stack.enter_context(ScriptedModel(scripted.reply_to))
         return Turnlog(CONFIG, model=model.settings | {"name": scripted.NAME, "context_window": 1_000_000})
 
 
-_running = ExitStack()
-atexit.register(_running.close)
-agents = build(_running)
+_stack = ExitStack()
+atexit.register(_stack.close)
+agents = build(_stack)

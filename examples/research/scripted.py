@@ -1,4 +1,4 @@
-"""Stands in for a model, as planner, step and checker. It makes one plan whatever it is asked."""
+"""A scripted model that acts as planner, step and checker. It makes the same plan for every question."""
 
 import json
 import re

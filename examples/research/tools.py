@@ -1,4 +1,4 @@
-"""Three reads over `corpus/`. A path is only ever a key into what was loaded, so no other file can be read."""
+"""Three read tools over `corpus/`. A path is only a key into the loaded files, so no other file can be read."""
 
 from pathlib import Path
 

@@ -7,7 +7,7 @@ import pytest
 from tests.support.process import ServerProcess
 
 
-class Confined(ServerProcess):
+class PrefixedServer(ServerProcess):
     """Runs under a `prefix`, such as a command that sets a limit."""
 
     prefix, log_path = (), None
@@ -23,6 +23,6 @@ class Confined(ServerProcess):
 
 
 @pytest.fixture
-def confined(tmp_path, model):
+def prefixed_server(tmp_path, model):
     with ExitStack() as stack:
-        yield lambda toml="", tools="": stack.enter_context(Confined(tmp_path, model, None, None, toml, tools))
+        yield lambda toml="", tools="": stack.enter_context(PrefixedServer(tmp_path, model, None, None, toml, tools))

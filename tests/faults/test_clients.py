@@ -1,4 +1,4 @@
-"""Clients that stall. Each is dropped, and nobody else notices."""
+"""A client that stalls is disconnected, and other clients are not affected."""
 
 import asyncio
 import socket
@@ -12,14 +12,14 @@ HEALTH = "GET /healthz HTTP/1.1\r\nHost: x\r\n\r\n"
 
 
 async def exchange(server, *pieces, then=None):
-    """All that the server says until it closes the connection. `then` is sent again and again."""
+    """Returns all that the server sends until it closes the connection. `then` is sent repeatedly."""
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
-    said = bytearray()
+    received = bytearray()
 
     async def listen():
         with suppress(ConnectionError):
             while more := await reader.read(65536):
-                said.extend(more)
+                received.extend(more)
 
     listening, pending = asyncio.create_task(listen()), list(pieces)
     while not listening.done():
@@ -27,10 +27,10 @@ async def exchange(server, *pieces, then=None):
             writer.write(piece.encode())
         await asyncio.wait([listening], timeout=0.2)
     writer.close()
-    return said.decode()
+    return received.decode()
 
 
-def sockets_of(server):
+def count_sockets(server):
     count = 0
     for descriptor in Path(f"/proc/{server.process.pid}/fd").iterdir():
         with suppress(FileNotFoundError):
@@ -38,20 +38,22 @@ def sockets_of(server):
     return count
 
 
-async def test_stalled_clients_are_dropped(confined):
-    server = confined("[limits]\nstalled_reader_s = 2\nmessage_bytes = 12_000_000")
+async def test_stalled_clients_are_dropped(prefixed_server):
+    server = prefixed_server("[limits]\nstalled_reader_s = 2\nmessage_bytes = 12_000_000")
     server.prefix = ["prlimit", "--nofile=100:1000"]
     await server.start()
-    signed = f"Authorization: Bearer {server.token}\r\n"
+    authorization = f"Authorization: Bearer {server.token}\r\n"
     status, file = await server.http("POST", "/v1/attachments?name=a.txt", b"text\n" * 2_400_000)
     assert status == 201, file
     await server.run("hi", "before")
-    at_rest = sockets_of(server)
+    baseline = count_sockets(server)
 
-    with socket.socket() as deaf:
-        deaf.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        deaf.connect(("127.0.0.1", server.port))
-        deaf.sendall(f"GET /v1/attachments/{file['attachment_id']} HTTP/1.1\r\nHost: x\r\n{signed}\r\n".encode())
+    with socket.socket() as non_reader:
+        non_reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        non_reader.connect(("127.0.0.1", server.port))
+        non_reader.sendall(
+            f"GET /v1/attachments/{file['attachment_id']} HTTP/1.1\r\nHost: x\r\n{authorization}\r\n".encode()
+        )
         idle = [await asyncio.open_connection("127.0.0.1", server.port) for _ in range(150)]
         assert (await server.run("hi", "meanwhile")).answer == "ok"
 
@@ -61,19 +63,21 @@ async def test_stalled_clients_are_dropped(confined):
             exchange(server, "GET /hea"),
             exchange(server, "GET /healthz HTTP/1.1\r\nX: ", then="x"),
             exchange(server, HEALTH + "GET /hea"),
-            exchange(server, POST.format(1000) + signed + '\r\n{"text": "'),
-            exchange(server, POST.format(1000) + signed + '\r\n{"text": "', then="x"),
+            exchange(server, POST.format(1000) + authorization + '\r\n{"text": "'),
+            exchange(server, POST.format(1000) + authorization + '\r\n{"text": "', then="x"),
             exchange(server, POST.format(1000) + "\r\n", then="x"),
             exchange(server, HEALTH, then="\r\n"),
             exchange(server, "GET /healthz HTTP/1.1\r\nX: ", then="x" * 40_000),
-            exchange(server, POST.format(len(body)) + signed + "Connection: close\r\n\r\n", *slow),
+            exchange(server, POST.format(len(body)) + authorization + "Connection: close\r\n\r\n", *slow),
         )
-        assert all("HTTP/1.1 408" in said and "limits.stalled_reader_s" in said for said in stalled), stalled
-        assert [said.count("HTTP/1.1") for said in (refused, blank)] == [1, 1]
-        assert [said[9:12] for said in (refused, blank, endless, steady)] == ["401", "200", "431", "201"]
+        assert all("HTTP/1.1 408" in received and "limits.stalled_reader_s" in received for received in stalled), (
+            stalled
+        )
+        assert [received.count("HTTP/1.1") for received in (refused, blank)] == [1, 1]
+        assert [received[9:12] for received in (refused, blank, endless, steady)] == ["401", "200", "431", "201"]
         for reader, writer in idle:
             assert await reader.read() == b""
             writer.close()
-        await until(lambda: sockets_of(server) <= at_rest)
+        await until(lambda: count_sockets(server) <= baseline)
     assert (await server.log()).types.count("user_message") == 1
     assert "Traceback" not in server.output

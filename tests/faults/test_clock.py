@@ -1,4 +1,4 @@
-"""libfaketime moves the clock of one process. Its monotonic clock goes on as it was, as on a real machine."""
+"""Clock jumps. libfaketime moves one process's wall clock and leaves its monotonic clock, as on a real machine."""
 
 import asyncio
 import time
@@ -50,14 +50,14 @@ def set_clock(server, days):
 
 
 @pytest.fixture
-async def server(confined):
+async def server(prefixed_server):
     async with Receiver() as receiver:
-        server = confined(TOML.format(url=receiver.address("hook")["url"]), TOOLS)
+        server = prefixed_server(TOML.format(url=receiver.address("hook")["url"]), TOOLS)
         server.receiver, config = receiver, server.folder / "turnlog.toml"
         config.write_text(config.read_text().replace("[tools]", "outage_wait_s = 3600\nmax_attempts = 1\n[tools]"))
         server.env |= {"HOOK_SECRET": SECRET, "LD_PRELOAD": str(LIBRARY), "FAKETIME_NO_CACHE": "1"}
         server.env |= {"FAKETIME_TIMESTAMP_FILE": str(server.folder / "clock"), "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-        # Its remedy for a hang in some C libraries makes every timed wait return at once in the others.
+        # libfaketime's workaround for a hang in some C libraries makes every timed wait return at once in the others.
         server.env["FAKETIME_FORCE_MONOTONIC_FIX"] = "0"
         set_clock(server, 0)
         yield await server.start()
@@ -121,7 +121,7 @@ async def test_the_clock_jumps_a_year_ahead_and_comes_back(server, model):
     await server.start()
     assert (await server.finish(cut_off)).answer == "resumed"
     await until(lambda: is_next_within(server, schedule, days=3))
-    assert await every_thread(server) == {"working", "asking", "told", "a", "b", "c", "paused", "cut"}
+    assert await all_thread_ids(server) == {"working", "asking", "told", "a", "b", "c", "paused", "cut"}
     assert server.command("verify").returncode == 0
 
 
@@ -129,7 +129,7 @@ async def has_firings(server, schedule, count):
     return len(await firings(server, schedule)) >= count
 
 
-async def every_thread(server):
+async def all_thread_ids(server):
     found, query = set(), ""
     while True:
         page = await server.get(f"/v1/threads?limit=3{query}")

@@ -1,4 +1,4 @@
-"""Damage is named, and the files are left as they were found."""
+"""A damaged store is reported, and its files are left unchanged."""
 
 import shutil
 import sqlite3
@@ -16,7 +16,7 @@ PAGE, FRAME = 4096, 24 + 4096
 
 
 def damage(path, change):
-    """From another process: to close the file in this one would drop SQLite's locks."""
+    """Runs in another process, because closing the file in this one would drop SQLite's locks."""
     subprocess.run(["sh", "-c", change, path], check=True, capture_output=True)
 
 
@@ -30,7 +30,7 @@ def contents(folder):
     }
 
 
-async def test_a_damaged_store_is_refused_at_the_start(build, tmp_path):
+async def test_a_damaged_store_is_refused_at_startup(build, tmp_path):
     closed, killed, case = tmp_path / "data", tmp_path / "killed", tmp_path / "case"
     async with running(build()) as rig:
         turns = [await rig.say("hi", f"t{number}") for number in range(3)]
@@ -65,12 +65,12 @@ async def test_a_damaged_store_is_refused_at_the_start(build, tmp_path):
         assert [await rig.status(turn) for turn in turns] == ["completed"] * 3
 
 
-def test_what_a_crash_leaves_in_the_log_is_no_damage(tmp_path):
+def test_a_wal_left_by_a_crash_is_not_reported_as_damaged(tmp_path):
     log = tmp_path / "a.db-wal"
     with closing(sqlite3.connect(tmp_path / "a.db", isolation_level=None)) as database:
         database.executescript("PRAGMA journal_mode=WAL; PRAGMA cache_size=2; CREATE TABLE t (a)")
         add = "INSERT INTO t VALUES (randomblob(20000));"
-        # What an earlier round and a rollback leave behind the end, and then one transaction more.
+        # A checkpoint and a rollback leave stale frames after the WAL's end. More transactions follow.
         database.executescript(f"{add * 9} PRAGMA wal_checkpoint(RESTART); {add} BEGIN; {add * 4} ROLLBACK")
         assert sqlite_damage.find_wal_damage(log) is None
         database.executescript(f"{add} {add}")
@@ -83,12 +83,12 @@ def test_what_a_crash_leaves_in_the_log_is_no_damage(tmp_path):
 
 
 @pytest.mark.parametrize("change", [overwrite(0), overwrite(PAGE, 100 * PAGE), 'truncate -s 0 "$0"'])
-async def test_damage_under_a_running_server_ends_its_writes(build, tmp_path, change):
+async def test_a_running_server_stops_writing_to_a_damaged_store(build, tmp_path, change):
     async with serve(agents := build()) as client:
         rig = Rig(client.url, agents.token, agents)
         await rig.run("hi")
         if change == overwrite(0):
-            await rig.store.db.scrub()  # or the log's copy of that page would stand in for it
+            await rig.store.db.scrub()  # otherwise SQLite reads the WAL's copy of that page
         damage(tmp_path / "data/turnlog.db", change)
         before = subprocess.check_output(["cksum", tmp_path / "data/turnlog.db"])  # noqa: ASYNC221
         assert (await rig.http("GET", "/v1/schedules")).status == 503
@@ -97,7 +97,7 @@ async def test_damage_under_a_running_server_ends_its_writes(build, tmp_path, ch
     assert subprocess.check_output(["cksum", tmp_path / "data/turnlog.db"]) == before  # noqa: ASYNC221
 
 
-async def test_a_file_that_is_moved_away_is_not_written_to_or_made_anew(start, tmp_path):
+async def test_a_moved_database_file_is_not_written_to_or_recreated(start, tmp_path):
     rig = await start()
     await rig.run("hi")
     for name in ("turnlog.db", "turnlog.db-wal"):

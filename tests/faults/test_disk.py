@@ -1,4 +1,4 @@
-"""A real file system, small and in a mount namespace of its own, which takes no privilege."""
+"""Disk failures on a small real file system. It is in its own mount namespace, so no privilege is needed."""
 
 import os
 import resource
@@ -28,24 +28,24 @@ MAIL = """
 
 class Disk:
     def __init__(self, holder, path):
-        self.path, self.from_outside = path, Path(f"/proc/{holder.pid}/root{path}")
+        self.path, self.host_path = path, Path(f"/proc/{holder.pid}/root{path}")
         self.prefix = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials", "--wd"]
 
     def remount(self, options):
         subprocess.run([*self.prefix, "mount", "-o", f"remount,bind,{options}", self.path], check=True)
 
-    def cover_read_only(self):
+    def bind_read_only(self):
         subprocess.run([*self.prefix, "mount", "--bind", "-o", "ro", self.path, self.path], check=True)
 
-    def fill(self, but_bytes=0):
-        with (self.from_outside / "ballast").open("ab", buffering=0) as ballast:
+    def fill(self, leave_bytes=0):
+        with (self.host_path / "filler").open("ab", buffering=0) as filler:
             with suppress(OSError):
                 while True:
-                    ballast.write(bytes(65536))
-            ballast.truncate(ballast.tell() - but_bytes)
+                    filler.write(bytes(65536))
+            filler.truncate(filler.tell() - leave_bytes)
 
     def free(self):
-        (self.from_outside / "ballast").unlink()
+        (self.host_path / "filler").unlink()
 
 
 @pytest.fixture
@@ -62,8 +62,8 @@ async def health(server):
     return (await server.http("GET", "/healthz")).status
 
 
-async def refusal(server):
-    """What it says instead of starting."""
+async def startup_error(server):
+    """Returns the output of a server that refuses to start."""
     (server.folder / "server.log").write_text("")
     server.launch()
     assert await server.exited() == 1
@@ -71,7 +71,7 @@ async def refusal(server):
     return server.output
 
 
-async def outage_in_mid_send(server, begin, end):
+async def check_outage_during_send(server, begin, end):
     """A send has happened, and its result cannot be stored."""
     turn = await server.say(script(call("mail"), "sent"))
     await until((server.folder / "sent").exists)
@@ -88,42 +88,42 @@ async def outage_in_mid_send(server, begin, end):
     return turn, problem["detail"]
 
 
-async def test_a_full_or_read_only_disk(disk, confined):
-    server = confined(ALLOW, MAIL)
+async def test_a_full_or_read_only_disk(disk, prefixed_server):
+    server = prefixed_server(ALLOW, MAIL)
     server.prefix = disk.prefix
-    disk.fill(but_bytes=65536)
-    assert "turnlog.db: cannot be opened: database or disk is full" in await refusal(server)
-    assert sorted(os.listdir(disk.from_outside)) == ["ballast", "lock"]  # noqa: PTH208
+    disk.fill(leave_bytes=65536)
+    assert "turnlog.db: cannot be opened: database or disk is full" in await startup_error(server)
+    assert sorted(os.listdir(disk.host_path)) == ["filler", "lock"]  # noqa: PTH208
     disk.free()
 
-    server.log_path = disk.from_outside / "server.log"
+    server.log_path = disk.host_path / "server.log"
     await server.start()
     disk.fill()
-    assert await health(server) == 503, "it must know before a message has been turned away"
+    assert await health(server) == 503, "the health check must fail before any message is rejected"
     disk.free()
-    turn, detail = await outage_in_mid_send(server, disk.fill, disk.free)
+    turn, detail = await check_outage_during_send(server, disk.fill, disk.free)
     assert "disk is full" in detail
 
     server.kill()
     disk.remount("ro")
     server.log_path = None
-    assert "Read-only file system" in await refusal(server)
+    assert "Read-only file system" in await startup_error(server)
     disk.remount("rw")
     server.log_path = Path("/dev/full")
     await server.start()
     assert (await server.finish(turn)).answer == "sent"
     # Files that are open go on working in a folder that has become read-only.
-    disk.cover_read_only()
+    disk.bind_read_only()
     assert (await server.run("hi", "later")).answer == "ok"
     assert (await server.http("GET", "/v1/threads?q=hi")).status == 200
     assert await server.terminate() == 0
 
 
-async def test_a_disk_that_fails_every_write(confined):
-    """As when a quota is reached, or the kernel has made it read-only. There is room, so only a write tells."""
-    server = await confined(ALLOW, MAIL).start()
+async def test_a_disk_that_fails_every_write(prefixed_server):
+    """As when a quota is reached, or the kernel has made it read-only. There is free space, so only a write fails."""
+    server = await prefixed_server(ALLOW, MAIL).start()
 
     def limit(size):
         return lambda: resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-    await outage_in_mid_send(server, limit(0), limit(resource.RLIM_INFINITY))
+    await check_outage_during_send(server, limit(0), limit(resource.RLIM_INFINITY))

@@ -1,4 +1,4 @@
-"""Each limit refuses without doing the work. One server meets them all, with less memory than the work would take."""
+"""Each limit rejects its input without processing it. The server has less memory than processing would need."""
 
 import asyncio
 import gzip
@@ -20,8 +20,8 @@ from tests.features.skills.samples import zipped
 from turnlog.testing import call, script
 
 MIB = 2**20
-# Above what the server takes at rest.
-ROOM_BYTES = 170 * MIB
+# Added to the idle server's memory use.
+HEADROOM_BYTES = 170 * MIB
 
 TOOLS = """
     from turnlog import tool
@@ -52,7 +52,7 @@ async def endless_model(request):
 
 
 async def endless_body(server, path, *, declared):
-    """The answer to a body of a terabyte, which is sent only until that comes."""
+    """Sends a terabyte-sized body until the server responds, and returns the response."""
     reader, writer = await asyncio.open_connection("127.0.0.1", server.port)
     size = f"Content-Length: {2**40}" if declared else "Transfer-Encoding: chunked"
     writer.write(f"POST {path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {server.token}\r\n".encode())
@@ -62,13 +62,13 @@ async def endless_body(server, path, *, declared):
         writer.write(b"100000\r\n" + b" " * MIB + b"\r\n")
         await writer.drain()
         await asyncio.sleep(0)
-    said = (await answer).decode()
+    received = (await answer).decode()
     writer.transport.abort()
-    return said
+    return received
 
 
 def zip_of_zeros(mebibytes):
-    """Put together from one compressed block, which is far quicker than to compress them."""
+    """Repeats one compressed block, which is much faster than compressing all the zeros."""
     packer = zlib.compressobj(wbits=-15)
     block = packer.compress(bytes(MIB)) + packer.flush(zlib.Z_FULL_FLUSH)
     whole = bytearray(zipped({"a/SKILL.md": block * mebibytes + packer.flush()}, zipfile.ZIP_STORED))
@@ -87,26 +87,28 @@ def zip_of_entries(count):
 
 
 def cap_memory(pid):
-    at_rest = int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
-    resource.prlimit(pid, resource.RLIMIT_DATA, (at_rest + ROOM_BYTES,) * 2)
+    baseline = int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+    resource.prlimit(pid, resource.RLIMIT_DATA, (baseline + HEADROOM_BYTES,) * 2)
 
 
-async def test_every_limit_under_a_cap_on_memory(confined, model):
+async def test_every_limit_under_a_memory_cap(prefixed_server, model):
     async with RawTestServer(endless_model) as endless:
         toml = "[limits]\nreplies_per_turn = 3\n[profiles.usual]\ndefault = true\nmodel = 'default'\n"
         toml += f"[models.endless]\nname = 'e'\nbase_url = '{endless.make_url('/v1')}'\nmax_attempts = 1\n"
-        server = confined(toml + "[profiles.endless]\nmodel = 'endless'\n[webhooks.acme]\nsecret_env = 'HOOK'", TOOLS)
+        server = prefixed_server(
+            toml + "[profiles.endless]\nmodel = 'endless'\n[webhooks.acme]\nsecret_env = 'HOOK'", TOOLS
+        )
         server.env["HOOK"] = SECRET
         await server.start()
         await server.run("hi", "first")
         cap_memory(server.process.pid)
-        for check in (requests, archives, turns, model_streams):
+        for check in (check_requests, check_archives, check_turns, check_model_streams):
             await check(server, model)
         assert (await server.run("hi", "last")).answer == "ok"
     assert "MemoryError" not in server.output
 
 
-async def requests(server, model):
+async def check_requests(server, model):
     for path, limit in [
         ("/v1/threads/t/turns", "request_bytes"),
         ("/v1/ai-sdk/chat", "_bytes"),
@@ -117,8 +119,8 @@ async def requests(server, model):
         ("/v1/skills", "attachment_bytes"),
     ]:
         for declared in (True, False):
-            said = await endless_body(server, path, declared=declared)
-            assert (said[9:12], limit in said) == ("413", True), (path, said)
+            received = await endless_body(server, path, declared=declared)
+            assert (received[9:12], limit in received) == ("413", True), (path, received)
     status, problem = await server.admit("x" * (MIB + 1))
     assert (status, "message_bytes" in problem["detail"]) == (413, True)
     for depth in (65, 900_000):
@@ -126,7 +128,7 @@ async def requests(server, model):
         assert (status, "64 levels" in problem["detail"]) == (400, True)
 
 
-async def archives(server, model):
+async def check_archives(server, model):
     for archive, cause in [
         (zip_of_zeros(4000), "unpacks to more than"),
         (gzip.compress(bytes(MIB)) * 4000, "unpacks to more than"),
@@ -140,7 +142,7 @@ async def archives(server, model):
     assert (status, body["skills"][0]["description"]) == (201, "*a29")
 
 
-async def turns(server, model):
+async def check_turns(server, model):
     deep = {"name": "look", "arguments": '{"value": ' + "[" * 100_000 + "]" * 100_000 + "}"}
     events = await server.run(script(deep, *(call("look", value=n) for n in range(50))), "looping")
     assert (events.outcomes[0], len(events.outcomes) <= 4, bool(events.end["partial_reason"])) == (
@@ -159,6 +161,6 @@ async def turns(server, model):
     assert await server.status(held) == "running"
 
 
-async def model_streams(server, model):
+async def check_model_streams(server, model):
     for kind, (_, _, cause) in ENDLESS.items():
         assert cause in (await server.run(kind, kind, profile="endless")).end["error"]["message"]

@@ -1,3 +1,5 @@
+"""Database outages: a locked SQLite file, and a PostgreSQL that is read-only or restarts."""
+
 import asyncio
 import sqlite3
 from contextlib import closing
@@ -12,7 +14,7 @@ from turnlog.core.store import sqlite, turn_writer
 from turnlog.testing import call, script
 
 
-async def test_a_locked_database_is_a_503_that_the_same_key_repairs(start, tmp_path, monkeypatch, model):
+async def test_a_locked_database_returns_503_and_a_retry_succeeds(start, tmp_path, monkeypatch, model):
     monkeypatch.setattr(sqlite, "LOCK_WAIT_S", 0.1)
     rig = await start()
     with closing(sqlite3.connect(tmp_path / "data/turnlog.db", isolation_level=None)) as other:
@@ -25,7 +27,7 @@ async def test_a_locked_database_is_a_503_that_the_same_key_repairs(start, tmp_p
     assert len(model.requests) == 1
 
 
-async def test_a_start_names_the_lock(build, tmp_path, monkeypatch):
+async def test_startup_reports_a_locked_database(build, tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "LOCK_WAIT_S", 0.1)
     async with running(build()):
         pass
@@ -36,7 +38,7 @@ async def test_a_start_names_the_lock(build, tmp_path, monkeypatch):
                 pass
 
 
-async def test_a_result_in_hand_outlasts_an_outage_of_any_length(start, tmp_path, monkeypatch):
+async def test_a_tool_result_survives_a_long_outage(start, tmp_path, monkeypatch):
     monkeypatch.setattr(sqlite, "LOCK_WAIT_S", sqlite.LOCK_POLL_S)
     monkeypatch.setattr(turn_writer, "RETRY_DELAYS_S", (0,))
     world = World()
@@ -52,7 +54,7 @@ async def test_a_result_in_hand_outlasts_an_outage_of_any_length(start, tmp_path
     assert (await rig.finish(turn)).outcomes == ["did a"]
 
 
-async def test_a_postgres_that_only_reads_is_not_healthy(start, postgres):
+async def test_a_read_only_postgres_is_unhealthy(start, postgres):
     psycopg = pytest.importorskip("psycopg")
     rig = await start(database_url=(url := postgres.new_database()))
     with psycopg.connect(url, autocommit=True) as admin:
@@ -71,7 +73,7 @@ async def test_a_postgres_that_only_reads_is_not_healthy(start, postgres):
     assert (await rig.finish(await until(admitted))).answer == "ok"
 
 
-async def test_a_restart_of_postgres_costs_a_pause_and_not_the_reply_in_hand(start, postgres, model, monkeypatch):
+async def test_a_model_reply_survives_a_postgres_restart(start, postgres, model, monkeypatch):
     monkeypatch.setattr(local_engine, "SWEEP_S", 0.05)
     rig = await start(database_url=postgres.new_database())
     turn = await rig.say(script({"text": "kept", "hold": "answer"}))

@@ -63,7 +63,7 @@ LARGE = """
 """
 
 
-async def many(server, name, count):
+async def call_many(server, name, count):
     outcomes = []
     batches = [[call(name, number=number) for number in range(8)] for _ in range(count // 8)]
     for turn in [await server.say(script(batch), f"{name}-{index}") for index, batch in enumerate(batches)]:
@@ -71,16 +71,16 @@ async def many(server, name, count):
     return outcomes
 
 
-async def test_tools_that_block(confined):
-    server = await confined(tools=BLOCKING).start()
-    assert await many(server, "hang", MAX_ABANDONED_THREADS) == ["timeout"] * MAX_ABANDONED_THREADS
+async def test_tools_that_block(prefixed_server):
+    server = await prefixed_server(tools=BLOCKING).start()
+    assert await call_many(server, "hang", MAX_ABANDONED_THREADS) == ["timeout"] * MAX_ABANDONED_THREADS
     (refused,) = (await server.run(script(call("hang", number=0)))).of("tool_call_failed")
     assert "64 earlier calls of it have never returned" in refused["error"]["message"]
     await server.run(script(call("release")))
     assert (await server.run(script(call("hang", number=0)))).outcomes == [True]
 
     # More than a loop's default pool has threads.
-    assert await many(server, "hang_on_a_thread", 40) == ["timeout"] * 40
+    assert await call_many(server, "hang_on_a_thread", 40) == ["timeout"] * 40
     assert (await server.run(script(call("deaf")))).outcomes == ["timeout"]
 
     turn = await server.say(script(call("block_the_loop")))
@@ -90,8 +90,8 @@ async def test_tools_that_block(confined):
     assert await server.terminate() == 0
 
 
-async def test_results_of_50_mb_under_a_cap_on_memory(confined, model):
-    server = confined(tools=LARGE)
+async def test_50_mb_results_under_a_memory_cap(prefixed_server, model):
+    server = prefixed_server(tools=LARGE)
     server.prefix = ["prlimit", f"--data={900 * 2**20}"]
     await server.start()
     for kind in ("text", "json", "bytes"):

@@ -1,4 +1,4 @@
-"""`python -m tests.fuzz.guided [SECONDS]` gives each target that long with Atheris, which is guided by coverage."""
+"""Coverage-guided fuzzing with Atheris: `python -m tests.fuzz.guided [SECONDS]` runs each target for that long."""
 
 import subprocess
 import sys
@@ -11,10 +11,10 @@ def fuzz(name, seconds):
 
     with atheris.instrument_imports(include=["turnlog"]):
         from tests.fuzz.targets import TARGETS
-    from tests.fuzz.mutations import ODD_BYTES
+    from tests.fuzz.mutations import EDGE_BYTES
 
     with tempfile.TemporaryDirectory() as folder:
-        for number, sample in enumerate([*TARGETS[name].samples, *ODD_BYTES]):
+        for number, sample in enumerate([*TARGETS[name].samples, *EDGE_BYTES]):
             Path(folder, str(number)).write_bytes(sample)
         limits = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=1024"]
         atheris.Setup([name, folder, *limits, f"-artifact_prefix={tempfile.gettempdir()}/{name}-"], TARGETS[name])
@@ -26,7 +26,7 @@ def main(seconds="15", *names):
 
     failed = False
     for name in names or TARGETS:
-        # A run ends its process.
+        # Atheris exits the process after a run.
         command = [sys.executable, "-c", f"from tests.fuzz.guided import fuzz; fuzz({name!r}, {int(seconds)})"]
         run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace")
         lines = [line for line in run.stdout.splitlines() if not line.startswith(("#", "INFO"))]

@@ -1,4 +1,4 @@
-"""Each parser as a function of bytes, with samples of its input. It raises only if the parser is at fault."""
+"""Fuzz targets: each parser as a function of bytes, with sample inputs. A target raises only on a parser bug."""
 
 import gzip
 import json
@@ -48,7 +48,7 @@ _folder = tempfile.TemporaryDirectory()
 
 
 def target(*samples):
-    """A sample that is no bytes is JSON."""
+    """Registers a fuzz target. A sample that is not bytes is encoded as JSON."""
 
     def register(check):
         check.documents = [sample for sample in samples if not isinstance(sample, bytes)]
@@ -68,7 +68,7 @@ def as_file(data):
     return path
 
 
-def can_be_stored(event):
+def assert_storable(event):
     served = pack(event, thread_id="t", turn_id="u", seq=1, time_ms=1, max_bytes=4096).served
     assert len(served.body) <= 4096
     assert SECRET.encode() not in served.body
@@ -89,12 +89,12 @@ ERROR = {"error": {"message": "Slow down", "code": 429, "type": "rate_limit", "m
     ERROR,
 )
 def model_stream(data):
-    whole = _reply_in([data])
+    whole = _parse_reply([data])
     for size in (1, 7) if len(data) < 600 else (61,):
-        assert _reply_in([data[start : start + size] for start in range(0, len(data), size)]) == whole
+        assert _parse_reply([data[start : start + size] for start in range(0, len(data), size)]) == whole
 
 
-def _reply_in(pieces):
+def _parse_reply(pieces):
     body = BodyReader(completion := ReplyAssembler(draft := Draft()))
     try:
         for piece in pieces:
@@ -212,7 +212,7 @@ UPDATES = [
 
 @target([*({"method": "session/update", "params": update} for update in UPDATES), {"id": 1, "error": {"code": 1}}])
 def acp_frames(data):
-    """A list of messages, which are given a line each."""
+    """A list of messages, which are fed as one line each."""
     try:
         lines = [as_bytes(message) for message in json.loads(data)]
     except (ValueError, TypeError, RecursionError):
@@ -223,7 +223,7 @@ def acp_frames(data):
     mapper.write_to(
         SimpleNamespace(
             state=state,
-            stage=lambda event: (state.apply(event), can_be_stored(event)),
+            stage=lambda event: (state.apply(event), assert_storable(event)),
             attach=lambda blob: None,
             draft=lambda _: SimpleNamespace(add_text=encode, add_reasoning=encode, add_cli_update=encode),
             store=SimpleNamespace(limits=LimitSettings()),
@@ -255,7 +255,7 @@ def plan_draft(data):
         draft = parsing.parse_plan(given)
         list(TopologicalSorter({name: step.depends_on for name, step in draft.steps.items()}).static_order())
         assert all(edge in draft.steps for step in draft.steps.values() for edge in step.depends_on)
-        can_be_stored(draft.as_event("c"))
+        assert_storable(draft.as_event("c"))
 
 
 @target(b"*/15 2-4,7 * JAN-MAR MON#2|Europe/Berlin", b"0 0 L * 5L|UTC", b"30 2 LW 2 *|Australia/Lord_Howe")

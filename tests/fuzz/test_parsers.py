@@ -1,4 +1,4 @@
-"""Only a typed error, whatever the input. `make fuzz` searches for longer, and at random."""
+"""Parsers raise only typed errors, for any input. `make fuzz` runs more examples, with random seeds."""
 
 import base64
 import json
@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.features.notifications.receiver import SECRET as SIGNING_SECRET
-from tests.fuzz.mutations import ODD_VALUES, altered, spliced
+from tests.fuzz.mutations import EDGE_VALUES, mutated_bytes, mutated_json
 from tests.fuzz.targets import SECRET, TARGETS, as_bytes
 from turnlog import ConfigError, Turnlog
 from turnlog.core.store.content.artifacts import inflate
@@ -35,20 +35,24 @@ CONFIG = {
     "server": {"public_url": URL, "cors_origins": [URL], "drain_s": 1},
     "limits": {"turn_s": 60, "request_bytes": 9000, "running_turns": 9},
 }
-in_toml = st.sampled_from(
-    [value for value in ODD_VALUES if value is not None and "\\ud" not in ascii(value)] + [[], {}]
+toml_values = st.sampled_from(
+    [value for value in EDGE_VALUES if value is not None and "\\ud" not in ascii(value)] + [[], {}]
 )
 
 
 @pytest.mark.parametrize("check", TARGETS.values(), ids=TARGETS)
 @given(data=st.data())
-def test_any_input_is_read_or_refused(check, data):
-    check(data.draw(st.one_of(spliced(check.samples), *(altered(one).map(as_bytes) for one in check.documents))))
+def test_any_input_is_parsed_or_rejected(check, data):
+    check(
+        data.draw(
+            st.one_of(mutated_bytes(check.samples), *(mutated_json(one).map(as_bytes) for one in check.documents))
+        )
+    )
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(config=altered(CONFIG, in_toml))
-def test_any_settings_make_a_server_or_name_their_fault(config, monkeypatch, tmp_path):
+@given(config=mutated_json(CONFIG, toml_values))
+def test_any_settings_build_a_server_or_raise_config_error(config, monkeypatch, tmp_path):
     monkeypatch.setenv("HOOK", SIGNING_SECRET)
     monkeypatch.chdir(tmp_path)
     # The routes take most of the time, and depend on nothing here.
@@ -57,9 +61,9 @@ def test_any_settings_make_a_server_or_name_their_fault(config, monkeypatch, tmp
         Turnlog(config).check_skills()
 
 
-def test_what_longer_searches_found(monkeypatch):
+def test_regressions_found_by_fuzzing(monkeypatch):
     monkeypatch.setenv("HOOK", SIGNING_SECRET)
-    assert Turnlog(CONFIG).model_name == "m", "or no change to it would get far"
+    assert Turnlog(CONFIG).model_name == "m", "the unchanged configuration must be valid"
     TARGETS["turnlog_toml"](b"a = " + b"9" * 5000)
     TARGETS["json_text"](b"[1e999]")
     for path in ("~no-such-user/a", "a\0b"):
@@ -72,8 +76,8 @@ class Holder:
         self.value = value
 
 
-def hiding(leaves):
-    """Those leaves, somewhere in any of the shapes that a tool may return."""
+def nested(leaves):
+    """The leaves, nested in any of the containers that a tool may return."""
     wraps = [
         lambda value: [0] * 400 + [value],
         lambda value: ("x", "y", value),
@@ -90,23 +94,23 @@ def _wrapped(value, wraps):
     return value
 
 
-def all_that_is_kept(value, **options):
+def stored_bytes(value, **options):
     bounded = bound_result(value, max_bytes=1024, **options)
     kept = encode(bounded.result) + (inflate(bounded.artifact.deflated) if bounded.artifact else b"")
     return kept + b"".join(map(base64.b64decode, re.findall(rb'"base64:([\w+/=]*)"', kept)))
 
 
 @given(st.data(), st.sampled_from([SECRET, "8675309021", 'quo"te\\é-CANARY', "zero\u200bwidth-CANARY"]), st.booleans())
-def test_no_known_secret_survives(data, secret, untrusted):
+def test_known_secrets_are_redacted(data, secret, untrusted):
     raw = secret.encode()
     forms = [secret, f"a{secret}{secret}b", {secret: 1}, raw, b"\xff" + raw, ValueError(secret), json.dumps([secret])]
-    value = data.draw(hiding(st.sampled_from(forms + ([int(secret)] if secret.isdecimal() else []))))
-    kept = all_that_is_kept(value, secrets=secrets_in([secret]), untrusted=untrusted)
+    value = data.draw(nested(st.sampled_from(forms + ([int(secret)] if secret.isdecimal() else []))))
+    kept = stored_bytes(value, secrets=secrets_in([secret]), untrusted=untrusted)
     assert secret[-6:].encode() not in kept
 
 
 @given(st.data(), st.sampled_from(["api_key", "X-Api-Key", "Authorization", "clientSecret", "db.password", "TOKEN"]))
-def test_nothing_survives_under_a_secret_name(data, name):
+def test_values_under_secret_names_are_redacted(data, name):
     forms = [
         {name: SECRET},
         {name: [SECRET]},
@@ -114,4 +118,4 @@ def test_nothing_survives_under_a_secret_name(data, name):
         (name, SECRET),
         (name.encode(), SECRET.encode()),
     ]
-    assert SECRET.encode() not in all_that_is_kept(data.draw(hiding(st.sampled_from(forms))))
+    assert SECRET.encode() not in stored_bytes(data.draw(nested(st.sampled_from(forms))))

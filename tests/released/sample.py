@@ -1,4 +1,4 @@
-"""A small store with one of everything, and work left unfinished. `make sample-store` keeps one in today's format."""
+"""Builds a small store with every kind of record, and unfinished turns. `make sample-store` saves one."""
 
 import asyncio
 import json
@@ -39,7 +39,7 @@ SKILL = {
     "notes/style.md": "Short.",
 }
 LISTS = "threads inputs?status=approved memories connections users/me/tokens schedules shared"
-OWNERS_LISTS = "users audit profiles skills skills/notes tools"
+OWNER_LISTS = "users audit profiles skills skills/notes tools"
 GREETING = "Grüße, 世界 \0"
 
 
@@ -58,8 +58,8 @@ class Sample:
         _, ann = await new_user(owner, "Ann")
         bob_id, _ = await new_user(owner, "Bob", "viewer")
         await install(owner, SKILL)
-        await must(owner, "PUT", "profiles/deep", {"description": "For hard questions."})
-        await must(ann, "POST", "connections", {"provider": "chat", "credential": "the-credential"})
+        await request_ok(owner, "PUT", "profiles/deep", {"description": "For hard questions."})
+        await request_ok(ann, "POST", "connections", {"provider": "chat", "credential": "the-credential"})
 
         first = await ann.say(GREETING, "chat", key="first", attachments=[await uploaded(ann, "a.txt", b"notes")])
         await ann.finish(first)
@@ -67,17 +67,17 @@ class Sample:
         await ann.run("long " * 14_000, "chat")
         await ann.run(script(call("remember", text="Prefers metric units."), call("load_skill", name="notes")), "chat")
         erased = await ann.run("regretted", "chat")
-        await must(ann, "POST", f"threads/chat/events/{erased[0]['seq']}/erase")
-        await must(ann, "PUT", f"turns/{first}/rating", {"rating": "up"})
-        await must(ann, "POST", f"turns/{first}/fork", {"thread_id": "fork"})
-        await must(ann, "PUT", "threads/chat/shares", {"user_ids": [bob_id]})
+        await request_ok(ann, "POST", f"threads/chat/events/{erased[0]['seq']}/erase")
+        await request_ok(ann, "PUT", f"turns/{first}/rating", {"rating": "up"})
+        await request_ok(ann, "POST", f"turns/{first}/fork", {"thread_id": "fork"})
+        await request_ok(ann, "PUT", "threads/chat/shares", {"user_ids": [bob_id]})
         await ann.run(plan(step("a", call("put", value="a"), "ok"), step("b", needs=["a"])), "plan")
         approved = await ann.say(script(call("mail", to="approved", password="private")), "acts")
         await ann.answer_next()
         await ann.finish(approved)
         await ann.run(script(call("mail", to="later")), "acts")
-        schedule = await must(ann, "POST", "schedules", {"text": "Report.", "cron": "0 0 29 2 *"})
-        await ann.finish((await must(ann, "POST", f"schedules/{schedule['schedule_id']}/run"))["turn_id"])
+        schedule = await request_ok(ann, "POST", "schedules", {"text": "Report.", "cron": "0 0 29 2 *"})
+        await ann.finish((await request_ok(ann, "POST", f"schedules/{schedule['schedule_id']}/run"))["turn_id"])
         spans, _ = await owner.store.read(cold_storage.due, 0, 2**62)
         await owner.store.write(cold_storage.move_batch, spans)
         return ann
@@ -96,13 +96,13 @@ class Sample:
         return turns
 
 
-async def must(rig, method, path, body=None):
+async def request_ok(rig, method, path, body=None):
     status, answer = await rig.http(method, f"/v1/{path}", body)
     assert status < 300, (path, answer)
     return answer
 
 
-async def all_that_is_served(owner, ann):
+async def collect_responses(owner, ann):
     paths = [*LISTS.split(), "threads/chat/shares", "threads/acts/effects"]
     for thread in ("chat", "fork", "plan", "acts"):
         paths.append(f"threads/{thread}/events?after=0")
@@ -113,19 +113,19 @@ async def all_that_is_served(owner, ann):
             paths += [f"threads/{data['step_thread_id']}/events?after=0"] if "step_thread_id" in data else []
             paths += [f"attachments/{file['attachment_id']}" for file in data.get("attachments", ())]
     return {
-        "ann": {path: await must(ann, "GET", path) for path in paths},
-        "owner": {path: await must(owner, "GET", path) for path in OWNERS_LISTS.split()},
+        "ann": {path: await request_ok(ann, "GET", path) for path in paths},
+        "owner": {path: await request_ok(owner, "GET", path) for path in OWNER_LISTS.split()},
     }
 
 
-async def keep(file):
+async def create_sample(file):
     os.environ.update(ENVIRON)
     sample = Sample()
     with tempfile.TemporaryDirectory() as scratch, ScriptedModel() as model:
         data = Path(scratch, "data")
         async with running(Turnlog(CONFIG, data=data, model=model.settings, tools=sample.tools, token=TOKEN)) as owner:
             ann = await sample.fill(owner)
-            served = await all_that_is_served(owner, ann)
+            served = await collect_responses(owner, ann)
             async with ann.open("GET", "/v1/threads/chat/export?format=jsonl") as response:
                 exported = await response.read()
             turns = await sample.leave_unfinished(ann)
@@ -144,4 +144,4 @@ def write(file, data, facts, exported):
 
 
 if __name__ == "__main__":
-    asyncio.run(keep(STORES / f"{schema.REVISION:04d}.zip"))
+    asyncio.run(create_sample(STORES / f"{schema.REVISION:04d}.zip"))

@@ -22,9 +22,9 @@ SNAPSHOT = Path(__file__).with_name("surface.txt")
 MODULES = ("turnlog", "turnlog.client", "turnlog.testing")
 #: A method or a property is public once a guide names it, and stays public.
 MANUAL = "".join(path.read_text() for path in Path(__file__).parents[2].glob("docs/*.md"))
-#: Users are handed these, and never make one.
-HANDED_OUT = ("Operator", "NoModel")
-#: Ends a line that tells what a caller must give. Such a line may go, and a new one on an old subject is a break.
+#: Their constructors are not public.
+NOT_CONSTRUCTED_BY_USERS = ("Operator", "NoModel")
+#: Marks a required parameter. Removing such a line is safe, and adding one to a released subject is breaking.
 REQUIRED = " !"
 
 
@@ -35,10 +35,10 @@ def describe():
     return {*lines, *settings(), *routes(), *events()}
 
 
-def breaks(released, present):
+def breaking_changes(released, present):
     lost = {f"gone: {line}" for line in released - present if not line.endswith(REQUIRED)}
-    demands = (line for line in present - released if line.endswith(REQUIRED))
-    return sorted(lost | {f"now required: {line}" for line in demands if line.rsplit(" ", 2)[0] in released})
+    newly_required = (line for line in present - released if line.endswith(REQUIRED))
+    return sorted(lost | {f"now required: {line}" for line in newly_required if line.rsplit(" ", 2)[0] in released})
 
 
 @cache
@@ -46,7 +46,7 @@ def released():
     return set(SNAPSHOT.read_text().splitlines())
 
 
-def offered(subject, name, *, is_required=False):
+def parameter_lines(subject, name, *, is_required=False):
     yield f"{subject} {name}"
     if is_required:
         yield f"{subject} {name}{REQUIRED}"
@@ -71,7 +71,7 @@ def python_object(subject, value):
     if inspect.isclass(value) and issubclass(value, BaseModel):
         yield from (f"{subject}.{name}" for name in value.model_fields)
     elif inspect.isclass(value):
-        yield from () if value.__name__ in HANDED_OUT else parameters(subject, value.__init__)
+        yield from () if value.__name__ in NOT_CONSTRUCTED_BY_USERS else parameters(subject, value.__init__)
         yield from (f"{subject} is {base.__name__}" for base in value.__mro__[1:] if issubclass(base, Exception))
     elif inspect.isfunction(value):
         yield from parameters(subject, value)
@@ -103,7 +103,7 @@ def parameters(subject, function):
             yield f"{subject} {'**' if one.kind is one.VAR_KEYWORD else '*'}"
         else:
             name = f"#{place}" if one.kind is one.POSITIONAL_ONLY else f"{one.name}="
-            yield from offered(subject, name, is_required=one.default is one.empty)
+            yield from parameter_lines(subject, name, is_required=one.default is one.empty)
             if one.kind is one.POSITIONAL_OR_KEYWORD:
                 yield f"{subject} {name} at {place}"
 
@@ -114,13 +114,13 @@ def flags(subject, command):
     for one in command.params:
         names = [f"#{arguments.index(one)}"] if one in arguments else [*one.opts, *one.secondary_opts]
         for name in [] if getattr(one, "hidden", False) else names:
-            yield from offered(subject, name, is_required=one.required)
+            yield from parameter_lines(subject, name, is_required=one.required)
     for name, inner in getattr(command, "commands", {}).items():
         yield from flags(f"{subject} {name}", inner)
 
 
 def fields(subject, schema, definitions, *, is_input, seen=()):
-    """Of a JSON Schema: each property at any depth, and each word that one takes."""
+    """Lines for a JSON Schema: each property at any depth, and each enum value."""
     if name := schema.get("$ref", "").rpartition("/")[2]:
         if name not in seen:
             yield from fields(subject, definitions[name], definitions, is_input=is_input, seen=(*seen, name))
@@ -128,7 +128,7 @@ def fields(subject, schema, definitions, *, is_input, seen=()):
     inner = [(subject, one) for one in (*schema.get("anyOf", ()), *schema.get("oneOf", ()), schema.get("items"))]
     inner.append((f"{subject} *", schema.get("additionalProperties")))
     for name, one in schema.get("properties", {}).items():
-        yield from offered(subject, name, is_required=is_input and name in schema.get("required", ()))
+        yield from parameter_lines(subject, name, is_required=is_input and name in schema.get("required", ()))
         inner.append((f"{subject} {name}", one))
     yield from (f"{subject} = {word}" for word in schema.get("enum", ()))
     for place, one in inner:
@@ -149,7 +149,7 @@ def routes():
             yield (subject := f"route {method.upper()} {path}")
             for one in operation.get("parameters", ()):
                 if one["in"] != "path":
-                    yield from offered(subject, f"{one['in']}:{one['name']}", is_required=one["required"])
+                    yield from parameter_lines(subject, f"{one['in']}:{one['name']}", is_required=one["required"])
             for body in operation.get("requestBody", {}).get("content", {}).values():
                 yield f"{subject} body"
                 yield from fields(f"{subject} body", body.get("schema", {}), definitions, is_input=True)
@@ -158,7 +158,7 @@ def routes():
                     named = re.findall(r"schemas/(\w+)", str(response))
                     yield " ".join([subject, "->", status, *named])
     for name, schema in definitions.items():
-        # Those that it refers to have lines of their own.
+        # Referenced schemas have lines of their own.
         yield from fields(f"json {name}", schema, definitions, is_input=False, seen=tuple(definitions))
 
 
@@ -173,6 +173,6 @@ def events():
 
 if __name__ == "__main__":
     before, now = released() if SNAPSHOT.exists() else set(), describe()
-    if found := breaks(before, now):
+    if found := breaking_changes(before, now):
         raise SystemExit("\n".join(["This would break programs written against a release:", *found]))
     SNAPSHOT.write_text("".join(f"{line}\n" for line in sorted(now)))

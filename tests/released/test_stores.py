@@ -1,4 +1,4 @@
-"""What was stored with a release opens, whole, and its unfinished work goes on. A kept store is never made again."""
+"""A released store opens with all its data, and its unfinished turns resume. Saved stores are never regenerated."""
 
 import json
 import sqlite3
@@ -11,7 +11,7 @@ import pytest
 from sqlalchemy import MetaData, Table, func, select
 
 from tests.core.jobs.vendor import completed, post
-from tests.released.sample import CONFIG, ENVIRON, GREETING, STORES, TOKEN, Sample, must
+from tests.released.sample import CONFIG, ENVIRON, GREETING, STORES, TOKEN, Sample, request_ok
 from tests.support.rig import said
 from turnlog.adapters.postgres.backend import store_location
 from turnlog.app import FEATURES
@@ -23,8 +23,8 @@ from turnlog.testing import call, script
 
 
 @pytest.fixture(params=sorted(STORES.glob("*.zip")), ids=lambda path: path.stem)
-def kept(request, tmp_path, monkeypatch):
-    """Unpacks one, and sets the clock to the time that it was made, so that nothing in it has expired."""
+def released_store(request, tmp_path, monkeypatch):
+    """Unpacks a saved store, and sets the clock to its creation time, so that nothing in it has expired."""
     with zipfile.ZipFile(request.param) as archive:
         archive.extractall(tmp_path)
     facts = json.loads((tmp_path / "facts.json").read_text())
@@ -41,8 +41,8 @@ def database_url(either_database):
     return either_database
 
 
-def copy_as_it_was(path, url):
-    """Into PostgreSQL at the store's own revision, so that the migrations since then meet its rows there too."""
+def copy_to_postgres(path, url):
+    """Copies the store at its own revision, so that later migrations also run on its rows in PostgreSQL."""
     source = schema.Location(path)
     with schema.connect(source) as old, schema.connect(store_location(path, url)) as new:
         schema._upgrade(new, f"{schema.revision_of(source):04d}")
@@ -58,23 +58,27 @@ def copy_as_it_was(path, url):
         new.commit()
 
 
-def missing_from(now, then, place=""):
+def missing_from(now, recorded, place=""):
     """A later release may add fields, and the unfinished work adds rows."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        return [lack for name in then for lack in missing_from(now.get(name), then[name], f"{place}.{name}")]
-    if isinstance(then, list) and isinstance(now, list):
-        return [f"{place}: {item}" for item in then if all(missing_from(other, item) for other in now)]
-    return [] if now == then else [f"{place}: {then!r} is now {now!r}"]
+    if isinstance(recorded, dict) and isinstance(now, dict):
+        return [
+            difference
+            for name in recorded
+            for difference in missing_from(now.get(name), recorded[name], f"{place}.{name}")
+        ]
+    if isinstance(recorded, list) and isinstance(now, list):
+        return [f"{place}: {item}" for item in recorded if all(missing_from(other, item) for other in now)]
+    return [] if now == recorded else [f"{place}: {recorded!r} is now {now!r}"]
 
 
-async def check_all_is_served(owner, kept):
-    ann = owner.signed_in_as(kept["ann"])
-    for reader, answers in ((ann, kept["served"]["ann"]), (owner, kept["served"]["owner"])):
-        for path, then in answers.items():
-            now = await must(reader, "GET", path)
-            assert missing_from(now, then, path) == []
+async def check_responses(owner, released_store):
+    ann = owner.signed_in_as(released_store["ann"])
+    for reader, answers in ((ann, released_store["served"]["ann"]), (owner, released_store["served"]["owner"])):
+        for path, recorded in answers.items():
+            now = await request_ok(reader, "GET", path)
+            assert missing_from(now, recorded, path) == []
             if "/events" in path:
-                assert now == then
+                assert now == recorded
     return ann
 
 
@@ -83,18 +87,20 @@ def test_at_most_one_migration_is_unreleased():
     assert schema.REVISION - newest in (0, 1), "Extend the unreleased migration. At a release, run: make sample-store"
 
 
-async def test_it_reads_the_same_and_goes_on(kept, start, model, tmp_path, database_url):
+async def test_a_released_store_serves_the_same_data_and_resumes_its_turns(
+    released_store, start, model, tmp_path, database_url
+):
     if database_url:
-        copy_as_it_was(tmp_path / "data/turnlog.db", database_url)
-    sample, turns = Sample(), kept["turns"]
+        copy_to_postgres(tmp_path / "data/turnlog.db", database_url)
+    sample, turns = Sample(), released_store["turns"]
     owner = await start(CONFIG, tools=sample.tools, token=TOKEN)
-    ann = await check_all_is_served(owner, kept)
+    ann = await check_responses(owner, released_store)
 
     assert (await ann.finish(turns["cut off"])).outcomes == ["outcome_unknown"]
     for item in await ann.pending(2):
         assert (await ann.decide(item)).status == 200
     assert [(await ann.finish(turns[name])).answer for name in ("asking", "queued")] == ["sent", "put"]
-    assert (await post(owner.url + kept["callback"], completed("found"))).status == 200
+    assert (await post(owner.url + released_store["callback"], completed("found"))).status == 200
     assert "found" in (await ann.finish(turns["job"])).answer
     assert (await ann.run(script(call("whoami")), "acts")).outcomes == ["laitnederc-eht"]
     assert sorted(sample.world.done) == ["asked", "later", "queued"]
@@ -109,50 +115,50 @@ async def test_it_reads_the_same_and_goes_on(kept, start, model, tmp_path, datab
 
 
 @pytest.mark.parametrize("either_database", [None])
-async def test_its_backup_restores_and_its_export_imports(kept, start, tmp_path):
+async def test_a_released_backup_restores_and_a_released_export_imports(released_store, start, tmp_path):
     await service.restore(
         maintenance.installation_of(Config(), tmp_path / "restored", FEATURES), tmp_path / "backup.zip"
     )
-    ann = await check_all_is_served(
-        await start(CONFIG, tools=Sample().tools, token=TOKEN, data=tmp_path / "restored"), kept
+    ann = await check_responses(
+        await start(CONFIG, tools=Sample().tools, token=TOKEN, data=tmp_path / "restored"), released_store
     )
 
-    await must(ann, "POST", "threads/imported/import", (tmp_path / "thread.jsonl").read_bytes())
+    await request_ok(ann, "POST", "threads/imported/import", (tmp_path / "thread.jsonl").read_bytes())
     imported, original = [(await ann.log(thread)).of("user_message") for thread in ("imported", "chat")]
     # Where a long text is cut depends on the length of its thread's id.
     assert [data["text"][:10_000] for data in imported] == [data["text"][:10_000] for data in original]
 
 
-async def test_its_events_get_checksums_unless_they_are_already_unreadable(kept, tmp_path, database_url):
+async def test_migration_adds_checksums_only_to_readable_events(released_store, tmp_path, database_url):
     path = tmp_path / "data/turnlog.db"
     with closing(sqlite3.connect(path)) as db, db:
         db.execute("UPDATE turnlog_events SET body = substr(body, 1, 40) WHERE thread_key = 1 AND seq = 2")
     if database_url:
-        copy_as_it_was(path, database_url)
-    site = maintenance.installation_of(Config(), path.parent, FEATURES)._replace(
+        copy_to_postgres(path, database_url)
+    installation = maintenance.installation_of(Config(), path.parent, FEATURES)._replace(
         location=store_location(path, database_url)
     )
-    await maintenance.migrate(site)
-    assert [breach.partition(": ")[2] for breach in await maintenance.verify(site)] == [
+    await maintenance.migrate(installation)
+    assert [problem.partition(": ")[2] for problem in await maintenance.verify(installation)] == [
         "event 2 does not match its checksum"
     ]
 
 
-async def test_erasure_reaches_its_fork(kept, start, tmp_path, database_url):
+async def test_erasure_reaches_a_fork_in_a_released_store(released_store, start, tmp_path, database_url):
     if database_url:
-        copy_as_it_was(tmp_path / "data/turnlog.db", database_url)
-    ann = (await start(CONFIG, tools=Sample().tools, token=TOKEN)).signed_in_as(kept["ann"])
+        copy_to_postgres(tmp_path / "data/turnlog.db", database_url)
+    ann = (await start(CONFIG, tools=Sample().tools, token=TOKEN)).signed_in_as(released_store["ann"])
     lineages = await ann.store.read(lambda tx: tx.all(select(*tables.threads.c["thread_id", "lineage", "thread_key"])))
     chat_key = next(key for thread_id, _, key in lineages if thread_id == "chat")
     assert [lineage for _, lineage, _ in lineages if lineage] == [chat_key]
-    assert (await must(ann, "POST", "threads/chat/events/1/erase"))["other_threads"] == 1
+    assert (await request_ok(ann, "POST", "threads/chat/events/1/erase"))["other_threads"] == 1
     assert (await ann.get(f"/v1/threads?q={quote(GREETING)}"))["threads"] == []
 
 
-async def test_its_keys_are_carried_over_when_it_is_replaced(kept, tmp_path):
-    site = maintenance.installation_of(Config(), tmp_path / "empty", FEATURES)
-    await maintenance.migrate(site)
-    await service.back_up(site, tmp_path / "empty.zip")
+async def test_keys_are_carried_over_when_a_released_store_is_replaced(released_store, tmp_path):
+    installation = maintenance.installation_of(Config(), tmp_path / "empty", FEATURES)
+    await maintenance.migrate(installation)
+    await service.back_up(installation, tmp_path / "empty.zip")
     old = maintenance.installation_of(Config(), tmp_path / "data", FEATURES)
     carried = (await service.restore(old, tmp_path / "empty.zip", replace=True)).carried
     assert (carried.count > 0, carried.is_complete) == (True, True)

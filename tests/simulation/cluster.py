@@ -1,4 +1,4 @@
-"""Starts, kills, freezes and thaws servers, and carries requests to them."""
+"""Starts, kills, freezes and resumes simulated servers, and routes requests to them."""
 
 import asyncio
 import itertools
@@ -8,65 +8,65 @@ from tests.simulation.server import Server
 from turnlog.core.errors import Problem
 
 REQUEST_TIMEOUT_S = 6
-MOST_SERVERS = 2
+MAX_SERVERS = 2
 
 
-class Unanswered(Exception):
+class NoResponse(Exception):
     """The request may or may not have been carried out."""
 
 
 class Cluster:
     def __init__(self, world):
-        self._world, self._numbers, self._crashes_left = world, itertools.count(1), world.mix.crashes
-        self.servers, self.in_charge, self._serving = [], None, []
+        self._world, self._numbers, self._crashes_left = world, itertools.count(1), world.scenario.crashes
+        self.servers, self.lock_holder, self._serving = [], None, []
 
     def start_server(self):
         self.servers.append(server := Server(f"server{next(self._numbers)}", self._world, self))
         self._serving.append(self._world.loop.spawn(server, server.serve()))
 
-    def raise_if_broken(self):
+    def raise_server_errors(self):
         for serving in self._serving:
             if serving.done():
                 serving.result()
 
     def reach(self, point, server=None):
-        """The server stops at its next wait. Until then it can only compute: a commit or an effect begins with one."""
+        """May crash or freeze the server. It stops at its next wait, and every commit or effect begins with a wait."""
         world, server = self._world, server or PROCESS.get()
-        if point == "before_claim" and world.suffers("claim_fails"):
+        if point == "before_claim" and world.inject("claim_fails"):
             server.fails_next_commit = True
-        if not (self._crashes_left and server.runs and world.draws(point)):
+        if not (self._crashes_left and server.is_running and world.draw_fault(point)):
             return
         self._crashes_left -= 1
-        if world.chance.random() >= world.mix.freezes:
-            world.note(f"crash {point}", server.name)
+        if world.rng.random() >= world.scenario.freezes:
+            world.add_trace(f"crash {point}", server.name)
             self.kill(server)
         else:
-            world.note("fault freeze", server.name, point)
-            server.runs = False
-            world.start(self._take_over_and_thaw(server))
+            world.add_trace("fault freeze", server.name, point)
+            server.is_running = False
+            world.start(self._take_over_and_resume(server))
 
     def kill(self, server):
-        server.runs = False
+        server.is_running = False
         self.servers.remove(server)
-        self._free_lock(server)
+        self._release_lock(server)
         for answer in server.requests:
             if not answer.done():
-                answer.set_result(Unanswered())
+                answer.set_result(NoResponse())
         self._world.start(self._replace())
 
-    async def ask(self, request):
-        """`request` gets a server's services. Raises Problem, or Unanswered."""
+    async def send(self, request):
+        """Calls `request` with one server's services. Raises Problem or NoResponse."""
         world = self._world
-        while not (up := [server for server in self.servers if server.services and server.runs]):  # noqa: ASYNC110
+        while not (up := [server for server in self.servers if server.services and server.is_running]):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
-        # One that stands by has no way here to pass a poke on, so its work waits for a sweep.
-        server = self.in_charge if self.in_charge in up and world.chance.random() < 0.9 else world.chance.choice(up)
+        # A simulated standby server cannot wake the lock holder, so the work that it admits waits for a sweep.
+        server = self.lock_holder if self.lock_holder in up and world.rng.random() < 0.9 else world.rng.choice(up)
         server.requests.append(answer := world.loop.create_future())
         world.loop.spawn(server, self._handle(server, request, answer))
         await asyncio.wait([answer], timeout=REQUEST_TIMEOUT_S)
-        outcome = answer.result() if answer.done() else Unanswered()
+        outcome = answer.result() if answer.done() else NoResponse()
         if isinstance(outcome, Problem) and outcome.status == 503:
-            raise Unanswered
+            raise NoResponse
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
@@ -77,23 +77,23 @@ class Cluster:
         except Problem as problem:
             outcome = problem
         except Exception as error:
-            self._world.breach("no unexpected error", f"a request raised {error!r}")
-            outcome = Unanswered()
+            self._world.report_violation("no unexpected error", f"a request raised {error!r}")
+            outcome = NoResponse()
         if not answer.done():
             answer.set_result(outcome)
 
     async def _replace(self):
         await self._world.pause(0.01, 0.3)
-        if len(self.servers) < MOST_SERVERS:
+        if len(self.servers) < MAX_SERVERS:
             self.start_server()
 
-    async def _take_over_and_thaw(self, server):
-        self._free_lock(server)
+    async def _take_over_and_resume(self, server):
+        self._release_lock(server)
         await self._replace()
         await self._world.pause(0.05, 0.05, 0.5, 0.5, 7)
-        self._world.note("thaw", server.name)
-        server.runs = True
+        self._world.add_trace("resume", server.name)
+        server.is_running = True
 
-    def _free_lock(self, server):
-        if self.in_charge is server:
-            self.in_charge = None
+    def _release_lock(self, server):
+        if self.lock_holder is server:
+            self.lock_holder = None

@@ -8,17 +8,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from sqlalchemy.dialects.sqlite import dialect
-
 from tests.simulation.loop import PROCESS
 from tests.simulation.world import Entry
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.log.events import ThreadForked
 from turnlog.core.store import schema, sqlite
-from turnlog.core.store.sql import Compiler
 
-# So that a loop of reads, which would never give way, runs into the bound on steps.
-READS_IN_A_ROW = 100
+# Forces an endless loop of reads to yield, so that it reaches the event loop's step limit.
+MAX_CONSECUTIVE_READS = 100
 
 
 class Disk:
@@ -26,7 +23,6 @@ class Disk:
 
     def __init__(self):
         self.connection = sqlite3.connect(":memory:", isolation_level=None, cached_statements=1000)
-        self.compile = Compiler(dialect(paramstyle="named"))
         with TemporaryDirectory() as folder:
             schema.prepare(schema.Location(path := Path(folder, "template.db")), migrate=True)
             with closing(sqlite3.connect(path)) as template:
@@ -46,69 +42,72 @@ class Disk:
                 self.connection.execute(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
 
 
-the_disk = cache(Disk)
+shared_disk = cache(Disk)
 
 
-class _NoFiles:
-    """In place of the connections that the store opens and sets up, and of its watch on their files."""
+class _NullFiles:
+    """Replaces the store's own SQLite connections and its checks of their files."""
 
     def __init__(self, *args, **options):
         pass
 
-    execute = require_sound = __init__
+    execute = require_undamaged = __init__
 
     def cause_of(self, error):
         return str(error)
 
 
 class Database(sqlite.SqliteDatabase):
-    """One server's use of the disk. The right to run turns passes between servers as PostgreSQL's lock does."""
+    """One server's view of the disk. The engine lock moves between servers as it does on PostgreSQL."""
 
     def __init__(self, *args, **options):
         self._server = PROCESS.get()
         self._world, self._cluster, self._reads = self._server.world, self._server.cluster, 0
-        with patch.object(sqlite3, "connect", _NoFiles), patch.object(sqlite, "OpenFiles", _NoFiles):
+        with patch.object(sqlite3, "connect", _NullFiles), patch.object(sqlite, "OpenFiles", _NullFiles):
             super().__init__(*args, **options)
-        self._writer = self._reader = the_disk().connection
-        self._compile = the_disk().compile
+        self._writer = self._reader = shared_disk().connection
 
     async def read(self, work, *, in_thread=False):
         world = self._world
-        if world.suffers("read_fails"):
+        if world.inject("read_fails"):
             raise StoreUnavailable("a read failed")
         result = await super().read(work)
         self._reads += 1
-        if in_thread or (world.mix.reads_wait and world.chance.random() < 0.5) or self._reads % READS_IN_A_ROW == 0:
-            await world.pause(world.mix.commit_s)
+        if (
+            in_thread
+            or (world.scenario.reads_wait and world.rng.random() < 0.5)
+            or self._reads % MAX_CONSECUTIVE_READS == 0
+        ):
+            await world.pause(world.scenario.commit_s)
         return result
 
     async def acquire_engine_lock(self):
-        self._cluster.in_charge = self._cluster.in_charge or self._server
+        self._cluster.lock_holder = self._cluster.lock_holder or self._server
         return await self.has_engine_lock()
 
     async def has_engine_lock(self):
-        return self._cluster.in_charge is self._server
+        return self._cluster.lock_holder is self._server
 
     async def _commit(self, batch):
         world = self._world
         self._cluster.reach("before_commit")
-        await world.pause(world.mix.commit_s)
-        if self._server.fails_next_commit or world.suffers("commit_fails"):
+        await world.pause(world.scenario.commit_s)
+        if self._server.fails_next_commit or world.inject("commit_fails"):
             self._server.fails_next_commit = False
-            return StoreUnavailable("a commit failed", maybe_written=world.chance.random() < 0.5)
+            return StoreUnavailable("a commit failed", maybe_written=world.rng.random() < 0.5)
         if failure := await super()._commit(batch):
-            world.breach("no unexpected error", failure.cause)
+            world.report_violation("no unexpected error", failure.cause)
             return failure
-        for written in [job.tx.written for job in batch if not job.error and job.tx.written]:
+        for written in [write.tx.written for write in batch if not write.error and write.tx.written]:
             is_fork = isinstance(written[-1][1], ThreadForked)
             for place, event in written:
                 thread, token = place.thread, self._server.tokens.get(place.thread.thread_key, 0)
                 entry = Entry(thread.thread_key, thread.thread_id, place.turn_id, place.seq, event, token)
                 world.record(entry, is_copy=is_fork and not isinstance(event, ThreadForked))
         self._cluster.reach("after_commit")
-        await world.pause(world.mix.commit_s)
-        if world.suffers("commit_seems_to_fail"):
-            return StoreUnavailable("the answer to a commit was lost", maybe_written=True)
+        await world.pause(world.scenario.commit_s)
+        if world.inject("commit_seems_to_fail"):
+            return StoreUnavailable("the acknowledgment of a commit was lost", maybe_written=True)
         return None
 
     def _off_loop(self, function):

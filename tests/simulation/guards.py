@@ -1,6 +1,6 @@
 """The guards whose removal the simulation must catch, and where each is in the source."""
 
-from tests.simulation.removal import Guard
+from tests.simulation.mutation import Guard
 from turnlog.core.budget import limits
 from turnlog.core.budget.reservation import ReservationRequest
 from turnlog.core.log.state import TurnState
@@ -103,9 +103,11 @@ GUARDS = [
             'action == "allow"',
         ),
         TWICE,
-        "mostly_mail tool_loses_its_answer",
+        "mostly_mail tool_loses_result",
     ),
-    Guard("journal-replay", (deduplication.replay, 'earlier.state not in ("done", "failed")', "True"), TWICE, "mail"),
+    Guard(
+        "call-history-replay", (deduplication.replay, 'earlier.state not in ("done", "failed")', "True"), TWICE, "mail"
+    ),
     Guard(
         "steps-claim-in-turn",
         (deduplication.wait_for_duplicates, 'validated.spec.effect == "read"', "True"),
@@ -141,7 +143,7 @@ GUARDS = [
     Guard(
         "deletion-closes-first",
         (deletion.close_locked, "tx.run(_CLOSE, ", "dict("),
-        "deleted means gone",
+        "no deleted content is left",
         "delete races one_thread",
     ),
     Guard("failure-skips", (CallScheduler.next_batch, "self._failures.append(call)", "pass"), SIBLING, "wipe mail"),
@@ -167,7 +169,7 @@ GUARDS = [
         "unknown-outcome-is-tool-wide",
         (claims.earlier_calls, "(not is_exact or its_identity", "(its_identity"),
         UNKNOWN,
-        "mostly_mail tool_loses_its_answer",
+        "mostly_mail tool_loses_result",
     ),
     Guard(
         "fork-carries-effects",
@@ -215,7 +217,7 @@ GUARDS = [
         "erasure-reaches-summaries",
         (CopyGraph.add, 'keys.contains.append(("summary", ', 'keys.contains.append(("other", '),
         ERASED,
-        "erase compacts one_thread many_moves",
+        "erase compacts one_thread many_actions",
     ),
     Guard(
         "erasure-reaches-title",

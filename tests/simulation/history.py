@@ -1,4 +1,4 @@
-"""The branches, forks and steps of a seed, worked out from the tape without the server's fold or its indexes."""
+"""A seed's branches, forks and steps, computed from the recorded events without the server's fold or indexes."""
 
 from collections import defaultdict
 
@@ -6,24 +6,24 @@ from tests.simulation.world import MESSAGE
 from turnlog.core.log import events as ev
 
 
-def is_from_a_client(event):
+def is_client_message(event):
     return isinstance(event, ev.UserMessage) and not event.stage and MESSAGE.search(event.text)
 
 
 class History:
     def __init__(self, world):
-        #: For each step's thread, that of the client's turn which it works for. For each fork, its original.
+        #: For each step's thread, the thread of its root turn. For each fork, its original.
         self.root_threads, self.forked_from = {}, {}
         #: For each call that was claimed: its thread, and the forks that were made of that afterwards.
         self.known_in = defaultdict(list)
         self.started, self.completed, self.erased_messages = set(), set(), set()
         self._root_turns, self._thread_keys, self._messages = {}, {}, {}
         self._texts = defaultdict(list)
-        # Lists of a position on the tape and what held from there on: a turn's parent, and a thread's running turn.
+        # Lists of (position in the event log, value from then on): a turn's parent, and a thread's running turn.
         self._parents, self._running = defaultdict(list), defaultdict(list)
         for entry in world.copies:
             self._add_to_branch(-1, entry)
-        for position, entry in enumerate(world.tape):
+        for position, entry in enumerate(world.event_log):
             self._add_to_branch(position, entry)
             self._add_to_thread(position, entry)
 
@@ -34,7 +34,7 @@ class History:
             turn_id = _value_at(self._parents[turn_id], position)
 
     def descendants(self, turn_id, position):
-        """With the turn itself."""
+        """The turn and its descendants."""
         return {other for other in list(self._parents) if turn_id in self.branch(other, position)}
 
     def root_turn(self, turn_id):
@@ -44,12 +44,12 @@ class History:
         return _value_at(self._running[thread_key], position)
 
     def words(self, pattern, turn_ids):
-        """In the messages that clients sent to those turns."""
+        """The pattern's matches in the messages that clients sent to those turns."""
         return {word for turn_id in turn_ids for text in self._texts[turn_id] for word in pattern.findall(text)}
 
     def _add_to_branch(self, position, entry):
         turn_id, event = entry.turn_id, entry.event
-        if is_from_a_client(event):
+        if is_client_message(event):
             self._texts[turn_id].append(event.text)
             self._messages[entry.thread_key, entry.seq] = event.text
         match event:

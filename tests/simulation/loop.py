@@ -1,4 +1,4 @@
-"""An event loop with a virtual clock, on which several processes take turns in an order that the seed decides."""
+"""An event loop with a virtual clock. It interleaves several simulated processes in an order that the seed decides."""
 
 import asyncio
 import heapq
@@ -11,26 +11,26 @@ MAX_STEPS = 200_000
 
 
 class Process:
-    """Its callbacks run in order, as on a real loop, and only while it `runs`.
+    """A simulated process. Its callbacks run in order, as on a real loop, and only while `is_running`.
 
-    One that is killed never runs again, so none of its `finally` blocks does either.
+    A killed process never runs again, so its `finally` blocks do not run.
     """
 
     def __init__(self, name):
-        self.name, self.runs, self.ready = name, True, deque()
+        self.name, self.is_running, self.ready = name, True, deque()
 
 
 PROCESS = ContextVar("process")
 
 
-class Stuck(Exception):
+class NoProgress(Exception):
     pass
 
 
 class Loop(asyncio.AbstractEventLoop):
-    def __init__(self, chance):
+    def __init__(self, rng):
         self.now, self.errors, self.outside = 0.0, [], Process("world")
-        self._chance, self._processes, self._tasks = chance, [self.outside], []
+        self._rng, self._processes, self._tasks = rng, [self.outside], []
         self._timers, self._order = [], itertools.count()
 
     def spawn(self, process, work):
@@ -48,12 +48,12 @@ class Loop(asyncio.AbstractEventLoop):
                 self._step()
                 if main.done():
                     return main.result()
-            raise Stuck(f"it is still busy after {MAX_STEPS} steps")
+            raise NoProgress(f"the loop is still busy after {MAX_STEPS} steps")
         finally:
             asyncio._set_running_loop(None)
 
     def close(self):
-        """Unwinds every task, the dead ones' too, so that none is left to the garbage collector in a later seed."""
+        """Cancels every task, including killed processes', so that none is garbage collected during a later seed."""
         asyncio._set_running_loop(self)
         try:
             while [task for task in self._tasks if task.cancel()]:
@@ -64,13 +64,13 @@ class Loop(asyncio.AbstractEventLoop):
             asyncio._set_running_loop(None)
 
     def _step(self):
-        able = [process for process in self._processes if process.ready and process.runs]
-        self.now = self.now + STEP_S if able else max(self.now, self._timers[0][0])
+        runnable = [process for process in self._processes if process.ready and process.is_running]
+        self.now = self.now + STEP_S if runnable else max(self.now, self._timers[0][0])
         while self._timers and self._timers[0][0] <= self.now:
             *_, process, timer = heapq.heappop(self._timers)
             process.ready.append(timer)
-        if able:
-            _run((self._chance.choice(able) if len(able) > 1 else able[0]).ready.popleft())
+        if runnable:
+            _run((self._rng.choice(runnable) if len(runnable) > 1 else runnable[0]).ready.popleft())
 
     def call_soon(self, callback, *args, context=None):
         handle = asyncio.Handle(callback, args, self, context)
@@ -86,11 +86,11 @@ class Loop(asyncio.AbstractEventLoop):
         return self.call_at(self.now + delay, callback, *args, context=context)
 
     def run_in_executor(self, executor, function, *args):
-        async def on_a_thread():
-            await asyncio.sleep(self._chance.random() / 500)
+        async def run_later():
+            await asyncio.sleep(self._rng.random() / 500)
             return function(*args)
 
-        return self.create_task(on_a_thread())
+        return self.create_task(run_later())
 
     def create_task(self, coro, **options):
         self._tasks.append(task := asyncio.Task(coro, loop=self, **options))

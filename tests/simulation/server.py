@@ -21,26 +21,30 @@ from turnlog.server.runtime import build_runner_deps
 from turnlog.server.services import build_services
 
 #: A reply costs up to 0.1.
-TIGHT_USD = {"turn_usd": 0.4, "user_day_usd": 0.5}
-TIDY_EVERY_S = 1.0
+BUDGETS_USD = {"turn_usd": 0.4, "user_day_usd": 0.5}
+CLEANUP_INTERVAL_S = 1.0
 SMALL_WINDOW = 3400
 
 
+def setup_for(scenario):
+    return _build_setup(scenario.budget, scenario.low_concurrency, scenario.compacts)
+
+
 @cache
-def _setup_for(budget, is_narrow, compacts):
-    """What a server checks before it starts, and does not change afterwards."""
+def _build_setup(budget, low_concurrency, compacts):
+    """The validated setup. A server never changes it, so seeds can share it."""
     model = {"name": "scripted", "base_url": "http://model.invalid/v1"}
     model |= {"context_window": SMALL_WINDOW if compacts else 1_000_000}
     model |= {"max_output_tokens": 1000, "input_usd_per_mtok": 0.1, "output_usd_per_mtok": 100}
-    model |= {"max_attempts": 2, "outage_wait_s": 2} | ({"max_concurrent": 1} if is_narrow else {})
+    model |= {"max_attempts": 2, "outage_wait_s": 2} | ({"max_concurrent": 1} if low_concurrency else {})
     config = {
         "model": model,
         "policy": tools.POLICY,
-        "budget": {budget: TIGHT_USD[budget]} if budget else {},
-        "plans": {"steps_at_once": 2 if is_narrow else 8},
+        "budget": {budget: BUDGETS_USD[budget]} if budget else {},
+        "plans": {"steps_at_once": 2 if low_concurrency else 8},
         "approvals": {"expires_s": 2, "deferred_expires_s": 2},
     }
-    # The folder is gone at once: nothing here is to use it.
+    # The folder is deleted at once, because a simulated server must not use it.
     with TemporaryDirectory() as data:
         setup = Turnlog(config, data, tools=tools.ALL, job_providers={"vendor": tools.Vendor()}, token="t")._setup
     setup = replace(setup, resolver=ToolResolver(setup.resolver.declared, sources=[]))
@@ -48,7 +52,7 @@ def _setup_for(budget, is_narrow, compacts):
 
 
 class _TrustedSchemas:
-    """The real checker is another process. All that it would see here is the scripted model's verdicts."""
+    """Replaces the schema checker subprocess. Its only input here would be the scripted model's verdicts."""
 
     async def value_problem(self, value, schema):
         return None
@@ -59,27 +63,27 @@ class Server(Process):
         super().__init__(name)
         self.world, self.cluster = world, cluster
         self.services, self.requests, self.fails_next_commit = None, [], False
-        # By thread: a runner keeps its token when its process gets the lock back, and a new one with it.
+        # By thread, because a runner keeps its old fencing token when its process regains the lock with a new one.
         self.tokens = {}
 
     async def serve(self):
         world = self.world
-        setup, prompt_builder = _setup_for(world.mix.budget, world.mix.is_narrow, world.mix.compacts)
+        setup, prompt_builder = setup_for(world.scenario)
         setup, settings = replace(setup, models=create_models(setup.config, {})), setup.config.settings
         store = Store(setup.installation.location, settings.limits, setup.installation.extensions)
         deps = replace(build_runner_deps(setup, store, "t", _TrustedSchemas()), prompt_builder=prompt_builder)
 
-        async def advance_noting_the_token(thread_key, lease):
+        async def advance_and_record_token(thread_key, lease):
             self.tokens[thread_key] = lease.token
             world.newest_tokens[thread_key] = max(world.newest_tokens[thread_key], lease.token)
             RUNNER.set((thread_key, lease.token))
             await advance(store, deps, thread_key, lease)
 
         try:
-            await LocalEngine(store, advance_noting_the_token).start()
+            await LocalEngine(store, advance_and_record_token).start()
         except StoreUnavailable:
             self.cluster.kill(self)
             return
         self.services = services = build_services(setup, store, deps, "simulated", "t", run_turns=True)
-        chores = services.inputs.expire_overdue, services.deletion.finish_abandoned
-        await asyncio.gather(*(run_periodically(chore, TIDY_EVERY_S) for chore in chores))
+        tasks = services.inputs.expire_overdue, services.deletion.finish_abandoned
+        await asyncio.gather(*(run_periodically(task, CLEANUP_INTERVAL_S) for task in tasks))

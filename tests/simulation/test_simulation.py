@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.simulation.guards import GUARDS
-from tests.simulation.mix import ACTIONS, MODEL_FAULTS, POINTS, STORE_FAULTS, TOOL_FAULTS
-from tests.simulation.seed import COUNTED, simulate
+from tests.simulation.scenario import ACTIONS, MODEL_FAULTS, POINTS, STORE_FAULTS, TOOL_FAULTS
+from tests.simulation.simulate import COUNTED_EVENTS, simulate
 
 REACTIONS = ("approve", "reject", "expire", "run_after_all", "record_outcome", "callback")
 
@@ -15,17 +15,17 @@ REACTIONS = ("approve", "reject", "expire", "run_after_all", "record_outcome", "
 def test_every_invariant_holds_through_every_action_and_fault():
     unreached = {f"action {name}" for name in ("send", *ACTIONS, *REACTIONS)} | {f"crash {point}" for point in POINTS}
     unreached |= {f"fault {name}" for name in ("freeze", *STORE_FAULTS, *MODEL_FAULTS, *TOOL_FAULTS)}
-    unreached |= {event.type for event in COUNTED}
-    # Any change to the server changes what each seed does, so there are spare ones for the rarest points.
+    unreached |= {event.type for event in COUNTED_EVENTS}
+    # Any change to the server changes what each seed does, so extra seeds run until the rarest points are reached.
     for outcome in map(simulate, range(1000)):
-        assert not outcome.breaches, "\n".join([*outcome.trace, f"make simulate ARGS='--seed {outcome.seed}'"])
+        assert not outcome.violations, "\n".join([*outcome.trace, f"make simulate ARGS='--seed {outcome.seed}'"])
         unreached -= outcome.counts.keys()
         if outcome.seed >= 199 and not unreached:
             break
     assert not unreached
 
 
-def test_a_seed_takes_the_same_course_after_other_seeds_and_in_another_process():
+def test_a_seed_is_deterministic_across_runs_and_processes():
     outcomes = [simulate(seed, traced=True) for seed in range(20)]
     assert outcomes == [simulate(seed, traced=True) for seed in reversed(range(20))][::-1]
     longest = max(outcomes, key=lambda outcome: len(outcome.trace))
@@ -37,11 +37,11 @@ def test_a_seed_takes_the_same_course_after_other_seeds_and_in_another_process()
         text=True,
         check=True,
     )
-    assert replay.stdout.splitlines() == [*longest.trace, f"Seed {longest.seed} keeps every invariant."]
+    assert replay.stdout.splitlines() == [*longest.trace, f"Seed {longest.seed} satisfies every invariant."]
 
 
 @pytest.mark.parametrize("guard", GUARDS, ids=lambda guard: guard.name)
 def test_the_removal_of_a_guard_is_caught(guard):
-    catch = guard.first_catch()
-    assert catch, f"No seed breaks {guard.upholds!r} without it."
-    assert not simulate(catch[0]).breaches
+    violation = guard.find_violation()
+    assert violation, f"No seed violates {guard.invariant!r} without it."
+    assert not simulate(violation[0]).violations

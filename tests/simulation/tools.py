@@ -1,4 +1,4 @@
-"""One tool of each kind, their rules, and the vendor that runs jobs. Their effects go to the world."""
+"""One tool of each kind, their rules, and the job provider. Their effects are recorded in the world."""
 
 import asyncio
 
@@ -15,16 +15,16 @@ JOB_WAIT_S = 2
 JOB_USD = 0.01
 #: Under a tight budget, this reservation holds up other turns.
 SEARCH_USD = 0.2
-MOST_TEXTS = 1
+MAX_TEXTS = 1
 
 POLICY = [
     {"tool": "wipe", "action": "deny"},
-    {"tool": "text", "when": f"counts.user_day >= {MOST_TEXTS}", "action": "deny"},
+    {"tool": "text", "when": f"counts.user_day >= {MAX_TEXTS}", "action": "deny"},
     {"tool": "pay", "action": "ask"},
     {"tool": "post", "action": "defer"},
     *({"tool": name, "action": "allow"} for name in ("search", "put", "mail", "charge", "text", "render")),
 ]
-GATED = ("pay", "post")
+APPROVAL_TOOLS = ("pay", "post")
 READS = ("look", "search")
 
 
@@ -33,7 +33,7 @@ async def look(target: str) -> str:
     world = PROCESS.get().world
     await world.pause(0.005, 0.1)
     # A long result is shrunk in a small window, and a very long one is stored as an artifact.
-    return f"seen {world.new_secret()}" + PADDING * world.chance.choice((0, 0, 0, 0, 200, 200, 4000))
+    return f"seen {world.new_secret()}" + PADDING * world.rng.choice((0, 0, 0, 0, 200, 200, 4000))
 
 
 @tool(effect="read", metered=True, max_cost_usd=SEARCH_USD)
@@ -43,50 +43,50 @@ async def search(target: str, ctx: ToolContext) -> str:
     return "found"
 
 
-def _acting(name, effect="send", **options):
+def _effect_tool(name, effect="send", **options):
     async def act(target: str, ctx: ToolContext) -> str:
         world = PROCESS.get().world
         await world.pause(0.002)
-        if world.suffers("tool_refuses"):
+        if world.inject("tool_refuses"):
             raise Retryable("Not now.")
-        if world.suffers("tool_asks_for_a_delay"):
+        if world.inject("tool_asks_for_a_delay"):
             raise Retryable("In a moment.", after_s=0.1)
-        _take_effect(
+        _record_effect(
             world, Effect(name, target, internals_of(ctx).call_id, ctx.idempotency_key), options.get("idempotent")
         )
         for listener in world.job_listeners if ctx.job_id else ():
             listener(ctx.job_id)
         await world.pause(0.005, 0.1)
-        if world.suffers("tool_loses_its_answer"):
+        if world.inject("tool_loses_result"):
             raise OutcomeUnknown
-        if world.suffers("tool_hangs"):
+        if world.inject("tool_hangs"):
             await asyncio.sleep(2 * TIMEOUT_S)
         return f"done {world.new_secret()}"
 
     return tool(act, name=name, effect=effect, timeout_s=TIMEOUT_S, **options)
 
 
-def _take_effect(world, effect, honours_keys):
-    if honours_keys and any(earlier.key == effect.key for earlier in world.effects):
+def _record_effect(world, effect, honors_keys):
+    if honors_keys and any(earlier.key == effect.key for earlier in world.effects):
         return
     world.effects.append(effect)
-    world.note("effect", *effect[:3])
-    starts = (entry.event for entry in reversed(world.tape) if isinstance(entry.event, ToolCallStarted))
+    world.add_trace("effect", *effect[:3])
+    starts = (entry.event for entry in reversed(world.event_log) if isinstance(entry.event, ToolCallStarted))
     if not any(start.call_id == effect.call_id for start in starts):
-        world.breach("no effect without its claim", effect)
-    if effect.tool in GATED and not any(
-        (one.tool, one.target) == effect[:2] and one.permits for one in world.questions.values()
+        world.report_violation("no effect without its claim", effect)
+    if effect.tool in APPROVAL_TOOLS and not any(
+        (one.tool, one.target) == effect[:2] and one.is_permitted for one in world.input_records.values()
     ):
-        world.breach("no effect without its permission", effect)
+        world.report_violation("no effect without its permission", effect)
 
 
 ALL = [
     look,
     search,
-    _acting("put", "write"),
-    _acting("charge", idempotent=True),
-    _acting("render", waits_for="vendor", wait_s=JOB_WAIT_S, metered=True, max_cost_usd=JOB_USD),
-    *map(_acting, ("mail", "text", "pay", "post", "wipe")),
+    _effect_tool("put", "write"),
+    _effect_tool("charge", idempotent=True),
+    _effect_tool("render", waits_for="vendor", wait_s=JOB_WAIT_S, metered=True, max_cost_usd=JOB_USD),
+    *map(_effect_tool, ("mail", "text", "pay", "post", "wipe")),
 ]
 
 

@@ -1,4 +1,4 @@
-"""A seed's course, for a person to read."""
+"""Formats a seed's trace as readable lines."""
 
 import re
 from collections import Counter
@@ -6,8 +6,30 @@ from collections import Counter
 from tests.simulation.world import PADDING, Entry
 from turnlog.core.log.events import RequestedCall
 
-SHOWN = ("text", "steer", "calls", "call_id", "step_id", "input_id", "tool", "why", "decision", "status", "replayed")
-SHOWN += ("on", "error", "happened", "partial_reason", "parent_turn_id", "summary", "result", "seqs", "from_thread_id")
+SHOWN_FIELDS = (
+    "text",
+    "steer",
+    "calls",
+    "call_id",
+    "step_id",
+    "input_id",
+    "tool",
+    "why",
+    "decision",
+    "status",
+    "replayed",
+)
+SHOWN_FIELDS += (
+    "on",
+    "error",
+    "happened",
+    "partial_reason",
+    "parent_turn_id",
+    "summary",
+    "result",
+    "seqs",
+    "from_thread_id",
+)
 MAX_VALUE_CHARS = 200
 ID = re.compile(r"\b([a-z]+)_[0-9a-f]{27}\b")
 
@@ -22,20 +44,20 @@ def describe(world):
         return names[match[0]]
 
     lines = [
-        f"{at_s:9.4f} {who:<9} {what} {' '.join(map(_words, details))}".rstrip()
+        f"{at_s:9.4f} {who:<9} {what} {' '.join(map(_format_detail, details))}".rstrip()
         for at_s, who, what, details in world.trace
     ]
-    return [str(world.mix), *(ID.sub(shorten, line) for line in lines)]
+    return [str(world.scenario), *(ID.sub(shorten, line) for line in lines)]
 
 
-def _words(detail):
+def _format_detail(detail):
     if not isinstance(detail, Entry):
         return str(detail)
-    fields = [f"{name}={_value(value)}" for name in SHOWN if (value := getattr(detail.event, name, None))]
+    fields = [f"{name}={_format_value(value)}" for name in SHOWN_FIELDS if (value := getattr(detail.event, name, None))]
     return " ".join([f"{detail.thread_key}.{detail.seq}", detail.turn_id or "-", detail.event.type, *fields])
 
 
-def _value(value):
+def _format_value(value):
     if isinstance(value, tuple) and isinstance(value[0], RequestedCall):
         return ",".join(f"{call.call_id}:{call.tool}({call.arguments.get('target', '')})" for call in value)
     return str(getattr(value, "code", value)).replace(PADDING, "").partition("\n")[0][:MAX_VALUE_CHARS]

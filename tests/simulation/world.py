@@ -1,4 +1,4 @@
-"""All that is known outside the store: what tools really did, what the model saw, and what clients were told."""
+"""The record kept outside the store: the tools' real effects, the model's requests and the responses to clients."""
 
 import asyncio
 import itertools
@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tests.simulation.loop import PROCESS, Loop
-from tests.simulation.mix import Mix
+from tests.simulation.scenario import Scenario
 from turnlog.core.log.events import EventData
 
 #: Names a client's message. The model repeats it in each call's target and each step's goal.
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 
 class Request(NamedTuple):
-    """A request to the model. `position` is the length of the tape when it was sent."""
+    """A request to the model. `position` is the length of the event log when it was sent."""
 
     thread_key: int
     position: int
@@ -50,36 +50,38 @@ class Request(NamedTuple):
 
 
 @dataclass
-class Question:
-    """An input, and what its person did about it."""
+class InputRecord:
+    """An input, and the decisions that were sent for it."""
 
     tool: str
     target: str
     call_id: str
-    #: A yes to it is a yes to a second effect: it names a doubt, or starts a new turn.
+    #: Approving it permits a second effect, because it warns of a possible repeat or starts a new turn.
     allows_repeat: bool
-    said_yes: bool = False
+    approval_sent: bool = False
     #: The decisions that the server acknowledged, and those that it refused.
     accepted: set[str] = field(default_factory=set)
     refused: set[str] = field(default_factory=set)
-    overruled: bool = False
+    overridden: bool = False
 
     @property
-    def permits(self):
-        return self.overruled or (self.said_yes and "reject" not in self.accepted and "approve" not in self.refused)
+    def is_permitted(self):
+        return self.overridden or (
+            self.approval_sent and "reject" not in self.accepted and "approve" not in self.refused
+        )
 
 
 class World:
-    def __init__(self, chance):
-        self.chance, self.mix, self.loop = chance, Mix.draw(chance), Loop(chance)
-        self.has_faults = True
-        self.trace, self.counts, self.breaches = [], Counter(), []
+    def __init__(self, rng):
+        self.rng, self.scenario, self.loop = rng, Scenario.draw(rng), Loop(rng)
+        self.faults_enabled = True
+        self.trace, self.counts, self.violations = [], Counter(), []
         #: Each event that was ever committed, those of deleted threads too. Forks' copies are kept apart.
-        self.tape: list[Entry] = []
+        self.event_log: list[Entry] = []
         self.copies: list[Entry] = []
-        #: These hear of each entry on the tape, and of each job that is submitted.
+        #: Called for each new entry in the event log, and for each submitted job.
         self.listeners, self.job_listeners = [], []
-        self._errands = []
+        self._tasks = []
         self.effects: list[Effect] = []
         #: For each of the model's answers, the messages that its request held.
         self.answers: dict[str, set[str]] = {}
@@ -88,61 +90,61 @@ class World:
         self.newest_tokens = Counter()
         #: For each message, the turns that it was acknowledged with.
         self.admitted = defaultdict(list)
-        self.turned_away, self.cancelled = set(), set()
-        self.questions: dict[str, Question] = {}
+        self.rejected_messages, self.cancelled = set(), set()
+        self.input_records: dict[str, InputRecord] = {}
         #: The calls that a person has declared not to have happened.
-        self.disowned = set()
-        #: For each job, its final reports that were acknowledged, and whether each was said to be news.
+        self.declared_not_run = set()
+        #: For each job, its final reports that were acknowledged, and whether the server accepted each as new.
         self.reports = defaultdict(list)
-        #: The ids of the threads that someone asked to delete, and the keys of those that were said to be gone.
-        self.doomed, self.deleted = set(), set()
+        #: The ids of the threads that someone asked to delete, and the keys of those confirmed as deleted.
+        self.delete_requested, self.deleted = set(), set()
         #: For the idempotency key of each edit and regenerate, the turn that it replaces.
         self.replaced: dict[str, str] = {}
-        #: For each secret that was said to be erased, how many requests the model had been sent by then.
+        #: For each secret whose erasure was confirmed, how many requests the model had been sent by then.
         self.erased: dict[str, int] = {}
-        #: Set when the seed has come to rest.
+        #: Set at the end of the run.
         self.history = None
         self._secret_numbers = itertools.count(1)
 
     def new_secret(self):
         return f"zr{next(self._secret_numbers)}z"
 
-    def note(self, what, *details):
+    def add_trace(self, what, *details):
         self.counts[what] += 1
         self.trace.append((self.loop.now, PROCESS.get(self.loop.outside).name, what, details))
 
-    def breach(self, invariant, detail):
-        self.breaches.append((invariant, detail))
-        self.note("BREACH", invariant, detail)
+    def report_violation(self, invariant, detail):
+        self.violations.append((invariant, detail))
+        self.add_trace("VIOLATION", invariant, detail)
 
-    def draws(self, fault):
-        return self.has_faults and fault in self.mix.rates and self.chance.random() < self.mix.rates[fault]
+    def draw_fault(self, fault):
+        return self.faults_enabled and fault in self.scenario.rates and self.rng.random() < self.scenario.rates[fault]
 
-    def suffers(self, fault):
-        if happens := self.draws(fault):
-            self.note(f"fault {fault}")
+    def inject(self, fault):
+        if happens := self.draw_fault(fault):
+            self.add_trace(f"fault {fault}")
         return happens
 
     def record(self, entry, *, is_copy=False):
         if is_copy:
             self.copies.append(entry)
-            self.note("copy", entry)
+            self.add_trace("copy", entry)
             return
-        self.tape.append(entry)
-        self.note("event", entry)
+        self.event_log.append(entry)
+        self.add_trace("event", entry)
         for listener in self.listeners:
             listener(entry)
 
-    def start(self, errand):
-        """Something that goes on outside every server, and that the seed waits for."""
-        self._errands.append(self.loop.spawn(self.loop.outside, errand))
+    def start(self, task):
+        """Starts a task outside every server. The run waits for it to finish."""
+        self._tasks.append(self.loop.spawn(self.loop.outside, task))
 
     @property
-    def is_quiet(self):
-        for errand in [errand for errand in self._errands if errand.done()]:
-            self._errands.remove(errand)
-            errand.result()
-        return not self._errands
+    def is_idle(self):
+        for task in [task for task in self._tasks if task.done()]:
+            self._tasks.remove(task)
+            task.result()
+        return not self._tasks
 
     async def pause(self, *scales_s):
-        await asyncio.sleep(self.chance.random() * self.chance.choice(scales_s))
+        await asyncio.sleep(self.rng.random() * self.rng.choice(scales_s))

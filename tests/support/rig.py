@@ -1,4 +1,4 @@
-"""Drives a server over plain HTTP, and holds every turn that it sees to the rules of the log."""
+"""Drives a server over plain HTTP, and checks the event log's invariants on every turn that it reads."""
 
 import asyncio
 import inspect
@@ -16,7 +16,7 @@ from turnlog.util.sse import SseParser
 ENDS = ("turn_completed", "turn_failed", "turn_cancelled")
 
 
-class Answer(NamedTuple):
+class HttpResponse(NamedTuple):
     status: int
     body: Any
 
@@ -52,12 +52,12 @@ class Events(list):
 
 
 async def until(condition):
-    """Polls until the condition gives something true. The test's own time limit bounds it."""
-    for tries in itertools.count(1):
+    """Polls until the condition returns a truthy value. Only the test's timeout limits the wait."""
+    for attempt in itertools.count(1):
         value = condition()
         if value := await value if inspect.isawaitable(value) else value:
             break
-        await asyncio.sleep(min(tries * 0.005, 0.05))
+        await asyncio.sleep(min(attempt * 0.005, 0.05))
     return value
 
 
@@ -88,7 +88,7 @@ class Rig:
         async with self.open(method, path, body, headers) as response:
             text = await response.text()
             is_json = response.content_type.endswith(("/json", "+json"))
-            return Answer(response.status, json.loads(text) if is_json and text else text)
+            return HttpResponse(response.status, json.loads(text) if is_json and text else text)
 
     async def get(self, path):
         status, body = await self.http("GET", path)
@@ -132,10 +132,10 @@ class Rig:
         return body
 
     async def reaches(self, turn, status):
-        async def there():
+        async def has_status():
             return await self.status(turn) == status
 
-        await until(there)
+        await until(has_status)
 
     async def audited(self):
         return [entry["action"] for entry in reversed((await self.get("/v1/audit"))["entries"])]
@@ -183,5 +183,5 @@ async def running(agents):
             worker.listens_at(client.url)
         rig = Rig(client.url, agents.token, agents)
         yield rig
-        breaches = await verify.verify(rig.store)
-        assert not breaches, breaches
+        problems = await verify.verify(rig.store)
+        assert not problems, problems

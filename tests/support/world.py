@@ -47,6 +47,6 @@ class World:
         return f"did {what}"
 
 
-def own_names(names):
-    """Less the two tools that every server has."""
+def without_plan_tools(names):
+    """The tool names without `plan` and `delegate`, which every server has."""
     return [name for name in names if name not in ("plan", "delegate")]

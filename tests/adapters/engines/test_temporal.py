@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select
 
 from scripts.services import Temporal
-from tests.conftest import installed
+from tests.conftest import service_or_skip
 from tests.features.mcp_client.support import NAME_FORM, LegacyServer, definition
 from tests.support.rig import running, until
 from tests.support.world import ALLOW_ALL
@@ -71,7 +71,7 @@ async def test_a_slow_send_runs_once_in_one_trace_and_temporal_sees_no_content(b
 
 
 async def test_messages_are_admitted_and_running_turns_continue_while_temporal_is_down(start, model):
-    with installed(Temporal, "temporalio") as own:
+    with service_or_skip(Temporal, "temporalio") as own:
         rig = await start(QUICK, temporal_address=own.address)
         in_hand = await rig.say(script({"text": "kept", "hold": "away"}))
         await model.reached("away")

@@ -9,7 +9,7 @@ import uuid
 
 import aiohttp
 
-from tests.support.rig import Answer, until
+from tests.support.rig import HttpResponse, until
 from turnlog import ToolContext, tool
 
 KEY = b"k" * 32
@@ -28,7 +28,7 @@ async def post(url, report, *, key=KEY, delivery=None, age_s=0):
     }
     async with aiohttp.request("POST", url, data=body, headers=headers) as response:
         answer = await response.json(content_type=None)
-        return Answer(response.status, answer.get("outcome") or answer["code"])
+        return HttpResponse(response.status, answer.get("outcome") or answer["code"])
 
 
 def completed(result="found", **fields):

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.support.world import own_names
+from tests.support.world import without_plan_tools
 from turnlog import tool
 from turnlog.testing import call, script
 
@@ -29,7 +29,7 @@ def many(count):
 
 
 def offered(request):
-    return own_names(offer["function"]["name"] for offer in request["tools"])
+    return without_plan_tools(offer["function"]["name"] for offer in request["tools"])
 
 
 async def test_five_hundred_tools_cost_a_turn_no_more_than_twenty(start, model, tmp_path):

@@ -7,7 +7,7 @@ import uuid
 import aiohttp
 from aiohttp import web
 
-from tests.support.rig import Answer, until
+from tests.support.rig import HttpResponse, until
 
 KEY = "fullenrich-key-CANARY-0123"
 FIELDS = {"first_name", "last_name", "domain", "company_name", "linkedin_url", "enrich_fields", "custom"}
@@ -49,7 +49,7 @@ class FullEnrich:
         body = json.dumps(report | {"data": list(rows)} | changes).encode()
         async with aiohttp.request("POST", batch["webhook_url"], data=body, headers=signed(body, key)) as response:
             answer = await response.json(content_type=None)
-            return Answer(response.status, answer.get("outcome") or answer["code"])
+            return HttpResponse(response.status, answer.get("outcome") or answer["code"])
 
 
 def _is_acceptable(contact):

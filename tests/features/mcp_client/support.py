@@ -7,7 +7,7 @@ from pathlib import Path
 import aiohttp
 
 from tests.support.rig import until
-from tests.support.world import own_names
+from tests.support.world import without_plan_tools
 from turnlog.testing import call, script
 
 HERE = Path(__file__).parent
@@ -52,7 +52,7 @@ async def outcome(rig, tool, thread="t", /, **arguments):
 
 
 async def tool_names(rig):
-    return own_names(tool["name"] for tool in (await rig.get("/v1/tools"))["tools"])
+    return without_plan_tools(tool["name"] for tool in (await rig.get("/v1/tools"))["tools"])
 
 
 async def server_status(rig, state=None):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.features.mcp_client.support import READ, definition, outcome, server_status, tool_names
 from tests.support.rig import running, until
-from tests.support.world import own_names
+from tests.support.world import without_plan_tools
 from turnlog.testing import call, script
 
 HARMLESS = {"destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
@@ -37,7 +37,7 @@ async def test_invalid_tools_and_dead_servers_do_not_affect_the_others(start, co
         *("wrong", "mcp.dead", "mcp.s.far", "mcp.s.list", "mcp.s.?")
     }
     await rig.run("hi")
-    shown = own_names(tool["function"]["name"] for tool in model.requests[0]["tools"])
+    shown = without_plan_tools(tool["function"]["name"] for tool in model.requests[0]["tools"])
     assert all(name.startswith("mcp_") and len(name) <= 64 for name in shown)
     assert len(set(shown)) == len(odd)
     assert sorted((await rig.run(script(*map(call, shown)))).outcomes) == sorted(f"ran {name}" for name in odd)

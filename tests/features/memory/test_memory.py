@@ -1,12 +1,12 @@
 import pytest
 
-from tests.support.world import own_names
+from tests.support.world import without_plan_tools
 from turnlog import Caller
 from turnlog.testing import call, script
 
 
 async def test_memory_is_disabled_by_default(start):
-    assert own_names(tool["name"] for tool in (await (await start()).get("/v1/tools"))["tools"]) == []
+    assert without_plan_tools(tool["name"] for tool in (await (await start()).get("/v1/tools"))["tools"]) == []
 
 
 async def test_a_user_has_their_own_memories_across_threads(start):

@@ -3,7 +3,7 @@ import sys
 
 from tests.features.skills.samples import install, manifest, skill, switch
 from tests.support.rig import until
-from tests.support.world import own_names
+from tests.support.world import without_plan_tools
 from turnlog import tool
 from turnlog.core.identity.caller import OWNER
 from turnlog.features.skills.service import SkillService
@@ -91,7 +91,7 @@ async def test_a_skill_is_hidden_while_a_tool_is_missing_and_adds_no_tool_to_an_
     assert [one["missing_tools"] for one in (await rig.get("/v1/skills"))["skills"]] == [
         [needs[n]] for n in sorted(needs)
     ]
-    assert own_names(one["name"] for one in (await rig.get("/v1/tools"))["tools"]) == ["mail"]
+    assert without_plan_tools(one["name"] for one in (await rig.get("/v1/tools"))["tools"]) == ["mail"]
 
 
 async def test_the_list_of_skills_is_bounded_and_names_them_all(start, folder, model):

@@ -1,4 +1,4 @@
-"""How each server is started and spoken to."""
+"""A driver for each measured server: how to start it, send a turn and parse its stream."""
 
 import json
 import shutil
@@ -14,11 +14,11 @@ from benchmarks.environments import HERE
 from benchmarks.server import Event, Server, new_id
 
 
-class Turnlog(Server):
+class TurnlogServer(Server):
     name = "turnlog"
     window = 2_000_000
-    #: More of turnlog.toml, from inside `[model]` on.
-    more_settings = ""
+    #: Appended to turnlog.toml, inside the `[model]` table.
+    extra_settings = ""
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -32,7 +32,7 @@ class Turnlog(Server):
         shutil.copy(HERE / "apps/turnlog_tools.py", self.folder / "tools.py")
         path = self.folder / "turnlog.toml"
         model = f'name = "scripted"\nbase_url = "{self.model_url}/v1"\ncontext_window = {self.window}'
-        path.write_text(f'[tools]\npython = ["tools.py"]\n[model]\n{model}\n{self.more_settings}')
+        path.write_text(f'[tools]\npython = ["tools.py"]\n[model]\n{model}\n{self.extra_settings}')
         return path
 
     def command(self) -> list:
@@ -72,7 +72,7 @@ class Turnlog(Server):
 
 
 class Direct(Server):
-    """The floor: the driver is the agent, with its history in memory. The CPU and memory are the model's."""
+    """The baseline: the driver is the agent, with its history in memory. The CPU and memory are the model's."""
 
     name = "direct"
 

@@ -16,18 +16,18 @@ from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import open_store
 from turnlog.util.ids import new_id
 
-TURNS_AT_ONCE = 1000
+BATCH_TURNS = 1000
 
 
 async def repeat_first_turn(location: Location, thread_ids: Sequence[str]) -> None:
-    """Each of the threads gains a copy of the store's first turn, each time that it is named."""
+    """Appends a copy of the store's first turn for each entry of `thread_ids`."""
     async with open_store(location, LimitSettings(), migrate=False) as store:
         events = await store.read(_first_turn)
-        for start in range(0, len(thread_ids), TURNS_AT_ONCE):
-            await store.write(_add_turns, events, thread_ids[start : start + TURNS_AT_ONCE])
+        for start in range(0, len(thread_ids), BATCH_TURNS):
+            await store.write(_add_turns, events, thread_ids[start : start + BATCH_TURNS])
 
 
-def sqlite_in(data: Path) -> Location:
+def sqlite_location(data: Path) -> Location:
     return Location(data / "turnlog.db")
 
 

@@ -1,4 +1,4 @@
-"""Keeps each part's results, and writes them into the page between `<!-- PART -->` and `<!-- /PART -->`."""
+"""Saves each part's results, and writes them into docs/performance.md between `<!-- PART -->` and `<!-- /PART -->`."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from benchmarks.environments import HERE
 
 PAGE = HERE.parent / "docs/performance.md"
 CHART = HERE.parent / "docs/images/performance.svg"
-PICTURE = "![Our costs as shares of the best peer's, as in the tables below](images/performance.svg)"
+CHART_LINK = "![Our costs as shares of the best peer's, as in the tables below](images/performance.svg)"
 
 
 def machine() -> dict:
@@ -46,7 +46,7 @@ def load(part: str) -> dict:
 
 def with_section(page: str, part: str, results: dict, tables: str) -> str:
     start, end = f"<!-- {part} -->\n", f"<!-- /{part} -->\n"
-    blocks = [*([PICTURE] if part == "peers" else []), tables, _conditions(results)]
+    blocks = [*([CHART_LINK] if part == "peers" else []), tables, _conditions(results)]
     return (
         page[: page.index(start)] + start + "".join(f"\n{block}\n" for block in blocks) + "\n" + page[page.index(end) :]
     )

@@ -1,0 +1,137 @@
+"""Runs one seed: client actions with faults, then a recovery without faults, then the invariant checks."""
+
+import asyncio
+import gc
+import logging
+import os
+import random
+import time
+import traceback
+from collections import Counter
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from tests.simulation import invariants
+from tests.simulation.clients import Clients
+from tests.simulation.cluster import Cluster
+from tests.simulation.disk import Database, shared_disk
+from tests.simulation.loop import NoProgress
+from tests.simulation.model import Model
+from tests.simulation.server import setup_for
+from tests.simulation.trace import describe
+from tests.simulation.world import World
+from turnlog.adapters.openai_compatible import adapter
+from turnlog.core.config.settings import LimitSettings
+from turnlog.core.log.events import ContextSummarised, EventErased, ResultsShrunk, ThreadForked, TurnEnd, TurnRequeued
+from turnlog.core.store import sqlite, store, tables, verify
+from turnlog.core.store.sql import Tx
+from turnlog.core.tools import crash_points
+
+#: Noon, so that no seed crosses into a new day's budget.
+EPOCH_S = 1_800_014_400
+FAULT_PHASE_S = 3
+MAX_RECOVERY_S = 120
+POLL_S = 0.05
+#: Events that show that the client actions and the small window had their effect.
+COUNTED_EVENTS = (ContextSummarised, ResultsShrunk, ThreadForked, EventErased, TurnRequeued)
+
+
+class Outcome(NamedTuple):
+    seed: int
+    counts: Counter
+    #: Each is an invariant's name and a detail.
+    violations: list[tuple[str, str]]
+    trace: list[str]
+
+
+def simulate(seed, *, traced=False):
+    """Runs the seed. The outcome has a trace if `traced` is set or the seed fails."""
+    world = World(random.Random(seed))
+    cluster = Cluster(world)
+    shared_disk().reset()
+    # The first setup imports the features, which read `os.urandom`. That must not use the seed's random numbers.
+    setup_for(world.scenario)
+    with _deterministic_environment(world, cluster):
+        try:
+            world.loop.run(_run_scenario(world, cluster))
+        except NoProgress as error:
+            world.report_violation("every turn ends", error)
+        except Exception:
+            world.report_violation("no unexpected error", traceback.format_exc())
+        found = [
+            *world.violations,
+            *invariants.violations(world),
+            *(("the store verifies", line) for line in _verify()),
+        ]
+        counts = world.counts + Counter(seed=1, turn=len({entry.turn_id for entry in world.event_log} - {None}))
+        counts.update(entry.event.type for entry in world.event_log if isinstance(entry.event, COUNTED_EVENTS))
+        trace = describe(world) if traced or found else []
+        world.faults_enabled = False
+        world.loop.close()
+    return Outcome(seed, counts, [(name, str(detail)) for name, detail in found], trace)
+
+
+async def _run_scenario(world, cluster):
+    unfinished = set()
+
+    def follow(entry):
+        if entry.turn_id:
+            (unfinished.discard if isinstance(entry.event, TurnEnd) else unfinished.add)(entry.turn_id)
+
+    def has_settled():
+        cluster.raise_server_errors()
+        closed = f"SELECT 1 FROM {tables.threads.name} WHERE closed"
+        return world.is_idle and not unfinished and not (world.delete_requested and shared_disk().rows(closed))
+
+    world.listeners.append(follow)
+    cluster.start_server()
+    world.start(Clients(world, cluster).run())
+    fault_phase_s = FAULT_PHASE_S + world.scenario.action_count * (world.scenario.pace_s or POLL_S)
+    while not has_settled() and world.loop.now < fault_phase_s:
+        await world.pause(2 * POLL_S)
+        if cluster.servers:
+            cluster.reach("any_moment", world.rng.choice(cluster.servers))
+    world.faults_enabled = False
+    while not has_settled():
+        if world.loop.now > fault_phase_s + MAX_RECOVERY_S:
+            raise NoProgress(f"work is still unfinished {MAX_RECOVERY_S} s after the last fault")
+        await asyncio.sleep(10 * POLL_S)
+
+
+def _verify():
+    return verify.problems_in(Tx(shared_disk().connection.cursor(), sqlite.COMPILER, LimitSettings()), ())
+
+
+class _ViolationHandler(logging.Handler):
+    def __init__(self, world):
+        super().__init__()
+        self._world = world
+
+    def emit(self, record):
+        if record.levelno >= logging.ERROR or record.exc_info:
+            self._world.report_violation("no unexpected error", self.format(record))
+
+
+@contextmanager
+def _deterministic_environment(world, cluster):
+    """Replaces clocks, randomness and I/O, so that a run depends only on its seed."""
+    loop, logger = world.loop, logging.getLogger("turnlog")
+    replacements = [
+        (time, "monotonic", loop.time),
+        (time, "time_ns", lambda: EPOCH_S * 10**9 + int(loop.now * 1e9)),
+        (os, "urandom", world.rng.randbytes),
+        (random, "uniform", world.rng.uniform),
+        (crash_points, "reach", cluster.reach),
+        (store, "SqliteDatabase", Database),
+        (adapter, "CompatibleAdapter", Model),
+        (logger, "handlers", [_ViolationHandler(world)]),
+        (logger, "propagate", False),
+    ]
+    with ExitStack() as undo:
+        for owner, name, replacement in replacements:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, replacement)
+        # The budget's queues are weakly referenced, so the timing of a garbage collection would change the run.
+        gc.disable()
+        undo.callback(gc.enable)
+        yield
