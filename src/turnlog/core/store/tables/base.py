@@ -1,21 +1,39 @@
-"""The metadata and helpers that all tables share, and the table of facts about the store."""
+"""The metadata that all tables share, and helpers that declare tables, columns and indexes.
 
-from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text, text
+Migrations use the helpers too, so what each one declares must never change.
+"""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, text
+from sqlalchemy.types import TypeEngine
+
+ColumnType = type[TypeEngine[Any]] | TypeEngine[Any]
 
 metadata = MetaData()
 
 # SQLite auto-increments only a column that is declared INTEGER, which has 64 bits there.
 SerialKey = BigInteger().with_variant(Integer, "sqlite")
 
-# `oldest_reader`: the oldest schema revision whose release can still run here. `epoch`: the last fencing token.
-# `store_id`: a random number that distinguishes this store from others in a Temporal namespace.
-facts = Table(
-    "turnlog_facts",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("value", BigInteger, nullable=False),
-    sqlite_with_rowid=False,
-)
+
+def define_table(name: str, *parts: Column[Any] | Index, **options: Any) -> Table:
+    return Table(name, metadata, *parts, **options)
+
+
+def primary_key(kind: ColumnType, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, primary_key=True) for name in names]
+
+
+def required(kind: ColumnType, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False) for name in names]
+
+
+def nullable(kind: ColumnType, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind) for name in names]
+
+
+def counters(kind: ColumnType, *names: str) -> list[Column[Any]]:
+    return [Column(name, kind, nullable=False, server_default="0") for name in names]
 
 
 def partial_index(name: str, *columns: str, where: str) -> Index:
