@@ -123,7 +123,7 @@ class ReplyAssembler:
 class BodyReader:
     def __init__(self, assembler: ReplyAssembler) -> None:
         self.done = False
-        self._completion = assembler
+        self._assembler = assembler
         self._size_bytes = 0
         self._first_byte = b""
         self._parser = SseParser()
@@ -148,7 +148,7 @@ class BodyReader:
             self._read_document(self._document.decode("utf-8", "replace"))
         else:
             self._read_last_frame()
-        if not (self.done or self._completion.finished):
+        if not (self.done or self._assembler.finished):
             raise AttemptFailed(errors.INCOMPLETE)
 
     def _is_document(self) -> bool:
@@ -163,7 +163,7 @@ class BodyReader:
             if frame.event == "error":
                 raise errors.error_in_reply(_json_or_text(data))
             if data.startswith("{"):
-                self._completion.add_chunk(_parse(data))
+                self._assembler.add_chunk(_parse(data))
             elif data == "[DONE]":
                 self.done = True
 
@@ -181,7 +181,7 @@ class BodyReader:
         document = _parse(text)
         if not isinstance(document, dict) or not ("choices" in document or document.get("error")):
             raise AttemptFailed(errors.WRONG_ADDRESS, text)
-        self._completion.add_chunk(document)
+        self._assembler.add_chunk(document)
         self.done = True
 
 

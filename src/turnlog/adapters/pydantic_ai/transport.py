@@ -31,7 +31,7 @@ class RoutedTransport(httpx2.AsyncBaseTransport):
         self._timeout = httpx2.Timeout(endpoint.stall_timeout_s, connect=CONNECT_TIMEOUT_S).as_dict()
         # The first pool is made here, off the event loop, because it imports the HTTP stack.
         self._pools_by_proxy: dict[str | None, httpx2.AsyncHTTPTransport] = {None: self._pool(None)}
-        self._attempt: ContextVar[HttpAttempt] = ContextVar("exchange")
+        self._attempt: ContextVar[HttpAttempt] = ContextVar("attempt")
 
     @asynccontextmanager
     async def track_attempt(self, attempt: HttpAttempt) -> AsyncIterator[None]:

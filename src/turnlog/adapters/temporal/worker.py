@@ -87,8 +87,8 @@ class ThreadActivity:
 
     async def _attempt(self, thread_key: int, info: activity.Info) -> _ActivityFailure | None:
         while earlier := self._runs.get(thread_key):
-            hold = await self._store.read(turn_commits.thread_status, thread_key)
-            if hold is None or hold.fence > earlier.lease.token:
+            thread = await self._store.read(turn_commits.thread_status, thread_key)
+            if thread is None or thread.fence > earlier.lease.token:
                 earlier.task.cancel()
             await asyncio.wait([earlier.task])
         if self._is_stopping:
@@ -122,15 +122,15 @@ class ThreadActivity:
         """Wait for a call that is held open on this worker, and can resume only here. True if it can resume."""
         with self._store.feed.channel(thread_key) as channel:
             while not lease.draining:
-                tip, hold = channel.tip, await self._store.read(turn_commits.thread_status, thread_key)
-                if hold is None or hold.fence > lease.token:
+                tip, thread = channel.tip, await self._store.read(turn_commits.thread_status, thread_key)
+                if thread is None or thread.fence > lease.token:
                     break
-                if hold.held_input_id is None:
-                    return hold.fence == lease.token and hold.status == "running"
-                if hold.fence < lease.token:
+                if thread.held_input_id is None:
+                    return thread.fence == lease.token and thread.status == "running"
+                if thread.fence < lease.token:
                     # The worker that held it is gone.
                     with suppress(ResourceNotFound):
-                        await self._store.write(decisions.expire, hold.held_input_id)
+                        await self._store.write(decisions.expire, thread.held_input_id)
                     break
                 if channel.tip == tip:
                     await channel.changed(RECHECK_S)

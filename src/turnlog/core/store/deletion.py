@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from sqlalchemy import delete, null, select, true, update
 
-from turnlog.core.errors import Problem, ResourceNotFound
+from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Caller
 from turnlog.core.store import carried_keys, step_links, tables, threads, turns
 from turnlog.core.store.content import attachments, prompts
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.rows import ThreadRow
-from turnlog.core.store.sql import Tx, delete_by, matching
+from turnlog.core.store.sql import Tx, delete_by, matching, or_not_found
 from turnlog.core.store.tables import ownership
 
 _THIS = matching(tables.threads, "thread_key")
@@ -23,9 +23,7 @@ _CLOSED = select(tables.threads.c.thread_key).where(tables.threads.c.closed == t
 
 def close(tx: Tx, caller: Caller, thread_id: str) -> list[int]:
     """Refuse new messages and stop every turn. Returns the keys of the thread and of its steps' threads."""
-    thread = threads.lock(tx, caller, thread_id)
-    if thread is None:
-        raise ResourceNotFound("thread", thread_id)
+    thread = or_not_found(threads.lock(tx, caller, thread_id), "thread", thread_id)
     if step_links.get(tx, thread.thread_key):
         raise Problem(409, "step_thread", "A step's thread is deleted with the thread that it worked for.")
     closed = [close_locked(tx, thread)]
@@ -60,4 +58,4 @@ def drop(tx: Tx, thread_keys: Sequence[int]) -> None:
 
 def unfinished(tx: Tx) -> list[int]:
     """The threads whose deletion has not finished."""
-    return [thread_key for (thread_key,) in tx.all(_CLOSED)]
+    return tx.column(_CLOSED)

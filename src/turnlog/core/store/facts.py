@@ -5,11 +5,11 @@ from hashlib import sha256
 
 from sqlalchemy import select
 
-from turnlog.core.store.sql import Tx, matching, upsert
+from turnlog.core.store.sql import Tx, insert_or_update, matching
 from turnlog.core.store.tables import facts
 
 _GET = select(facts.c.value).where(matching(facts, "name"))
-_PUT = upsert(facts).on_conflict_do_update(index_elements=["name"], set_={"value": upsert(facts).excluded.value})
+_PUT = insert_or_update(facts, "value")
 
 # Enough to detect a mismatch, and too short to confirm a guess at the secret.
 FINGERPRINT_BYTES = 2

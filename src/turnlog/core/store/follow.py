@@ -65,7 +65,7 @@ async def follow(store: Store, subject: ThreadRow | TurnRow, after: int) -> Asyn
 
 
 async def require_readable(store: Store, subject: ThreadRow | TurnRow, after: int) -> None:
-    """Raise Damaged if the first page of `follow` would. A stream that has begun cannot return an error status."""
+    """Raise StoreDamaged if the first page of `follow` would. A stream that has begun cannot return an error status."""
     turn_id = None
     if isinstance(subject, TurnRow):
         if subject.end_seq is None and subject.status != "waiting":

@@ -76,11 +76,7 @@ def fork(tx: Tx, caller: Caller, turn_id: str, thread_id: str, *, is_full: bool 
     threads.create(tx, caller, thread_id, _title_for(tx, caller, source, branch[0]))
     target = threads.lock(tx, caller, thread_id)
     if target is None or target.closed or target.tip:
-        if (
-            target is None
-            or target.closed
-            or tx.value(_FIND_KEY, thread_key=target.thread_key, key=FORK_KEY) != turn_id
-        ):
+        if not target or target.closed or tx.value(_FIND_KEY, thread_key=target.thread_key, key=FORK_KEY) != turn_id:
             raise Problem(409, "thread_exists", f"There is already a thread {thread_id!r}. Fork to a new id.")
         return threads.describe(tx, caller, thread_id), False
     if is_full:
@@ -134,14 +130,13 @@ def _copy_of(event: EventData, turn: TurnRow, new_ids: defaultdict[str, str]) ->
             return event.model_copy(
                 update={"before": BranchPosition(turn_id=new_ids[event.before.turn_id], reply=event.before.reply)}
             )
-        case InputRequested():
-            # Pending in two threads, one call could be approved twice.
-            return None if event.deferred else event.model_copy(update={"input_id": new_ids[event.input_id]})
+        case InputRequested() if event.deferred:
+            return None  # pending in two threads, one call could be approved twice
+        case InputRequested() | TurnRestored():
+            return event.model_copy(update={"input_id": new_ids[event.input_id]})
         case ToolCallStarted():
             # A step's claim names its root turn, and a copy is not part of that turn's call history.
             return event.model_copy(update={"root": None})
-        case TurnRestored():
-            return event.model_copy(update={"input_id": new_ids[event.input_id]})
         case InputResolved():
             return event.model_copy(update={"input_id": new_ids[event.input_id], "remember": False})
     return event

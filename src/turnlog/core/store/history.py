@@ -27,22 +27,11 @@ _WITH_OVERFLOW = select(*stored_events.STORED, artifacts.c.deflated).outerjoin_f
     (artifacts.c.thread_key == events.c.thread_key) & (artifacts.c.artifact_id == events.c.overflow_id),
 )
 _EVENT = _WITH_OVERFLOW.where(matching(events, "thread_key", "seq"))
-_NEXT_EVENTS = (
-    _WITH_OVERFLOW.where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
-    .order_by(events.c.seq)
-    .limit(PAGE_EVENTS)
-)
-_TURN_EVENTS = (
-    _WITH_OVERFLOW.where(matching(events, "thread_key", "turn_id"))
-    .where(events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
-    .order_by(events.c.seq)
-)
-_INPUT_EVENTS = (
-    _WITH_OVERFLOW.where(matching(events, "thread_key"))
-    .where(events.c.type.in_([sql_literal(InputRequested.type), sql_literal(InputResolved.type)]))
-    .where(events.c.seq > bindparam("after"), events.c.seq <= bindparam("through"))
-    .order_by(events.c.seq)
-)
+_FOLLOWING = _WITH_OVERFLOW.where(matching(events, "thread_key"), events.c.seq > bindparam("after"))
+_NEXT_EVENTS = _FOLLOWING.order_by(events.c.seq).limit(PAGE_EVENTS)
+_IN_RANGE = _FOLLOWING.where(events.c.seq <= bindparam("through")).order_by(events.c.seq)
+_TURN_EVENTS = _IN_RANGE.where(matching(events, "turn_id"))
+_INPUT_EVENTS = _IN_RANGE.where(events.c.type.in_([sql_literal(InputRequested.type), sql_literal(InputResolved.type)]))
 _RESULTS = (
     select(*stored_events.STORED)
     .where(matching(events, "thread_key"), events.c.type == ToolCallCompleted.type, events.c.seq < bindparam("before"))
@@ -63,24 +52,18 @@ class LogEntry(NamedTuple):
 
 def entries(tx: Tx, thread_key: int) -> Iterator[LogEntry]:
     """A thread's whole log, with one page in memory at a time."""
-    after = 0
-    while rows := tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
-        for row in rows:
-            if (event := _unpack(row)) is not None:
-                envelope = _envelope(row)
-                yield LogEntry(row[1], envelope["turn_id"], envelope["time"], event)
-        after = rows[-1][1]
+    for row in _all_rows(tx, thread_key):
+        if (event := _unpack(row)) is not None:
+            envelope = _envelope(row)
+            yield LogEntry(row[1], envelope["turn_id"], envelope["time"], event)
 
 
 def require_undamaged(tx: Tx, thread_key: int) -> None:
-    """Raises Damaged unless every event can be read. For a download, which cannot give an error once it has begun."""
+    """Raise StoreDamaged unless every event can be read. A download cannot give an error once it has begun."""
     stored_events.require_none_missing(tx, thread_key, 0, END_OF_LOG, 0)
-    after = 0
-    while rows := tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
-        for row in rows:
-            if overflow_id := stored_events.checked(row).overflow_id:
-                inflate(row[-1], overflow_id)
-        after = rows[-1][1]
+    for row in _all_rows(tx, thread_key):
+        if overflow_id := stored_events.checked(row).overflow_id:
+            inflate(row[-1], overflow_id)
 
 
 def erasures(tx: Tx, thread_key: int) -> int:
@@ -167,6 +150,13 @@ def result_of(tx: Tx, thread_key: int, call_id: str) -> ToolCallCompleted | None
             if isinstance(event, ToolCallCompleted) and event.call_id == call_id:
                 return event
     return None
+
+
+def _all_rows(tx: Tx, thread_key: int) -> Iterator[Row]:
+    after = 0
+    while rows := tx.all(_NEXT_EVENTS, thread_key=thread_key, after=after):
+        yield from rows
+        after = rows[-1][1]
 
 
 def _turn_rows(tx: Tx, thread_key: int, turn_id: str, after: int, through: int | None) -> list[Row]:

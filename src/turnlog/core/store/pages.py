@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, false, select
 from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import END_TYPES
-from turnlog.core.store import stored_events, tables
+from turnlog.core.store import stored_events
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.tables import events, threads
@@ -28,12 +28,7 @@ _BACKWARD = _BETWEEN.order_by(events.c.seq.desc())
 _FORWARD_IN_TURN = _FORWARD.where(matching(events, "turn_id"))
 
 UNTRUNCATED_PAGE_EVENTS = 200
-_NEXT_EVENTS = (
-    select(*stored_events.STORED)
-    .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
-    .order_by(tables.events.c.seq)
-    .limit(UNTRUNCATED_PAGE_EVENTS)
-)
+_NEXT_EVENTS = stored_events.FOLLOWING.limit(UNTRUNCATED_PAGE_EVENTS)
 
 
 class ServedPage(NamedTuple):
@@ -74,7 +69,7 @@ def read(
 def read_untruncated(tx: Tx, thread_key: int, after: int) -> list[JsonObject]:
     """The public parts of the next events, with truncated content restored.
 
-    A page ends before a damaged event. Raises Damaged if that is the first one.
+    A page ends before a damaged event. Raises StoreDamaged if that is the first one.
     """
     found: list[JsonObject] = []
     size_bytes = 0

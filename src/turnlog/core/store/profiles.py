@@ -8,14 +8,12 @@ from turnlog.core.log.turn_config import IMPORT_SOURCE
 from turnlog.core.models.profiles import ProfileRegistry, ProfilesByName
 from turnlog.core.store import audit, turns
 from turnlog.core.store.rows import ThreadRow
-from turnlog.core.store.sql import Tx, given, matching, upsert
+from turnlog.core.store.sql import Tx, given, insert_or_update, matching
 from turnlog.core.store.tables import profiles, threads
 
 _AUDITED = {"default", "model", "economy", "turn_usd"}
 _STORED = select(profiles.c.name, profiles.c.settings).where(matching(profiles, "org_id"))
-_PUT = upsert(profiles).on_conflict_do_update(
-    index_elements=["org_id", "name"], set_={"settings": upsert(profiles).excluded.settings}
-)
+_PUT = insert_or_update(profiles, "settings")
 _DELETE = delete(profiles).where(matching(profiles, "org_id", "name"))
 _USABLE_BY_THREAD = (profiles.c.org_id == threads.c.org_id) & or_(
     threads.c.profile.is_(None), threads.c.profile == profiles.c.name

@@ -4,17 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Table,
-    Text,
-    and_,
-    bindparam,
-    delete,
-    select,
-    tuple_,
-)
+from sqlalchemy import BigInteger, ColumnElement, Table, Text, and_, bindparam, delete, select, tuple_
 
 from turnlog.core.identity.caller import Caller
 from turnlog.core.store import audit

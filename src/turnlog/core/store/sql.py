@@ -27,6 +27,7 @@ from sqlalchemy.dialects import postgresql
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from turnlog.core.config.settings import LimitSettings
+from turnlog.core.errors import ResourceNotFound
 from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import EventData
 from turnlog.core.store.rows import EventPosition
@@ -61,6 +62,19 @@ def delete_by(table: Table, *names: str) -> Delete:
 def upsert(table: Table) -> postgresql.Insert:
     """An insert that supports `ON CONFLICT`, whose syntax is the same in both databases."""
     return postgresql.insert(table).inline()
+
+
+def insert_or_update(table: Table, *names: str) -> postgresql.Insert:
+    """An insert that overwrites these columns if a row with its primary key exists."""
+    statement = upsert(table)
+    changes = {name: statement.excluded[name] for name in names}
+    return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes)
+
+
+def or_not_found(value: T | None, kind: str, name: str) -> T:
+    if value is None:
+        raise ResourceNotFound(kind, name)
+    return value
 
 
 class Compiler(dict[ClauseElement, tuple[str, dict[str, Any]]]):
@@ -100,6 +114,14 @@ class Tx:
     def one(self, statement: ClauseElement, /, **parameters: Any) -> Row | None:
         rows: list[Row] = self._execute(statement, parameters).fetchall()
         return rows[0] if rows else None
+
+    def one_as(self, row_type: Callable[..., T], statement: ClauseElement, /, **parameters: Any) -> T | None:
+        rows = self._execute(statement, parameters).fetchall()
+        return row_type(*rows[0]) if rows else None
+
+    def column(self, statement: ClauseElement, /, **parameters: Any) -> list[Any]:
+        """The first column of every row."""
+        return [row[0] for row in self._execute(statement, parameters).fetchall()]
 
     def value(self, statement: ClauseElement, /, **parameters: Any) -> Any:
         """The first column of the first row, or None."""

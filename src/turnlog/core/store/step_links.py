@@ -53,12 +53,11 @@ ROOT_KEY = func.coalesce(
 
 def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
     if at.thread.thread_class == "execution" and isinstance(event, (InputRequested, InputResolved, TurnEnd)):
-        tx.wakeups += [parent for (parent,) in tx.all(_MARK_UPDATED, thread_key=at.thread.thread_key, told_seq=at.seq)]
+        tx.wakeups += tx.column(_MARK_UPDATED, thread_key=at.thread.thread_key, told_seq=at.seq)
 
 
 def get(tx: Tx, thread_key: int) -> StepLink | None:
-    row = tx.one(_GET, thread_key=thread_key)
-    return StepLink(*row) if row else None
+    return tx.one_as(StepLink, _GET, thread_key=thread_key)
 
 
 def open_under(tx: Tx, thread_key: int, turn_id: str) -> list[StepLink]:

@@ -55,6 +55,11 @@ STORED = (
     events.c.checksum,
 )
 
+#: A thread's events that follow the parameter `after`, in order.
+FOLLOWING = (
+    select(*STORED).where(matching(events, "thread_key"), events.c.seq > bindparam("after")).order_by(events.c.seq)
+)
+
 _AT = select(*STORED).where(matching(events, "thread_key", "seq"))
 _COUNT_PRESENT = (
     select(func.count())
@@ -104,7 +109,7 @@ def decompress(stored: bytes) -> bytes:
 
 
 def checked(row: Row) -> StoredEvent:
-    """The event in a row of `STORED`. Raises Damaged."""
+    """The event in a row of `STORED`. Raises StoreDamaged."""
     try:
         event = StoredEvent(row[0], row[1], row[2], row[3], row[4], decompress(row[5]), decompress(row[6]))
         if checksum_of(*event) == row[7]:
@@ -122,14 +127,14 @@ def undamaged(rows: Iterable[Row]) -> Iterator[StoredEvent]:
 
 
 def get(tx: Tx, thread_key: int, seq: int) -> StoredEvent:
-    """The event at `seq`. Raises Damaged if it is missing."""
+    """The event at `seq`. Raises StoreDamaged if it is missing."""
     if row := tx.one(_AT, thread_key=thread_key, seq=seq):
         return checked(row)
     raise damaged(f"event {seq} is missing", thread_key)
 
 
 def require_none_missing(tx: Tx, thread_key: int, after: int, through: int, found: int) -> None:
-    """Raise Damaged if a read of this range, which returned `found` events, missed a lost or corrupted row."""
+    """Raise StoreDamaged if a read of this range, which returned `found` events, missed a lost or corrupted row."""
     if found < through - after and (row := tx.one(_TIP_AND_COUNT, thread_key=thread_key, after=after, through=through)):
         last, present = min(through, row[0]), row[1]
         if present < last - after:

@@ -8,7 +8,7 @@ from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.threads import Thread, ThreadClass, ThreadPage
 from turnlog.core.store.rows import SELECT_THREADS, ThreadRow
-from turnlog.core.store.sql import Row, Tx, given, matching, upsert
+from turnlog.core.store.sql import Row, Tx, given, matching, or_not_found, upsert
 from turnlog.core.store.tables import threads, turns
 from turnlog.util.ids import now_ms, rfc3339
 from turnlog.util.json_text import JsonObject, decode, encode
@@ -84,13 +84,11 @@ def find(tx: Tx, caller: Caller, thread_id: str) -> ThreadRow:
 
 def lock(tx: Tx, caller: Caller, thread_id: str) -> ThreadRow | None:
     """Lock the thread's row until the transaction ends, even if it is closed."""
-    row = tx.one(_LOCK, **owned_by(caller), thread_id=thread_id)
-    return ThreadRow(*row) if row else None
+    return tx.one_as(ThreadRow, _LOCK, **owned_by(caller), thread_id=thread_id)
 
 
 def lock_by_key(tx: Tx, thread_key: int) -> ThreadRow | None:
-    row = tx.one(_LOCK_BY_KEY, thread_key=thread_key)
-    return ThreadRow(*row) if row else None
+    return tx.one_as(ThreadRow, _LOCK_BY_KEY, thread_key=thread_key)
 
 
 def create(tx: Tx, caller: Caller, thread_id: str, title: str, thread_class: ThreadClass = "chat") -> None:
@@ -108,17 +106,11 @@ def create(tx: Tx, caller: Caller, thread_id: str, title: str, thread_class: Thr
 
 
 def describe(tx: Tx, caller: Caller, thread_id: str) -> Thread:
-    row = tx.one(_GET, **owned_by(caller), thread_id=thread_id)
-    if row is None:
-        raise ResourceNotFound("thread", thread_id)
-    return _resource(row)
+    return _resource(or_not_found(tx.one(_GET, **owned_by(caller), thread_id=thread_id), "thread", thread_id))
 
 
 def describe_by_key(tx: Tx, thread_key: int) -> Thread:
-    row = tx.one(_GET_BY_KEY, thread_key=thread_key)
-    if row is None:
-        raise ResourceNotFound("thread", str(thread_key))
-    return _resource(row)
+    return _resource(or_not_found(tx.one(_GET_BY_KEY, thread_key=thread_key), "thread", str(thread_key)))
 
 
 def page(tx: Tx, caller: Caller, before: tuple[int, ...], limit: int) -> ThreadPage:

@@ -175,13 +175,11 @@ def peek(tx: Tx, thread_key: int) -> ActiveTurn | None:
     if turn is None:
         return None
     # A reader can skip an event that it does not know. A runner that did might undo a later release's work.
-    kinds = (
-        tx.all(_TYPES_IN_TURN, thread_key=thread_key, turn_id=turn.turn_id, after=turn.first_seq)
-        if turn.tip > turn.first_seq
-        else ()
-    )
-    if unknown := [kind for (kind,) in kinds if kind not in EVENT_TYPES]:
-        # The type may be unknown because of damage. Reading the events then raises Damaged.
+    kinds = []
+    if turn.tip > turn.first_seq:
+        kinds = tx.column(_TYPES_IN_TURN, thread_key=thread_key, turn_id=turn.turn_id, after=turn.first_seq)
+    if unknown := [kind for kind in kinds if kind not in EVENT_TYPES]:
+        # The type may be unknown because of damage. Reading the events then raises StoreDamaged.
         history.turn_events(tx, thread_key, turn.turn_id, turn.first_seq - 1, turn.tip)
         raise NewerDataError(f"turn {turn.turn_id} has an event of the type {unknown[0]!r}")
     state = history.state_of(tx, turn, through=turn.tip)
@@ -247,8 +245,7 @@ def runnable(tx: Tx) -> list[Runnable]:
 
 
 def thread_status(tx: Tx, thread_key: int) -> ThreadStatus | None:
-    row = tx.one(_THREAD_STATUS, thread_key=thread_key)
-    return ThreadStatus(*row) if row else None
+    return tx.one_as(ThreadStatus, _THREAD_STATUS, thread_key=thread_key)
 
 
 def store_id(tx: Tx) -> int:

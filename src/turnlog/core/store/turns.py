@@ -10,7 +10,7 @@ from turnlog.core.schemas.threads import TurnUsage
 from turnlog.core.store import step_links
 from turnlog.core.store.append import append
 from turnlog.core.store.rows import SELECT_TURNS, ThreadRow, TurnRow
-from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.sql import Tx, matching, or_not_found
 from turnlog.core.store.tables import inputs, threads, turns
 from turnlog.core.store.threads import QUEUE_ORDER, lock_by_key, owned_by
 
@@ -30,18 +30,12 @@ _COUNT_UNFINISHED = select(func.count()).where(_UNFINISHED)
 
 
 def find(tx: Tx, caller: Caller, turn_id: str) -> TurnRow:
-    row = tx.one(_FIND, **owned_by(caller), turn_id=turn_id)
-    if row is None:
-        raise ResourceNotFound("turn", turn_id)
-    return TurnRow(*row)
+    return TurnRow(*or_not_found(tx.one(_FIND, **owned_by(caller), turn_id=turn_id), "turn", turn_id))
 
 
 def get(tx: Tx, turn_id: str) -> TurnRow:
     """Any user's turn. For the engine, and for transactions that have already checked access to the thread."""
-    row = tx.one(_GET, turn_id=turn_id)
-    if row is None:
-        raise ResourceNotFound("turn", turn_id)
-    return TurnRow(*row)
+    return TurnRow(*or_not_found(tx.one(_GET, turn_id=turn_id), "turn", turn_id))
 
 
 def unfinished(tx: Tx, thread_key: int, limit: int | None = None) -> list[TurnRow]:
@@ -60,13 +54,11 @@ def is_unfinished(tx: Tx, turn_id: str) -> bool:
 
 
 def count_unfinished(tx: Tx, thread_key: int) -> int:
-    count: int = tx.value(_COUNT_UNFINISHED, thread_key=thread_key)
-    return count
+    return int(tx.value(_COUNT_UNFINISHED, thread_key=thread_key))
 
 
 def count_children(tx: Tx, thread: ThreadRow, parent_turn_id: str | None) -> int:
-    count: int = tx.value(_COUNT_CHILDREN, thread_key=thread.thread_key, parent=parent_turn_id or "")
-    return count
+    return int(tx.value(_COUNT_CHILDREN, thread_key=thread.thread_key, parent=parent_turn_id or ""))
 
 
 def rate(tx: Tx, caller: Caller, rating: TurnRated) -> None:
@@ -77,9 +69,7 @@ def rate(tx: Tx, caller: Caller, rating: TurnRated) -> None:
 
 
 def cancel(tx: Tx, caller: Caller, turn_id: str) -> TurnRow:
-    thread = lock_by_key(tx, find(tx, caller, turn_id).thread_key)
-    if thread is None:
-        raise ResourceNotFound("turn", turn_id)
+    thread = or_not_found(lock_by_key(tx, find(tx, caller, turn_id).thread_key), "turn", turn_id)
     # Read again under the lock: the turn may have ended while we waited for it.
     stop(tx, thread, get(tx, turn_id), "cancelled")
     return get(tx, turn_id)

@@ -56,16 +56,10 @@ def _is_cut_short(end: TurnEnd) -> bool:
 
 
 def _charge(
-    tx: Tx,
-    at: EventPosition,
-    event: EventData,
-    kind: str,
-    name: str,
-    purpose: str | None,
-    root_turn_id: str | None = None,
+    tx: Tx, at: EventPosition, event: EventData, kind: str, name: str, purpose: str | None, root_id: str | None = None
 ) -> None:
     if charge := charge_of(event):
-        root = root_turn_id or tx.value(_ROOT, turn_id=at.turn_id) or at.turn_id or ""
+        root = root_id or tx.value(_ROOT, turn_id=at.turn_id) or at.turn_id or ""
         record(tx, at.thread, at.time_ms, root, charge, kind=kind, name=name, purpose=purpose, outcome=_outcome(event))
 
 

@@ -117,9 +117,8 @@ def earlier_calls(
     Unless the identity `is_exact`, any call to the tool may be a reworded retry of one with unknown outcome.
     """
     scope = {"root_thread_key": root.thread_key, "tool": tool, "identity": identity}
-    unknown = tx.one(_UNKNOWN, **scope, thread_key=thread_key)
-    row = tx.one(_LAST_DONE_OR_FAILED if may_have_acted(tool, "failed") else _LAST_DONE, **scope)
-    done = ClaimRow(*row) if row else None
+    unknown = tx.one_as(ClaimRow, _UNKNOWN, **scope, thread_key=thread_key)
+    done = tx.one_as(ClaimRow, _LAST_DONE_OR_FAILED if may_have_acted(tool, "failed") else _LAST_DONE, **scope)
     uncertain = tx.all(_UNCERTAIN, **scope)
     if command.schedule_id:
         runs = tx.all(_UNKNOWN_IN_OTHER_RUNS, **scope, **threads.owned_by(command.caller))
@@ -130,7 +129,7 @@ def earlier_calls(
     if done:
         acted_in = {done.root_turn_id}
     return EarlierCalls(
-        last_unknown=ClaimRow(*unknown).ordinal if unknown else 0,
+        last_unknown=unknown.ordinal if unknown else 0,
         last_done=done.ordinal if done else 0,
         done_under_this_root=done is not None and done.root_turn_id == root.turn_id,
         left_behind=not all(history.descends_from(tx, root.turn_id, turn_id) for turn_id in acted_in),
@@ -160,9 +159,9 @@ def _unknown_in_same_request(tx: Tx, root: RootTurn, tool: str) -> list[Row]:
 
 
 def latest(tx: Tx, root: RootTurn, tool: str, identity: str) -> LatestClaims:
-    row = tx.one(_SAME, root_thread_key=root.thread_key, identity=identity)
-    unknown = tx.all(_UNKNOWN_IN_THREAD, root_thread_key=root.thread_key, tool=tool)
-    return LatestClaims(ClaimRow(*row) if row else None, frozenset(call_id for call_id, *_ in unknown))
+    newest = tx.one_as(ClaimRow, _SAME, root_thread_key=root.thread_key, identity=identity)
+    unknown = tx.column(_UNKNOWN_IN_THREAD, root_thread_key=root.thread_key, tool=tool)
+    return LatestClaims(newest, frozenset(unknown))
 
 
 def is_still_latest(tx: Tx, root: RootTurn, tool: str, identity: str, seen: LatestClaims) -> bool:
@@ -176,8 +175,9 @@ def in_earlier_attempt(
 ) -> ClaimRow | None:
     """The claim that a step's retry replays, whatever was written since."""
     scope = {"root_thread_key": root.thread_key, "root_turn_id": root.turn_id, "thread_key": thread_key}
-    row = tx.one(_IN_EARLIER_ATTEMPT, **scope, turn_id=turn_id, identity=identity, connection_id=connection_id or "")
-    return ClaimRow(*row) if row else None
+    return tx.one_as(
+        ClaimRow, _IN_EARLIER_ATTEMPT, **scope, turn_id=turn_id, identity=identity, connection_id=connection_id or ""
+    )
 
 
 def earlier_run(
@@ -190,13 +190,11 @@ def earlier_run(
     """
     scope = {"root_thread_key": root.thread_key, "root_turn_id": root.turn_id}
     statement = _THIS_CONNECTION if connection_id else _ANY_CONNECTION
-    row = tx.one(statement, **scope, identity=identity, connection_id=connection_id)
+    claim = tx.one_as(ClaimRow, statement, **scope, identity=identity, connection_id=connection_id)
     later = _LATER_WRITE_IN_TURN if attempt_id else _LATER_WRITE
-    if row is None or (
-        effect == "write" and tx.one(later, **scope, turn_id=attempt_id, ordinal=ClaimRow(*row).ordinal)
-    ):
+    if claim and effect == "write" and tx.one(later, **scope, turn_id=attempt_id, ordinal=claim.ordinal):
         return None
-    return ClaimRow(*row)
+    return claim
 
 
 def identities_by_seq(tx: Tx, thread_key: int) -> dict[int, dict[str, str]]:

@@ -8,12 +8,11 @@ from dataclasses import asdict, dataclass, fields
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
-from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.tools import Connection, ConnectionState
 from turnlog.core.store import audit
 from turnlog.core.store.identity import users
-from turnlog.core.store.sql import Tx, given, matching, sql_literal, upsert
+from turnlog.core.store.sql import Tx, given, insert_or_update, matching, or_not_found, sql_literal
 from turnlog.core.store.tables import connections
 from turnlog.core.store.threads import owned_by
 from turnlog.util.ids import now_ms, rfc3339
@@ -57,10 +56,7 @@ _CHANGE = update(connections).where(_THIS).values(given("state", "sealed", "upda
 _CHANGE_IF_SAME = _CHANGE.where(connections.c.sealed == bindparam("was_sealed"))
 _DELETE = delete(connections).where(_THIS)
 _READ_MEMO = select(connections.c.sealed).where(_THIS, matching(connections, "org_id", "user_id"))
-_PUT_MEMO = upsert(connections).on_conflict_do_update(
-    index_elements=["connection_id"],
-    set_={name: upsert(connections).excluded[name] for name in ("sealed", "updated_ms")},
-)
+_PUT_MEMO = insert_or_update(connections, "sealed", "updated_ms")
 
 
 def usable_by(tx: Tx, caller: Caller) -> list[ConnectionRow]:
@@ -69,14 +65,11 @@ def usable_by(tx: Tx, caller: Caller) -> list[ConnectionRow]:
 
 
 def find(tx: Tx, caller: Caller, connection_id: str) -> ConnectionRow:
-    if (found := look_up(tx, caller, connection_id)) is None:
-        raise ResourceNotFound("connection", connection_id)
-    return found
+    return or_not_found(look_up(tx, caller, connection_id), "connection", connection_id)
 
 
 def look_up(tx: Tx, caller: Caller, connection_id: str) -> ConnectionRow | None:
-    row = tx.one(_FIND, **owned_by(caller), connection_id=connection_id)
-    return ConnectionRow(*row) if row else None
+    return tx.one_as(ConnectionRow, _FIND, **owned_by(caller), connection_id=connection_id)
 
 
 def swap(tx: Tx, caller: Caller, read: ConnectionRow | None, new: ConnectionRow) -> bool:

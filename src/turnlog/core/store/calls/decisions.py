@@ -5,7 +5,7 @@ beforehand who may decide the input, which never changes.
 """
 
 from turnlog.core.config.models import ModelChoice
-from turnlog.core.errors import Problem, ResourceNotFound
+from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import InputResolved, UserMessage
 from turnlog.core.log.state import CallState, approval_of
@@ -16,7 +16,7 @@ from turnlog.core.store.calls import inputs
 from turnlog.core.store.calls.inputs import InputRow
 from turnlog.core.store.identity import users
 from turnlog.core.store.rows import ThreadRow, TurnRow
-from turnlog.core.store.sql import Tx
+from turnlog.core.store.sql import Tx, or_not_found
 from turnlog.util.ids import new_id, now_ms
 from turnlog.util.json_text import JsonObject, digest
 
@@ -99,9 +99,7 @@ def _lock(tx: Tx, asked: InputRow) -> tuple[ThreadRow, InputRow]:
     # The decision may be echoed in the parent's thread, which is always locked first.
     if asked.deferred and (link := step_links.get(tx, asked.thread_key)):
         threads.lock_by_key(tx, link.parent_thread_key)
-    thread = threads.lock_by_key(tx, asked.thread_key)
-    if thread is None:
-        raise ResourceNotFound("input", asked.input_id)
+    thread = or_not_found(threads.lock_by_key(tx, asked.thread_key), "input", asked.input_id)
     # Read again under the lock, since it may have been resolved in the meantime.
     return thread, inputs.get(tx, asked.input_id)
 

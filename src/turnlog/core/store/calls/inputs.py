@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ClauseElement, bindparam, false, func, select, true, tuple_, union_all
 
-from turnlog.core.errors import ResourceNotFound, StoreDamaged
+from turnlog.core.errors import StoreDamaged
 from turnlog.core.identity.approvers import ApprovalRequirement
 from turnlog.core.schemas.threads import ThreadClass
 from turnlog.core.schemas.tools import InputKind, InputStatus
 from turnlog.core.store import stored_events
 from turnlog.core.store.pages import MAX_PAGE_BYTES
-from turnlog.core.store.sql import Row, Tx, matching
+from turnlog.core.store.sql import Row, Tx, matching, or_not_found
 from turnlog.core.store.step_links import ROOT_KEY
 from turnlog.core.store.tables import events, inputs, steps, threads
 from turnlog.util.ids import now_ms
@@ -133,10 +133,9 @@ class InputHistory:
 
 def get(tx: Tx, input_id: str) -> InputRow:
     """Any user's input. The caller must check access."""
-    row = tx.one(_GET, input_id=input_id)
-    if row is None:
-        raise ResourceNotFound("input", input_id)
-    return _input_of(row)
+    row = or_not_found(tx.one(_GET, input_id=input_id), "input", input_id)
+    values: Row = (*row[: -len(stored_events.STORED)], row[-len(stored_events.STORED) :])
+    return InputRow(*values)
 
 
 def page(
@@ -180,7 +179,7 @@ def pending_in(tx: Tx, thread_key: int) -> list[InputRow]:
 
 
 def overdue(tx: Tx) -> list[str]:
-    return [input_id for (input_id,) in tx.all(_OVERDUE, now_ms=now_ms())]
+    return tx.column(_OVERDUE, now_ms=now_ms())
 
 
 def held(tx: Tx) -> dict[str, str]:
@@ -195,8 +194,3 @@ def history_for(tx: Tx, thread_key: int, tool: str, identity: str) -> InputHisto
         live_rejections=tx.value(_LIVE_REJECTIONS, thread_key=thread_key, now_ms=now_ms()),
         already_deferred=bool(tx.value(_DEFERRED, thread_key=thread_key, identity=identity)),
     )
-
-
-def _input_of(row: Row) -> InputRow:
-    values: Row = (*row[: -len(stored_events.STORED)], row[-len(stored_events.STORED) :])
-    return InputRow(*values)

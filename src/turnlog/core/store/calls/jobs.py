@@ -13,7 +13,7 @@ from turnlog.core.store import history, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.budget import ledger
 from turnlog.core.store.calls.call_index import OPEN_STATES
-from turnlog.core.store.sql import Tx, given, matching, upsert
+from turnlog.core.store.sql import Tx, given, matching, or_not_found, upsert
 from turnlog.core.store.tables import charges, claims, deliveries, jobs
 from turnlog.util.ids import now_ms
 from turnlog.util.json_text import digest
@@ -52,7 +52,7 @@ _LATE = select(cast(func.sum(jobs.c.late_nano_usd), BigInteger)).where(jobs.c.ro
 
 
 def with_call(tx: Tx, provider: str, job_id: str) -> tuple[JobRow, CallState | None] | None:
-    job = _job(tx, job_id)
+    job = tx.one_as(JobRow, _GET, job_id=job_id)
     if job is None or job.provider != provider:
         return None
     try:
@@ -67,9 +67,7 @@ def record_callback(tx: Tx, known: JobRow, delivery: Delivery, report: JobReport
     False if it is for another job, or follows the final report.
     """
     thread = threads.lock_by_key(tx, known.thread_key)
-    if (row := tx.one(_LOCK, job_id=known.job_id)) is None:
-        raise ResourceNotFound("job", known.job_id)
-    job = JobRow(*row)
+    job = JobRow(*or_not_found(tx.one(_LOCK, job_id=known.job_id), "job", known.job_id))
     if not _is_for(tx, job, delivery) or job.state not in OPEN_STATES:
         return False
     vendor_id = job.vendor_id or delivery.vendor_id
@@ -95,7 +93,7 @@ def record_callback(tx: Tx, known: JobRow, delivery: Delivery, report: JobReport
 
 def collect(tx: Tx, caller: Caller, job_id: str) -> tuple[JobRow, JobReported | None]:
     """A caller's job and its final report, if any. A deleted thread's jobs are not found."""
-    job = _job(tx, job_id)
+    job = tx.one_as(JobRow, _GET, job_id=job_id)
     if job is None or (job.org_id, job.user_id) != (caller.org_id, caller.user_id):
         raise ResourceNotFound("job", job_id)
     turns.find(tx, caller, job.turn_id)
@@ -111,11 +109,6 @@ def late_nano_usd(tx: Tx, turn_id: str) -> int | None:
     """The cost that the jobs of a root turn and its steps reported after their calls had ended."""
     total: int | None = tx.value(_LATE, turn_id=turn_id)
     return total
-
-
-def _job(tx: Tx, job_id: str) -> JobRow | None:
-    row = tx.one(_GET, job_id=job_id)
-    return JobRow(*row) if row else None
 
 
 def _with_default_cost(tx: Tx, job: JobRow, report: JobReported) -> JobReported:

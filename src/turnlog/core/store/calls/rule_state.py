@@ -61,7 +61,7 @@ def lock_counts(tx: Tx, org_id: str) -> None:
 
 
 def list_disabled_tools(tx: Tx, org_id: str) -> frozenset[str]:
-    return frozenset(tool for (tool,) in tx.all(_DISABLED, org_id=org_id))
+    return frozenset(tx.column(_DISABLED, org_id=org_id))
 
 
 def set_tool_enabled(tx: Tx, caller: Caller, tool: str, enabled: bool) -> None:

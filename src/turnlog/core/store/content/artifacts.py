@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from sqlalchemy import delete, insert, select
 
-from turnlog.core.errors import ResourceNotFound
 from turnlog.core.log.codec import Artifact
 from turnlog.core.store import stored_events
-from turnlog.core.store.sql import Tx, matching, upsert
+from turnlog.core.store.sql import Tx, matching, or_not_found, upsert
 from turnlog.core.store.tables import artifacts
 
 _INSERT = insert(artifacts).inline()
@@ -30,7 +29,7 @@ def deflate(artifact: Artifact) -> Deflated:
 
 
 def inflate(deflated: bytes, artifact_id: str = "") -> bytes:
-    """Raises Damaged unless zlib's own checksum matches."""
+    """Raises StoreDamaged unless zlib's own checksum matches."""
     try:
         return zlib.decompress(deflated)
     except (zlib.error, TypeError):
@@ -42,14 +41,12 @@ def put(tx: Tx, thread_key: int, artifact: Deflated) -> None:
 
 
 def get(tx: Tx, thread_key: int, artifact_id: str) -> bytes:
-    deflated = tx.value(_GET, thread_key=thread_key, artifact_id=artifact_id)
-    if deflated is None:
-        raise ResourceNotFound("artifact", artifact_id)
+    deflated = or_not_found(tx.value(_GET, thread_key=thread_key, artifact_id=artifact_id), "artifact", artifact_id)
     return inflate(deflated, artifact_id)
 
 
 def overflow_of(tx: Tx, thread_key: int, overflow_id: str) -> bytes:
-    """The complete `data` of a truncated event. Raises Damaged if it is missing."""
+    """The complete `data` of a truncated event. Raises StoreDamaged if it is missing."""
     return inflate(tx.value(_GET, thread_key=thread_key, artifact_id=overflow_id), overflow_id)
 
 

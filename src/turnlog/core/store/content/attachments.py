@@ -10,16 +10,17 @@ from hashlib import sha256
 from sqlalchemy import bindparam, delete, exists, func, select, update
 
 from turnlog.core.config.models import ModelChoice
-from turnlog.core.errors import Problem, ResourceNotFound
+from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import EventData, ToolCallCompleted, UserMessage
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store import stored_events
 from turnlog.core.store.rows import EventPosition
-from turnlog.core.store.sql import Tx, matching, upsert
+from turnlog.core.store.sql import Tx, insert_or_update, matching, or_not_found, upsert
 from turnlog.core.store.tables import attachment_uses as uses
 from turnlog.core.store.tables import attachments
 from turnlog.core.store.tables import unsent_attachments as unsent
+from turnlog.core.store.threads import owned_by
 from turnlog.util.files import File, FileKind, kind_of
 from turnlog.util.ids import now_ms
 from turnlog.util.json_text import digest
@@ -37,9 +38,7 @@ _LOCK = select(attachments.c.size).where(_THIS).with_for_update()
 _CONTENT = select(*attachments.c["user_id", "org_id", "name", "media_type", "size", "content"]).where(_THIS)
 _REPAIR = update(attachments).where(_THIS, attachments.c.content != bindparam("good")).values(content=bindparam("good"))
 _INSERT = upsert(attachments).on_conflict_do_nothing()
-_MARK_UNSENT = upsert(unsent).on_conflict_do_update(
-    index_elements=["attachment_id"], set_={"uploaded_ms": upsert(unsent).excluded.uploaded_ms}
-)
+_MARK_UNSENT = insert_or_update(unsent, "uploaded_ms")
 _UNMARK = delete(unsent).where(matching(unsent, "attachment_id"))
 _IS_UNSENT = select(unsent.c.uploaded_ms).where(matching(unsent, "attachment_id"))
 # As a join, SQLite would read every attachment that was ever sent.
@@ -69,7 +68,7 @@ class NewFile:
 
 def put(tx: Tx, new: NewFile) -> None:
     """Store a file that an event of this transaction uses. Repairs a damaged copy."""
-    owner = {"org_id": new.owner.org_id, "user_id": new.owner.user_id}
+    owner = owned_by(new.owner)
     # Lock an existing file, since its last thread may be deleting it concurrently.
     if tx.all(_LOCK_SHARED, **owner, attachment_id=new.attachment.attachment_id):
         tx.run(_REPAIR, attachment_id=new.attachment.attachment_id, good=new.content)
@@ -80,7 +79,7 @@ def put(tx: Tx, new: NewFile) -> None:
 def upload(tx: Tx, new: NewFile) -> None:
     put(tx, new)
     tx.run(_MARK_UNSENT, attachment_id=new.attachment.attachment_id, uploaded_ms=now_ms())
-    if tx.value(_COUNT_UNSENT, org_id=new.owner.org_id, user_id=new.owner.user_id) > MAX_UNSENT:
+    if tx.value(_COUNT_UNSENT, **owned_by(new.owner)) > MAX_UNSENT:
         raise Problem(
             429,
             "too_many_uploads",
@@ -89,12 +88,8 @@ def upload(tx: Tx, new: NewFile) -> None:
 
 
 def find(tx: Tx, caller: Caller, attachment_id: str, *, hold: bool = False) -> Attachment:
-    row = tx.one(
-        _LOCK_SHARED if hold else _FIND, attachment_id=attachment_id, org_id=caller.org_id, user_id=caller.user_id
-    )
-    if row is None:
-        raise ResourceNotFound("attachment", attachment_id)
-    name, media_type, size = row
+    row = tx.one(_LOCK_SHARED if hold else _FIND, attachment_id=attachment_id, **owned_by(caller))
+    name, media_type, size = or_not_found(row, "attachment", attachment_id)
     return Attachment(
         attachment_id=attachment_id, name=name, media_type=media_type, kind=kind_of(media_type), size=size
     )
@@ -122,10 +117,8 @@ def file_of(tx: Tx, attachment: Attachment) -> File:
 
 
 def content_of(tx: Tx, attachment_id: str) -> bytes:
-    """Raises Damaged unless it matches the hash in its id."""
-    row = tx.one(_CONTENT, attachment_id=attachment_id)
-    if row is None:
-        raise ResourceNotFound("attachment", attachment_id)
+    """Raises StoreDamaged unless it matches the hash in its id."""
+    row = or_not_found(tx.one(_CONTENT, attachment_id=attachment_id), "attachment", attachment_id)
     user_id, org_id, name, media_type, size, content = row
     if isinstance(content, bytes):
         found = NewFile.of(Caller(user_id, org_id), File(name, media_type, content)).attachment
@@ -154,14 +147,14 @@ def release(tx: Tx, thread_key: int, attachment_ids: list[str]) -> None:
 
 def release_all(tx: Tx, thread_key: int) -> None:
     """Delete the files that only this thread used, except any that was uploaded again for a future message."""
-    used = sorted(attachment_id for (attachment_id,) in tx.all(_STOP_USING, thread_key=thread_key))
+    used = sorted(tx.column(_STOP_USING, thread_key=thread_key))
     for attachment_id in used:
         tx.all(_LOCK, attachment_id=attachment_id)
     drop_unused(tx, [attachment_id for attachment_id in used if not tx.one(_IS_UNSENT, attachment_id=attachment_id)])
 
 
 def stale(tx: Tx) -> list[str]:
-    return [attachment_id for (attachment_id,) in tx.all(_STALE, before_ms=now_ms() - DAY_S * 1000)]
+    return tx.column(_STALE, before_ms=now_ms() - DAY_S * 1000)
 
 
 def drop_unused(tx: Tx, attachment_ids: list[str]) -> None:

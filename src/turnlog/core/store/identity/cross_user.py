@@ -4,13 +4,12 @@ from typing import Any
 
 from sqlalchemy import Select, false, select
 
-from turnlog.core.errors import ResourceNotFound
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.sharing import OwnedThread, OwnedThreadPage
 from turnlog.core.store import tables, threads, turns
 from turnlog.core.store.identity import shares, users
 from turnlog.core.store.rows import SELECT_THREADS, ThreadRow, TurnRow
-from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.sql import Tx, matching, or_not_found
 
 _THREADS = tables.threads
 _BY_KEY = SELECT_THREADS.where(matching(_THREADS, "thread_key"), _THREADS.c.closed == false())
@@ -25,9 +24,7 @@ _CHATS_OF_USER = _CHATS.where(matching(_THREADS, "user_id"))
 
 def turn(tx: Tx, turn_id: str) -> tuple[TurnRow, ThreadRow]:
     found = turns.get(tx, turn_id)
-    row = tx.one(_BY_KEY, thread_key=found.thread_key)
-    if row is None:
-        raise ResourceNotFound("turn", turn_id)
+    row = or_not_found(tx.one(_BY_KEY, thread_key=found.thread_key), "turn", turn_id)
     return found, ThreadRow(*row)
 
 

@@ -2,11 +2,11 @@
 
 from sqlalchemy import select
 
-from turnlog.core.errors import Problem, ResourceNotFound
+from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.users import Organisation
 from turnlog.core.store import audit
-from turnlog.core.store.sql import Row, Tx, matching, upsert
+from turnlog.core.store.sql import Row, Tx, matching, or_not_found, upsert
 from turnlog.core.store.tables import organisations
 from turnlog.util.ids import now_ms, rfc3339
 
@@ -28,9 +28,7 @@ def create(tx: Tx, operator: Caller, org_id: str, name: str | None) -> Organisat
 
 
 def find(tx: Tx, org_id: str) -> Organisation:
-    if (row := tx.one(_FIND, org_id=org_id)) is None:
-        raise ResourceNotFound("organisation", org_id)
-    return _resource(row)
+    return _resource(or_not_found(tx.one(_FIND, org_id=org_id), "organisation", org_id))
 
 
 def audit_operator_access(tx: Tx, operator: Caller, org_id: str, doing: str, /, **detail: object) -> None:

@@ -58,7 +58,7 @@ def _check_known(tx: Tx, caller: Caller, user_ids: set[str]) -> None:
 
 
 def _reader_ids(tx: Tx, thread_key: int) -> set[str]:
-    return {reader_id for (reader_id,) in tx.all(_READERS, thread_key=thread_key)}
+    return set(tx.column(_READERS, thread_key=thread_key))
 
 
 def _audit(tx: Tx, caller: Caller, action: str, thread_key: int, reader_id: str) -> None:

@@ -76,8 +76,7 @@ def by_hash(tx: Tx, kind: Kind, secret_hash: str) -> tuple[TokenRow, UserRow] | 
 
 
 def get(tx: Tx, token_id: str) -> TokenRow | None:
-    row = tx.one(_GET, token_id=token_id, now_ms=now_ms())
-    return TokenRow(*row) if row else None
+    return tx.one_as(TokenRow, _GET, token_id=token_id, now_ms=now_ms())
 
 
 def find(tx: Tx, org_id: str, token_id: str) -> TokenRow:

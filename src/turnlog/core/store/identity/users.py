@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, fields, replace
 
 from sqlalchemy import bindparam, delete, false, select, true, union, update
 
-from turnlog.core.errors import Offboarded, ResourceNotFound
+from turnlog.core.errors import Offboarded
 from turnlog.core.identity.caller import OWNER, Access, Caller
 from turnlog.core.identity.rights import common_rights
 from turnlog.core.identity.roles import Roles
@@ -19,7 +19,7 @@ from turnlog.core.store import audit, tables, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.identity import organisations
-from turnlog.core.store.sql import Tx, given, matching, upsert
+from turnlog.core.store.sql import Tx, given, matching, or_not_found, upsert
 from turnlog.core.store.tables import facts, recent_messages, tokens, users
 from turnlog.util.ids import now_ms, rfc3339
 from turnlog.util.json_text import decode, encode
@@ -103,25 +103,21 @@ _DEFERRED = (
 _ACCESS_CHANGES = facts.c.name == "access_changes"
 _COUNT = select(facts.c.value).where(_ACCESS_CHANGES)
 _COUNT_ACCESS_CHANGE = update(facts).where(_ACCESS_CHANGES).values(value=facts.c.value + 1)
-_REVISE = update(users).where(matching(users, "org_id", "user_id")).values(revision=users.c.revision + 1)
-_REVISION = select(users.c.revision).where(matching(users, "org_id", "user_id"))
+_REVISE = update(users).where(_THIS).values(revision=users.c.revision + 1)
+_REVISION = select(users.c.revision).where(_THIS)
 _TOKEN_EXISTS = select(tokens.c.token_id).where(matching(tokens, "token_id"))
 
 
 def get(tx: Tx, org_id: str, user_id: str) -> UserRow | None:
-    row = tx.one(_GET, org_id=org_id, user_id=user_id)
-    return UserRow(*row) if row else None
+    return tx.one_as(UserRow, _GET, org_id=org_id, user_id=user_id)
 
 
 def find(tx: Tx, org_id: str, user_id: str, *, lock: bool = False) -> UserRow:
-    if (row := tx.one(_LOCK if lock else _GET, org_id=org_id, user_id=user_id)) is None:
-        raise ResourceNotFound("user", user_id)
-    return UserRow(*row)
+    return UserRow(*or_not_found(tx.one(_LOCK if lock else _GET, org_id=org_id, user_id=user_id), "user", user_id))
 
 
 def by_identity(tx: Tx, org_id: str, identity: str) -> UserRow | None:
-    row = tx.one(_BY_IDENTITY, org_id=org_id, identity=identity)
-    return UserRow(*row) if row else None
+    return tx.one_as(UserRow, _BY_IDENTITY, org_id=org_id, identity=identity)
 
 
 def page(tx: Tx, org_id: str, after: str, limit: int, *, only_active: bool = False) -> list[UserRow]:

@@ -42,12 +42,7 @@ _ATTACHMENT_IDS = (
     .order_by(tables.attachments.c.attachment_id)
     .limit(PAGE_ROWS)
 )
-_EVENTS = (
-    select(*stored_events.STORED)
-    .where(matching(tables.events, "thread_key"), tables.events.c.seq > bindparam("after"))
-    .order_by(tables.events.c.seq)
-    .limit(PAGE_ROWS)
-)
+_EVENTS = stored_events.FOLLOWING.limit(PAGE_ROWS)
 _HAS_ARTIFACT = select(tables.artifacts.c.artifact_id).where(matching(tables.artifacts, "thread_key", "artifact_id"))
 _USES_PROMPT = select(tables.prompt_uses.c.hash).where(matching(tables.prompt_uses, "thread_key", "hash"))
 

@@ -66,5 +66,5 @@ def find_orphans(tx: Tx, checks: Iterable[tuple[str, ClauseElement]]) -> Iterato
 def check_references(tx: Tx, extensions: Sequence[StoreExtension]) -> Iterator[str]:
     of_threads = (*ownership.THREAD_TABLES, *(table for one in extensions for table in one.thread_tables))
     yield from find_orphans(tx, [*map(_without_thread, of_threads), *_ORPHANS])
-    known = {name for (name,) in tx.all(_KNOWN_FACTS)}
+    known = set(tx.column(_KNOWN_FACTS))
     yield from (f"the store's {name} is missing from {tables.facts.name}" for name in _FACTS if name not in known)
