@@ -4,7 +4,7 @@ Standard output gets only the list. An unknown cost is never shown as zero, and 
 """
 
 from collections.abc import Awaitable, Callable, Container, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 from typer import Typer
@@ -14,6 +14,8 @@ from turnlog.cli.options import HELP_OPTIONS
 from turnlog.cli.terminal import echo, echo_err, echo_json
 from turnlog.core.schemas.threads import TurnUsage
 from turnlog.util.units import format_usd, nano_usd
+
+T = TypeVar("T", bound=BaseModel)
 
 PAGE_ITEMS = 100
 SMALLEST_SHOWN_USD = 0.0001
@@ -40,6 +42,21 @@ async def read_pages(fetch: Callable[..., Awaitable[Any]], field: str, limit: in
         if not page.has_more or len(items) >= limit:
             return items, page.has_more
         cursor = page.next_cursor
+
+
+async def read_all_pages(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
+    pages = [await fetch()]
+    while pages[-1].has_more:
+        pages.append(await fetch(cursor=pages[-1].next_cursor))
+    return [item for page in pages for item in getattr(page, field)]
+
+
+def echo_list(items: Sequence[T], as_json: bool, row: Callable[[T], Sequence[str]], if_empty: str) -> None:
+    """Print the items as JSON, or as a table with one `row` for each."""
+    if as_json:
+        echo_json_list(items)
+    else:
+        echo_table([row(item) for item in items], if_empty)
 
 
 def echo_json_list(items: Sequence[BaseModel]) -> None:

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Option, confirm
 
 from turnlog.core.config.models import ReasoningEffort
 from turnlog.util.json_text import JsonObject, parse
@@ -45,9 +45,16 @@ InThread = Annotated[str | None, Option("--thread", "-t", metavar="ID", help="Co
 InLatestThread = Annotated[bool, Option("--continue", "-c", help="Continue the latest thread.")]
 ThreadId = Annotated[str, Argument(metavar="THREAD_ID", help="A value from `turnlog threads`.")]
 OfOwner = Annotated[str | None, Option("--owner", metavar="USER_ID", help="The user who owns it, if not you.")]
+InOrg = Annotated[str | None, Option("--org", metavar="ORG_ID", help="For the operator: in that organisation.")]
 ToolName = Annotated[str, Argument(metavar="TOOL", help="A value from `turnlog tools`.")]
 Limit = Annotated[int, Option(min=1, metavar="NUMBER", help="The maximum number to list.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
+
+
+def confirm_unless(yes: bool, question: str) -> None:
+    """Ask for confirmation, unless `--yes` was given. A refusal aborts the command."""
+    if not yes:
+        confirm(question, abort=True, err=True)
 
 
 def json_object(text: str, option: str) -> JsonObject:
@@ -58,6 +65,3 @@ def json_object(text: str, option: str) -> JsonObject:
     if not isinstance(value, dict):
         raise BadParameter("""it must be a JSON object, such as '{"name": "value"}'.""", param_hint=option)
     return value
-
-
-InOrg = Annotated[str | None, Option("--org", metavar="ORG_ID", help="For the operator: in that organisation.")]

@@ -7,7 +7,7 @@ import importlib
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -105,13 +105,13 @@ class Project:
     @contextmanager
     def server(self) -> Iterator["Turnlog"]:
         """Yield the server to start: `instance`, or the demo, whose model runs until the block ends."""
-        with ExitStack() as stack:
-            if self.demo or self._falls_back_to_demo():
-                from turnlog.cli.demo import demo_server
+        if self.demo or self._falls_back_to_demo():
+            from turnlog.cli.demo import demo_server
 
-                yield stack.enter_context(demo_server(self.config, self.data))
-            else:
-                yield self.instance
+            with demo_server(self.config, self.data) as instance:
+                yield instance
+        else:
+            yield self.instance
 
     def _falls_back_to_demo(self) -> bool:
         from turnlog.core.models.registry import NoModel

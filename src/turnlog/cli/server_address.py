@@ -43,12 +43,9 @@ def running_at(folder: DataFolder) -> str | None:
 
 
 def _read_if_locked(path: Path, probe: int) -> str | None:
-    try:
-        with path.open() as file:
-            try:
-                fcntl.flock(file, probe | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return file.read()
-    except OSError:
-        return None
+    with suppress(OSError), path.open() as file:
+        try:
+            fcntl.flock(file, probe | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return file.read()
     return None

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from turnlog.client.errors import ApiError, Unreachable
 from turnlog.client.resources import InputsClient
 from turnlog.client.streams import Delta, StreamReader
-from turnlog.client.transport import MAX_PAUSE_S, ClientTransport, read_as, route
+from turnlog.client.transport import MAX_PAUSE_S, ClientTransport, route
 from turnlog.core.schemas.threads import Event, Turn
 from turnlog.core.schemas.tools import Input
 from turnlog.util.json_text import JsonObject
@@ -84,7 +84,7 @@ class Decider:
                     raise
 
     async def _next_pending(self) -> Input | None:
-        turn = read_as(Turn, await self._transport.request("GET", route("turns", self._turn_id)))
+        turn = await self._transport.get(Turn, route("turns", self._turn_id))
         # First decide whether a restored turn continues at all.
         pending = sorted(await self._inputs.holding_up(turn), key=lambda asked: asked.kind != "restored")
         return next((asked for asked in pending if asked.input_id not in self._offered), None)

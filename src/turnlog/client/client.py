@@ -205,7 +205,7 @@ class Client:
 
     async def turn(self, turn_id: str, **owner_filter: Unpack[OwnerOptions]) -> Turn:
         """Get a turn."""
-        return read_as(Turn, await self._transport.request("GET", route("turns", turn_id), query=owner_filter))
+        return await self._transport.get(Turn, route("turns", turn_id), **owner_filter)
 
     async def cancel(self, turn_id: str) -> Turn:
         """Cancel a turn, and keep its text so far. A turn that has ended is not changed."""
@@ -213,8 +213,7 @@ class Client:
 
     async def threads(self, *, limit: int | None = None, cursor: str | None = None) -> ThreadPage:
         """List a page of your threads, newest first. Pass its `next_cursor` to get the next page."""
-        query = {"limit": limit, "cursor": cursor}
-        return read_as(ThreadPage, await self._transport.request("GET", route("threads"), query=query))
+        return await self._transport.get(ThreadPage, route("threads"), limit=limit, cursor=cursor)
 
     async def threads_of(
         self, *, limit: int | None = None, cursor: str | None = None, **owner_filter: Unpack[OwnerOptions]
@@ -222,12 +221,11 @@ class Client:
         """List a page of the threads of an `org` or an `owner`. Needs the operator right."""
         if not any(owner_filter.values()):
             raise ValueError("Name an org, an owner or both.")
-        query = {"limit": limit, "cursor": cursor, **owner_filter}
-        return read_as(OwnedThreadPage, await self._transport.request("GET", route("threads"), query=query))
+        return await self._transport.get(OwnedThreadPage, route("threads"), limit=limit, cursor=cursor, **owner_filter)
 
     async def thread(self, thread_id: str, **owner_filter: Unpack[OwnerOptions]) -> Thread:
         """Get a thread."""
-        return read_as(Thread, await self._transport.request("GET", route("threads", thread_id), query=owner_filter))
+        return await self._transport.get(Thread, route("threads", thread_id), **owner_filter)
 
     async def update_thread(
         self, thread_id: str, *, title: str | None = None, metadata: JsonObject | None = None
@@ -251,15 +249,12 @@ class Client:
     ) -> EventPage:
         """List a page of a thread's events in ascending order: the first with `after=0`, the newest by default."""
         query = {"after": after, "before": before, "limit": limit, **owner_filter}
-        return read_as(
-            EventPage, await self._transport.request("GET", route("threads", thread_id, "events"), query=query)
-        )
+        return await self._transport.get(EventPage, route("threads", thread_id, "events"), **query)
 
     async def artifact(self, thread_id: str, artifact_id: str, **owner_filter: Unpack[OwnerOptions]) -> bytes:
         """Get the full content of a truncated event or result."""
-        return await self._transport.request(
-            "GET", route("threads", thread_id, "artifacts", artifact_id), query=owner_filter
-        )
+        path = route("threads", thread_id, "artifacts", artifact_id)
+        return await self._transport.request("GET", path, query=owner_filter)
 
     async def text_of(self, message: Event, **owner_filter: Unpack[OwnerOptions]) -> str:
         """Return the full text of a user's or an assistant's message, even if its event was truncated."""
@@ -273,7 +268,7 @@ class Client:
     ) -> AuditPage:
         """List a page of audit entries, newest first. Pass the last `entry_id` as `before` to get the next page."""
         query = {"before": before, "limit": limit, **_as_query(audit_filter)}
-        return read_as(AuditPage, await self._transport.request("GET", route("audit"), query=query))
+        return await self._transport.get(AuditPage, route("audit"), **query)
 
     async def export_audit(
         self, form: Literal["csv", "jsonl"], **audit_filter: Unpack[AuditFilter]
@@ -289,11 +284,11 @@ class Client:
     ) -> UsageReport:
         """Report tokens and cost, by default for the last 30 days. An admin gets the organisation's or one user's."""
         query = {"by": by, "since": since and str(since), "until": until and str(until), "user_id": user_id}
-        return read_as(UsageReport, await self._transport.request("GET", route("usage"), query=query))
+        return await self._transport.get(UsageReport, route("usage"), **query)
 
     async def server_info(self) -> ServerInfo:
         """Get the server's version and limits, and your user, agents and default model."""
-        return read_as(ServerInfo, await self._transport.request("GET", route("server")))
+        return await self._transport.get(ServerInfo, route("server"))
 
 
 def _as_query(audit_filter: AuditFilter) -> dict[str, object]:

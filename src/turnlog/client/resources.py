@@ -70,7 +70,7 @@ class InputsClient(ResourceClient):
     ) -> InputPage:
         """List a page of inputs, oldest first. Pass its `next_cursor` to get the next page."""
         query = {"status": status, "thread_id": thread_id, "limit": limit, "cursor": cursor, **owner_filter}
-        page = read_as(InputPage, await self._transport.request("GET", route("inputs"), query=query))
+        page = await self._transport.get(InputPage, route("inputs"), **query)
         return page.model_copy(
             update={"inputs": [await self._with_full_arguments(asked, owner_filter) for asked in page.inputs]}
         )
@@ -86,7 +86,7 @@ class InputsClient(ResourceClient):
 
     async def get(self, input_id: str, **owner_filter: Unpack[OwnerOptions]) -> Input:
         """Get an input, with its resolution if it has one."""
-        return read_as(Input, await self._transport.request("GET", route("inputs", input_id), query=owner_filter))
+        return await self._transport.get(Input, route("inputs", input_id), **owner_filter)
 
     async def approve(
         self,
@@ -158,13 +158,12 @@ class ToolsClient(ResourceClient):
 
     async def list(self) -> ToolList:
         """List the server's tools, and whether each is enabled."""
-        return read_as(ToolList, await self._transport.request("GET", route("tools")))
+        return await self._transport.get(ToolList, route("tools"))
 
     async def switch(self, name: str, *, enabled: bool) -> ToolInfo:
         """Enable or disable a tool for the organisation. It applies immediately, also to waiting calls."""
-        return read_as(
-            ToolInfo, await self._transport.request("PATCH", route("tools", name), body={"enabled": enabled})
-        )
+        body = {"enabled": enabled}
+        return read_as(ToolInfo, await self._transport.request("PATCH", route("tools", name), body=body))
 
     async def explain(
         self,
@@ -187,7 +186,7 @@ class ConnectionsClient(ResourceClient):
 
     async def list(self) -> Sequence[Connection]:
         """List your connections and the organisation's."""
-        return read_as(ConnectionList, await self._transport.request("GET", route("connections"))).connections
+        return (await self._transport.get(ConnectionList, route("connections"))).connections
 
     async def add(
         self, provider: str, credential: Credential, *, label: str | None = None, owner: ConnectionOwner = "user"
@@ -219,7 +218,7 @@ class ProfilesClient(ResourceClient):
 
     async def list(self) -> ProfileList:
         """List the profiles."""
-        return read_as(ProfileList, await self._transport.request("GET", route("profiles")))
+        return await self._transport.get(ProfileList, route("profiles"))
 
     async def put(self, name: str, settings: ProfileSettings) -> ProfileInfo:
         """Create or replace a profile. The default profile changes only if `default` is set."""
@@ -240,12 +239,11 @@ class SharesClient(ResourceClient):
 
     async def list(self, *, limit: int | None = None, cursor: str | None = None) -> OwnedThreadPage:
         """List a page of the threads that others share with you, newest first. To read one, pass its `owner`."""
-        query = {"limit": limit, "cursor": cursor}
-        return read_as(OwnedThreadPage, await self._transport.request("GET", route("shared"), query=query))
+        return await self._transport.get(OwnedThreadPage, route("shared"), limit=limit, cursor=cursor)
 
     async def readers(self, thread_id: str) -> Readers:
         """Return who may read a thread."""
-        return read_as(Readers, await self._transport.request("GET", route("threads", thread_id, "shares")))
+        return await self._transport.get(Readers, route("threads", thread_id, "shares"))
 
     async def replace(self, thread_id: str, user_ids: Iterable[str] = (), *, organisation: bool = False) -> Readers:
         """Replace the readers of a thread. With no `user_ids` and no `organisation`, it is no longer shared."""
@@ -260,12 +258,11 @@ class UsersClient(ResourceClient):
 
     async def list(self, *, org_id: str | None = None, cursor: str | None = None, limit: int | None = None) -> UserPage:
         """List a page of users. Pass its `next_cursor` to get the next page."""
-        query = {"org_id": org_id, "cursor": cursor, "limit": limit}
-        return read_as(UserPage, await self._transport.request("GET", route("users"), query=query))
+        return await self._transport.get(UserPage, route("users"), org_id=org_id, cursor=cursor, limit=limit)
 
     async def get(self, user_id: str = "me", *, org_id: str | None = None) -> User:
         """Get a user, by default yourself."""
-        return read_as(User, await self._transport.request("GET", user_route(user_id), query={"org_id": org_id}))
+        return await self._transport.get(User, user_route(user_id), org_id=org_id)
 
     async def add(self, name: str, role: str = "member", *, org_id: str | None = None) -> NewUser:
         """Add a user. The result has their first token, which is not shown again. A lost response is not retried."""
@@ -287,12 +284,11 @@ class UsersClient(ResourceClient):
 
     async def colleagues(self, *, cursor: str | None = None) -> ColleaguePage:
         """List a page of the users with whom you can share a thread. It does not need the admin right."""
-        query = {"cursor": cursor}
-        return read_as(ColleaguePage, await self._transport.request("GET", route("colleagues"), query=query))
+        return await self._transport.get(ColleaguePage, route("colleagues"), cursor=cursor)
 
     async def roles(self) -> RoleList:
         """List the roles with their rights."""
-        return read_as(RoleList, await self._transport.request("GET", route("roles")))
+        return await self._transport.get(RoleList, route("roles"))
 
 
 class TokensClient(ResourceClient):
@@ -300,8 +296,7 @@ class TokensClient(ResourceClient):
 
     async def list(self, user_id: str = "me", *, org_id: str | None = None) -> TokenList:
         """List a user's valid tokens, by default your own."""
-        path = user_route(user_id, "tokens")
-        return read_as(TokenList, await self._transport.request("GET", path, query={"org_id": org_id}))
+        return await self._transport.get(TokenList, user_route(user_id, "tokens"), org_id=org_id)
 
     async def create(
         self,
@@ -327,7 +322,7 @@ class OrganizationsClient(ResourceClient):
 
     async def list(self) -> OrganisationList:
         """List all organisations."""
-        return read_as(OrganisationList, await self._transport.request("GET", route("organisations")))
+        return await self._transport.get(OrganisationList, route("organisations"))
 
     async def add(self, org_id: str, name: str | None = None) -> Organisation:
         """Add an organisation with no users. A lost response is not retried."""

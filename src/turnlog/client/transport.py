@@ -54,6 +54,10 @@ class ClientTransport:
         if session:
             await session.close()
 
+    async def get(self, kind: type[T], path: str, /, **query: Any) -> T:
+        """Get a resource. Query fields that are None are omitted."""
+        return read_as(kind, await self.request("GET", path, query=query))
+
     async def request(
         self, method: str, path: str, *, query: Fields | None = None, body: Fields | None = None, key: str | None = None
     ) -> bytes:

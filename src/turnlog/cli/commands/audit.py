@@ -6,7 +6,11 @@ from typing import TYPE_CHECKING, Annotated, BinaryIO, Literal
 
 from typer import BadParameter, Option
 
-from turnlog.cli.listing import PAGE_ITEMS, echo_json_list, echo_limit_hint, echo_table
+from turnlog.cli.listing import (
+    PAGE_ITEMS,
+    echo_limit_hint,
+    echo_list,
+)
 from turnlog.cli.options import AsJson, InOrg, Limit
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import as_pairs, local_time
@@ -45,10 +49,7 @@ def audit(
         server.call(lambda client: _export(client, export, filters, output))
         return
     entries, has_more = server.call(lambda client: _newest(client, filters, limit))
-    if as_json:
-        echo_json_list(entries)
-    else:
-        echo_table([_row(entry) for entry in entries], "The audit has no such entries.")
+    echo_list(entries, as_json, _row, "The audit has no such entries.")
     if has_more:
         echo_limit_hint("newest", limit)
 

@@ -6,10 +6,10 @@ A credential is never printed, and never passed as an argument, which a shell's 
 import sys
 from typing import Annotated
 
-from typer import Argument, Option, confirm, prompt
+from typer import Argument, Option, prompt
 
-from turnlog.cli.listing import echo_json_list, echo_table, listing_group
-from turnlog.cli.options import AsJson, Yes
+from turnlog.cli.listing import echo_list, listing_group
+from turnlog.cli.options import AsJson, Yes, confirm_unless
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import CommandFailed, echo, local_time, pluralize
 from turnlog.core.schemas.tools import Connection, ConnectionOwner
@@ -26,11 +26,7 @@ commands = listing_group("connections", "Manage the credentials that tools use."
 def list_connections(server: ServerTarget, as_json: AsJson = False) -> None:
     """List your connections and the organisation's. `turnlog connections` alone does the same."""
     connections = server.call(lambda client: client.connections.list())
-    if as_json:
-        echo_json_list(connections)
-    else:
-        rows = [_row(connection) for connection in connections]
-        echo_table(rows, "There are no connections. Add one with: turnlog connections add PROVIDER")
+    echo_list(connections, as_json, _row, "There are no connections. Add one with: turnlog connections add PROVIDER")
 
 
 @commands.command()
@@ -70,8 +66,7 @@ def revoke(server: ServerTarget, connection_id: ConnectionId) -> None:
 @with_server
 def remove(server: ServerTarget, connection_id: ConnectionId, yes: Yes = False) -> None:
     """Permanently delete a connection and its credential."""
-    if not yes:
-        confirm(f"Remove {connection_id} for good?", abort=True, err=True)
+    confirm_unless(yes, f"Remove {connection_id} for good?")
     server.call(lambda client: client.connections.remove(connection_id))
     echo(f"Removed {connection_id}.")
 
@@ -86,16 +81,8 @@ def rotate_key(server: ServerTarget) -> None:
         raise CommandFailed(f"No key opens {pluralize(rotation.unreadable, 'credential')}. Renew or remove each.")
 
 
-def _row(connection: Connection) -> list[str]:
-    changed = local_time(connection.updated_at)
-    return [
-        connection.connection_id,
-        connection.provider,
-        connection.owner,
-        connection.state,
-        changed,
-        connection.label,
-    ]
+def _row(item: Connection) -> list[str]:
+    return [item.connection_id, item.provider, item.owner, item.state, local_time(item.updated_at), item.label]
 
 
 def _read_credential(is_object: bool) -> str | JsonObject:

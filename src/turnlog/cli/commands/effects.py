@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option, Typer
 
-from turnlog.cli.listing import echo_json_list, echo_table
+from turnlog.cli.listing import echo_list
 from turnlog.cli.options import AsJson, ThreadId
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import echo, echo_err
@@ -23,14 +23,10 @@ commands = Typer(
 def list_effects(server: ServerTarget, thread_id: ThreadId, as_json: AsJson = False) -> None:
     """List the writes and sends that were started in a thread, with the outcome of each."""
     effects = server.call(lambda client: _all_effects(client, thread_id))
-    if as_json:
-        echo_json_list(effects)
-        return
-    echo_table([_row(effect) for effect in effects], "No write or send was started in this thread.")
-    if any(effect.state == "unknown" for effect in effects):
-        echo_err(
-            f"Find out what became of an unknown one, then: turnlog effects record {thread_id} CALL_ID done|not_done"
-        )
+    echo_list(effects, as_json, _row, "No write or send was started in this thread.")
+    if not as_json and any(effect.state == "unknown" for effect in effects):
+        command = f"turnlog effects record {thread_id} CALL_ID done|not_done"
+        echo_err(f"Find out what became of an unknown one, then: {command}")
 
 
 @commands.command()

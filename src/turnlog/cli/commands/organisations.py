@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from turnlog.cli.listing import echo_json_list, echo_table, listing_group
+from turnlog.cli.listing import echo_list, listing_group
 from turnlog.cli.options import AsJson
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import echo, echo_err, local_time
@@ -17,10 +17,7 @@ commands = listing_group("organisations", "List and add organisations, as the op
 def list_organisations(server: ServerTarget, as_json: AsJson = False) -> None:
     """List every organisation. `turnlog organisations` alone does the same."""
     known = server.call(lambda client: client.organisations.list()).organisations
-    if as_json:
-        echo_json_list(known)
-    else:
-        echo_table([[org.org_id, local_time(org.created_at), org.name] for org in known], "There are none.")
+    echo_list(known, as_json, lambda org: [org.org_id, local_time(org.created_at), org.name], "There are none.")
 
 
 @commands.command()

@@ -60,9 +60,8 @@ def _report(tool: str, explained: Explanation) -> Iterator[str]:
     for outcome in explained.rules:
         yield from _rule_lines(outcome)
     has_match = any(outcome.matched is not False for outcome in explained.rules)
-    yield f"\nDecision: {explained.action}, " + (
-        f"by the rule {explained.rule}." if has_match else "as no rule matches."
-    )
+    reason = f"by the rule {explained.rule}" if has_match else "as no rule matches"
+    yield f"\nDecision: {explained.action}, {reason}."
     if not explained.enabled:
         yield f"But the tool is disabled, so the call would fail. To change that: turnlog tools enable {tool}"
 

@@ -3,10 +3,10 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import ValidationError
-from typer import Argument, BadParameter, Option, confirm
+from typer import Argument, BadParameter, Option
 
-from turnlog.cli.listing import echo_json_list, echo_table, listing_group
-from turnlog.cli.options import AsJson, Yes
+from turnlog.cli.listing import echo_list, listing_group
+from turnlog.cli.options import AsJson, Yes, confirm_unless
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import CommandFailed, echo, echo_err
 from turnlog.core.config.models import ProfileSettings
@@ -28,11 +28,8 @@ commands = listing_group("profiles", "Manage the models and efforts that users p
 def list_profiles(server: ServerTarget, as_json: AsJson = False) -> None:
     """List the profiles. `turnlog profiles` alone does the same."""
     profiles = server.call(lambda client: client.profiles.list()).profiles
-    if as_json:
-        echo_json_list(profiles)
-    else:
-        if_empty = "There are no profiles, so turns use [model]. Add one with: turnlog profiles set NAME --model MODEL"
-        echo_table([_row(profile) for profile in profiles], if_empty)
+    if_empty = "There are no profiles, so turns use [model]. Add one with: turnlog profiles set NAME --model MODEL"
+    echo_list(profiles, as_json, _row, if_empty)
 
 
 @commands.command("set")
@@ -72,8 +69,7 @@ def set_profile(
 @with_server
 def delete(server: ServerTarget, name: ProfileName, yes: Yes = False) -> None:
     """Delete a profile. Its threads accept no messages until it is created again."""
-    if not yes:
-        confirm(f"Delete the profile {name}? Its threads will take no more messages.", abort=True, err=True)
+    confirm_unless(yes, f"Delete the profile {name}? Its threads will take no more messages.")
     server.call(lambda client: client.profiles.delete(name))
     echo(f"Deleted {name}.")
 

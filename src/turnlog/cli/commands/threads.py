@@ -6,10 +6,17 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, TextIO
 
-from typer import Argument, BadParameter, Option, confirm
+from typer import Argument, BadParameter, Option
 
-from turnlog.cli.listing import echo_json_list, echo_limit_hint, echo_table, listing_group, read_pages
-from turnlog.cli.options import AsJson, InOrg, Limit, OfOwner, ThreadId, Yes
+from turnlog.cli.listing import (
+    echo_limit_hint,
+    echo_list,
+    echo_table,
+    listing_group,
+    read_all_pages,
+    read_pages,
+)
+from turnlog.cli.options import AsJson, InOrg, Limit, OfOwner, ThreadId, Yes, confirm_unless
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import echo, echo_err, local_time
 from turnlog.core.schemas.sharing import OwnedThread
@@ -48,12 +55,8 @@ def list_threads(
         return client.shares.list if shared else client.threads
 
     threads, has_more = server.call(lambda client: read_pages(pages_of(client), "threads", limit))
-    if as_json:
-        echo_json_list(threads)
-    elif shared or owner or org:
-        echo_table([_row(thread) for thread in threads], "There are no such threads.")
-    else:
-        echo_table([_row(thread) for thread in threads], "There are no threads yet. Start one with: turnlog chat")
+    no_own_threads = "There are no threads yet. Start one with: turnlog chat"
+    echo_list(threads, as_json, _row, "There are no such threads." if shared or owner or org else no_own_threads)
     if has_more:
         echo_limit_hint("newest", limit)
 
@@ -98,14 +101,8 @@ def share(server: ServerTarget, thread_id: ThreadId, user_ids: UserIds = None, o
 @with_server
 def colleagues(server: ServerTarget) -> None:
     """List the users whom you can share a thread with."""
-
-    async def rows(client: "Client") -> list[list[str]]:
-        pages = [await client.users.colleagues()]
-        while pages[-1].has_more:
-            pages.append(await client.users.colleagues(cursor=pages[-1].next_cursor))
-        return [[user.user_id, user.name] for page in pages for user in page.colleagues]
-
-    echo_table(server.call(rows), "Your organisation has no other users.")
+    users = server.call(lambda client: read_all_pages(client.users.colleagues, "colleagues"))
+    echo_table([[user.user_id, user.name] for user in users], "Your organisation has no other users.")
 
 
 @commands.command()
@@ -139,8 +136,7 @@ def rename(
 @with_server
 def delete(server: ServerTarget, thread_id: ThreadId, yes: Yes = False) -> None:
     """Permanently delete a thread and all its content."""
-    if not yes:
-        confirm(f"Delete {thread_id} for good?", abort=True, err=True)
+    confirm_unless(yes, f"Delete {thread_id} for good?")
     server.call(lambda client: client.delete_thread(thread_id))
     echo(f"Deleted {thread_id}.")
 

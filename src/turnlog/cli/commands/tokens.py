@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from turnlog.cli.listing import echo_json_list, echo_table, listing_group
+from turnlog.cli.listing import echo_list, listing_group
 from turnlog.cli.options import AsJson, InOrg
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import echo, echo_err, echo_json, local_time
@@ -24,10 +24,7 @@ commands = listing_group("tokens", "Create and revoke bearer tokens.")
 def list_tokens(server: ServerTarget, user: OfUser = "me", org: InOrg = None, as_json: AsJson = False) -> None:
     """List the valid tokens. `turnlog tokens` alone does the same."""
     tokens = server.call(lambda client: client.tokens.list(user, org_id=org)).tokens
-    if as_json:
-        echo_json_list(tokens)
-    else:
-        echo_table([_row(token) for token in tokens], "There are no tokens. Make one with: turnlog tokens create NAME")
+    echo_list(tokens, as_json, _row, "There are no tokens. Make one with: turnlog tokens create NAME")
 
 
 @commands.command()

@@ -1,6 +1,6 @@
 """`turnlog tools`: lists, enables and disables tools. A change is stored, and applies also to waiting calls."""
 
-from turnlog.cli.listing import echo_json_list, echo_table, listing_group
+from turnlog.cli.listing import echo_list, listing_group
 from turnlog.cli.options import AsJson, ToolName
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import echo, echo_err
@@ -17,10 +17,7 @@ commands = listing_group("tools", "List, enable and disable tools.")
 def list_tools(server: ServerTarget, as_json: AsJson = False) -> None:
     """List the server's tools. `turnlog tools` alone does the same."""
     listed = server.call(lambda client: client.tools.list())
-    if as_json:
-        echo_json_list(listed.tools)
-    else:
-        echo_table([_row(tool) for tool in listed.tools], "There are no tools. `turnlog init` writes a first one.")
+    echo_list(listed.tools, as_json, _row, "There are no tools. `turnlog init` writes a first one.")
     for problem in listed.problems:
         echo_err(f"warning: {problem.where}: {problem.message}")
 

@@ -1,15 +1,15 @@
 """`turnlog users`: lists, adds, changes and offboards users."""
 
-import sys
 from functools import partial
 from typing import Annotated
 
-from typer import Argument, BadParameter, Option, confirm
+from typer import Argument, BadParameter, Option
 
-from turnlog.cli.listing import echo_json_list, echo_table, listing_group, read_pages
-from turnlog.cli.options import AsJson, InOrg, Yes
+from turnlog.cli.listing import echo_list, listing_group, read_all_pages
+from turnlog.cli.options import AsJson, InOrg, Yes, confirm_unless
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import echo, echo_err, echo_json
+from turnlog.core.schemas.users import User
 
 UserId = Annotated[str, Argument(metavar="USER_ID", help="A value from `turnlog users`.")]
 ROLE = Option("--role", metavar="ROLE", help="A value from `turnlog users roles`.")
@@ -21,12 +21,8 @@ commands = listing_group("users", "Add users, change their roles, and offboard t
 @with_server
 def list_users(server: ServerTarget, org: InOrg = None, as_json: AsJson = False) -> None:
     """List the organisation's users. `turnlog users` alone does the same."""
-    users, _ = server.call(lambda client: read_pages(partial(client.users.list, org_id=org), "users", sys.maxsize))
-    if as_json:
-        echo_json_list(users)
-    else:
-        rows = [[user.user_id, user.role, "active" if user.active else "offboarded", user.name] for user in users]
-        echo_table(rows, "There are no users. Add one with: turnlog users add NAME")
+    users = server.call(lambda client: read_all_pages(partial(client.users.list, org_id=org), "users"))
+    echo_list(users, as_json, _row, "There are no users. Add one with: turnlog users add NAME")
 
 
 @commands.command()
@@ -67,8 +63,7 @@ def change(
 @with_server
 def offboard(server: ServerTarget, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
     """Offboard a user: revoke their tokens and sessions, and stop their turns. Their threads are kept."""
-    if not yes:
-        confirm(f"Offboard {user_id}, and stop all their turns?", abort=True, err=True)
+    confirm_unless(yes, f"Offboard {user_id}, and stop all their turns?")
     user = server.call(lambda client: client.users.change(user_id, active=False, org_id=org))
     echo(f"Offboarded {user.name}.")
 
@@ -88,7 +83,8 @@ def reinstate(server: ServerTarget, user_id: UserId, org: InOrg = None) -> None:
 def roles(server: ServerTarget, as_json: AsJson = False) -> None:
     """List the roles and their rights."""
     known = server.call(lambda client: client.users.roles()).roles
-    if as_json:
-        echo_json_list(known)
-    else:
-        echo_table([[role.name, " ".join(role.rights) or "(only reads)"] for role in known], "There are no roles.")
+    echo_list(known, as_json, lambda role: [role.name, " ".join(role.rights) or "(only reads)"], "There are no roles.")
+
+
+def _row(user: User) -> list[str]:
+    return [user.user_id, user.role, "active" if user.active else "offboarded", user.name]

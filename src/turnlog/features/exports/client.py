@@ -2,16 +2,13 @@
 
 from typing import BinaryIO, Unpack
 
-from turnlog.client.resources import OwnerOptions
-from turnlog.client.transport import ClientTransport, read_as, route
+from turnlog.client.resources import OwnerOptions, ResourceClient
+from turnlog.client.transport import read_as, route
 from turnlog.core.schemas.threads import Thread
 
 
-class ThreadFiles:
+class ThreadFiles(ResourceClient):
     """Move a thread, with its steps and attachments, to another server or user."""
-
-    def __init__(self, transport: ClientTransport) -> None:
-        self._transport = transport
 
     async def export(self, thread_id: str, into: BinaryIO, **owner_filter: Unpack[OwnerOptions]) -> None:
         """Write a thread to a file. All its turns must have ended."""

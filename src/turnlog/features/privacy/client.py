@@ -2,16 +2,13 @@
 
 from typing import BinaryIO, Unpack
 
-from turnlog.client.resources import OwnerOptions
-from turnlog.client.transport import ClientTransport, read_as, route, user_route
+from turnlog.client.resources import OwnerOptions, ResourceClient
+from turnlog.client.transport import read_as, route, user_route
 from turnlog.features.privacy.schemas import EventErasure
 
 
-class Privacy:
+class Privacy(ResourceClient):
     """Export and erase users' data. The operator can pass `org_id` to act in another organisation."""
-
-    def __init__(self, transport: ClientTransport) -> None:
-        self._transport = transport
 
     async def export(self, user_id: str, into: BinaryIO, *, org_id: str | None = None) -> None:
         """Write a ZIP archive of a user's data to a file. The id `me` means yourself."""

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option, Typer, confirm
+from typer import Argument, Option, Typer
 
-from turnlog.cli.options import MANAGE, InOrg, OfOwner, ThreadId, Yes
+from turnlog.cli.options import MANAGE, InOrg, OfOwner, ThreadId, Yes, confirm_unless
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import create_output_file, echo
 
@@ -34,8 +34,7 @@ def export(
 @with_server
 def user(server: ServerTarget, user_id: UserId, org: InOrg = None, yes: Yes = False) -> None:
     """Offboard a user and delete all their data. Ledger rows are kept under a pseudonym."""
-    if not yes:
-        confirm(f"Erase {user_id}, with all their threads, files and memories, for good?", abort=True, err=True)
+    confirm_unless(yes, f"Erase {user_id}, with all their threads, files and memories, for good?")
     server.call(lambda client: client.privacy.erase_user(user_id, org_id=org))
     echo(f"Erased {user_id}.")
 
@@ -46,9 +45,7 @@ def event(
     server: ServerTarget, thread_id: ThreadId, seq: Seq, owner: OfOwner = None, org: InOrg = None, yes: Yes = False
 ) -> None:
     """Erase one event's content, such as a pasted secret, and the server's copies of it."""
-    if not yes:
-        question = f"Erase event {seq} of {thread_id} for good, and cancel any turn at work there?"
-        confirm(question, abort=True, err=True)
+    confirm_unless(yes, f"Erase event {seq} of {thread_id} for good, and cancel any turn at work there?")
     erased = server.call(lambda client: client.privacy.erase_event(thread_id, seq, owner=owner, org=org))
     if not erased.seqs:
         echo(f"Event {seq} was erased already.")

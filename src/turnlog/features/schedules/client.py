@@ -3,7 +3,8 @@
 from datetime import datetime
 from typing import TypedDict, Unpack
 
-from turnlog.client.transport import ClientTransport, read_as, route
+from turnlog.client.resources import ResourceClient
+from turnlog.client.transport import read_as, route
 from turnlog.core.schemas.threads import Turn
 from turnlog.features.schedules.schemas import DEFAULT_ZONE, FiringPage, OnInput, Preview, Schedule, SchedulePage
 from turnlog.util.ids import new_id
@@ -27,22 +28,19 @@ class ScheduleFields(TypedDict, total=False):
     paused: bool | None
 
 
-class Schedules:
+class Schedules(ResourceClient):
     """Manage schedules, run them on request and read their history."""
-
-    def __init__(self, transport: ClientTransport) -> None:
-        self._transport = transport
 
     async def list(
         self, *, everyones: bool = False, cursor: str | None = None, limit: int | None = None
     ) -> SchedulePage:
         """List your schedules, oldest first. With `everyones`, an admin lists those of the whole organisation."""
         query = {"all": "true" if everyones else None, "cursor": cursor, "limit": limit}
-        return read_as(SchedulePage, await self._transport.request("GET", route("schedules"), query=query))
+        return await self._transport.get(SchedulePage, route("schedules"), **query)
 
     async def get(self, schedule_id: str) -> Schedule:
         """Get one schedule, with its next time and its last firing."""
-        return read_as(Schedule, await self._transport.request("GET", route("schedules", schedule_id)))
+        return await self._transport.get(Schedule, route("schedules", schedule_id))
 
     async def add(self, text: str, **fields: Unpack[ScheduleFields]) -> Schedule:
         """Create a schedule that sends `text` to an agent. Give either `cron` or `at`."""
@@ -73,7 +71,7 @@ class Schedules:
     ) -> Preview:
         """Compute the next times of a cron expression, without creating a schedule."""
         query = {"cron": cron, "timezone": timezone, "after": _as_text(after), "count": count}
-        return read_as(Preview, await self._transport.request("GET", route("schedules", "preview"), query=query))
+        return await self._transport.get(Preview, route("schedules", "preview"), **query)
 
 
 def _body(text: str | None, fields: ScheduleFields) -> JsonObject:

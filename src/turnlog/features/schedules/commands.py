@@ -1,26 +1,24 @@
 """The `turnlog schedules` commands."""
 
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import Annotated, Any
 
-from typer import Argument, Option, Typer, confirm
+from typer import Argument, Option, Typer
 
-from turnlog.cli.listing import PAGE_ITEMS, echo_json_list, echo_limit_hint, echo_table, listing_group
-from turnlog.cli.options import MANAGE, AsJson, Yes, json_object
+from turnlog.cli.listing import (
+    echo_limit_hint,
+    echo_list,
+    listing_group,
+    read_all_pages,
+    read_pages,
+)
+from turnlog.cli.options import MANAGE, AsJson, Yes, confirm_unless, json_object
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import echo, echo_json, local_time
-from turnlog.features.schedules.schemas import DEFAULT_ZONE, Firing, Schedule
+from turnlog.features.schedules.schemas import DEFAULT_ZONE, Firing, OnInput, Schedule
 from turnlog.util.json_text import one_line
 
-if TYPE_CHECKING:
-    from turnlog.client import Client
-
 NAME_CHARS = 40
-
-
-class OnInputChoice(StrEnum):
-    WAIT = "wait"
-    REFUSE = "refuse"
 
 
 ScheduleId = Annotated[str, Argument(metavar="SCHEDULE_ID", help="As `turnlog schedules` lists it.")]
@@ -31,9 +29,7 @@ NameOption = Annotated[str | None, Option("--name", metavar="NAME", help="A new 
 AgentOption = Annotated[str | None, Option("--agent", metavar="NAME", help="The agent that runs.")]
 ProfileOption = Annotated[str | None, Option("--profile", metavar="NAME", help="Empty for the default profile.")]
 ContextOption = Annotated[str | None, Option("--context", metavar="JSON", help="Each turn's context.")]
-OnInputOption = Annotated[
-    OnInputChoice | None, Option("--on-input", help="What to do with a call that needs a person.")
-]
+OnInputOption = Annotated[OnInput | None, Option("--on-input", help="What to do with a call that needs a person.")]
 SkipApprovalsOption = Annotated[
     bool | None, Option("--skip-approvals/--no-skip-approvals", help="Only while you have that right.")
 ]
@@ -53,19 +49,11 @@ def list_schedules(
     as_json: AsJson = False,
 ) -> None:
     """List the schedules. `turnlog schedules` alone does the same."""
-
-    async def read_all(client: "Client") -> list[Schedule]:
-        pages = [await client.schedules.list(everyones=everyones)]
-        while cursor := pages[-1].next_cursor:
-            pages.append(await client.schedules.list(everyones=everyones, cursor=cursor))
-        return [schedule for page in pages for schedule in page.schedules]
-
-    schedules = server.call(read_all)
-    if as_json:
-        echo_json_list(schedules)
-    else:
-        rows = [[*_row(one), *([one.user_name] if everyones else [])] for one in schedules]
-        echo_table(rows, "There are no schedules. Add one with: turnlog schedules add TEXT --cron EXPR")
+    schedules = server.call(
+        lambda client: read_all_pages(partial(client.schedules.list, everyones=everyones), "schedules")
+    )
+    if_empty = "There are no schedules. Add one with: turnlog schedules add TEXT --cron EXPR"
+    echo_list(schedules, as_json, lambda one: [*_row(one), one.user_name] if everyones else _row(one), if_empty)
 
 
 @commands.command()
@@ -87,7 +75,7 @@ def add(
     """Create a schedule. Give either --cron or --at."""
     fields = _fields(
         context,
-        on_input,
+        on_input=on_input,
         cron=cron,
         at=at,
         timezone=timezone,
@@ -119,7 +107,7 @@ def edit(
     """Change a schedule. Options that you omit keep their values."""
     fields = _fields(
         context,
-        on_input,
+        on_input=on_input,
         cron=cron,
         at=at,
         timezone=timezone,
@@ -156,8 +144,7 @@ def resume(server: ServerTarget, schedule_id: ScheduleId) -> None:
 @with_server
 def delete(server: ServerTarget, schedule_id: ScheduleId, yes: Yes = False) -> None:
     """Delete a schedule. The threads of its runs are kept."""
-    if not yes:
-        confirm(f"Delete the schedule {schedule_id}?", abort=True, err=True)
+    confirm_unless(yes, f"Delete the schedule {schedule_id}?")
     server.call(lambda client: client.schedules.delete(schedule_id))
     echo(f"Deleted {schedule_id}.")
 
@@ -187,21 +174,10 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List a schedule's runs, skips and failures, newest first."""
-
-    async def newest(client: "Client") -> tuple[list[Firing], bool]:
-        found, cursor = list[Firing](), None
-        while True:
-            page = await client.schedules.firings(schedule_id, cursor=cursor, limit=min(limit - len(found), PAGE_ITEMS))
-            found, cursor = found + page.firings, page.next_cursor
-            if len(found) == limit or not page.has_more:
-                return found, page.has_more
-
-    firings, has_more = server.call(newest)
-    if as_json:
-        echo_json_list(firings)
-    else:
-        rows = [[local_time(one.due_at or one.fired_at), _outcome(one), one.thread_id or ""] for one in firings]
-        echo_table(rows, "It has not fired yet.")
+    firings, has_more = server.call(
+        lambda client: read_pages(partial(client.schedules.firings, schedule_id), "firings", limit)
+    )
+    echo_list(firings, as_json, _firing_row, "It has not fired yet.")
     if has_more:
         echo_limit_hint("newest", limit)
 
@@ -220,10 +196,9 @@ def preview(
         echo(time)
 
 
-def _fields(context: str | None, on_input: OnInputChoice | None, **others: Any) -> dict[str, Any]:
+def _fields(context: str | None, **options: Any) -> dict[str, Any]:
     """The client's arguments for these options."""
-    parsed = None if context is None else json_object(context, "--context")
-    return {**others, "context": parsed, "on_input": on_input and on_input.value}
+    return options | {"context": None if context is None else json_object(context, "--context")}
 
 
 def _print_saved(schedule: Schedule, as_json: bool = False) -> None:
@@ -242,6 +217,10 @@ def _row(schedule: Schedule) -> list[str]:
         f"next {local_time(schedule.next_at)}" if schedule.next_at else schedule.status,
         f"last: {_outcome(schedule.last_firing)}" if schedule.last_firing else "",
     ]
+
+
+def _firing_row(firing: Firing) -> list[str]:
+    return [local_time(firing.due_at or firing.fired_at), _outcome(firing), firing.thread_id or ""]
 
 
 def _outcome(firing: Firing) -> str:

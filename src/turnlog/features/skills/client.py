@@ -1,23 +1,20 @@
 """The Python client for skills: `client.skills`. A request that is unsafe to repeat is sent only once."""
 
-from turnlog.client.transport import ClientTransport, read_as, route
+from turnlog.client.resources import ResourceClient
+from turnlog.client.transport import read_as, route
 from turnlog.features.skills.schemas import SkillDetail, SkillList
 
 
-class Skills:
+class Skills(ResourceClient):
     """Read and manage the organisation's skills. Changes need an admin."""
-
-    def __init__(self, transport: ClientTransport) -> None:
-        self._transport = transport
 
     async def list(self) -> SkillList:
         """List the skills. An admin also gets the problems found in the configured folders."""
-        return read_as(SkillList, await self._transport.request("GET", route("skills")))
+        return await self._transport.get(SkillList, route("skills"))
 
     async def get(self, name: str, *, revision: int | None = None) -> SkillDetail:
         """Get a skill's SKILL.md, file list and history. The default is the newest revision."""
-        found = await self._transport.request("GET", route("skills", name), query={"revision": revision})
-        return read_as(SkillDetail, found)
+        return await self._transport.get(SkillDetail, route("skills", name), revision=revision)
 
     async def install(self, archive: bytes) -> SkillList:
         """Install a zip or tar.gz of one or more skills, or of a package. A new skill starts disabled."""

@@ -8,10 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option, Typer, confirm
+from typer import Argument, Option, Typer
 
-from turnlog.cli.listing import echo_json_list, echo_table, listing_group
-from turnlog.cli.options import MANAGE, AsJson, Yes
+from turnlog.cli.listing import echo_list, echo_table, listing_group
+from turnlog.cli.options import MANAGE, AsJson, Yes, confirm_unless
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import CommandFailed, echo, echo_err, echo_json, local_time
 from turnlog.features.skills.file_tree import read_file, read_folder
@@ -35,10 +35,7 @@ commands = listing_group("skills", "Install, edit and enable skills.")
 def list_skills(server: ServerTarget, as_json: AsJson = False) -> None:
     """List the skills. `turnlog skills` alone does the same."""
     listed = server.call(lambda client: client.skills.list())
-    if as_json:
-        echo_json_list(listed.skills)
-    else:
-        echo_table([_row(skill) for skill in listed.skills], "There are no skills. Try: turnlog skills install PATH")
+    echo_list(listed.skills, as_json, _row, "There are no skills. Try: turnlog skills install PATH")
     _print_problems(listed)
 
 
@@ -157,8 +154,7 @@ def export(
 @with_server
 def remove(server: ServerTarget, name: SkillName, yes: Yes = False) -> None:
     """Permanently remove an installed skill and all its revisions."""
-    if not yes:
-        confirm(f"Remove {name} and all its revisions for good?", abort=True, err=True)
+    confirm_unless(yes, f"Remove {name} and all its revisions for good?")
     server.call(lambda client: client.skills.remove(name))
     echo(f"Removed {name}.")
 
