@@ -5,7 +5,6 @@ An option is either applied or rejected, never ignored. An error in the user's c
 
 import importlib
 import sys
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from turnlog.core.config.models import DEFAULT_MODEL, DEMO_MODEL
 from turnlog.core.config.settings import Config
 from turnlog.core.models.profiles import configured_default
 from turnlog.core.models.registry import NoModel
-from turnlog.util.errors import ConfigError
+from turnlog.util.errors import ConfigError, describe_import_error
 
 if TYPE_CHECKING:
     from turnlog.server.maintenance import Installation
@@ -167,14 +166,7 @@ def _import(source: str, where: str) -> ModuleType:
     except ConfigError:
         raise
     except Exception as error:
-        raise ConfigError(where, f"cannot be imported: {_describe(error)}") from None
+        raise ConfigError(where, f"cannot be imported: {describe_import_error(error)}") from None
     if path and Path(module.__file__ or "") != path:
         raise ConfigError(where, f"has the name of another module, {module.__name__!r}. Rename the file")
     return module
-
-
-def _describe(error: Exception) -> str:
-    """Describe the error, with the last module-level line that led to it."""
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-    location = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{location}"

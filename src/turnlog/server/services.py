@@ -80,9 +80,6 @@ class Services:
         }
         return self.info.model_copy(update=for_caller)
 
-    async def check_health(self) -> None:
-        await self.store.db.check_health()
-
     def periodic_tasks(self) -> list[PeriodicTask]:
         return [
             PeriodicTask(self.inputs.expire_overdue, EXPIRE_EVERY_S),

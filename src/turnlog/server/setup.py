@@ -182,9 +182,8 @@ def _builtin_tools(context: FeatureContext, features: list[Feature], *, starts_j
 def _validated_profiles(config: Config, models: ModelRegistry, *, offline: bool) -> ProfileRegistry:
     registry = ProfileRegistry(config.settings.profiles, models.choice)
     # A server that runs no turns is started without the keys that a profile's models may need.
-    if not offline and (
-        problems := [(config.where(key), message) for key, message in registry.configuration_problems()]
-    ):
+    problems = [] if offline else [(config.where(key), message) for key, message in registry.configuration_problems()]
+    if problems:
         raise ConfigError(*problems[0], *problems[1:])
     return registry
 

@@ -42,12 +42,11 @@ class ContentCapture:
         return self._as_json([_text_part(text)])
 
     def tool_definitions(self, catalog: ToolCatalog) -> str:
-        return self._as_json(
-            [
-                {"type": "function", "name": one.name, "description": one.description, "parameters": one.input_schema}
-                for one in catalog.definitions()
-            ]
-        )
+        definitions = [
+            {"type": "function", "name": one.name, "description": one.description, "parameters": one.input_schema}
+            for one in catalog.definitions()
+        ]
+        return self._as_json(definitions)
 
     def _as_json(self, value: Any) -> str:
         return encode(_truncate_evenly(redact(value, self._secrets), self._max_bytes)).decode()

@@ -62,11 +62,8 @@ class EventProjector:
         self._store, self._metrics, self._settings, self._send = store, metrics, settings, send
         self._capture, self._prompts = ContentCapture(settings.capture_bytes, secrets), _PromptCache(store)
         self._queue: deque[tuple[EventPosition, EventData]] = deque()
-        self._has_events, self._flush_requested, self._next_batch_done = (
-            asyncio.Event(),
-            asyncio.Event(),
-            asyncio.Event(),
-        )
+        self._has_events, self._flush_requested = asyncio.Event(), asyncio.Event()
+        self._next_batch_done = asyncio.Event()
         #: By turn id, least recently active first.
         self._timelines: dict[str, Timeline] = {}
         self._logged_errors: set[type[Exception]] = set()

@@ -1,4 +1,6 @@
-"""The error for invalid configuration."""
+"""The error for invalid configuration, and the description of a module that fails to import."""
+
+import traceback
 
 
 class ConfigError(Exception):
@@ -7,3 +9,10 @@ class ConfigError(Exception):
     def __init__(self, where: str, message: str, *more: tuple[str, str]) -> None:
         self.problems = [(where, message), *more]
         super().__init__("\n".join(f"{where}: {message}" for where, message in self.problems))
+
+
+def describe_import_error(error: BaseException) -> str:
+    """Describe an error in a user's module, with the last module-level line that led to it."""
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+    location = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    return f"{type(error).__name__}: {error}{location}"

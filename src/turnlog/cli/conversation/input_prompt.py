@@ -61,9 +61,8 @@ class InputPrompt:
         shown = asked
         while (choice := await self._prompt_choice(shown)) != "no":
             if choice == "edit":
-                shown = asked.model_copy(
-                    update={"arguments": await self._edit_arguments(shown.arguments), "preview": None}
-                )
+                arguments = await self._edit_arguments(shown.arguments)
+                shown = asked.model_copy(update={"arguments": arguments, "preview": None})
             elif await self._approve(shown, is_edited=shown is not asked, remember=choice == "always"):
                 return
         await self._client.inputs.reject(asked.input_id, (await self._read("Why not? (optional) ")).strip())

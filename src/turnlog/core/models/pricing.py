@@ -60,9 +60,8 @@ class Pricing:
     def __init__(self, settings: ModelSettings, price_list: PriceListLookup) -> None:
         self._price_list = price_list
         self._configured_usd = _configured_prices(settings)
-        self._fixed = (
-            _Prices(self._configured_usd) if self._configured_usd.keys() >= {"input_mtok", "output_mtok"} else None
-        )
+        is_complete = self._configured_usd.keys() >= {"input_mtok", "output_mtok"}
+        self._fixed = _Prices(self._configured_usd) if is_complete else None
 
     async def quote(self, input_tokens: int) -> Quote | None:
         if self._fixed:
@@ -108,9 +107,9 @@ def _configured_prices(settings: ModelSettings) -> dict[str, Fraction]:
     }
     usd = {key: _to_fraction(price) for key, price in given.items() if price is not None}
     # The list's prices for the cache belong to the list's price for input.
-    return (
-        dict.fromkeys(("cache_read_mtok", "cache_write_mtok"), usd["input_mtok"]) | usd if "input_mtok" in usd else usd
-    )
+    if "input_mtok" in usd:
+        return dict.fromkeys(("cache_read_mtok", "cache_write_mtok"), usd["input_mtok"]) | usd
+    return usd
 
 
 def _to_fraction(usd: float) -> Fraction:

@@ -89,8 +89,7 @@ def _forwarded_inputs(updates: list[StepUpdate]) -> Iterator[EventData]:
     for one in updates:
         for event in one.inputs:
             step_id = one.link.step_id
-            yield (
-                event.model_copy(update={"step_id": step_id})
-                if isinstance(event, InputRequested)
-                else event.echo(step_id)
-            )
+            if isinstance(event, InputRequested):
+                yield event.model_copy(update={"step_id": step_id})
+            else:
+                yield event.echo(step_id)

@@ -68,9 +68,8 @@ class StepLauncher:
                 text, parent_turn_id = step_prompts.retry_message(step, event.rejection or ""), attempts[-1].turn_id
             else:
                 stage = "verifier"
-                text = verification.verifier_message(
-                    step_prompts.criteria_of(step) or "", attempts, step_outcome.answer_of(turns)
-                )
+                criteria = step_prompts.criteria_of(step) or ""
+                text = verification.verifier_message(criteria, attempts, step_outcome.answer_of(turns))
         prompts = (await self._prompt_for(stage)).prompts
         assignment = StepAssignment(
             stage=stage,

@@ -51,15 +51,14 @@ def verifier_message(criteria: str, attempts: Sequence[TurnState], answer: str) 
     """The verifier's message. It has the calls of all attempts, since a retry may rely on earlier results."""
     calls = [(call, text_for_model(call.result)) for turn in attempts for call in turn.calls.values() if call.result]
     shown = calls[-CALLS_SHOWN:]
+    shares = fair_shares([len(text) for _, text in shown], EVIDENCE_CHARS)
     evidence = [
         {
             "tool": call.tool,
             "arguments": cut_middle(encode(call.shown).decode(), ARGUMENT_CHARS),
             "result": cut_middle(result, share),
         }
-        for (call, result), share in zip(
-            shown, fair_shares([len(text) for _, text in shown], EVIDENCE_CHARS), strict=True
-        )
+        for (call, result), share in zip(shown, shares, strict=True)
     ]
     case = {
         "task": cut_middle(attempts[0].opening.text, PART_CHARS),

@@ -18,7 +18,6 @@ from turnlog.core.log.events import (
     ToolCallCompleted,
     ToolCallFailed,
     TurnFailed,
-    TurnLimited,
 )
 from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.models.messages import (
@@ -197,11 +196,9 @@ class Conversation:
         return format_user_message(message, turn, self._files, self.model, omitted)
 
     def _omission_reason(self, turn: TurnState, kind: Any, **position_fields: Any) -> str | None:
-        return (
-            self._omitted.get(ContextPart(turn_id=turn.turn_id, kind=kind, **position_fields))
-            if self._omitted
-            else None
-        )
+        if not self._omitted:
+            return None
+        return self._omitted.get(ContextPart(turn_id=turn.turn_id, kind=kind, **position_fields))
 
     def _add_reply(self, turn: TurnState, reply: AssistantMessage) -> None:
         # Signatures and ids are valid only for the model that made them. Another model may refuse them.
@@ -220,9 +217,8 @@ class Conversation:
         )
         self.unanswered.clear()
         if self._omission_reason(turn, "reply", index=self._replies_added):
-            self._add(
-                AssistantChatMessage(REFUSED_REPLY, tuple(ChatToolCall(call.wire_id, call.name, {}) for call in made))
-            )
+            without_arguments = tuple(ChatToolCall(call.wire_id, call.name, {}) for call in made)
+            self._add(AssistantChatMessage(REFUSED_REPLY, without_arguments))
         elif made or reply.text.strip():
             self._add(AssistantChatMessage(reply.text, made, reply.reasoning, reply.replay if is_same_model else None))
         elif reply.correction:
@@ -254,14 +250,12 @@ class Conversation:
                 if max_bytes and tokens.in_text(text) * tokens.BYTES_PER_TOKEN > max_bytes:
                     text = excerpt_for_model(result, max_bytes)
                 if max_bytes != REFERENCE_BYTES and call.tool not in NEVER_SHRUNK:
-                    group.shrinkable_tokens += max(
-                        0, tokens.in_text(text) - MIN_SHRINKABLE_CHARS // tokens.BYTES_PER_TOKEN
-                    )
+                    kept_tokens = MIN_SHRINKABLE_CHARS // tokens.BYTES_PER_TOKEN
+                    group.shrinkable_tokens += max(0, tokens.in_text(text) - kept_tokens)
         text, has_failed = _edit_note(call) + _replayed_arguments(turn, call) + text, isinstance(result, ToolCallFailed)
         if self._omission_reason(turn, "result", call_id=call.call_id):
-            text = REFUSED_RESULT.format(
-                f"ended {result.error.code}" if isinstance(result, ToolCallFailed) else "succeeded"
-            )
+            outcome = f"ended {result.error.code}" if isinstance(result, ToolCallFailed) else "succeeded"
+            text = REFUSED_RESULT.format(outcome)
         for number, file in self._files_for_model(call):
             if self._omission_reason(turn, "result", call_id=call.call_id, attachment=number):
                 text += REFUSED_FILE.format(encode(file.name).decode())
@@ -317,11 +311,8 @@ class Conversation:
 
 
 def _notices_before(turn: TurnState, index: int) -> list[UserChatMessage]:
-    return [_notice_message(notice) for position, notice in turn.notices if position == index]
-
-
-def _notice_message(notice: TurnLimited) -> UserChatMessage:
-    return UserChatMessage(NOTICE_TEMPLATES[notice.must].format(notice.message))
+    notices = (notice for position, notice in turn.notices if position == index)
+    return [UserChatMessage(NOTICE_TEMPLATES[notice.must].format(notice.message)) for notice in notices]
 
 
 def _replayed_arguments(turn: TurnState, call: CallState) -> str:

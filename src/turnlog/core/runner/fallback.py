@@ -101,10 +101,10 @@ async def _route(
     choice = choice_for(turn.command, for_summary=for_summary, economy=economy, fallback=fallback)
     model, which = models.get(choice), (for_summary, economy, fallback)
     failed_attempts = [
-        failed for failed in turn.failed_attempts if (failed.for_summary, failed.economy, failed.fallback) == which
-    ]
-    failed_attempts = [
-        failed for failed in failed_attempts if not (failed.probe and failed.error.code in (REJECTED, TOO_LONG))
+        failed
+        for failed in turn.failed_attempts
+        if (failed.for_summary, failed.economy, failed.fallback) == which
+        and not (failed.probe and failed.error.code in (REJECTED, TOO_LONG))
     ]
     return ModelRoute(
         choice=choice,

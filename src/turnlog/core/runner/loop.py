@@ -92,9 +92,7 @@ class TurnLoop:
         elif not turn.replies and (preset := preset_call(turn.command)):
             await self._stage_preset_call(preset)
         elif turn.command.direct_call:
-            self._stage_reply(
-                new_id("msg"), text=answers.answer_from_results(turn, "The call has ended."), by_server=True
-            )
+            self._stage_server_reply(text=answers.answer_from_results(turn, "The call has ended."))
         elif why := self._reason_to_skip_model():
             self._answer_without_model(why)
         elif not turn.stop and (notice := detect_loop(turn) or step_shares.notice_for(turn)):
@@ -121,14 +119,11 @@ class TurnLoop:
             message = f"The server died {MAX_CRASHES} times at the same point of this turn, which may be the cause."
             return TurnFailure("too_many_crashes", f"{message} See its log before you send the message again.")
         if fault := self._turn.fault:
-            return TurnFailure(
-                "tool_failed",
-                f"The tool {fault.tool} raised an unexpected error ({fault.error.code}). See the server's log.",
-            )
+            message = f"The tool {fault.tool} raised an unexpected error ({fault.error.code}). See the server's log."
+            return TurnFailure("tool_failed", message)
         if self._writer.remaining_s <= 0 and (step := self._turn.command.step):
-            return TurnFailure(
-                "deadline_exceeded", f"It worked for more than {step.deadline_s:g} seconds (plans.step_s)."
-            )
+            message = f"It worked for more than {step.deadline_s:g} seconds (plans.step_s)."
+            return TurnFailure("deadline_exceeded", message)
         if self._writer.remaining_s <= 0:
             message = f"The turn worked for more than {self._limits.turn_s:g} seconds (limits.turn_s)."
             return TurnFailure("deadline_exceeded", f"{message} Ask for less at a time, or raise the limit.")
@@ -172,18 +167,18 @@ class TurnLoop:
     async def _stage_preset_call(self, call: ProposedCall) -> None:
         catalog = (await self._load_prompt()).catalog
         calls, details = record_calls((call,), catalog, self._deps.invoker.declared, self._limits.json_depth)
-        self._stage_reply(new_id("msg"), text="", calls=calls, details=details, by_server=True, steers_seen=0)
+        self._stage_server_reply(text="", calls=calls, details=details, steers_seen=0)
 
     def _answer_without_model(self, why: str) -> None:
         is_out_of_budget = self._turn.stop is not None and self._turn.stop.reason == "budget_exhausted"
         if self._turn.command.output_schema is not None and not is_out_of_budget:
             correction = self._turn.replies[-1].correction
             raise TurnFailure("invalid_output", f"{why} It was last told: {correction}" if correction else why)
-        self._stage_reply(new_id("msg"), text=answers.answer_from_results(self._turn, why), by_server=True)
+        self._stage_server_reply(text=answers.answer_from_results(self._turn, why))
 
-    def _stage_reply(self, message_id: str, **fields: Any) -> None:
+    def _stage_server_reply(self, **fields: Any) -> None:
         fields = {"calls": (), "steers_seen": len(self._turn.steers), **fields}
-        self._writer.stage(AssistantMessage(message_id=message_id, **fields))
+        self._writer.stage(AssistantMessage(message_id=new_id("msg"), by_server=True, **fields))
 
     async def _end_completed(self, answer: AssistantMessage) -> None:
         is_substitute = answer.by_server and not self._turn.command.direct_call

@@ -69,9 +69,8 @@ class ModelRequester:
         slot = ConcurrencySlot(lambda: model.is_busy, lambda: model.slot(self._turn.command.caller))
         async with self._budget.reserve(writer, need, slot) as outcome:
             if isinstance(outcome, Granted):
-                return await self._stream(
-                    route, request.with_output_limit(outcome.units), about, outcome.lowered_by, probe=probe
-                )
+                request = request.with_output_limit(outcome.units)
+                return await self._stream(route, request, about, outcome.lowered_by, probe=probe)
         return self._record_shortage(outcome) if outcome else None
 
     async def _back_off(self, seconds: float) -> bool:

@@ -131,9 +131,8 @@ class ModelStep:
         )
         request, estimate = turn_prompt.request(conversation, turn)
         request, failures = request.with_output_limit(tokens.min_reply_tokens(route)), len(turn.failed_attempts)
-        if response := await self._attempt(
-            route, request, tokens.corrected(estimate, conversation.measurement), probe=True
-        ):
+        size = tokens.corrected(estimate, conversation.measurement)
+        if response := await self._attempt(route, request, size, probe=True):
             writer.stage(ContextProbed(parts_sent=count, steers_seen=len(turn.steers), **response.fields))
             search.record(count, accepted=True)
         elif (code := next((failed.error.code for failed in turn.failed_attempts[failures:]), None)) == REJECTED:
@@ -167,18 +166,14 @@ class ModelStep:
                 raise
             before, summary_tokens = options.choose(options.goal_tokens * 2)
             fields = {"message_id": new_id("msg"), "by_server": True}
-            await self._writer.commit(
-                _summary_event(conversation, before, "", 0, summary_tokens * tokens.BYTES_PER_TOKEN, fields)
-            )
+            max_bytes = summary_tokens * tokens.BYTES_PER_TOKEN
+            await self._writer.commit(_summary_event(conversation, before, "", 0, max_bytes, fields))
             return
         # A summary is permanent, so on a low budget it is better to make none than a short one.
         if response := await self._attempt(route, request, size, least=summary_tokens):
             is_cut_early = response.reply.finish != "stop" and tokens.in_text(response.reply.text) < summary_tokens // 2
-            self._writer.stage(
-                _summary_event(
-                    conversation, before, "" if is_cut_early else response.reply.text, *sizes, response.fields
-                )
-            )
+            text = "" if is_cut_early else response.reply.text
+            self._writer.stage(_summary_event(conversation, before, text, *sizes, response.fields))
 
     async def _stage_reply(
         self, response: ModelResponse, turn_prompt: TurnPrompt, route: ModelRoute, estimate: int

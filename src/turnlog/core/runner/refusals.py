@@ -67,9 +67,8 @@ def _in_order(turn: TurnState) -> Iterator[ContextPart | AssistantMessage]:
     for index, reply in enumerate((*turn.replies, None)):
         seen = len(messages) if reply is None else max(listed, reply.steers_seen + 1)
         for number in range(listed, seen):
-            yield from _with_files(
-                ContextPart(turn_id=turn.turn_id, kind="message", index=number), len(messages[number].attachments)
-            )
+            part = ContextPart(turn_id=turn.turn_id, kind="message", index=number)
+            yield from _with_files(part, len(messages[number].attachments))
         listed = seen
         if reply is None:
             return

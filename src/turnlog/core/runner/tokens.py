@@ -69,9 +69,8 @@ def in_file(file: File) -> int:
 
 def max_request_tokens(route: ModelRoute) -> int:
     window = route.limits.context_window
-    max_tokens = max(
-        1, int((window - min(route.limits.output_limit, window // 4) - MARGIN_TOKENS) / (1 + MARGIN_SHARE))
-    )
+    reply_tokens = min(route.limits.output_limit, window // 4)
+    max_tokens = max(1, int((window - reply_tokens - MARGIN_TOKENS) / (1 + MARGIN_SHARE)))
     # The provider's own count overrides the estimate.
     return min(max_tokens, route.overflows[-1].request_tokens * 7 // 10) if route.overflows else max_tokens
 

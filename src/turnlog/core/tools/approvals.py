@@ -90,9 +90,9 @@ class _ApprovalCheck:
         if other_account or fingerprint != terms.fingerprint:
             return await self._ask("target_changed")
         approved_as = self._approving_roles(approval)
-        return (
-            "approval" if set(self._decision.approvers) <= set(approved_as) else await self._ask("policy", approved_as)
-        )
+        if set(self._decision.approvers) <= set(approved_as):
+            return "approval"
+        return await self._ask("policy", approved_as)
 
     def _has_new_risk_of_repeat(self, approval: Approval) -> bool:
         terms, precedent, identity = approval.terms, self._precedent, self._validated.identity
@@ -125,9 +125,8 @@ class _ApprovalCheck:
         fingerprint = await self._fingerprint()
         if isinstance(fingerprint, SettleDecision):
             return fingerprint
-        return AskDecision(
-            self._validated.spec, self._repeat_risk or why, self._decision, self._terms(fingerprint, approved_as)
-        )
+        terms = self._terms(fingerprint, approved_as)
+        return AskDecision(self._validated.spec, self._repeat_risk or why, self._decision, terms)
 
     def _terms(self, fingerprint: str | None, approved_as: tuple[str, ...] = ()) -> ApprovalTerms:
         return ApprovalTerms(
@@ -147,9 +146,8 @@ class _ApprovalCheck:
     async def _fingerprint(self, approval: Approval | None = None) -> str | SettleDecision | None:
         call, spec = self._validated.call, self._validated.spec
         try:
-            return await fingerprint_of(
-                spec, self._call_context.preflight_runner(spec, call, approval.arguments if approval else None)
-            )
+            run = self._call_context.preflight_runner(spec, call, approval.arguments if approval else None)
+            return await fingerprint_of(spec, run)
         except ToolError as error:
             secrets = (*secret_arguments(call), *self._call_context.secrets)
             message = bound_message(str(error) or type(error).__name__, secrets, spec.untrusted)

@@ -134,6 +134,5 @@ async def secrets_for(tool_runtime: ToolRuntime, store: Store, caller: Caller) -
 
 def current_permissions(tx: Tx, tool_runtime: ToolRuntime, admitted: Caller) -> tuple[Caller, frozenset[str]]:
     """The user's current rights and the disabled tools. An admin can change both while a turn runs."""
-    return users.with_current_rights(tx, tool_runtime.roles, admitted), rule_state.list_disabled_tools(
-        tx, admitted.org_id
-    )
+    caller = users.with_current_rights(tx, tool_runtime.roles, admitted)
+    return caller, rule_state.list_disabled_tools(tx, admitted.org_id)

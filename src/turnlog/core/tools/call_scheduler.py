@@ -44,11 +44,8 @@ class CallScheduler:
     """One pass over the last reply's calls. It stages the results of those that end without running."""
 
     def __init__(self, call_context: CallContext) -> None:
-        self._call_context, self._writer, self._authorizer = (
-            call_context,
-            call_context.writer,
-            CallAuthorizer(call_context),
-        )
+        self._call_context, self._writer = call_context, call_context.writer
+        self._authorizer = CallAuthorizer(call_context)
         self._batch = CallBatch()
         self._blockers: list[_Blocker] = []
         self._failures: list[CallState] = []

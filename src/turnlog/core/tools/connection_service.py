@@ -83,9 +83,8 @@ class ConnectionService:
                 except DecryptionFailed:
                     unreadable += 1
                 else:
-                    await self._store.write(
-                        connections.replace_ciphertext, row, self._vault.encrypt(credential, row.connection_id)
-                    )
+                    encrypted = self._vault.encrypt(credential, row.connection_id)
+                    await self._store.write(connections.replace_ciphertext, row, encrypted)
         await self._store.write(audit.record, caller, "key.rotated")
         with suppress(StoreUnavailable):
             await self._store.db.scrub()

@@ -6,6 +6,7 @@ The model may choose a connection by its id, but never sees a credential.
 import os
 import secrets
 from collections.abc import Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
@@ -86,10 +87,8 @@ class Vault:
 
         nonce, body = encrypted[1 : 1 + NONCE_BYTES], encrypted[1 + NONCE_BYTES :]
         for key in self.keys:
-            try:
+            with suppress(InvalidTag, ValueError):
                 return decode(_cipher(key).decrypt(nonce, body, connection_id.encode()))
-            except (InvalidTag, ValueError):
-                continue
         raise DecryptionFailed
 
     def add_key(self) -> None:

@@ -231,11 +231,9 @@ class CallExecution:
                 return failed(call, "cancelled", "The turn was stopped before this call had done anything.")
             return failed(call, "timeout", f"The tool {name} did not answer in time.")
         cause = f"The tool {name} failed with {type(outcome).__name__}."
-        return (
-            unknown(call, cause, fault=True)
-            if self._may_have_acted
-            else failed(call, "internal_error", cause, fault=True)
-        )
+        if self._may_have_acted:
+            return unknown(call, cause, fault=True)
+        return failed(call, "internal_error", cause, fault=True)
 
     async def _failed(self, error: ToolError) -> CallResult:
         if self._run.connection and (state := CONNECTION_STATE_AFTER.get(error.code)):

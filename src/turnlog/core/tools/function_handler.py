@@ -77,9 +77,8 @@ class FunctionHandler:
 
         async def call(arguments: JsonObject, context: ToolContext) -> Any:
             values = self._validate(arguments)
-            return await abandoned_threads.call(
-                wrapped, {name: getattr(values, field) if field else context for name, field in wanted.items()}
-            )
+            keywords = {name: getattr(values, field) if field else context for name, field in wanted.items()}
+            return await abandoned_threads.call(wrapped, keywords)
 
         return call
 

@@ -141,9 +141,8 @@ async def _run_all(writer: TurnWriter, executions: list[CallExecution]) -> None:
 async def approval_events(call_context: CallContext, call: CallState, ask: AskDecision) -> list[EventData]:
     approvals = call_context.tool_runtime.approvals
     lifetime_s = approvals.deferred_expires_s if ask.deferred else approvals.expires_s
-    preview = await preview_of(
-        ask.spec, call_context.preflight_runner(ask.spec, call), (*secret_arguments(call), *call_context.secrets)
-    )
+    secrets = (*secret_arguments(call), *call_context.secrets)
+    preview = await preview_of(ask.spec, call_context.preflight_runner(ask.spec, call), secrets)
     request = InputRequested(
         input_id=new_id("input"),
         kind="approval",

@@ -15,7 +15,6 @@ from turnlog.core.log.events import (
 )
 from turnlog.core.log.state import CallState
 from turnlog.core.schemas.jobs import CALLBACKS_PATH, JobProvider
-from turnlog.core.schemas.threads import ErrorInfo
 from turnlog.core.store.turn_writer import TurnWriter
 from turnlog.core.tools.decisions import SettleDecision, WaitDecision, failed
 from turnlog.core.tools.redaction import redact_text
@@ -80,8 +79,7 @@ def abandoned_result(call: CallState, code: str, why: str) -> ToolCallFailed:
     if call.report or (call.waiting and not call.waiting.unconfirmed):
         return failed(call, code, f"{why} The job was started, so do not start it again. {later}", job_id=call.job_id)
     warning = "Whether the provider got the job is unknown, and the same call again needs a person's approval."
-    error = ErrorInfo(code="outcome_unknown", message=f"{why} {warning} {later}")
-    return ToolCallFailed(call_id=call.call_id, tool=call.tool, error=error)
+    return failed(call, "outcome_unknown", f"{why} {warning} {later}")
 
 
 async def _result_of(

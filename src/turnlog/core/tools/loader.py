@@ -3,14 +3,13 @@
 import importlib
 import importlib.util
 import sys
-import traceback
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from turnlog.core.config.settings import Config
 from turnlog.core.tools.decorator import Tool
-from turnlog.util.errors import ConfigError
+from turnlog.util.errors import ConfigError, describe_import_error
 from turnlog.util.ids import new_id
 from turnlog.util.text_files import read_text
 
@@ -24,7 +23,9 @@ def load_tools(config: Config) -> list[Tool[..., Any]]:
         except ConfigError as error:
             problems.append((config.where("tools.python"), str(error)))
         except (Exception, SystemExit) as error:
-            problems.append((config.where("tools.python"), f"{entry} could not be loaded: {_explain(error)}"))
+            problems.append(
+                (config.where("tools.python"), f"{entry} could not be loaded: {describe_import_error(error)}")
+            )
         else:
             found += tools
             if not tools:
@@ -63,9 +64,3 @@ def _source_of(path: Path) -> str:
             return importlib.util.decode_source(path.read_bytes())
         except (OSError, SyntaxError, ValueError):
             raise error from None
-
-
-def _explain(error: BaseException) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-    place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-    return f"{type(error).__name__}: {error}{place}"

@@ -129,9 +129,8 @@ def combine_outcomes(spec: ToolSpec, outcomes: list[RuleOutcome]) -> PolicyDecis
 
 
 def _default_for(spec: ToolSpec) -> PolicyDecision:
-    return PolicyDecision(
-        "allow" if spec.effect == "read" or spec.builtin or spec.allowed_by_default else "ask", DEFAULT_RULE
-    )
+    is_allowed = spec.effect == "read" or spec.builtin or spec.allowed_by_default
+    return PolicyDecision("allow" if is_allowed else "ask", DEFAULT_RULE)
 
 
 def _evaluate(rule: Rule, case: PolicyInput, tallies: CallCounts) -> RuleOutcome:

@@ -156,7 +156,6 @@ def _limit_problems(spec: ToolSpec) -> Iterator[str]:
 def _is_array(schema: Any, root: JsonObject) -> bool:
     if not isinstance(schema, dict):
         return False
-    options = [
-        root.get("$defs", {}).get(one.get("$ref", "").rpartition("/")[2], one) for one in schema.get("anyOf", [schema])
-    ]
+    definitions = root.get("$defs", {})
+    options = [definitions.get(one.get("$ref", "").rpartition("/")[2], one) for one in schema.get("anyOf", [schema])]
     return any("array" in option.get("type", ()) for option in options)

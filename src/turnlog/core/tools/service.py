@@ -74,9 +74,8 @@ class ToolService:
 
         missing = [fact for fact in self._policy.facts_needed(spec) if fact not in facts]
         facts = facts | await facts_of(spec, missing, run_preflight)
-        tallies = await self._store.read(
-            rule_state.count_calls, self._policy.counts_needed(spec), spec.effect, user, 0, ""
-        )
+        needed = self._policy.counts_needed(spec)
+        tallies = await self._store.read(rule_state.count_calls, needed, spec.effect, user, 0, "")
         outcomes = self._policy.evaluate(PolicyInput(spec, normalized, user, source, agent, facts), tallies)
         decision = combine_outcomes(spec, outcomes)
         return Explanation(
@@ -119,6 +118,5 @@ class ToolService:
 
 
 def _describe(spec: ToolSpec, enabled: bool) -> ToolInfo:
-    return ToolInfo(
-        enabled=enabled, **{name: getattr(spec, name) for name in ToolInfo.model_fields.keys() - {"enabled"}}
-    )
+    fields = {name: getattr(spec, name) for name in ToolInfo.model_fields.keys() - {"enabled"}}
+    return ToolInfo(enabled=enabled, **fields)

@@ -163,11 +163,9 @@ class AuthenticatedRoute(APIRoute):
             response.headers.setdefault("cache-control", "no-store")
             response.headers["x-content-type-options"] = "nosniff"
             # Only a response that is sent in pieces has no `body`.
-            return (
-                response
-                if hasattr(response, "body")
-                else MonitoredResponse(response, authenticated.services.access_monitor, authenticated.access)
-            )
+            if hasattr(response, "body"):
+                return response
+            return MonitoredResponse(response, authenticated.services.access_monitor, authenticated.access)
 
         return authenticate_and_handle
 

@@ -27,11 +27,9 @@ class SessionContext(Protocol):
 
 async def authenticate_cookie(request: Request, authenticator: SessionContext) -> Access | None:
     secret = request.cookies.get(_cookie_name(authenticator))
-    return (
-        await authenticator.running_services().tokens.authenticate_session(secret, _key(authenticator))
-        if secret
-        else None
-    )
+    if not secret:
+        return None
+    return await authenticator.running_services().tokens.authenticate_session(secret, _key(authenticator))
 
 
 async def begin_session(
@@ -41,7 +39,7 @@ async def begin_session(
     caller: Caller | Access,
     *,
     how: str,
-    lifetime_s: float,
+    lifetime_s: float = LIFETIME_S,
 ) -> None:
     """Start a session and audit the sign-in. Given an `Access`, the session has its scopes and ends with it."""
     access = caller if isinstance(caller, Access) else Access(caller)

@@ -139,11 +139,8 @@ class UserService:
         from_host = UserRow(caller.org_id, caller.user_id, caller.user_id, caller.role, "host", host_rights=rights)
 
         def is_outdated(user: UserRow) -> bool:
-            return (
-                user.origin == "host"
-                and bool(user.active)
-                and (user.role, user.host_rights) != (from_host.role, rights)
-            )
+            has_changed = (user.role, user.host_rights) != (from_host.role, rights)
+            return user.origin == "host" and bool(user.active) and has_changed
 
         def upsert(tx: Tx) -> UserRow:
             users.add(tx, from_host)

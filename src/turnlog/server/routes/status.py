@@ -18,7 +18,7 @@ open_router = APIRouter(tags=["server"], responses=PROBLEM_RESPONSES)
 @open_router.get("/healthz", openapi_extra={"security": []})
 async def health(request: Request) -> dict[str, str]:
     """Return 200 if the server can admit turns. Needs no token."""
-    await request.app.state.authenticator.running_services().check_health()
+    await request.app.state.authenticator.running_services().store.db.check_health()
     return {"status": "ok"}
 
 
