@@ -1,5 +1,6 @@
 """The `turnlog schedules` commands."""
 
+from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any
 
@@ -15,10 +16,15 @@ from turnlog.cli.listing import (
 from turnlog.cli.options import MANAGE, AsJson, Yes, confirm_unless, json_object
 from turnlog.cli.server_options import ServerTarget, with_server
 from turnlog.cli.terminal import echo, echo_json, local_time
-from turnlog.features.schedules.schemas import DEFAULT_ZONE, Firing, OnInput, Schedule
+from turnlog.features.schedules.schemas import DEFAULT_ZONE, Firing, Schedule
 from turnlog.util.json_text import one_line
 
 NAME_CHARS = 40
+
+
+class OnInputChoice(StrEnum):
+    WAIT = "wait"
+    REFUSE = "refuse"
 
 
 ScheduleId = Annotated[str, Argument(metavar="SCHEDULE_ID", help="As `turnlog schedules` lists it.")]
@@ -29,7 +35,9 @@ NameOption = Annotated[str | None, Option("--name", metavar="NAME", help="A new 
 AgentOption = Annotated[str | None, Option("--agent", metavar="NAME", help="The agent that runs.")]
 ProfileOption = Annotated[str | None, Option("--profile", metavar="NAME", help="Empty for the default profile.")]
 ContextOption = Annotated[str | None, Option("--context", metavar="JSON", help="Each turn's context.")]
-OnInputOption = Annotated[OnInput | None, Option("--on-input", help="What to do with a call that needs a person.")]
+OnInputOption = Annotated[
+    OnInputChoice | None, Option("--on-input", help="What to do with a call that needs a person.")
+]
 SkipApprovalsOption = Annotated[
     bool | None, Option("--skip-approvals/--no-skip-approvals", help="Only while you have that right.")
 ]
@@ -75,7 +83,7 @@ def add(
     """Create a schedule. Give either --cron or --at."""
     fields = _fields(
         context,
-        on_input=on_input,
+        on_input,
         cron=cron,
         at=at,
         timezone=timezone,
@@ -107,7 +115,7 @@ def edit(
     """Change a schedule. Options that you omit keep their values."""
     fields = _fields(
         context,
-        on_input=on_input,
+        on_input,
         cron=cron,
         at=at,
         timezone=timezone,
@@ -196,9 +204,10 @@ def preview(
         echo(time)
 
 
-def _fields(context: str | None, **options: Any) -> dict[str, Any]:
+def _fields(context: str | None, on_input: OnInputChoice | None, **others: Any) -> dict[str, Any]:
     """The client's arguments for these options."""
-    return options | {"context": None if context is None else json_object(context, "--context")}
+    parsed = None if context is None else json_object(context, "--context")
+    return {**others, "context": parsed, "on_input": on_input and on_input.value}
 
 
 def _print_saved(schedule: Schedule, as_json: bool = False) -> None:
