@@ -81,7 +81,7 @@ async def page(request: Request, token: str | None = None) -> Response:
     response = RedirectResponse("./" if access else "./#/sign-in?failed", 303, {"cache-control": "no-store"})
     if access:
         authenticator.count_request(access.caller)
-        await session.begin_session(request, response, authenticator, access, how="link")
+        await session.begin_session(request, response, authenticator, access, how="link", lifetime_s=session.LIFETIME_S)
     else:
         await authenticator.running_services().tokens.audit_failed_sign_in("link")
     return response
@@ -100,7 +100,9 @@ async def sign_in(request: Request, response: Response) -> None:
     token = bearer_token(request)
     if token and (access := await authenticator.authenticate_token(token)):
         authenticator.count_request(access.caller)
-        return await session.begin_session(request, response, authenticator, access, how="token")
+        return await session.begin_session(
+            request, response, authenticator, access, how="token", lifetime_s=session.LIFETIME_S
+        )
     if token:
         await authenticator.running_services().tokens.audit_failed_sign_in("token")
     await authenticator.identify(request)

@@ -39,7 +39,7 @@ async def begin_session(
     caller: Caller | Access,
     *,
     how: str,
-    lifetime_s: float = LIFETIME_S,
+    lifetime_s: float,
 ) -> None:
     """Start a session and audit the sign-in. Given an `Access`, the session has its scopes and ends with it."""
     access = caller if isinstance(caller, Access) else Access(caller)
