@@ -70,21 +70,22 @@ class DataFolder:
         with tempfile.NamedTemporaryFile("w", dir=self.path, delete=False) as file:
             _write_and_sync(file, secret)
         Path(file.name).replace(self.path / name)
-        self._sync_folder()
+        sync_folder(self.path)
 
     def _create_secret(self, name: str, secret: str) -> None:
         # Linked into place when complete, so that neither a crash nor a second process leaves half a secret.
         with tempfile.NamedTemporaryFile("w", dir=self.path) as file, suppress(FileExistsError):
             _write_and_sync(file, secret)
             os.link(file.name, self.path / name)
-        self._sync_folder()
+        sync_folder(self.path)
 
-    def _sync_folder(self) -> None:
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _write_and_sync(file: IO[str], secret: str) -> None:

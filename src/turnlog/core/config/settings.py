@@ -277,6 +277,11 @@ class Config(BaseModel, frozen=True):
     settings: Settings = Settings()
     path: Path | None = None
 
+    @property
+    def ca_file(self) -> Path | None:
+        """The path that `network.ca_file` names."""
+        return self.resolve(name) if (name := self.settings.network.ca_file) else None
+
     def resolve(self, relative: str) -> Path:
         """A path in the settings is relative to their file. `Path.expanduser` would raise for an unknown user."""
         return (self.path.parent if self.path else Path()).absolute() / os.path.expanduser(relative)  # noqa: PTH111

@@ -10,11 +10,12 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from turnlog.core.config.data_folder import sync_folder
 from turnlog.core.config.settings import LimitSettings
 from turnlog.core.store import schema, tables, verify
 from turnlog.core.store.extension import StoreExtension
 from turnlog.features.backups import archive
-from turnlog.features.backups.local_files import draft_folder, open_read_only, sqlite_tx, sync_folder
+from turnlog.features.backups.local_files import draft_folder, open_read_only, sqlite_tx
 from turnlog.util.errors import ConfigError
 from turnlog.util.ids import now_ms, rfc3339
 

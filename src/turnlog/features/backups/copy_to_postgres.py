@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Boolean, Connection, Table, Text, delete, func, inspect, literal, select
@@ -146,12 +147,12 @@ def _copy_rows(rows: Iterator[Row], write: Tx, table: Table) -> None:
     columns = ", ".join(f'"{column.name}"' for column in table.columns)
     for first in rows:
         with write.cursor.copy(f"COPY {table.name} ({columns}) FROM STDIN") as copy:
-            row: Row | None = first
             size_bytes = 0
-            while row:
+            for row in chain([first], rows):
                 copy.write_row(row)
                 size_bytes += sum(len(value) if isinstance(value, (bytes, str)) else 8 for value in row)
-                row = next(rows, None) if size_bytes < COPY_BYTES else None
+                if size_bytes >= COPY_BYTES:
+                    break
 
 
 def _carry_sequence(read: Tx, write: Tx, table: Table) -> None:

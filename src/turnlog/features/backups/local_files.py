@@ -26,11 +26,6 @@ def sqlite_tx(cursor: sqlite3.Cursor, limits: LimitSettings) -> Tx:
     return Tx(cursor, Compiler(sqlite.dialect(paramstyle="named")), limits)
 
 
-def sync_folder(folder: Path) -> None:
-    with _opened(folder) as descriptor:
-        os.fsync(descriptor)
-
-
 @contextmanager
 def draft_folder(parent: Path) -> Iterator[Path]:
     """Create a temporary folder, after deleting any that no process has locked.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from sqlalchemy import false, func, select
 
-from turnlog.core.config.data_folder import DataFolder
+from turnlog.core.config.data_folder import DataFolder, sync_folder
 from turnlog.core.config.settings import LimitSettings
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import audit, restored, schema, step_links, tables, threads, verify
@@ -25,7 +25,7 @@ from turnlog.core.store.sql import Tx
 from turnlog.core.store.verify.errors import cause_of
 from turnlog.features.backups import archive, backup, copy_to_postgres
 from turnlog.features.backups.carry_over import CarryOverResult, carry_over
-from turnlog.features.backups.local_files import draft_folder, sqlite_tx, sync_folder
+from turnlog.features.backups.local_files import draft_folder, sqlite_tx
 from turnlog.server.maintenance import Installation
 from turnlog.util.errors import ConfigError
 from turnlog.util.ids import now_ms, parse_rfc3339
@@ -70,13 +70,11 @@ def restore_file(file: Path, installation: Installation, *, replace: bool) -> Re
             _add_keys(draft, folder)
             if is_taken:
                 restored.replaced = _copy_replaced_store(target, folder)
-                restored.carried = carry_over(
-                    DataFolder(restored.replaced).database, draft.database, limits, extensions
-                )
+                old = DataFolder(restored.replaced).database
+                restored.carried = carry_over(old, draft.database, limits, extensions)
             if target.url:
-                copy_to_postgres.copy_store(
-                    schema.Location(draft.database), target, limits, extensions, replace=replace
-                )
+                source = schema.Location(draft.database)
+                copy_to_postgres.copy_store(source, target, limits, extensions, replace=replace)
             else:
                 _put_in_place(draft.database, target.path.resolve())
     except sqlite3.Error as error:
@@ -107,9 +105,8 @@ def _prepare(
         with closing(sqlite3.connect(draft.database, isolation_level=None)) as connection:
             tx = sqlite_tx(connection.execute("BEGIN"), limits)
             waiting_turns = stop_unfinished(tx, manifest.made_at, extensions)
-            restored = RestoreResult(
-                manifest, waiting_turns, tx.value(_ENCRYPTED_CONNECTIONS), verify.problems_in(tx, extensions)
-            )
+            violations = verify.problems_in(tx, extensions)
+            restored = RestoreResult(manifest, waiting_turns, tx.value(_ENCRYPTED_CONNECTIONS), violations)
             connection.commit()
     except Exception as error:  # damaged data can fail in any way
         cause = error.problems[0][1].partition(". ")[0] if isinstance(error, ConfigError) else cause_of(error)
@@ -134,8 +131,7 @@ def _copy_replaced_store(target: schema.Location, folder: DataFolder) -> Path:
             # Byte for byte, since it may be damaged.
             for file, copy in zip(_files_of(target.path.resolve())[:2], _files_of(kept.database), strict=False):
                 if file.exists():
-                    with shutil.copyfile(file, copy).open("rb") as written:
-                        os.fsync(written.fileno())
+                    _sync_file(shutil.copyfile(file, copy))
         sync_folder(kept.path)
         sync_folder(folder.path)
     except BaseException:
@@ -145,8 +141,7 @@ def _copy_replaced_store(target: schema.Location, folder: DataFolder) -> Path:
 
 
 def _put_in_place(draft: Path, database: Path) -> None:
-    with draft.open("rb") as written:
-        os.fsync(written.fileno())
+    _sync_file(draft)
     # The old write-ahead log must not be applied to the new file. After a checkpoint it can be deleted without loss.
     if database.exists():
         with suppress(sqlite3.Error), closing(sqlite3.connect(database)) as old:
@@ -156,6 +151,11 @@ def _put_in_place(draft: Path, database: Path) -> None:
     sync_folder(database.parent)
     draft.replace(database)
     sync_folder(database.parent)
+
+
+def _sync_file(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def _files_of(database: Path) -> list[Path]:

@@ -20,14 +20,14 @@ PROVIDER = "fullenrich"
 class FullEnrichFeature(Feature):
     def __init__(self, context: FeatureContext) -> None:
         super().__init__(context)
-        config, environ, offline = context.config, context.environ, context.offline
+        config = context.config
         self._providers: dict[str, JobProvider] = {}
         self._client: FullEnrichClient | None = None
         if settings := FullEnrichConfig.of(config).fullenrich:
-            ca_file, where = config.settings.network.ca_file, config.where("fullenrich.api_key_env")
-            key = "" if offline else read_variable(settings.api_key_env, environ, where)
+            where = config.where("fullenrich.api_key_env")
+            key = "" if context.offline else read_variable(settings.api_key_env, context.environ, where)
             self._providers[PROVIDER] = FullEnrichProvider(key, settings.credit_usd)
-            self._client = FullEnrichClient(settings, key, config.resolve(ca_file) if ca_file else None)
+            self._client = FullEnrichClient(settings, key, config.ca_file)
 
     def job_providers(self) -> dict[str, JobProvider]:
         return self._providers

@@ -13,7 +13,7 @@ from pydantic import AliasPath, BaseModel, Field, ValidationError
 
 from turnlog.core.schemas.jobs import Delivery, FinalStatus, JobReport
 from turnlog.core.tools.return_types import describe_violations
-from turnlog.util.json_text import JsonObject
+from turnlog.util.json_text import JsonObject, as_object
 
 BATCH_NAME_PREFIX = "turnlog "
 
@@ -92,21 +92,14 @@ def findings(refs: Sequence[str], rows: Sequence[Any]) -> JsonObject:
     rows_of: dict[str, list[Any]] = {ref: [] for ref in refs}
     ignored = {"unknown_ref": 0, "no_ref": 0}
     for row in rows:
-        if (ref := _ref_in(row)) is None:
+        ref = as_object(as_object(row).get("custom")).get("ref")
+        if not isinstance(ref, str):
             ignored["no_ref"] += 1
         elif ref in rows_of:
             rows_of[ref].append(row)
         else:
             ignored["unknown_ref"] += 1
     return {"contacts": [{"ref": ref, **_finding(own)} for ref, own in rows_of.items()], "ignored_rows": ignored}
-
-
-def _ref_in(row: Any) -> str | None:
-    match row:
-        case {"custom": {"ref": str(ref)}}:
-            return ref
-        case _:
-            return None
 
 
 def _finding(rows: Sequence[Any]) -> JsonObject:

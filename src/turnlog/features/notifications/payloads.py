@@ -3,10 +3,10 @@
 from turnlog.core.config.settings import Config
 from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.events import EventData, InputRequested, TurnEnd, TurnFailed, TurnRestored, UserMessage, is_echo
-from turnlog.core.log.turn_config import SCHEDULE_SOURCE, TurnConfig
+from turnlog.core.log.turn_config import SCHEDULE_SOURCE
 from turnlog.core.schemas.tools import NEVER
 from turnlog.core.store import history, step_links, turns
-from turnlog.core.store.rows import EventPosition, TurnRow
+from turnlog.core.store.rows import EventPosition
 from turnlog.core.store.sql import Tx
 from turnlog.features.notifications import store
 from turnlog.features.notifications.settings import NotificationKind, NotificationsConfig
@@ -44,7 +44,9 @@ def add_for_written(config: Config, tx: Tx) -> None:
 def _data_of(tx: Tx, at: EventPosition, event: EventData, public_url: str | None) -> JsonObject | None:
     assert at.turn_id
     turn = turns.get(tx, at.turn_id)
-    opening, command = _opening_of(tx, turn)
+    opening = history.event_at(tx, turn.thread_key, turn.first_seq)
+    assert isinstance(opening, UserMessage) and opening.command
+    command = opening.command
     if isinstance(event, (InputRequested, TurnRestored)):
         # As in the inbox, a step's input is reported under the step's root turn.
         if command.root and step_links.get(tx, turn.thread_key):
@@ -73,10 +75,3 @@ def _input_fields(event: InputRequested | TurnRestored) -> JsonObject:
     if isinstance(event, TurnRestored):
         return {"kind": "restored", "tool": "", "expires_at": NEVER, "approver": None}
     return {"kind": event.kind, "tool": event.tool, "expires_at": event.expires_at, "approver": event.terms.approver}
-
-
-def _opening_of(tx: Tx, turn: TurnRow) -> tuple[UserMessage, TurnConfig]:
-    opening = history.event_at(tx, turn.thread_key, turn.first_seq)
-    assert isinstance(opening, UserMessage)
-    assert opening.command
-    return opening, opening.command

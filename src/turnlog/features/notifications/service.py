@@ -57,8 +57,7 @@ class NotificationService:
             return
         from turnlog.util.http_session import open_session  # aiohttp is slow to load, and most servers need none
 
-        ca_file = self._config.settings.network.ca_file
-        session = open_session(self._config.resolve(ca_file) if ca_file else None, self._environ)
+        session = open_session(self._config.ca_file, self._environ)
         senders = [WebhookSender(endpoint, store, session, telemetry) for endpoint in self._endpoints]
 
         def wake(at: EventPosition, event: EventData) -> None:

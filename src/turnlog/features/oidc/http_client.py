@@ -10,7 +10,7 @@ import aiohttp
 from turnlog.features.oidc.errors import ProviderUnavailable
 from turnlog.util.errors import ConfigError
 from turnlog.util.http_session import open_session
-from turnlog.util.json_text import JsonObject, one_line, parse
+from turnlog.util.json_text import JsonObject, as_object, one_line, parse
 from turnlog.util.units import MIB
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,6 @@ async def _read(url: str, response: aiohttp.ClientResponse) -> bytes:
 
 def _object_in(body: bytes) -> JsonObject:
     try:
-        value = parse(body)
+        return as_object(parse(body))
     except ValueError:
         return {}
-    return value if isinstance(value, dict) else {}

@@ -26,8 +26,7 @@ class OidcProvider:
         self._secret = environ.get(settings.client_secret_env or "", "").strip()
         if settings.client_secret_env and not self._secret:
             raise ConfigError(config.where("oidc.client_secret_env"), f"{settings.client_secret_env} is not set")
-        ca_file = config.settings.network.ca_file
-        self._http = ProviderHttpClient(config.resolve(ca_file) if ca_file else None, environ)
+        self._http = ProviderHttpClient(config.ca_file, environ)
         self._discovery = MetadataCache(self._issuer, self._http)
 
     async def identify_bearer(self, token: str) -> tuple[OidcIdentity, int] | None:

@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 class OidcService:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self.settings = OidcConfig.of(config).oidc
-        self.provider = _load_provider(config, environ) if self.settings.issuer else None
+        self.provider: OidcProvider | None = None
+        if self.settings.issuer:
+            # Most servers have no provider, and start faster without the JWT library.
+            from turnlog.features.oidc import provider
+
+            self.provider = provider.OidcProvider(config, environ)
 
     async def authenticate(self, services: Services, token: str) -> Access | None:
         """The access that a bearer token gives. None unless it names the provider as issuer and us as audience."""
@@ -34,10 +39,3 @@ class OidcService:
 
 async def user_of(services: Services, identity: OidcIdentity) -> Caller:
     return await services.users.from_identity(**asdict(identity))
-
-
-def _load_provider(config: Config, environ: Mapping[str, str]) -> "OidcProvider":
-    """Import lazily: most servers have no provider, and start faster without the JWT library."""
-    from turnlog.features.oidc.provider import OidcProvider
-
-    return OidcProvider(config, environ)

@@ -26,14 +26,14 @@ class ResearchFeature(Feature):
     def __init__(self, context: FeatureContext) -> None:
         super().__init__(context)
         config, environ, offline = context.config, context.environ, context.offline
-        tables, ca_file = ResearchConfig.of(config).research, config.settings.network.ca_file
+        tables = ResearchConfig.of(config).research
 
         def client(kind: type[VendorT], settings: VendorSettings | None) -> VendorT | None:
             if settings is None:
                 return None
             where = config.where(f"research.{kind.name.lower()}.api_key_env")
             key = "" if offline else read_variable(settings.api_key_env, environ, where)
-            return kind(settings, key, config.resolve(ca_file) if ca_file else None)
+            return kind(settings, key, config.ca_file)
 
         self._exa, self._parallel = client(Exa, tables.exa), client(Parallel, tables.parallel)
         self._firecrawl, self._hunter = client(Firecrawl, tables.firecrawl), client(Hunter, tables.hunter)

@@ -121,8 +121,7 @@ def _verification(contact: _Contact) -> Verification:
     match contact.status:
         case "valid" | "invalid" | "accept_all" as status:
             return status
-        case _:
-            return "accept_all" if contact.accept_all else "unknown"
+    return "accept_all" if contact.accept_all else "unknown"
 
 
 def is_role_mailbox(email: str) -> bool:
