@@ -16,7 +16,7 @@ from turnlog.core.schemas.tools import SetupProblem
 from turnlog.features.mcp_client.server_entry import ServerEntry, VariableExpander, check_header, origin_of, read_entry
 from turnlog.features.mcp_client.settings import McpClientConfig, McpServerSettings
 from turnlog.util.errors import ConfigError
-from turnlog.util.json_text import JsonObject, clean_json
+from turnlog.util.json_text import JsonObject, as_object, clean_json
 from turnlog.util.text_files import read_text
 
 MAX_NAME_CHARS = 100
@@ -46,10 +46,10 @@ def read_servers(config: Config, environ: Mapping[str, str]) -> ConfiguredServer
         return ConfiguredServers(problems=[SetupProblem(where=str(path), message=message)])
     configured = ConfiguredServers()
     for name, raw in servers_by_name.items():
+        if as_object(raw).get("disabled") is True or as_object(raw).get("enabled") is False:
+            continue
         try:
-            if not _is_disabled(raw):
-                entry = _parse_entry(name, raw, settings.get(name, McpServerSettings()), path, environ)
-                configured.entries.append(entry)
+            configured.entries.append(_parse_entry(name, raw, settings.get(name, McpServerSettings()), path, environ))
         except (ConfigError, OSError, ValueError) as error:
             configured.problems.append(SetupProblem(where=f"{path}: {name[:MAX_NAME_CHARS]}", message=str(error)))
     for name in sorted(settings.keys() - servers_by_name.keys()):
@@ -70,10 +70,6 @@ def _servers_in(document: Any) -> JsonObject:
     if wrapped:
         return {name: raw for servers in wrapped for name, raw in servers.items()}
     return {name: raw for name, raw in document.items() if name not in _NOT_SERVERS}
-
-
-def _is_disabled(raw: Any) -> bool:
-    return isinstance(raw, dict) and (raw.get("disabled") is True or raw.get("enabled") is False)
 
 
 def _parse_entry(

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 MAX_USERS = 500
 IDLE_S = 3600
+REFRESH_POLL_S = 5.0
 
 
 @dataclass(slots=True)
@@ -67,10 +68,8 @@ class ConnectionPool:
 
     def specs(self, caller: Caller) -> Sequence[ToolSpec]:
         """The caller's tools. The same sequence object is returned until a listing changes."""
-        listings, own = (
-            [connection.listing for connection in self.connections(caller).values()],
-            self._connections_of(caller),
-        )
+        listings = [connection.listing for connection in self.connections(caller).values()]
+        own = self._connections_of(caller)
         if listings != own.listings:
             own.listings, own.specs = listings, [spec for listing in listings for spec in listing.specs.values()]
         return own.specs
@@ -107,9 +106,6 @@ class ConnectionPool:
     def _new_connection(self, entry: ServerEntry, user: Caller | None) -> ServerConnection:
         self._unstarted.put_nowait(connection := ServerConnection(entry, user, self._handler_for))
         return connection
-
-
-REFRESH_POLL_S = 5.0
 
 
 class RefreshBroadcaster:

@@ -130,9 +130,8 @@ class ElicitationRound(BaseModel, frozen=True):
 
 def refusal_error(reply: UserResponse) -> ToolError:
     if reply.action == "decline":
-        return ElicitationDeclined(
-            "The user declined the server's question, and the server does not go on without an answer."
-        )
+        message = "The user declined the server's question, and the server does not go on without an answer."
+        return ElicitationDeclined(message)
     return ElicitationExpired("The user did not answer the server's question in time.")
 
 

@@ -1,12 +1,9 @@
 """The tool errors that are specific to calls to an MCP server."""
 
-from typing import TYPE_CHECKING
-
 from turnlog.core.tools.errors import CredentialExpired, Retryable, ToolError
 from turnlog.util.json_text import JsonObject
 
-if TYPE_CHECKING:
-    pass
+MAX_ERROR_CHARS = 400
 
 
 class SignInRequired(CredentialExpired):
@@ -43,6 +40,3 @@ class ElicitationDeclined(ToolError):
 
 class ElicitationExpired(ToolError):
     code = "expired"
-
-
-MAX_ERROR_CHARS = 400

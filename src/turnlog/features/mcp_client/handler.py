@@ -126,9 +126,8 @@ class McpHandler:
                 await self._validate_full_schema(arguments)
                 session = await self.connection.session()
         except TimeoutError:
-            raise Retryable(
-                f"The server {self.connection.entry.name} was not ready in time. Nothing was sent."
-            ) from None
+            name = self.connection.entry.name
+            raise Retryable(f"The server {name} was not ready in time. Nothing was sent.") from None
         self._check_unchanged()
         user = context.org_id, context.user_id
         call = InFlightCall(self.connection.entry, partial(session.call, self.tool.name, arguments, round_, user))

@@ -28,17 +28,15 @@ if TYPE_CHECKING:
 async def check_servers(config: Config, environ: Mapping[str, str]) -> list[DoctorFinding]:
     configured = read_servers(config, environ)
     findings = [DoctorFinding("FAIL", "mcp", f"{problem.where}: {problem.message}") for problem in configured.problems]
-    if configured.entries:
-        findings += await _connect_and_check(configured.entries, load_connector(config, environ, deps=None))
-    return findings
-
-
-async def _connect_and_check(entries: list[ServerEntry], connector: "McpConnector") -> list[DoctorFinding]:
-    pool = ConnectionPool(entries, partial(McpHandler, SchemaChecker(), HeldCalls(store=None)))
+    if not configured.entries:
+        return findings
+    connector = load_connector(config, environ, deps=None)
+    pool = ConnectionPool(configured.entries, partial(McpHandler, SchemaChecker(), HeldCalls(store=None)))
     connected = asyncio.create_task(pool.run(connector))
     try:
-        connections = pool.connections(OWNER).values()
-        return [finding for one in connections for finding in await _check_connection(one, connector)]
+        for connection in pool.connections(OWNER).values():
+            findings += await _check_connection(connection, connector)
+        return findings
     finally:
         pool.stop()
         await connected

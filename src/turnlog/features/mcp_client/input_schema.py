@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from turnlog.util.json_schema import resolve_ref, schema_problem, value_problem
-from turnlog.util.json_text import JsonObject, decode, encode, is_deeper_than
+from turnlog.util.json_text import JsonObject, as_object, decode, encode, is_deeper_than
 from turnlog.util.units import KIB
 
 MAX_SCHEMA_BYTES = 256 * KIB
@@ -97,17 +97,13 @@ def _is_unusable(keyword: str, value: Any) -> bool:
 
 def _relocate_refs(shown: JsonObject, full: JsonObject) -> JsonObject:
     """Copy the root's removed combinators into `$defs`, and point the references to them at the copies."""
-    moved = {
-        f"root_{key}": {key: full[key]}
-        for key in _COMBINATORS
-        if key in full and f'"#/{key}/'.encode() in encode(shown)
-    }
-    text = encode(shown | {"$defs": shown.get("$defs", {}) | moved}) if moved else encode(shown)
-    for name in moved:
-        key = name.removeprefix("root_")
-        text = text.replace(f'"#/{key}/'.encode(), f'"#/$defs/{name}/{key}/'.encode())
-    kept: JsonObject = decode(text)
-    return kept
+    text = encode(shown)
+    moved = [key for key in _COMBINATORS if key in full and f'"#/{key}/'.encode() in text]
+    if moved:
+        text = encode(shown | {"$defs": shown.get("$defs", {}) | {f"root_{key}": {key: full[key]} for key in moved}})
+    for key in moved:
+        text = text.replace(f'"#/{key}/'.encode(), f'"#/$defs/root_{key}/{key}/'.encode())
+    return as_object(decode(text))
 
 
 def _upgrade_draft(node: Any) -> Any:

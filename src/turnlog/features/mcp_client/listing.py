@@ -17,7 +17,7 @@ from turnlog.core.tools.spec import Handler, ToolSpec
 from turnlog.features.mcp_client.input_schema import InputSchema
 from turnlog.features.mcp_client.server_entry import ServerEntry
 from turnlog.features.mcp_client.settings import McpToolSettings
-from turnlog.util.json_text import JsonObject, digest, one_line
+from turnlog.util.json_text import JsonObject, as_object, digest, one_line
 
 MAX_NAME_CHARS = 256
 MAX_DESCRIPTION_CHARS = 8000
@@ -66,7 +66,7 @@ def read_listing(
     # A server may echo its own key in a description or default. Masking a short secret would also damage names.
     secrets = secrets_in(secret for secret in entry.secrets if len(secret) >= MIN_MASKED_CHARS)
     for tool in as_json(tools, partial(redact_text, secrets=secrets)) if secrets else tools:
-        name: Any = tool.get("name") if isinstance(tool, dict) else None
+        name: Any = as_object(tool).get("name")
         try:
             _check_name(name, specs)
             specs[name] = _spec(entry, name, tool, handler_for)
@@ -97,7 +97,7 @@ def _spec(entry: ServerEntry, name: str, tool: JsonObject, handler_for: HandlerF
     except (ValueError, TypeError, AttributeError) as error:
         raise ValueError(f"its input schema cannot be used: {error}") from None
     settings = entry.settings.tools.get(name, McpToolSettings())
-    hinted = _hinted_effect(tool.get("annotations"))
+    hinted = _hinted_effect(as_object(tool.get("annotations")))
     version = digest([tool.get(key) for key in ("description", "inputSchema", "outputSchema")] + [hinted])
     effect = settings.effect or hinted
     handler = handler_for(RemoteTool(name, version, schema, is_read=effect == "read"))
@@ -124,8 +124,7 @@ def _description(tool: JsonObject) -> str:
     return "".join(char for char in text if char.isprintable() or char.isspace())
 
 
-def _hinted_effect(annotations: Any) -> Effect:
-    hints = annotations if isinstance(annotations, dict) else {}
+def _hinted_effect(hints: JsonObject) -> Effect:
     if hints.get("readOnlyHint") is True:
         return "read"
     return "write" if all(hints.get(hint) is value for hint, value in _HARMLESS_HINTS.items()) else "send"

@@ -104,9 +104,8 @@ def read_entry(name: str, raw: JsonObject, settings: McpServerSettings, variable
     """Parse an entry. Raises ValueError, or ConfigError for an unreadable env file."""
     url = _read_string(raw, variables, "url", "serverUrl", "httpUrl")
     entry = ServerEntry(name=name, transport=_transport(raw, url), settings=settings)
-    entry = (
-        _stdio_entry(entry, raw, variables) if entry.transport == "stdio" else _http_entry(entry, url, raw, variables)
-    )
+    is_stdio = entry.transport == "stdio"
+    entry = _stdio_entry(entry, raw, variables) if is_stdio else _http_entry(entry, url, raw, variables)
     given = {**entry.env, **entry.headers}
     named = [value for key, value in given.items() if is_secret(key, value)]
     named += [password for value in (*given.values(), *entry.command) for password in _URL_PASSWORD.findall(value)]

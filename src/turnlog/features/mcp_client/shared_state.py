@@ -5,7 +5,7 @@ Records and cookies are encrypted, because some contain secrets.
 
 from dataclasses import dataclass, field
 from secrets import token_urlsafe
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Caller
@@ -14,9 +14,6 @@ from turnlog.core.tools.credentials import FORMAT, DecryptionFailed, Vault
 from turnlog.core.tools.resolver import SourceDeps
 from turnlog.util.ids import now_ms
 from turnlog.util.json_text import digest
-
-if TYPE_CHECKING:
-    pass
 
 TICKET_LIFETIME_S = 1200
 _PURPOSE = "mcp sign-in"

@@ -165,8 +165,7 @@ def load_connector(config: Config, environ: Mapping[str, str], deps: SourceDeps 
     """Build the connector. This is slow: it imports the SDK and loads the system's certificates."""
     from turnlog.features.mcp_client.sdk.connector import McpConnector
 
-    ca_file = config.settings.network.ca_file
-    return McpConnector(config.resolve(ca_file) if ca_file else None, environ, deps)
+    return McpConnector(config.ca_file, environ, deps)
 
 
 async def _wait_for_listings(connections: Sequence[ServerConnection], seconds: float) -> None:

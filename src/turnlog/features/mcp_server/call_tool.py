@@ -118,10 +118,7 @@ class ToolCallHandler:
         return opened
 
     async def _elicit(self, pending: list[InputRequested]) -> CallResponse | None:
-        """Elicit the inputs.
-
-        None if the client responded within this request. A second attempt returns links instead.
-        """
+        """Elicit the inputs. None if the client responded within this request. A second attempt returns links."""
         elicitations = {
             request.input_id: elicitation
             for request in pending

@@ -59,9 +59,9 @@ class ExecutionService:
         if turn.cancel or turn.started is None:
             return None
         tools = await self._store.read(prompts.get, turn.started.tools_hash)
-        root = turn.command.root or RootTurn(thread_key=row.thread_key, turn_id=turn_id)
-        names = frozenset(contract["name"] for contract in tools)
         config = turn.command
+        root = config.root or RootTurn(thread_key=row.thread_key, turn_id=turn_id)
+        names = frozenset(contract["name"] for contract in tools)
         return TurnGrant(config.caller, root, row.agent, config.context, names, config.schedule_id, config.never_asks)
 
     async def call(

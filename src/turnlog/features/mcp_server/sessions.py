@@ -8,11 +8,10 @@ session id.
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from turnlog.core.identity.caller import Caller
 from turnlog.features.mcp_server.request import HttpExchange
-from turnlog.util.json_text import JsonObject
+from turnlog.util.json_text import JsonObject, as_object
 
 SESSION_HEADER = "mcp-session-id"
 MODES = frozenset({"form", "url"})
@@ -36,7 +35,8 @@ class LegacySessions:
     @contextmanager
     def track(self, caller: Caller, exchange: HttpExchange) -> Iterator[None]:
         if exchange.message.get("method") == "initialize":
-            modes = modes_in(_get_path(exchange.message, "params", "capabilities", "elicitation"))
+            capabilities = as_object(as_object(exchange.message.get("params")).get("capabilities"))
+            modes = modes_in(capabilities.get("elicitation"))
             exchange.response_headers[SESSION_HEADER] = ".".join([secrets.token_hex(16), *sorted(modes)])
         key = (caller, exchange.headers.get(SESSION_HEADER) or secrets.token_hex(16))
         others = self._open.setdefault(key, set())
@@ -56,12 +56,6 @@ def _forward(message: JsonObject, other: HttpExchange) -> None:
         other.resolve_response(message)
     elif message["method"] == "notifications/cancelled":
         # The client may leave that request's connection open, and will not read it.
-        cancelled_id = _get_path(message, "params", "requestId")
+        cancelled_id = as_object(message.get("params")).get("requestId")
         if cancelled_id is not None and cancelled_id == other.message.get("id"):
             other.abandon()
-
-
-def _get_path(value: Any, *path: str) -> Any:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

@@ -52,23 +52,17 @@ class McpExecution:
 def admit(tx: Tx, request: ExecutionRequest, *, per_minute: int | None, is_full: bool = False) -> McpExecution:
     users.lock_active(tx, request.caller)
     first = _open_thread(tx, request, request.thread_id)
-    turn = _undelivered(tx, first, request)
+    turn, key = _undelivered(tx, first, request), request.opening.key
     if turn is None:
-        if request.opening.key and not request.is_read:
+        if key and not request.is_read:
             advice = "The same request is refused for a day after the restore."
-            carried_keys.refuse_if_carried(tx, request.caller, request.thread_id, request.opening.key, advice)
+            carried_keys.refuse_if_carried(tx, request.caller, request.thread_id, key, advice)
         # A call with a root is part of a turn that was accepted, and must be able to finish.
         if is_full and not (request.opening.command and request.opening.command.root):
             raise StoreFull
         admission.count_message(tx, request.caller, per_minute)
         turn = _start(tx, first, request)
-        tx.run(
-            _RECORD_UNDELIVERED,
-            thread_key=first.thread_key,
-            key=request.opening.key,
-            request_hash="",
-            turn_id=turn.turn_id,
-        )
+        tx.run(_RECORD_UNDELIVERED, thread_key=first.thread_key, key=key, request_hash="", turn_id=turn.turn_id)
     return McpExecution(turn, first.thread_key)
 
 

@@ -94,9 +94,8 @@ class _BoundedBody(httpx2.AsyncByteStream):
         async for data in self._inner:
             size_bytes = len(data) + (len(unfinished) if self._is_event_stream else size_bytes)
             if size_bytes > MAX_MESSAGE_BYTES:
-                raise HttpRequestFailed(
-                    OutcomeUnknown(f"The server's answer is larger than {MAX_MESSAGE_BYTES} bytes.")
-                )
+                message = f"The server's answer is larger than {MAX_MESSAGE_BYTES} bytes."
+                raise HttpRequestFailed(OutcomeUnknown(message))
             if end := max(data.rfind(b"\n"), data.rfind(b"\r")) + 1:
                 yield _replace_lone_surrogates(bytes(unfinished) + data[:end])
                 unfinished.clear()

@@ -114,14 +114,13 @@ class ServerOAuth:
         return SharedRecord(self._deps, user, self._entry.name, topic)
 
     def _new_app(self, store: OAuthStore) -> OAuthApp:
-        settings = {self._entry.url: self._settings()}
-        return OAuthApp("turnlog", store=store, server_settings=settings, http_client_factory=self._new_client)
-
-    def _settings(self) -> ServerSettings:
         settings, client = self._entry.settings, None
         if settings.client_id and settings.issuer:
             secret = self._entry.client_secret
             client = RegisteredClient(issuer=settings.issuer, client_id=settings.client_id, client_secret=secret)
         if self._is_service:
-            return ServerSettings(client=client, grant=client_credentials, scopes=settings.scopes or [])
-        return ServerSettings(client=client, issuer=settings.issuer, scopes=settings.scopes)
+            server = ServerSettings(client=client, grant=client_credentials, scopes=settings.scopes or [])
+        else:
+            server = ServerSettings(client=client, issuer=settings.issuer, scopes=settings.scopes)
+        by_url = {self._entry.url: server}
+        return OAuthApp("turnlog", store=store, server_settings=by_url, http_client_factory=self._new_client)

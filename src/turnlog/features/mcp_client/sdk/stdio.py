@@ -73,11 +73,9 @@ def _parse_message(line: bytes) -> SessionMessage | None:
         return SessionMessage(types.jsonrpc_message_adapter.validate_python(value, by_name=False))
     except ValidationError:
         is_response = isinstance(value, dict) and "method" not in value and isinstance(value.get("id"), (int, str))
-        return _parse_error_response(value["id"]) if is_response and value.keys() & {"result", "error"} else None
+        if not (is_response and value.keys() & {"result", "error"}):
+            return None
+        error = types.ErrorData(code=types.PARSE_ERROR, message="it does not follow the protocol")
+        return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=value["id"], error=error))
     except ValueError:
         return None
-
-
-def _parse_error_response(request_id: int | str) -> SessionMessage:
-    error = types.ErrorData(code=types.PARSE_ERROR, message="it does not follow the protocol")
-    return SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error))
