@@ -5,7 +5,6 @@ The prompt's claim is stored before it is sent. Each failure says what the user 
 
 import asyncio
 import logging
-from typing import NamedTuple
 
 from turnlog.core.errors import TurnFailure
 from turnlog.core.log.cli_events import CliPrompted, HistorySource, ProcessReason
@@ -29,12 +28,6 @@ NOT_SENT = "Your message was not sent to it."
 QUOTED_CHARS = 400
 
 
-class PreparedSession(NamedTuple):
-    session: AcpSession
-    reason: ProcessReason
-    history_source: HistorySource
-
-
 async def deliver(pool: CliProcessPool, call_context: CallContext, instructions: str) -> None:
     """Send the turn's unsent messages, unless it is cancelled or the server starts to stop. Raises TurnFailure."""
     writer, turn = call_context.writer, call_context.writer.state
@@ -45,16 +38,17 @@ async def deliver(pool: CliProcessPool, call_context: CallContext, instructions:
             return
         message = "The turn's time (limits.turn_s) ran out before the agent had a process (cli.processes)."
         raise TurnFailure("deadline_exceeded", f"{message} {NOT_SENT}") from None
-    session, thread_key, steers_seen = prepared.session, writer.thread_key, len(turn.steers)
+    session, reason, history_source = prepared
+    thread_key, steers_seen = writer.thread_key, len(turn.steers)
     unsent = turn.steers[turn.prompts[-1].steers_seen :] if turn.prompts else [turn.opening, *turn.steers]
     blocks = await writer.store.read_in_thread(prompts.message_blocks, turn, unsent, session.supports_images)
-    if prepared.history_source in ("handed_over", "none"):
+    if history_source in ("handed_over", "none"):
         earlier = await writer.store.read_in_thread(prompts.history_blocks, thread_key, turn)
         blocks = [*([prompts.text_block(instructions)] if instructions else ()), *earlier, *blocks]
     claim = CliPrompted(
         prompt_id=new_id("msg"),
-        process=prepared.reason,
-        history=prepared.history_source,
+        process=reason,
+        history=history_source,
         version=session.version,
         session_id=session.session_id,
         fingerprint=session.launch.fingerprint,
@@ -66,12 +60,7 @@ async def deliver(pool: CliProcessPool, call_context: CallContext, instructions:
         if writer.cancelled or writer.lease.draining:
             return
         await writer.commit(claim)
-    logger.info(
-        "turn %s has a CLI process that is %s, with its history %s",
-        turn.turn_id,
-        prepared.reason,
-        prepared.history_source,
-    )
+    logger.info("turn %s has a CLI process that is %s, with its history %s", turn.turn_id, reason, history_source)
     session.turn_id = turn.turn_id
     session.prompt(claim.prompt_id, blocks, EventMapper(_secrets(call_context), claim.steers_seen))
 
@@ -99,7 +88,9 @@ def _secrets(call_context: CallContext) -> tuple[str, ...]:
     return *call_context.secrets, call_context.tool_runtime.tokens.token_for(call_context.writer.state.turn_id)
 
 
-async def _prepare_session(pool: CliProcessPool, call_context: CallContext, instructions: str) -> PreparedSession:
+async def _prepare_session(
+    pool: CliProcessPool, call_context: CallContext, instructions: str
+) -> tuple[AcpSession, ProcessReason, HistorySource]:
     writer, turn, store = call_context.writer, call_context.writer.state, call_context.writer.store
     thread_key, agent = writer.thread_key, turn.opening.agent or ""
     if agent not in pool.launches.agents:
@@ -127,7 +118,7 @@ async def _prepare_session(pool: CliProcessPool, call_context: CallContext, inst
             history_source = await _open_session(session, pool, call_context, reason, last)
             if not pool.needs_restart(thread_key):
                 await session.ensure_mode()
-                return PreparedSession(session, reason, history_source)
+                return session, reason, history_source
     except BaseException as error:
         pool.close(thread_key)
         if isinstance(error, TimeoutError):

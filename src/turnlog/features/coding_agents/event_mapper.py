@@ -178,22 +178,18 @@ class EventMapper:
             return
         record_unasked_start(writer, state, is_read=call.is_read)
         if call.status == "failed":
-            message = cut_middle(
-                redact_text(call.output, self._secrets) or "The CLI gave no reason.", MAX_MESSAGE_CHARS
-            )
+            output = redact_text(call.output, self._secrets) or "The CLI gave no reason."
+            message = cut_middle(output, MAX_MESSAGE_CHARS)
             writer.stage(failed(state, "unavailable", bound_message(message, self._secrets, untrusted=False)))
             return
         result = {"title": as_text(call.fields.get("title")), "output": call.output, "diffs": call.diffs}
         result = {name: value for name, value in result.items() if value}
         bounded = bound_result(result, max_bytes=writer.store.limits.result_bytes, secrets=self._secrets)
-        truncation = {"truncated": True, "artifact_id": bounded.artifact.artifact_id} if bounded.artifact else {}
-        if bounded.artifact:
-            writer.attach(bounded.artifact)
-        writer.stage(
-            ToolCallCompleted(call_id=state.call_id, tool=state.tool, result=bounded.result).model_copy(
-                update=truncation
-            )
-        )
+        completed = ToolCallCompleted(call_id=state.call_id, tool=state.tool, result=bounded.result)
+        if artifact := bounded.artifact:
+            writer.attach(artifact)
+            completed = completed.model_copy(update={"truncated": True, "artifact_id": artifact.artifact_id})
+        writer.stage(completed)
 
     def _apply_plan(self, entries: list[JsonObject]) -> None:
         pairs = ((as_text(entry.get("content")), as_text(entry.get("status"))) for entry in entries)
@@ -266,10 +262,7 @@ class RedactedTextBuffer:
         return self.shown + self._withheld
 
     def add(self, piece: str) -> str:
-        """Return the text that is safe to show now.
-
-        A suffix that may begin a secret is withheld until the next chunk.
-        """
+        """Return the text that is safe to show. A suffix that may begin a secret is withheld until the next chunk."""
         text = redact_text(self._withheld + piece, self._secrets)
         end = min((_partial_match_start(secret, text) for secret in self._secrets), default=len(text))
         self._pieces.append(text[:end])

@@ -27,12 +27,8 @@ class CodingAgentsFeature(Feature):
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         config = self.context.config
-        pool = CliProcessPool(
-            runtime.store,
-            self._launches,
-            WorkspaceService(config, self.context.folder),
-            CodingAgentsConfig.of(config).cli,
-        )
+        workspaces = WorkspaceService(config, self.context.folder)
+        pool = CliProcessPool(runtime.store, self._launches, workspaces, CodingAgentsConfig.of(config).cli)
         self.context.services.add(pool)
         async with aclosing(pool):
             yield
@@ -54,11 +50,10 @@ class CodingAgentsFeature(Feature):
 
     def _find_programs(self) -> Iterator[DoctorFinding]:
         for name, agent in self._launches.agents.items():
-            launch = str(self.context.config.resolve(first)) if "/" in (first := agent.command[0]) else first
+            launch = self._launches.program_of(agent)
             if found := shutil.which(launch, path=agent.env.get("PATH", self.context.environ.get("PATH", os.defpath))):
-                yield DoctorFinding(
-                    "ok", "cli", f"{name}: {found} was found. It was not started, so sign-in is untested."
-                )
+                text = f"{name}: {found} was found. It was not started, so sign-in is untested."
+                yield DoctorFinding("ok", "cli", text)
             else:
                 advice = f"Install it on the machine that runs the turns, or correct agents.{name}.command."
                 yield DoctorFinding("FAIL", "cli", f"{name}: {launch} is not found, or cannot be run. {advice}")

@@ -53,13 +53,16 @@ class LaunchConfigBuilder:
         given = (value for agent in self.agents.values() for name, value in agent.env.items() if mask_for(name))
         return [*passed, *given]
 
+    def program_of(self, agent: CodingAgentSettings) -> str:
+        """A path is relative to the settings' file. A bare name is left for the PATH lookup."""
+        return str(self._config.resolve(first)) if "/" in (first := agent.command[0]) else first
+
     async def for_turn(self, call_context: CallContext, workspace: Workspace, instructions: str) -> LaunchConfig:
         settings = self.agents[call_context.writer.state.opening.agent or ""]
         env = {"PATH": self._environ.get("PATH", os.defpath), "HOME": str(workspace.home.absolute())}
         env |= {name: self._environ.get(name, "") for name in settings.env_from} | settings.env
         env |= {name: await _credential(call_context, provider) for name, provider in settings.connections.items()}
-        first, *arguments = settings.command
-        command = str(self._config.resolve(first)) if "/" in first else first, *arguments
+        command = self.program_of(settings), *settings.command[1:]
         return LaunchConfig(command, env, workspace.files.resolve(), settings.model, instructions, settings.mode)
 
     def _problems(self, offline: bool) -> Iterator[tuple[str, str]]:

@@ -34,9 +34,8 @@ def choose(session_response: JsonObject, configured: str | None, cli_name: str) 
     if not offered and (option := _mode_option(session_response)):
         config_id, entries = as_text(option.get("id")), as_objects(option.get("options"))
         # An entry is a value, or a group of values.
-        offered = [
-            as_text(one.get("value")) for entry in entries for one in as_objects(entry.get("options")) or [entry]
-        ]
+        values = (one for entry in entries for one in as_objects(entry.get("options")) or [entry])
+        offered = [as_text(one.get("value")) for one in values]
     if wanted := next((mode for mode in ([configured] if configured else ASKING_MODES) if mode in offered), None):
         return SessionMode(wanted, config_id)
     if configured or (offered and NEEDS_ASKING_MODE.search(cli_name)):

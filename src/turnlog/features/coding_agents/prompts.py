@@ -45,11 +45,8 @@ def history_blocks(tx: Tx, thread_key: int, turn: TurnState) -> list[JsonObject]
     """The thread's history as JSON. It includes this turn so far, if the process was replaced between two prompts."""
     turns = [*history.context_turns(tx, thread_key, turn.opening.parent_turn_id), *([turn] if turn.prompts else ())]
     summaries = [{"summary": one.summary} for earlier in turns for one in earlier.summaries][-1:]
-    entries, kept, remaining_chars = (
-        [entry for earlier in turns for entry in _entries(earlier)],
-        list[JsonObject](),
-        HISTORY_CHARS,
-    )
+    entries = [entry for earlier in turns for entry in _entries(earlier)]
+    kept, remaining_chars = list[JsonObject](), HISTORY_CHARS
     while entries and (remaining_chars := remaining_chars - len(encode(entries[-1]))) > 0:
         kept.append(entries.pop())
     record = [*summaries, *([{"left_out": len(entries)}] if entries else ()), *reversed(kept)]

@@ -68,9 +68,8 @@ class AcpSession:
             clientInfo={"name": "turnlog", "version": "1"},
         )
         if response.get("protocolVersion") != PROTOCOL_VERSION:
-            raise PeerClosed(
-                "cli_broken", f"It does not speak version {PROTOCOL_VERSION} of the Agent Client Protocol."
-            )
+            message = f"It does not speak version {PROTOCOL_VERSION} of the Agent Client Protocol."
+            raise PeerClosed("cli_broken", message)
         info, capabilities = as_object(response.get("agentInfo")), as_object(response.get("agentCapabilities"))
         self.version = one_line(f"{as_text(info.get('name'))} {as_text(info.get('version'))}", 100) or None
         self.can_load = capabilities.get("loadSession") is True
@@ -104,9 +103,7 @@ class AcpSession:
         if mode.config_id is None:
             response = await self.peer.request("session/set_mode", sessionId=self.session_id, modeId=mode.mode_id)
         else:
-            response = await self.peer.request(
-                "session/set_config_option", sessionId=self.session_id, configId=mode.config_id, value=mode.mode_id
-            )
+            response = await self._set_option(mode.config_id, mode.mode_id)
         if (modes.reported_in(response) or self._mode_id) != mode.mode_id:
             raise PeerClosed("cli_refused", f"It did not change to the mode {mode.mode_id!r}.")
 
@@ -117,9 +114,7 @@ class AcpSession:
         answer.add_done_callback(lambda _: self._on_change())
 
     def stop(self, grace_s: float) -> None:
-        """Send `session/cancel`, and kill the process after `grace_s`. Permission and file requests are refused from
-        now.
-        """
+        """Send `session/cancel`, refuse permission and file requests, and kill the process after `grace_s`."""
         if (active := self.active_prompt) and not active.cancel_sent:
             active.cancel_sent = True
             self.peer.notify("session/cancel", sessionId=self.session_id)
@@ -135,10 +130,8 @@ class AcpSession:
 
     def cancel_requests(self) -> None:
         if active := self.active_prompt:
-            for request in (
-                *active.pending_permissions.values(),
-                *(one for one in active.queue if isinstance(one, PermissionRequest)),
-            ):
+            queued = [one for one in active.queue if isinstance(one, PermissionRequest)]
+            for request in (*active.pending_permissions.values(), *queued):
                 self.peer.respond(request.request_id, CANCELLED)
             active.pending_permissions.clear()
             active.queue = deque(one for one in active.queue if not isinstance(one, PermissionRequest))
@@ -175,13 +168,16 @@ class AcpSession:
         except JsonRpcError as error:
             self.peer.respond(request_id, error)
 
+    def _set_option(self, config_id: Any, value: str) -> asyncio.Future[JsonObject]:
+        return self.peer.request(
+            "session/set_config_option", sessionId=self.session_id, configId=config_id, value=value
+        )
+
     async def _choose_model(self, opened: JsonObject) -> None:
         if (model := self.launch.model) is None:
             return
         options = (one for one in as_objects(opened.get("configOptions")) if one.get("category") == "model")
         if option := next(options, None):
-            await self.peer.request(
-                "session/set_config_option", sessionId=self.session_id, configId=option.get("id"), value=model
-            )
+            await self._set_option(option.get("id"), model)
         else:
             await self.peer.request("session/set_model", sessionId=self.session_id, modelId=model)

@@ -38,7 +38,7 @@ class DocumentExporter:
         row = await self._thread_access.thread(caller, thread_id, owner_filter, "export")
         thread = await self._store.read(threads.describe, owner_of(row), thread_id)
         await self._store.read_in_thread(history.require_undamaged, row.thread_key)
-        return self.json_parts(row.thread_key, thread, VisibilityFilter.of(caller))
+        return self._json_parts(row.thread_key, thread, VisibilityFilter.of(caller))
 
     async def as_markdown(
         self, caller: Caller, thread_id: str, turn_id: str | None, owner_filter: OwnerFilter = OWN
@@ -47,7 +47,7 @@ class DocumentExporter:
         owner = owner_of(await self._thread_access.thread(caller, thread_id, owner_filter, "export"))
         return await self._store.read_in_thread(_markdown, owner, thread_id, turn_id, VisibilityFilter.of(caller))
 
-    async def json_parts(self, thread_key: int, thread: Thread, visibility: VisibilityFilter) -> AsyncIterator[bytes]:
+    async def _json_parts(self, thread_key: int, thread: Thread, visibility: VisibilityFilter) -> AsyncIterator[bytes]:
         """Stream the JSON export. The caller must already have checked access to the thread."""
         yield b'{"thread":%b,\n"events":[' % encode(thread)
         after = 0

@@ -15,6 +15,7 @@ from turnlog.core.log.events import EVENT_TYPES, EventData
 from turnlog.core.log.step_events import StepContinued, StepStarted
 from turnlog.core.log.turn_config import ANY_IDENTITY, IMPORT_SOURCE, ApprovalTerms, TurnConfig
 from turnlog.core.schemas.threads import Attachment
+from turnlog.core.store.content.prompts import Prompt
 from turnlog.features.exports.file_format import EventRecord
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject
@@ -30,6 +31,15 @@ _OUTSIDE_TURNS = (
     events.EventErased,
 )
 
+# Instructions and tool definitions are private, and so are in no file.
+BLANK_PROMPTS = {"instructions_hash": Prompt.of(""), "tools_hash": Prompt.of([])}
+#: Values for each type's required private fields.
+_PLACEHOLDERS: dict[type[EventData], Mapping[str, Any]] = {
+    events.TurnStarted: {name: prompt.hash for name, prompt in BLANK_PROMPTS.items()},
+    events.ContextSummarised: {"transcript_bytes": 0, "max_bytes": 0},
+    events.InputRequested: {"terms": ApprovalTerms(identity="", effect="send")},
+    CliPrompted: {"session_id": "", "fingerprint": ""},
+}
 Identify = Callable[[str, JsonObject], str]
 
 
@@ -46,8 +56,8 @@ class IdMapping:
 class EventSanitizer:
     """Sanitizes one thread's events, which must be given in order. Raises ValueError."""
 
-    def __init__(self, caller: Caller, ids: IdMapping, blank_hashes: Mapping[str, str], identify: Identify) -> None:
-        self._ids, self._blank_hashes, self._identify = ids, blank_hashes, identify
+    def __init__(self, caller: Caller, ids: IdMapping, identify: Identify) -> None:
+        self._ids, self._identify = ids, identify
         self._caller = Caller(caller.user_id, caller.org_id, frozenset())
         self._steers: dict[str, int] = {}
         self._identities: dict[str, str] = {}
@@ -58,20 +68,10 @@ class EventSanitizer:
         if not issubclass(kind, _OUTSIDE_TURNS) if record.turn_id is None else issubclass(kind, _OUTSIDE_TURNS[2:]):
             raise ValueError(f"{record.type} does not belong {'in' if record.turn_id else 'outside'} a turn")
         public = {name: value for name, value in record.data.items() if name not in kind.private}
-        event = kind.model_validate({**public, **self._private_for(kind)})
+        event = kind.model_validate({**public, **_PLACEHOLDERS.get(kind, {})})
         changes = self._links(event) | self._server_fields(record.turn_id or "", event, "withheld" in record.data)
         changes |= self._identities_for(event, record.identities)
         return record.turn_id and self._ids.turns[record.turn_id], event.model_copy(update=changes)
-
-    def _private_for(self, kind: type[EventData]) -> Mapping[str, Any]:
-        """Placeholder values for the type's required private fields."""
-        required: dict[type[EventData], Mapping[str, Any]] = {
-            events.TurnStarted: self._blank_hashes,
-            events.ContextSummarised: {"transcript_bytes": 0, "max_bytes": 0},
-            events.InputRequested: {"terms": ApprovalTerms(identity="", effect="send")},
-            CliPrompted: {"session_id": "", "fingerprint": ""},
-        }
-        return required.get(kind, {})
 
     def _links(self, event: EventData) -> dict[str, Any]:
         """The event's references, mapped to the new ids."""

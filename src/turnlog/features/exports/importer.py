@@ -16,14 +16,13 @@ from turnlog.core.schemas.threads import Thread
 from turnlog.core.store import audit, step_links, tables, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.content import artifacts, attachments, prompts
-from turnlog.core.store.content.prompts import Prompt
 from turnlog.core.store.identity import users
 from turnlog.core.store.rows import ThreadRow
 from turnlog.core.store.sql import Tx, given, matching, sql_literal
 from turnlog.core.store.verify.errors import cause_of
 from turnlog.core.store.verify.indexes import scratch_database
 from turnlog.core.store.verify.thread import problems_of
-from turnlog.features.exports.event_sanitizer import EventSanitizer, Identify, IdMapping
+from turnlog.features.exports.event_sanitizer import BLANK_PROMPTS, EventSanitizer, Identify, IdMapping
 from turnlog.features.exports.file_format import ArtifactRecord, EventRecord, FileRecord, ThreadFileReader, ThreadRecord
 from turnlog.util.files import OTHER_MEDIA_TYPE, File, media_type_of
 from turnlog.util.ids import now_ms, parse_rfc3339
@@ -31,9 +30,6 @@ from turnlog.util.json_text import encode, one_line
 
 MAX_STEP_DEPTH = 16
 
-# Instructions and tool definitions are private, and so are in no file.
-_BLANKS = {"instructions_hash": Prompt.of(""), "tools_hash": Prompt.of([])}
-_BLANK_HASHES = {name: prompt.hash for name, prompt in _BLANKS.items()}
 _LINK = insert(tables.steps).inline()
 _PENDING = select(*tables.inputs.c["input_id", "call_id", "tool"]).where(
     matching(tables.inputs, "thread_key"), tables.inputs.c.status == sql_literal("pending")
@@ -53,9 +49,9 @@ def store_thread(tx: Tx, caller: Caller, thread_id: str, reader: ThreadFileReade
                 importer.add(record)
         importer.finish()
     except Exception as error:
-        if not (isinstance(error, _BAD_CONTENT) or _is_refused_by_database(error)):
-            raise
         is_plain = isinstance(error, _BAD_CONTENT)
+        if not (is_plain or _is_refused_by_database(error)):
+            raise
         cause = cause_of(error) if is_plain else "it repeats an id, or has a value that cannot be stored"
         detail = f"The file cannot be imported, at line {reader.line_number}: {cause}."
         raise Problem(422, "invalid_import", detail) from None
@@ -72,7 +68,7 @@ class _Importer:
         self._tx, self._caller, self._thread_id, self._identify = tx, caller, thread_id, identify
         self._ids = IdMapping()
         self._threads: list[tuple[ThreadRow, str]] = []
-        self._sanitizer = EventSanitizer(caller, self._ids, _BLANK_HASHES, identify)
+        self._sanitizer = EventSanitizer(caller, self._ids, identify)
         #: For each step that was started, by the new id of its thread.
         self._links: dict[str, dict[str, object]] = {}
         self._root_turn_id: str | None = None
@@ -97,7 +93,7 @@ class _Importer:
             if len(step_links.ancestors(tx, thread.thread_key)) > MAX_STEP_DEPTH:
                 raise ValueError("its steps are nested too deeply")
         self._threads.append((thread, record.thread_id))
-        self._sanitizer = EventSanitizer(caller, self._ids, _BLANK_HASHES, self._identify)
+        self._sanitizer = EventSanitizer(caller, self._ids, self._identify)
 
     def add(self, record: FileRecord | ArtifactRecord | EventRecord) -> None:
         if not self._threads:
@@ -152,7 +148,7 @@ class _Importer:
         turn_id, event = self._sanitizer.sanitize(record)
         self._unused_files.difference_update(attachments.used_by(event))
         if isinstance(event, TurnStarted):
-            for prompt in _BLANKS.values():
+            for prompt in BLANK_PROMPTS.values():
                 prompts.put(self._tx, thread.thread_key, prompt)
         elif isinstance(event, ToolCallStarted) and self._root_turn_id:
             # The root lets the chat, and any fork of it, see the calls that its steps made.

@@ -54,7 +54,7 @@ class ThreadFileService:
         return self._lines(family, VisibilityFilter.of(caller), is_owner and SEE_TOOL_DETAILS in caller.rights)
 
     async def import_(self, caller: Caller, thread_id: str, body: AsyncIterator[bytes]) -> Thread:
-        from turnlog.features.exports import importer
+        from turnlog.features.exports.importer import store_thread
 
         require(caller, CHAT)
         check_thread_id(thread_id)
@@ -65,9 +65,7 @@ class ThreadFileService:
             file.seek(0)
             reader = file_format.ThreadFileReader(file, self._store.limits)
             async with self._storing:
-                return await self._store.write_in_thread(
-                    importer.store_thread, caller, thread_id, reader, self._identify
-                )
+                return await self._store.write_in_thread(store_thread, caller, thread_id, reader, self._identify)
 
     def _identify(self, tool: str, arguments: JsonObject) -> str:
         """Compute a call's identity if the file has none. That needs the tool's schema, which this server may lack."""
@@ -99,10 +97,12 @@ class ThreadFileService:
             )
             async for event in self._events(thread_key, thread, visibility):
                 for file in event.data.get("attachments", ()):
-                    if _is_new(file_id := file["attachment_id"], files_written):
+                    if (file_id := file["attachment_id"]) not in files_written:
+                        files_written.add(file_id)
                         content = await self._store.read_in_thread(attachments.content_of, file_id)
                         yield FileRecord(attachment_id=file_id, name=file["name"], base64=b64encode(content).decode())
-                if (artifact_id := event.data.get("artifact_id")) and _is_new(artifact_id, artifacts_written):
+                if (artifact_id := event.data.get("artifact_id")) and artifact_id not in artifacts_written:
+                    artifacts_written.add(artifact_id)
                     content = await self._store.read_in_thread(visibility.artifact, thread_key, artifact_id)
                     yield ArtifactRecord(artifact_id=artifact_id, content=decode(content))
                 yield event.model_copy(update={"identities": identities.get(event.seq, {})})
@@ -118,12 +118,6 @@ class ThreadFileService:
             for event in page[: thread.tip - after]:
                 yield EventRecord.model_validate(event | {"data": visibility.data(event["type"], event["data"])})
             after = page[-1]["seq"]
-
-
-def _is_new(name: str, seen: set[str]) -> bool:
-    is_new = name not in seen
-    seen.add(name)
-    return is_new
 
 
 def _with_steps(tx: Tx, chat: ThreadRow) -> list[tuple[int, Thread]]:

@@ -125,19 +125,16 @@ class ChatService:
 
     async def _is_repeat(self, message: Admission, known: TurnState) -> bool:
         opening = known.opening
-        if (message.text, message.attachments) == (
-            opening.text,
-            tuple(file.attachment_id for file in opening.attachments),
-        ):
+        files = tuple(file.attachment_id for file in opening.attachments)
+        if (message.text, message.attachments) == (opening.text, files):
             return True
         # The host's `on_admit` may have changed the stored text. The idempotency key records what was sent.
         if not opening.key or await self._turn_id_with_key(opening.key) != known.turn_id:
             return False
         is_first_version = opening.key == user_messages.opening_id(known)
+        resent = message if is_first_version else _as_sibling_of(known, message)
         try:
-            await self._services.turns.send(
-                message if is_first_version else _as_sibling_of(known, message), opening.key
-            )
+            await self._services.turns.send(resent, opening.key)
         except Problem as problem:
             if problem.code != "idempotency_key_reused":
                 raise
@@ -147,9 +144,8 @@ class ChatService:
     async def _edit(self, incoming: IncomingMessage, message: Admission, known: TurnState) -> str:
         if not incoming.may_edit:
             raise Problem(422, "idempotency_key_reused", "This message's id was sent with other content. Use a new id.")
-        key = user_messages.version_key(
-            incoming.message_id, known, [message.text, message.attachments, message.agent, message.context]
-        )
+        content = [message.text, message.attachments, message.agent, message.context]
+        key = user_messages.version_key(incoming.message_id, known, content)
         replaced = ReplacedTurn(known.turn_id, known.opening)
         return (await self._services.turns.send(_as_sibling_of(known, message), key, replaced)).turn.turn_id
 

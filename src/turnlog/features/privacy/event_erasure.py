@@ -78,9 +78,8 @@ def erase(tx: Tx, caller: Caller, owner: Caller, thread_id: str, seq: int) -> Ev
     if found.thread_key not in plans:
         return EventErasure(seqs=[], other_threads=0)
 
-    stopping = [_stop_parent(tx, family, key) for key in plans] + [
-        _cancel_blocking_turns(tx, plan) for plan in plans.values()
-    ]
+    stopping = [_stop_parent(tx, family, key) for key in plans]
+    stopping += [_cancel_blocking_turns(tx, plan) for plan in plans.values()]
     if turn := next(filter(None, stopping), None):
         return turn
     for plan in plans.values():

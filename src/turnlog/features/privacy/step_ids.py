@@ -40,9 +40,8 @@ class MapStepIndex:
                 self._mentions[event.call_id].append(ref)
             case InputRequested(step_id=str(step_id)) | InputResolved(step_id=str(step_id)):
                 # The decision on a deferred call comes later, in no turn.
-                for call_id in self._plans_of_input.setdefault(
-                    event.input_id, {*self._plans_in_turn[turn_id, step_id]}
-                ):
+                candidates = set(self._plans_in_turn[turn_id, step_id])
+                for call_id in self._plans_of_input.setdefault(event.input_id, candidates):
                     self._mentions[call_id].append(ref)
 
     def renames_for(self, erased: set[EventRef]) -> dict[str, Renames]:
@@ -55,17 +54,12 @@ class MapStepIndex:
 
 def renamed(event: EventData, renames: Renames) -> EventData:
     if isinstance(event, StepExpanded):
-        outlines = tuple(
-            step.model_copy(
-                update={
-                    "step_id": renames[step.step_id],
-                    "depends_on": tuple(renames.get(edge, edge) for edge in step.depends_on),
-                }
-            )
-            for step in event.steps
-        )
+        outlines = []
+        for step in event.steps:
+            edges = tuple(renames.get(edge, edge) for edge in step.depends_on)
+            outlines.append(step.model_copy(update={"step_id": renames[step.step_id], "depends_on": edges}))
         items = {renames.get(step_id, step_id): item for step_id, item in event.items.items()}
-        return event.model_copy(update={"steps": outlines, "items": items})
+        return event.model_copy(update={"steps": tuple(outlines), "items": items})
     new_id = renames.get(getattr(event, "step_id", ""))
     return event.model_copy(update={"step_id": new_id}) if new_id else event
 

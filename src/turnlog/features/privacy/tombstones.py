@@ -51,13 +51,8 @@ def _blanks(event: EventData) -> dict[str, Any]:
             return {"arguments": {}, "form": None, "url": None, **_replaced(event, "preview", "reason", "message")}
         case InputResolved():
             answer = None if event.answer is None else dict[str, Any]()
-            return {
-                "arguments": None,
-                "edited": None,
-                "answer": answer,
-                "exact_answer": None,
-                **_replaced(event, "reason"),
-            }
+            blanks = {"arguments": None, "edited": None, "answer": answer, "exact_answer": None}
+            return blanks | _replaced(event, "reason")
         case CliPlanned():
             return {"entries": ()}
         case JobReported():

@@ -101,8 +101,8 @@ def _rename_in_audit(tx: Tx, user: Caller, pseudonym: str) -> None:
         for after, org_id, actor_id, stored in rows:
             detail = decode(stored)
             # An operator's entries are in the logs of the organisations that they reached.
-            acted = (detail.get("from_org_id", org_id), actor_id) == _ids(user)
-            is_named = (org_id, detail.get("user_id")) == _ids(user)
+            acted = (detail.get("from_org_id", org_id), actor_id) == (user.org_id, user.user_id)
+            is_named = (org_id, detail.get("user_id")) == (user.org_id, user.user_id)
             if acted or is_named:
                 detail |= {"user_id": pseudonym} if is_named else {}
                 tx.run(_REWRITE_ENTRY, entry_id=after, user_id=pseudonym if acted else actor_id, detail=encode(detail))
@@ -132,7 +132,3 @@ def _rename_in_decisions(tx: Tx, user: Caller, pseudonym: str) -> None:
                     renamed.append(seq)
         if renamed:
             event_rewriting.announce(tx, thread, renamed)
-
-
-def _ids(user: Caller) -> tuple[str, str]:
-    return user.org_id, user.user_id

@@ -138,9 +138,8 @@ class UserArchive:
     def _file(self, tx: Tx, attachment_id: str) -> bytes:
         """An attachment's content, if the reader may see it."""
         threads = origins.threads_with(tx, attachment_id) if self._visibility.lacks else []
-        if threads and not any(
-            self._visibility.includes_file(tx, thread.thread_key, attachment_id) for thread in threads
-        ):
+        visible = (self._visibility.includes_file(tx, thread.thread_key, attachment_id) for thread in threads)
+        if threads and not any(visible):
             raise ResourceNotFound("attachment", attachment_id)
         return attachments.content_of(tx, attachment_id)
 

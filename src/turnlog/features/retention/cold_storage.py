@@ -47,14 +47,10 @@ class EventRange(NamedTuple):
 
 
 def due(tx: Tx, after: int, before_ms: int) -> tuple[list[EventRange], int | None]:
-    """The due spans in the next batch of threads, and the next cursor.
-
-    A span ends before a recent or unfinished turn.
-    """
+    """The next batch's due ranges, and the next cursor. A range ends before a recent or unfinished turn."""
     ranges = [EventRange(*row) for row in tx.all(_NEXT, after=after, before_ms=before_ms)]
-    return [event_range for event_range in ranges if event_range.after < event_range.through], ranges[
-        -1
-    ].thread_key if ranges else None
+    cursor = ranges[-1].thread_key if ranges else None
+    return [one for one in ranges if one.after < one.through], cursor
 
 
 def count(tx: Tx, ranges: list[EventRange]) -> int:
@@ -62,7 +58,7 @@ def count(tx: Tx, ranges: list[EventRange]) -> int:
 
 
 def move_batch(tx: Tx, ranges: list[EventRange]) -> tuple[int, list[EventRange]]:
-    """Move a batch of events. Returns their number, and the spans that remain for another transaction."""
+    """Move a batch of events. Returns their number, and the ranges that remain for another transaction."""
     moved = seen = moved_bytes = 0
     for done, (thread_key, _, through) in enumerate(ranges):
         # Read `cooled_seq` again, because another process may have advanced it.

@@ -3,6 +3,7 @@
 import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
+from typing import Final
 
 from turnlog.core.errors import Problem
 from turnlog.core.feature import DoctorFinding, Feature, Runtime
@@ -35,8 +36,5 @@ class RetentionFeature(Feature):
             return []  # the store's own check reports it
         if fill is None:
             return []
-        return [
-            DoctorFinding(
-                "FAIL" if fill.level == "full" else "ok" if fill.level == "ok" else "warn", "store", str(fill)
-            )
-        ]
+        verdict: Final = "FAIL" if fill.level == "full" else "ok" if fill.level == "ok" else "warn"
+        return [DoctorFinding(verdict, "store", str(fill))]

@@ -107,9 +107,8 @@ class RetentionService:
                         self._on_expired(thread)
 
     async def _delete(self, due: list[ThreadRow], criteria: expiry.ExpiryCriteria) -> list[ThreadRow]:
-        expired, closed = await self._store.write_in_thread(
-            expiry.close, [thread.thread_key for thread in due], criteria
-        )
+        thread_keys = [thread.thread_key for thread in due]
+        expired, closed = await self._store.write_in_thread(expiry.close, thread_keys, criteria)
         if closed:
             await self._deletion.finish(closed)
         return expired
@@ -187,9 +186,8 @@ async def prune_offline(
     """Run one pass without a server."""
     async with existing_store(installation) as store:
         deletion = DeletionService(store, forget=lambda _: None)
-        return await RetentionService(
-            store, installation.config, deletion, dry_run=dry_run, on_expired=on_expired
-        ).prune()
+        service = RetentionService(store, installation.config, deletion, dry_run=dry_run, on_expired=on_expired)
+        return await service.prune()
 
 
 async def rewrite(installation: Installation) -> tuple[int, int]:

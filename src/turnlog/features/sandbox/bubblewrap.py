@@ -70,7 +70,8 @@ class Mounts:
         system = [*map(Path, SYSTEM), *(Path("/etc", name) for name in FROM_ETC)]
         links = [path for path in system[: len(SYSTEM)] if path.is_symlink()]
         shown = [path for path in system if path.exists() and path not in links] + self.extra
-        hidden = {place: real.is_dir() for real in self._real_private() for place in _places_of(real, shown)}
+        private = {path.resolve() for path in self._private if path.exists()}
+        hidden = {place: real.is_dir() for real in private for place in _places_of(real, shown)}
         steps = [(path, ["--symlink", str(path.readlink()), str(path)]) for path in links]
         steps += [(path, ["--ro-bind", str(path), str(path)]) for path in shown]
         steps += [
@@ -81,9 +82,6 @@ class Mounts:
         steps.sort(key=lambda step: len(step[0].parts))
         steps += [(place, ["--remount-ro", str(place)]) for place, is_folder in hidden.items() if is_folder]
         return [argument for _, arguments in steps for argument in arguments]
-
-    def _real_private(self) -> set[Path]:
-        return {path.resolve() for path in self._private if path.exists()}
 
 
 async def start(settings: SandboxSettings, mounts: Mounts, workspace: Workspace, line_bytes: int) -> Process:

@@ -82,12 +82,8 @@ class Sandbox:
         where, folder = self._config.where, self.workspaces.folder
         if is_cluster and not WorkspacesConfig.of(self._config).sandbox.folder:
             raise ConfigError(where("sandbox.folder"), "must name a volume that every server and worker shares")
-        request = {
-            "action": "run",
-            "language": "bash",
-            "source": "python3 -V > v && cat v",
-            "timeout_s": SELF_TEST_TIMEOUT_S,
-        }
+        source = "python3 -V > v && cat v"
+        request = {"action": "run", "language": "bash", "source": source, "timeout_s": SELF_TEST_TIMEOUT_S}
         try:
             # One at a time, since the parent is the data folder by default.
             for one in (folder.parent, folder):

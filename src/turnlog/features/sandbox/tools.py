@@ -45,9 +45,8 @@ def sandbox_tools(sandbox: Sandbox, find_skill: FindSkill) -> list[ToolSpec]:
         done = await calls.run(ctx, action="run", language=language, source=source)
         ran = done.response.result
         fields = {"stderr": ran["stderr"], "notes": _notes(done, settings), **_report_files(done, ctx)}
-        return {"exit_code": ran["exit_code"], "stdout": ran["stdout"]} | {
-            key: one for key, one in fields.items() if one
-        }
+        given = {key: one for key, one in fields.items() if one}
+        return {"exit_code": ran["exit_code"], "stdout": ran["stdout"], **given}
 
     @tool(name="sandbox.run_bash", repeatable=True, description=f"Run a bash script in a sandbox. {SURROUNDINGS}")
     async def run_bash(command: str, ctx: ToolContext) -> JsonObject:

@@ -165,9 +165,8 @@ class ScheduleService:
     def _first_time(self, definition: ScheduleDefinition, after_ms: int) -> int:
         timing, min_interval_s = timing_of(definition), self._settings.min_interval_s
         if (first_ms := first_after(timing, after_ms)) is None:
-            raise InvalidTiming(
-                f"{definition.at} has passed. Give a later time." if definition.at else "cron never fires."
-            )
+            detail = f"{definition.at} has passed. Give a later time." if definition.at else "cron never fires."
+            raise InvalidTiming(detail)
         if isinstance(timing, Cron) and timing.has_gap_below(min_interval_s, after_ms):
             raise InvalidTiming(f"Firings must be at least {min_interval_s} s apart (schedules.min_interval_s).")
         return first_ms

@@ -80,14 +80,11 @@ class SkillFiles:
 
 
 async def files_of(store: Store, org_id: str, entry: CatalogEntry) -> SkillFiles:
-    if entry.folder:
-        return await _on_disk(entry.folder)
+    if folder := entry.folder:
+        on_disk = await asyncio.to_thread(sizes_in, folder)
+        sizes = {path: size for path, size in on_disk.items() if path not in MAIN_FILES}
+        return SkillFiles(sizes, lambda path: asyncio.to_thread(read_file, folder / path))
     name = entry.skill.name
     stored = (await store.read(skills.revision, org_id, name, entry.revision or 0)).files
     sizes = {path: file.size for path, file in stored.items()}
     return SkillFiles(sizes, lambda path: store.read_in_thread(skills.content, org_id, name, stored[path]))
-
-
-async def _on_disk(folder: Path) -> SkillFiles:
-    sizes = {path: size for path, size in (await asyncio.to_thread(sizes_in, folder)).items() if path not in MAIN_FILES}
-    return SkillFiles(sizes, lambda path: asyncio.to_thread(read_file, folder / path))

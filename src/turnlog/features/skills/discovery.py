@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 from turnlog.core.schemas.tools import SetupProblem
 from turnlog.features.skills.file_tree import DiskTree, FileTree
@@ -73,9 +72,8 @@ class SkillDiscovery:
     ) -> bool:
         if main_file := self._first_file(folder, MAIN_FILES):
             with self._reporting(main_file):
-                self._add(
-                    DiscoveredSkill(parse_skill(self._tree.read(main_file, within), folder.name, package), main_file)
-                )
+                skill = parse_skill(self._tree.read(main_file, within), folder.name, package)
+                self._add(DiscoveredSkill(skill, main_file))
         return main_file is not None
 
     def _add(self, found: DiscoveredSkill) -> None:
@@ -138,7 +136,7 @@ def parse_server_names(data: bytes) -> tuple[str, ...]:
 
 def _object_in(data: bytes) -> JsonObject:
     try:
-        value: Any = parse(decode_text(data))
+        value = parse(decode_text(data))
     except ValueError as error:
         raise InvalidSkill(f"it is not JSON: {error}") from None
     if not isinstance(value, dict):

@@ -74,10 +74,8 @@ class ToolInventory:
     def _parse(self, written: str) -> tuple[str, str] | None:
         if not (reference := _REFERENCE.fullmatch(written)):
             return None
-        server = _normalize(reference["server"])
-        return server if server in self._tools else _PACKAGE_PREFIX.sub("", server), _normalize(
-            reference["tool"] or "*"
-        )
+        server, tool = _normalize(reference["server"]), _normalize(reference["tool"] or "*")
+        return (server if server in self._tools else _PACKAGE_PREFIX.sub("", server)), tool
 
     def _matching(self, server: str, pattern: str) -> list[str]:
         servers = [tools for name, tools in self._tools.items() if fnmatchcase(name, server)]

@@ -123,10 +123,7 @@ class SkillService:
     async def remove(self, caller: Caller, name: str) -> None:
         """Remove an installed skill and its revisions, even if a folder's skill of the same name hides it."""
         require(caller, "admin")
-        removed = (
-            await self._store.write_in_thread(skills.remove, caller, name) if SKILL_NAME.fullmatch(name) else False
-        )
-        if not removed:
+        if not SKILL_NAME.fullmatch(name) or not await self._store.write_in_thread(skills.remove, caller, name):
             self._refuse_if_in_folder(name)
             raise ResourceNotFound("skill", name)
 

@@ -69,12 +69,6 @@ class CatalogVersion(NamedTuple):
     disabled_tools: frozenset[str]
 
 
-class InstalledSkill(NamedTuple):
-    skill: Skill
-    revision: int
-    enabled: bool
-
-
 class StoredFile(NamedTuple):
     hash: str
     size: int
@@ -93,9 +87,10 @@ def catalog_version(tx: Tx, org_id: str) -> CatalogVersion:
     return CatalogVersion(stamp, frozenset(value for kind, value in rows if kind == "tool"))
 
 
-def installed(tx: Tx, org_id: str) -> list[InstalledSkill]:
+def installed(tx: Tx, org_id: str) -> list[tuple[Skill, int, bool]]:
+    """Each installed skill, its newest revision, and whether it is enabled."""
     rows = tx.all(_INSTALLED, org_id=org_id)
-    return [InstalledSkill(Skill.model_validate_json(skill), number, bool(enabled)) for skill, number, enabled in rows]
+    return [(Skill.model_validate_json(skill), number, bool(enabled)) for skill, number, enabled in rows]
 
 
 def disabled_in_folders(tx: Tx, org_id: str) -> frozenset[str]:

@@ -37,14 +37,14 @@ ROLES: dict[TextKind, str] = {"text": "assistant", "reasoning": "reasoning"}
 def history_run(run: RunAgentInput, branch: list[TurnState]) -> Iterator[JsonObject]:
     """The events of a run that only loads the thread's history."""
     yield _started(run)
-    yield from _client_messages(run).replace([message for turn in branch for message in messages_of(turn)])
+    yield from ClientMessages(run.messages).replace([message for turn in branch for message in messages_of(turn)])
     yield _finished(run, {"type": "success"})
 
 
 class AgUiEncoder:
     def __init__(self, watch: LiveTurn, run: RunAgentInput) -> None:
         self._watch, self._turn, self._run = watch, watch.turn, run
-        self._tracker, self._client = UpdateTracker(watch.turn, run.client_calls()), _client_messages(run)
+        self._tracker, self._client = UpdateTracker(watch.turn, run.client_calls()), ClientMessages(run.messages)
         self._earlier_sent: list[TurnState] | None = None
         self._open: TextAdded | None = None
         self._steps = _StepEncoder()
@@ -132,10 +132,6 @@ class AgUiEncoder:
             interrupts = [_interrupt(request) for request in turn.pending_inputs]
             return _finished(self._run, {"type": "interrupt", "interrupts": interrupts})
         return {"type": "RUN_ERROR"} | STREAM_CLOSED.model_dump()
-
-
-def _client_messages(run: RunAgentInput) -> ClientMessages:
-    return ClientMessages((message.id, message.role) for message in run.messages)
 
 
 def _started(run: RunAgentInput) -> JsonObject:

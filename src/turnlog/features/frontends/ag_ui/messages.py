@@ -8,6 +8,7 @@ from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.tools.results import as_text
 from turnlog.features.frontends import user_messages
+from turnlog.features.frontends.ag_ui.schemas import AgUiMessage
 from turnlog.features.frontends.turn_updates import SteerAdded, TextKind, in_order, shown_arguments, shown_calls
 from turnlog.features.frontends.user_messages import url_of
 from turnlog.features.frontends.views import error_text, omit_none, turn_metadata
@@ -79,9 +80,8 @@ def _tool_call(reply: AssistantMessage, call: CallState) -> JsonObject:
 class ClientMessages:
     """Tracks which messages the client has, and in what order."""
 
-    def __init__(self, current: Iterable[tuple[str, str]]) -> None:
-        """`current` is the id and the role of each message, in order."""
-        self._roles = dict(current)
+    def __init__(self, current: Iterable[AgUiMessage]) -> None:
+        self._roles: dict[str, str] = {message.id: message.role for message in current}
 
     @property
     def has_placeholder(self) -> bool:

@@ -31,11 +31,8 @@ async def ag_ui_run(request: AuthenticatedRequest, body: RunAgentInput) -> Respo
 
 
 async def _turn_to_follow(request: AuthenticatedRequest, run: RunAgentInput) -> str | None:
-    states, chat, incoming = (
-        request.services.turn_states,
-        ChatService(request.services, request.caller, run.thread_id),
-        run.incoming_message(),
-    )
+    states, incoming = request.services.turn_states, run.incoming_message()
+    chat = ChatService(request.services, request.caller, run.thread_id)
     decided_in = await decide(request.services, request.caller, run.thread_id, run.answers())
     if incoming and (turn_id := await chat.send(incoming)):
         return turn_id

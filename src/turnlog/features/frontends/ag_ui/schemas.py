@@ -11,7 +11,7 @@ from turnlog.core.tools.return_types import describe_violations
 from turnlog.features.frontends.schemas import MessageId, ProtocolModel, ThreadId
 from turnlog.features.frontends.service import AnswerParser, IncomingMessage, InputAnswer
 from turnlog.features.frontends.user_messages import MessageFile
-from turnlog.util.json_text import JsonObject
+from turnlog.util.json_text import JsonObject, as_object
 
 
 class PartSource(ProtocolModel):
@@ -31,7 +31,7 @@ class ContentPart(ProtocolModel):
     def file(self) -> MessageFile:
         if self.source is None:
             raise Problem(422, "invalid_request", "A part that is not text needs a `source`.")
-        name = self.metadata.get("filename") if isinstance(self.metadata, dict) else None
+        name = as_object(self.metadata).get("filename")
         head = f"data:{self.source.mime_type};base64," if self.source.type == "data" else ""
         return MessageFile(name if isinstance(name, str) else None, head + self.source.value)
 
@@ -114,9 +114,8 @@ class RunAgentInput(ProtocolModel):
         if not self.messages or self.messages[-1].role != "user":
             return None
         message, props = self.messages[-1], self.forwarded_props or ForwardedProps()
-        parts = (
-            [ContentPart(type="text", text=message.content)] if isinstance(message.content, str) else message.content
-        )
+        content = message.content
+        parts = [ContentPart(type="text", text=content)] if isinstance(content, str) else content
         if not isinstance(parts, list):
             raise Problem(422, "invalid_request", "A user's message needs text or a list of parts as its content.")
         return IncomingMessage(
@@ -129,6 +128,6 @@ class RunAgentInput(ProtocolModel):
             context=props.context,
             regenerate=props.regenerate,
             may_edit=True,
-            from_log=isinstance(message.metadata, dict) and message.metadata.get("messageId") == message.id,
+            from_log=as_object(message.metadata).get("messageId") == message.id,
             edit_is_implied=True,
         )

@@ -85,9 +85,8 @@ class AiSdkEncoder:
                 if not update.kept:
                     yield _discard(self._step)
             case CallUpdated(reply, call) if has_part(call) and self._turn.is_cli:
-                yield from self._encode_cli_call(
-                    call.call_id, call.tool, shown_arguments(reply, call), call_state(call)
-                )
+                arguments = shown_arguments(reply, call)
+                yield from self._encode_cli_call(call.call_id, call.tool, arguments, call_state(call))
             case CallUpdated(reply, call, is_new) if has_part(call):
                 yield _input_chunk(call.call_id, call.tool, shown_arguments(reply, call))
                 yield from _state_chunks(call.call_id, call_state(call), is_new=is_new)

@@ -44,11 +44,8 @@ def messages_of(turn: TurnState) -> tuple[StoredUiMessage, StoredUiMessage]:
 
 
 def steer_part(turn: TurnState, index: int) -> JsonObject:
-    return {
-        "type": "data-steer",
-        "id": user_messages.steer_id(turn, index),
-        "data": {"parts": _user_parts(turn.steers[index])},
-    }
+    data = {"parts": _user_parts(turn.steers[index])}
+    return {"type": "data-steer", "id": user_messages.steer_id(turn, index), "data": data}
 
 
 def plan_part(plan: PlanState) -> JsonObject:

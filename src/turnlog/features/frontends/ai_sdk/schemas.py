@@ -10,7 +10,7 @@ from turnlog.features.frontends.ai_sdk.parts import JOB_PART, PLAN_PART
 from turnlog.features.frontends.schemas import MessageId, ProtocolModel, ThreadId
 from turnlog.features.frontends.service import AnswerParser, IncomingMessage, InputAnswer
 from turnlog.features.frontends.user_messages import MessageFile
-from turnlog.util.json_text import JsonObject, parse
+from turnlog.util.json_text import JsonObject, as_object, parse
 
 
 class PartApproval(ProtocolModel):
@@ -77,8 +77,7 @@ class UiMessage(ProtocolModel):
 
     def replies_through_calls(self) -> int:
         """The number of steps up to the message's last call, excluding discarded steps."""
-        marks = self.metadata.get("discarded") if isinstance(self.metadata, dict) else None
-        discarded = marks if isinstance(marks, dict) else {}
+        discarded = as_object(as_object(self.metadata).get("discarded"))
         return sum(str(step) not in discarded for step in range(self.steps_after_calls().start))
 
 
