@@ -35,7 +35,7 @@ def fullenrich():
 
 
 @pytest.fixture
-async def serve(start, fullenrich, monkeypatch, _no_settings_from_outside):
+async def serve(start, fullenrich, monkeypatch, _clear_environment):
     monkeypatch.setenv("LEADS", KEY)
     async with TestServer(fullenrich.app) as server:
         table = {"api_key_env": "LEADS", "base_url": str(server.make_url("")), "credit_usd": 0.01}

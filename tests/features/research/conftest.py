@@ -9,7 +9,7 @@ def database_url():
 
 
 @pytest.fixture
-async def vendors(monkeypatch, _no_settings_from_outside):
+async def vendors(monkeypatch, _clear_environment):
     for variable, key in ENVIRONMENT.items():
         monkeypatch.setenv(variable, key)
     async with serve_vendors() as served:

@@ -75,4 +75,4 @@ async def test_cold_events_read_the_same_as_other_events(start, model, prune, mo
 def test_no_reader_bypasses_cold_storage(database_url):
     column = re.compile(r"""(?<!cold_)events\.c(\.(body|private)\b|\[[^]]*"(body|private)")""")
     naming = {path.name for path in Path(turnlog.__path__[0]).rglob("*.py") if column.search(path.read_text())}
-    assert naming == {"event_bytes.py", "cold_storage.py"}
+    assert naming == {"stored_events.py", "cold_storage.py"}
