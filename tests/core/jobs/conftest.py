@@ -4,6 +4,6 @@ from tests.core.jobs.vendor import SECRET, Vendor
 
 
 @pytest.fixture
-def vendor(monkeypatch, _no_settings_from_outside):
+def vendor(monkeypatch, _clear_environment):
     monkeypatch.setenv("ACME_SECRET", SECRET)
     return Vendor()
