@@ -3,7 +3,7 @@ import select
 import signal
 import socket
 
-from turnlog.cli.server_address import published, running_at
+from turnlog.cli.address_file import published, running_at
 from turnlog.client import Client, Delta
 from turnlog.core.config.data_folder import DataFolder, lock_folder
 from turnlog.testing import script

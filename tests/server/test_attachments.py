@@ -7,7 +7,7 @@ from tests.support.rig import running, said, until
 from turnlog import Caller
 from turnlog.core.store.content import attachments
 from turnlog.server import services
-from turnlog.util.files import media_type_of, text_of
+from turnlog.util.file_inspection import media_type_of, text_of
 
 PNG = b"\x89PNG\r\n\x1a\n canary"
 PDF = b"%PDF-1.7 canary"

@@ -8,7 +8,7 @@ from turnlog.core.runner.conversation import Conversation
 from turnlog.core.runner.conversation_cache import ConversationCache
 from turnlog.core.runner.local_engine import LocalEngine
 from turnlog.core.store import admission, deletion, forks, turn_commits
-from turnlog.core.store.calls import claims, decisions, jobs
+from turnlog.core.store.calls import claims, decisions, job_reports
 from turnlog.core.tools import approvals, deduplication, invoker
 from turnlog.core.tools.authorizer import CallAuthorizer
 from turnlog.core.tools.call_scheduler import CallScheduler
@@ -136,7 +136,7 @@ GUARDS = [
     ),
     Guard(
         "first-final-report-wins",
-        (jobs.record_callback, " or job.state not in OPEN_STATES", ""),
+        (job_reports.record_callback, " or job.state not in OPEN_STATES", ""),
         "a job's first final report wins",
         "render",
     ),

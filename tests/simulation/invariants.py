@@ -10,7 +10,7 @@ from tests.simulation.server import BUDGETS_USD
 from tests.simulation.tools import APPROVAL_TOOLS, MAX_TEXTS, READS
 from tests.simulation.world import MESSAGE, SECRET
 from turnlog.core.log import events as ev
-from turnlog.core.log.step_events import PlanMade, StepCompleted, StepEvent, StepExpanded, StepStarted
+from turnlog.core.log.plan_events import PlanMade, StepCompleted, StepEvent, StepExpanded, StepStarted
 from turnlog.core.store import tables
 from turnlog.util.units import nano_usd
 

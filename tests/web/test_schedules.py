@@ -33,7 +33,7 @@ NAME = "<b>Leads</b>"
 
 
 @pytest.fixture
-def server_process(server_process, monkeypatch, _no_settings_from_outside):
+def server_process(server_process, monkeypatch, _clear_environment):
     monkeypatch.setenv("ACME_SECRET", SECRET)
     server_process.configure(SETTINGS, TOOLS)
     return server_process

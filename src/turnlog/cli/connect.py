@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from typer import BadParameter
 
+from turnlog.cli.address_file import published, running_at
 from turnlog.cli.project import TOKEN_VARIABLE, Project
-from turnlog.cli.server_address import published, running_at
 from turnlog.cli.terminal import CommandFailed, echo_err, start_logging
 from turnlog.client import ApiError, Client, ClientError
 

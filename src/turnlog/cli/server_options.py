@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from turnlog.cli.address_file import running_at
 from turnlog.cli.options import AppSpec, ConfigFile, DataDir, ServerUrl
 from turnlog.cli.project import Project
-from turnlog.cli.server_address import running_at
 
 if TYPE_CHECKING:
     from turnlog.client import Client

@@ -154,6 +154,9 @@ class Feature:
         """Strings to mask in results, spans and log lines."""
         return ()
 
+    async def before_start(self, *, is_worker: bool) -> None:
+        """Test the machine in a process that will run turns. A ConfigError here leaves the store unmigrated."""
+
     @asynccontextmanager
     async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
         """Entered before the first turn, and left after the last.

@@ -44,6 +44,9 @@ async def running(
         )
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(lock_folder(installation.folder, shared=installation.location.url is not None))
+        if run_turns and (as_worker or setup.temporal is None):
+            for feature in setup.features:
+                await feature.before_start(is_worker=as_worker)
         opening = open_store(
             installation.location, settings.limits, installation.extensions, migrate=settings.server.migrate
         )

@@ -18,7 +18,7 @@ from turnlog.core.threads.profiles import ProfileService
 from turnlog.core.threads.threads import ShareService, ThreadService
 from turnlog.core.threads.turn_states import TurnStateService
 from turnlog.core.threads.turns import TurnService
-from turnlog.core.threads.usage import UsageService
+from turnlog.core.threads.usage_reports import UsageService
 from turnlog.core.tools.connection_service import ConnectionService
 from turnlog.core.tools.job_service import JobService
 from turnlog.core.tools.service import ToolService

@@ -19,7 +19,7 @@ from tests.core.models.wire import (
 )
 from turnlog.core.models.messages import ModelRequest, UserChatMessage
 from turnlog.core.models.providers import PROVIDERS
-from turnlog.util.files import File
+from turnlog.util.file_inspection import File
 
 
 async def second_request(server, model, dialect, **changes):

@@ -12,7 +12,7 @@ from turnlog import tool
 from turnlog.core.runner import tokens
 from turnlog.core.runner.inspection import rebuild_requests
 from turnlog.testing import ScriptedModel, call, script
-from turnlog.util.files import count_pages
+from turnlog.util.file_inspection import count_pages
 
 WINDOW = 4000
 

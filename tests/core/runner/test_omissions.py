@@ -17,7 +17,7 @@ from turnlog import Agent, ToolContext, tool
 from turnlog.core.runner import model_attempt
 from turnlog.core.tools.context import internals_of
 from turnlog.testing import ScriptedModel, call, script
-from turnlog.util.files import File
+from turnlog.util.file_inspection import File
 
 PNG = b"\x89PNG\r\n\x1a\n"
 

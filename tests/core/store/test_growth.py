@@ -18,7 +18,7 @@ from turnlog.core.store.calls.inputs import OLDEST, InputScope
 from turnlog.core.store.content import attachments
 from turnlog.core.store.identity import cross_user
 from turnlog.testing import call, script, serve
-from turnlog.util.files import File
+from turnlog.util.file_inspection import File
 from turnlog.util.ids import new_id
 
 SMALL, LARGE, PAGE = 100, 1000, 5

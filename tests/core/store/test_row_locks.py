@@ -15,7 +15,7 @@ from turnlog.core.store import deletion, threads, turn_commits
 from turnlog.core.store.append import append
 from turnlog.core.store.content import attachments
 from turnlog.core.store.turn_writer import open_turn_writer
-from turnlog.util.files import File
+from turnlog.util.file_inspection import File
 
 pytestmark = pytest.mark.parametrize("either_database", ["postgres"], indirect=True)
 

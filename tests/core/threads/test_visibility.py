@@ -14,7 +14,7 @@ from turnlog.core.threads.visibility import RIGHTS_TO_SEE, VisibilityFilter
 from turnlog.core.tools.context import internals_of
 from turnlog.core.tools.errors import Conflict
 from turnlog.testing import ScriptedModel, call, script
-from turnlog.util.files import File
+from turnlog.util.file_inspection import File
 
 # No user's message holds these, so wherever one is found it came from the log.
 MARKERS = {

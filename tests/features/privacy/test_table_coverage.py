@@ -5,13 +5,13 @@ from pathlib import Path
 from turnlog.app import FEATURES
 from turnlog.core.config.data_folder import DataFolder
 from turnlog.core.config.settings import Config
-from turnlog.core.store.tables import metadata, ownership
+from turnlog.core.store.tables import by_owner, metadata
 from turnlog.features.privacy import user_export
 
 EXTENSIONS = FEATURES.store_extensions(Config(), DataFolder(Path()))
-OF_A_THREAD = [*ownership.THREAD_TABLES, *(table for extension in EXTENSIONS for table in extension.thread_tables)]
-OF_A_USER = [*ownership.USER_TABLES, *(table for extension in EXTENSIONS for table in extension.user_tables)]
-LEDGERS = [*ownership.LEDGERS, *(table for extension in EXTENSIONS for table in extension.ledgers)]
+OF_A_THREAD = [*by_owner.THREAD_TABLES, *(table for extension in EXTENSIONS for table in extension.thread_tables)]
+OF_A_USER = [*by_owner.USER_TABLES, *(table for extension in EXTENSIONS for table in extension.user_tables)]
+LEDGERS = [*by_owner.LEDGERS, *(table for extension in EXTENSIONS for table in extension.ledgers)]
 WITHOUT_USER_DATA = {
     "facts",
     "job_deliveries",

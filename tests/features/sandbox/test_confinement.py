@@ -130,11 +130,13 @@ async def test_no_process_outlives_its_command_a_cancel_or_the_server(spawn):
     assert "ok    sandbox  Python 3" in server.command("doctor").stdout
 
 
-async def test_without_a_working_bubblewrap_the_server_does_not_start(start, shown, monkeypatch):
+async def test_without_a_working_bubblewrap_the_server_does_not_start(start, shown, monkeypatch, tmp_path):
     path = os.environ["PATH"]
     monkeypatch.setenv("PATH", str(shown))
     with pytest.raises(ConfigError, match=r"bwrap is not on the PATH.*apt install bubblewrap"):
         await start(enabled())
+    # A store that had been migrated could no longer be opened by the release that still works on this machine.
+    assert not (tmp_path / "data/turnlog.db").exists()
     (shown / "bwrap").write_text("#!/bin/sh\necho 'bwrap: No permissions to create a namespace' >&2; exit 1")
     (shown / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", f"{shown}:{path}")

@@ -23,7 +23,7 @@ from turnlog.core.models.messages import (
 from turnlog.core.models.metadata import configured_output_limit, without_output_limits
 from turnlog.core.models.providers import effort_for
 from turnlog.core.models.streaming import unpack_replay
-from turnlog.util.files import File
+from turnlog.util.file_inspection import File
 from turnlog.util.json_text import JsonObject, clean_json, encode
 
 _TOOL_CACHE_SIZE = 32

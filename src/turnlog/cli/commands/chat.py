@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 
 from turnlog.cli.conversation.follow import ThreadChoice, catch_ctrl_c, follow
 from turnlog.cli.conversation.message_input import echo_off, piped_messages, typed_messages
-from turnlog.cli.conversation.pending_inputs import LeftWaiting, leave_waiting, show_all_pending
+from turnlog.cli.conversation.pending_report import LeftWaiting, leave_waiting, show_all_pending
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.conversation.transcript import PROMPT, Transcript
 from turnlog.cli.terminal import CommandFailed, Exit

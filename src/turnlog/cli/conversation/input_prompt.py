@@ -14,7 +14,7 @@ from turnlog.cli.conversation import input_text
 from turnlog.cli.conversation.coding_view import is_cli_tool
 from turnlog.cli.conversation.forms import FormField, InvalidFieldValue, fields_of
 from turnlog.cli.conversation.message_input import line_breaking_keys
-from turnlog.cli.conversation.pending_inputs import LeftWaiting, show_pending
+from turnlog.cli.conversation.pending_report import LeftWaiting, show_pending
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.terminal import as_json_text, sanitize
 from turnlog.client import ApiError, Client, Input

@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from turnlog.core.config.models import ReasoningEffort
 from turnlog.core.log.base import EventData as EventData
 from turnlog.core.log.cli_events import CliPlanned, CliPrompted, CliStopped, CliTook
-from turnlog.core.log.step_events import PlanMade, StepCompleted, StepContinued, StepExpanded, StepStarted
+from turnlog.core.log.plan_events import PlanMade, StepCompleted, StepContinued, StepExpanded, StepStarted
 from turnlog.core.log.turn_config import ApprovalTerms, RootTurn, StepStage, TurnConfig
 from turnlog.core.models.messages import Finish, Usage
 from turnlog.core.schemas.jobs import FinalStatus

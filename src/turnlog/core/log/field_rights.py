@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from turnlog.core.identity.rights import SEE_COST, SEE_REASONING, SEE_TOOL_DETAILS
-from turnlog.core.log.step_events import REJECTION_PREFIX
+from turnlog.core.log.plan_events import REJECTION_PREFIX
 from turnlog.util.json_text import JsonObject
 
 WITHHELD = "[withheld]"

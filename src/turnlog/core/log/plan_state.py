@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from turnlog.core.log.base import BrokenLog
-from turnlog.core.log.step_events import (
+from turnlog.core.log.plan_events import (
     PlanMade,
     StepCompleted,
     StepContinued,

@@ -39,8 +39,8 @@ from turnlog.core.log.events import (
     TurnWaiting,
     UserMessage,
 )
+from turnlog.core.log.plan_events import PlanMade, StepCompleted, StepEvent
 from turnlog.core.log.plan_state import PlanState
-from turnlog.core.log.step_events import PlanMade, StepCompleted, StepEvent
 from turnlog.core.log.turn_config import Approval, TurnConfig
 from turnlog.core.models.messages import Usage
 from turnlog.core.schemas.threads import TurnStatus

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Literal, Protocol
 
 from turnlog.core.identity.caller import Caller
-from turnlog.util.files import File
+from turnlog.util.file_inspection import File
 from turnlog.util.json_text import JsonObject, encode
 
 Finish = Literal["stop", "length", "content_filter"]

@@ -6,7 +6,7 @@ It keeps no state between passes, so after a crash the next pass reads the same 
 from collections.abc import Iterator, Sequence
 
 from turnlog.core.log.events import EventData, InputRequested
-from turnlog.core.log.step_events import StepCompleted
+from turnlog.core.log.plan_events import StepCompleted
 from turnlog.core.plans.results import plan_result
 from turnlog.core.plans.scheduler import PlanMode, PlanScheduler
 from turnlog.core.plans.step_launch import StepLauncher

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
+from turnlog.core.log.plan_events import StepExpanded, StepOutline
 from turnlog.core.log.plan_state import StepState
-from turnlog.core.log.step_events import StepExpanded, StepOutline
 from turnlog.core.plans.parsing import ITEM_SEPARATOR, MAX_ITEMS, TITLE_CHARS
 from turnlog.util.json_text import DEFAULT_MAX_DEPTH, clean_text, digest, is_deeper_than, one_line
 from turnlog.util.truncation import cut_middle

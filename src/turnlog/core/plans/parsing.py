@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
 
-from turnlog.core.log.step_events import PlanMade, StepOutline, StepTask
+from turnlog.core.log.plan_events import PlanMade, StepOutline, StepTask
 from turnlog.util.json_text import decode, encode, one_line
 
 MAX_STEPS = 12

@@ -6,9 +6,9 @@ from typing import Any
 from turnlog.core.config.settings import LimitSettings
 from turnlog.core.log.codec import Artifact
 from turnlog.core.log.events import CallResult, ToolCallCompleted
+from turnlog.core.log.plan_events import DELEGATE, StepCompleted
 from turnlog.core.log.plan_state import PlanState
 from turnlog.core.log.state import CallState
-from turnlog.core.log.step_events import DELEGATE, StepCompleted
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store.content.artifacts import Deflated, deflate
 from turnlog.core.tools.decisions import failed

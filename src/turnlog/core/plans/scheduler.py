@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from turnlog.core.log.plan_events import StepCompleted, StepContinued, StepEvent, StepStarted
 from turnlog.core.log.plan_state import PlanState, StepState
-from turnlog.core.log.step_events import StepCompleted, StepContinued, StepEvent, StepStarted
 from turnlog.core.plans import maps, step_outcome
 from turnlog.core.plans.step_outcome import EndStep, RetryStep, VerifyStep
 from turnlog.core.schemas.threads import TurnUsage

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from turnlog.core.budget import step_shares
 from turnlog.core.log.events import UserMessage
+from turnlog.core.log.plan_events import DELEGATE, PLAN, StepContinued, StepStarted
 from turnlog.core.log.plan_state import StepState
 from turnlog.core.log.state import TurnState
-from turnlog.core.log.step_events import DELEGATE, PLAN, StepContinued, StepStarted
 from turnlog.core.log.turn_config import BudgetShare, StepAssignment, StepStage, TurnConfig
 from turnlog.core.plans import step_outcome, step_prompts, verification
 from turnlog.core.plans.scheduler import PlanScheduler

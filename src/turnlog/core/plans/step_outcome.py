@@ -11,9 +11,9 @@ from turnlog.core.log.events import (
     TurnCompleted,
     TurnFailed,
 )
+from turnlog.core.log.plan_events import REJECTION_PREFIX, StepStatus
 from turnlog.core.log.plan_state import StepState
 from turnlog.core.log.state import TurnState
-from turnlog.core.log.step_events import REJECTION_PREFIX, StepStatus
 from turnlog.core.plans import verification
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.tools.results import text_for_model

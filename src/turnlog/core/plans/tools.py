@@ -5,8 +5,8 @@ from typing import Any
 
 from turnlog.core.config.settings import PlanSettings
 from turnlog.core.log.events import ToolCallFailed
+from turnlog.core.log.plan_events import DELEGATE, PLAN, PlanMade
 from turnlog.core.log.state import TurnState
-from turnlog.core.log.step_events import DELEGATE, PLAN, PlanMade
 from turnlog.core.plans import parsing
 from turnlog.core.tools.context import ToolContext, internals_of
 from turnlog.core.tools.errors import InvalidInput, Unavailable

@@ -33,7 +33,7 @@ from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store.content import attachments
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools.results import MIN_SHRINKABLE_CHARS, READER_TOOL, excerpt_for_model, text_for_model
-from turnlog.util.files import File, text_of
+from turnlog.util.file_inspection import File, text_of
 from turnlog.util.json_text import encode
 from turnlog.util.truncation import cut
 

@@ -8,7 +8,7 @@ from turnlog.core.config.models import ModelChoice
 from turnlog.core.log.events import ContextPart, ResultsShrunk
 from turnlog.core.log.state import TurnState
 from turnlog.core.runner.conversation import CONTEXT_VERSION, Conversation
-from turnlog.core.runner.refusals import RefusalSearch
+from turnlog.core.runner.refusal_search import RefusalSearch
 from turnlog.core.store import history
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store

@@ -25,7 +25,7 @@ from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.runner.fallback import REJECTED, TOO_LONG, ModelRoute, next_route, turn_failure
 from turnlog.core.runner.model_attempt import ModelRequester, ModelResponse, OutOfBudget
 from turnlog.core.runner.prompt_builder import TurnPrompt
-from turnlog.core.runner.refusals import RefusalSearch
+from turnlog.core.runner.refusal_search import RefusalSearch
 from turnlog.core.runner.tool_calls import record_calls
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.util.ids import new_id

@@ -10,7 +10,7 @@ from turnlog.core.errors import TurnFailure
 from turnlog.core.log.events import ContextPart
 from turnlog.core.models.messages import AssistantChatMessage, ChatMessage, ToolDefinition, UserChatMessage
 from turnlog.core.runner.fallback import TOO_LONG, ModelRoute
-from turnlog.util.files import File, count_pages
+from turnlog.util.file_inspection import File, count_pages
 from turnlog.util.truncation import size_of
 
 BYTES_PER_TOKEN = 3

@@ -6,7 +6,7 @@ from turnlog.core.config.models import ModelChoice
 from turnlog.core.log.events import TurnFailed, UserMessage
 from turnlog.core.log.state import TurnState
 from turnlog.core.models.messages import UserChatMessage
-from turnlog.util.files import File, text_of
+from turnlog.util.file_inspection import File, text_of
 from turnlog.util.json_text import encode
 
 EXCERPT_CHARS = 500

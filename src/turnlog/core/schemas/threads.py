@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, Field
 
 from turnlog.core.models.messages import Usage
-from turnlog.util.files import FileKind
+from turnlog.util.file_inspection import FileKind
 from turnlog.util.json_text import JsonObject
 from turnlog.util.units import usd
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.events import EventData, ToolCallFailed, TurnCancelled, TurnFailed
-from turnlog.core.log.step_events import StepCompleted
+from turnlog.core.log.plan_events import StepCompleted
 from turnlog.core.schemas.threads import ErrorInfo, TurnUsage
 from turnlog.core.store import history, step_links, tables, turns
 from turnlog.core.store.append import append

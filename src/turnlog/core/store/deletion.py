@@ -11,7 +11,7 @@ from turnlog.core.store.content import attachments, prompts
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.rows import ThreadRow
 from turnlog.core.store.sql import Tx, delete_by, matching, or_not_found
-from turnlog.core.store.tables import ownership
+from turnlog.core.store.tables import by_owner
 
 _THIS = matching(tables.threads, "thread_key")
 _CLOSE = update(tables.threads).where(_THIS).values(closed=true(), title="", metadata=null())
@@ -45,7 +45,7 @@ def empty(tx: Tx, thread_key: int, extensions: Sequence[StoreExtension]) -> None
     prompts.release_all(tx, thread_key)
     attachments.release_all(tx, thread_key)
     carried_keys.delete_for_thread(tx, thread_key)
-    for table in (*ownership.THREAD_TABLES, *(table for one in extensions for table in one.thread_tables)):
+    for table in (*by_owner.THREAD_TABLES, *(table for one in extensions for table in one.thread_tables)):
         if table is not tables.steps:
             tx.run(delete_by(table, "thread_key"), thread_key=thread_key)
 

@@ -14,7 +14,7 @@ from turnlog.core.store.store import Store
 from turnlog.core.threads.profiles import ProfileService
 from turnlog.core.threads.thread_access import ThreadAccess, is_own, owner_of
 from turnlog.core.threads.visibility import VisibilityFilter
-from turnlog.util.files import File, kind_of, media_type_of
+from turnlog.util.file_inspection import File, kind_of, media_type_of
 from turnlog.util.json_text import one_line
 
 MAX_NAME_CHARS = 150

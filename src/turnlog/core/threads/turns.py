@@ -17,7 +17,7 @@ from turnlog.core.schemas.sharing import OWN, OwnerFilter
 from turnlog.core.schemas.threads import Rating, Thread, Turn
 from turnlog.core.store import admission, forks, history, steps, turns
 from turnlog.core.store.admission import Admitted, IdempotencyKey, ReplacedTurn
-from turnlog.core.store.calls import jobs
+from turnlog.core.store.calls import job_reports
 from turnlog.core.store.follow import Batch, wait_for_end
 from turnlog.core.store.rows import TurnRow
 from turnlog.core.store.sql import Tx
@@ -196,7 +196,7 @@ class TurnService:
 
 def _with_current_usage(tx: Tx, turn_id: str) -> TurnRow:
     turn = turns.get(tx, turn_id)
-    late = Usage(cost_nano_usd=jobs.late_nano_usd(tx, turn_id))
+    late = Usage(cost_nano_usd=job_reports.late_nano_usd(tx, turn_id))
     return turn.with_usage(turn.usage + steps.spent_under(tx, turn.thread_key, turn_id) + late)
 
 

@@ -15,7 +15,7 @@ from turnlog.core import errors
 from turnlog.core.identity.caller import Caller
 from turnlog.core.schemas.tools import ToolContract
 from turnlog.core.store import history, threads
-from turnlog.core.store.calls import jobs
+from turnlog.core.store.calls import job_reports
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
@@ -155,7 +155,7 @@ def job_result_tool(store: Callable[[], Store]) -> ToolSpec:
     ) -> JsonObject:
         """Get the state and result of a job that an earlier call stopped waiting for. Do not poll with it."""
         try:
-            job, report = await store().read_in_thread(jobs.collect, Caller(ctx.user_id, ctx.org_id), job_id)
+            job, report = await store().read_in_thread(job_reports.collect, Caller(ctx.user_id, ctx.org_id), job_id)
         except errors.ResourceNotFound:
             raise NotFound(f"There is no job {job_id!r}.") from None
         known = {"job_id": job_id, "tool": job.tool, "status": _JOB_STATUS.get(job.state, job.state)}

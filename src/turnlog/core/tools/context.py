@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from turnlog.core.log.events import SkillUse
 from turnlog.core.schemas.tools import ToolContract
 from turnlog.core.tools.questions import UserResponse
-from turnlog.util.files import File
+from turnlog.util.file_inspection import File
 from turnlog.util.json_text import JsonObject
 from turnlog.util.units import nano_usd
 

@@ -14,8 +14,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from turnlog.core.log.events import CallResult, EventData, ToolCallCompleted
+from turnlog.core.log.plan_events import PlanMade
 from turnlog.core.log.state import NO_EFFECT_CODES, CallState
-from turnlog.core.log.step_events import PlanMade
 from turnlog.core.schemas.tools import ConnectionState
 from turnlog.core.store.calls import connections
 from turnlog.core.store.content.attachments import NewFile

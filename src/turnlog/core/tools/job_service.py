@@ -15,7 +15,7 @@ from turnlog.core.identifiers import ID
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.events import JobReported
 from turnlog.core.schemas.jobs import FinalStatus, JobProvider, JobReport
-from turnlog.core.store.calls import jobs
+from turnlog.core.store.calls import job_reports
 from turnlog.core.store.store import Store
 from turnlog.core.tools import crash_points
 from turnlog.core.tools.argument_masking import secret_arguments
@@ -56,7 +56,9 @@ class JobService:
             payload = parse(body, self._store.limits.json_depth)
         except ValueError as error:
             raise Problem(400, "invalid_json", f"The body is not acceptable JSON: {error}.") from None
-        found = await self._store.read_in_thread(jobs.with_call, provider, job_id) if ID.fullmatch(job_id) else None
+        found = (
+            await self._store.read_in_thread(job_reports.with_call, provider, job_id) if ID.fullmatch(job_id) else None
+        )
         if found is None:
             return False
         job, call = found
@@ -71,11 +73,11 @@ class JobService:
         secrets = longest_first((*secrets, *(secret_arguments(call) if call else ())))
         event = await asyncio.to_thread(self._as_event, job, report, secrets)
         delivery = replace(delivery, vendor_id=vendor_id_in(delivery.vendor_id, secrets))
-        is_new = await self._store.write_in_thread(jobs.record_callback, job, delivery, event)
+        is_new = await self._store.write_in_thread(job_reports.record_callback, job, delivery, event)
         crash_points.reach("report_stored")
         return is_new
 
-    def _as_event(self, job: jobs.JobRow, report: JobReport, secrets: Sequence[str]) -> JobReported | None:
+    def _as_event(self, job: job_reports.JobRow, report: JobReport, secrets: Sequence[str]) -> JobReported | None:
         if report.status == "running":
             return None
         return JobReported(

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Literal
 
 from turnlog.core.log.events import EventData, InputRequested, ToolCallWaiting
+from turnlog.core.log.plan_events import PlanMade
 from turnlog.core.log.state import CallState
-from turnlog.core.log.step_events import PlanMade
 from turnlog.core.log.turn_config import ApprovalTerms
 from turnlog.core.schemas.tools import Decision
 from turnlog.core.tools.questions import Suspension, UserResponse

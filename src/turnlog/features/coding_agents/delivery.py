@@ -13,7 +13,7 @@ from turnlog.core.store import history
 from turnlog.core.store.turn_writer import Interrupted
 from turnlog.core.tools.call_context import CallContext
 from turnlog.core.tools.redaction import redact_text
-from turnlog.features.coding_agents import prompts
+from turnlog.features.coding_agents import prompt_blocks
 from turnlog.features.coding_agents.event_mapper import EventMapper
 from turnlog.features.coding_agents.json_rpc import AUTH_REQUIRED, JsonRpcError, PeerClosed
 from turnlog.features.coding_agents.launch import LaunchConfig
@@ -41,10 +41,10 @@ async def deliver(pool: CliProcessPool, call_context: CallContext, instructions:
     session, reason, history_source = prepared
     thread_key, steers_seen = writer.thread_key, len(turn.steers)
     unsent = turn.steers[turn.prompts[-1].steers_seen :] if turn.prompts else [turn.opening, *turn.steers]
-    blocks = await writer.store.read_in_thread(prompts.message_blocks, turn, unsent, session.supports_images)
+    blocks = await writer.store.read_in_thread(prompt_blocks.message_blocks, turn, unsent, session.supports_images)
     if history_source in ("handed_over", "none"):
-        earlier = await writer.store.read_in_thread(prompts.history_blocks, thread_key, turn)
-        blocks = [*([prompts.text_block(instructions)] if instructions else ()), *earlier, *blocks]
+        earlier = await writer.store.read_in_thread(prompt_blocks.history_blocks, thread_key, turn)
+        blocks = [*([prompt_blocks.text_block(instructions)] if instructions else ()), *earlier, *blocks]
     claim = CliPrompted(
         prompt_id=new_id("msg"),
         process=reason,

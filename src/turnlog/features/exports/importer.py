@@ -10,7 +10,7 @@ from turnlog.core.identity.caller import Caller
 from turnlog.core.log.base import BrokenLog
 from turnlog.core.log.codec import Artifact
 from turnlog.core.log.events import EventData, InputResolved, ThreadImported, ToolCallStarted, TurnStarted
-from turnlog.core.log.step_events import StepStarted
+from turnlog.core.log.plan_events import StepStarted
 from turnlog.core.log.turn_config import RootTurn
 from turnlog.core.schemas.threads import Thread
 from turnlog.core.store import audit, step_links, tables, threads, turns
@@ -22,9 +22,9 @@ from turnlog.core.store.sql import Tx, given, matching, sql_literal
 from turnlog.core.store.verify.errors import cause_of
 from turnlog.core.store.verify.indexes import scratch_database
 from turnlog.core.store.verify.thread import problems_of
-from turnlog.features.exports.event_sanitizer import BLANK_PROMPTS, EventSanitizer, Identify, IdMapping
 from turnlog.features.exports.file_format import ArtifactRecord, EventRecord, FileRecord, ThreadFileReader, ThreadRecord
-from turnlog.util.files import OTHER_MEDIA_TYPE, File, media_type_of
+from turnlog.features.exports.import_sanitizer import BLANK_PROMPTS, EventSanitizer, Identify, IdMapping
+from turnlog.util.file_inspection import OTHER_MEDIA_TYPE, File, media_type_of
 from turnlog.util.ids import now_ms, parse_rfc3339
 from turnlog.util.json_text import encode, one_line
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from turnlog.core.tools.errors import Retryable, Unavailable
 from turnlog.core.tools.redaction import redact
-from turnlog.util.files import File, kind_of, media_type_of
+from turnlog.util.file_inspection import File, kind_of, media_type_of
 from turnlog.util.json_text import JsonObject, encode, parse
 
 MAX_SEARCHED_CHARS = 4000

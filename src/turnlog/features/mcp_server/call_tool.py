@@ -17,8 +17,8 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from turnlog.core.errors import Problem, ResourceNotFound
 from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import END_TYPES, InputRequested, InputResolved, TurnWaiting
+from turnlog.core.log.plan_events import StepCompleted, StepContinued, StepStarted
 from turnlog.core.log.state import TurnState
-from turnlog.core.log.step_events import StepCompleted, StepContinued, StepStarted
 from turnlog.core.store.follow import Batch
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.mcp_server import results, sessions

@@ -27,7 +27,7 @@ from turnlog.core.log.events import (
     TurnFailed,
     UserMessage,
 )
-from turnlog.core.log.step_events import PlanMade, StepEvent, StepStarted
+from turnlog.core.log.plan_events import PlanMade, StepEvent, StepStarted
 from turnlog.util.json_text import digest
 
 ContentKey = tuple[object, ...]

@@ -22,7 +22,7 @@ from turnlog.core.log.events import (
     TurnFailed,
     UserMessage,
 )
-from turnlog.core.log.step_events import StepExpanded
+from turnlog.core.log.plan_events import StepExpanded
 from turnlog.core.store import audit, history, step_links, tables, threads, turns
 from turnlog.core.store.admission import title_from
 from turnlog.core.store.append import append

@@ -5,7 +5,7 @@ from collections import defaultdict
 from sqlalchemy import bindparam, select, update
 
 from turnlog.core.log.events import EventData, InputRequested, InputResolved
-from turnlog.core.log.step_events import StepEvent, StepExpanded
+from turnlog.core.log.plan_events import StepEvent, StepExpanded
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.tables import steps
 from turnlog.features.privacy.copies import EventRef

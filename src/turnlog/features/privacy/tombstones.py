@@ -20,7 +20,7 @@ from turnlog.core.log.events import (
     TurnRated,
     UserMessage,
 )
-from turnlog.core.log.step_events import PlanMade, StepCompleted, StepContinued, StepEvent, StepExpanded
+from turnlog.core.log.plan_events import PlanMade, StepCompleted, StepContinued, StepEvent, StepExpanded
 from turnlog.core.log.turn_config import TurnConfig
 from turnlog.core.schemas.threads import ErrorInfo
 

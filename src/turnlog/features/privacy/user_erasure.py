@@ -18,7 +18,7 @@ from turnlog.core.store import audit, deletion, history, stored_events, tables, 
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.identity import users
 from turnlog.core.store.sql import Tx, delete_by, given, matching
-from turnlog.core.store.tables import ownership
+from turnlog.core.store.tables import by_owner
 from turnlog.core.store.threads import owned_by
 from turnlog.features.privacy import event_rewriting
 from turnlog.util.json_text import decode, encode
@@ -73,10 +73,10 @@ def erase_rest(tx: Tx, admin: Caller, user: Caller, extensions: Sequence[StoreEx
     pseudonym = f"erased_{secrets.token_hex(12)}"
     for deleting in _DELETE:
         tx.run(deleting, **owned_by(user))
-    for table in (*ownership.USER_TABLES, *(table for one in extensions for table in one.user_tables)):
+    for table in (*by_owner.USER_TABLES, *(table for one in extensions for table in one.user_tables)):
         tx.run(delete_by(table, "org_id", "user_id"), **owned_by(user))
     _rename_in_decisions(tx, user, pseudonym)
-    for table in (*ownership.LEDGERS, *(table for one in extensions for table in one.ledgers)):
+    for table in (*by_owner.LEDGERS, *(table for one in extensions for table in one.ledgers)):
         if table is not tables.audit:
             tx.run(_renaming(table), org=user.org_id, user=user.user_id, pseudonym=pseudonym)
     _rename_in_audit(tx, user, pseudonym)

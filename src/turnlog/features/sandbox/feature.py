@@ -1,9 +1,6 @@
 """Connects the sandbox to the server: its tools, a self-test at startup, and `turnlog doctor`."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-
-from turnlog.core.feature import DoctorFinding, Feature, FeatureContext, Runtime
+from turnlog.core.feature import DoctorFinding, Feature, FeatureContext
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.features.sandbox.service import Sandbox
 from turnlog.features.sandbox.tools import sandbox_tools
@@ -21,12 +18,9 @@ class SandboxFeature(Feature):
             return []
         return sandbox_tools(self._sandbox, self.context.services.get(SkillsFeature).source.files)
 
-    @asynccontextmanager
-    async def lifespan(self, runtime: Runtime) -> AsyncIterator[None]:
-        runs_commands = runtime.runs_turns and (runtime.is_worker or not self.context.is_cluster)
-        if self._sandbox.settings.enabled and runs_commands:
-            await self._sandbox.self_test(is_cluster=runtime.is_worker)
-        yield
+    async def before_start(self, *, is_worker: bool) -> None:
+        if self._sandbox.settings.enabled:
+            await self._sandbox.self_test(is_cluster=is_worker)
 
     async def doctor(self) -> list[DoctorFinding]:
         if not self._sandbox.settings.enabled:

@@ -13,7 +13,7 @@ from sqlalchemy import bindparam, or_, select
 
 from turnlog.core.errors import ResourceNotFound
 from turnlog.core.log.events import EventData, ToolCallCompleted, UserMessage
-from turnlog.core.log.step_events import DELEGATE, PLAN
+from turnlog.core.log.plan_events import DELEGATE, PLAN
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store import history
 from turnlog.core.store.content import artifacts, attachments

@@ -15,7 +15,7 @@ from turnlog.features.sandbox.inside.files import MAX_FILES
 from turnlog.features.sandbox.inside.layout import INPUTS, OUTPUTS, WORKSPACE
 from turnlog.features.sandbox.service import Sandbox
 from turnlog.features.sandbox.settings import SandboxSettings
-from turnlog.util.files import OTHER_MEDIA_TYPE, File, kind_of, media_type_of, text_of
+from turnlog.util.file_inspection import OTHER_MEDIA_TYPE, File, kind_of, media_type_of, text_of
 from turnlog.util.json_text import JsonObject, one_line
 from turnlog.util.units import MIB
 

@@ -8,7 +8,7 @@ from turnlog.core.schemas.sharing import OwnerFilter
 from turnlog.core.schemas.threads import Attachment
 from turnlog.server.auth.authenticator import AuthenticatedRequest
 from turnlog.server.routing import Org, Owner, authenticated_router, download_headers
-from turnlog.util.files import kind_of
+from turnlog.util.file_inspection import kind_of
 
 router = authenticated_router("attachments")
 

@@ -21,7 +21,7 @@ from turnlog.core.store.tables import attachment_uses as uses
 from turnlog.core.store.tables import attachments
 from turnlog.core.store.tables import unsent_attachments as unsent
 from turnlog.core.store.threads import owned_by
-from turnlog.util.files import File, FileKind, kind_of
+from turnlog.util.file_inspection import File, FileKind, kind_of
 from turnlog.util.ids import now_ms
 from turnlog.util.json_text import digest
 from turnlog.util.units import DAY_S

@@ -11,7 +11,7 @@ from sqlalchemy import ClauseElement, ColumnElement, Table, exists, func, select
 from turnlog.core.store import tables
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.sql import Tx, sql_literal
-from turnlog.core.store.tables import ownership
+from turnlog.core.store.tables import by_owner
 
 MAX_FILE_PROBLEMS = 20
 
@@ -64,7 +64,7 @@ def find_orphans(tx: Tx, checks: Iterable[tuple[str, ClauseElement]]) -> Iterato
 
 
 def check_references(tx: Tx, extensions: Sequence[StoreExtension]) -> Iterator[str]:
-    of_threads = (*ownership.THREAD_TABLES, *(table for one in extensions for table in one.thread_tables))
+    of_threads = (*by_owner.THREAD_TABLES, *(table for one in extensions for table in one.thread_tables))
     yield from find_orphans(tx, [*map(_without_thread, of_threads), *_ORPHANS])
     known = set(tx.column(_KNOWN_FACTS))
     yield from (f"the store's {name} is missing from {tables.facts.name}" for name in _FACTS if name not in known)

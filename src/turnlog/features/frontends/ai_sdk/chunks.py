@@ -10,7 +10,8 @@ from turnlog.core.log.events import InputResolved, TurnCancelled, TurnCompleted,
 from turnlog.core.schemas.tools import STATUS_AFTER
 from turnlog.core.store.follow import DraftDelta
 from turnlog.core.threads.turn_states import LiveTurn, waits_for_person
-from turnlog.features.frontends.ai_sdk.parts import (
+from turnlog.features.frontends.ai_sdk.schemas import UiMessage
+from turnlog.features.frontends.ai_sdk.stored_messages import (
     approval_state,
     call_state,
     has_part,
@@ -20,7 +21,6 @@ from turnlog.features.frontends.ai_sdk.parts import (
     steer_part,
     step_metadata,
 )
-from turnlog.features.frontends.ai_sdk.schemas import UiMessage
 from turnlog.features.frontends.streaming import STREAM_CLOSED
 from turnlog.features.frontends.turn_updates import (
     CallUpdated,

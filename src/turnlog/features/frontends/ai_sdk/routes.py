@@ -4,8 +4,8 @@ from fastapi import Response
 
 from turnlog.core.errors import Problem
 from turnlog.features.frontends.ai_sdk.chunks import AiSdkEncoder
-from turnlog.features.frontends.ai_sdk.parts import StoredUiMessage, messages_of
 from turnlog.features.frontends.ai_sdk.schemas import ChatRequest, UiMessage
+from turnlog.features.frontends.ai_sdk.stored_messages import StoredUiMessage, messages_of
 from turnlog.features.frontends.service import ChatService, decide
 from turnlog.features.frontends.streaming import stream
 from turnlog.server.auth.authenticator import AuthenticatedRequest

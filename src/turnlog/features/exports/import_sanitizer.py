@@ -12,7 +12,7 @@ from turnlog.core.identity.caller import Caller
 from turnlog.core.log import events
 from turnlog.core.log.cli_events import CliPrompted
 from turnlog.core.log.events import EVENT_TYPES, EventData
-from turnlog.core.log.step_events import StepContinued, StepStarted
+from turnlog.core.log.plan_events import StepContinued, StepStarted
 from turnlog.core.log.turn_config import ANY_IDENTITY, IMPORT_SOURCE, ApprovalTerms, TurnConfig
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store.content.prompts import Prompt

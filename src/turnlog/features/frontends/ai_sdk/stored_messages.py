@@ -7,9 +7,9 @@ from pydantic import BaseModel
 
 from turnlog.core.log.cli_events import CLI_TOOL_PREFIX
 from turnlog.core.log.events import AssistantMessage, InputRequested, ToolCallCompleted, ToolCallFailed, UserMessage
+from turnlog.core.log.plan_events import DELEGATE, PLAN
 from turnlog.core.log.plan_state import PlanState
 from turnlog.core.log.state import CallState, TurnState
-from turnlog.core.log.step_events import DELEGATE, PLAN
 from turnlog.features.frontends import user_messages
 from turnlog.features.frontends.turn_updates import (
     SteerAdded,
