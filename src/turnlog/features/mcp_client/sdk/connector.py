@@ -19,12 +19,11 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError
 
 from turnlog.core.tools.errors import Unavailable
 from turnlog.core.tools.resolver import SourceDeps
-from turnlog.features.mcp_client.connection import ServerConnection
 from turnlog.features.mcp_client.sdk.errors import as_tool_errors, root_cause
 from turnlog.features.mcp_client.sdk.http import MAX_MESSAGE_BYTES, new_client
 from turnlog.features.mcp_client.sdk.http_auth import McpHttpAuth
 from turnlog.features.mcp_client.sdk.oauth import ServerOAuth
-from turnlog.features.mcp_client.sdk.session import McpSession
+from turnlog.features.mcp_client.sdk.session import McpSession, SessionOwner
 from turnlog.features.mcp_client.sdk.stdio import stdio_transport
 from turnlog.features.mcp_client.server_entry import ServerEntry, Transport
 from turnlog.util.network import ssl_context
@@ -49,7 +48,7 @@ class McpConnector:
         return self._oauth[entry.name]
 
     @asynccontextmanager
-    async def open(self, owner: ServerConnection) -> AsyncIterator[McpSession]:
+    async def open(self, owner: SessionOwner) -> AsyncIterator[McpSession]:
         """Open a session. Raises a ToolError."""
         with as_tool_errors(), anyio.fail_after(CONNECT_TIMEOUT_S) as limit:
             async with AsyncExitStack() as stack:
@@ -61,7 +60,7 @@ class McpConnector:
                     listening.cancel_scope.cancel()
                 limit.deadline = anyio.current_time() + CLOSE_TIMEOUT_S
 
-    async def _negotiate(self, owner: ServerConnection, stack: AsyncExitStack) -> McpSession:
+    async def _negotiate(self, owner: SessionOwner, stack: AsyncExitStack) -> McpSession:
         failures: list[BaseException] = []
         for transport, mode in _transports_to_try(owner.entry):
             session = McpSession(owner, self._transport(owner, transport), mode, self._version)
@@ -80,7 +79,7 @@ class McpConnector:
         raise failures[0]
 
     @asynccontextmanager
-    async def _transport(self, owner: ServerConnection, transport: Transport) -> AsyncIterator[Any]:
+    async def _transport(self, owner: SessionOwner, transport: Transport) -> AsyncIterator[Any]:
         entry = owner.entry
         async with AsyncExitStack() as stack:
             if transport == "stdio":
@@ -100,7 +99,7 @@ class McpConnector:
                 )
             yield await stack.enter_async_context(opening)
 
-    def _client_for(self, owner: ServerConnection) -> httpx2.AsyncClient:
+    def _client_for(self, owner: SessionOwner) -> httpx2.AsyncClient:
         entry, headers = owner.entry, dict(owner.entry.headers)
         if entry.auth == "identity":
             assert owner.user

@@ -11,10 +11,10 @@ import httpx2
 from mcp.client.oauth import Challenge
 
 from turnlog.core.tools.errors import Denied, OutcomeUnknown, Retryable, ToolError
-from turnlog.features.mcp_client.connection import ServerConnection
 from turnlog.features.mcp_client.errors import SessionLost, SignInRequired
 from turnlog.features.mcp_client.sdk.errors import HttpRequestFailed
 from turnlog.features.mcp_client.sdk.oauth import ServerOAuth
+from turnlog.features.mcp_client.sdk.session import SessionOwner
 from turnlog.util.json_text import decode
 
 MAX_SENDS = 4
@@ -27,7 +27,7 @@ _NO_SESSION = re.compile(
 
 
 class McpHttpAuth(httpx2.Auth):
-    def __init__(self, owner: ServerConnection, oauth: ServerOAuth | None) -> None:
+    def __init__(self, owner: SessionOwner, oauth: ServerOAuth | None) -> None:
         self._owner, self._entry, self._oauth = owner, owner.entry, oauth
         self._tokens = oauth.auth_for(owner.user) if oauth else httpx2.Auth()
 
@@ -80,8 +80,7 @@ class McpHttpAuth(httpx2.Auth):
             if status == 404:
                 return OutcomeUnknown("The server answered HTTP 404, with an error of its own.")
         # The SDK would stop writing, and leave the request waiting.
-        is_sse = "text/event-stream" not in response.request.headers.get("accept", "")
-        if status >= 400 and response.request.method == "POST" and is_sse:
+        if status >= 400 and response.request.method == "POST" and self._is_sse(response.request):
             return SessionLost(f"The server refused the message (HTTP {status}).")
         return None
 
@@ -89,3 +88,6 @@ class McpHttpAuth(httpx2.Auth):
         """Whether to offer a sign-in. It never replaces a credential that the operator configured."""
         is_bare = self._entry.auth in ("none", "headers") and not self._entry.secrets
         return is_bare and "bearer" in response.headers.get("www-authenticate", "").lower()
+
+    def _is_sse(self, request: httpx2.Request) -> bool:
+        return "text/event-stream" not in request.headers.get("accept", "")

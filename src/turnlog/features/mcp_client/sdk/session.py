@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, Protocol
 
 import mcp_types as types
 from mcp.client import Client, Transport
@@ -11,14 +11,15 @@ from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, RequestTimeoutError
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from turnlog.core.identity.caller import Caller
 from turnlog.core.tools.errors import OutcomeUnknown, Retryable, Unavailable
-from turnlog.features.mcp_client.connection import ServerConnection
 from turnlog.features.mcp_client.elicitation import ElicitationRound
 from turnlog.features.mcp_client.errors import SessionLost, SignInRequired
 from turnlog.features.mcp_client.held_calls import ElicitCallback
 from turnlog.features.mcp_client.sdk.elicitation_routing import ElicitationRouter
 from turnlog.features.mcp_client.sdk.errors import as_tool_errors, to_tool_error
 from turnlog.features.mcp_client.sdk.raw_results import preserve_raw_result, raw_result
+from turnlog.features.mcp_client.server_entry import ServerEntry
 from turnlog.util.json_text import JsonObject
 
 LISTING_TIMEOUT_S = 60
@@ -28,8 +29,19 @@ RESUBSCRIBE_DELAY_S = 30
 DRAIN_TIMEOUT_S = 3600
 
 
+class SessionOwner(Protocol):
+    """What a session needs from the `ServerConnection` that opened it."""
+
+    entry: ServerEntry
+    user: Caller | None
+
+    def refresh(self) -> None: ...
+    def wake(self) -> None: ...
+    def add_secret_token(self, token: str) -> None: ...
+
+
 class McpSession:
-    def __init__(self, owner: ServerConnection, transport: Transport, mode: str, version: str) -> None:
+    def __init__(self, owner: SessionOwner, transport: Transport, mode: str, version: str) -> None:
         self.is_lost = False
         self._owner, self._router = owner, ElicitationRouter()
         self.client = Client(
@@ -83,7 +95,10 @@ class McpSession:
             raise
 
     async def check_session(self) -> None:
-        """Raise SessionLost if the session has expired. Only the legacy protocols over HTTP have sessions."""
+        """Raise SessionLost if the session has expired.
+
+        Only the legacy protocols over HTTP have server-side sessions.
+        """
         if self.protocol_version in MODERN_PROTOCOL_VERSIONS or self._owner.entry.transport == "stdio":
             return
         try:
