@@ -82,6 +82,21 @@ async def check_responses(owner, released_store):
     return ann
 
 
+def test_the_baseline_creates_indexes_in_the_released_order(tmp_path):
+    """SQLite's query plans depend on that order."""
+
+    def indexes(path):
+        with closing(sqlite3.connect(path)) as store:
+            return store.execute(
+                "SELECT name FROM sqlite_master WHERE type = 'index' ORDER BY tbl_name, rowid"
+            ).fetchall()
+
+    with zipfile.ZipFile(STORES / "0013.zip") as archive:
+        archive.extractall(tmp_path)
+    schema.create_at(tmp_path / "new.db", "0013")
+    assert indexes(tmp_path / "new.db") == indexes(tmp_path / "data/turnlog.db")
+
+
 def test_at_most_one_migration_is_unreleased():
     newest = max(int(path.stem) for path in STORES.glob("*.zip"))
     assert schema.REVISION - newest in (0, 1), "Extend the unreleased migration. At a release, run: make sample-store"

@@ -5,6 +5,7 @@ Existing stores have exactly this schema, so it must never change. Add a new mig
 
 import secrets
 import time
+from typing import Any
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, LargeBinary, Text, false, text
@@ -25,6 +26,14 @@ def upgrade() -> None:
     _insert_initial_rows()
 
 
+def _create_table(name: str, *parts: Column[Any] | Index, **options: Any) -> None:
+    """SQLite breaks a tie between indexes by their order of creation, which `create_table` leaves to chance."""
+    table = op.create_table(name, *(part for part in parts if isinstance(part, Column)), **options)
+    for index in (part for part in parts if isinstance(part, Index)):
+        table.append_constraint(index)
+        index.create(op.get_bind())
+
+
 def _insert_initial_rows() -> None:
     now_ms = time.time_ns() // 1_000_000
     op.execute(
@@ -39,13 +48,13 @@ def _insert_initial_rows() -> None:
 
 
 def _create_log_tables() -> None:
-    op.create_table(
+    _create_table(
         "turnlog_facts",
         *primary_key(Text, "name"),
         *required(BigInteger, "value"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_threads",
         *primary_key(SerialKey, "thread_key"),
         *required(Text, "org_id", "user_id", "thread_id", "thread_class", "title"),
@@ -63,7 +72,7 @@ def _create_log_tables() -> None:
         Index("turnlog_threads_by_org", "org_id", "thread_class", "updated_ms", "thread_key"),
         sqlite_autoincrement=True,
     )
-    op.create_table(
+    _create_table(
         "turnlog_turns",
         *primary_key(Text, "turn_id"),
         *required(BigInteger, "thread_key"),
@@ -91,14 +100,14 @@ def _create_log_tables() -> None:
         partial_index("turnlog_turns_moving", "thread_key", where="end_seq IS NULL AND status != 'waiting'"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_admissions",
         *primary_key(BigInteger, "thread_key"),
         *primary_key(Text, "key"),
         *required(Text, "request_hash", "turn_id"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_events",
         *primary_key(BigInteger, "thread_key", "seq"),
         *nullable(Text, "turn_id"),
@@ -107,13 +116,13 @@ def _create_log_tables() -> None:
         *required(LargeBinary, "body"),
         *nullable(LargeBinary, "private"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_cold_events",
         *primary_key(BigInteger, "thread_key", "seq"),
         *required(LargeBinary, "body"),
         *nullable(LargeBinary, "private"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_steps",
         Column("thread_key", BigInteger, primary_key=True, autoincrement=False),
         *required(Text, "call_id", "step_id"),
@@ -129,38 +138,38 @@ def _create_log_tables() -> None:
 
 
 def _create_content_tables() -> None:
-    op.create_table(
+    _create_table(
         "turnlog_artifacts",
         *primary_key(BigInteger, "thread_key"),
         *primary_key(Text, "artifact_id"),
         *required(LargeBinary, "deflated"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_prompts",
         *primary_key(Text, "hash"),
         *required(LargeBinary, "content"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_prompt_uses",
         *primary_key(BigInteger, "thread_key"),
         *primary_key(Text, "hash"),
         Index("turnlog_prompt_uses_by_hash", "hash"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_attachments",
         *primary_key(Text, "attachment_id"),
         *required(Text, "org_id", "user_id", "name", "media_type"),
         *required(BigInteger, "size"),
         *required(LargeBinary, "content"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_unsent_attachments",
         *primary_key(Text, "attachment_id"),
         *required(BigInteger, "uploaded_ms"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_attachment_uses",
         *primary_key(BigInteger, "thread_key"),
         *primary_key(Text, "attachment_id"),
@@ -170,7 +179,7 @@ def _create_content_tables() -> None:
 
 
 def _create_call_tables() -> None:
-    op.create_table(
+    _create_table(
         "turnlog_claims",
         *primary_key(BigInteger, "thread_key"),
         *primary_key(Text, "call_id"),
@@ -185,11 +194,11 @@ def _create_call_tables() -> None:
         *required(Text, "root_turn_id"),
         *required(BigInteger, "ordinal"),
         Index("turnlog_claims_by_identity", "root_thread_key", "identity", "ordinal"),
-        Index("turnlog_claims_in_order", "root_thread_key", "ordinal"),
         Index("turnlog_claims_by_recording", "thread_key", "recorded_seq"),
+        Index("turnlog_claims_in_order", "root_thread_key", "ordinal"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_inputs",
         *primary_key(Text, "input_id"),
         *required(BigInteger, "thread_key"),
@@ -213,24 +222,24 @@ def _create_call_tables() -> None:
         Index("turnlog_inputs_by_approver", "org_id", "approver", "status", "created_ms", "thread_key", "seq"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_counts",
         *primary_key(Text, "call_id"),
         *required(Text, "org_id", "user_id"),
         *required(BigInteger, "thread_key"),
         *required(Text, "turn_id", "tool", "effect"),
         *required(BigInteger, "time_ms"),
-        Index("turnlog_counts_by_org", "org_id", "time_ms"),
-        Index("turnlog_counts_by_user", "org_id", "user_id", "time_ms"),
         Index("turnlog_counts_by_thread", "thread_key", "turn_id"),
+        Index("turnlog_counts_by_user", "org_id", "user_id", "time_ms"),
+        Index("turnlog_counts_by_org", "org_id", "time_ms"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_disabled_tools",
         *primary_key(Text, "org_id", "tool"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_connections",
         *primary_key(Text, "connection_id"),
         *required(Text, "org_id"),
@@ -240,7 +249,7 @@ def _create_call_tables() -> None:
         *required(BigInteger, "updated_ms"),
         Index("turnlog_connections_by_owner", "org_id", "user_id"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_jobs",
         *primary_key(Text, "job_id"),
         *required(Text, "provider"),
@@ -255,7 +264,7 @@ def _create_call_tables() -> None:
         partial_index("turnlog_jobs_held", "org_id", "held_until_ms", where="held_until_ms IS NOT NULL"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_job_deliveries",
         *primary_key(Text, "provider", "delivery_hash"),
         *required(Text, "job_id"),
@@ -265,7 +274,7 @@ def _create_call_tables() -> None:
 
 
 def _create_budget_tables() -> None:
-    op.create_table(
+    _create_table(
         "turnlog_charges",
         *primary_key(Text, "root_turn_id", "charge_id"),
         *required(Text, "org_id", "user_id"),
@@ -279,7 +288,7 @@ def _create_budget_tables() -> None:
         Index("turnlog_charges_by_time", "org_id", "time_ms"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_daily_spend",
         *primary_key(Text, "org_id"),
         *primary_key(Integer, "day"),
@@ -287,7 +296,7 @@ def _create_budget_tables() -> None:
         *required(BigInteger, "cost_nano_usd"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_reservations",
         *primary_key(Text, "turn_id", "charge_id"),
         *required(Text, "root_turn_id", "org_id", "user_id", "kind", "name"),
@@ -297,7 +306,7 @@ def _create_budget_tables() -> None:
         *required(BigInteger, "expires_ms"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_profiles",
         *primary_key(Text, "org_id", "name"),
         *required(LargeBinary, "settings"),
@@ -306,14 +315,14 @@ def _create_budget_tables() -> None:
 
 
 def _create_identity_tables() -> None:
-    op.create_table(
+    _create_table(
         "turnlog_organisations",
         *primary_key(Text, "org_id"),
         *required(Text, "name"),
         *required(BigInteger, "created_ms"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_users",
         *primary_key(Text, "org_id", "user_id"),
         *required(Text, "name", "role", "origin"),
@@ -324,7 +333,7 @@ def _create_identity_tables() -> None:
         Index("turnlog_users_by_identity", "org_id", "identity", unique=True),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_tokens",
         *primary_key(Text, "token_id"),
         *required(Text, "secret_hash", "org_id", "user_id", "kind", "name"),
@@ -336,13 +345,13 @@ def _create_identity_tables() -> None:
         Index("turnlog_tokens_by_user", "org_id", "user_id"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_recent_messages",
         *required(Text, "org_id", "user_id"),
         *required(BigInteger, "time_ms"),
         Index("turnlog_recent_messages_by_user", "org_id", "user_id", "time_ms"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_shares",
         *primary_key(BigInteger, "thread_key"),
         *primary_key(Text, "reader_id"),
@@ -351,7 +360,7 @@ def _create_identity_tables() -> None:
         Index("turnlog_shares_by_reader", "org_id", "reader_id"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_audit",
         *primary_key(SerialKey, "entry_id"),
         *required(Text, "org_id", "user_id"),
@@ -363,20 +372,20 @@ def _create_identity_tables() -> None:
 
 
 def _create_feature_tables() -> None:
-    op.create_table(
+    _create_table(
         "turnlog_memories",
         *primary_key(Text, "org_id", "user_id", "memory_id"),
         *required(Text, "kind", "text"),
         *required(BigInteger, "created_ms"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_skills",
         *primary_key(Text, "org_id", "name"),
         *required(Integer, "revision"),
         *required(Boolean, "enabled"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_skill_revisions",
         *primary_key(Text, "org_id", "name"),
         *primary_key(Integer, "revision"),
@@ -384,23 +393,23 @@ def _create_feature_tables() -> None:
         *required(BigInteger, "created_ms"),
         *required(LargeBinary, "skill", "files"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_skill_contents",
         *primary_key(Text, "org_id", "name", "hash"),
         *required(LargeBinary, "content"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_disabled_folder_skills",
         *primary_key(Text, "org_id", "name"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_skill_stamps",
         *primary_key(Text, "org_id"),
         *required(Text, "stamp"),
         sqlite_with_rowid=False,
     )
-    op.create_table(
+    _create_table(
         "turnlog_outbox",
         *primary_key(Text, "webhook_id"),
         *required(Text, "address"),
@@ -411,7 +420,7 @@ def _create_feature_tables() -> None:
         Index("turnlog_outbox_by_due", "address", "due_ms"),
         Index("turnlog_outbox_by_thread", "thread_key"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_schedules",
         *primary_key(Text, "schedule_id"),
         *required(Text, "org_id", "user_id"),
@@ -425,7 +434,7 @@ def _create_feature_tables() -> None:
         Index("turnlog_schedules_by_user", "org_id", "user_id"),
         Index("turnlog_schedules_by_time", "next_ms"),
     )
-    op.create_table(
+    _create_table(
         "turnlog_firings",
         *primary_key(Text, "schedule_id"),
         *primary_key(BigInteger, "number"),
