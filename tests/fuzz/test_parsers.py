@@ -14,6 +14,7 @@ from tests.features.notifications.receiver import SECRET as SIGNING_SECRET
 from tests.fuzz.mutations import EDGE_VALUES, mutated_bytes, mutated_json
 from tests.fuzz.targets import SECRET, TARGETS, as_bytes
 from turnlog import ConfigError, Turnlog
+from turnlog.core.feature import CheckReport
 from turnlog.core.store.content.artifacts import inflate
 from turnlog.core.tools.redaction import secrets_in
 from turnlog.core.tools.results import bound_result
@@ -58,7 +59,9 @@ def test_any_settings_build_a_server_or_raise_config_error(config, monkeypatch, 
     # The routes take most of the time, and depend on nothing here.
     monkeypatch.setattr("turnlog.server.asgi.build_app", lambda *given: None)
     with suppress(ConfigError):
-        Turnlog(config).check_skills()
+        agents = Turnlog(config)
+        for feature in agents._setup.features:
+            feature.check(CheckReport(), agents.tool_names)
 
 
 def test_regressions_found_by_fuzzing(monkeypatch):

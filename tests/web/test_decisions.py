@@ -433,7 +433,7 @@ async def test_a_form_and_an_outcome_that_lose_a_race_say_so(server, tab):
     release = await hold_updates(tab)
     await server.http("POST", f"/v1/threads/{tab.thread}/effects/{fax['call_id']}", {"happened": True})
     await tab.press("It did not happen")
-    await expect(tab.text("The outcome of this call is not open")).to_be_visible()
+    await expect(tab.text("The outcome of this call is already known")).to_be_visible()
     await release()
     await expect(tab.text("You had already recorded that it happened")).to_be_visible()
 

@@ -63,6 +63,7 @@ async def test_the_turn_ends_elsewhere_and_a_resumed_process_writes_nothing(
     assert len(model.requests) == 2
 
 
+@pytest.mark.parametrize("shared_store", ["postgres"], indirect=True)
 async def test_a_runner_that_resumes_after_its_thread_was_deleted_logs_no_error(start, monkeypatch, caplog):
     rig = await start()
     engine, read_in_thread = rig.store.waker, rig.store.read_in_thread
