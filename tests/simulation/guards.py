@@ -9,7 +9,7 @@ from turnlog.core.runner.conversation_cache import ConversationCache
 from turnlog.core.runner.local_engine import LocalEngine
 from turnlog.core.store import admission, deletion, forks, turn_commits
 from turnlog.core.store.calls import claims, decisions, job_reports
-from turnlog.core.tools import approvals, deduplication, invoker
+from turnlog.core.tools import approval_checks, deduplication, invoker
 from turnlog.core.tools.authorizer import CallAuthorizer
 from turnlog.core.tools.call_scheduler import CallScheduler
 from turnlog.features.privacy import event_erasure, related_threads
@@ -98,7 +98,7 @@ GUARDS = [
     Guard(
         "repeat-of-unknown-asks",
         (
-            approvals._ApprovalCheck.without_approval,
+            approval_checks._ApprovalCheck.without_approval,
             'self._repeat_risk is None and action == "allow"',
             'action == "allow"',
         ),
@@ -118,7 +118,10 @@ GUARDS = [
         "first-decision-wins", (decisions.decide, 'asked.status != "pending"', "False"), "one decision per input", "pay"
     ),
     Guard(
-        "rule-that-asks", (approvals._ApprovalCheck.without_approval, ' and action == "allow"', ""), UNPERMITTED, "pay"
+        "rule-that-asks",
+        (approval_checks._ApprovalCheck.without_approval, ' and action == "allow"', ""),
+        UNPERMITTED,
+        "pay",
     ),
     Guard(
         "limit-check", (limits.decide, "if tightest and units < least:", "if not (units := wanted):"), LEDGER, "budget"

@@ -34,10 +34,10 @@ from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject, decode
 
 if TYPE_CHECKING:
-    from turnlog.features.exports.client import ThreadFiles
-    from turnlog.features.privacy.client import Privacy
-    from turnlog.features.schedules.client import Schedules
-    from turnlog.features.skills.client import Skills
+    from turnlog.features.exports.client import ThreadFilesClient
+    from turnlog.features.privacy.client import PrivacyClient
+    from turnlog.features.schedules.client import SchedulesClient
+    from turnlog.features.skills.client import SkillsClient
 
 
 class SendOptions(TypedDict, total=False):
@@ -100,32 +100,32 @@ class Client:
 
     # Imported on first use, so that the client works without a feature's package.
     @cached_property
-    def schedules(self) -> "Schedules":
+    def schedules(self) -> "SchedulesClient":
         """The methods for schedules."""
-        from turnlog.features.schedules.client import Schedules
+        from turnlog.features.schedules.client import SchedulesClient
 
-        return Schedules(self._transport)
+        return SchedulesClient(self._transport)
 
     @cached_property
-    def skills(self) -> "Skills":
+    def skills(self) -> "SkillsClient":
         """The methods for skills."""
-        from turnlog.features.skills.client import Skills
+        from turnlog.features.skills.client import SkillsClient
 
-        return Skills(self._transport)
+        return SkillsClient(self._transport)
 
     @cached_property
-    def thread_files(self) -> "ThreadFiles":
+    def thread_files(self) -> "ThreadFilesClient":
         """The methods that export and import threads."""
-        from turnlog.features.exports.client import ThreadFiles
+        from turnlog.features.exports.client import ThreadFilesClient
 
-        return ThreadFiles(self._transport)
+        return ThreadFilesClient(self._transport)
 
     @cached_property
-    def privacy(self) -> "Privacy":
+    def privacy(self) -> "PrivacyClient":
         """The methods that export and erase a user's data."""
-        from turnlog.features.privacy.client import Privacy
+        from turnlog.features.privacy.client import PrivacyClient
 
-        return Privacy(self._transport)
+        return PrivacyClient(self._transport)
 
     async def __aenter__(self) -> Self:
         self._transport.open()

@@ -8,7 +8,7 @@ from functools import partial
 
 from turnlog.adapters.temporal.target import ADDRESS_VARIABLE
 from turnlog.core.config.data_folder import lock_folder
-from turnlog.core.engine import Advance, Engine
+from turnlog.core.engine_interface import Advance, Engine
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.feature import Runtime
 from turnlog.core.periodic import PeriodicTask, run_periodically

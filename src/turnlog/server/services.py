@@ -14,13 +14,13 @@ from turnlog.core.store.store import Store
 from turnlog.core.threads.attachments import AttachmentService
 from turnlog.core.threads.deletion import DeletionService
 from turnlog.core.threads.inputs import InputService
-from turnlog.core.threads.profiles import ProfileService
+from turnlog.core.threads.model_profiles import ProfileService
 from turnlog.core.threads.threads import ShareService, ThreadService
 from turnlog.core.threads.turn_states import TurnStateService
 from turnlog.core.threads.turns import TurnService
 from turnlog.core.threads.usage_reports import UsageService
 from turnlog.core.tools.connection_service import ConnectionService
-from turnlog.core.tools.job_service import JobService
+from turnlog.core.tools.job_callback_service import JobService
 from turnlog.core.tools.service import ToolService
 from turnlog.server.audit_log import AuditService
 from turnlog.server.auth.access_monitor import AccessMonitor

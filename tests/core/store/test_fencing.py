@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.core.store.support import admit, types_in
-from turnlog.core.engine import Lease
+from turnlog.core.engine_interface import Lease
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.log.events import AssistantMessage, TurnCompleted, TurnStarted
 from turnlog.core.models.messages import Usage

@@ -8,7 +8,7 @@ import pytest
 
 from tests.core.store.support import admit, types_in
 from tests.support.rig import until
-from turnlog.core.engine import Lease
+from turnlog.core.engine_interface import Lease
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.log.events import TurnStarted, UserMessage
 from turnlog.core.store import deletion, threads, turn_commits

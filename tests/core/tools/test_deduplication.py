@@ -10,7 +10,7 @@ from tests.support.world import ALLOW_ALL, rules
 from turnlog import Conflict, OutcomeUnknown, Retryable, tool
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import history, turns
-from turnlog.core.tools import approvals
+from turnlog.core.tools import approval_checks
 from turnlog.testing import call, script
 
 MAIL = call("mail", to="a")
@@ -184,7 +184,7 @@ async def test_the_model_is_told_that_a_replay_ran_nothing_and_which_call_it_rep
 
 
 async def test_a_step_asks_if_another_steps_call_ends_unknown_between_authorization_and_claim(start, monkeypatch):
-    sent, is_authorized, check_approval = [], asyncio.Event(), approvals.check_approval
+    sent, is_authorized, check_approval = [], asyncio.Event(), approval_checks.check_approval
 
     @tool(effect="send")
     async def mail(to: str) -> str:
@@ -200,7 +200,7 @@ async def test_a_step_asks_if_another_steps_call_ends_unknown_between_authorizat
                 await asyncio.sleep(0.01)
         return permit
 
-    monkeypatch.setattr(approvals, "check_approval", check_and_wait)
+    monkeypatch.setattr(approval_checks, "check_approval", check_and_wait)
     rig = await start(ALLOW_ALL, tools=[mail])
     turn = await rig.say(plan(step("a", MAIL), step("b", call("mail", to="b"))))
     async for frame in rig.frames(f"/v1/turns/{turn}/stream"):

@@ -11,7 +11,7 @@ from turnlog.adapters.temporal.signals import WakeSender
 from turnlog.adapters.temporal.target import TemporalTarget
 from turnlog.adapters.temporal.worker import ThreadActivity
 from turnlog.adapters.temporal.workflow import ThreadWorkflow
-from turnlog.core.engine import Advance
+from turnlog.core.engine_interface import Advance
 from turnlog.core.periodic import run_periodically
 from turnlog.core.store import timers, turn_commits
 from turnlog.core.store.store import Store

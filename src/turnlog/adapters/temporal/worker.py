@@ -15,7 +15,7 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from turnlog.adapters.temporal.workflow import ACTIVITY
-from turnlog.core.engine import Advance, Lease
+from turnlog.core.engine_interface import Advance, Lease
 from turnlog.core.errors import ResourceNotFound, StoreUnavailable
 from turnlog.core.log.codec import NewerDataError
 from turnlog.core.store import turn_commits

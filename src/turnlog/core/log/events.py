@@ -1,6 +1,6 @@
 """The event types of a thread's log. Each class is the `data` of one type.
 
-The events of plans are in `step_events`, and those of coding CLIs in `cli_events`. Class docstrings and field
+The events of plans are in `plan_events`, and those of coding CLIs in `cli_events`. Class docstrings and field
 descriptions are published in the reference and in OpenAPI.
 """
 

@@ -11,7 +11,7 @@ from turnlog.core.log.plan_state import PlanState
 from turnlog.core.log.state import CallState
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store.content.artifacts import Deflated, deflate
-from turnlog.core.tools.decisions import failed
+from turnlog.core.tools.authorizer_decisions import failed
 from turnlog.core.tools.results import ENVELOPE_BYTES, FOOTER_BYTES, as_text, bound_result
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject, encode

@@ -2,7 +2,7 @@
 
 import logging
 
-from turnlog.core.engine import Lease
+from turnlog.core.engine_interface import Lease
 from turnlog.core.errors import StoreDamaged, StoreUnavailable
 from turnlog.core.log.codec import NewerDataError
 from turnlog.core.log_context import activity_scope

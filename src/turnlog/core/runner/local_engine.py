@@ -8,7 +8,7 @@ import contextvars
 import logging
 from contextlib import suppress
 
-from turnlog.core.engine import Advance, Lease
+from turnlog.core.engine_interface import Advance, Lease
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.periodic import run_periodically
 from turnlog.core.store import timers, turn_commits

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from typing import Concatenate, ParamSpec
 
 from turnlog.core.config.settings import LimitSettings
-from turnlog.core.engine import Waker
+from turnlog.core.engine_interface import Waker
 from turnlog.core.log.events import EventData
 from turnlog.core.store import schema
 from turnlog.core.store.extension import StoreExtension

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, case, exists, func, select, true, union_all, update
 
-from turnlog.core.engine import Lease
+from turnlog.core.engine_interface import Lease
 from turnlog.core.errors import StoreDamaged
 from turnlog.core.log.codec import NewerDataError
 from turnlog.core.log.events import (

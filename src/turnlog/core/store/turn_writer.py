@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from turnlog.core.engine import Lease
+from turnlog.core.engine_interface import Lease
 from turnlog.core.errors import StoreUnavailable
 from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import (

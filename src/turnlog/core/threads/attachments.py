@@ -11,7 +11,7 @@ from turnlog.core.store.content import attachments, origins
 from turnlog.core.store.identity import users
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
-from turnlog.core.threads.profiles import ProfileService
+from turnlog.core.threads.model_profiles import ProfileService
 from turnlog.core.threads.thread_access import ThreadAccess, is_own, owner_of
 from turnlog.core.threads.visibility import VisibilityFilter
 from turnlog.util.file_inspection import File, kind_of, media_type_of

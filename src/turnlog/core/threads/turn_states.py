@@ -9,7 +9,7 @@ from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.state import TurnState
-from turnlog.core.store import history, turn_states, turns
+from turnlog.core.store import folded_turns, history, turns
 from turnlog.core.store.follow import Batch, follow
 from turnlog.core.store.rows import TurnRow
 from turnlog.core.store.store import Store
@@ -36,27 +36,27 @@ class LiveTurn:
         self._store, self._row, self._seq, self._visibility = store, row, row.tip, visibility
 
     @property
-    def at_rest(self) -> bool:
+    def is_ended_or_waiting(self) -> bool:
         return self.turn.end is not None or waits_for_person(self.turn)
 
     async def read_earlier(self) -> None:
         branch = await self._store.read_in_thread(
-            turn_states.branch, self._row.thread_key, self.turn.opening.parent_turn_id
+            folded_turns.branch, self._row.thread_key, self.turn.opening.parent_turn_id
         )
         self.earlier = [self._visibility.state(turn) for turn in branch]
         self._follows_earlier = True
 
     async def changes(self) -> AsyncGenerator[Batch]:
-        """Yields an empty batch, then each batch after folding it. It ends when `at_rest` or `cut_off` is true."""
+        """Yields an empty batch, then each batch after folding it. It ends when `is_ended_or_waiting` or `cut_off` is true."""
         yield []
-        if self.at_rest:
+        if self.is_ended_or_waiting:
             return
         try:
             async with aclosing(self._visibility.stream(follow(self._store, self._row, self._seq))) as batches:
                 async for batch in batches:
                     await self._fold(batch)
                     yield batch
-                    if self.at_rest:
+                    if self.is_ended_or_waiting:
                         return
                     if not batch and await self._is_blocked():
                         break
@@ -82,7 +82,7 @@ class LiveTurn:
             self.turn.apply(self._visibility.event(event))
         self._seq = through
         if self.turn.echoes:
-            for decision in await self._store.read(turn_states.pending_echoes, self.turn):
+            for decision in await self._store.read(folded_turns.pending_echoes, self.turn):
                 self.turn.apply(decision)
         has_moved = self._follows_earlier and self.turn.opening.parent_turn_id != parent_turn_id
         if has_moved or any(turn.end is None for turn in self.earlier):
@@ -95,7 +95,7 @@ class TurnStateService:
 
     async def watch(self, caller: Caller, thread_id: str, turn_id: str) -> LiveTurn:
         row, turn = await self._store.read_in_thread(
-            turn_states.current_turn, caller, require_valid_id("turn", turn_id)
+            folded_turns.current_turn, caller, require_valid_id("turn", turn_id)
         )
         if row.thread_id != thread_id:
             raise ResourceNotFound("turn", turn_id)
@@ -105,19 +105,19 @@ class TurnStateService:
         """The thread's newest turn and its ancestors, oldest first."""
         with suppress(ResourceNotFound):
             branch = await self._store.read_in_thread(
-                turn_states.newest_branch, caller, require_valid_id("thread", thread_id)
+                folded_turns.newest_branch, caller, require_valid_id("thread", thread_id)
             )
             return [VisibilityFilter.of_decider(caller).state(turn) for turn in branch]
         return []
 
     async def newest_turn_id(self, caller: Caller, thread_id: str) -> str | None:
         with suppress(ResourceNotFound):
-            return await self._store.read(turn_states.newest_turn_id, caller, require_valid_id("thread", thread_id))
+            return await self._store.read(folded_turns.newest_turn_id, caller, require_valid_id("thread", thread_id))
         return None
 
     async def active_turn(self, caller: Caller, thread_id: str) -> TurnRow | None:
         with suppress(ResourceNotFound):
-            return await self._store.read(turn_states.active_turn, caller, require_valid_id("thread", thread_id))
+            return await self._store.read(folded_turns.active_turn, caller, require_valid_id("thread", thread_id))
         return None
 
     async def turn_id_waiting_for_person(self, caller: Caller, thread_id: str) -> str | None:
@@ -127,7 +127,7 @@ class TurnStateService:
     async def turn_id_with_key(self, caller: Caller, thread_id: str, key: str) -> str | None:
         with suppress(ResourceNotFound):
             return await self._store.read(
-                turn_states.turn_id_with_key, caller, require_valid_id("thread", thread_id), key
+                folded_turns.turn_id_with_key, caller, require_valid_id("thread", thread_id), key
             )
         return None
 
@@ -135,4 +135,4 @@ class TurnStateService:
 async def _is_waiting_for_person(store: Store, active: TurnRow | None) -> bool:
     if active is None or active.status != "waiting":
         return False
-    return waits_for_person(await store.read_in_thread(turn_states.current_state, active))
+    return waits_for_person(await store.read_in_thread(folded_turns.current_state, active))

@@ -72,11 +72,11 @@ class TurnService:
         if self._profiles is None:
             raise Problem(409, "not_running_turns", "This server runs no turns, so it takes no messages.")
         self._store.quota.require()
-        message = await self.vet(message)
+        message = await self.apply_admission_hook(message)
         write = self._store.write_in_thread if len(message.text) > self._store.limits.event_bytes else self._store.write
         return await write(admission.admit, message, keyed, self._profiles, replaced, per_minute=self._per_minute)
 
-    async def vet(self, message: Admission) -> Admission:
+    async def apply_admission_hook(self, message: Admission) -> Admission:
         """Validate a message, and return it with the host's changes."""
         self._check_syntax(message, None)
         if self._on_admit:

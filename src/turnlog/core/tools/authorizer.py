@@ -14,11 +14,9 @@ from turnlog.core.store.calls import claims, connections, rule_state
 from turnlog.core.store.calls.connections import ConnectionRow
 from turnlog.core.store.sql import Tx, Work
 from turnlog.core.store.turn_writer import Interrupted
-from turnlog.core.tools import approvals, credentials, deduplication, jobs, preflight
+from turnlog.core.tools import approval_checks, credentials, deduplication, jobs, preflight
 from turnlog.core.tools.argument_masking import secret_arguments
-from turnlog.core.tools.call_context import CallContext
-from turnlog.core.tools.credentials import KEY_VARIABLE, DecryptionFailed
-from turnlog.core.tools.decisions import (
+from turnlog.core.tools.authorizer_decisions import (
     AskDecision,
     CallDecision,
     RunDecision,
@@ -28,6 +26,8 @@ from turnlog.core.tools.decisions import (
     failed,
     unknown,
 )
+from turnlog.core.tools.call_context import CallContext
+from turnlog.core.tools.credentials import KEY_VARIABLE, DecryptionFailed
 from turnlog.core.tools.mask_guard import MASK_WRITTEN_BACK, writes_back_a_mask
 from turnlog.core.tools.policy import PolicyDecision, PolicyInput
 from turnlog.core.tools.redaction import redact_text
@@ -195,7 +195,7 @@ class CallAuthorizer:
                 f"The rule {policy_decision.rule} does not allow this call. {policy_decision.reason or ''}".strip()
             )
             return SettleDecision(failed(call, "denied", message, rule=policy_decision.rule), final=False)
-        permit = await approvals.check_approval(self._call_context, validated, policy_decision)
+        permit = await approval_checks.check_approval(self._call_context, validated, policy_decision)
         if not isinstance(permit, str):
             return permit
         start = ToolCallStarted(

@@ -12,8 +12,15 @@ from turnlog.core.log.state import CallState, TurnState
 from turnlog.core.store import history, step_links
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools.authorizer import CallAuthorizer
+from turnlog.core.tools.authorizer_decisions import (
+    AskDecision,
+    CallDecision,
+    RunDecision,
+    SettleDecision,
+    WaitDecision,
+    failed,
+)
 from turnlog.core.tools.call_context import CallContext
-from turnlog.core.tools.decisions import AskDecision, CallDecision, RunDecision, SettleDecision, WaitDecision, failed
 
 MAX_CONCURRENT_READS = 16
 

@@ -11,7 +11,7 @@ from turnlog.core.store.calls.claims import ClaimRow
 from turnlog.core.store.content import artifacts
 from turnlog.core.store.sql import Work
 from turnlog.core.store.turn_writer import TurnWriter
-from turnlog.core.tools.decisions import ValidatedCall
+from turnlog.core.tools.authorizer_decisions import ValidatedCall
 
 POLL_S = 0.05
 TAKEOVER_S = 30

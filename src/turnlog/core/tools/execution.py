@@ -22,9 +22,9 @@ from turnlog.core.store.content.attachments import NewFile
 from turnlog.core.store.turn_writer import Interrupted
 from turnlog.core.tools import crash_points, jobs
 from turnlog.core.tools.argument_masking import secret_arguments
+from turnlog.core.tools.authorizer_decisions import RunDecision, assumed_cost, failed, unknown
 from turnlog.core.tools.call_context import CallContext
 from turnlog.core.tools.context import ToolContext, internals_of
-from turnlog.core.tools.decisions import RunDecision, assumed_cost, failed, unknown
 from turnlog.core.tools.errors import InvalidInput, NotFound, OutcomeUnknown, Retryable, ToolError
 from turnlog.core.tools.questions import Question, Suspension
 from turnlog.core.tools.redaction import longest_first, redact_text, secrets_in

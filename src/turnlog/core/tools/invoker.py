@@ -17,10 +17,10 @@ from turnlog.core.store.sql import Tx
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.core.tools import crash_points, jobs
 from turnlog.core.tools.argument_masking import secret_arguments
+from turnlog.core.tools.authorizer_decisions import AskDecision, RunDecision, deferred, failed, unknown
 from turnlog.core.tools.call_context import CallContext, ToolRuntime, build_call_context, current_permissions
 from turnlog.core.tools.call_scheduler import CallBatch, CallScheduler, skipped, withdrawal_of
 from turnlog.core.tools.catalog import ToolCatalog
-from turnlog.core.tools.decisions import AskDecision, RunDecision, deferred, failed, unknown
 from turnlog.core.tools.execution import CallExecution
 from turnlog.core.tools.preflight import PREFLIGHT_TIMEOUT_S, preview_of
 from turnlog.util.ids import new_id, now_ms, rfc3339

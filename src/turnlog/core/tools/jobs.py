@@ -16,7 +16,7 @@ from turnlog.core.log.events import (
 from turnlog.core.log.state import CallState
 from turnlog.core.schemas.jobs import CALLBACKS_PATH, JobProvider
 from turnlog.core.store.turn_writer import TurnWriter
-from turnlog.core.tools.decisions import SettleDecision, WaitDecision, failed
+from turnlog.core.tools.authorizer_decisions import SettleDecision, WaitDecision, failed
 from turnlog.core.tools.redaction import redact_text
 from turnlog.core.tools.results import as_text, bound_message, bound_result
 from turnlog.core.tools.spec import ToolSpec

@@ -18,7 +18,7 @@ from turnlog.core.log.turn_config import IMPORT_SOURCE, TurnConfig
 from turnlog.core.store import history, step_links
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.turn_writer import TurnWriter
-from turnlog.core.tools.decisions import ValidatedCall
+from turnlog.core.tools.authorizer_decisions import ValidatedCall
 from turnlog.core.tools.redaction import MASK
 from turnlog.util.json_text import encode
 

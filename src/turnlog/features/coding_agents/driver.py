@@ -14,7 +14,7 @@ from turnlog.core.runner.deps import RunnerDeps
 from turnlog.core.runner.prompt_builder import TurnPrompt
 from turnlog.core.store.turn_writer import Interrupted, TurnWriter
 from turnlog.core.tools.call_context import CallContext, build_call_context
-from turnlog.features.coding_agents import delivery, permissions
+from turnlog.features.coding_agents import permissions, prompt_delivery
 from turnlog.features.coding_agents.event_mapper import PROMPT_UPDATES, abandon_call, usage_in
 from turnlog.features.coding_agents.json_rpc import JsonRpcError, PeerClosed
 from turnlog.features.coding_agents.process_pool import CliProcessPool
@@ -48,16 +48,18 @@ class CliTurnDriver:
     async def prompt(self, turn_prompt: TurnPrompt) -> None:
         writer = self._writer
         if self._turn.command.output_schema is not None:
-            raise TurnFailure("invalid_output", f"A coding CLI cannot be held to an output_schema. {delivery.NOT_SENT}")
+            raise TurnFailure(
+                "invalid_output", f"A coding CLI cannot be held to an output_schema. {prompt_delivery.NOT_SENT}"
+            )
         call_context = await build_call_context(self._tool_runtime, writer, turn_prompt.catalog)
         if right := call_context.missing_right:
-            raise TurnFailure("denied", f"You no longer have the right {right!r}. {delivery.NOT_SENT}")
+            raise TurnFailure("denied", f"You no longer have the right {right!r}. {prompt_delivery.NOT_SENT}")
         if not (await self._tool_runtime.budget.left_for_steps(writer)).nano_usd:
             message = "Too little is left of the budget to go on."
             writer.stage(TurnLimited(must="answer", reason="budget_exhausted", message=message))
-            self._stage_server_answer(f"{message} {delivery.NOT_SENT}", len(self._turn.steers))
+            self._stage_server_answer(f"{message} {prompt_delivery.NOT_SENT}", len(self._turn.steers))
             return
-        await delivery.deliver(self._pool, call_context, turn_prompt.instructions)
+        await prompt_delivery.deliver(self._pool, call_context, turn_prompt.instructions)
 
     async def follow(self, turn_prompt: TurnPrompt) -> None:
         """Record updates until the open prompt ends or the turn waits for input."""
@@ -168,7 +170,7 @@ class CliTurnDriver:
             message = f"The turn worked for more than {writer.store.limits.turn_s:g} seconds (limits.turn_s)."
             raise TurnFailure("deadline_exceeded", f"{message} {MAY_HAVE_ACTED}")
         if isinstance(error, (PeerClosed, JsonRpcError)) and not writer.cancelled:
-            raise delivery.to_turn_failure(error, session, call_context, MAY_HAVE_ACTED)
+            raise prompt_delivery.to_turn_failure(error, session, call_context, MAY_HAVE_ACTED)
         if not writer.cancelled:
             raise TurnFailure("cli_refused", f"The agent cancelled its own work. {MAY_HAVE_ACTED}")
 

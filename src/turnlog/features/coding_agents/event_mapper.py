@@ -13,8 +13,8 @@ from turnlog.core.log.state import CallState
 from turnlog.core.models.messages import Usage
 from turnlog.core.store.feed import DraftWriter
 from turnlog.core.store.turn_writer import TurnWriter
+from turnlog.core.tools.authorizer_decisions import failed, unknown
 from turnlog.core.tools.context import MAX_COST_USD
-from turnlog.core.tools.decisions import failed, unknown
 from turnlog.core.tools.redaction import mask_for, redact_text
 from turnlog.core.tools.results import MAX_MESSAGE_CHARS, bound_message, bound_result
 from turnlog.core.tools.serialization import as_json

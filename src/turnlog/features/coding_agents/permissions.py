@@ -8,8 +8,8 @@ from dataclasses import replace
 from turnlog.core.log.state import CallState
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools.authorizer import CallAuthorizer
+from turnlog.core.tools.authorizer_decisions import AskDecision, RunDecision, SettleDecision, failed
 from turnlog.core.tools.call_context import CallContext, current_permissions
-from turnlog.core.tools.decisions import AskDecision, RunDecision, SettleDecision, failed
 from turnlog.core.tools.invoker import approval_events
 from turnlog.features.coding_agents.event_mapper import EventMapper
 from turnlog.features.coding_agents.session import CANCELLED, PermissionRequest

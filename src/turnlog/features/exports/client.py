@@ -7,7 +7,7 @@ from turnlog.client.transport import read_as, route
 from turnlog.core.schemas.threads import Thread
 
 
-class ThreadFiles(ResourceClient):
+class ThreadFilesClient(ResourceClient):
     """Move a thread, with its steps and attachments, to another server or user."""
 
     async def export(self, thread_id: str, into: BinaryIO, **owner_filter: Unpack[OwnerOptions]) -> None:

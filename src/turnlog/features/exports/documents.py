@@ -19,7 +19,7 @@ from turnlog.core.log.plan_state import PlanState
 from turnlog.core.log.state import TurnState
 from turnlog.core.schemas.sharing import OWN, OwnerFilter
 from turnlog.core.schemas.threads import Thread
-from turnlog.core.store import history, pages, threads, turn_states, turns
+from turnlog.core.store import folded_turns, history, pages, threads, turns
 from turnlog.core.store.sql import Tx
 from turnlog.core.store.store import Store
 from turnlog.core.threads.thread_access import ThreadAccess, owner_of
@@ -74,7 +74,7 @@ def _markdown(tx: Tx, owner: Caller, thread_id: str, turn_id: str | None, visibi
     if turn_id and turns.find(tx, owner, turn_id).thread_key != thread.thread_key:
         raise ResourceNotFound("turn", turn_id)
     blocks = [f"# {_escaped(threads.describe(tx, owner, thread_id).title)}"]
-    branch = turn_states.branch(tx, thread.thread_key, turn_id or thread.head_turn_id)
+    branch = folded_turns.branch(tx, thread.thread_key, turn_id or thread.head_turn_id)
     shown = {turn.turn_id: visibility.state(turn) for turn in branch}
     for turn in shown.values():
         blocks += _turn_blocks(turn)

@@ -21,7 +21,7 @@ from turnlog.core.log.plan_events import StepCompleted, StepContinued, StepStart
 from turnlog.core.log.state import TurnState
 from turnlog.core.store.follow import Batch
 from turnlog.core.tools.spec import ToolSpec
-from turnlog.features.mcp_server import results, sessions
+from turnlog.features.mcp_server import legacy_sessions, results
 from turnlog.features.mcp_server.elicitation import Elicitor, elicit_legacy
 from turnlog.features.mcp_server.list_tools import exposed_tools
 from turnlog.features.mcp_server.request import HttpExchange, McpRequestContext
@@ -70,8 +70,8 @@ class ToolCallHandler:
 
     def _modes(self, capabilities: types.ClientCapabilities | None) -> frozenset[str]:
         if not self._is_modern:
-            return sessions.modes_of(self._exchange)
-        return sessions.modes_in(capabilities.model_dump()["elicitation"] if capabilities else None)
+            return legacy_sessions.modes_of(self._exchange)
+        return legacy_sessions.modes_in(capabilities.model_dump()["elicitation"] if capabilities else None)
 
     async def _admit(self) -> McpExecution:
         exposed = (await exposed_tools(self._context)).get(self._params.name)

@@ -10,9 +10,9 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from turnlog.core.errors import Problem
+from turnlog.features.mcp_server.legacy_sessions import LegacySessions
 from turnlog.features.mcp_server.request import HttpExchange, McpRequestContext
 from turnlog.features.mcp_server.service import ExecutionService
-from turnlog.features.mcp_server.sessions import LegacySessions
 from turnlog.features.mcp_server.settings import McpServeSettings
 from turnlog.server.auth.access_monitor import MonitoredResponse
 from turnlog.server.auth.authenticator import AuthenticatedRequest, Authenticator, bearer_token

@@ -15,7 +15,7 @@ from turnlog.core.log.events import UserMessage
 from turnlog.core.log.state import TurnState
 from turnlog.core.log.turn_config import MCP_PREFIX, SCHEDULE_SOURCE, DirectCall, RootTurn, TurnConfig
 from turnlog.core.models.profiles import ModelSelection
-from turnlog.core.store import history, profiles, turn_states, turns
+from turnlog.core.store import folded_turns, history, profiles, turns
 from turnlog.core.store.content import prompts
 from turnlog.core.tools.spec import CONNECTION_ARGUMENT, BadArguments
 from turnlog.features.mcp_server import store as executions
@@ -112,7 +112,9 @@ class ExecutionService:
         """Send one message to an agent, with no history. It joins and resumes as `call` does."""
         require(caller, "chat")
         key = digest([agent, text])
-        message = await self._turns.vet(Admission(caller=caller, thread_id=MCP_PREFIX + key, text=text, agent=agent))
+        message = await self._turns.apply_admission_hook(
+            Admission(caller=caller, thread_id=MCP_PREFIX + key, text=text, agent=agent)
+        )
         require(caller, agent_right(message.agent))
         selection = await self._select(caller, message.profile, message.effort)
         command = TurnConfig(
@@ -137,7 +139,7 @@ class ExecutionService:
     async def state_of(self, caller: Caller, turn_id: str) -> TurnState:
         """The turn's current, untruncated state. Its private parts must not be served."""
         turn = await self._store.read(turns.find, caller, turn_id)
-        return await self._store.read_in_thread(turn_states.current_state, turn)
+        return await self._store.read_in_thread(folded_turns.current_state, turn)
 
     async def delivered(self, execution: McpExecution) -> None:
         """Mark the result as delivered, even if this task is cancelled. The same request then starts a new turn."""

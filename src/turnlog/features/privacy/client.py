@@ -7,7 +7,7 @@ from turnlog.client.transport import read_as, route, user_route
 from turnlog.features.privacy.schemas import EventErasure
 
 
-class Privacy(ResourceClient):
+class PrivacyClient(ResourceClient):
     """Export and erase users' data. The operator can pass `org_id` to act in another organisation."""
 
     async def export(self, user_id: str, into: BinaryIO, *, org_id: str | None = None) -> None:

@@ -32,7 +32,7 @@ from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.sql import Tx, matching
 from turnlog.features.privacy import event_rewriting, related_threads
 from turnlog.features.privacy.copies import CopyGraph, EventRef
-from turnlog.features.privacy.resent_messages import ResentMessageIndex, is_made_from, repeats
+from turnlog.features.privacy.regenerates_and_edits import ResentMessageIndex, is_made_from, repeats
 from turnlog.features.privacy.schemas import EventErasure
 from turnlog.features.privacy.step_ids import MapStepIndex, Renames, rename_links, renamed
 from turnlog.features.privacy.tombstones import ERASED, tombstone_of
@@ -196,11 +196,11 @@ def _cancel_blocking_turns(tx: Tx, plan: _ErasurePlan) -> TurnRow | None:
     ]
     touched = {tx.value(_TURN_AT, thread_key=thread_key, seq=seq) for seq in changing}
     unfinished = turns.unfinished(tx, thread_key, limit=turns.count_unfinished(tx, thread_key))
-    is_at_rest = bool(unfinished) and _only_waits(tx, unfinished[0]) and unfinished[0].turn_id not in touched
+    is_only_waiting = bool(unfinished) and _only_waits(tx, unfinished[0]) and unfinished[0].turn_id not in touched
     for turn in unfinished:
-        if turn.turn_id in touched or not is_at_rest:
+        if turn.turn_id in touched or not is_only_waiting:
             turns.stop(tx, thread, turn, "erased")
-    return None if is_at_rest else turns.active(tx, thread_key)
+    return None if is_only_waiting else turns.active(tx, thread_key)
 
 
 def _only_waits(tx: Tx, turn: TurnRow | None) -> bool:

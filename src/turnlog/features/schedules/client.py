@@ -28,7 +28,7 @@ class ScheduleFields(TypedDict, total=False):
     paused: bool | None
 
 
-class Schedules(ResourceClient):
+class SchedulesClient(ResourceClient):
     """Manage schedules, run them on request and read their history."""
 
     async def list(

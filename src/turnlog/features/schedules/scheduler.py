@@ -107,7 +107,7 @@ class Scheduler:
             skip_approvals=definition.skip_approvals and SKIP_APPROVALS in caller.rights,
         )
         async with asyncio.timeout(ADMISSION_TIMEOUT_S):
-            message = await self._turns.vet(message)
+            message = await self._turns.apply_admission_hook(message)
         require(caller, agent_right(message.agent))
         stored = await self._store.read(profiles.stored, caller.org_id)
         selection = self._profiles.select(stored, message.profile, message.effort)

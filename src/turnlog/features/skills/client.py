@@ -5,7 +5,7 @@ from turnlog.client.transport import read_as, route
 from turnlog.features.skills.schemas import SkillDetail, SkillList
 
 
-class Skills(ResourceClient):
+class SkillsClient(ResourceClient):
     """Read and manage the organisation's skills. Changes need an admin."""
 
     async def list(self) -> SkillList:

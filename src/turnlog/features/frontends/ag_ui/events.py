@@ -58,9 +58,9 @@ class AgUiEncoder:
             yield from self._snapshot()
         for update in self._tracker.updates(deltas):
             yield from self._encode_update(update)
-        if self._watch.at_rest:
+        if self._watch.is_ended_or_waiting:
             yield from self._snapshot()
-        if self._watch.at_rest or self._watch.cut_off:
+        if self._watch.is_ended_or_waiting or self._watch.cut_off:
             yield from self._end_message()
             yield from self._steps.close()
             yield self._final_event() | {"metadata": turn_metadata(self._turn)}

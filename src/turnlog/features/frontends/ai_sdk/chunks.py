@@ -64,7 +64,7 @@ class AiSdkEncoder:
             yield from map(_discard, self._stale_steps)
         for update in self._tracker.updates(deltas):
             yield from self._encode_update(update)
-        if self._watch.at_rest or self._watch.cut_off:
+        if self._watch.is_ended_or_waiting or self._watch.cut_off:
             yield from self._encode_cli_inputs()
             yield from self._end_step()
             yield {"type": "message-metadata", "messageMetadata": turn_metadata(self._turn)}
@@ -101,7 +101,7 @@ class AiSdkEncoder:
                 yield _decision_chunk(resolution)
 
     def _encode_cli_inputs(self) -> Iterator[JsonObject]:
-        for request in pending_cli_inputs(self._turn) if self._watch.at_rest else ():
+        for request in pending_cli_inputs(self._turn) if self._watch.is_ended_or_waiting else ():
             yield from self._encode_cli_call(request.call_id, request.tool, request.arguments, approval_state(request))
 
     def _encode_cli_call(

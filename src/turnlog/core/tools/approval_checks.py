@@ -12,8 +12,8 @@ from turnlog.core.schemas.tools import AskReason
 from turnlog.core.store.calls import claims, inputs
 from turnlog.core.tools import deduplication
 from turnlog.core.tools.argument_masking import secret_arguments
+from turnlog.core.tools.authorizer_decisions import AskDecision, SettleDecision, ValidatedCall, deferred, failed
 from turnlog.core.tools.call_context import CallContext
-from turnlog.core.tools.decisions import AskDecision, SettleDecision, ValidatedCall, deferred, failed
 from turnlog.core.tools.errors import OutcomeUnknown, ToolError
 from turnlog.core.tools.policy import PolicyDecision
 from turnlog.core.tools.preflight import fingerprint_of
