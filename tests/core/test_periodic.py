@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from turnlog.core.periodic import repeat
+from turnlog.core.periodic import run_periodically
 
 
 async def test_a_partial_keeps_running_after_a_failure_that_is_logged_once(caplog):
@@ -14,6 +14,6 @@ async def test_a_partial_keeps_running_after_a_failure_that_is_logged_once(caplo
         raise OSError(message) if len(runs) < 3 else asyncio.CancelledError
 
     with pytest.raises(asyncio.CancelledError):
-        await repeat(partial(fail, "disk full"), 0)
+        await run_periodically(partial(fail, "disk full"), 0)
     assert len(runs) == 3
     assert [message.endswith("failed: disk full") for message in caplog.messages] == [True]

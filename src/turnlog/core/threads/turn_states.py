@@ -47,7 +47,7 @@ class LiveTurn:
         self._follows_earlier = True
 
     async def changes(self) -> AsyncGenerator[Batch]:
-        """Yields an empty batch, then each batch after folding it. It ends when `is_ended_or_waiting` or `cut_off` is true."""
+        """Yields an empty batch, then each batch after folding it, until `is_ended_or_waiting` or `cut_off`."""
         yield []
         if self.is_ended_or_waiting:
             return
