@@ -18,6 +18,11 @@ settings.register_profile("searching", max_examples=1000, deadline=None, databas
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """Runs the folders of long tests first, so that no worker is left with them at the end."""
+    items.sort(key=lambda item: not item.nodeid.startswith(("tests/web/", "tests/faults/", "tests/simulation/")))
+
+
 def pytest_collection_finish():
     """Keeps each full garbage collection from scanning every imported object."""
     gc.freeze()

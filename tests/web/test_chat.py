@@ -121,11 +121,14 @@ async def test_a_chat_is_rated_found_renamed_exported_and_deleted(server, open_t
             await tab.go(f"Export as {form}")
         assert "and their anchors" in await _text_of(await download.value)
 
+    chat_url = tab.page.url
     await tab.page.get_by_label("Search chats").clear()
     await tab.press("Chat options")
     await tab.press("Delete")
     await tab.page.get_by_role("dialog").get_by_role("button", name="Delete").click()
     await expect(tab.chats).to_have_text(["About gardens"])
+    # A poll can update the list before the app has left the chat.
+    await expect(tab.page).not_to_have_url(chat_url)
     await tab.page.go_back()
     await expect(tab.text("There is no such chat")).to_be_visible()
 
