@@ -21,7 +21,7 @@ run: install
 	@$(BIN)/turnlog serve --or-demo $(ARGS)
 
 test: lint web-check
-	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
+	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 quick: install
 	$(BIN)/ruff check
