@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.support.rig import said, until
+from turnlog.core.log.codec import ServedEvent
 from turnlog.core.store import follow
+from turnlog.core.store.feed import DraftWriter, ThreadChannel
 from turnlog.testing import script
 
 
@@ -142,3 +144,14 @@ async def test_a_long_message_is_cut_in_the_log_and_whole_for_the_model(start, m
     await rig.run("again", "other")
     assert (await rig.http("GET", f"/v1/threads/other/artifacts/{event['data']['artifact_id']}")).status == 404
     assert said(model.requests[0]) == [("user", text)]
+
+
+def test_a_stored_replys_draft_is_not_joined_when_commits_are_announced_out_of_order():
+    def event(seq, kind):
+        return ServedEvent(**dict.fromkeys(ServedEvent._fields) | {"seq": seq, "type": kind, "turn_id": "turn"})
+
+    channel, reply, next_message = ThreadChannel(), event(3, "assistant_message"), event(4, "user_message")
+    DraftWriter(channel, "turn", 2, "message").add_text("whole text")
+    channel.publish([next_message])
+    # The reader finds both in the database, before the reply's commit is announced.
+    assert follow._Reader(channel, 2, 4, None).take([reply, next_message]) == [reply, next_message]

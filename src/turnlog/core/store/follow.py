@@ -12,7 +12,7 @@ from typing import NamedTuple
 from turnlog.core.log.codec import ServedEvent
 from turnlog.core.log.events import END_TYPES, AssistantMessage
 from turnlog.core.store import pages, turns
-from turnlog.core.store.feed import DeltaType, ReplyDraft, ThreadChannel
+from turnlog.core.store.feed import DRAFT_ENDS, DeltaType, ReplyDraft, ThreadChannel
 from turnlog.core.store.rows import ThreadRow, TurnRow
 from turnlog.core.store.store import Store
 from turnlog.util.json_text import decode
@@ -96,11 +96,14 @@ class _Reader:
         self._after = after
         self._draft: ReplyDraft | None = None
         self._pieces_sent = 0
+        self._drafts_ended_at = 0
 
     def take(self, events: list[ServedEvent], through: int = 0) -> Batch:
         batch: Batch = []
         for event in events:
             self.cursor = event.seq
+            if event.type in DRAFT_ENDS:
+                self._drafts_ended_at = event.seq
             if self._turn_id not in (None, event.turn_id):
                 continue
             if event.type == AssistantMessage.type:
@@ -119,6 +122,9 @@ class _Reader:
     def _join_draft(self) -> None:
         draft = self._channel.draft
         if draft is None or draft is self._draft or self._turn_id not in (None, draft.turn_id):
+            return
+        # PostgreSQL's commits may be announced out of order, so the channel can still hold a draft that has ended.
+        if draft.after_seq < self._drafts_ended_at:
             return
         # A reader ahead of the feed may have read this very message from the database.
         if draft.after_seq <= self.cursor <= (self._channel.complete_through if draft.is_remote else self._channel.tip):
