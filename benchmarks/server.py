@@ -92,6 +92,11 @@ class Server:
                         raise BenchmarkError("the model did not start")
                     server = cls(http, Path(folder), model, f"http://127.0.0.1:{port}")
                     yield server
+                except aiohttp.ClientError as error:
+                    if server and server.process and (status := server.process.poll()) is not None:
+                        log = (server.folder / "log").read_text()
+                        raise BenchmarkError(f"{server.name} exited with {status}:\n{log[-4000:]}") from error
+                    raise
                 finally:
                     if server:
                         server.kill()
