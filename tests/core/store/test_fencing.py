@@ -68,7 +68,7 @@ async def test_a_runner_cannot_write_into_an_emptied_thread_nor_its_successor(st
     turn = await admit(store)
     async with open_turn_writer(store, turn.thread_key, Lease(1)) as writer:
         await store.write(deletion.close, OWNER, "t")
-        await store.write(deletion.empty, turn.thread_key, ())
+        await store.write(deletion.empty, turn.thread_key, (), ())
         with pytest.raises(Fenced):
             await writer.commit(STARTED)
     await store.write(deletion.drop, [turn.thread_key])

@@ -69,7 +69,7 @@ async def test_a_file_stored_again_while_its_last_thread_is_deleted_is_kept(stor
     old, new = await admit(store, "old"), await admit(store, "new")
     await store.write(use_in_an_event, old)
     await store.write(deletion.close, OWNER, "old")
-    emptying = Rival(store, deletion.empty, old.thread_key, ())
+    emptying = Rival(store, deletion.empty, old.thread_key, (), ())
     await store.write(lambda tx: (use(tx, new), emptying.let_in(tx)))
     await emptying.task
     assert (await store.read(attachments.file_of, FILE.attachment)).content == b"text"

@@ -3,20 +3,30 @@
 import asyncio
 import json
 import random
+import sqlite3
 import time
 import zipfile
+from contextlib import closing
 from functools import partial
+
+from sqlalchemy import select
 
 from tests.core.plans.support import plan, step
 from tests.core.provenance import support as provenance
 from tests.core.provenance.support import CUSTOMER, EVIL, LOOKUP, OWN, PAGE, acts
 from tests.features.coding_agents.support import FakeCli, asks, do, ended
+from tests.features.evals.test_source import cool_everything
 from tests.features.mcp_client.support import READ, LegacyServer, definition, server_status
+from tests.features.mcp_server.clients import connected
+from tests.features.mcp_server.test_turn_tokens import Program
 from tests.released import sample
 from tests.server.auth.people import add_user
-from tests.support.rig import running
+from tests.support.rig import running, until
 from tests.support.world import rules
 from turnlog import OutcomeUnknown, Retryable, tool
+from turnlog.core.identity.caller import OWNER
+from turnlog.core.store import deletion
+from turnlog.core.store.tables import deleted_calls, threads
 from turnlog.core.threads.deletion import DeletionService
 from turnlog.features.evals.rules_only.evaluation import evaluate_rules
 from turnlog.features.evals.selection import Selection
@@ -26,6 +36,7 @@ from turnlog.testing import call, script
 
 ALLOW = {"tool": "*", "action": "allow"}
 PAY = {"tool": "pay", "amount": "args.cents", "per": "args.to"}
+NEWEST_THREAD = select(threads.c.thread_id).order_by(threads.c.thread_key.desc()).limit(1)
 
 
 def pay_tool(ran):
@@ -209,7 +220,7 @@ async def test_a_count_cannot_tell_if_its_window_has_a_deleted_or_damaged_turn(b
         return await answers_under(build({"policy": [ALLOW, kept, rule]}, **everything))
 
     async with running(build({"policy": [ALLOW, kept], "retention": {"execution_days": 1}}, **everything)) as rig:
-        ann = await add_user(rig, "Ann")
+        ann = await add_user(rig, "Ann", "admin")
         direct = {"tool": "pay", "arguments": {"to": "direct"}}
         await rig.finish((await rig.http("POST", "/v1/calls", direct, {"Idempotency-Key": "k"})).body["turn_id"])
         await ann.run(script(pay("first")), "first")
@@ -226,22 +237,100 @@ async def test_a_count_cannot_tell_if_its_window_has_a_deleted_or_damaged_turn(b
         assert await under("*", "counts.user_hour > 0") == {"owner": "ask", "seen": no_count}
         hours[0] = 55
         await RetentionService(rig.store, rig.agents.config, DeletionService(rig.store, lambda _: None)).prune()
-        assert await under("pay", "counts.user_hour > 0") == {"first": no_count, "owner": no_count}
+        assert await under("pay", "counts.user_hour > 0") == {"owner": no_count}
         assert await under("pay", "counts.thread > 0") == {}
         assert await under(**PAY, when="totals.user_hour > 10") == {"owner": "ask"}
         no_total = "totals.user_hour includes calls whose amounts cannot be read"
-        assert await under("pay", "totals.user_hour > 1", amount="1") == {"first": no_total, "owner": no_total}
+        assert await under("pay", "totals.user_hour > 1", amount="1") == {"owner": no_total}
 
         damaged = (await ann.run(script(call("look", at="damaged")), "third"))[0]["turn_id"]
         await ann.run(script(call("look", at="after")), "third")
         flip = f"UPDATE turnlog_events SET checksum = -checksum WHERE turn_id = '{damaged}' AND type = 'turn_started'"
         await rig.store.write(lambda tx: tx.cursor.execute(flip))
+        trial = await ann.http("POST", "/v1/policy/try", {"rule": {"tool": "look", "action": "deny"}})
+        assert (trial.body["calls"], trial.body["damaged_turns"]) == (2, 1)
         for when, reason in (
             ("counts.thread > 0", "counts.thread includes calls that cannot be read"),
             ("thread.untrusted", "what the model had read is partly erased, deleted or damaged"),
         ):
             assert await under("look", when) == {None: "turnlog verify", "after": reason}
         await rig.store.write(lambda tx: tx.cursor.execute(flip))
+
+
+async def test_no_deletion_makes_a_new_count_too_low(build, monkeypatch):
+    """Reads are deleted hours apart, each in another way. Each is followed by a read whose count would include it."""
+    program, hours, time_ns = Program(), [0], time.time_ns
+    monkeypatch.setattr(time, "time_ns", lambda: time_ns() + hours[0] * 3600 * 10**9)
+    app = partial(build, tools=[look, program.tool()])
+    retention = {"usage_days": 1, "audit_days": 1}
+
+    async def not_known(when):
+        rule = {"tool": "look", "when": when, "action": "deny"}
+        answers = await answers_under(app({"policy": [ALLOW, rule]}))
+        assert all("cannot be read" in answer for answer in answers.values())
+        return set(answers)
+
+    async def looks(at, user=None, thread=None):
+        return await (user or rig).run(script(call("look", at=at)), thread or at)
+
+    async def with_token(thread):
+        program.token, program.stop = None, asyncio.Event()
+        turn = await rig.say(script(call("look", at=f"{thread}-1"), call("program"), call("look", at=thread)), thread)
+        async with connected(rig, token=await until(lambda: program.token)) as client:
+            await client.call_tool("look", {"at": f"{thread}-2"})
+        program.stop.set()
+        await rig.finish(turn)
+
+    async def delete(thread_id):
+        assert (await rig.http("DELETE", f"/v1/threads/{thread_id}")).status < 300
+
+    async with running(app({"policy": [ALLOW], "retention": retention})) as rig:
+        direct = {"tool": "look", "arguments": {"at": "gone"}}
+        await rig.finish((await rig.http("POST", "/v1/calls", direct, {"Idempotency-Key": "k"})).body["turn_id"])
+        await delete(await rig.store.read(lambda tx: tx.value(NEWEST_THREAD)))
+        await looks("code")
+        hours[0] += 2
+        await looks("gone", ann := await add_user(rig, "Ann"))
+        await looks("erased")
+        assert (await rig.http("DELETE", f"/v1/users/{ann.user_id}")).status < 300
+        hours[0] += 24
+        await looks("gone", thread="cold")
+        await rig.store.write(cool_everything)
+        await delete("cold")
+        await looks("cooled")
+        hours[0] += 24
+        await looks("gone", thread="closed")
+        await rig.store.write(deletion.close, OWNER, "closed")
+        await looks("closing")
+        assert await not_known("counts.org_hour > 9") == {"code", "erased", "cooled", "closing"}
+        await delete("closed")
+
+        # Nothing that is deleted here made a call.
+        hours[0] += 2
+        original = await looks("whole")
+        await rig.http("POST", f"/v1/turns/{original[0]['turn_id']}/fork", {"thread_id": "fork"})
+        await rig.run("Hello.", "fork")
+        await delete("fork")
+        await looks("known")
+        lost = {"code", "erased", "cooled", "closing"}
+        assert await not_known("counts.org_hour > 9") == lost
+        assert await not_known("counts.user_hour > 9") == lost - {"erased"}
+        await RetentionService(rig.store, rig.agents.config, DeletionService(rig.store, lambda _: None)).prune()
+        assert await not_known("counts.user_hour > 9") == lost
+        assert await rig.store.read(lambda tx: tx.column(select(deleted_calls.c.user_id).order_by("day"))) == [
+            "",
+            "@owner",
+        ]
+
+        # A call with a turn's token has a thread of its own, and counts toward that of the turn.
+        await with_token("root")
+        await delete(await rig.store.read(lambda tx: tx.value(NEWEST_THREAD)))
+        await with_token("orphan")
+        await delete("orphan")
+        assert await not_known("counts.turn > 9") == {"root", "orphan-2"}
+        draft = {"rule": {"tool": "look", "when": "counts.thread > 9", "action": "deny"}}
+        examples = (await rig.http("POST", "/v1/policy/try", draft)).body["examples"]
+        assert {one["arguments"]["at"]: one["after"] for one in examples} == {"root": None, "orphan-2": None}
 
 
 async def test_a_follow_up_is_held_to_the_rules_of_the_source_that_created_it(build):
@@ -296,3 +385,10 @@ async def test_a_released_store_has_no_readings_and_gets_them_from_its_log(build
     _, differences = await evaluate(build(sample.CONFIG | {"policy": sample.CONFIG["policy"] + limit}, tools=tools))
     assert [(one.tool, one.old, one.new) for one in differences] == [("put", "allow", "deny")]
     assert (tmp_path / "data/turnlog.db").read_bytes() == before
+
+    # The release left no more of a deleted thread than a missing key.
+    with closing(sqlite3.connect(tmp_path / "data/turnlog.db")) as store, store:
+        store.execute("UPDATE sqlite_sequence SET seq = seq + 1")
+    any_count = rules(("put", "deny", "counts.org_day > 99"))["policy"]
+    _, differences = await evaluate(build(sample.CONFIG | {"policy": sample.CONFIG["policy"] + any_count}, tools=tools))
+    assert [one.kind for one in differences] == ["cannot_tell"]

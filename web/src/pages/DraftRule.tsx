@@ -77,7 +77,8 @@ export function DraftRule({ names }: { names: string[] }) {
   );
 }
 
-function Summary({ trial: { calls, changed, cannot_tell, examples, since } }: { trial: DraftTrial }) {
+function Summary({ trial }: { trial: DraftTrial }) {
+  const { calls, changed, cannot_tell, damaged_turns, examples, since } = trial;
   const effects = ACTIONS.filter((one) => changed[one]).map((one) => `${changed[one]} would now be ${WOULD_BE[one]}`);
   const total = ACTIONS.reduce((sum, one) => sum + (changed[one] ?? 0), cannot_tell);
   if (cannot_tell) effects.push(`cannot tell for ${cannot_tell}`);
@@ -87,6 +88,7 @@ function Summary({ trial: { calls, changed, cannot_tell, examples, since } }: { 
         {calls
           ? `Of ${formatCount(calls, "call")}: ${effects.join(", ") || "none would change"}.`
           : "It covers none of the recent calls."}
+        {damaged_turns > 0 && ` It could not be tried on ${formatCount(damaged_turns, "damaged turn")}.`}
       </p>
       <p class="hint">
         It was tried on the calls that you can read, since {formatMoment(since)}. Nothing was run or saved.

@@ -7,8 +7,9 @@ from sqlalchemy import Delete, Table, delete, null, select, true, tuple_, update
 
 from turnlog.core.errors import Problem
 from turnlog.core.identity.caller import Caller
-from turnlog.core.store import carried_keys, copies, deleted_keys, step_links, tables, threads, turns
+from turnlog.core.store import carried_keys, copies, deleted_calls, deleted_keys, step_links, tables, threads, turns
 from turnlog.core.store.content import attachments, prompts
+from turnlog.core.store.deleted_calls import FINAL_FENCE, Span
 from turnlog.core.store.extension import StoreExtension
 from turnlog.core.store.row_types import ThreadRow
 from turnlog.core.store.sql import Tx, delete_by, matching, or_not_found
@@ -16,7 +17,7 @@ from turnlog.core.store.tables import by_owner
 
 _THIS = matching(tables.threads, "thread_key")
 _CLOSE = update(tables.threads).where(_THIS).values(closed=true(), title="", metadata=null())
-_FENCE_OUT_RUNNERS = update(tables.threads).where(_THIS).values(fence=2**62)
+_FENCE_OUT_RUNNERS = update(tables.threads).where(_THIS, tables.threads.c.fence < FINAL_FENCE).values(fence=FINAL_FENCE)
 # These are deleted last, with the thread's row, because a retry uses them to find its steps and its unfinished forks.
 _LAST = (tables.steps, tables.copies, tables.threads)
 # The tables that grow with a thread, and how many of their rows a transaction deletes. A row goes before the one that
@@ -56,9 +57,13 @@ def close_locked(tx: Tx, thread: ThreadRow) -> int:
     return thread.thread_key
 
 
-def empty(tx: Tx, thread_key: int, extensions: Sequence[StoreExtension]) -> bool:
-    """Delete a batch of a closed thread's contents, and return whether there may be more. Its turns must have ended."""
-    tx.run(_FENCE_OUT_RUNNERS, thread_key=thread_key)
+def empty(tx: Tx, thread_key: int, extensions: Sequence[StoreExtension], spans: Sequence[Span]) -> bool:
+    """Delete a batch of a closed thread's contents, and return whether there may be more. Its turns must have ended.
+
+    The first batch records `spans`, from `deleted_calls.spans_in`.
+    """
+    if tx.run(_FENCE_OUT_RUNNERS, thread_key=thread_key):
+        deleted_calls.record(tx, spans)
     # These two go first, since they read which prompts and files the thread used.
     prompts.release_all(tx, thread_key)
     if attachments.release_batch(tx, thread_key):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from turnlog.core.errors import Problem
 from turnlog.core.identifiers import require_valid_id
 from turnlog.core.identity.caller import Caller, require
-from turnlog.core.store import copies, deletion, turns
+from turnlog.core.store import copies, deleted_calls, deletion, turns
 from turnlog.core.store.follow import wait_for_end
 from turnlog.core.store.search import index as search_index
 from turnlog.core.store.store import Store
@@ -76,7 +76,8 @@ async def _remove(store: Store, thread_keys: Sequence[int]) -> None:
                 503, "still_stopping", "The thread is closed, but its turn has not ended. Repeat the request."
             )
         store.feed.end_streams(thread_key)
-        while await store.write_in_thread(deletion.empty, thread_key, store.extensions):
+        spans = await store.read_in_thread(deleted_calls.spans_in, thread_key)
+        while await store.write_in_thread(deletion.empty, thread_key, store.extensions, spans):
             pass
         crash_points.reach("thread_emptied")
     for extension in store.extensions:

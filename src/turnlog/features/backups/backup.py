@@ -19,6 +19,14 @@ from turnlog.features.backups.local_files import draft_folder, open_read_only, s
 from turnlog.util.errors import ConfigError
 from turnlog.util.timestamps import now_ms, rfc3339
 
+_SEQUENCE = "pg_get_serial_sequence(%s, 'thread_key') AS name"
+_LAST_KEY = f"SELECT coalesce(pg_sequence_last_value(name), 0) FROM {_SEQUENCE}"
+# A role that cannot read the sequence must assume that there were later threads, which were deleted.
+_LAST_KEY_IF_READABLE = (
+    "SELECT CASE WHEN has_sequence_privilege(name, 'SELECT, USAGE') THEN coalesce(pg_sequence_last_value(name), 0) "
+    f"ELSE {2**62} END FROM {_SEQUENCE}"
+)
+
 
 def back_up(
     source: schema.Location, file: Path, key_file: Path | None, extensions: Sequence[StoreExtension]
@@ -69,7 +77,7 @@ def copy_snapshot(source: schema.Location, target: Path) -> None:
 
 
 def copy_from_postgres(source: schema.Location, url: str, target: schema.Location, *, to_read: bool = False) -> None:
-    """A copy that is only to be read needs no sequence, so a role that can only select from tables is enough."""
+    """For a copy that is only to be read, a role that can only select from tables is enough."""
     import psycopg
 
     from turnlog.adapters.postgres import database as postgres
@@ -89,11 +97,9 @@ def copy_from_postgres(source: schema.Location, url: str, target: schema.Locatio
                     stream: Any = origin.cursor().stream(f"SELECT {columns} FROM {table}", binary=True)
                     with closing(stream) as rows:
                         copy.executemany(f"INSERT INTO {table} ({columns}) VALUES ({marks})", rows)
-                if to_read:
-                    return
                 # The ledgers still name the keys of deleted threads.
                 threads = tables.threads.name
-                last = "SELECT coalesce(pg_sequence_last_value(pg_get_serial_sequence(%s, 'thread_key')), 0)"
+                last = _LAST_KEY_IF_READABLE if to_read else _LAST_KEY
                 ((last_key,),) = origin.execute(last, [threads]).fetchall()
                 copy.execute("DELETE FROM sqlite_sequence WHERE name = ?", [threads])
                 copy.execute("INSERT INTO sqlite_sequence VALUES (?, ?)", [threads, last_key])

@@ -67,6 +67,7 @@ RECORDS = {
     "amounts": ExportQuery(
         tuple(tables.amounts.c["time_ms", "call_id", "total_key"]), "time_ms turn_id call_id total_key tool amount"
     ),
+    "deleted_calls": ExportQuery(tuple(tables.deleted_calls.c["day", "thread_key", "turn_id"]), "from_ms until_ms"),
     "audit": ExportQuery((tables.audit.c.entry_id,), "entry_id time_ms action detail"),
 }
 

@@ -18,11 +18,11 @@ from sqlalchemy import (
     update,
 )
 
-from turnlog.core.store import tables
+from turnlog.core.store import deleted_calls, tables
 from turnlog.core.store.budget import daily_usage
 from turnlog.core.store.budget.reservations import day_of
 from turnlog.core.store.pruning import BEFORE, DeletedRows, PrunableTable
-from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.sql import Tx, matching, sql_literal
 from turnlog.core.store.tables import charges, counts, daily_spend, deliveries, jobs, threads, turns
 
 _OF_DAY = matching(daily_spend, "org_id", "user_id", "day")
@@ -55,6 +55,12 @@ def _lower_totals(tx: Tx, taken: DeletedRows) -> None:
     daily_usage.subtract(tx, taken)
 
 
+def _merge_spans(tx: Tx, taken: DeletedRows) -> None:
+    deleted_calls.record(
+        tx, sorted(deleted_calls.Span(row["org_id"], row["from_ms"], row["until_ms"]) for row in taken)
+    )
+
+
 # Nothing could read these counts any more, so their deletion is not audited.
 COUNTS = PrunableTable(
     counts, counts.c.time_ms < BEFORE, _no_thread(counts), _no_turn_under(counts.c.turn_id), is_audited=False
@@ -74,6 +80,14 @@ CHARGES = PrunableTable(
     ~exists().where(jobs.c.root_turn_id == charges.c.root_turn_id),
     then=_lower_totals,
     returning=daily_usage.RETURNED,
+)
+DELETED_CALLS = PrunableTable(
+    tables.deleted_calls,
+    tables.deleted_calls.c.until_ms < BEFORE,
+    tables.deleted_calls.c.user_id != sql_literal(""),
+    _no_thread(tables.deleted_calls),
+    then=_merge_spans,
+    is_audited=False,
 )
 AUDIT = PrunableTable(
     tables.audit,

@@ -86,6 +86,7 @@ class RetentionService:
             *(prunable for extension in self._store.extensions for prunable in extension.prunable),
             (ledgers.JOBS, settings.usage_days),
             (ledgers.CHARGES, settings.usage_days),
+            (ledgers.DELETED_CALLS, settings.usage_days),
             (ledgers.AUDIT, settings.audit_days),
         ):
             if cutoff := cutoff_ms(days, now):

@@ -22,8 +22,8 @@ class RetentionSettings(Section):
     )
     usage_days: Days = Field(
         default=FOREVER,
-        description="Keep charges, daily totals and jobs this long, and for as long as their thread exists. A deleted "
-        "job's late report is ignored.",
+        description="Keep charges, daily totals, jobs and the times of a user's deleted calls this long, and for as "
+        "long as their thread exists. A deleted job's late report is ignored.",
     )
     audit_days: Days = Field(default=FOREVER, description="Keep audit entries this long.")
     max_bytes: Annotated[int, Field(ge=2**20)] | None = Field(

@@ -357,6 +357,18 @@ amount_sums = define_table(
     sqlite_with_rowid=False,
 )
 
+# The first and last time, on each day, at which a user's deleted threads started a call. `thread_key` and `turn_id` are
+# set if the calls were made with the token of a turn that was not deleted with them. A row with an empty `user_id`
+# stands for anyone's calls, on any day. Retention merges old rows into it.
+deleted_calls = define_table(
+    "turnlog_deleted_calls",
+    *primary_key(Text, "org_id", "user_id"),
+    *primary_key(BigInteger, "day", "thread_key"),
+    *primary_key(Text, "turn_id"),
+    *required(BigInteger, "from_ms", "until_ms"),
+    sqlite_with_rowid=False,
+)
+
 # A job holds no content and outlives its thread, so that a late cost can still be charged. `state`: `reserved`,
 # `submitted`, `refused`, or a report's status. `report_seq` is the event of the final report. Until that arrives, or
 # until `held_until_ms`, the budget counts `max_nano_usd` as spent. `late_nano_usd` is a cost that arrived after the

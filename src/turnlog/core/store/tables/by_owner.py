@@ -42,5 +42,6 @@ LEDGERS = (
     tables.counts,
     tables.amounts,
     tables.amount_sums,
+    tables.deleted_calls,
     tables.audit,
 )

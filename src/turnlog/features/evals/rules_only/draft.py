@@ -56,8 +56,10 @@ _IS_READ = (threads.c.updated_ms >= bindparam("since_ms")) & (
     | exists().where(shares.c.thread_key == threads.c.thread_key, WITH_CALLER)
     | staffed_by_role(threads)
 )
+# A call with a turn's token is read with that turn, unless that was deleted.
+_HAS_ROOT = exists().where(turns.alias().c.turn_id == turns.c.root_turn_id)
 _NEWEST_TURNS = (
-    SELECT_TURNS.where(_IN_ORG, _IS_READ, turns.c.root_turn_id.is_(None))
+    SELECT_TURNS.where(_IN_ORG, _IS_READ, ~_HAS_ROOT)
     .order_by(turns.c.created_ms.desc(), turns.c.first_seq.desc())
     .limit(bindparam("limit"))
 )
@@ -73,6 +75,7 @@ class _RecentCalls(NamedTuple):
     records: Records
     threads: list[ThreadRow]
     since_ms: int
+    damaged_turns: int
 
 
 class DraftService:
@@ -112,7 +115,7 @@ class DraftService:
             raise Problem(422, "invalid_request", "The draft takes too much time or memory to evaluate. Simplify it.")
         if problem := (answer := decode(output)).get("problem"):
             raise Problem(422, "invalid_request", problem)
-        return DraftTrial.model_validate(answer)
+        return DraftTrial.model_validate(answer | {"damaged_turns": recent.damaged_turns})
 
     def _read(self, tx: Tx, admin: Caller, draft: DraftRule, patterns: list[str]) -> _RecentCalls:
         """Read the newest turns until a limit is reached."""
@@ -139,6 +142,7 @@ class DraftService:
         visible = {"org_id": admin.org_id, "user_id": admin.user_id, "staff_role": staff_role}
         scope = {**visible, "everyone": draft.everyone, "since_ms": since_ms - 2 * DAY_MS}
         unread_until, read_from_start = dict[str, int](tx.all(_UNREAD_UNTIL, **scope)), set[int]()
+        damaged_turns = 0
         for number, row in enumerate(tx.all(_NEWEST_TURNS, **scope, limit=MAX_TURNS + 1)):
             turn = TurnRow(*row)
             is_full = number == MAX_TURNS or len(records.calls) >= MAX_CALLS or reader.size_bytes > MAX_ARGUMENT_BYTES
@@ -150,7 +154,9 @@ class DraftService:
                 read_threads[turn.thread_key] = ThreadRow(*tx.all(_THREAD, thread_key=turn.thread_key)[0])
             # A share covers a thread's steps, but not the calls that a program made with a turn token.
             steps_only = not (draft.everyone or is_own(admin, read_threads[turn.thread_key]))
-            reader.read_turn(turn, is_evaluated=turn.created_ms >= since_ms, steps_only=steps_only)
+            is_evaluated = turn.created_ms >= since_ms
+            if not reader.read_turn(turn, is_evaluated=is_evaluated, steps_only=steps_only) and is_evaluated:
+                damaged_turns += 1
             if turn.first_seq == 1:
                 read_from_start.add(turn.thread_key)
         records.calls = [call for call in records.calls if is_covered(call.decisions[0].spec.name)]
@@ -162,6 +168,5 @@ class DraftService:
             return not (draft.everyone or scope.user_id == admin.user_id)
 
         if mention("counts", rules) or mention("totals", rules):
-            from_ms = 0 if mention("org_all", rules) else since_ms - 2 * DAY_MS
-            add_unread_calls(tx, records, admin.org_id, since_ms=from_ms, limit=MAX_LEDGER_ROWS, is_hidden=is_hidden)
-        return _RecentCalls(records, list(read_threads.values()), since_ms)
+            add_unread_calls(tx, records, admin.org_id, limit=MAX_LEDGER_ROWS, is_hidden=is_hidden)
+        return _RecentCalls(records, list(read_threads.values()), since_ms, damaged_turns)

@@ -86,10 +86,10 @@ def _read(
         if not reader.read_turn(turns.get(tx, turn.turn_id), is_evaluated=True):
             damaged.append(turn.turn_id)
     if windows := [name for name in TOTALS for rule in policy.rules if _reads_window(rule, name)]:
-        for row in _turns_around(tx, selected, windows):
+        for row in _turns_around(tx, selected, reader.records, windows):
             reader.read_turn(row, is_evaluated=False)
         for org_id in {turn.org_id for turn in selected}:
-            add_unread_calls(tx, reader.records, org_id, since_ms=0, limit=NEVER_MS)
+            add_unread_calls(tx, reader.records, org_id, limit=NEVER_MS)
     return selected, reader.records, damaged
 
 
@@ -97,10 +97,10 @@ def _reads_window(rule: Rule, window: str) -> bool:
     return rule.may_read("counts", window) or rule.may_read("totals", window)
 
 
-def _turns_around(tx: Tx, selected: list[SelectedTurn], windows: list[str]) -> Iterator[TurnRow]:
+def _turns_around(tx: Tx, selected: list[SelectedTurn], records: Records, windows: list[str]) -> Iterator[TurnRow]:
     """The other turns whose calls these windows may include."""
     spans = [TOTALS[name].length_ms or NEVER_MS for name in windows if "org_id" in TOTALS[name].columns]
-    thread_keys = {turn.thread_key for turn in selected}
+    thread_keys = {one.thread_key for one in selected} | {one.thread_key for one in records.root_scopes()}
     for org_id in {turn.org_id for turn in selected} if spans else ():
         since_ms = selected[0].created_ms - max(spans)
         for thread_key, updated_ms, tip in tx.all(_THREADS, org_id=org_id):

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from sqlalchemy import bindparam, exists, func, select
+from sqlalchemy import bindparam, false, select, true
 
-from turnlog.core.store.calls.rule_state import COUNTS
-from turnlog.core.store.sql import Tx, matching, sql_literal
-from turnlog.core.store.tables import amounts, audit, charges, counts, threads, turns
+from turnlog.core.store import copies
+from turnlog.core.store.calls.rule_state import COUNTS, NEVER_MS
+from turnlog.core.store.sql import Tx, matching
+from turnlog.core.store.tables import amounts, counts, deleted_calls, threads
 from turnlog.features.evals.rules_only.records import Gap, Position, Records, Scope, Start, Trace
-from turnlog.util.json_text import decode
 from turnlog.util.timestamps import now_ms
 
 #: Retention removes a deleted thread's counts once they are in no window.
 COUNTS_KEPT_MS = max(window.length_ms or 0 for window in COUNTS.values())
-MAX_RETENTION_ENTRIES = 100
 
 _COLUMNS = ("call_id", "time_ms", "tool", *Scope._fields)
 _COUNTS, _AMOUNTS = (
@@ -23,26 +22,13 @@ _COUNTS, _AMOUNTS = (
     .limit(bindparam("limit"))
     for table, more in ((counts, ("effect",)), (amounts, ("total_key", "amount")))
 )
-_DELETED_TURNS = (
-    select(charges.c.user_id, func.min(charges.c.time_ms), func.max(charges.c.time_ms))
-    .where(matching(charges, "org_id"), charges.c.time_ms >= bindparam("since_ms"))
-    .where(~exists().where(turns.c.turn_id == charges.c.root_turn_id))
-    .group_by(charges.c.root_turn_id, charges.c.user_id)
+_DELETED = select(*deleted_calls.c["org_id", "user_id", "from_ms", "until_ms", "thread_key", "turn_id"]).where(
+    matching(deleted_calls, "org_id")
 )
-_RETENTION_ENTRIES = (
-    select(*audit.c["time_ms", "detail"])
-    .where(matching(audit, "org_id"), audit.c.action == sql_literal("retention.deleted"))
-    .order_by(audit.c.entry_id.desc())
-    .limit(MAX_RETENTION_ENTRIES)
+_BEING_DELETED = select(*threads.c["user_id", "created_ms"]).where(
+    matching(threads, "org_id"), threads.c.closed == true(), ~copies.IN_PROGRESS
 )
-_NEXT_CREATED = (
-    select(threads.c.created_ms)
-    .where(threads.c.thread_key > bindparam("after"))
-    .order_by(threads.c.thread_key)
-    .limit(1)
-)
-# Keys are never used again.
-_HAS_DELETED_THREADS = select(func.count() < func.max(threads.c.thread_key))
+_IS_OPEN = select(threads.c.thread_key).where(matching(threads, "thread_key"), threads.c.closed == false())
 
 
 def add_unread_calls(
@@ -50,7 +36,6 @@ def add_unread_calls(
     records: Records,
     org_id: str,
     *,
-    since_ms: int,
     limit: int,
     is_hidden: Callable[[Scope], bool] = lambda _: False,
 ) -> None:
@@ -72,22 +57,23 @@ def add_unread_calls(
                 amounts=amounts_of.get(call_id, {}),
                 is_hidden=is_hidden(Scope(*scope)),
             )
-    records.has_deleted_threads = bool(tx.value(_HAS_DELETED_THREADS))
-    records.gaps += _deletions(tx, org_id, since_ms)
+    records.gaps += _deletions(tx, records, org_id)
     if oldest_ms := max((rows[-1][1] for rows in (counted, added) if len(rows) == limit), default=0):
         older = [gap for gap in records.gaps if gap.from_ms <= oldest_ms]
         records.gaps += [gap._replace(until_ms=min(gap.until_ms, oldest_ms), trace=Trace.NOTHING) for gap in older]
 
 
-def _deletions(tx: Tx, org_id: str, since_ms: int) -> Iterator[Gap]:
-    """A deleted turn's charges show whose it was and when it ran, but not what it called."""
+def _deletions(tx: Tx, records: Records, org_id: str) -> Iterator[Gap]:
+    """The gaps of deleted threads. The ledger has their counts for a day."""
+    gaps = [Gap(*row) for row in tx.all(_DELETED, org_id=org_id)]
+    gaps += [Gap(org_id, user_id, from_ms, NEVER_MS) for user_id, from_ms in tx.all(_BEING_DELETED, org_id=org_id)]
     pruned_until_ms = now_ms() - COUNTS_KEPT_MS
-    for user_id, first_ms, last_ms in tx.all(_DELETED_TURNS, org_id=org_id, since_ms=since_ms):
-        yield Gap(org_id, user_id, first_ms, last_ms, Trace.AMOUNTS if first_ms < pruned_until_ms else Trace.COUNTS)
-    # A call from code has no charge. It is made when its thread is created, and keys are in the order of creation.
-    if entries := tx.all(_RETENTION_ENTRIES, org_id=org_id):
-        newest_key = max(key for _, detail in entries for key in decode(detail)["thread_keys"])
-        deleted_ms = entries[0][0]
-        yield Gap(
-            org_id, "", 0, min(deleted_ms, tx.value(_NEXT_CREATED, after=newest_key) or deleted_ms), Trace.AMOUNTS
-        )
+    for gap in gaps:
+        yield gap
+        # A thread that remains keeps its counts.
+        if gap.from_ms < pruned_until_ms and not (gap.thread_key and tx.one(_IS_OPEN, thread_key=gap.thread_key)):
+            yield gap._replace(until_ms=min(gap.until_ms, pruned_until_ms), trace=Trace.AMOUNTS)
+    # A call with a turn's token has a thread of its own, which may outlive that of the turn.
+    for scope in records.root_scopes():
+        if scope.org_id == org_id and not tx.one(_IS_OPEN, thread_key=scope.thread_key):
+            yield Gap(org_id, scope.user_id, 0, 0, scope.thread_key, scope.turn_id, Trace.AMOUNTS)

@@ -49,7 +49,6 @@ from turnlog.features.evals.rules_only.records import (
     Records,
     Scope,
     Start,
-    Trace,
     Verdict,
     declaration_of,
 )
@@ -144,9 +143,7 @@ class CallReader:
     def _add_gap(self, root: TurnRow, unread: TurnRow) -> None:
         org_id, user_id = self._tx.all(_OWNER, thread_key=root.thread_key)[0]
         until_ms = (unread.end_seq and time_of(self._tx, unread.thread_key, unread.end_seq)) or NEVER_MS
-        self.records.gaps.append(
-            Gap(org_id, user_id, unread.created_ms, until_ms, Trace.COUNTS, root.thread_key, root.turn_id)
-        )
+        self.records.gaps.append(Gap(org_id, user_id, unread.created_ms, until_ms, root.thread_key, root.turn_id))
 
     def _decisions_in(self, row: TurnRow, is_evaluated: bool) -> dict[str, list[RecordedDecision]]:
         timed = history.timed_events(self._tx, row)

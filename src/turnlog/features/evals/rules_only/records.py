@@ -121,10 +121,10 @@ class Gap(NamedTuple):
     user_id: str
     from_ms: int
     until_ms: int
-    trace: Trace = Trace.COUNTS
     #: Set if other calls of the thread, or of the root turn, were read.
     thread_key: int = 0
     turn_id: str = ""
+    trace: Trace = Trace.COUNTS
 
 
 @dataclass(slots=True)
@@ -134,7 +134,11 @@ class Records:
     calls: list[RecordedCall] = field(default_factory=list)
     starts: dict[str, Start] = field(default_factory=dict)
     gaps: list[Gap] = field(default_factory=list)
-    has_deleted_threads: bool = False
+
+    def root_scopes(self) -> set[Scope]:
+        """The scopes of the calls that count toward another thread than their own."""
+        firsts = (call.decisions[0] for call in self.calls)
+        return {one.scope for one in firsts if one.scope.thread_key != one.position.thread_key}
 
 
 def declaration_of(spec: ToolSpec) -> ToolSpec:

@@ -50,6 +50,8 @@ class DraftTrial(Resource, frozen=True):
     #: How many would now get each action.
     changed: dict[Action, int]
     cannot_tell: int
+    #: The turns that are damaged, so that their calls were not tried.
+    damaged_turns: int
     #: The newest of both kinds, the changed ones first.
     examples: list[TriedCall]
     #: The calls are from the turns that began at this time or later.

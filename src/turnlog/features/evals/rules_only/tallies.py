@@ -175,7 +175,12 @@ class TallyHistory:
             highest = exact_sum([value, *(change for change in doubtful if change > 0)])
             if lowest <= reading <= highest and was_kept:
                 return reading
-            if reading > highest and self._records.has_deleted_threads and not is_total:
+            # The ledger lacks a deleted call that had no effect, though it counted while it ran.
+            if (
+                reading > highest
+                and not is_total
+                and self._gaps.overlaps(window, decision.scope, position.time_ms, None)
+            ):
                 return None
         has_unknown = (
             series.has_unknown and series.timeline(window, decision.scope, None, was_kept=was_kept).before(position) > 0

@@ -1,6 +1,7 @@
 """Event checksums, fork lineage, carried keys, requeued turns, unknown claims, file versions, search."""
 
 import json
+import time
 import zlib
 from hashlib import sha256
 from typing import Any
@@ -55,6 +56,18 @@ _CLEAR_OWNERS_OF_COPIES = sa.text(
     "JOIN turnlog_claims c ON c.thread_key = e.thread_key AND c.seq <= e.seq "
     "WHERE e.type IN ('thread_forked', 'thread_imported'))"
 )
+_LAST_THREAD_KEY = {
+    "postgresql": "SELECT pg_sequence_last_value(pg_get_serial_sequence('turnlog_threads', 'thread_key'))",
+    "sqlite": "SELECT seq FROM sqlite_sequence WHERE name = 'turnlog_threads'",
+}
+_BEFORE_FIRST_MISSING_KEY = sa.text(
+    "SELECT thread_key, created_ms FROM "
+    "(SELECT thread_key, created_ms, row_number() OVER (ORDER BY thread_key) AS place FROM turnlog_threads "
+    "WHERE NOT closed) numbered WHERE thread_key = place ORDER BY thread_key DESC LIMIT 1"
+)
+_ADD_DELETED_CALLS = sa.text(
+    "INSERT INTO turnlog_deleted_calls SELECT org_id, '', 0, 0, '', :from_ms, :until_ms FROM turnlog_organisations"
+)
 _FULL_TEXT_INDEX = {
     "postgresql": (
         # Every search reads the whole list of pending entries, which by default grows to 4 MB.
@@ -102,6 +115,7 @@ def upgrade() -> None:
     )
     op.create_table("turnlog_call_keys", sa.Column("key_hash", sa.Text, primary_key=True), sqlite_with_rowid=False)
     _add_create_keys()
+    _add_deleted_calls()
     _add_follow_ups()
     _add_copies()
     _add_daily_usage()
@@ -317,6 +331,22 @@ def _add_create_keys() -> None:
         *(sa.Column(name, sa.Text, nullable=False) for name in ("request_hash", "resource_id")),
         sqlite_with_rowid=False,
     )
+
+
+def _add_deleted_calls() -> None:
+    """Earlier deletions left only missing thread keys. Those threads may have been anyone's, and in use until now."""
+    op.create_table(
+        "turnlog_deleted_calls",
+        *(sa.Column(name, sa.Text, primary_key=True) for name in ("org_id", "user_id")),
+        *(sa.Column(name, sa.BigInteger, primary_key=True) for name in ("day", "thread_key")),
+        sa.Column("turn_id", sa.Text, primary_key=True),
+        *(sa.Column(name, sa.BigInteger, nullable=False) for name in ("from_ms", "until_ms")),
+        sqlite_with_rowid=False,
+    )
+    connection = op.get_bind()
+    key, created_ms = connection.execute(_BEFORE_FIRST_MISSING_KEY).first() or (0, 0)
+    if key < (connection.scalar(sa.text(_LAST_THREAD_KEY[connection.dialect.name])) or 0):
+        connection.execute(_ADD_DELETED_CALLS, {"from_ms": created_ms, "until_ms": time.time_ns() // 1_000_000})
 
 
 def _add_copies() -> None:
