@@ -816,6 +816,8 @@ export interface components {
             changed: {
                 [key: string]: number;
             };
+            /** Damaged Turns */
+            damaged_turns: number;
             /** Examples */
             examples: components["schemas"]["TriedCall"][];
             /** Since */
