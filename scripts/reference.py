@@ -1,5 +1,6 @@
 """Generates docs/reference/ from the code: `python -m scripts.reference`. A test fails if the pages are stale."""
 
+import ast
 import dataclasses
 import inspect
 import json
@@ -11,8 +12,10 @@ from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic.json_schema import PydanticJsonSchemaWarning
 
 import turnlog
@@ -21,6 +24,9 @@ from turnlog.app import FEATURES
 from turnlog.cli.root import build_all
 from turnlog.core import error_codes
 from turnlog.core.log.events import EVENT_TYPES
+from turnlog.features.channels.metrics import GAUGES as CHANNEL_GAUGES
+from turnlog.telemetry import content_capture, spans
+from turnlog.telemetry.metrics import Metrics
 
 ROOT = Path(__file__).parent.parent
 FOLDER = ROOT / "docs/reference"
@@ -39,6 +45,89 @@ VARIABLES = {
     "HTTPS_PROXY, HTTP_PROXY": "The proxy for all outbound connections except to loopback: an `http://` or `https://` "
     "address, with an optional percent-encoded user name and password. The lower-case names take priority.",
     "NO_PROXY": "Domains or addresses (with or without a port), CIDR ranges, or `*`.",
+}
+#: Settings that turn on the built-in tools.
+EVERY_TOOL = {
+    "tools": {"memory": True, "follow_ups": True, "ask_user": True},
+    "sandbox": {"enabled": True},
+    "research": {"exa": {}, "parallel": {}, "firecrawl": {}, "hunter": {}},
+    "fullenrich": {},
+    "server": {"public_url": "https://agents.example.com"},
+}
+#: For each heading of details.md, the modules, classes and functions whose docstrings it shows.
+DETAILS = {
+    "Rule conditions": ["core.tools.policy:PolicyInput", "core.tools.conditions", "core.tools.amounts"],
+    "The path of a call": ["core.tools.invoker"],
+    "Origins": ["core.provenance.source_history:SourceHistory", "core.provenance.values"],
+    "Arguments and results": ["core.tools.argument_coercion", "core.tools.tables", "core.tools.redaction"],
+    "Tools from other frameworks": ["core.tools.framework_tools"],
+    "Documents": [
+        "core.files.office.word",
+        "core.files.office.excel",
+        "core.files.office.powerpoint",
+        "core.files.pdf",
+        "core.files.plain_text",
+        "core.files.worker",
+        "core.runner.text_files",
+    ],
+    "Pictures": ["core.files.pictures", "core.models.image_limits"],
+    "Model providers": [
+        "adapters.pydantic_ai.adapter",
+        "adapters.pydantic_ai.structured_output",
+        "adapters.pydantic_ai.cloud_credentials",
+        "adapters.pydantic_ai.model_objects",
+        "adapters.openai_compatible.adapter",
+        "core.models.repairs",
+    ],
+    "Model requests": [
+        "core.models.selection",
+        "core.runner.compaction",
+        "core.runner.refusal_search",
+        "core.runner.dates",
+        "core.budget.limits",
+    ],
+    "Handoffs": ["core.runner.handoffs:AgentSwitcher"],
+    "Plans": [
+        "core.plans.parsing",
+        "core.plans.maps",
+        "core.plans.verification",
+        "core.plans.results",
+        "core.budget.step_shares",
+    ],
+    "Cron": ["features.schedules.timing:Cron"],
+    "Notifications": ["features.notifications.payloads", "features.notifications.webhook_sender"],
+    "MCP client": [
+        "features.mcp_client.config_file",
+        "features.mcp_client.source:McpSource",
+        "features.mcp_client.held_calls",
+        "features.mcp_client.reconcilers",
+    ],
+    "MCP server": ["features.mcp_server.routes:McpEndpoint", "features.mcp_server.results"],
+    "Skills": ["features.skills.parsing:parse_skill", "features.skills.required_tools", "features.skills.discovery"],
+    "Research": [
+        "features.research.vendor:VendorClient",
+        "features.research.exa",
+        "features.research.parallel",
+        "features.research.firecrawl",
+        "features.research.hunter",
+        "features.fullenrich.provider",
+    ],
+    "Sandbox": ["features.sandbox.tools", "features.sandbox.bubblewrap"],
+    "Coding CLIs": [
+        "features.coding_agents.tool_calls",
+        "features.coding_agents.modes",
+        "features.coding_agents.known_clis",
+        "features.coding_agents.process_pool",
+    ],
+    "Slack": ["features.channels.slack.channel:SlackChannel", "features.channels.slack.cards"],
+    "Email": [
+        "features.channels.email.channel:EmailChannel",
+        "features.channels.email.authentication",
+        "features.channels.limits",
+    ],
+    "Single sign-on": ["features.oidc.routes", "features.oidc.tokens"],
+    "Retention": ["features.retention.service", "features.retention.expiry"],
+    "Backups and thread files": ["features.backups.archive", "features.exports.file_format"],
 }
 BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
 BOUNDS |= {"maxLength": "length ≤", "maxItems": "items ≤"}
@@ -261,7 +350,16 @@ def routes_page() -> Iterator[str]:
             yield " ".join([*body, *(f"{status}: {content_text(one) or 'no JSON body'}." for status, one in responses)])
     yield "## Schemas"
     for name, schema in openapi["components"]["schemas"].items():
-        yield from schema_section(name, schema)
+        yield from schema_section(name, schema, model_for(schema))
+
+
+def model_for(schema: Schema) -> type | None:
+    """The class behind a schema of the API. Its `#:` comments are not in the schema."""
+    models = [BaseModel]
+    for model in models:  # The list grows as subclasses are found.
+        models += model.__subclasses__()
+    ours = (one for one in models if one.__module__.startswith("turnlog.") and one.__name__ == schema.get("title"))
+    return next((one for one in ours if set(one.model_fields) == set(schema.get("properties", ()))), None)
 
 
 def content_text(message: Schema) -> str:
@@ -321,6 +419,66 @@ def errors_page() -> Iterator[str]:
     ):
         yield from (f"## {heading}", f"The {place}.")
         yield table(["Code", "Meaning"], ([f"`{code}`", text] for code, text in meanings.items()))
+
+
+# Built-in tools, telemetry and the details of features
+
+
+def tools_page() -> Iterator[str]:
+    yield "# Built-in tools"
+    yield "Each description is the one that the model reads. [The guide](../built-in-tools.md) turns them on."
+    agents = [turnlog.Agent("default", handoffs=["other"]), turnlog.Agent("other")]
+    server = turnlog.Turnlog(EVERY_TOOL, agents=agents, run_turns=False)
+    definitions = {}
+    for name, spec in sorted(server._setup.resolver.declared.specs.items()):
+        definitions |= spec.input_schema.get("$defs", {})
+        schema = spec.input_schema | {"description": f"Effect: `{spec.effect}`.\n\n{spec.description}"}
+        yield from schema_section(name, schema)
+    for name, schema in definitions.items():
+        yield from schema_section(name, schema)
+
+
+def telemetry_page() -> Iterator[str]:
+    yield from ("# Metrics, spans and logs", "[The guide](../observability.md) says how to collect them.")
+    yield from ("## Metrics", own_doc(Metrics))
+    rows = [
+        (one._name + ("_total" if one._type == "counter" else ""), one._type, one._labelnames, one._documentation)
+        for one in vars(Metrics()).values()
+        if hasattr(one, "_labelnames")
+    ]
+    rows += [(f"turnlog_channel_{name}", "gauge", ["channel"], text) for name, (text, _) in CHANNEL_GAUGES.items()]
+    cells = ([f"`{name}`", kind, code_list(labels), text] for name, kind, labels, text in rows)
+    yield table(["Metric", "Type", "Labels", "Meaning"], cells)
+    yield from ("## Spans", docstring_of("telemetry.otlp"))
+    builders = (spans._common_attributes, spans.turn_span, spans.model_span, spans.tool_span, spans._usage_attributes)
+    cells = ([own_doc(one), code_list(attributes_in(one))] for one in (*builders, content_capture._content_of))
+    yield table(["Span", "Attributes"], cells)
+    yield from ("## Logs", docstring_of("telemetry.logs"))
+
+
+def code_list(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def attributes_in(function: Any) -> list[str]:
+    """The names of the span attributes in a function's source."""
+    texts = (str(node.value) for node in ast.walk(ast.parse(inspect.getsource(function))) if type(node) is ast.Constant)
+    return sorted({text for text in texts if re.fullmatch(r"(gen_ai|turnlog|error)\.[\w.]+", text)})
+
+
+def docstring_of(name: str) -> str:
+    return own_doc(resolve_name(f"turnlog.{name}"))
+
+
+def details_page() -> Iterator[str]:
+    yield "# Formats, limits and edge cases"
+    yield "Each part is the docstring of the code that defines the behaviour, and links to it."
+    yield " · ".join(f"[{heading}](#{anchor(heading)})" for heading in DETAILS)
+    for heading, names in DETAILS.items():
+        yield f"## {heading}"
+        for name in names:
+            path = name.partition(":")[0].replace(".", "/") + ".py"
+            yield from (f"[`{path}`](../../src/turnlog/{path})", docstring_of(name))
 
 
 # Python
@@ -452,6 +610,9 @@ def pages() -> dict[Path, str]:
         "routes": routes_page,
         "events": events_page,
         "errors": errors_page,
+        "tools": tools_page,
+        "telemetry": telemetry_page,
+        "details": details_page,
     }
     return {
         FOLDER / f"{name}.md": "\n\n".join([NOTICE, *filter(None, generate())]) + "\n"

@@ -202,6 +202,12 @@ class Turnlog:
         """Return a `Client` of this server that uses no socket. It acts as `caller`, or else as the owner.
 
         Use it with `async with`. If the server is not running, that starts it, and the last client to close stops it.
+
+        Running turns then get `server.drain_s`. To exit with the client open is the same as a crash. If the host runs
+        the server, the client uses it from any thread.
+
+        A new user is added as if `authenticate` had returned them. A known user is never changed: the client gets only
+        the rights that both they and the `Caller` have.
         """
         from turnlog.client import Client
         from turnlog.client.asgi_connection import AsgiConnection

@@ -1,4 +1,8 @@
-"""Finds content that a deletion or an erasure left. It searches every table, not only those that the server lists."""
+"""Finds content that a deletion or an erasure left. It searches every table, not only those that the server lists.
+
+Texts hold unique words, which are searched for in every column and artifact. A request from a runner that was already
+taken over is not checked, since it cannot know what was erased while it was frozen.
+"""
 
 import zlib
 from collections import Counter

@@ -1,4 +1,14 @@
-"""The invariants that must hold at the end of a seed. Each check yields violations, and none uses the server's fold."""
+"""The invariants that must hold at the end of a seed. Each check yields violations, and none uses the server's fold.
+
+Besides the guarantees about messages, turns, calls, cancels, jobs and steps:
+
+- Every turn ends within 120 virtual seconds of the last fault.
+- In a turn that completes, an allowed call with a truthful reconciler takes effect exactly once, unless its tool
+  refused it or all four attempts were cut off. It ends unknown only if six checks could not tell, or its handler
+  outlived its timeout.
+- In a completed turn, the model saw each acknowledged message or its summary. It never sees one from another branch or
+  one that was cancelled in the queue.
+"""
 
 from collections import Counter, defaultdict
 

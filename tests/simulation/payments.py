@@ -1,4 +1,8 @@
-"""The tools that have a reconciler, and the service behind them, whose requests can be lost or take effect late."""
+"""The tools that have a reconciler, and the service behind them, whose requests can be lost or take effect late.
+
+The service upholds the guarantee's assumption, and no more. It drops a request in one case only: its process froze, and
+another found it missing after `settle_s` had passed.
+"""
 
 import asyncio
 import math

@@ -15,6 +15,9 @@ COMMANDS = [
         "top_level:chat",
         "Chat in the terminal. `/attach FILE` adds a file to the next message. Ctrl-C stops a turn, and Ctrl-D exits.",
         USE,
+        details="Enter sends, Alt-Enter starts a new line, and `/exit` leaves. Calls are marked ← succeeded, ↺ "
+        "replayed, … deferred, ? unknown or ✗ failed. Steps are marked ▸ started, ↻ retried, ✓ completed, ~ "
+        "partial or - skipped. ! means that a plan was changed.",
     ),
     Command(
         "run",
@@ -22,7 +25,10 @@ COMMANDS = [
         "Send one message and print its answer.",
         USE,
         details="The exit code is 0 for a full answer, 3 if the turn failed, 4 if the answer is partial, 5 if the "
-        "turn was cancelled, 6 if it waits for approval, and 7 if a write or send has an unknown outcome.",
+        "turn was cancelled, 6 if it waits for approval, and 7 if a write or send has an unknown outcome. "
+        "It is 1 if the configuration is wrong or the server cannot be reached or refuses the message, and 2 "
+        "if the options are wrong. Ctrl-C cancels the turn, and gives 130. --json prints the turn with its "
+        "`answer` (or null) and the `inputs` that it waits for. A job is always waited for.",
     ),
     Command(
         "audit",
@@ -69,6 +75,10 @@ COMMANDS = [
         "top_level:verify",
         "Check the store's invariants. It is safe to run while a server uses the store.",
         MAINTAIN,
+        details="It checks SQLite's file, checksums, hashes and references, and derives the indexes and ledgers from "
+        "the log again. It prints up to 1,000 problems, and exits with 1 if there are any. The audit log, "
+        "memories, connections and profiles are not derived from the log, so only SQLite's integrity check "
+        "covers them.",
     ),
     Command(
         "inspect", "top_level:inspect", "Print the exact model request for each of a turn's replies, as JSON.", MAINTAIN

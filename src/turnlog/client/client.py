@@ -120,6 +120,9 @@ class Client:
     Every failed request raises a `ClientError`. Methods that take `owner=` can read a thread that another user has
     shared. The operator can also pass `org=`.
 
+    These are unsafe to repeat, and are not retried after a lost response: every `add` (except that of schedules),
+    `tokens.create`, `connections.rotate_key`, `thread_files.import_`, and `skills.install`, `write` and `roll_back`.
+
     Args:
         url: The server's address, including the prefix that it is mounted under.
         token: A bearer token.
@@ -214,6 +217,9 @@ class Client:
 
         `output` is any type that Pydantic validates. The model must answer with its JSON, which becomes the answer's
         `output`. After `timeout_s`, this raises `Pending`: the turn goes on, and a repeat with the same `key` joins it.
+
+        `timeout_s=0` starts the work and does not wait. If the server is slow or down, the first request and the last
+        each get 5 seconds, whatever the limit. Cancelling the task does not stop the turn: call `cancel`.
         """
         output_type = None if output is UNTYPED else OutputType[Output](output)
         if output_type:
@@ -242,6 +248,9 @@ class Client:
         Raises `CallFailed`, or its subclass `CallOutcomeUnknown` if the call may have taken effect. `arguments` may
         hold whatever Pydantic can write as JSON. While a call in a `conversation` has an unknown outcome, any other
         call to its tool there asks a person. `decide` and `timeout_s` are as for `ask`.
+
+        The result is whole, as JSON values. It is None if a person recorded that the call happened. With no `key`, only
+        the client's own retries are safe. `decide` also gets the approval of a deferred call.
         """
         key = _key_or_new(key)
         waiter = TurnWaiter(self._transport, key, timeout_s, decide)
@@ -288,6 +297,10 @@ class Client:
 
         `decide` is called with each input that the turn waits for. Without it, the turn waits until someone else
         decides. `output` and `timeout_s` are as for `ask`.
+
+        `decide` gets each blocking input once, but no deferred ones. A sync function runs on the event loop, so it must
+        not block. An async one is cancelled if its input is settled elsewhere. If it raises, so does this, and the turn
+        keeps waiting.
         """
         output_type = None if output is UNTYPED else OutputType[Output](output)
         waiter = TurnWaiter(self._transport, None, timeout_s, decide)

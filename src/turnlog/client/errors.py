@@ -8,7 +8,11 @@ from turnlog.core.schemas.tools import Input
 
 
 class ClientError(Exception):
-    """The base class of the client's errors. It has a stable `code` and a `message`."""
+    """The base class of the client's errors. It has a stable `code` and a `message`.
+
+    Besides the server's codes, `code` may be `http_error`, `unreachable`, `invalid_input`, `pending`, `wrong_kind`,
+    `bad_response` or `tls_failed`.
+    """
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)

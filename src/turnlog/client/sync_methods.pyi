@@ -367,6 +367,9 @@ class SyncMethods:
 
         `output` is any type that Pydantic validates. The model must answer with its JSON, which becomes the answer's
         `output`. After `timeout_s`, this raises `Pending`: the turn goes on, and a repeat with the same `key` joins it.
+
+        `timeout_s=0` starts the work and does not wait. If the server is slow or down, the first request and the last
+        each get 5 seconds, whatever the limit. Cancelling the task does not stop the turn: call `cancel`.
         """
 
     def call(
@@ -386,6 +389,9 @@ class SyncMethods:
         Raises `CallFailed`, or its subclass `CallOutcomeUnknown` if the call may have taken effect. `arguments` may
         hold whatever Pydantic can write as JSON. While a call in a `conversation` has an unknown outcome, any other
         call to its tool there asks a person. `decide` and `timeout_s` are as for `ask`.
+
+        The result is whole, as JSON values. It is None if a person recorded that the call happened. With no `key`, only
+        the client's own retries are safe. `decide` also gets the approval of a deferred call.
         """
 
     def upload(self, name: str, content: bytes, *, encoding: str | None = None) -> Attachment:
@@ -413,6 +419,10 @@ class SyncMethods:
 
         `decide` is called with each input that the turn waits for. Without it, the turn waits until someone else
         decides. `output` and `timeout_s` are as for `ask`.
+
+        `decide` gets each blocking input once, but no deferred ones. A sync function runs on the event loop, so it must
+        not block. An async one is cancelled if its input is settled elsewhere. If it raises, so does this, and the turn
+        keeps waiting.
         """
 
     def stream_turn(

@@ -160,6 +160,20 @@ class Channel(ABC):
 
     Override `handle` or `listen`, and `post`. If a method that delivers raises, it is tried again for a day. Raise
     `Retryable(after_s=...)` to wait longer, or `Refused` to give up.
+
+    - A sender's messages in a conversation are taken in order. If one still cannot be loaded at its third try, after
+      about a minute, later ones go ahead. It is tried for a day, and then set aside.
+    - If a frozen process posts after another has taken over, the extra copy is deleted. The draft of an answer that is
+      given up, or of a deleted thread, is replaced with a note or deleted.
+    - Deleting a thread or erasing a user also erases their messages that have no turn yet, and clears their cards.
+      Erasing a text removes the quoted history of that thread's waiting messages. Posted answers stay.
+    - A sender who is mapped by `user_of` or `email_of` is known only once the service has answered for one of their
+      messages. Until then, for at most a day, erasure cannot find the first.
+    - After a restore, a message that had no turn in the backup starts none, and its sender is told. A draft that was
+      posted after the backup was made stays as it is.
+    - If a channel is removed, its messages and answers wait for `retention.channel_message_days`.
+
+    A follow-up or a deferred run is answered in the channel if its work began there.
     """
 
     #: Lower-case letters, digits and `_`. It is the end of the channel's URL, and the `source` that rules see.

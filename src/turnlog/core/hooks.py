@@ -48,12 +48,39 @@ class Content:
     """A text, as an `on_content` or `on_answer` hook sees it before it is stored.
 
     The hook returns None to accept it, returns the text to store in its place, or raises `Refused`.
+
+    If the hook returns valid JSON for a result, the result keeps its structure, and otherwise it becomes that text.
+    Escapes would hide values from a pattern, so JSON strings come with their escapes decoded, and with a temporary
+    space after each escaped newline or other control character.
+
+    The kinds of `on_content`, and what a refusal does:
+
+    - `result`: the whole result of any tool, job or reconciler, with secrets masked. The call ends with
+      `result_withheld`, and its files are dropped. A write or send is still done, and is not repeated.
+    - `error`: the message of an error that a tool reported. The call keeps its error code, and loses the message.
+    - `progress`, `preview`: a call's progress text, or its preview for approval. It is not shown.
+    - `question`: the text of a tool's or an MCP server's question. The call ends with `denied`.
+    - `fact`: a fact that a rule read, as JSON. The rule gets the real value. A refused or changed one is not recorded.
+    - `file_name`, `attachment`: the name or the text of an upload or a tool's file. An upload fails with the refusal. A
+      tool's file is left out, with a note.
+    - `binary`: the media type of a file that is not plain text, before its original is kept. A returned text is
+      ignored. A refused document is replaced by its text, and a picture or a scan is refused as an `attachment` is.
+
+    The kinds of `on_answer`:
+
+    - `reply`: a reply, also one that precedes a call, is stopped or cut off, or comes from a step or a coding CLI. The
+      turn fails with the refusal's code and message. None of the reply's calls runs, and its cost is charged.
+    - `json_reply`: the same, for an answer that must match a schema. It is validated after the hook.
+    - `reasoning`: the model's reasoning. It is left out, and the reply is kept.
+    - `summary`: a summary of a long thread. The server shortens the conversation itself.
+
+    An imported thread's results, files and replies pass through the hooks too, and a refusal of any part fails the
+    import. Several calls of a hook may run at once. A cancel waits for a running hook.
     """
 
     #: The whole text. A result that is not a string is given as JSON.
     text: str
-    #: For `on_content`: `result`, `error`, `progress`, `preview`, `question`, `fact`, `file_name`, `attachment`, or
-    #: `binary` for a file that is not plain text. For `on_answer`: `reply`, `json_reply`, `reasoning` or `summary`.
+    #: What the text is.
     kind: ContentKind
     #: The tool that it came from. None for an upload, and for what a model wrote.
     tool: str | None

@@ -40,6 +40,12 @@ def tools(client: SyncClient, include: Sequence[str] | None = None) -> list[Base
     """Return the server's tools as LangChain tools, for `invoke` and `ainvoke`.
 
     `include` has names or patterns. The default is every tool that is not built in.
+
+    A key's run is the thread and the task, and the conversation is `thread_id`. A write or send waits for its own
+    checkpoint, so `durability="exit"` is refused. `update_state` or a fork before the resume starts new tasks, whose
+    calls are new. With no checkpointer, a call waits for its approver. Outside a graph each call is new, unless
+    `configurable["turnlog_step"]` names its reply. An interrupt's value has the `tool`, `arguments`, `input_id` and
+    `url`.
     """
     return [_as_langchain(tool) for tool in list_tools_blocking(client, include)]
 

@@ -46,6 +46,10 @@ def tools(client: SyncClient, include: Sequence[str] | None = None) -> list[Tool
     """Return the server's tools as function tools. A run's `context` must have a `run_id`, as a key or an attribute.
 
     `include` has names or patterns. The default is every tool that is not built in.
+
+    A key's run is that `run_id` and the last user message. The conversation is the context's `conversation_id`, or else
+    its `run_id`. The tools also work with `Runner`, which stops only for an approval, so there is no state to resume
+    after a crash elsewhere. There, a call approved in the SDK waits for turnlog's approver.
     """
     return [_Invoker(tool).function_tool() for tool in list_tools_blocking(client, include)]
 
@@ -56,7 +60,10 @@ async def async_tools(client: Client, include: Sequence[str] | None = None) -> l
 
 
 def as_tool(agent: Agent[Any], tool_name: str, tool_description: str, **options: Any) -> FunctionTool:
-    """Return `agent.as_tool(…)` for an agent that has turnlog's tools, so that each of its runs has its own keys."""
+    """Return `agent.as_tool(…)` for an agent that has turnlog's tools, so that each of its runs has its own keys.
+
+    `Agent.as_tool` itself is refused for such an agent, because two of its runs could share a key.
+    """
     tool = agent.as_tool(tool_name, tool_description, **options)
     invoke = tool.on_invoke_tool
 
@@ -81,6 +88,8 @@ async def run(
     """Run an agent as `Runner.run` does, and pass its state to `save`, sync or async, before each write or send.
 
     After a crash, or once the result's `interruptions` are decided in turnlog, pass the saved state as `input`.
+
+    It does not stream. `client.inputs` lists the inputs behind the interruptions.
     """
     invoked: list[str] = []
     token = _invoked.set(invoked)

@@ -27,6 +27,10 @@ def toolset(client: Client | SyncClient, include: Sequence[str] | None = None) -
     """Return the server's tools as a pydantic-ai toolset, which lists them once in each run.
 
     `include` has names or patterns. The default is every tool that is not built in.
+
+    A key's run is the response's `run_id` and `timestamp`, so a history that has lost its run ids is refused. The
+    conversation is `conversation_id`. Store the messages before each call and at a pause. A deferred request's
+    `metadata` has the `tool`, `arguments`, `input_id` and `url`.
     """
     return _Toolset(client, include)
 

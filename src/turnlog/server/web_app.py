@@ -99,7 +99,10 @@ async def asset(request: Request, name: str) -> Response:
 
 @sign_in_router.post("/session", status_code=204)
 async def sign_in(request: Request, response: Response) -> None:
-    """Exchange a bearer token for the web app's session cookie."""
+    """Exchange a bearer token for the web app's session cookie.
+
+    The cookie is HttpOnly, and lasts up to 30 days.
+    """
     authenticator: Authenticator = request.app.state.authenticator
     token = bearer_token(request)
     if token and (access := await authenticator.authenticate_token(token)):

@@ -54,6 +54,10 @@ class ContentCapture:
 
 
 def _content_of(turn: TurnState, ending: Ending) -> Attributes:
+    """What `capture_content` adds.
+
+    `capture_prompts` adds `gen_ai.system_instructions` and `gen_ai.tool.definitions`.
+    """
     match ending:
         case TurnEnd():
             return {

@@ -1,6 +1,10 @@
 """Log formatters that add the thread and turn to each line.
 
 By default, JSON logs omit exception messages, because those may quote user content.
+
+Records inside a turn have `thread_id`, `turn_id` and `trace_id`. At `info`, each turn's end is one line, with `agent`,
+`outcome`, `duration_ms`, `input_tokens`, `output_tokens` and `cost_usd`. A step's line has `stage`, and its usage is
+also in its parent's.
 """
 
 import json

@@ -64,6 +64,16 @@ class BoundedLabel:
 
 
 class Metrics:
+    """A server's metrics. Counters are for one process, and gauges are read from the database.
+
+    - No label names a user or a thread, and each has at most 100 values before `_other`.
+    - Of the kinds of token, add only `input` and `output`. They include `cached`, `reasoning` and `unpriced`.
+    - A turn that waits only for its steps is `running`.
+    - The store's size has the kinds `used` and `max`, and is there only with `retention.max_bytes`.
+    - A notification's `outcome` is `delivered`, `failed` or `given_up`.
+    - Linux also has the usual `process_*` metrics.
+    """
+
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
@@ -76,7 +86,7 @@ class Metrics:
                 f"turnlog_{name}_duration_seconds", description, labels, registry=registry, buckets=BUCKETS_S
             )
 
-        self._turns = counter("turns", "Turns that ended.", "agent", "outcome", "reason")
+        self._turns = counter("turns", "Turns that ended, without steps.", "agent", "outcome", "reason")
         self._turn_time = seconds("turn", "From a turn's admission to its end, waits included.", "agent")
         self._step_turns = counter("step_turns", "Turns of steps that ended.", "stage", "outcome", "reason")
         self._step_turn_time = seconds("step_turn", "From the admission of a step's turn to its end.", "stage")
@@ -91,7 +101,7 @@ class Metrics:
         self._limits = counter("limits_reached", "Turns told to converge or to answer.", "limit", "must")
         self._open_turns = Gauge("turnlog_open_turns", "Turns that have not ended.", ["status"], registry=registry)
         self._open_steps = Gauge("turnlog_open_steps", "Steps that have not ended.", registry=registry)
-        self._inputs = Gauge("turnlog_pending_inputs", "Questions that wait for a person.", registry=registry)
+        self._inputs = Gauge("turnlog_pending_inputs", "Inputs that wait for a person.", registry=registry)
         self._store_bytes = Gauge("turnlog_store_bytes", "The store's size and its limit.", ["kind"], registry=registry)
         self.notifications = counter("notifications", "Outcomes of outgoing webhooks.", "address", "outcome")
         self.dropped_events = counter("telemetry_dropped_events", "Events that are in no metric or span.")

@@ -1,6 +1,9 @@
 """Exports spans over OTLP/HTTP from a background thread. It is imported only when tracing is on.
 
 It uses no tracer provider, so a host application's global provider is not affected.
+
+A span is sent at most once, within half a second, so a kill loses the latest. While the collector is down, 4,096 spans
+wait and the rest are dropped.
 """
 
 import logging

@@ -44,6 +44,7 @@ class SpanData:
 
 
 def turn_span(turn: Timeline, end: TurnEnd, end_ms: int) -> SpanData:
+    """`invoke_agent`: a turn, from its admission to its end. Its usage includes that of its steps."""
     state, command = turn.state, turn.state.command
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
@@ -67,6 +68,7 @@ def turn_span(turn: Timeline, end: TurnEnd, end_ms: int) -> SpanData:
 
 
 def model_span(turn: Timeline, call: ModelCall, end_ms: int) -> SpanData:
+    """`chat`: one model attempt. The provider of any OpenAI-compatible server is `openai`."""
     name, choice = turn.model_name(call), turn.model_choice(call)
     provider = _provider_of(name, choice)
     model = name if choice and choice.compatible else name.removeprefix(f"{prefix_of(name)}:")
@@ -112,7 +114,10 @@ def prompt_span(turn: Timeline, stopped: CliStopped, end_ms: int) -> SpanData:
 
 
 def tool_span(turn: Timeline, result: CallResult, tool: str, end_ms: int) -> SpanData:
-    """The span starts when approval was requested, or else when the call started. A refusal has no duration."""
+    """`execute_tool`: a call, from its approval request or its start to its result. A refusal has no duration.
+
+    Its `turnlog.outcome` is `completed`, `replayed`, `interrupted` or its error code.
+    """
     call, timed_events = turn.state.calls[result.call_id], turn.events_by_call.get(result.call_id, [])
     decided = call.started or call.request
     refusing_rule = result.rule if isinstance(result, ToolCallFailed) else None
@@ -159,6 +164,7 @@ def _provider_of(name: str, choice: ModelChoice | None) -> str:
 
 
 def _common_attributes(turn: Timeline, ending: Ending) -> Attributes:
+    """The attributes of every span. Waits, cancels, limits and refusals are not errors."""
     outcome = outcome_of(ending)
     return {
         "gen_ai.agent.name": turn.agent or None,
@@ -172,6 +178,7 @@ def _common_attributes(turn: Timeline, ending: Ending) -> Attributes:
 
 
 def _usage_attributes(usage: Usage) -> Attributes:
+    """The usage of `invoke_agent` and `chat` spans."""
     return {
         "gen_ai.usage.input_tokens": usage.input_tokens,
         "gen_ai.usage.output_tokens": usage.output_tokens,

@@ -43,6 +43,14 @@ class File:
     """A file that a tool returns. The user can download it, and the model gets what it can read of it.
 
     Text as `content` is saved as UTF-8. By default `media_type` is detected from the content.
+
+    It may be the result, or anywhere in it. So may binary `bytes`, pydantic-ai's `BinaryContent`, and MCP's and
+    LangChain's image, audio and blob content. Bytes stay in the result if they are UTF-8 text, or a part of up to 256
+    bytes, such as a hash.
+
+    A problem with a file never fails the call: the event's `file_note` reports it. A file is left out if it is over
+    `limits.attachment_bytes` or after the call's tenth. A secret in its text is masked, and one elsewhere in its bytes
+    leaves it out. A secret in a picture, or in a compressed archive, is not found.
     """
 
     name: str

@@ -1,6 +1,13 @@
 """The adapter for Chat Completions servers: sends one request over aiohttp and reads its response.
 
 The connection is reused after a complete response, and closed after any other.
+
+- Text in `<think>` or `[THINK]` tags at the start of a reply is reasoning. If the chat template writes the opening tag,
+  the first reply's reasoning streams as text, and the stored reply is correct.
+- Tokens that appear only in `total_tokens` are charged as reasoning.
+- An `output_schema` is sent as `response_format`. Most servers then allow no tool calls, so beside tools it is sent
+  only to GPT, or once the model has given an invalid answer.
+- No cache markers are sent.
 """
 
 import asyncio

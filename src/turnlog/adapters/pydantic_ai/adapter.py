@@ -1,6 +1,20 @@
 """Sends one request to a provider through pydantic-ai.
 
 A stream with no finish reason counts as incomplete. Every error of pydantic-ai or an SDK becomes an AttemptFailed.
+
+With Anthropic, OpenAI and Google, on any cloud, a request that the provider would refuse is adapted:
+
+- Claude's earlier thinking is left out after compaction or a change of tools, since it is bound to everything before
+  it. So is a branch's earlier reasoning if the provider refuses its signature, as after a change of account.
+- A tool whose schema is refused gets a basic one. Arguments are still checked against the full one.
+- An argument such as `$top` gets an alias. Rules, approvals, the log and the tool keep the real name.
+- GPT-5.4 and later take no tools on `openai-chat` while they reason. Reasoning is turned off if no effort is set and
+  the model allows it, or if a gateway has no Responses API. Otherwise that API is used.
+- If the output limit cuts off a reply, its last call does not run.
+
+Reasoning is stored, and sent back to the model that wrote it. OpenAI is asked not to store the conversation. Claude,
+and other Bedrock models that accept them, get five-minute cache markers. In `extra_body`, Google's options go inside
+`generationConfig`, and Bedrock's are fields of the Converse request, such as `guardrailConfig`.
 """
 
 from contextlib import suppress

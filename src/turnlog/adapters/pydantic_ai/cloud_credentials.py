@@ -1,6 +1,10 @@
 """Finds a cloud model's address, region, project and credentials, and signs its requests.
 
 Each cloud's own SDK finds and refreshes the credentials. A refresh blocks, so it runs in a thread.
+
+The server does not start if an extra, a region, a project or the credentials are missing. Refused credentials only give
+a warning at the start, as do missing ones on Azure: `turnlog doctor` finds both. Requests for tokens follow the SDK's
+own rules for proxies. For AWS they trust `AWS_CA_BUNDLE`, not `network.ca_file`.
 """
 
 import asyncio

@@ -2,6 +2,13 @@
 
 We do not see its connection, so this supplies what our transport does for other models: the stall timeout, and the
 credentials to mask.
+
+- A budget may lower the object's output limit, and a configured `temperature` or `effort` replaces its own.
+- Without prices in its table, it is priced by its id. A `FallbackModel` is priced only after each reply, by the model
+  that answered. It gets no cache markers, so set `cache` in its models' settings.
+- It uses its own client, which its owner closes. `network.ca_file` and the limit on a reply's size do not apply.
+- `stall_timeout_s` is the time between its events, and 600 by default.
+- The settings of an agent's own object are `[models.agent-NAME]`.
 """
 
 import asyncio

@@ -1,6 +1,9 @@
 """Decides whether an answer's schema is sent as the provider's own structured output.
 
 The instructions state the schema too, and the answer is validated, so it is left out wherever it could do harm.
+
+It is sent for an object, if the model has structured output. Beside tools, that applies to OpenAI, Gemini 3, and Claude
+unless its effort is `none`. Claude gets only a schema whose objects list all their properties.
 """
 
 from typing import Any

@@ -33,7 +33,12 @@ def outside(
     org: InOrg = None,
     as_json: AsJson = False,
 ) -> None:
-    """List outside users: channels' senders who have no account. `offboard` blocks one."""
+    """List outside users: channels' senders who have no account. `offboard` blocks one.
+
+    Blocking stops their turns, and sets their new messages aside without a reply. It covers every `+tag` of a mail
+    address, and mail that shows the address without being authenticated. Blocking such a mail's user never blocks the
+    address's authenticated mail.
+    """
     users = server.call(lambda client: read_all_pages(partial(client.users.outside, address, org_id=org), "users"))
     echo_list(users, as_json, _row, "No outside user was found.")
 

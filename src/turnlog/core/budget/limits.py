@@ -1,4 +1,11 @@
-"""Budget arithmetic, without I/O: what a call needs, the state of each limit, and how much the call is granted."""
+"""Budget arithmetic, without I/O: what a call needs, the state of each limit, and how much the call is granted.
+
+A call that would fit without other running calls waits, for up to half of the turn's remaining time. One that fits with
+less output has its output limit lowered, down to 256 tokens (2,048 with reasoning). A crashed server's reservation
+counts until its turn resumes or reaches its deadline.
+
+If nothing fits, not even an answer without tools, the server writes one that lists the tools' results.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""Each step's share of its turn's budget. A share only guides the step: the turn's own limits are what is enforced."""
+"""Each step's share of its turn's budget. A share only guides the step: the turn's own limits are what is enforced.
+
+Steps spend from their turn's budget, except the 20% kept for its answer. An attempt's share is what is left, divided by
+the number of running steps and by the longest chain of steps that starts with it. Above its share, the model is told to
+converge. At three times its share, it must answer.
+"""
 
 from turnlog.core.log.events import TurnLimited
 from turnlog.core.log.state import TurnState

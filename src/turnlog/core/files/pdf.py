@@ -1,4 +1,8 @@
-"""Reads a PDF's text and counts its pages. It runs in the converter's process."""
+"""Reads a PDF's text and counts its pages. It runs in the converter's process.
+
+A model that takes no PDFs gets each page's text, form fields and comments. Pictures, tables' borders and marks such as
+strikethrough are left out, and a scanned page gets a note.
+"""
 
 import ctypes
 from collections.abc import Callable, Iterator

@@ -1,6 +1,14 @@
 """Converts a picture to what every model takes: an upright, opaque sRGB PNG or JPEG of limited size, with no metadata.
 
 This module runs in the worker process.
+
+It reads PNG, JPEG, GIF, WebP, HEIC, AVIF, BMP and TIFF. The result has at most 2,000 pixels a side, 2.1 megapixels and
+1 MiB.
+
+- A picture over three times as long as it is wide becomes up to ten overlapping strips, so that text stays legible.
+- An animation becomes four frames, evenly spaced.
+- A TIFF gives each of its pages. More than 20 are refused.
+- A damaged picture is refused, and so is one over 80 megapixels. A JPEG can have more.
 """
 
 import math

@@ -1,4 +1,8 @@
-"""Decodes a text file that is not Unicode. It runs in the converter's process."""
+"""Decodes a text file that is not Unicode. It runs in the converter's process.
+
+The text is read as one of the Windows code pages, or as Chinese, Japanese or Korean. That is a guess, and can be wrong
+if the file has few non-ASCII letters. Mac, DOS, KOI8 and ISO 8859 encodings are not detected.
+"""
 
 import codecs
 import re

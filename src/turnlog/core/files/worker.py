@@ -1,6 +1,10 @@
 """Runs a converter in a process of its own, with limits on time and memory.
 
 A parser that hangs, crashes or fills memory ends only that process, and the server never imports its library.
+
+Four conversions run at a time. Each may use 30 seconds of CPU and 1 GiB of memory, which macOS does not enforce. An
+Office file's XML may unpack to 128 MiB, and a file's text may be 32 MiB. The process gets none of the server's keys in
+its environment, but it is not a sandbox: it runs as the server's user.
 """
 
 import asyncio

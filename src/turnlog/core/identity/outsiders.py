@@ -15,7 +15,16 @@ UNVERIFIED = "unverified"
 
 
 class Outsiders(Section):
-    """What a channel's outside users may do. Set it as `Channel.outsiders`."""
+    """What a channel's outside users may do. Set it as `Channel.outsiders`.
+
+    The defaults are those of `[channels.email]`. `staff_role` needs the right `chat`. Only `day_messages` limits a
+    day's use of a model with no price. `tools` need not list `read_result` or `search_tools`. A user's id is
+    `@outside:CHANNEL:` and a random part.
+
+    A rule's `approver` replaces `staff_role` for the calls that the rule matches, and so does `admin` for a rule with
+    only `self_approval = false`. A new `staff_role` also gets the earlier threads and the pending inputs. If the
+    channel is removed, its last role keeps them, and its users' turns can call no tool.
+    """
 
     tools: list[Name] = Field(
         default=[],

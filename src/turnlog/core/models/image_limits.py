@@ -1,6 +1,10 @@
 """The request repairs for a server's limits on images and on a request's bytes: the oldest images are left out.
 
 Logged repairs are applied again to rebuild a request, so which images a limit leaves out must not change.
+
+Every request sends a thread's pictures again. If the server refuses that many images or bytes, the oldest are replaced
+by a note to the model, and the limit is remembered as a repair. The same happens above 24 MB without a refusal. The
+newest image always stays, and the user is not told. To bring a picture back, attach it again.
 """
 
 import re

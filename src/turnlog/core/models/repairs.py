@@ -2,6 +2,10 @@
 
 `repairs_for` chooses them from a refusal, and `apply_repairs` makes them. Logged repairs are applied again to rebuild a
 request, so what a name does must not change.
+
+An OpenAI-compatible server that refuses the shape of a request gets a repaired one. Repairs also cover earlier
+reasoning, the effort and the number of images. A refused parameter, such as `temperature`, is left out unless it is in
+`extra_body`. A model keeps its repairs until a restart.
 """
 
 import hashlib

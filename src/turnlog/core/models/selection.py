@@ -1,4 +1,15 @@
-"""Validates the `[model]` and `[models.KEY]` tables, and resolves a model reference to the snapshot a turn stores."""
+"""Validates the `[model]` and `[models.KEY]` tables, and resolves a model reference to the snapshot a turn stores.
+
+A turn keeps the model and options that it was admitted with, but uses the current address, key, headers and prices. It
+fails if its `[models.KEY]` is removed or changes provider, or if the configuration no longer names its cloud. If
+`[model]` changes provider, the turn uses its own provider's usual key and address.
+
+A thread with no profile stays on `[model]` until a message names one. A deferred call keeps the profile of the turn
+that made it. Calls over `/mcp`, and schedules that name none, use the default. With an agent's own model, the profile's
+`turn_usd` still applies, and so does an effort that the message names.
+
+A fork keeps its thread's profile. A configuration with a default profile needs no `[model]`.
+"""
 
 import re
 from collections.abc import Collection, Iterable, Mapping

@@ -1,4 +1,8 @@
-"""Expands a map step into one step for each item that another step found, or for each step of another map."""
+"""Expands a map step into one step for each item that another step found, or for each step of another map.
+
+The items are the answer's last JSON array, or its listed lines, and the first eight distinct ones are used. Each new
+step has the id `STEP/ITEM`, and its item replaces `{item}`. With no items, the step runs as written.
+"""
 
 import json
 import re

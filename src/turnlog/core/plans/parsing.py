@@ -1,4 +1,8 @@
-"""Parses the steps that a model wrote. Any input gives a graph that can run, and a list of the repairs made."""
+"""Parses the steps that a model wrote. Any input gives a graph that can run, and a list of the repairs made.
+
+A plan has at most 12 steps. An invalid one goes back to the model. The server repairs a second invalid one, by renaming
+ids and dropping edges and steps. A last step that only summarises is dropped, based on the English words of its goal.
+"""
 
 import re
 from dataclasses import dataclass, field

@@ -1,4 +1,8 @@
-"""Builds the result of a `plan` or `delegate` call whose steps have all ended, within the size limits."""
+"""Builds the result of a `plan` or `delegate` call whose steps have all ended, within the size limits.
+
+The parent gets up to 8,000 characters of each step's findings, labelled as untrusted if they rest on untrusted results.
+The user gets up to twenty files from the plan.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import Any

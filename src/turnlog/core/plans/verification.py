@@ -1,4 +1,8 @@
-"""Builds the message that asks a model to verify a step's answer against its criteria, and parses the verdict."""
+"""Builds the message that asks a model to verify a step's answer against its criteria, and parses the verdict.
+
+"Cannot be determined" passes if it names the missing evidence, and an unsupported claim fails. A step gets three
+attempts, or fewer if two rejections share two fifths of their words. A retry replays the calls of earlier attempts.
+"""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Reads source histories from the store, and caches the passages of ended turns."""
+"""Reads source histories from the store, and caches the passages of ended turns.
+
+The cache holds up to 64 MiB in each process. Provenance is worked out only for a rule that reads it, an approval or a
+new memory.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator

@@ -39,7 +39,24 @@ class Provenance:
 
 
 class SourceHistory:
-    """The passages that come before a call."""
+    """The passages that come before a call's reply, in which its values are looked up.
+
+    - A value that a person typed, as an answer or as an edit of a call, is `user` unless it was in the default or in
+      the call before. So is one in a schedule that a person made.
+    - A trusted tool's result lends trust only if it came before any call on the branch took the value as an argument.
+      It lends none to a value from untrusted content that a call took in pieces, such as a name and a domain.
+    - No trust comes from the model's own words (replies, summaries, memories, follow-ups, a step's goal and answer, a
+      question's choices), from error messages, from the arguments of a call from code, or from a message sent over
+      `/mcp`. After a call's arguments are erased, none comes from a later result on its branch.
+    - An argument that is missing, empty, null or a boolean is `model`. A list or an object takes its least trusted
+      part, in the order `untrusted`, `model`, `tool`, `user`.
+    - A step's values are also looked up in its ancestors' branches.
+    - Of a file with over 1 MiB of text, only the start is searched, with the pages that the model has read.
+
+    A memory with no record of what the model had read is untrusted. It stops being so when the model stores the same
+    text in a thread that has no untrusted content. An edit or a regenerate keeps a message's `untrusted` and `quotes`,
+    and does not make a follow-up or an imported message the user's own.
+    """
 
     def __init__(self, passages: Sequence[Passage] = ()) -> None:
         """`passages` are in the order of the branch."""

@@ -2,6 +2,10 @@
 
 A match that lends trust is strict, so that a look-alike gets none. A match that takes trust away is loose, so that
 another spelling does not hide a value. A part of a longer word, number, address or URL is no match.
+
+`ann@x.com` is not in `jo.ann@x.com`. Spacing is ignored, and so is case outside URLs and paths. The number 1200 matches
+`$1,200.00`. In untrusted content and in earlier arguments, a value is also found behind JSON, HTML and URL escapes and
+hidden characters.
 """
 
 import html

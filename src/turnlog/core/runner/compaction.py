@@ -2,6 +2,13 @@
 
 Once started, it continues to about half the token limit, so that the provider's cache serves many requests before the
 next compaction.
+
+A request may fill the context window, less the output limit or a quarter of the window, whichever is smaller. A token
+is estimated as three bytes, corrected by the provider's last count. The steps, in order:
+
+1. Unread results are shortened, if they alone take half the space.
+2. Older results shrink to 120 bytes. The model can get the rest with `read_result`.
+3. The oldest turns are summarised. The running turn's user messages stay word for word.
 """
 
 from dataclasses import dataclass, replace

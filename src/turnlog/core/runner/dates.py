@@ -2,6 +2,9 @@
 
 The instructions end with the date of the conversation's first request. A change of day or zone is a note in the
 messages. So the provider's cache and signed thinking stay valid.
+
+The zone is the schedule's, or the message's `timezone`, or the server's. turnlog's own clients send their machine's. A
+coding CLI is told no date.
 """
 
 from datetime import UTC, datetime

@@ -47,7 +47,17 @@ def handoff_tool(switcher: Callable[[], "AgentSwitcher"]) -> ToolSpec:
 
 
 class AgentSwitcher:
-    """Prepares the events that give a turn another agent than the one that it was admitted with."""
+    """Prepares the events that give a turn another agent than the one that it was admitted with.
+
+    - A thread's agent belongs to the branch. An edit or a regenerate from before a handoff does not have it. A fork or
+      an import keeps it.
+    - Steers, and messages that were queued during the handoff, go to the new agent. An accepted message keeps its agent
+      unless a new handoff is made while it is queued.
+    - A deferred call runs as the agent that made it. A follow-up counts as naming its schedule's agent. Neither changes
+      who answers the user's next message.
+    - A handoff ends if the user loses the right to its agent, if no `handoffs` lists that agent any more, or if
+      `on_admit` names another. That hook sees the agent that will answer, also in a fork or an import.
+    """
 
     def __init__(
         self, prompt_builder: PromptBuilder, registry: ProfileRegistry, roles: Roles, targets: Collection[str]

@@ -2,6 +2,9 @@
 
 Providers have no common error code for this. A part is the cause if a request that ends before it is accepted, and the
 same request with the part is refused twice, the second time after that acceptance.
+
+The search runs if two turns in a row are refused or filtered, or a tool's file is refused. Each test request has an
+output limit of 256 tokens (2,048 with reasoning), and counts in the budget if it is accepted.
 """
 
 from collections.abc import Container, Iterator, Sequence

@@ -1,4 +1,13 @@
-"""Shows a file's text to the model: whole if there is room, or else its start and a note on how to read the rest."""
+"""Shows a file's text to the model: whole if there is room, or else its start and a note on how to read the rest.
+
+- The model gets each of a turn's attachments whole, smallest first, up to 1 MiB each and three quarters of the free
+  space. Of the others it gets at most the first 16 KiB, and a `content_omitted` event with `kept_bytes` tells the user.
+- A result's files get 32 KiB in all, which shrinks with the result.
+- A PDF with more pages than the context takes is sent as its text, up to 16 KiB.
+- A page of `read_result` has at most `limits.result_bytes`, and about a sixth of the window. Its search is for plain
+  text, in any case. After five seconds it stops, and says where to go on.
+- A coding CLI gets up to 100 KB of a message's files. Of a longer one it gets the start, and the path of a copy.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

@@ -27,7 +27,11 @@ class ErrorInfo(Resource, frozen=True):
 
 
 class TurnUsage(Resource, frozen=True):
-    """The fields after `cost_usd` are left out while they are zero."""
+    """The fields after `cost_usd` are left out while they are zero.
+
+    `cached_tokens` are part of `input_tokens`, and `reasoning_tokens` of `output_tokens`. `cost_usd` covers all
+    attempts, summaries, tools and steps, except `unpriced_tokens`. It is null if nothing had a price.
+    """
 
     input_tokens: int
     output_tokens: int

@@ -150,9 +150,15 @@ class Input(Resource, frozen=True):
     arguments: JsonObject
     artifact_id: str | None = None
     preview: str | None
-    #: For an approval: where each argument came from, and the first of the values that came from untrusted content.
+    #: For an approval: where each argument came from.
     origins: dict[str, Origin] = Field(default_factory=dict)
+    #: Up to ten values from untrusted content, each with its `argument` and its `source`. They include a mail address,
+    #: a URL or a number of nine digits or more inside a longer text, whose own origin is then `model`. An approver who
+    #: cannot read the thread gets no `source`.
     untrusted_values: tuple[UntrustedValue, ...] = ()
+    #: `policy`: a rule or the default asks. `outcome_unknown`, `left_behind`, `same_payload`: it may repeat an earlier
+    #: call. `target_changed`: its `fingerprint` or connection changed after approval. `repeat`: the same call took
+    #: effect while this one waited. `question`: the tool asks the user.
     why: AskReason
     rule: str
     #: The rule's `reason`.

@@ -1,4 +1,19 @@
-"""A call's amount under one rule, and the totals that include it. Sums are exact: they use decimal numbers."""
+"""A call's amount under one rule, and the totals that include it.
+
+`counts` and `totals` each have `turn`, `thread`, `user_hour`, `user_day`, `org_hour` and `org_day`. `totals` also has
+`org_all`, which never resets. Hours and days are rolling. The log records the values that each decision read.
+
+- A count is the number of started calls that the rule covers and that have this call's effect. Reads count only from
+  when a rule uses their count.
+- Sums use decimal numbers, so 0.1 and 0.2 make 0.3. A negative amount adds nothing. An amount that is not a number
+  denies the call, so convert text: `double(args.price)`.
+- `amount` and `per` can read any variable except `counts` and `totals`. Changing either expression starts the totals
+  again, and changing the rule's name, limit or action does not.
+- `7` and `"7"` are the same value of `per`. Other text must match exactly, so normalize it: `args.to.lowerAscii()`. The
+  store keeps a hash of each value for good.
+- A user's, a thread's and a turn's totals read each call that they include. An organisation's cost does not grow with
+  its history.
+"""
 
 import math
 from collections.abc import Iterable

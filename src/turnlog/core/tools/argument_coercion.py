@@ -2,6 +2,9 @@
 
 Models write `"5"` for 5, a list as JSON text, and null for an argument that they mean to omit. A value of an allowed
 type keeps its meaning, and one that cannot be converted is left for validation to refuse.
+
+Integers and `Decimal`s keep every digit. In an MCP tool's schema or an `input_schema`, `"number"` alone is a 64-bit
+float. With `["number", "string"]`, a number that a float would round arrives as text. Gemini sends fractions as floats.
 """
 
 import math

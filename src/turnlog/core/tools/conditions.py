@@ -1,7 +1,18 @@
 """The CEL expressions of rules, and the helpers for mail addresses and times.
 
-Addresses and times can be written in many forms, and no form may bypass a rule. The CEL library is imported only if a
-rule has an expression.
+Addresses and times can be written in many forms, and no form may bypass a rule:
+
+- `allRecipientsIn(recipients, list)` is true if there is a recipient, and each one is in the list. An address that
+  cannot be read makes it false.
+- `anyRecipientIn(recipients, list)` is true if some recipient is in the list, or cannot be read.
+- `recipients` is a string, null or a list of those, as in `[args.to, args.cc]`. `list` is one or more domains or
+  addresses. Case is ignored, and subdomains do not match. Only ASCII addresses in up to 10,000 characters can be read.
+- Rules see each ISO 8601 time in UTC and whole seconds, as `2027-06-01T00:00:00Z`. A time with no zone is UTC.
+- A `Decimal` or an integer of any length compares exactly with a number of up to 15 digits. Arithmetic on a `Decimal`,
+  or on an integer of over 64 bits, uses floats.
+- `size` of a string counts bytes.
+
+The CEL library is imported only if a rule has an expression.
 """
 
 import re

@@ -119,6 +119,14 @@ class ToolContext:
 
         `when` is a delay or a time. A time with no zone is in the user's. Only a write or send may call this. Another
         attempt at the same call gets the same follow-up. Raises `Problem` if it is refused, as at a limit.
+
+        The follow-up is posted after the chat's newest turn, even if the queue is full, and the model is told that the
+        user did not write it. One from a scheduled run or a call from code runs in a new thread, with no history. It
+        keeps this turn's agent, context and time zone. It never skips approvals, and admins cannot read its text. Its
+        run can create only one more, up to `schedules.max_chain` in a row.
+
+        It is deleted with its thread, and when content is erased from the turn that created it or that it started.
+        Retention keeps a thread while a follow-up is to come.
         """
         if not _has_event_loop():
             raise RuntimeError("In a function that is not async, call ctx.follow_up_sync.")

@@ -58,7 +58,8 @@ class ToolOptions(TypedDict, total=False):
     waits_for: str
     #: Seconds to wait for the job's report. Default: one day.
     wait_s: float
-    #: The tool costs money, so budget is reserved before each call. Report the cost with `ctx.report_cost`.
+    #: The tool costs money, so budget is reserved before each call. Report the cost with `ctx.report_cost`. Metered
+    #: calls in a reply run one at a time, and a metered read is not retried.
     metered: bool
     #: The most that one call costs, in US dollars. It implies `metered`.
     max_cost_usd: float
@@ -114,10 +115,17 @@ def tool(function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
     `ToolContext` is hidden from the model. A string result reaches the model unchanged, and any other value as JSON. A
     result that does not match the return annotation ends the call with `invalid_output`.
 
-    Put it above any other decorator. It also takes a LangChain tool, a pydantic-ai `Tool` or an OpenAI Agents
-    `FunctionTool`: `tool(search, effect="read")`.
+    Put it above any other decorator, which must use `functools.wraps`. It also takes a LangChain tool, a pydantic-ai
+    `Tool` or an OpenAI Agents `FunctionTool`: `tool(search, effect="read")`.
 
     `ToolOptions` lists the options. An invalid declaration stops the server at startup, with the reason.
+
+    It may also be a bound method, a callable object or a `functools.partial`, whose bound values the model cannot see
+    or set. Describe a parameter with `Annotated[int, "In cents"]`, `Field(description=…)`, `Doc(…)`, or a Google, NumPy
+    or Sphinx docstring.
+
+    `preview`, `fingerprint` and `facts` take any of the tool's parameters by name, and `ctx`. They run before approval,
+    perhaps several times, so they must change nothing. They get 10 seconds and no credential.
     """
     if function is None:
         return lambda function: _declare(function, options, sys._getframe(1))

@@ -2,6 +2,18 @@
 
 A framework's error handling is left out: it turns an exception into text, so a send that failed halfway would count as
 done. An option that guards a tool is either honoured or refused.
+
+The tool keeps its name, description, schema, validation and timeout, unless `tool` is given others. `ToolException` and
+`ModelRetry` count as `OutcomeUnknown`, since they do not say that nothing happened.
+
+- LangChain: `Turnlog(deps=…)` is `config["configurable"]["deps"]`, beside `user_id` and `thread_id`. Pydantic 1
+  schemas, and injected arguments other than the call id, are refused. `handle_tool_error`, `return_direct` and
+  artifacts are not used.
+- pydantic-ai: it is `ctx.deps`. There is no `ctx.model`, and `ctx.messages` is empty. `requires_approval` asks even if
+  a rule allows the call, and raising `ApprovalRequired` asks the user. `prepare` is refused, and `max_retries` is not
+  used.
+- OpenAI Agents SDK: it is `ctx.context`. `needs_approval` asks even if a rule allows the call, and a function there
+  counts as true. `is_enabled`, guardrails, agents and MCP tools are refused. `failure_error_function` is not used.
 """
 
 import inspect

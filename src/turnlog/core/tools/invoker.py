@@ -2,6 +2,17 @@
 
 Every call gets exactly one result. A write or send runs only after its claim is on disk, and a metered call only after
 its budget is reserved.
+
+Every call takes this path:
+
+1. A call that a crash interrupted is reconciled or ended first.
+2. The tool must exist, be enabled, and have the `version` and effect that the model saw.
+3. The arguments must be valid.
+4. A repeated call is replayed.
+5. Rights and rules are checked, and a person is asked if necessary.
+6. The credential is loaded, and the cost is reserved in the budget.
+7. The claim is stored. Then the handler runs.
+8. The result is validated, masked, truncated and stored.
 """
 
 import asyncio

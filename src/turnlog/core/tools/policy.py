@@ -45,7 +45,17 @@ _RESTRICTED_AS = {
 
 @dataclass(slots=True)
 class PolicyInput:
-    """Everything that a rule can read about a call, except counts and totals."""
+    """The variables that a rule can read about a call, except counts and totals.
+
+    - `args`: the validated arguments, with defaults.
+    - `tool`: its `name` and `effect`.
+    - `caller`: `user_id` (`@owner` for the owner), `org_id`, `role` and `rights`.
+    - `source`: `chat`, `call`, `mcp`, `openai`, `schedule`, `trigger` or a channel's name.
+    - `agent`: the agent's name.
+    - `facts`: what the tool declares. The log records those that a decision read, unless one holds a secret or is over
+      4 KB.
+    - `thread.untrusted` and `origins`: whether the model has read untrusted content, and where each argument came from.
+    """
 
     spec: ToolSpec
     arguments: JsonObject

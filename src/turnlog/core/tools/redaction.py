@@ -1,4 +1,13 @@
-"""Redaction: masks secrets by the name of their key, and by their value if that is known."""
+"""Redaction: masks secrets by the name of their key, and by their value if that is known.
+
+These become `[redacted]` in results, and in the arguments that events, approvals and exports show:
+
+- A `SecretStr`, a `Secret[T]`, or an argument with `"format": "password"`.
+- Text, or a number of four or more digits, under keys such as `password`, `api_key` or `access_token`. Under ambiguous
+  keys such as `token`, ordinary words stay. Flags, rates and page cursors always stay.
+- The values of the call's masked arguments, the user's credentials and the server's keys, wherever they appear. An
+  encoded or partial copy is not found.
+"""
 
 import json
 import re

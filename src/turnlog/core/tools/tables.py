@@ -1,6 +1,10 @@
 """Reads the tables that tools return: pandas, polars, pyarrow and numpy values, and database rows and cursors.
 
 No library is imported here. A value can only be of a library's type if the tool has imported that library.
+
+A table becomes a list with an object for each row: `[{"id": 1, "id (2)": 7, "price.max": 9.5}]`. A repeated name is
+numbered, the levels of a `MultiIndex` are joined with dots, and a meaningful index comes first. A frame with no rows is
+`{"columns": […], "rows": []}`. `max_items` counts rows.
 """
 
 import sys

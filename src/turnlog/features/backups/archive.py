@@ -1,4 +1,8 @@
-"""The backup file format: a ZIP archive with a manifest that lists the size and hash of each other file."""
+"""The backup file format: a ZIP archive with a manifest that lists the size and hash of each other file.
+
+The archive has `turnlog.db`, and `manifest.json` with the schema revision and SHA-256 hashes. Making it needs room for
+an uncompressed copy. If the command is killed, that copy stays in `.turnlog-draft-…` until the next backup or restore.
+"""
 
 import os
 import zipfile

@@ -1,4 +1,10 @@
-"""The limits on a channel's messages. One that is over a limit stays stored, and starts its turn once there is room."""
+"""The limits on a channel's messages. One that is over a limit stays stored, and starts its turn once there is room.
+
+A message waits if it is past a limit on messages, including `rate_limits.messages_per_minute` and
+`limits.queued_turns`, or if 90% of a daily budget is spent. There is room again after 00:00 UTC, or within an hour of a
+higher limit. Up to 1,000 messages or 500 MiB wait, for up to 14 days: that much of those that may be forged, and as
+much of the others. One sender gets a tenth. More are set aside.
+"""
 
 import time
 from math import ceil

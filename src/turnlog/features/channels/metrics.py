@@ -11,7 +11,7 @@ from turnlog.util.timestamps import parse_rfc3339
 if TYPE_CHECKING:
     from turnlog.features.channels.service import ChannelService
 
-_GAUGES: dict[str, tuple[str, Callable[[ChannelHealth], float]]] = {
+GAUGES: dict[str, tuple[str, Callable[[ChannelHealth], float]]] = {
     "backlog": ("Deliveries that wait or are in progress.", lambda one: one.backlog),
     "backlog_failing": ("1 if a delivery has failed and waits for a retry.", lambda one: bool(one.backlog_problem)),
     "listener_failing": ("1 if the listener fails on any server.", lambda one: bool(one.listener_problem)),
@@ -25,7 +25,7 @@ _GAUGES: dict[str, tuple[str, Callable[[ChannelHealth], float]]] = {
 
 async def collect(services: Iterable["ChannelService"]) -> list[Metric]:
     channels, metrics = [await service.health() for service in services], []
-    for name, (description, value_of) in _GAUGES.items() if channels else ():
+    for name, (description, value_of) in GAUGES.items() if channels else ():
         metrics.append(metric := Metric(f"turnlog_channel_{name}", description, "gauge"))
         for channel in channels:
             metric.add_sample(metric.name, {"channel": channel.name}, value_of(channel))

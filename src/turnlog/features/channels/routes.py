@@ -25,7 +25,11 @@ class RunningChannels(dict[str, "ChannelService"]):
 
 @router.get("/channels")
 async def list_channels(request: AuthenticatedRequest, org_id: OtherOrg = None) -> ChannelList:
-    """List the organisation's channels, with their health. Needs the admin right."""
+    """List the organisation's channels, with their health. Needs the admin right.
+
+    A listener shows as failing until a connection has lasted a minute, and a killed server's state stays for 30
+    seconds.
+    """
     org_id = await managed_org(request.services.store, request.caller, org_id, "channels_read")
     running = request.services.get(RunningChannels).values()
     return ChannelList(channels=[await one.health() for one in running if one.channel.org_id == org_id])

@@ -1,6 +1,25 @@
 """The variables and configuration files that particular CLIs need before they start.
 
 Each of these CLIs would run the hooks, plugins or MCP servers that a workspace's files name, and ask nobody.
+
+Without `trust_workspace`, they are started without `.claude`, `.mcp.json`, `.codex`, `.gemini`, `.opencode` and
+`opencode.json`.
+
+Codex gets a `config.toml` in the thread's `HOME` that keeps the key off the disk, and turns analytics and update checks
+off. In a `HOME` or `CODEX_HOME` that the agent sets, Codex saves the key and goes on using it, so a key from
+`connections` is not used there. With `mcp = true`, each turn starts a new process.
+
+Gemini CLI's usage statistics and updates are turned off. It uses MCP servers only in a trusted folder, so with
+`mcp = true` the workspace is marked as trusted, and what its files can do is limited:
+
+- With `.gemini`, which can hold hooks and servers, it is not trusted. The turn runs without turnlog's tools, and the
+  model is told why.
+- `.env` is ignored.
+- Every shell command asks, with or without a repository, since the settings in `.git` can make `git status` run a
+  command.
+
+These limits do not apply with `trust_workspace`, or if the agent's `env` sets `HOME`, `GEMINI_CLI_HOME` or
+`GEMINI_CLI_TRUST_WORKSPACE`.
 """
 
 import os

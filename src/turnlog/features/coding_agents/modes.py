@@ -1,6 +1,11 @@
 """Selects the session mode in which a coding CLI requests permission.
 
 By default, most CLIs approve their own actions.
+
+The mode is set before each prompt, and the turn fails with `cli_refused` if that is not possible. Claude Code and
+Gemini CLI get `default`. Codex gets `read-only`, which still runs read-only commands. Another CLI gets one of the two
+if it offers it. For OpenCode, `OPENCODE_PERMISSION` asks for `edit`, `bash`, `webfetch` and `websearch`. The agent's
+`mode` overrides this, as do OpenCode permissions in its `env`.
 """
 
 import re

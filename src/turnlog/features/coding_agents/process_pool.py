@@ -1,6 +1,9 @@
 """The pool of running CLI processes, with at most one per thread.
 
 A process is killed when its thread is deleted, when it has been idle too long, and when the server stops.
+
+A thread's process is replaced if it has ended, or after a change of settings, credential or branch, or an erasure. The
+new one loads the CLI's own conversation if that is current, or else gets the branch's last 100,000 bytes.
 """
 
 import asyncio

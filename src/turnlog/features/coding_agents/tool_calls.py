@@ -1,4 +1,9 @@
-"""A coding CLI's own tool call, assembled from its `tool_call` and `tool_call_update` updates."""
+"""A coding CLI's own tool call, assembled from its `tool_call` and `tool_call_update` updates.
+
+A call is named for its kind: `cli.read`, `edit`, `delete`, `move`, `search`, `execute`, `think`, `fetch`, `switch_mode`
+or `other`. Its arguments are the CLI's own, plus `title`, `paths` and `diffs`. Each diff is `{path, diff}`. Its result
+has `title`, `output` and `diffs`. A call made without asking is logged with `permit: "unasked"`.
+"""
 
 import difflib
 from dataclasses import dataclass, field

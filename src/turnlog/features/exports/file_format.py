@@ -3,6 +3,9 @@
 Each `thread` record is followed by that thread's events. A file or an artifact precedes the first event that names it.
 The first thread is the chat, and the rest are its steps' threads. Events have their public parts. Of the private parts,
 the file has only the hashes that identify repeated calls, and only if the thread's owner exports it.
+
+The header is `{"format":"turnlog-thread","version":1}`. Each `record` is a `thread`, `file`, `artifact` or `event`, and
+`end` counts them.
 """
 
 from collections.abc import Iterator

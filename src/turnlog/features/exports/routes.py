@@ -59,7 +59,13 @@ def _saved_as(title: str, extension: str) -> dict[str, str]:
     openapi_extra={"requestBody": {"required": True, "content": {JSON_LINES: {"schema": {"type": "string"}}}}},
 )
 async def import_thread(request: AuthenticatedRequest, thread_id: str) -> Thread:
-    """Create a new thread of the caller's from the body, which is an export in the `jsonl` format."""
+    """Create a new thread of the caller's from the body, which is an export in the `jsonl` format.
+
+    It is all or nothing. Everything gets new ids, the events must pass `verify`, no work starts, and nothing is
+    charged. Pending inputs, remembered approvals, the profile and deciders' names are dropped. Imported writes and
+    sends are not repeated without approval. For that, the owner's export has a hash of each call. Without the hash or
+    the whole arguments, any call to the same tool asks.
+    """
     body = read_chunks(request, request.limits.import_bytes, "limits.import_bytes")
     async with request.services.access_monitor.during(request.access):
         return await request.services.get(ExportsFeature).file_service().import_(request.caller, thread_id, body)

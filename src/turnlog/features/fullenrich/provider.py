@@ -1,6 +1,13 @@
 """The job provider for FullEnrich's callback, which is signed with the API key and has no id or timestamp.
 
 A batch's rows become one small result per contact. Rows are matched only by `ref`, never by position, name or domain.
+
+Each contact gets an `outcome`: `found` (with an `email` and FullEnrich's `grade`, such as `DELIVERABLE` or
+`CATCH_ALL`), `not_found`, `missing` (no row in the report), `ambiguous` (several rows) or `unreadable`. A batch that is
+cancelled or runs out of credit fails, but what it found is charged and is in `job_result`.
+
+It follows FullEnrich's pages on bulk enrichment (v2), webhooks and email statuses, and a third party's rendering of its
+OpenAPI file.
 """
 
 import hmac

@@ -1,6 +1,12 @@
 """Reads `mcp.json`, which may have comments and trailing commas.
 
 It starts and contacts no server. An invalid entry is reported as a problem, and the other entries are still used.
+
+A server's `type` may be `stdio`, `http` or `sse`, and `cwd`, `env`, `envFile` and `disabled` work too. A program ends
+when turnlog does, and inherits only `HOME`, `LOGNAME`, `PATH`, `SHELL`, `TERM` and `USER`.
+
+Values may use `${VAR}`, `${env:VAR}`, `${VAR:-default}`, `${userHome}` and `${workspaceFolder}`, but not `${input:…}`
+or an unset variable. `${workspaceFolder}` is the file's folder, or the one above `.vscode` or `.cursor`.
 """
 
 import json

@@ -1,6 +1,10 @@
 """Keeps a `tools/call` request open while a legacy server's elicitation waits for the user.
 
 If a held request ends first, its input expires. If no reply arrives, the request is cancelled.
+
+It is held for up to 5 minutes, and a write ends `outcome_unknown` if that connection is lost. Over stdio and SSE, such
+a server's question does not name its call. To reach the right user, turnlog waits up to 20 seconds until only one call
+can have asked. It refuses the question after that, or if another user's call was abandoned in the last ten minutes.
 """
 
 import asyncio

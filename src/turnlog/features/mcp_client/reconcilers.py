@@ -1,4 +1,8 @@
-"""The reconcilers of MCP tools: finds and validates them at start, and calls them with a tool's arguments."""
+"""The reconcilers of MCP tools: finds and validates them at start, and calls them with a tool's arguments.
+
+The function takes any of the tool's arguments as JSON values, `ctx`, and `call_tool`. That also calls a disabled read
+tool, and refuses a write or send.
+"""
 
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping

@@ -23,7 +23,11 @@ callback_router = APIRouter(include_in_schema=False)
 
 @router.get("/mcp/servers")
 async def list_mcp_servers(request: AuthenticatedRequest) -> McpServerList:
-    """List the configured MCP servers, with the status of the caller's connection to each."""
+    """List the configured MCP servers, with the status of the caller's connection to each.
+
+    The status is checked every 30 seconds. A user's own connection is checked only after that user has asked for this
+    list.
+    """
     return await request.services.get(McpClientFeature).source.servers(request.caller)
 
 
@@ -40,6 +44,9 @@ async def sign_in_to_mcp_server(request: AuthenticatedRequest, response: Respons
 
     Open the returned `url` in the browser that made this request. A cookie prevents any other browser from finishing
     the sign-in.
+
+    The user returns to `/v1/mcp/callback/HASH`, where `HASH` is derived from the issuer. OAuth needs HTTPS, except on
+    loopback. If a process dies while it renews a token, the user may have to sign in again.
     """
     require(request.caller, "chat")
     authenticator: Authenticator = request.app.state.authenticator

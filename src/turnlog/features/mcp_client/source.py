@@ -42,6 +42,23 @@ REFRESH_WAIT_S = 30
 
 
 class McpSource:
+    """The tools of the configured MCP servers. Each process has its own connections, and its own copy of a stdio
+    server.
+
+    The first turns wait up to 5 seconds for each server's tools. A server that is down keeps its last list, and is
+    retried for each call and every minute. Tools are listed again on a change notice, hourly, and on a refresh.
+
+    - If the server is down or refuses the token, a call ends `retryable_upstream`, and nothing ran. It is not sent
+      again after the token is renewed.
+    - If the server dies, loses the session or answers 5xx during the call, it ends `outcome_unknown`. A read is
+      retried.
+    - A 429 with a delay is retried, if the timeout allows.
+    - An error result ends the call `unavailable`. A write may have acted.
+
+    Results are not checked against an output schema. Images, audio and other blobs become files. Sampling, roots,
+    prompts and resources are not used.
+    """
+
     _pool: ConnectionPool
     _refreshes: RefreshBroadcaster
     _vault: Vault

@@ -1,4 +1,16 @@
-"""Builds the `tools/call` result for a turn. A call that did not run, or may not have run, is always an error."""
+"""Builds the `tools/call` result for a turn. A call that did not run, or may not have run, is always an error.
+
+A result is masked and truncated text. A whole JSON object that is not `untrusted` is also structured content, and other
+such JSON is there as `{"result": …}`. Each file of a call, or of an agent's calls, is linked in the text, and up to 8
+MiB of them follow as image, audio or resource blocks. A failure has `isError`, and its code in `_meta["turnlog/code"]`.
+An agent's answer is also an error if it is partial, a step did not complete (as in `step_failed`), or a call was
+refused, deferred or unknown.
+
+A result that is passed through has its text, structured content and files, with secrets masked and hidden characters
+removed. Its text blocks are joined. Above 8 MiB it is cut, and says so with a link to the whole. Output schemas,
+prompts and resources are not passed on. Such a tool is marked with `_meta["turnlog/passed_through"]`, and is never
+passed on again, so servers form no loop.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress

@@ -23,6 +23,26 @@ PATHS = ("/mcp", "/mcp/")
 
 
 class McpEndpoint:
+    """`/mcp`, which speaks Streamable HTTP in protocols 2024-11-05 to 2026-07-28.
+
+    It offers the server's tools, each agent as the tool `agent_NAME(text)` with no history, and each skill as a prompt
+    and as `skill://NAME/SKILL.md`. It does not offer the sandbox, `plan` or `delegate`, and sends no change notices. A
+    `.` in a name becomes `_`, and a name that clashes or exceeds 64 characters is shortened with a hash. A request's
+    `Origin` must be `server.public_url`, one of `server.cors_origins`, or the server's loopback address. `on_admit`
+    sees only messages to agents.
+
+    If nobody decides an approval within `mcp.serve.wait_s`, the call returns `input_required` with the link, and the
+    same call joins it later. A deferred call returns `deferred` with the link at once. A client older than 2026-07-28
+    is asked inside the open call, for up to ten minutes, and must answer to the same process.
+
+    A turn token works only here, for its turn's tools, until the turn ends. Its calls count as the turn's own for
+    replays, and it cannot approve. A call that waits can still be approved after the turn ends.
+
+    A repeat with no key asks a person first if the earlier call ended `outcome_unknown`. A read that asked nobody runs
+    again even if its result was not delivered. With `oauth` or `identity`, each user lists and calls the tools that are
+    passed through on their own connection.
+    """
+
     def __init__(self, settings: McpServeSettings) -> None:
         self._settings = settings
         self._sessions = LegacySessions()

@@ -1,4 +1,19 @@
-"""Decides which events cause a notification, and builds its payload. A payload has ids and codes, never content."""
+"""Decides which events cause a notification, and builds its payload. A payload has ids and codes, never content.
+
+A payload is `{"type", "timestamp", "data"}`. `data` has `org_id`, `user_id`, `thread_id`, `turn_id`, `schedule_id`
+(null outside a schedule's run) and `url` (null without `server.public_url`). In a trigger's run, `trigger` has its
+name. Each `type` adds fields:
+
+- `input.pending`, when an input waits for a person: `input_id`, `kind`, `tool` (empty for `restored`), `agent`,
+  `expires_at`, `approver` (a role or null) and `status`, which is `pending`. `has_untrusted_value` is present if the
+  call has such a value.
+- `effect.unknown`, when a write or send ends with an unknown outcome: `call_id` and `tool`. The thread and turn are
+  those that ran it.
+- `run.finished`, when a schedule's or trigger's run completes or is cancelled: `status`, `unknown_outcomes`, and
+  `reason` if it is partial. A firing or a delivery that starts no run sends nothing.
+- `run.failed`, when such a run fails: the same, with the error code as `reason`.
+- `turn.finished`, when any turn but a step ends: the same, and `source`. Read the answer from `GET /v1/turns/{id}`.
+"""
 
 from turnlog.core.config.settings import Config
 from turnlog.core.errors import StoreDamaged

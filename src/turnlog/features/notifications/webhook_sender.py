@@ -1,4 +1,9 @@
-"""Posts one notification to an endpoint, as a signed webhook."""
+"""Posts one notification to an endpoint, as a signed webhook.
+
+A 2xx within 15 s completes it. A 410 abandons it, but not later ones, and an abandoned notification cannot be sent
+again. Redirects are not followed. There are ten attempts, after waits of 5 s, 1, 5 and 30 minutes, and 1, 2, 4, 6 and
+10 hours. `Retry-After` is honoured up to an hour. A process sends up to 8 at once to an address.
+"""
 
 import asyncio
 from dataclasses import dataclass

@@ -1,4 +1,9 @@
-"""HTTP routes for signing in through an OpenID Connect provider."""
+"""HTTP routes for signing in through an OpenID Connect provider.
+
+Browsers use the authorization code flow with PKCE, within 15 minutes. A host's page can link to
+`/v1/oidc/start?next=%23/usage`. A failure redirects to `#/sign-in?failed=CODE`. The code is `expired`, `denied`,
+`provider_error` or an error code, and the server's log has details.
+"""
 
 import logging
 import re

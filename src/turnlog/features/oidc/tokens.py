@@ -1,4 +1,9 @@
-"""Verifies the provider's JWTs. Keys come only from its key set, never from a URL or a key in the token."""
+"""Verifies the provider's JWTs. Keys come only from its key set, never from a URL or a key in the token.
+
+A bearer JWT needs `sub`, `exp` and an RSA, EC or EdDSA signature. Clocks may differ by 30 seconds. Opaque tokens are
+not supported. One for another issuer or audience goes to the host's `authenticate`. Keys are refreshed after ten
+minutes, and stay valid for a day while the provider is down.
+"""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Exports all of one user's data as a streamed ZIP archive, which `docs/privacy.md` describes.
+"""Exports all of one user's data as a streamed ZIP archive.
 
 It reads a bounded page at a time, and includes only what the reader's rights allow.
 """

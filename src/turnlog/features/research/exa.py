@@ -1,4 +1,7 @@
-"""The client for Exa's web and people search. Exa reports each search's cost in dollars."""
+"""The client for Exa's web and people search. Exa reports each search's cost in dollars.
+
+It calls `POST /search`, and follows the SDK `exa-py` 2.30.0 and Exa's page of error codes.
+"""
 
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Literal

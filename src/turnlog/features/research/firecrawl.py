@@ -1,6 +1,9 @@
 """The client for Firecrawl's scrape API.
 
 Firecrawl fetches the page, never this server, and reports the credits used.
+
+The client calls `POST /v2/scrape`. It follows the SDK `firecrawl-py` 4.55.0, and the server's scrape controller and
+billing code in `firecrawl/firecrawl`.
 """
 
 import re

@@ -1,4 +1,11 @@
-"""The client for Hunter's Company Enrichment and Email Finder. Hunter reports no cost, and charges only for hits."""
+"""The client for Hunter's Company Enrichment and Email Finder. Hunter reports no cost, and charges only for hits.
+
+It calls `GET /v2/email-finder` and `GET /v2/companies/find`. It follows Hunter's API reference (v2), partly in a third
+party's copy, and Hunter's own client in `hunter-io/chatgpt-mcp`.
+
+An `email` is exactly what Hunter returned. Its `verification` is `valid`, `invalid`, `accept_all` (the domain accepts
+any address) or `unknown`. `role_mailbox` recognises only English names such as `info@`.
+"""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,8 @@
-"""The client for Parallel's Search, which reports usage by SKU, and Entity Search, which reports none."""
+"""The client for Parallel's Search, which reports usage by SKU, and Entity Search, which reports none.
+
+It calls `POST /v1/search` and the beta `POST /v1beta/findall/entity-search`, and follows the SDK `parallel-web` 1.3.7.
+The SDK does not name the SKUs, so those follow other open-source clients.
+"""
 
 from pydantic import BaseModel, NonNegativeInt
 

@@ -91,6 +91,19 @@ class VendorResponse:
 
 
 class VendorClient(Generic[SettingsT]):
+    """A research vendor's client. How a call ends, and whether it is charged, depends on the vendor's response:
+
+    - No results: an empty list, charged. No such contact or company: `found: false`, free.
+    - An outage or a lasting rate limit: `retryable_upstream`, free.
+    - Refused arguments or a refused site: `invalid_input` or `unavailable`, free.
+    - A fetched error page: `not_found` or `unavailable`, charged.
+    - A lost connection, a timeout or over 16 MiB: `unavailable` or `timeout`, charged as an estimate.
+    - A refused key or no credit: the turn fails, free.
+    - An unknown form: the turn fails, charged as an estimate after a 200.
+
+    An excerpt has up to 1,000 characters.
+    """
+
     name: ClassVar[str]
     key_header: ClassVar[tuple[str, str]] = ("x-api-key", "{}")
     #: None if no request may be sent twice.

@@ -2,6 +2,10 @@
 
 Each thread is checked again under its lock, which admitting a message also takes. So a message either comes first and
 keeps the thread, or finds it closed and is refused.
+
+Renaming or sharing does not renew a thread. An expired thread stays while it has an unfinished turn, a pending input or
+a damaged newest event. An execution thread also stays while it has an unknown outcome, an unexpired rejection, or calls
+that `counts.thread` or `totals.thread` could include.
 """
 
 import logging

@@ -1,6 +1,9 @@
 """The retention pass. It finds what is due with reads, and changes the store in short transactions with pauses.
 
 Each transaction checks its conditions again, so many processes may run a pass at once.
+
+Every process makes a pass two minutes after it starts, and then hourly. Each pass advances the cutoff by at most a day,
+so a wrong clock cannot empty the store. `turnlog prune` and a store's first pass trust the clock.
 """
 
 import asyncio

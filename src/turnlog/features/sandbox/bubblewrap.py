@@ -1,4 +1,10 @@
-"""Starts a sandbox process under bubblewrap. No other code starts a process for a model's command."""
+"""Starts a sandbox process under bubblewrap. No other code starts a process for a model's command.
+
+A command has its own namespaces, no capabilities, a fixed environment and a system call filter. It sees `/usr`, `/bin`,
+`/sbin`, `/lib*`, the `read_only` folders and a few files of `/etc`. The project, the data folder and other workspaces
+are always hidden. Under root, commands run as `nobody`. Files are read inside the sandbox, so a link cannot lead the
+server outside it.
+"""
 
 import asyncio
 import os

@@ -26,7 +26,7 @@ SELF_TEST_TIMEOUT_S = 20
 WORST_ESCAPE = 6
 ADVICE = (
     "Install bubblewrap 0.8 or later, bash and python3 (apt install bubblewrap python3), "
-    "and let the server's user make user namespaces. See docs/sandbox.md"
+    "and let the server's user make user namespaces. See docs/built-in-tools.md"
 )
 
 #: Returns when the response has arrived, or when the work must be stopped.

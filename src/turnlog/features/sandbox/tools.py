@@ -1,4 +1,13 @@
-"""The sandbox's tools. Anything that a command does, such as failing or exceeding a limit, is an ordinary result."""
+"""The sandbox's tools. Anything that a command does, such as failing or exceeding a limit, is an ordinary result.
+
+Commands are `repeatable` writes with untrusted results, and each gets a new sandbox. A result has `exit_code` and
+`stdout`, and may have `stderr`, `notes`, `given_to_user` and `new_inputs`. `read_file` gives 16,000 characters, an
+image, or a PDF of up to 3.75 MB. `list_files` gives 200 entries.
+
+A call gives the user up to ten files, and `limits.attachment_bytes` in all. Commands that run at once may pick up each
+other's outputs. In `/inputs/attachments`, an earlier file of the same name is `NAME.~1~`. `/tmp` and `/dev/shm` are in
+memory, for one call.
+"""
 
 import asyncio
 from dataclasses import replace

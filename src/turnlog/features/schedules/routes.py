@@ -56,7 +56,13 @@ async def add_schedule(
     body: NewSchedule,
     key: IdempotencyKeyHeader = None,
 ) -> Schedule:
-    """Create a schedule. Give either `cron` or `at`. A repeated `Idempotency-Key` returns it, with status 200."""
+    """Create a schedule. Give either `cron` or `at`. A repeated `Idempotency-Key` returns it, with status 200.
+
+    Its message may be 64 KiB, including its `context`. Only the creator can change or run it, with the rights
+    `schedule`, `chat` and its agent. Pausing and deleting need only `chat`. Admins can read schedules and histories,
+    but not the runs' threads. `on_admit` may be called by several processes for one firing, and does not see steps or
+    deferred runs.
+    """
     definition = ScheduleDefinition(**body.given_fields())
     service = request.services.get(ScheduleService)
     schedule, is_new = await service.add(request.caller, definition, key, paused=bool(body.paused))
@@ -104,7 +110,10 @@ async def change_schedule(request: AuthenticatedRequest, schedule_id: str, body:
 
 @router.delete("/schedules/{schedule_id}", status_code=204)
 async def delete_schedule(request: AuthenticatedRequest, schedule_id: str) -> None:
-    """Delete a schedule. The threads of its runs are kept."""
+    """Delete a schedule. The threads of its runs are kept.
+
+    Its current run is not stopped. Runs' threads are listed only in its history, so note their ids first.
+    """
     await request.services.get(ScheduleService).delete(request.caller, schedule_id)
 
 

@@ -40,8 +40,12 @@ class Firing(Resource, frozen=True):
     due_at: str | None
     fired_at: str
     outcome: FiringOutcome
+    #: For a skip: `still_working` (the last run had not ended), `missed` (no server was running) or `lost_in_restore`
+    #: (it ran in the store that a restore replaced). For a failure: `admission_failed` (`on_admit` raised an exception
+    #: or took over 10 seconds), or the error code of the refused message. After `invalid_schedule`, give the schedule
+    #: new times.
     reason: str | None
-    #: The number of due times that the entry covers. Consecutive missed times share one entry.
+    #: The number of due times that the entry covers. Consecutive missed times share one entry, up to 1,000.
     count: int
     thread_id: str | None
     turn_id: str | None

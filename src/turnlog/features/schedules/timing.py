@@ -49,7 +49,13 @@ class Once:
 
 @dataclass(frozen=True, slots=True)
 class Cron:
-    """The timing of a schedule with `cron`."""
+    """The timing of a schedule with `cron`.
+
+    An expression has Debian's five fields, with `L`, `LW`, `5L` and `FRI#2`, or is a name such as `@daily`. If neither
+    day field starts with `*`, either may match. When clocks change, a fixed time that is skipped fires at the end of
+    the gap, and one that occurs twice fires once. A minute or hour that starts with `*` follows elapsed time. Time
+    zones come from the package `tzdata`, not from the machine.
+    """
 
     expression: str
     zone: tzinfo

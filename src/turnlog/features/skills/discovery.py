@@ -1,6 +1,16 @@
 """Finds the skills and Agent Plugins packages in a file tree. A broken one is reported, and the others still load.
 
 Only a package's name and its MCP servers' names are read. Its commands, URLs and hooks are never kept.
+
+A folder, zip or tar.gz may hold several skills, up to four folders deep. Entries such as `.git`, `.env` and
+`node_modules` are left out. An unpacked archive may have 50 MiB and 2,000 files, with no links and no paths outside it.
+The model can read a file of up to 2 MiB.
+
+An organisation can install 500 skills, and 500 more can come from folders. Above 16,000 characters in all, the
+descriptions that the model sees are shortened. A skill's history lists its newest 200 revisions.
+
+A package has a `plugin.json` (or `.claude-plugin/plugin.json`) and `skills/NAME/SKILL.md`. The name of one of its MCP
+servers means the configured server of that name. Install it again to update it.
 """
 
 from collections.abc import Iterable, Iterator

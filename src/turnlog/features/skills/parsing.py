@@ -30,7 +30,14 @@ _PUNCTUATION = re.compile(r"[-|>+~]+")
 
 
 def parse_skill(data: bytes, folder_name: str, package: Package | None = None) -> Skill:
-    """Parse a SKILL.md. The folder's name replaces a missing or invalid name. Raises InvalidSkill."""
+    """Parse a SKILL.md of up to 256 KiB, with 32 KiB of front matter. Raises InvalidSkill.
+
+    - `name`: the folder's name replaces a missing or invalid one.
+    - `description`: required, and truncated at 1,024 characters.
+    - `disable-model-invocation`: the model loads the skill only when asked for it by name.
+    - `allowed-tools`: the tools that it needs. The skill is hidden while one is missing, and loading it shows up to 40
+      hidden tools.
+    """
     text = _as_text(data)
     front = FrontMatter(text)
     written_name, description = front.label("name"), " ".join(clean_text(front.prose("description")).split())

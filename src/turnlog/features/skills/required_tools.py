@@ -2,6 +2,11 @@
 
 `mcp__SERVER__TOOL` names a tool of a configured MCP server, and `mcp__turnlog__TOOL` one of turnlog's own. Any other
 name belongs to another product, and is ignored.
+
+- `mcp__github__get_me` and `mcp__plugin_PACKAGE_github__get_me` mean `mcp.github.get_me`.
+- `mcp__github`, `mcp__github__*` and `mcp__github__list_*` mean each matching tool. At least one must exist.
+- `mcp__turnlog__crm_find` means the tool `crm.find`.
+- `mcp.github.get_me` and `crm_find` are ignored with a warning, and `Read` or `Bash(git:*)` without one.
 """
 
 import re

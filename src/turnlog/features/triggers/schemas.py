@@ -25,6 +25,9 @@ class TriggerDelivery(Resource, frozen=True):
     #: The user whom it runs as.
     user_id: str
     outcome: DeliveryOutcome
+    #: For a skip: `ping` (the sender only tested the address), `filtered` (`when` is false), `missing_field` (`when`
+    #: reads a field that the payload lacks) or `when_failed` (`when` met a null or another type, or gave no boolean).
+    #: For a failure: the error code of the refused run.
     reason: str | None
     #: It started a run, and its signed body had come before under another id.
     possible_repeat: bool

@@ -32,6 +32,9 @@ async def upload_attachment(
 
     The body is a picture, a PDF, a .docx, .xlsx or .pptx file, or text. Send the returned id in a message's
     `attachments` within a day, or the file is deleted.
+
+    The server receives four of a user's uploads at a time, and the others wait. Damaged and encrypted files are refused
+    with the cause, and so are `.doc`, `.xls` and `.ppt`.
     """
     async with request.services.attachments.upload_slot(request.caller):
         content = await request.read_limited_body(request.limits.attachment_bytes, "limits.attachment_bytes")

@@ -49,7 +49,17 @@ async def list_audit(
     limit: Limit = 100,
     org_id: OtherOrg = None,
 ) -> AuditPage:
-    """List the organisation's audit entries, newest first. `before` is an `entry_id`."""
+    """List the organisation's audit entries, newest first. `before` is an `entry_id`.
+
+    An action begins with `session`, `user`, `token`, `organisation`, `operator`, `staff`, `call`, `approval`,
+    `question`, `outcome`, `thread`, `event`, `store`, `restored`, `retention` or `audit`, or records a change to tools,
+    connections, skills, profiles or schedules. An unknown outcome is `outcome.unknown`, and later `outcome.recorded` or
+    `outcome.reconciled`. An entry shows a thread's title only to its owner and readers, even for the operator. Exports
+    have only its `thread_key`.
+
+    Reads that match no rule are only in the thread's log. Each process records at most 60 failed sign-ins an hour, in
+    `default`, and no wrong bearer tokens on other routes.
+    """
     return await request.services.audit_log.page(request.caller, org_id, audit_filter, before, limit)
 
 

@@ -30,7 +30,10 @@ async def list_connections(request: AuthenticatedRequest) -> ConnectionList:
 async def add_connection(
     request: AuthenticatedRequest, response: Response, body: NewConnection, key: IdempotencyKeyHeader = None
 ) -> Connection:
-    """Store a credential for a provider, for the caller or for the whole organisation."""
+    """Store a credential for a provider, for the caller or for the whole organisation.
+
+    It is a string or a JSON object of up to 64 KiB. Managing an organisation's needs the right `admin`.
+    """
     connection, is_new = await request.services.connections.add(
         request.caller, body.provider, body.credential, body.label, body.owner, key
     )

@@ -45,6 +45,10 @@ async def settle_effect(request: AuthenticatedRequest, call_id: str, body: Findi
     """Record whether a call with an unknown outcome took effect, or correct that. For the call's user or an admin.
 
     It is recorded in the thread's forks too. Repeating the latest entry changes nothing.
+
+    A correction is a second entry in the log, and the latest decides whether a repeat runs. With `only_if_unknown`, it
+    gets 409 instead. A repeat that already waits for approval keeps waiting, and shows the entry in
+    `recorded_outcomes`.
     """
     return await request.services.effects.settle(request.caller, call_id, **body.model_dump())
 

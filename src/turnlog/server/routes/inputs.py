@@ -59,6 +59,12 @@ async def decide_input(
     """Approve, answer or reject an input.
 
     Repeating a decision returns 200. A decision that contradicts an earlier one returns 409.
+
+    - `{"decision": "approve"}` runs the call once, after the tool, rights and rules are checked again.
+    - With `content`, those arguments run instead, unless a rule denies them. An unchanged `[redacted]` keeps its
+      original value. An edit cancels earlier approvals, and the editor's own counts.
+    - With `"remember": true`, the tool is also allowed for the thread. That is refused if the call needs an approver.
+    - `{"decision": "reject", "reason": "…"}` tells the model. The same call does not ask again in that turn.
     """
     return await request.services.inputs.decide(
         request.caller,
@@ -73,7 +79,10 @@ async def decide_input(
 
 @router.post("/inputs/{input_id}/run", status_code=201, responses={200: {"model": Turn}})
 async def run_rejected_call(request: AuthenticatedRequest, response: Response, input_id: str) -> Turn:
-    """Run a rejected or expired call in a new turn. Repeating the request returns 200 with the same turn."""
+    """Run a rejected or expired call in a new turn. Repeating the request returns 200 with the same turn.
+
+    If a rule requires an approver, only a user who could approve the call may do this.
+    """
     turn, is_new = await request.services.inputs.run_after_all(request.caller, input_id)
     response.status_code = 201 if is_new else 200
     return await request.services.turns.describe(request.caller, turn)

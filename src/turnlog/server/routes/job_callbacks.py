@@ -22,6 +22,14 @@ async def report_on_job(provider: str, job_id: str, request: Request) -> Receipt
     """Receive a provider's signed report on a job.
 
     This is the address in a call's `ctx.callback_url`. A repeated report, or one on an unknown job, is `ignored`.
+
+    By Standard Webhooks, the timestamp must be within five minutes. Only `status` is required: `running`, `completed`,
+    `failed` or `cancelled`. A report gets 200 `recorded` once it is stored. It gets 200 `ignored` if its job is
+    finished, or it has another job's `job_id` or delivery id. It may arrive before the handler returns.
+
+    Budgets count `max_cost_usd` during the wait, and charge it if a completed job reports no cost and its handler
+    reported none. A late report is still charged once, and the next turn's model is told. A job that never reports is
+    not charged.
     """
     authenticator: Authenticator = request.app.state.authenticator
     jobs = authenticator.running_services().jobs

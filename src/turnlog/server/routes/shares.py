@@ -24,7 +24,11 @@ async def list_readers(request: AuthenticatedRequest, thread_id: str) -> Readers
 
 @router.put("/threads/{thread_id}/shares")
 async def replace_readers(request: AuthenticatedRequest, thread_id: str, body: NewReaders) -> Readers:
-    """Replace the readers of a thread. `{}` stops sharing it."""
+    """Replace the readers of a thread. `{}` stops sharing it.
+
+    It takes up to 200 users of the owner's organisation, or all of it. Readers cannot fork the thread, because a fork
+    copies unmasked arguments, and get none of its inputs.
+    """
     return await request.services.shares.replace(request.caller, thread_id, Readers(**dict(body)))
 
 

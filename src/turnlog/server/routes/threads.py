@@ -34,6 +34,10 @@ async def list_threads(
     `q` finds threads that have each of its words in the title, a message or an attachment's name. A page of a search
     may be empty and still have `has_more`. With `org` or `owner`, the operator lists an organisation's or a user's
     threads.
+
+    A search covers every branch, and is always current. Case and accents do not count. Latin, Greek and Cyrillic words
+    and numbers match from their start, and other scripts anywhere: `4711` finds "INV4711", but `cat` does not find
+    "education". Double quotes match a phrase. One request reads at most 2,000 chats or about 16 MiB.
     """
     owner_filter = OwnerFilter(org, owner)
     if owner_filter == OWN:
@@ -50,6 +54,8 @@ async def list_outside_threads(
     """List the threads of the outside users whom the caller's role looks after. Read one with its `owner`.
 
     The listing and each read are audited.
+
+    A server records the same read once in five minutes.
     """
     return await request.services.threads.list_outside(request.caller, address, cursor, limit)
 
@@ -85,6 +91,8 @@ async def list_events(
     """List a page of a thread's events, in ascending order.
 
     With `after`, the page starts after that `seq`. Without it, the page is the newest, or the last before `before`.
+
+    A page has up to 1,000 events or 8 MiB.
     """
     page = await request.services.threads.events(
         request.caller, thread_id, after, before, limit, OwnerFilter(org, owner)
@@ -106,6 +114,16 @@ async def stream_thread(
     """Stream a thread's stored and then live events, as server-sent events.
 
     The stream does not end. Resume it with `after` or `Last-Event-ID`. Each frame's data is a `StreamFrame`.
+
+    If both are given, the greater one counts. An idle stream gets a comment every 10 seconds. A coding CLI's
+    `cli_update` frames have the shape of a `Delta`, with lines of JSON as `text`. Each connection starts with the
+    current `tool_progress` texts, and the turn's end clears them.
+
+    A steer is stored when it arrives, so it can precede a reply that was written without it. To show the order that the
+    model saw, put a reply above the latest `unseen_steers` steers, and a draft above those with a `seq` over
+    `after_seq`.
+
+    The stream closes within about a second when the token or a share ends, or rights change. The turn continues.
     """
     cursor = max(after or 0, last_event_id or 0)
     batches = await request.services.threads.follow(request.caller, thread_id, cursor, OwnerFilter(org, owner))

@@ -30,11 +30,17 @@ class NewTurn(Body):
     ] = None
     profile: str | None = None
     effort: ReasoningEffort | None = None
+    #: If the thread has an active turn: `queue` (the default), `reject` (409), `interrupt` (cancel that turn and run
+    #: next), or `steer` (add the text and attachments to that turn).
     on_busy: OnBusy | None = None
+    #: JSON for hooks and tools. The model does not see it.
     context: JsonObject | None = None
+    #: A JSON Schema for the answer. Validation gets five seconds of CPU.
     output_schema: JsonObject | None = None
+    #: The turn to follow, or `"root"`. Default: the end of the newest branch.
     parent_turn_id: str | None = None
     skip_approvals: bool | None = None
+    #: Up to ten ids from `POST /v1/attachments`.
     attachments: list[str] | None = None
     timezone: Annotated[str | None, Field(description="The user's IANA time zone. Default: the server's.")] = None
     untrusted: Annotated[bool | None, Field(description="The text and the attachments are outside content.")] = None
@@ -70,6 +76,12 @@ async def send_message(
 
     With an `Idempotency-Key`, the request is safe to repeat. The status is 200 for a repeat, and for a `steer` that
     joined the active turn.
+
+    A thread's id is 1 to 128 of `A-Za-z0-9._:-`, and does not start with a dot. A key has up to 255 characters.
+
+    A message that is cancelled in the queue never reaches the model. Queued turns follow an interrupt, and a second
+    interrupt cancels one that has not started. The model sees a steer after its current reply and results. If that turn
+    is ending, the steer becomes a new turn.
     """
     message = Admission(
         caller=request.caller,
@@ -122,7 +134,10 @@ async def stream_turn(
 
 @router.post("/turns/{turn_id}/cancel")
 async def cancel_turn(request: AuthenticatedRequest, turn_id: str) -> Turn:
-    """Cancel a turn, and wait up to a second for it to end. A turn that has ended is not changed."""
+    """Cancel a turn, and wait up to a second for it to end. A turn that has ended is not changed.
+
+    To cancel one step of a plan, give its own turn's id.
+    """
     return await request.services.turns.cancel(request.caller, turn_id)
 
 
@@ -138,6 +153,8 @@ async def redo_turn(
 
     This creates a sibling turn on a new branch. The replaced turn and its descendants are cancelled if they are
     unfinished.
+
+    Their deferred calls are withdrawn.
     """
     turn, is_new = await request.services.turns.redo(
         request.caller,

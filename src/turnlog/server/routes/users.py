@@ -65,6 +65,7 @@ class UserChange(Body):
 class TokenDraft(Body):
     name: Name = "token"
     scopes: Annotated[list[str] | None, Field(max_length=200, description="Rights that it is limited to.")] = None
+    #: Default: it never expires.
     expires_in_s: Lifetime | None = None
 
 
@@ -105,6 +106,10 @@ async def change_user(request: AuthenticatedRequest, user_id: str, body: UserCha
     """Change a user's name, role or verified email, or offboard or reinstate them.
 
     Offboarding revokes their tokens and sessions, stops their turns and ends their streams.
+
+    Setting an email needs all of that user's rights. An address belongs to one user of an organisation, and is compared
+    without regard to ASCII case. The identity provider replaces it at each sign-in with `email_verified`. If another
+    user has that address, the sign-in succeeds and this user has none.
     """
     users = request.services.users
     return await users.change(
@@ -130,6 +135,9 @@ async def create_token(
 
     It never has more rights than the token that creates it. A token for oneself is also revoked with that token.
     A repeated `Idempotency-Key` gets 409 `secret_shown_once`.
+
+    A token is `tlu_` and 256 random bits, and only its hash is stored. Empty `scopes` make it read-only. A token for
+    oneself lasts no longer than the one that creates it, and signing out does not end it.
     """
     scopes = None if body.scopes is None else frozenset(body.scopes)
     return await request.services.tokens.create(
@@ -152,7 +160,12 @@ async def revoke_token(request: AuthenticatedRequest, token_id: str, org_id: Oth
 
 @router.get("/roles")
 async def list_roles(request: AuthenticatedRequest) -> RoleList:
-    """List the roles with their rights, and all known rights."""
+    """List the roles with their rights, and all known rights.
+
+    Without `see_reasoning`, reasoning is withheld. Without `see_cost`, amounts of money are. Without
+    `see_tool_details`, so are arguments, results, calls' errors, progress, previews, questions, tools' files,
+    summaries, and steps' titles and answers. No event is dropped: its fields become `[withheld]`, `{}` or null.
+    """
     return request.services.users.roles()
 
 

@@ -1,4 +1,9 @@
-"""Converts an Excel workbook to one CSV table for each sheet. Numbers keep their formats, and dates are ISO 8601."""
+"""Converts an Excel workbook (`.xlsx`) to one CSV table for each sheet, from A1.
+
+Numbers keep their formats (`00501`, `7.5%`), and dates are ISO 8601. Hidden sheets, rows and columns are included and
+named, as are comments and text boxes. A formula gives its saved result, or else its text. Charts and pictures are left
+out with a note, and colours, fonts and links' addresses without one.
+"""
 
 import csv
 import re

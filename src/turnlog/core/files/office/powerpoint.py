@@ -1,4 +1,7 @@
-"""Converts a PowerPoint presentation to Markdown."""
+"""Converts a PowerPoint presentation (`.pptx`) to Markdown for each slide.
+
+It has tables, charts' data, comments and speaker notes. Pictures are left out, with a note.
+"""
 
 from xml.etree.ElementTree import Element, SubElement
 

@@ -1,4 +1,8 @@
-"""Converts a Word document to Markdown."""
+"""Converts a Word document (`.docx`) to Markdown, with its tables, list numbers and notes.
+
+Headers, footers, comments, tracked changes and hidden text are labelled. Pictures are left out, and their places
+marked.
+"""
 
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement

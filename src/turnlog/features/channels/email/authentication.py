@@ -1,4 +1,9 @@
-"""Reads an `Authentication-Results` header (RFC 8601), to decide whether a mail is from the domain in its `From`."""
+"""Reads an `Authentication-Results` header (RFC 8601), to decide whether a mail is from the domain in its `From`.
+
+The topmost header must begin with `authserv_id`, and report a DMARC pass for that domain or its parent. If the domain
+has no DMARC result, a DKIM or SPF pass for exactly that domain counts. Lower headers are never read, since a sender can
+supply them.
+"""
 
 import re
 

@@ -23,6 +23,31 @@ SEND_TIMEOUT_S = 120
 
 
 class EmailChannel(ConfiguredChannel):
+    """Answers the mail in one IMAP folder.
+
+    An authenticated mail continues its user's thread for its `References` or `In-Reply-To`. The model gets the subject,
+    the text, attachments, inline images and forwarded mail. Of quoted history it gets only what the thread does not
+    hold, so an answer that is written inside a quote is kept.
+
+    Mail older than 14 days that is moved into the folder is not answered. If a mail is removed before it is read, the
+    channel's health lists its UID. Mail past `mails_per_hour` from one address, whatever its `+tag`, waits. Mail that
+    is not authenticated is counted apart from the address's own. These are set aside with a reason, and get no reply:
+
+    - Bounces, automatic mail, mail from lists or no-reply addresses, and the channel's own mail.
+    - A malformed mail, one without exactly one `From` address, or one over `mail_bytes`, 200 parts, 30,000 HTML tags or
+      a million characters of text.
+    - Mail that shows a blocked sender's address, and mail that cannot wait for a limit.
+    - Mail that arrived between a backup and its restore, since it may have been answered.
+
+    Only a complete answer from the model is mailed, including that of a follow-up or a deferred run. It is plain text,
+    goes to `From` alone, and is put in no Sent folder. A temporary SMTP failure is retried for 15 minutes. If the reply
+    expires or cannot be sent, the turn fails. If a turn fails or is cut short, or a rule denies its reply, the
+    channel's health names the thread.
+
+    Erasing a mail's message also erases its subject and address from its reply. Erasing its user removes the rest.
+    Neither reaches the mailbox.
+    """
+
     name = "email"
     governs_replies = True
 

@@ -1,4 +1,16 @@
-"""Cards in Block Kit: the message with its buttons, the forms that they open, and the handling of both."""
+"""Cards in Block Kit: the message with its buttons, the forms that they open, and the handling of both.
+
+- A card goes to the requester, or to the rule's `approver` role. An outside user's go to their staff role. An unknown
+  outcome goes to the admins if the requester is not in Slack.
+- A role's card goes to up to 20 people: those in `users`, and then those that Slack knows among the role's first 100
+  users with an email. Whoever gets the role while the card is open gets it too.
+- A card loses its arguments when they are erased, its thread is deleted, or its reader is offboarded or loses the role.
+  Slack's own retention may keep the earlier text. A change to `[roles]` or `users` in the configuration reaches a card
+  at its next update or press.
+- A text with emoji, invisible characters or spaces at its ends is edited as JSON, so that Slack cannot rewrite it.
+- Only the web app can approve a card of over 8,000 bytes, edit a value of over 3,000 characters, or answer a question
+  that asks for a secret or a visit to a page, or has over 40 fields or 100 choices.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator
 

@@ -33,6 +33,22 @@ InteractionHandler = Callable[[JsonObject, ChannelInbox], Awaitable[JsonObject |
 
 
 class SlackChannel(ConfiguredChannel):
+    """Answers mentions and direct messages in Slack.
+
+    - A mention is answered in its Slack thread. A reply with no mention starts no turn, and is quoted at the next one.
+      Direct messages are one conversation, and a Slack thread among them is a new one.
+    - What others wrote and were answered in a Slack thread is quoted once, with its author: up to 100 messages at a
+      time, and only the names of their files.
+    - Editing or deleting a message does not change its turn. An edit that adds the first mention starts one. An event
+      from before a restore is not answered, since it may have been.
+    - The sender's files become attachments, up to `limits.attachment_bytes` each. One that is stored outside Slack is
+      not fetched. A tool's files go to the requester as direct messages.
+    - An answer streams into one message, with a Stop button that works only for the requester. Past 3,000 characters,
+      it continues in further messages. Each process makes about one streaming edit every 2 seconds, shared among up to
+      50 running answers.
+    - Model text cannot mention anyone, and links get no preview.
+    """
+
     name = "slack"
     max_chars = 3000
     #: Slack allows about 50 edits a minute. This leaves some for finished answers.

@@ -19,6 +19,24 @@ async def ag_ui_run(request: AuthenticatedRequest, body: RunAgentInput) -> Respo
 
     Decides the interrupts in `resume`, and sends the last message if it is a user's. With neither, it returns the
     thread's current state.
+
+    - A `MESSAGES_SNAPSHOT` opens and closes each run, and retracts drafts. A client with an edited or deleted message
+      catches up. A turn's metadata is on its user message and the run's last event.
+    - An approval is an interrupt, with the payload `{approved, reason?, editedArgs?, remember?}`. `status: "cancelled"`
+      rejects. Its `metadata` has `origins` and `untrustedValues`. A step's has the reason `confirmation`, and also
+      `stepId`, `tool` and `arguments`. A user who may not approve gets 403.
+    - A question is an interrupt with the reason `input_required`, and a `responseSchema` for the payload, or a
+      `metadata.url`, which takes `{}`.
+    - Plans and jobs give `STEP_STARTED`, `STEP_FINISHED`, and `CUSTOM` events named `plan` and `job`, with
+      `toolCallId`. An interrupt finishes open steps as `running` or `checking`, and the next run starts them again. A
+      call's progress is the custom event `progress`.
+    - A run ends in `RUN_FINISHED` with `success`, `interrupt` or `cancelled`. It ends in `RUN_ERROR` if the turn
+      failed, or ended as `content_filter`.
+    - A failed call's result is `{"error": {"code", "message"}}`. A tool's files are `metadata.files` on the tool
+      message.
+    - Outside content in a message is `quotes` and `untrusted` in its `metadata`.
+
+    Metadata, plans, jobs, progress and results have the same fields as in `POST /v1/ai-sdk/chat`.
     """
     states = request.services.turn_states
     turn_id = await _turn_to_follow(request, body)

@@ -19,7 +19,33 @@ DONE = b"data: [DONE]\n\n"
 
 @router.post("/ai-sdk/chat", response_class=Response, responses=STREAM_RESPONSES)
 async def ai_sdk_chat(request: AuthenticatedRequest, body: ChatRequest) -> Response:
-    """Send, edit or regenerate a message, or decide approvals. Streams the turn until it ends or waits."""
+    """Send, edit or regenerate a message, or decide approvals. Streams the turn until it ends or waits.
+
+    - A turn is one assistant message. Its `metadata` has `turnId`, `status`, `agent`, `handoffs` (each with
+      `toolCallId`, `from` and `to`), `usage`, `partialReason`, `partialDetail`, `error` and `omitted`. Each entry of
+      `omitted` has `message`, `reason`, `turnId`, `kind`, `index` or `toolCallId`, and `attachment`.
+    - A failed call is `output-denied` if it was rejected, or `output-error` with the code first.
+    - A plan is a `data-plan` part, `{notes, steps}`. A step has `stepId`, `title`, `dependsOn` and `status` (`pending`,
+      `running`, `checking`, `expanded`, or how it ended), and may have `mapOver`, `attempt`, `threadId`, `reason`,
+      `verified`, `costUsd`, `dropped` and `droppedCount`.
+    - A job is `data-job`, with `jobId`, `tool`, `status` (`submitting`, `waiting`, `ended`) and `until`. A plan's or
+      job's call appears only with its result, because the SDK sends no approval while a call runs. A coding CLI's call
+      appears only while it asks and after it ends.
+    - A steer is `data-steer`, with `parts`. Outside content in a message is `data-outside`, with `quotes`, or with
+      `untrusted` if it is the text itself.
+    - A step's approval is a tool part with `stepId` in its `descriptor`. Its output is `{approved, stepId}`, and
+      history has it only while it is pending. An approval's `descriptor` has `origins` and `untrustedValues`.
+    - A question is an approval whose `descriptor` has `message`, and `form` or `url`. Approve with the answer as
+      `reason`: the text of a form's only field, or a JSON object.
+    - A tool's files are `file` parts, with `filename` and `toolCallId` in `providerMetadata.turnlog`. A result's
+      `fileNote` says why a file is missing or unread, and a truncated result has an `artifactId`.
+    - A call's progress is the transient part `data-progress`, which reaches `onData`: `{toolCallId, tool, text}`, with
+      `stepId` and `parentToolCallId` in a step. An empty `text` clears it.
+
+    A message from the history never counts as new: if it was edited or deleted, the request gets 409 `out_of_date`.
+    Regenerating an unfinished answer joins it. Deciding a settled approval changes nothing, and a user who may not
+    approve is asked again.
+    """
     chat, target = ChatService(request.services, request.caller, body.id), body.target_message()
     if target.role == "system":
         raise Problem(422, "invalid_request", "The last message must be a user's or an assistant's.")
