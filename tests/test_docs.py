@@ -142,8 +142,7 @@ def test_the_routes_that_are_named_exist():
     def shapes(pattern, text):
         return {re.sub(r"/(\{\w+\}|[A-Z]+)", "/*", route) for route in re.findall(pattern, text, re.MULTILINE)}
 
-    ours = MANUAL.replace(PAGES[ROOT / "docs/research.md"], "")  # that page names vendors' routes
-    named = shapes(r"`([A-Z]+ /v1/[\w/{}-]+)[`?]", ours)
+    named = shapes(r"`([A-Z]+ /v1/[\w/{}-]+)[`?]", MANUAL)
     assert named
     assert named - shapes(r"^route (\S+ \S+)$", "\n".join(released())) == set()
 

@@ -1,4 +1,4 @@
-"""A local stand-in for Exa, Parallel, Firecrawl and Hunter, after the sources that docs/research.md names.
+"""A local stand-in for Exa, Parallel, Firecrawl and Hunter, after the sources that their clients name.
 
 It knows one company, fjord.example, and Ada Berg who works there. A search that holds "nothing" finds nothing.
 """
