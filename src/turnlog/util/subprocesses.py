@@ -51,15 +51,10 @@ async def run_python(
     function: Callable[..., None], arguments: Sequence[str], content: bytes, timeout_s: float
 ) -> tuple[int | None, bytes]:
     """Call a function in a new process, with `content` as its input. The exit status is None after a timeout."""
-    call = f"import {function.__module__} as m; m.{function.__name__}(*sys.argv[1:])"
-    # It reads untrusted bytes, so it gets none of the server's secrets.
-    env = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_", "DYLD_"))}
-    # A library may import NumPy if that is installed, whose threads would each reserve memory.
-    env["OPENBLAS_NUM_THREADS"] = "1"
+    command, env = python_call(function, arguments), python_environment()
     process = await asyncio.create_subprocess_exec(
-        sys.executable, "-c", f"import sys; sys.path[:] = {sys.path!r}; {call}", *arguments,
-        stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=env, start_new_session=True,
-    )  # fmt: skip
+        *command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=env, start_new_session=True
+    )
     try:
         output, _ = await asyncio.wait_for(process.communicate(content), timeout_s)
     except TimeoutError:
@@ -70,6 +65,19 @@ async def run_python(
                 process.kill()
             await process.wait()
     return process.returncode, output
+
+
+def python_call(function: Callable[..., None], arguments: Sequence[str]) -> list[str]:
+    """The command that calls a function in a new process."""
+    call = f"import {function.__module__} as m; m.{function.__name__}(*sys.argv[1:])"
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {sys.path!r}; {call}", *arguments]
+
+
+def python_environment() -> dict[str, str]:
+    """The environment of such a process. It reads untrusted input, so it gets none of the server's secrets."""
+    env = {name: value for name, value in os.environ.items() if name.startswith(("PYTHON", "LD_", "DYLD_"))}
+    # A library may import NumPy if that is installed, whose threads would each reserve memory.
+    return env | {"OPENBLAS_NUM_THREADS": "1"}
 
 
 def signal_group(program: Process, signal_number: int) -> None:

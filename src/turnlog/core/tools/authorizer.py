@@ -295,7 +295,9 @@ class CallAuthorizer:
 
         def recheck(tx: Tx) -> bool:
             rule_state.lock_counts(tx, caller.org_id)
-            latest = evaluation.decide(evaluation.tally(tx, scope), recorded_facts)
+            if not evaluation.is_quick_to_repeat(tallies, latest_tallies := evaluation.tally(tx, scope)):
+                return False
+            latest = evaluation.decide(latest_tallies, recorded_facts)
             if first.readings and latest.readings:
                 first.readings.counts, first.readings.totals = latest.readings.counts, latest.readings.totals
             return latest == first

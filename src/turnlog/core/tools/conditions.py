@@ -18,12 +18,14 @@ The CEL library is imported only if a rule has an expression.
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
 from turnlog.core.config.loader import suggest
 from turnlog.util.exact_numbers import DecimalText, comparable_float
+from turnlog.util.json_text import JsonObject, encode
 
 #: What `amount` and `per` can read. A condition can also read what is added up over calls.
 CALL_VARIABLES = frozenset({"args", "tool", "caller", "source", "agent", "facts", "thread", "origins"})
@@ -35,6 +37,13 @@ _TYPES_AND_NAMESPACES = (
 _STRING = re.compile(r'"""(?:.|\n)*?"""|\'\'\'(?:.|\n)*?\'\'\'|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|//.*')
 _ADDRESS_AS_TEXT = re.compile(r"""(?:endsWith|contains)\s*\(\s*["']@""")
 _LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")
+
+#: This many of `Expression.steps` take up to about 25 ms.
+MAX_STEPS = 5000
+_LARGE_VARIABLES = frozenset({"args", "facts", "origins", "event"})
+_QUADRATIC_CALL = re.compile(r"\b(?:distinct|sets\s*\.\s*\w+)\s*\(")
+_RANGE = re.compile(r"\blists\s*\.\s*range\b")
+_STEPS_PER_ADDRESS_BYTE = 10
 
 # The standard library's parser is slow on long texts.
 MAX_RECIPIENTS_CHARS = 10_000
@@ -48,6 +57,22 @@ _TIME = re.compile(
 )
 # As in 2027-06-01T09:00+02:00[Europe/Paris]. The offset alone determines the time.
 _ZONE_NAME = re.compile(r"([Zz]|[+-]\d\d:\d\d)\[[\w/+-]{1,64}\]$")
+
+
+class InputSize:
+    """Measures the variables that can be large, and their fields."""
+
+    def __init__(self, **values: Any) -> None:
+        self._values = values
+        self._sizes: dict[tuple[str, str | None], tuple[int, int]] = {}
+
+    def of(self, variable: str, field: str | None = None) -> tuple[int, int]:
+        """Its bytes as JSON, and about how many items its lists and objects have."""
+        if (variable, field) not in self._sizes:
+            value = self._values.get(variable)
+            encoded = encode(value.get(field) if field and isinstance(value, dict) else value)
+            self._sizes[variable, field] = len(encoded), encoded.count(b",") + 1
+        return self._sizes[variable, field]
 
 
 class Variables:
@@ -64,13 +89,15 @@ class Variables:
     def set(self, **values: Any) -> None:
         self._values |= values
 
+    def named(self, names: frozenset[str]) -> dict[str, Any]:
+        return {name: self._values[name] for name in names & self._values.keys()}
+
     def context(self, names: frozenset[str]) -> Any:
         """The CEL context with these variables. Converting a value may raise."""
         if names not in self._contexts:
             self._contexts[names] = _new_context(), {}
         context, added = self._contexts[names]
-        for name in names & self._values.keys():
-            value = self._values[name]
+        for name, value in self.named(names).items():
             if name not in added or not _is_same(added[name], value):
                 context.add_variable(name, value)
                 added[name] = value
@@ -103,6 +130,7 @@ class Expression:
         except ValueError as error:
             place_and_cause = str(error).split("<input>:", 1)[-1].partition("\n")[0]
             raise ValueError(f"is not valid CEL: {place_and_cause}") from None
+        self.source = source
         self.matches_address_as_text = bool(_ADDRESS_AS_TEXT.search(source))
         #: The string literals, without their quotes.
         self.strings = {literal.strip("\"'") for literal in _STRING.findall(source)}
@@ -111,6 +139,30 @@ class Expression:
         self._variables = frozenset(self._program.variables())
         for name in self._variables - known:
             raise ValueError(f"there is no variable {name!r}. {suggest(name, variables)}")
+        self._loops = len(_LOOP_VARIABLE.findall(self._code)) + bool(_QUADRATIC_CALL.search(self._code))
+        self._functions = frozenset(self._program.functions())
+        self._makes_range = bool(_RANGE.search(self._code))
+        self._large = self._variables & _LARGE_VARIABLES
+        self._parts = [
+            (name, field)
+            for name in self._large
+            for field in ([None] if self._uses_whole(name) else self.fields_of(name))
+        ]
+
+    def steps(self, size: InputSize) -> int:
+        """An estimate of the most work that it can take. Each loop may be nested in the others, or be quadratic."""
+        if self._makes_range:  # a small number can make a long one
+            return MAX_STEPS + 1
+        converting = sum(items + length // 100 for length, items in map(size.of, self._large))
+        read = [size.of(*part) for part in self._parts]
+        length = sum(length for length, _ in read)
+        items = length if "split" in self._functions else sum(items for _, items in read)
+        parsing = 0 if self._functions.isdisjoint(FUNCTIONS) else length * _STEPS_PER_ADDRESS_BYTE
+        repeats: int = items**self._loops
+        return converting + parsing + (items + length // 100) * repeats
+
+    def is_slow_on(self, size: InputSize) -> bool:
+        return self.steps(size) > MAX_STEPS
 
     def fields_of(self, variable: str) -> set[str]:
         """The names that follow `variable.` in the text, other than methods."""
@@ -120,13 +172,25 @@ class Expression:
         return variable in self._variables
 
     def may_read(self, variable: str, field: str) -> bool:
-        used_whole = re.search(rf"(?<![\w.]){variable}\b(?!\s*\.\s*\w+\b(?!\s*\())", self._code)
-        return bool(used_whole) or field in self.fields_of(variable)
+        return self._uses_whole(variable) or field in self.fields_of(variable)
+
+    def fields_read(self, variable: str, value: JsonObject) -> JsonObject:
+        """A variable's value without the fields that the expression cannot read."""
+        if self._uses_whole(variable):
+            return value
+        return {name: value[name] for name in self.fields_of(variable) & value.keys()}
+
+    def _uses_whole(self, variable: str) -> bool:
+        return bool(re.search(rf"(?<![\w.]){variable}\b(?!\s*\.\s*\w+\b(?!\s*\())", self._code))
+
+    def execute(self, variables: Variables, names: frozenset[str]) -> Any:
+        """Evaluate it in this thread, with the variables of these names."""
+        return self._program.execute(variables.context(names))
 
     def value(self, variables: Variables, unknown: frozenset[str] = frozenset()) -> Any:
         """Evaluate the expression. Raises ValueError if that fails, as it does if it needs an `unknown` variable."""
         try:
-            return self._program.execute(variables.context(self._variables - unknown))
+            return EXECUTOR.get()(self, variables, self._variables - unknown)
         except Exception as error:
             raise ValueError(f"{type(error).__name__}: {str(error)[:300]}") from error
 
@@ -136,6 +200,10 @@ class Expression:
         if not isinstance(value, bool):
             raise ValueError(f"it gives {type(value).__name__}, not true or false")
         return value
+
+
+#: What evaluates an expression. `expression_process.run_off_loop` replaces it.
+EXECUTOR = ContextVar[Callable[[Expression, Variables, frozenset[str]], Any]]("executor", default=Expression.execute)
 
 
 def with_utc_times(value: Any) -> Any:

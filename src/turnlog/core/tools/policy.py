@@ -3,7 +3,6 @@
 The strictest matching rule decides. A rule that cannot be evaluated denies the call.
 """
 
-import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,17 +21,21 @@ from turnlog.core.store.calls import rule_state
 from turnlog.core.store.calls.rule_state import COUNTS, TOTALS, CallScope, Tallies
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools.amounts import Amount
-from turnlog.core.tools.conditions import Expression, Variables, with_comparable_numbers, with_utc_times
+from turnlog.core.tools.conditions import (
+    MAX_STEPS,
+    Expression,
+    InputSize,
+    Variables,
+    with_comparable_numbers,
+    with_utc_times,
+)
+from turnlog.core.tools.expression_process import run_off_loop
 from turnlog.core.tools.rules import Rule, compile_rules
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.json_text import JsonObject
-from turnlog.util.truncation import size_of
-from turnlog.util.units import KIB
 
 T = TypeVar("T")
 
-# The rules times the bytes of the values that they read. This much takes about 5 ms.
-MAX_WORK_ON_LOOP = 64 * KIB
 STRICTEST_FIRST: tuple[Action, ...] = ("deny", "defer", "ask", "allow")
 # A rule that restricts a value restricts its key too, unless it names the key. Whoever can use `/mcp` can also use
 # `POST /v1/calls`, and a rule about schedules is meant for work that nobody watches. Any other source is another way
@@ -69,6 +72,10 @@ class PolicyInput:
     call_id: str = ""
     #: In a follow-up: the source of the work that created it.
     origin_source: str | None = None
+
+    @property
+    def size(self) -> InputSize:
+        return InputSize(args=self.arguments, facts=self.facts, origins=self.provenance.origins)
 
     @property
     def origins(self) -> dict[str, Origin]:
@@ -110,6 +117,7 @@ class ToolRules:
 
     def __init__(self, rules: list[Rule]) -> None:
         self.rules = rules
+        self.expressions = [one for rule in rules for one in rule.expressions]
         self.counts = frozenset(name for name in COUNTS if self.may_read("counts", name))
         self.variables = [name for name in _CALL_VALUES if any(rule.uses(name) for rule in rules)]
         self.reads_thread, self.reads_origins = "thread" in self.variables, "origins" in self.variables
@@ -145,10 +153,11 @@ class Policy:
         return Evaluation(self.rules_for(case.spec), case)
 
     async def run(self, case: PolicyInput, work: Callable[[], T]) -> T:
-        """Do a part of a call's evaluation, on a thread if it would hold the event loop."""
-        rules = len(self.rules_for(case.spec).rules)
-        is_long = rules and rules * size_of([case.arguments, case.facts]) > MAX_WORK_ON_LOOP
-        return await asyncio.to_thread(work) if is_long else work()
+        """Do a part of a call's evaluation, off the event loop if it could be slow."""
+        if not (expressions := self.rules_for(case.spec).expressions):
+            return work()
+        size = case.size
+        return await run_off_loop(work, size) if sum(one.steps(size) for one in expressions) > MAX_STEPS else work()
 
 
 class Evaluation:
@@ -192,6 +201,15 @@ class Evaluation:
 
     def outcomes(self, tallies: Tallies) -> list[RuleOutcome]:
         return [self.outcome(rule, tallies) for rule in self._covering.rules]
+
+    def is_quick_to_repeat(self, earlier: Tallies, latest: Tallies) -> bool:
+        """Whether a transaction can decide again. It cannot if a slow condition reads a tally that has changed."""
+        changed = [name for name in ("counts", "totals") if getattr(earlier, name) != getattr(latest, name)]
+        affected = [rule.when for rule in self._covering.rules if rule.when and any(map(rule.when.uses, changed))]
+        if not affected:
+            return True
+        size = self._case.size
+        return not any(condition.is_slow_on(size) for condition in affected)
 
     def decide(self, tallies: Tallies, recorded_facts: JsonObject) -> PolicyDecision:
         if not self._covering.rules:

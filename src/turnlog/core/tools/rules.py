@@ -40,14 +40,18 @@ class Rule:
         """Equal for rules whose totals add up the same amounts."""
         return digest([self.info.tool, self.info.amount, self.info.per])[:16]
 
+    @property
+    def expressions(self) -> list[Expression]:
+        return [one for one in (self.when, self.amount, self.per) if one]
+
     def covers(self, tool: str) -> bool:
         return fnmatchcase(tool, self.info.tool)
 
     def uses(self, variable: str) -> bool:
-        return any(one.uses(variable) for one in (self.when, self.amount, self.per) if one)
+        return any(one.uses(variable) for one in self.expressions)
 
     def may_read(self, variable: str, field: str) -> bool:
-        return any(one.may_read(variable, field) for one in (self.when, self.amount, self.per) if one)
+        return any(one.may_read(variable, field) for one in self.expressions)
 
 
 def compile_rules(config: Config, specs: Mapping[str, ToolSpec]) -> tuple[list[Rule], list[str]]:

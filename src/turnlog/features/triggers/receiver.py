@@ -14,7 +14,8 @@ from turnlog.core.files.versions import TEXT, PreparedFile
 from turnlog.core.log.turn_config import TRIGGER_SOURCE
 from turnlog.core.store.content.attachments import NewFile
 from turnlog.core.tools.call_context import secrets_for
-from turnlog.core.tools.conditions import Expression, Variables, with_comparable_numbers
+from turnlog.core.tools.conditions import Expression, InputSize, Variables, with_comparable_numbers
+from turnlog.core.tools.expression_process import run_off_loop
 from turnlog.core.tools.redaction import redact_text
 from turnlog.features.triggers import store as deliveries
 from turnlog.features.triggers.schemas import TriggerReceipt
@@ -67,7 +68,7 @@ class Receiver:
         # A repeat gets its turn back, even if a new run would now be refused.
         if earlier := await self._store.read(deliveries.earlier_run, delivery):
             return earlier
-        if reason := await asyncio.to_thread(self._reason_to_skip, event):
+        if reason := await self._reason_to_skip(event):
             return await self._skip(delivery, reason)
         try:
             return await self._start_run(delivery, event.payload)
@@ -81,16 +82,20 @@ class Receiver:
             return None
         return await self._store.write(deliveries.record_no_run, delivery, "skipped", reason)
 
-    def _reason_to_skip(self, event: WebhookEvent) -> str | None:
+    async def _reason_to_skip(self, event: WebhookEvent) -> str | None:
         if event.name in self._trigger.sender.test_events:
             return "ping"
         if (when := self._trigger.when) is None:
             return None
         payload = event.payload
         if isinstance(payload, dict):  # converting a value for CEL is slow, so it gets only the fields that it reads
-            payload = {name: value for name, value in payload.items() if when.may_read("event", name)}
+            payload = when.fields_read("event", payload)
+
+        def evaluate() -> bool:
+            return when.holds(Variables({"event": with_comparable_numbers(payload), "event_name": event.name}))
+
         try:
-            holds = when.holds(Variables({"event": with_comparable_numbers(payload), "event_name": event.name}))
+            holds = await run_off_loop(evaluate, InputSize(event=payload))
         except ValueError as error:
             if isinstance(error.__cause__, LookupError):
                 return "missing_field"

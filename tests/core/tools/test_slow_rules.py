@@ -1,0 +1,68 @@
+"""The CEL library holds the GIL, so the server's own process must not evaluate what could be slow."""
+
+import asyncio
+
+import pytest
+
+from tests.support.world import rules
+from turnlog import tool
+from turnlog.core.tools import expression_process
+from turnlog.core.tools.conditions import Expression, InputSize, Variables
+from turnlog.core.tools.expression_process import run_off_loop
+from turnlog.testing import call, script
+
+ITEMS = [{"id": n, "cents": n * 1.5} for n in range(100)]
+ARGS = {"items": ITEMS, "to": "jo@example.com", "cc": "(a)" * 300, "text": "a " * 100, "n": 3}
+
+
+@pytest.fixture
+def evaluated_here(monkeypatch):
+    sources, context = [], Variables.context
+    monkeypatch.setattr(Variables, "context", lambda self, names: sources.append(names) or context(self, names))
+    return sources
+
+
+def result_of(source):
+    try:
+        return Expression(source).value(Variables({"args": ARGS}))
+    except ValueError as error:
+        return str(error), type(error.__cause__)
+
+
+async def test_slow_expressions_leave_the_process_and_give_the_same_results(evaluated_here):
+    quick = ["args.n > 2", "allRecipientsIn(args.to, 'example.com')", "[args.to].all(x, x != '')"]
+    slow = [
+        "args.items.map(x, x.cents)",
+        "args.items.filter(x, x.id > 97)",
+        "args.items.all(x, args.items.exists_one(y, x == y))",
+        "args.items.exists(x, x.missing)",
+        "args['items'].map(x, x.id + 0.5)",
+        "args.text.split(' ').map(x, size(x))",
+        "anyRecipientIn(args.cc, 'example.com')",
+        "sets.intersects(args.items, args.items)",
+        "lists.range(args.n)",
+    ]
+    expected = [result_of(source) for source in quick + slow]
+    evaluated_here.clear()
+    assert await run_off_loop(lambda: [result_of(one) for one in quick + slow], InputSize(args=ARGS)) == expected
+    assert len(evaluated_here) == len(quick)
+
+
+async def test_an_endless_expression_fails_and_the_next_one_works(monkeypatch):
+    endless, size = "lists.range(100000).map(x, x)", InputSize(args=ARGS)
+    expression_process.end_idle_processes()
+    monkeypatch.setattr(expression_process, "CPU_LIMIT_S", 0.1)
+    results = await run_off_loop(lambda: [result_of(endless), result_of("lists.range(args.n + 1)")], size)
+    expression_process.end_idle_processes()
+    assert results == [("TimeoutError: it takes more than 0.1 seconds", TimeoutError), [0, 1, 2, 3]]
+
+
+async def test_a_slow_rule_keeps_its_count_exact_and_no_transaction_evaluates_it(start, evaluated_here):
+    @tool(effect="send")
+    def pay(items: list[dict]) -> str:
+        return "paid"
+
+    config = rules(("pay", "allow"), ("pay", "deny", "size(args.items.filter(x, x.id < 2)) <= counts.org_hour"))
+    rig = await start(config, tools=[pay])
+    turns = await asyncio.gather(*(rig.run(script(call("pay", items=ITEMS)), f"t{n}") for n in range(3)))
+    assert (sorted(events.outcomes[0] for events in turns), evaluated_here) == (["denied", "paid", "paid"], [])
