@@ -76,7 +76,8 @@ def anchors(page):
 
 def test_links_lead_to_files_and_headings():
     broken = []
-    for path in [*PAGES, *ROOT.glob("docs/reference/*.md"), *ROOT.glob("examples/*/README.md")]:
+    others = [ROOT / "CHANGELOG.md", *ROOT.glob("docs/reference/*.md"), *ROOT.glob("examples/*/README.md")]
+    for path in [*PAGES, *others]:
         for link in re.findall(r"]\((?!https?:)([^)]+)", path.read_text()):
             file, _, anchor = link.partition("#")
             target = path.parent / file if file else path
