@@ -10,6 +10,7 @@ from turnlog.core.models.messages import Finish, Repairs
 from turnlog.util.errors import causes_of
 from turnlog.util.json_text import as_object
 from turnlog.util.network import retry_after_s
+from turnlog.util.patterns import lazy_pattern
 
 MAX_REPLY_BYTES = 64 * 1024 * 1024
 
@@ -65,30 +66,30 @@ NOT_LOADED = FailureKind(
 )
 
 # Providers have no common status or code for these errors, so the message text is matched.
-_NO_QUOTA_TEXT = re.compile(r"insufficient.(quota|balance|credits)|billing_hard_limit|credit balance|requestsperday")
-_TOO_LONG_TEXT = re.compile(
+_NO_QUOTA_TEXT = lazy_pattern(r"insufficient.(quota|balance|credits)|billing_hard_limit|credit balance|requestsperday")
+_TOO_LONG_TEXT = lazy_pattern(
     r"context.(length|window|size|limit)|(prompt|input)( is)? too long|input token count|maximum (prompt|model length)"
     r"|max_model_len\D{1,20}\d|model token limit|range of input length|`inputs` (tokens \+|must have less)"
     r"|reduce the length of the messages"
 )
-_FILTER_TEXT = re.compile(
+_FILTER_TEXT = lazy_pattern(
     r"content.filter|content.?policy.?violation|content management policy|(cyber|bio)_policy|data_?inspection_?failed"
     r"|flagged as potentially violating|content exists risk|flagged_input|your input was flagged"
 )
-_BAD_GENERATION_TEXT = re.compile(r"tool_use_failed|json_validate_failed|output_parse_failed|error parsing tool call")
+_BAD_GENERATION_TEXT = lazy_pattern(r"tool_use_failed|json_validate_failed|output_parse_failed|error parsing tool call")
 # Local servers give these the status 500 or 404, though the same request will never succeed.
-_UNSUITABLE_TEXT = re.compile(r"jinja|(chat|prompt) template|template ?error|must alternate|input is not supported")
-_WINDOW_TEXT = re.compile(
+_UNSUITABLE_TEXT = lazy_pattern(r"jinja|(chat|prompt) template|template ?error|must alternate|input is not supported")
+_WINDOW_TEXT = lazy_pattern(
     r"(?:maximum (?:context|model) length (?:is|of)|context length (?:is|of) only|available context size|n_ctx\b"
     r"|max_model_len(?:=max_total_tokens)?|model's context length|model token limit)[ =:('\"]*(\d{3,9})\b"
 )
 # What follows is the request or the reply, which may hold any words.
-_ECHO = re.compile(r"""['"](input|failed_generation)\\?['"]:""")
-_BAD_KEY_TEXT = re.compile(r"api.key.(not valid|invalid)|(invalid|incorrect).api.key|authentication_error")
+_ECHO = lazy_pattern(r"""['"](input|failed_generation)\\?['"]:""")
+_BAD_KEY_TEXT = lazy_pattern(r"api.key.(not valid|invalid)|(invalid|incorrect).api.key|authentication_error")
 
-_LENGTH_REASON = re.compile(r"length|max_tokens|context_window")
-_FILTER_REASON = re.compile(r"content_filter|refusal|sensitive|safety|prohibited|blocklist|recitation|spii|guardrail")
-_ERROR_REASON = re.compile(r"error|abort|insufficient_system_resource|malformed|unexpected_tool_call")
+_LENGTH_REASON = lazy_pattern(r"length|max_tokens|context_window")
+_FILTER_REASON = lazy_pattern(r"content_filter|refusal|sensitive|safety|prohibited|blocklist|recitation|spii|guardrail")
+_ERROR_REASON = lazy_pattern(r"error|abort|insufficient_system_resource|malformed|unexpected_tool_call")
 
 
 class AttemptFailed(Exception):

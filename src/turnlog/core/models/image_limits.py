@@ -7,7 +7,6 @@ by a note to the model, and the limit is remembered as a repair. The same happen
 newest image always stays, and the user is not told. To bring a picture back, attach it again.
 """
 
-import re
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -16,6 +15,7 @@ from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import ChatMessage, Repairs, UserChatMessage
 from turnlog.util.file_inspection import File
 from turnlog.util.json_text import encode
+from turnlog.util.patterns import lazy_pattern
 
 #: Its value is the most images in a request.
 IMAGE_LIMIT = "image_limit"
@@ -26,12 +26,12 @@ DEFAULT_BYTE_LIMIT = 24_000_000
 
 LEFT_OUT = "[The picture {} is left out, because a request cannot hold this many. Ask for it again if you need it.]"
 
-_TOO_MANY_TEXT = re.compile(
+_TOO_MANY_TEXT = lazy_pattern(
     r"too (many images|much media)|(number|count) of (input )?images|image count|limit.mm.per.prompt"
     r"|(at most|up to|more than|maximum of|only supports?) (\d+|one|a single) image|\d images\W+exceed"
 )
-_STATED_LIMIT = re.compile(r"(?:\b(?:at most|up to|more than|max|limit|only support)|>)\D{0,40}?(\d+|\bone\b|single)")
-_TOO_LARGE_TEXT = re.compile(r"payload size|request.too.large|(entity|body|payload)( is)? too large|total image size")
+_STATED_LIMIT = lazy_pattern(r"(?:\b(?:at most|up to|more than|max|limit|only support)|>)\D{0,40}?(\d+|\bone\b|single)")
+_TOO_LARGE_TEXT = lazy_pattern(r"payload size|request.too.large|(entity|body|payload)( is)? too large|total image size")
 
 
 def within_limits(messages: Sequence[ChatMessage], repairs: Repairs) -> Sequence[ChatMessage]:

@@ -26,6 +26,7 @@ from turnlog.core.models.messages import (
     UserChatMessage,
 )
 from turnlog.util.json_text import clean_json, clean_text, encode
+from turnlog.util.patterns import lazy_pattern
 
 #: Its value is the most output tokens to ask for.
 OUTPUT_LIMIT = "output_limit"
@@ -36,26 +37,28 @@ LIMITS = frozenset({OUTPUT_LIMIT, image_limits.IMAGE_LIMIT, image_limits.BYTE_LI
 MIN_OUTPUT_LIMIT = 256
 SHORT_ID_CHARS = 9
 
-UNSUPPORTED_TEXT = re.compile(
+UNSUPPORTED_TEXT = lazy_pattern(
     r"support|unknown|unrecogni[sz]ed|unexpected|unavailable|not (allowed|permitted|enabled|accepted|available)"
     r"|extra.(input|field|forbidden)|invalid|deprecated|cannot|can't|must be|only"
 )
-TEMPLATE_TEXT = re.compile(r"template|jinja")
-_SYSTEM_TEXT = re.compile(r"system.? (role|message|prompt|instruction)|role.*'system'|developer instruction")
-_ROLE_TEXT = re.compile(r"alternat|\broles?\b|consecutive|successive|in a row|(user|assistant) (messages?|turns?)")
-_CALL_ID_TEXT = re.compile(r"call.?ids?\b|calls?\W+\d+\W+id\b|\bids?\b.*\b(9|nine)\b")
-_BLANK_TEXT = re.compile(r"white.?space|non-?empty|\b(be|is) (blank|empty)|at least 1 char")
-_SCHEMA_TEXT = re.compile(
+TEMPLATE_TEXT = lazy_pattern(r"template|jinja")
+_SYSTEM_TEXT = lazy_pattern(r"system.? (role|message|prompt|instruction)|role.*'system'|developer instruction")
+_ROLE_TEXT = lazy_pattern(r"alternat|\broles?\b|consecutive|successive|in a row|(user|assistant) (messages?|turns?)")
+_CALL_ID_TEXT = lazy_pattern(r"call.?ids?\b|calls?\W+\d+\W+id\b|\bids?\b.*\b(9|nine)\b")
+_BLANK_TEXT = lazy_pattern(r"white.?space|non-?empty|\b(be|is) (blank|empty)|at least 1 char")
+_SCHEMA_TEXT = lazy_pattern(
     r"(response|text|output|config).format|json.(schema|mode)|structured.output|grammar|guided|(for|in) format"
     r"|response.mime.type"
 )
-_NO_SCHEMAS_TEXT = re.compile(r"support|unavailable|unknown|unrecogni[sz]ed|extra.(input|forbidden)|json_object")
-_BAD_SCHEMA_TEXT = re.compile(r"invalid (json )?schema|schema (contains|conversion)|keyword|features")
-_LIMIT_TEXT = re.compile(r"max(imum)?.?(new.|output.|completion.)?tokens")
-_TOO_HIGH_TEXT = re.compile(r"greater|larger|too (large|high|big)|exceed|less than|at most|range|maximum|<=|>")
+_NO_SCHEMAS_TEXT = lazy_pattern(r"support|unavailable|unknown|unrecogni[sz]ed|extra.(input|forbidden)|json_object")
+_BAD_SCHEMA_TEXT = lazy_pattern(r"invalid (json )?schema|schema (contains|conversion)|keyword|features")
+_LIMIT_TEXT = lazy_pattern(r"max(imum)?.?(new.|output.|completion.)?tokens")
+_TOO_HIGH_TEXT = lazy_pattern(r"greater|larger|too (large|high|big)|exceed|less than|at most|range|maximum|<=|>")
 # The limit is too low, or too high only for this request.
-_NO_CEILING_TEXT = re.compile(r"must be (greater|larger|at least)|minimum|budget|context|prompt|input.(length|tokens)")
-_MISTRAL_NAME = re.compile(r"(mi[sx]|minis|devs|codes|magis|pix)tral", re.IGNORECASE)
+_NO_CEILING_TEXT = lazy_pattern(
+    r"must be (greater|larger|at least)|minimum|budget|context|prompt|input.(length|tokens)"
+)
+_MISTRAL_NAME = lazy_pattern(r"(mi[sx]|minis|devs|codes|magis|pix)tral", re.IGNORECASE)
 
 
 def apply_repairs(request: ModelRequest) -> ModelRequest:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from turnlog.core.log.plan_events import PlanMade, StepOutline, StepTask
 from turnlog.util.json_text import decode, encode, one_line
+from turnlog.util.patterns import lazy_pattern
 
 MAX_STEPS = 12
 MAX_ITEMS = 8
@@ -20,12 +21,12 @@ TITLE_CHARS = 120
 #: Between a map's id and its item's, in the id of the step for that item.
 ITEM_SEPARATOR = "/"
 
-_SUMMARY_GOAL = re.compile(
+_SUMMARY_GOAL = lazy_pattern(
     r"\W*(summari[sz]e|synthesi[sz]e|consolidate|(write|give|provide|produce|compose|compile|combine|present)\b"
     r"[^.]{0,60}\b(summary|final (answer|report|response)|(findings|results|answers) (above|into)))\b",
     re.IGNORECASE,
 )
-_ACTION_WORDS = re.compile(
+_ACTION_WORDS = lazy_pattern(
     r"\b(send|e?mail|post|publish|save|store|upload|files?|tickets?|create|update|notify|fetch|look up|search|run)\b",
     re.IGNORECASE,
 )

@@ -20,6 +20,7 @@ from urllib.parse import unquote
 
 from turnlog.util.exact_numbers import DecimalText, decimal_of
 from turnlog.util.json_text import parse
+from turnlog.util.patterns import lazy_pattern
 
 MAX_TEXT_CHARS = 2_000_000
 # A shorter value is too often part of another by chance.
@@ -31,22 +32,22 @@ _SEPARATOR = "\0"
 # Thai, Lao, Burmese, Khmer, Japanese, Chinese and Korean put no space between a value and the next word.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"(?:[^\W{_UNSPACED}]|[\u0300-\u036f])"
-_CONTINUES = re.compile(rf"[-.+@/\\%~]{{0,3}}{_LETTER}|(?<=\d)(?::\d|,\d{{2,3}}(?!\d))")
-_URL_CONTINUES = re.compile(rf"/?[?#&=:;]{_LETTER}")
-_PRECEDES = re.compile(rf"{_LETTER}[-.+@/\\%~']{{0,3}}\Z")
-_INSIDE_NUMBER = re.compile(r"(?<=[-\u2212.])\d|(?<=\d:)\d|(?<=\d,)\d{2,3}(?!\d)")
-_ZERO_FRACTION = re.compile(r"(?:\.00?)?")
-_ZEROS = re.compile(r"0*")
-_HIDDEN = re.compile("[\x01-\x08\x0e-\x1b\x7f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
-_WORD = re.compile(r"[^\W_]+")
+_CONTINUES = lazy_pattern(rf"[-.+@/\\%~]{{0,3}}{_LETTER}|(?<=\d)(?::\d|,\d{{2,3}}(?!\d))")
+_URL_CONTINUES = lazy_pattern(rf"/?[?#&=:;]{_LETTER}")
+_PRECEDES = lazy_pattern(rf"{_LETTER}[-.+@/\\%~']{{0,3}}\Z")
+_INSIDE_NUMBER = lazy_pattern(r"(?<=[-\u2212.])\d|(?<=\d:)\d|(?<=\d,)\d{2,3}(?!\d)")
+_ZERO_FRACTION = lazy_pattern(r"(?:\.00?)?")
+_ZEROS = lazy_pattern(r"0*")
+_HIDDEN = lazy_pattern("[\x01-\x08\x0e-\x1b\x7f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
+_WORD = lazy_pattern(r"[^\W_]+")
 _IN_MAILBOX = rf"(?:{_LETTER}|[-.+'])"
 #: A mail address, a URL, and a word with a long number, such as an account's or a phone's.
 _ADDRESSES = (
-    re.compile(rf"(?<!{_IN_MAILBOX}){_IN_MAILBOX}++@(?:{_LETTER}|[-.])++"),
-    re.compile(r"""(?i:https?://|www\.)[^\s\0<>"'`()\[\]\\|\u3000-\u303f\uff01-\uff1f]++"""),
-    re.compile(r"(?<![0-9A-Za-z])(?=[0-9A-Za-z]*[0-9]{9})[0-9A-Za-z]++"),
+    lazy_pattern(rf"(?<!{_IN_MAILBOX}){_IN_MAILBOX}++@(?:{_LETTER}|[-.])++"),
+    lazy_pattern(r"""(?i:https?://|www\.)[^\s\0<>"'`()\[\]\\|\u3000-\u303f\uff01-\uff1f]++"""),
+    lazy_pattern(r"(?<![0-9A-Za-z])(?=[0-9A-Za-z]*[0-9]{9})[0-9A-Za-z]++"),
 )
-_JSON_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+_JSON_ESCAPES = lazy_pattern(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 class Value:

@@ -26,6 +26,7 @@ from typing import Any
 from turnlog.core.config.loader import suggest
 from turnlog.util.exact_numbers import DecimalText, comparable_float
 from turnlog.util.json_text import JsonObject, encode
+from turnlog.util.patterns import lazy_pattern
 
 #: What `amount` and `per` can read. A condition can also read what is added up over calls.
 CALL_VARIABLES = frozenset({"args", "tool", "caller", "source", "agent", "facts", "thread", "origins"})
@@ -34,21 +35,21 @@ VARIABLES = CALL_VARIABLES | {"counts", "totals"}
 _TYPES_AND_NAMESPACES = (
     "bool bytes double int list map null_type string type uint base64 lists math optional sets strings"
 )
-_STRING = re.compile(r'"""(?:.|\n)*?"""|\'\'\'(?:.|\n)*?\'\'\'|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|//.*')
-_ADDRESS_AS_TEXT = re.compile(r"""(?:endsWith|contains)\s*\(\s*["']@""")
-_LOOP_VARIABLE = re.compile(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")
+_STRING = lazy_pattern(r'"""(?:.|\n)*?"""|\'\'\'(?:.|\n)*?\'\'\'|"(?:\\.|[^"\\])*"|\'(?:\\.|[^\'\\])*\'|//.*')
+_ADDRESS_AS_TEXT = lazy_pattern(r"""(?:endsWith|contains)\s*\(\s*["']@""")
+_LOOP_VARIABLE = lazy_pattern(r"\.\s*(?:all|exists|exists_one|existsOne|filter|map)\s*\(\s*(\w+)")
 
 #: This many of `Expression.steps` take up to about 25 ms.
 MAX_STEPS = 5000
 _LARGE_VARIABLES = frozenset({"args", "facts", "origins", "event"})
-_QUADRATIC_CALL = re.compile(r"\b(?:distinct|sets\s*\.\s*\w+)\s*\(")
-_RANGE = re.compile(r"\blists\s*\.\s*range\b")
+_QUADRATIC_CALL = lazy_pattern(r"\b(?:distinct|sets\s*\.\s*\w+)\s*\(")
+_RANGE = lazy_pattern(r"\blists\s*\.\s*range\b")
 _STEPS_PER_ADDRESS_BYTE = 10
 
 # The standard library's parser is slow on long texts.
 MAX_RECIPIENTS_CHARS = 10_000
 
-_TIME = re.compile(
+_TIME = lazy_pattern(
     r"""(?P<date>\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d([.,]\d+)?)? (\ ?(Z|[+-]\d\d(:?\d\d)?))?
     # The shorter forms count only with a zone, since ids look like them too.
     | (?P<short_date>\d{4}-?\d\d-?\d\d)T\d\d(:?\d\d(:?\d\d([.,]\d+)?)?)? (Z|[+-]\d\d(:?\d\d)?)
@@ -56,7 +57,7 @@ _TIME = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 # As in 2027-06-01T09:00+02:00[Europe/Paris]. The offset alone determines the time.
-_ZONE_NAME = re.compile(r"([Zz]|[+-]\d\d:\d\d)\[[\w/+-]{1,64}\]$")
+_ZONE_NAME = lazy_pattern(r"([Zz]|[+-]\d\d:\d\d)\[[\w/+-]{1,64}\]$")
 
 
 class InputSize:

@@ -19,6 +19,7 @@ from urllib.parse import quote
 
 from turnlog.core.tools.serialization import as_json
 from turnlog.util.json_text import clean_text
+from turnlog.util.patterns import lazy_pattern
 
 MASK = "[redacted]"
 
@@ -28,7 +29,7 @@ MIN_PART_CHARS = 8
 
 # These patterns match a key's name after it is split into lower-case words. A value under one of the following keys is
 # always a credential.
-_CREDENTIAL_KEY = re.compile(
+_CREDENTIAL_KEY = lazy_pattern(
     r"""(?:^|_)(?:
         (?:api|access|secret|private|signing|encryption|license)_?keys?
         | (?:client|app)?secret | passwords? | passwd | passphrase
@@ -37,9 +38,11 @@ _CREDENTIAL_KEY = re.compile(
     re.VERBOSE,
 )
 # These keys also have ordinary meanings, as in `token: "BTC"` or `authorization: "approved"`.
-_AMBIGUOUS_KEY = re.compile(r"(?:^|_)(?:(?:client|app)?secrets|credentials?|cookies?|(?P<rarely>authorization|token))$")
+_AMBIGUOUS_KEY = lazy_pattern(
+    r"(?:^|_)(?:(?:client|app)?secrets|credentials?|cookies?|(?P<rarely>authorization|token))$"
+)
 # Flags, rates, and the pagination cursors that a model must send back.
-_ORDINARY_KEY = re.compile(
+_ORDINARY_KEY = lazy_pattern(
     r"""^(?:has|is|needs|requires|uses)_ | (?:^|_)per_\w+$
     | (?:^|_)(?:
         page|paging|pagination|cursor|next|prev|previous|forward|backward|resume|resumption|continuation|continue
@@ -48,7 +51,7 @@ _ORDINARY_KEY = re.compile(
     re.VERBOSE,
 )
 # A word, a phrase, a small count, a ticker symbol or pair, a contract's public address, or a tokeniser's marker.
-_ORDINARY_TEXT = re.compile(
+_ORDINARY_TEXT = lazy_pattern(
     r"""[A-Z]?[a-z]{2,10} | (?!(?i:bearer|basic|token)\ )[^\W\d_]{1,14}(?:[,.]?\ [^\W\d_]{1,14})+\.?
     | \d?[a-z]{0,3}[A-Z]{2,10}(?:\.e)? | [A-Z]{1,3}\d{1,2} | [A-Z]{2,5}(?:/[A-Z]{2,5}|-USD[A-Z]?)
     | 0x[0-9a-fA-F]{40} | \d{1,3} | </?\|?[a-z_]{1,16}\|?> | \[[A-Z]{3,4}\]""",

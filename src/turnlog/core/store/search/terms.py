@@ -8,18 +8,20 @@ import re
 import unicodedata
 from string import digits
 
+from turnlog.util.patterns import lazy_pattern
+
 MAX_TERM_CHARS = 24
 
-_ACCENTS = re.compile("[\u0300-\u036f]")
-_SINGLE_QUOTES = re.compile("[\u2018\u2019]")
-_DOUBLE_QUOTES = re.compile("[\u201c-\u201e]")
+_ACCENTS = lazy_pattern("[\u0300-\u036f]")
+_SINGLE_QUOTES = lazy_pattern("[\u2018\u2019]")
+_DOUBLE_QUOTES = lazy_pattern("[\u201c-\u201e]")
 _LETTER = r"[^\W_\u0590-\U0010ffff]"
-_WORD = re.compile(f"{_LETTER}+")
-_WORD_START = re.compile(f"({_LETTER}{{1,{MAX_TERM_CHARS}}}){_LETTER}*")
+_WORD = lazy_pattern(f"{_LETTER}+")
+_WORD_START = lazy_pattern(f"({_LETTER}{{1,{MAX_TERM_CHARS}}}){_LETTER}*")
 # A number also starts a term within a word, so that "4711" finds "INV4711".
-_FROM_NUMBER = re.compile(f"(?<![0-9])(?=[0-9])(?=({_LETTER}{{1,{MAX_TERM_CHARS}}}))")
-_OTHER_SCRIPT = re.compile(r"[^\s\x00-\u058f]+")
-_PHRASE_OR_WORD = re.compile(r'"([^"]*)"|(\S+)')
+_FROM_NUMBER = lazy_pattern(f"(?<![0-9])(?=[0-9])(?=({_LETTER}{{1,{MAX_TERM_CHARS}}}))")
+_OTHER_SCRIPT = lazy_pattern(r"[^\s\x00-\u058f]+")
+_PHRASE_OR_WORD = lazy_pattern(r'"([^"]*)"|(\S+)')
 # An unclosed quote, a wildcard or a sentence's punctuation, which the text need not have.
 _LEADING, _TRAILING = '"*', '"*,.:;!?。、'
 
