@@ -23,6 +23,7 @@ from turnlog.cli.options import (
     ProfileName,
     ServerUrl,
 )
+from turnlog.cli.preload import loading_libraries
 from turnlog.cli.project import Project
 
 if TYPE_CHECKING:
@@ -46,7 +47,8 @@ def serve(
 
         serve_and_reload(project)
     else:
-        from turnlog.cli.commands.serve import serve
+        with loading_libraries():
+            from turnlog.cli.commands.serve import serve
 
         serve(project, host, port)
 
@@ -60,7 +62,8 @@ def worker(
         int | None, Option(min=1, max=65535, metavar="NUMBER", help="Serve /healthz and /metrics on this port.")
     ] = None,
 ) -> None:
-    from turnlog.cli.commands.serve import work
+    with loading_libraries():
+        from turnlog.cli.commands.serve import work
 
     work(Project(config, data, app=app), host, port)
 

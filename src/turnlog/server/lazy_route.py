@@ -39,8 +39,11 @@ class LazyModule(BaseRoute):
     """The routes of all routers in a module. It is imported at the first request that matches one of the paths."""
 
     def __init__(self, module: str, paths: Iterable[str]) -> None:
-        self._module = module
-        self._patterns = [Route(path.replace("*", "{rest:path}"), self) for path in paths]
+        self._module, self._paths = module, paths
+
+    @cached_property
+    def _patterns(self) -> list[Route]:
+        return [Route(path.replace("*", "{rest:path}"), self) for path in self._paths]
 
     @cached_property
     def routes(self) -> list[Route]:

@@ -129,8 +129,11 @@ class Services:
             PeriodicTask(self.deletion.finish_abandoned, CLEAN_UP_EVERY_S),
             PeriodicTask(self.attachments.drop_unsent, CLEAN_UP_EVERY_S),
             PeriodicTask(self.threads.update_search_index, INDEX_EVERY_S, first_after_s=INDEX_EVERY_S),
-            PeriodicTask(self.reports.update_sums, CLEAN_UP_EVERY_S, first_after_s=INDEX_EVERY_S),
+            PeriodicTask(self._update_usage_sums, CLEAN_UP_EVERY_S, first_after_s=INDEX_EVERY_S),
         ]
+
+    async def _update_usage_sums(self) -> None:
+        await self.reports.update_sums()
 
 
 def build_services(
