@@ -2,9 +2,9 @@
 
 import asyncio
 import gzip
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
@@ -43,8 +43,7 @@ session_router = authenticated_router("session")
 sign_in_router = api_router("session", responses=PROBLEM_RESPONSES)
 
 
-@dataclass(frozen=True, slots=True)
-class _StaticFile:
+class _StaticFile(NamedTuple):
     plain: bytes
     gzipped: bytes
 

@@ -69,8 +69,7 @@ class BudgetDemand(NamedTuple):
         return self.about._replace(nano_usd=most, input_nano_usd=self.quote.input_nano_usd, expires_ms=expires_ms)
 
 
-@dataclass(frozen=True, slots=True)
-class Limit:
+class Limit(NamedTuple):
     """A configured limit. `amount` is in billionths of a dollar, or in tokens for `turn_tokens`."""
 
     scope: Scope

@@ -1,6 +1,6 @@
 """What the pipeline makes of a file."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from turnlog.util.file_inspection import File, kind_of
 from turnlog.util.text_files import decode_text
@@ -15,8 +15,7 @@ class UnreadableFile(Exception):
     """A file that cannot be converted. The message follows the file's name: "is encrypted. Save a copy…"."""
 
 
-@dataclass(frozen=True, slots=True)
-class ModelVersion:
+class ModelVersion(NamedTuple):
     """What a model gets in place of a file: its text in UTF-8, or a scaled picture.
 
     It is stored, so that a request can be rebuilt exactly after the library that made it has changed.
@@ -34,8 +33,7 @@ class ModelVersion:
         return self.content.decode() if self.content and self.media_type == TEXT else None
 
 
-@dataclass(frozen=True, slots=True)
-class PreparedFile:
+class PreparedFile(NamedTuple):
     original: File
     #: None if a model gets the original.
     version: ModelVersion | None = None

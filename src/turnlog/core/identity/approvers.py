@@ -1,6 +1,6 @@
 """Who may approve an input. No I/O."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.outsiders import is_outside
@@ -10,8 +10,7 @@ from turnlog.core.identity.rights import CHAT, OPERATOR
 FALLBACK_APPROVER = "admin"
 
 
-@dataclass(frozen=True, slots=True)
-class ApprovalRequirement:
+class ApprovalRequirement(NamedTuple):
     """The user whose call an input is about, and the approver that the rules required when it was created."""
 
     org_id: str

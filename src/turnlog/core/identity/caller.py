@@ -1,6 +1,7 @@
 """`Caller`, the identity behind a request, and `Access`, the authentication that it came with."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from turnlog.core.errors import Problem
 from turnlog.core.identity.rights import BUILT_IN_ROLES, OWNER_RIGHTS, allows
@@ -59,8 +60,7 @@ OWNER = Caller("@owner", rights=OWNER_RIGHTS, role="admin")
 STRANGER = Caller("@stranger", role="viewer")
 
 
-@dataclass(frozen=True, slots=True)
-class Access:
+class Access(NamedTuple):
     """An authenticated caller, with everything that can end or limit their access."""
 
     caller: Caller

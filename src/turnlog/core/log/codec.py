@@ -1,6 +1,5 @@
 """Converts an event to and from its stored form: the served bytes, the private part, and any overflow artifact."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from turnlog.core.log.events import EVENT_TYPES, EventData
@@ -25,8 +24,7 @@ class ServedEvent(NamedTuple):
     body: bytes
 
 
-@dataclass(frozen=True, slots=True)
-class Artifact:
+class Artifact(NamedTuple):
     """The complete `data` of a truncated event, as JSON."""
 
     artifact_id: str

@@ -3,8 +3,7 @@
 import re
 import ssl
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnlog.core.models.messages import Finish, Repairs
 from turnlog.util.errors import causes_of
@@ -18,8 +17,7 @@ _MAX_SEARCHED_CHARS = 8192
 _MIN_WINDOW = 512
 
 
-@dataclass(frozen=True, slots=True)
-class FailureKind:
+class FailureKind(NamedTuple):
     """A kind of failure. In `advice`, `{table}` stands for the model's table in the settings."""
 
     code: str

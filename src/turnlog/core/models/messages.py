@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from turnlog.core.identity.caller import Caller
 from turnlog.util.file_inspection import File
@@ -170,8 +170,7 @@ class ModelLimits:
     outage_wait_s: float
 
 
-@dataclass(frozen=True, slots=True)
-class Quote:
+class Quote(NamedTuple):
     """The most that a request's input can cost, and what each token of output costs after that input."""
 
     input_nano_usd: int

@@ -6,10 +6,9 @@ The list is loaded on first use, in a thread. Reasoning counts against the outpu
 import asyncio
 import re
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic.alias_generators import to_snake
@@ -33,8 +32,7 @@ _LOWER_OUTPUT_LIMITS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class PriceListEntry:
+class PriceListEntry(NamedTuple):
     context_window: int | None = None
     priced: "ModelInfo | None" = None
 

@@ -7,6 +7,7 @@ name, the configuration's is used.
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.models import DEFAULT_MODEL, ModelChoice, ProfileSettings, ProfileSnapshot, ReasoningEffort
@@ -21,8 +22,7 @@ ProfilesByName = Mapping[str, ProfileSettings]
 ChooseModel = Callable[[str, ReasoningEffort | None], ModelChoice]
 
 
-@dataclass(frozen=True, slots=True)
-class ModelSelection:
+class ModelSelection(NamedTuple):
     """The model, profile and effort that one turn runs with."""
 
     model: ModelChoice

@@ -6,16 +6,15 @@ all depend on it. The others are reached through their OpenAI-compatible URL, or
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
+from typing import NamedTuple
 
 from turnlog.core.config.models import ModelChoice, ReasoningEffort
 
 _CANNOT_REASON = re.compile(r"(^|[:/])(gpt-3|gpt-4|chatgpt-4)")
 
 
-@dataclass(frozen=True, slots=True)
-class ModelProvider:
+class ModelProvider(NamedTuple):
     key_variables: tuple[str, ...]
     default_model: str | None = None
 

@@ -13,8 +13,8 @@ A fork keeps its thread's profile. A configuration with a default profile needs 
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from turnlog.core.agents import DEFAULT_AGENT, Agent
 from turnlog.core.config.loader import suggest, with_model
@@ -60,8 +60,7 @@ class NoModel(ConfigError):
         )
 
 
-@dataclass(frozen=True, slots=True)
-class ModelTable:
+class ModelTable(NamedTuple):
     """One model's table in the settings. `path` is its name in error messages."""
 
     path: str

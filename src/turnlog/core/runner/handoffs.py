@@ -133,4 +133,4 @@ class AgentSwitcher:
             raise TurnFailure("agent_unavailable", f"The agent {agent!r} has no model. {problem.detail}") from None
         if not (profile and selection.profile):
             return selection
-        return replace(selection, profile=selection.profile.model_copy(update={"turn_nano_usd": profile.turn_nano_usd}))
+        return selection._replace(profile=selection.profile.model_copy(update={"turn_nano_usd": profile.turn_nano_usd}))

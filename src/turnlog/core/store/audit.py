@@ -1,7 +1,6 @@
 """The audit log: who allowed, refused or changed what. Entries hold ids and names, never content."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Text, bindparam, func, insert, select
 
@@ -40,8 +39,7 @@ _OLDEST = _MATCHING.where(audit.c.entry_id > bindparam("cursor")).order_by(audit
 _AUDITED_FIELDS = {"call_id", "input_id", "tool", "rule", "permit", "why", "remember", "happened"}
 
 
-@dataclass(frozen=True, slots=True)
-class AuditQuery:
+class AuditQuery(NamedTuple):
     #: A prefix of the action.
     action: str = ""
     user_id: str | None = None

@@ -4,7 +4,7 @@ The table also holds memos: state that processes share about a connection, such 
 never listed as connections.
 """
 
-from dataclasses import asdict, dataclass, fields
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, insert, select, update
 
@@ -18,8 +18,7 @@ from turnlog.core.store.threads import owned_by
 from turnlog.util.timestamps import now_ms, rfc3339
 
 
-@dataclass(frozen=True, slots=True)
-class ConnectionRow:
+class ConnectionRow(NamedTuple):
     connection_id: str
     org_id: str
     user_id: str | None
@@ -41,7 +40,7 @@ class ConnectionRow:
 
 
 _MEMO = "memo"
-_SELECT = select(*(connections.c[field.name] for field in fields(ConnectionRow))).where(
+_SELECT = select(*(connections.c[name] for name in ConnectionRow._fields)).where(
     connections.c.state != sql_literal(_MEMO)
 )
 _THIS = matching(connections, "connection_id")
@@ -91,7 +90,7 @@ def swap(tx: Tx, caller: Caller, read: ConnectionRow | None, new: ConnectionRow)
 def add(tx: Tx, caller: Caller, connection: ConnectionRow) -> None:
     if connection.user_id:
         users.lock_active(tx, caller)
-    tx.run(_INSERT, **asdict(connection))
+    tx.run(_INSERT, **connection._asdict())
     _audit(tx, caller, "connection.added", connection)
 
 

@@ -5,7 +5,7 @@ holds across processes.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, false, insert, select
@@ -67,8 +67,7 @@ _NTH_NEWEST = (
 _ADD_RECENT = insert(recent).inline()
 
 
-@dataclass(frozen=True, slots=True)
-class IdempotencyKey:
+class IdempotencyKey(NamedTuple):
     """An idempotency key, and a hash of the request that it came with."""
 
     value: str

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import insert
 
@@ -33,8 +34,7 @@ class StepLaunch:
     prompts: Sequence[Prompt]
 
 
-@dataclass(frozen=True, slots=True)
-class StepUpdate:
+class StepUpdate(NamedTuple):
     """The current state of a step's thread."""
 
     link: StepLink

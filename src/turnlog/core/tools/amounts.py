@@ -17,9 +17,8 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnlog.core.store.calls.rule_state import Tallies
 from turnlog.core.tools.conditions import Expression, Variables
@@ -28,8 +27,7 @@ from turnlog.util.exact_numbers import comparable_float, decimal_of, exact_sum
 from turnlog.util.json_text import digest
 
 
-@dataclass(frozen=True, slots=True)
-class Amount:
+class Amount(NamedTuple):
     value: int | float
     per: str | None
     #: Rules with the same `amount` and `per` share their totals, so renaming a rule or changing its limit resets none.

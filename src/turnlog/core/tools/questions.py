@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from turnlog.util.json_text import JsonObject, as_object, as_objects
 
@@ -29,8 +29,7 @@ class Suspension:
     expires_s: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class UserResponse:
+class UserResponse(NamedTuple):
     """The user's response to a suspension. `content` is the completed form."""
 
     action: Literal["accept", "decline", "cancel"]

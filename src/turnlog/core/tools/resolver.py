@@ -10,7 +10,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from turnlog.core.identity.caller import Caller
 from turnlog.core.identity.roles import Roles
@@ -30,8 +30,7 @@ MAX_MODEL_NAME_CHARS = 64
 MAX_CACHED_TOOL_SETS = 256
 
 
-@dataclass(frozen=True, slots=True)
-class SourceDeps:
+class SourceDeps(NamedTuple):
     """What a source may use while the server runs."""
 
     store: Store

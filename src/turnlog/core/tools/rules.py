@@ -1,8 +1,8 @@
 """The configured rules: compiles their expressions, and reports mistakes in them at startup."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.settings import Config, PolicyRule
@@ -28,8 +28,7 @@ _FIELDS_OF = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Rule:
+class Rule(NamedTuple):
     info: RuleInfo
     when: Expression | None = None
     amount: Expression | None = None

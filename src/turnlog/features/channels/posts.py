@@ -8,7 +8,6 @@ whoever made the other deletes it.
 import asyncio
 from collections.abc import Coroutine
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from sqlalchemy import bindparam, delete, select, update
@@ -45,8 +44,7 @@ _DETACH_UNFINISHED = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Destination:
+class Destination(NamedTuple):
     """Where the posts about one subject go."""
 
     subject: str

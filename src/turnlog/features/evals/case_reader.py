@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial
 from itertools import takewhile
 
@@ -199,7 +199,7 @@ class _HistoryReader:
             if file_id not in known:
                 original, version = attachments.file_of(self._tx, attachment), attachments.version_of(self._tx, file_id)
                 # A version that was added later is not part of the id, so the id is kept as it is.
-                known[file_id] = replace(NewFile.of(owner, original, version), attachment=attachment)
+                known[file_id] = NewFile.of(owner, original, version)._replace(attachment=attachment)
             yield known[file_id]
 
 

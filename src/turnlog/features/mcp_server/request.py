@@ -7,7 +7,7 @@ import asyncio
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
@@ -88,8 +88,7 @@ class HttpExchange:
         self.abandon()
 
 
-@dataclass(frozen=True, slots=True)
-class McpRequestContext:
+class McpRequestContext(NamedTuple):
     """The authenticated caller of one request, and the services that handle it."""
 
     caller: Caller

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from turnlog.core.agents import Admission
 from turnlog.core.errors import Problem, ResourceNotFound, StoreUnavailable
@@ -31,8 +32,7 @@ logger = logging.getLogger(__name__)
 DELIVERY_WAIT_S = 5.0
 
 
-@dataclass(frozen=True, slots=True)
-class TurnGrant:
+class TurnGrant(NamedTuple):
     """What a turn token allows: acting as the turn's caller, in its call history, with the tools of its catalog."""
 
     caller: Caller

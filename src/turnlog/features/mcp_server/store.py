@@ -5,7 +5,7 @@ thread, whose lock serializes concurrent requests.
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import delete, select
 
@@ -32,8 +32,7 @@ _INPUT_STATUSES = select(inputs.c.status).where(matching(inputs, "thread_key", "
 _TURN_OF_INPUT = select(inputs.c.turn_id).where(matching(inputs, "input_id"))
 
 
-@dataclass(frozen=True, slots=True)
-class ExecutionRequest:
+class ExecutionRequest(NamedTuple):
     """A request to run. Identical requests have the same `thread_id` and `opening.key`."""
 
     caller: Caller
@@ -44,8 +43,7 @@ class ExecutionRequest:
     is_read: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class McpExecution:
+class McpExecution(NamedTuple):
     turn: TurnRow
     first_thread_key: int
 

@@ -1,7 +1,6 @@
 """Maps a token's claims to a user, an organisation and a role, according to the `[oidc]` settings."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnlog.core.identity.caller import MAX_ID_CHARS, is_id
 from turnlog.features.oidc.errors import InvalidToken, NotAdmitted
@@ -11,8 +10,7 @@ from turnlog.util.json_text import JsonObject, one_line
 MAX_NAME_CHARS = 100
 
 
-@dataclass(frozen=True, slots=True)
-class OidcIdentity:
+class OidcIdentity(NamedTuple):
     issuer: str
     subject: str
     name: str

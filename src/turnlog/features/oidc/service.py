@@ -1,7 +1,6 @@
 """The OIDC service, which the authenticator and the sign-in routes share. It loads the provider only if configured."""
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from turnlog.core.config.settings import Config
@@ -38,4 +37,4 @@ class OidcService:
 
 
 async def user_of(services: Services, identity: OidcIdentity) -> Caller:
-    return await services.users.from_identity(**asdict(identity))
+    return await services.users.from_identity(**identity._asdict())

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import asdict, dataclass, fields
 from typing import Literal, NamedTuple
 
 from sqlalchemy import bindparam, delete, false, insert, null, select, true, update
@@ -33,8 +32,7 @@ class Key(NamedTuple):
     hash: str
 
 
-@dataclass(frozen=True, slots=True)
-class StoredRequest:
+class StoredRequest(NamedTuple):
     turn_id: str
     thread_key: int
     created_us: int
@@ -54,8 +52,7 @@ class StoredRequest:
     expires_ms: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
+class Found(NamedTuple):
     request: StoredRequest
     thread_id: str
     status: TurnStatus
@@ -67,7 +64,7 @@ class Found:
         return self.status not in FINAL_STATUSES or not (self.request.delivered or self.request.continued)
 
 
-_COLUMNS = [requests.c[field.name] for field in fields(StoredRequest)]
+_COLUMNS = [requests.c[name] for name in StoredRequest._fields]
 _THIS = matching(requests, "turn_id")
 _GET = select(*_COLUMNS).where(_THIS)
 _FIND = (
@@ -122,7 +119,7 @@ def next_time_us(earlier: Found | None) -> int:
 
 
 def add(tx: Tx, request: StoredRequest, found_by: Iterable[Key], continues: str | None) -> None:
-    tx.run(_ADD, **asdict(request))
+    tx.run(_ADD, **request._asdict())
     add_keys(tx, request, found_by)
     if continues:
         tx.run(_CONTINUED, turn_id=continues)

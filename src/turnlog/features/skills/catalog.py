@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from turnlog.core.schemas.tools import SetupProblem
 from turnlog.core.store.sql import Tx
@@ -16,8 +17,7 @@ from turnlog.features.skills.required_tools import ToolInventory
 from turnlog.features.skills.schemas import Skill, SkillInfo
 
 
-@dataclass(frozen=True, slots=True)
-class CatalogEntry:
+class CatalogEntry(NamedTuple):
     """A skill in the catalog. It has either a folder or a revision."""
 
     skill: Skill

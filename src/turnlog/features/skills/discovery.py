@@ -15,8 +15,8 @@ servers means the configured server of that name. Install it again to update it.
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from turnlog.core.schemas.tools import SetupProblem
 from turnlog.features.skills.file_tree import DiskTree, FileTree
@@ -40,8 +40,7 @@ MAX_SERVERS = 50
 MAX_SERVER_NAME_CHARS = 100
 
 
-@dataclass(frozen=True, slots=True)
-class DiscoveredSkill:
+class DiscoveredSkill(NamedTuple):
     skill: Skill
     main_file: PurePosixPath
 

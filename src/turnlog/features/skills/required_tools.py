@@ -11,9 +11,9 @@ name belongs to another product, and is ignored.
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from turnlog.features.skills.schemas import Skill
 
@@ -26,8 +26,7 @@ _PACKAGE_PREFIX = re.compile(r"^plugin_[^_]+_")
 _MEANT_AS_REFERENCE = re.compile(r"mcp[_.:/-]", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
-class RequiredTools:
+class RequiredTools(NamedTuple):
     #: The matched tools, by their names in turnlog.
     tools: tuple[str, ...]
     #: The unmatched references, as the skill wrote them.

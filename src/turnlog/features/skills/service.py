@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from hashlib import sha256
 from pathlib import PurePosixPath
 
@@ -154,7 +153,7 @@ class SkillService:
         if entry.folder:
             raise Problem(404, "not_found", f"The skill {entry.skill.name!r} is a folder's, and has no revisions.")
         stored = await self._store.read(skills.revision, caller.org_id, entry.skill.name, number)
-        return replace(entry, skill=stored.skill, revision=number)
+        return entry._replace(skill=stored.skill, revision=number)
 
     def _refuse_if_in_folder(self, name: str) -> None:
         if found := self._source.folders.found.get(name):

@@ -1,7 +1,6 @@
 """Queries for an organisation's installed skills. Revisions are immutable, and every change is audited."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -75,8 +74,7 @@ class StoredFile(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True, slots=True)
-class StoredRevision:
+class StoredRevision(NamedTuple):
     skill: Skill
     files: Mapping[str, StoredFile]
 

@@ -4,9 +4,10 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from hashlib import sha256
 from itertools import islice
+from typing import NamedTuple
 
 from turnlog.core.config.loader import suggest
 from turnlog.core.errors import Problem
@@ -35,8 +36,7 @@ MAX_TOOLS_DISCLOSED = 40
 MAX_READ_BYTES = 2 * 1024 * 1024
 
 
-@dataclass(frozen=True, slots=True)
-class UsableSkill:
+class UsableSkill(NamedTuple):
     entry: CatalogEntry
     #: The tools that it declares, by their names in turnlog.
     tools: tuple[str, ...]

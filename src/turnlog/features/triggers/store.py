@@ -5,7 +5,7 @@ Take locks in this order: the user, the trigger, the run's new thread.
 
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, exists, insert, select
 
@@ -69,8 +69,7 @@ _WITH_UNUSED_KEY = select(*deliveries.c["trigger_name", "number"]).where(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class DeliveryRow:
+class DeliveryRow(NamedTuple):
     """What is stored of a delivery, whatever its outcome."""
 
     trigger_name: str
@@ -103,7 +102,7 @@ def start_run(
         attachments.put(tx, file)
     title = one_line(f"{delivery.trigger_name} {delivery.event_name}", message_admission.TITLE_CHARS)
     repeats = _count_run_of_body(tx, delivery)
-    is_repeat = bool(repeats or tx.one(_SAME_BODY, **asdict(delivery), limit=1))
+    is_repeat = bool(repeats or tx.one(_SAME_BODY, **delivery._asdict(), limit=1))
     command = run.opening.command.model_copy(update={"repeats": repeats})
     turn_id = unattended_runs.start(
         tx, run._replace(opening=run.opening.model_copy(update={"command": command})), title
@@ -126,7 +125,7 @@ def _count_run_of_body(tx: Tx, delivery: DeliveryRow) -> tuple[str, ...]:
 
     count = 0 if is_free(0) else bisect_left(range(2**31), True, key=is_free)
     call_keys.use(tx, digest([delivery.body_hash, count]))
-    known = tx.column(_RUNS_OF_BODY, **asdict(delivery), limit=MAX_COMPARED_RUNS) if count else []
+    known = tx.column(_RUNS_OF_BODY, **delivery._asdict(), limit=MAX_COMPARED_RUNS) if count else []
     return tuple(known) if len(known) == count else (UNKNOWN_RUNS,)
 
 
@@ -140,7 +139,7 @@ def record_no_run(tx: Tx, delivery: DeliveryRow, outcome: DeliveryOutcome, reaso
 
 def _put(tx: Tx, delivery: DeliveryRow, **outcome: str | bool) -> None:
     tx.run(_DELETE, key_hash=delivery.key_hash)
-    row = {"reason": None, "thread_id": None, "turn_id": None, "possible_repeat": False} | asdict(delivery) | outcome
+    row = {"reason": None, "thread_id": None, "turn_id": None, "possible_repeat": False} | delivery._asdict() | outcome
     tx.run(_INSERT, **row, received_ms=now_ms())
 
 

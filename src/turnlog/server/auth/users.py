@@ -1,7 +1,6 @@
 """Manages organisations and users, whether an admin adds them or an identity provider or host authenticates them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 from turnlog.core.errors import Offboarded, Problem
@@ -117,9 +116,9 @@ class UserService:
 
         def change(tx: Tx) -> User:
             old = users.find(tx, *ids, lock=True)
-            new = replace(old, name=name or old.name, role=role or old.role)
-            new = new if email is None else replace(new, email=email or None)
-            self._check_change(caller, old, new if active is None else replace(new, active=active))
+            new = old._replace(name=name or old.name, role=role or old.role)
+            new = new if email is None else new._replace(email=email or None)
+            self._check_change(caller, old, new if active is None else new._replace(active=active))
             if active is False:
                 users.offboard(tx, caller, *ids, self._store.extensions)
             elif active and not old.active:
@@ -153,10 +152,10 @@ class UserService:
 
         def with_claims(user: UserRow, email_holder: UserRow | None) -> UserRow:
             if user.active and role_is_claimed:
-                user = replace(user, role=role)
+                user = user._replace(role=role)
             if user.active and email:
                 is_taken = email_holder is not None and email_holder.user_id != user.user_id
-                user = replace(user, email=None if is_taken else email)
+                user = user._replace(email=None if is_taken else email)
             return user
 
         def find_unchanged(tx: Tx) -> UserRow | None:
@@ -192,7 +191,7 @@ class UserService:
         def upsert(tx: Tx) -> UserRow:
             users.add(tx, from_host)
             if is_outdated(old := users.find(tx, from_host.org_id, from_host.user_id, lock=True)):
-                users.save(tx, old, replace(old, role=from_host.role, host_rights=rights))
+                users.save(tx, old, old._replace(role=from_host.role, host_rights=rights))
             return users.find(tx, from_host.org_id, from_host.user_id)
 
         user = await self._store.read(users.get, caller.org_id, caller.user_id)
@@ -233,7 +232,7 @@ class UserService:
 
     def _check_change(self, caller: Caller, old: UserRow, new: UserRow) -> None:
         if old.origin == "outside":
-            if replace(new, active=old.active) != old:
+            if new._replace(active=old.active) != old:
                 raise Problem(409, "outside_user", "An outside user can be blocked or erased, and not changed.")
             return
         # The operator may remove rights that they could not grant, so that every user can be offboarded.

@@ -4,7 +4,7 @@ Each key has a thread of its own, so no call queues behind another. The key's ha
 thread and from its user, and is never deleted, so a key stays used when its call is gone.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import delete, insert, select
 
@@ -28,8 +28,7 @@ _ADMIT = insert(admissions).inline()
 _FORGET = delete(admissions).where(matching(admissions, "thread_key", "key"))
 
 
-@dataclass(frozen=True, slots=True)
-class CallKey:
+class CallKey(NamedTuple):
     """A caller's idempotency key, and a hash of the request that it came with."""
 
     caller: Caller

@@ -1,6 +1,6 @@
 """Follows a direct call to its latest outcome, which may come after the end of the turn that was admitted for it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from sqlalchemy import select
 
@@ -24,8 +24,7 @@ from turnlog.core.store.tables import jobs
 _REPORT_SEQ = select(jobs.c.report_seq).where(matching(jobs, "job_id"))
 
 
-@dataclass(frozen=True, slots=True)
-class LatestOutcome:
+class LatestOutcome(NamedTuple):
     #: The call's last turn: its first, or the deferred run after a deferral or a rejection.
     row: TurnRow
     turn: TurnState

@@ -4,8 +4,8 @@ Each belongs to one user, and is kept while a thread uses it. So is the version 
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass
 from hashlib import sha256
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, exists, func, select, update
 
@@ -60,8 +60,7 @@ _STOP_USING_ONE = delete(uses).where(matching(uses, "thread_key", "attachment_id
 _DELETE_UNUSED = delete(attachments).where(_THIS, ~exists().where(matching(uses, "attachment_id")))
 
 
-@dataclass(frozen=True, slots=True)
-class NewFile:
+class NewFile(NamedTuple):
     owner: Caller
     attachment: Attachment
     content: bytes
@@ -100,13 +99,13 @@ def put(tx: Tx, new: NewFile) -> None:
     else:
         tx.run(_INSERT, **owner, **new.attachment.model_dump(exclude={"kind", "encoding"}), content=new.content)
     if new.version:
-        tx.run(_PUT_VERSION, attachment_id=new.attachment.attachment_id, hash=new.version_hash, **asdict(new.version))
+        tx.run(_PUT_VERSION, attachment_id=new.attachment.attachment_id, hash=new.version_hash, **new.version._asdict())
 
 
 def add_version(tx: Tx, attachment_id: str, version: ModelVersion) -> None:
     """Give a stored file its version, unless it was deleted or another turn was first."""
     if tx.all(_LOCK, attachment_id=attachment_id) and not has_version(tx, attachment_id):
-        tx.run(_PUT_VERSION, attachment_id=attachment_id, hash=_hash_of(version), **asdict(version))
+        tx.run(_PUT_VERSION, attachment_id=attachment_id, hash=_hash_of(version), **version._asdict())
 
 
 def has_version(tx: Tx, attachment_id: str) -> bool:

@@ -1,8 +1,7 @@
 """Stores instructions and tool definitions, each once, under its hash."""
 
-from dataclasses import dataclass
 from hashlib import blake2b
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import delete, exists, select, update
 
@@ -23,8 +22,7 @@ _STOP_USING = delete(prompt_uses).where(matching(prompt_uses, "thread_key")).ret
 _DELETE_UNUSED = delete(prompts).where(matching(prompts, "hash"), ~exists().where(matching(prompt_uses, "hash")))
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(NamedTuple):
     hash: str
     content: bytes
 

@@ -1,8 +1,7 @@
 """Stores bearer tokens and sessions. Only a hash of each secret is kept, and revoking one deletes its row."""
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from sqlalchemy import bindparam, delete, insert, or_, select, update
 
@@ -22,8 +21,7 @@ MAX_PER_USER = 100
 Kind = Literal["token", "session"]
 
 
-@dataclass(frozen=True, slots=True)
-class TokenRow:
+class TokenRow(NamedTuple):
     token_id: str
     secret_hash: str
     org_id: str
@@ -52,7 +50,7 @@ class TokenRow:
         )
 
 
-_COLUMNS = [tokens.c[field.name] for field in fields(TokenRow)]
+_COLUMNS = [tokens.c[name] for name in TokenRow._fields]
 _EXPIRED = tokens.c.expires_ms <= bindparam("now_ms")
 _VALID = select(*_COLUMNS).where(or_(tokens.c.expires_ms.is_(None), ~_EXPIRED))
 _BY_HASH = (
@@ -101,7 +99,7 @@ def add(tx: Tx, by: Caller, token: TokenRow) -> None:
         if token.kind == "token":
             raise Problem(409, "too_many_tokens", f"A user has at most {MAX_PER_USER} tokens. Revoke one first.")
         remove(tx, by, held[0])
-    tx.run(_ADD, **asdict(token))
+    tx.run(_ADD, **token._asdict())
     if token.kind == "session":
         audit.record(tx, by, "session.started", how=token.name, token_id=token.parent_id)
     else:

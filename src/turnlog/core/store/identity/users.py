@@ -5,7 +5,8 @@ is either admitted first and then stopped, or refused.
 """
 
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from sqlalchemy import Text, bindparam, delete, false, func, or_, select, true, union, update
 
@@ -25,8 +26,7 @@ from turnlog.util.json_text import decode, encode
 from turnlog.util.timestamps import now_ms, rfc3339
 
 
-@dataclass(frozen=True, slots=True)
-class UserRow:
+class UserRow(NamedTuple):
     org_id: str
     user_id: str
     name: str
@@ -69,7 +69,7 @@ class UserRow:
 
 _NAME, _PART = func.lower(users.c.name), func.lower(bindparam("part", type_=Text))
 
-COLUMNS = [users.c[field.name] for field in fields(UserRow)]
+COLUMNS = [users.c[name] for name in UserRow._fields]
 #: A condition: the user's name contains the parameter `part`, in any case. Unlike LIKE, it has no wildcards.
 NAME_CONTAINS = or_(sql_literal("") == _PART, func.replace(_NAME, _PART, sql_literal("")) != _NAME)
 
@@ -175,7 +175,7 @@ def lock_active(tx: Tx, caller: Caller) -> None:
 def add(tx: Tx, user: UserRow, by: Caller | None = None) -> None:
     """Create the user, unless they exist. Without `by`, the audit entry names the user as the actor."""
     organisations.ensure(tx, user.org_id)
-    values = asdict(user) | {"created_ms": now_ms()}
+    values = user._asdict() | {"created_ms": now_ms()}
     if tx.run(_ADD, **values):
         _audit(tx, by, user, "user.created", role=user.role, origin=user.origin)
         if user.origin != "outside":

@@ -9,7 +9,6 @@ import logging
 import time
 from collections import OrderedDict
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from turnlog.core.errors import Refused, StoreUnavailable
@@ -37,8 +36,7 @@ HEARTBEAT_S = 2.0
 RUNNING_LEASE_MS = 8_000
 
 
-@dataclass(frozen=True, slots=True)
-class Found:
+class Found(NamedTuple):
     """The result of a call that took effect, from its reconciler or from a handler that returned late."""
 
     value: Any

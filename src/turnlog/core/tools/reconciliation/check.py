@@ -2,8 +2,7 @@
 
 import logging
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnlog.core.log.events import CheckFinding
 from turnlog.core.log.state import CallState, TurnState
@@ -28,8 +27,7 @@ CHECK_TIMEOUT_S = 10.0
 Wait = Callable[[Coroutine[Any, Any, Any], float], Coroutine[Any, Any, Any]]
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
+class Check(NamedTuple):
     tool_runtime: ToolRuntime
     store: Store
     thread_key: int
