@@ -226,7 +226,11 @@ class Channel(ABC):
         return None
 
     async def private_address(self, sender: str) -> JsonObject:
-        """Return the address of a conversation that only this person can read. Override it to be given cards."""
+        """Return the address of a conversation that only this person can read. Override it to be given cards.
+
+        `post` and `edit` then get approvals, questions and unknown outcomes as a `post.card`, whose buttons call
+        `ChannelInbox.press`. The server chooses the recipients, checks their rights and validates their values.
+        """
         raise NotImplementedError
 
     async def load(self, message: ChannelMessage, previous: JsonObject | None) -> ChannelContent:

@@ -2,6 +2,8 @@
 
 Messages are handled in order. An invalid message kills the process, because skipping it could leave a turn waiting
 forever.
+
+The protocol's own library is not used, since it skips such a message.
 """
 
 import asyncio
