@@ -21,9 +21,9 @@ NODE := .tools/node
 run: install
 	@$(BIN)/turnlog serve --or-demo $(ARGS)
 
-# Two jobs, so that no core is idle while pip or mypy runs.
+# Several jobs, so that no core is idle during a download or while mypy runs.
 test:
-	@$(MAKE) --no-print-directory --jobs 2 install web-check lint pytest
+	@$(MAKE) --no-print-directory --jobs 4 install web-check lint pytest
 
 pytest: install $(if $(shell command -v npm),$(TEST_MODULES))
 	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
@@ -101,10 +101,13 @@ tests/features/coding_agents/node_modules/.package-lock.json: tests/features/cod
 
 install: $(INSTALLED)
 
-# Most of the installed modules are never imported, and to compile them all takes longer than the rest.
+# uv takes a tenth of pip's time. It does not read pip's settings, so it is given pip's index, if one is set.
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing into .venv. The first time takes a minute or two."
-	$(BIN)/pip install --quiet --no-compile --disable-pip-version-check --constraint constraints.txt --editable '.[dev]'
+	@echo "Installing into .venv. The first time takes about half a minute."
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	index=$$($(BIN)/pip config list | sed -n "s/.*\.index-url='\(.*\)'/\1/p" | head -n 1); \
+		$(BIN)/uv pip install --quiet --python $(BIN)/python $${index:+--default-index "$$index"} \
+		--constraint constraints.txt --editable '.[dev]'
 	@touch $@
 
 $(BIN)/pip:
