@@ -66,7 +66,9 @@ class Postgres:
         template = copy_of.rpartition("/")[2] if copy_of else "template1"
         server, name = f"postgresql://turnlog@127.0.0.1:{self._port}", f"turnlog_{uuid.uuid4().hex}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+            # Since version 15, the default is to copy through the write-ahead log, which takes twice as long.
+            strategy = "STRATEGY FILE_COPY" if connection.info.server_version >= 150_000 else ""
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template} {strategy}")
         return f"{server}/{name}"
 
     def drop_databases(self, keep: str) -> None:

@@ -9,6 +9,6 @@ def world():
 
 
 @pytest.fixture(params=["postgres", "temporal"])
-def shared_store(request, postgres):
+def shared_store(request, postgres_store):
     """As `any_engine`, for the engines that several processes can share."""
-    return postgres.new_database(), request.getfixturevalue("temporal").address if request.param == "temporal" else None
+    return postgres_store, request.getfixturevalue("temporal").address if request.param == "temporal" else None

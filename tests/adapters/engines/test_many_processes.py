@@ -128,9 +128,8 @@ async def test_a_process_with_other_secrets_than_the_last_is_warned(build, tmp_p
     assert await warned_of("three", token="shared") == []
 
 
-@pytest.mark.parametrize("shared_store", ["postgres"], indirect=True)
-async def test_processes_that_start_together_migrate_once(database_url, tmp_path, monkeypatch):
-    location, upgrade, upgrades, waiting = store_location(tmp_path, database_url), schema._upgrade, [], []
+async def test_processes_that_start_together_migrate_once(postgres, tmp_path, monkeypatch):
+    location, upgrade, upgrades, waiting = store_location(tmp_path, postgres.new_database()), schema._upgrade, [], []
 
     def upgrade_once_the_other_waits(connection):
         upgrades.append(connection)

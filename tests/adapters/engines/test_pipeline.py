@@ -16,8 +16,8 @@ END_OWN_SESSION = "SELECT pg_terminate_backend(pg_backend_pid())"
 
 
 @pytest.fixture
-def database_url(postgres):
-    return postgres.new_database()
+def database_url(postgres_store):
+    return postgres_store
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from turnlog.testing import call, script
 
 
 @pytest.fixture
-def database_url(postgres, monkeypatch):
+def database_url(postgres_store, monkeypatch):
     monkeypatch.setattr(local_engine, "TICK_S", 0.05)
     monkeypatch.setattr(local_engine, "SWEEP_S", 0.05)
-    return postgres.new_database()
+    return postgres_store
 
 
 async def in_a_send(rig, world):

@@ -31,8 +31,8 @@ QUICK = {"cluster": {"takeover_s": 1}}
 
 
 @pytest.fixture
-def database_url(postgres):
-    return postgres.new_database()
+def database_url(postgres_store):
+    return postgres_store
 
 
 @pytest.fixture

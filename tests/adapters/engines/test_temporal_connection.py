@@ -53,8 +53,10 @@ async def tls_address(temporal, tmp_path):
     proxy.close()
 
 
-async def test_turns_run_over_mutual_tls_and_wait_without_a_certificate(tls_address, start, postgres, tmp_path, caplog):
-    options = {"database_url": postgres.new_database(), "temporal_address": tls_address}
+async def test_turns_run_over_mutual_tls_and_wait_without_a_certificate(
+    tls_address, start, postgres_store, tmp_path, caplog
+):
+    options = {"database_url": postgres_store, "temporal_address": tls_address}
     trusting = {"ca_file": str(tmp_path / "temporal.test.pem"), "server_name": "temporal.test"}
     refused = await start({"cluster": trusting}, **options)
     turn = await refused.say("hi")
@@ -65,13 +67,15 @@ async def test_turns_run_over_mutual_tls_and_wait_without_a_certificate(tls_addr
 
 
 @pytest.mark.parametrize("part", ["connection.Client.connect", "engine.Worker"])
-async def test_a_workers_startup_error_is_logged_and_retried(start, postgres, temporal, monkeypatch, caplog, part):
+async def test_a_workers_startup_error_is_logged_and_retried(
+    start, postgres_store, temporal, monkeypatch, caplog, part
+):
     def refuse(*arguments, **options):
         raise ValueError("not like this")
 
     with monkeypatch.context() as broken:
         broken.setattr(f"turnlog.adapters.temporal.{part}", refuse)
-        rig = await start(database_url=postgres.new_database(), temporal_address=temporal.address)
+        rig = await start(database_url=postgres_store, temporal_address=temporal.address)
         await until(lambda: "turns wait for it: not like this" in caplog.text)
     assert (await rig.run("hi")).answer == "ok"
 

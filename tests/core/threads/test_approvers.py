@@ -27,7 +27,7 @@ async def refusal(rig, item, **fields):
 
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 async def test_an_approver_sees_the_whole_call_and_nothing_of_the_thread(team, world, request, kind):
-    url = request.getfixturevalue("postgres").new_database() if kind == "postgres" else None
+    url = request.getfixturevalue("postgres_store") if kind == "postgres" else None
     owner, ann, fay, ada, elsewhere = await team("ann, fay, ada, acme-fay", policy(FINANCE), database_url=url)
     turn = await ann.say(script(call("mail", to="bank", body="x" * 70_000)))
     (own,), (item,) = await ann.pending(), await fay.pending()

@@ -11,7 +11,7 @@ on_both_databases = pytest.mark.parametrize("database_url", ["sqlite", "postgres
 
 @pytest.fixture
 def database_url(request):
-    return request.getfixturevalue("postgres").new_database() if getattr(request, "param", "") == "postgres" else None
+    return request.getfixturevalue("postgres_store") if getattr(request, "param", "") == "postgres" else None
 
 
 async def share(rig, thread="t", **readers):

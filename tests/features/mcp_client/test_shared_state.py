@@ -43,8 +43,8 @@ class Process:
 
 
 @pytest.fixture
-async def process(remote, configure, postgres, tmp_path):
-    remote.tokens, url = {}, postgres.new_database()
+async def process(remote, configure, postgres_store, tmp_path):
+    remote.tokens, url = {}, postgres_store
     config = read_config(configure(remote.entry))
 
     async def make(name, key=SHARED_KEY):
@@ -104,8 +104,8 @@ async def test_processes_with_different_keys_report_an_error(process):
     assert (await one.status()).state == "ready"
 
 
-async def test_a_sign_in_starts_on_one_server_and_finishes_on_another(start, configure, remote, postgres):
-    remote.tokens, url = {}, postgres.new_database()
+async def test_a_sign_in_starts_on_one_server_and_finishes_on_another(start, configure, remote, postgres_store):
+    remote.tokens, url = {}, postgres_store
     runner = await start(configure(remote.entry), database_url=url)
     last = await start(configure(remote.entry), database_url=url)
     first = await start(configure(remote.entry) | {"server": {"public_url": last.url}}, database_url=url)

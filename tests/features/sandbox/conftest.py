@@ -12,4 +12,4 @@ def _bubblewrap():
 @pytest.fixture
 def database_url(request):
     """SQLite, unless a test asks for more."""
-    return request.getfixturevalue("postgres").new_database() if getattr(request, "param", "") == "postgres" else None
+    return request.getfixturevalue("postgres_store") if getattr(request, "param", "") == "postgres" else None
