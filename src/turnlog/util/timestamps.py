@@ -19,5 +19,7 @@ def _to_the_second(seconds: int) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat()[:19]
 
 
+# The events of one commit share their time.
+@lru_cache(maxsize=16)
 def parse_rfc3339(text: str) -> int:
     return round(datetime.fromisoformat(text).timestamp() * 1000)

@@ -240,13 +240,16 @@ class TurnState:
         if charge := charge_of(event):
             self.usage += charge.usage
         match event:
+            # The most frequent come first.
+            case ToolCallStarted() | CallResult():
+                self._apply_to_call(self._open_call(event.call_id), event)
+            case AssistantMessage():
+                self._add_reply(event)
             case UserMessage():
                 self._require(event.steer, "it is opened twice")
                 self.steers.append(event)
             case TurnStarted() | TurnRequeued():
                 self._start_or_requeue(event)
-            case AssistantMessage():
-                self._add_reply(event)
             case CliPrompted() | CliTook() | CliStopped():
                 self._apply_cli_event(event)
             case (
@@ -261,7 +264,7 @@ class TurnState:
                 self._apply_between_replies(event)
             case InputRequested(step_id=str()) | InputResolved(step_id=str()) | StepEvent():
                 self._apply_step_event(event)
-            case ToolCallStarted() | CallResult() | InputRequested():
+            case InputRequested():
                 self._apply_to_call(self._open_call(event.call_id), event)
             case ToolCallWaiting() | ToolCallResumed() | ToolCallUnconfirmed() | ToolCallChecked() | ToolCallRerun():
                 self._apply_to_started_call(self._open_call(event.call_id), event)

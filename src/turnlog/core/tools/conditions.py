@@ -80,12 +80,12 @@ class Variables:
     """The values that expressions read.
 
     The library converts a whole context again after any change, and copies it for each evaluation. So an expression
-    gets a context with only the variables that it names, and shares that with the expressions that name the same.
+    gets a context with only the variables and functions that it names, and shares it with those that name the same.
     """
 
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = dict(values)
-        self._contexts: dict[frozenset[str], tuple[Any, dict[str, Any]]] = {}
+        self._contexts: dict[tuple[frozenset[str], frozenset[str]], tuple[Any, dict[str, Any]]] = {}
 
     def set(self, **values: Any) -> None:
         self._values |= values
@@ -93,11 +93,11 @@ class Variables:
     def named(self, names: frozenset[str]) -> dict[str, Any]:
         return {name: self._values[name] for name in names & self._values.keys()}
 
-    def context(self, names: frozenset[str]) -> Any:
-        """The CEL context with these variables. Converting a value may raise."""
-        if names not in self._contexts:
-            self._contexts[names] = _new_context(), {}
-        context, added = self._contexts[names]
+    def context(self, names: frozenset[str], functions: frozenset[str]) -> Any:
+        """The CEL context with these variables and functions. Converting a value may raise."""
+        if (key := (names, functions)) not in self._contexts:
+            self._contexts[key] = _new_context(functions), {}
+        context, added = self._contexts[key]
         for name, value in self.named(names).items():
             if name not in added or not _is_same(added[name], value):
                 context.add_variable(name, value)
@@ -110,14 +110,25 @@ def _is_same(one: Any, other: Any) -> bool:
     return one is other or (one == other and repr(one) == repr(other))
 
 
-def _new_context() -> Any:
-    import cel
-    from cel.stdlib import add_stdlib_to_context
+def _all_helpers() -> dict[str, Callable[..., Any]]:
+    """The functions that are written in Python, and so must be added to a context."""
+    from cel.stdlib import STDLIB_FUNCTIONS
 
-    context = cel.Context()
-    add_stdlib_to_context(context)
-    for name, function in FUNCTIONS.items():
-        context.add_function(name, function)
+    return {**STDLIB_FUNCTIONS, **FUNCTIONS}
+
+
+def helpers_of(program: Any) -> frozenset[str]:
+    """The helpers that a compiled expression may call. It lists `math.abs` as `abs`."""
+    called = program.functions()
+    return frozenset(name for name in _all_helpers() if name.rpartition(".")[2] in called)
+
+
+def _new_context(functions: frozenset[str]) -> Any:
+    import cel
+
+    context, known = cel.Context(), _all_helpers()
+    for name in functions:
+        context.add_function(name, known[name])
     return context
 
 
@@ -142,6 +153,7 @@ class Expression:
             raise ValueError(f"there is no variable {name!r}. {suggest(name, variables)}")
         self._loops = len(_LOOP_VARIABLE.findall(self._code)) + bool(_QUADRATIC_CALL.search(self._code))
         self._functions = frozenset(self._program.functions())
+        self._helpers = helpers_of(self._program)
         self._makes_range = bool(_RANGE.search(self._code))
         self._large = self._variables & _LARGE_VARIABLES
         self._parts = [
@@ -186,7 +198,7 @@ class Expression:
 
     def execute(self, variables: Variables, names: frozenset[str]) -> Any:
         """Evaluate it in this thread, with the variables of these names."""
-        return self._program.execute(variables.context(names))
+        return self._program.execute(variables.context(names, self._helpers))
 
     def value(self, variables: Variables, unknown: frozenset[str] = frozenset()) -> Any:
         """Evaluate the expression. Raises ValueError if that fails, as it does if it needs an `unknown` variable."""

@@ -18,7 +18,7 @@ from queue import Empty, SimpleQueue
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, TypeVar
 
-from turnlog.core.tools.conditions import EXECUTOR, Expression, InputSize, Variables
+from turnlog.core.tools.conditions import EXECUTOR, Expression, InputSize, Variables, helpers_of
 from turnlog.util.subprocesses import python_call, python_environment
 
 T = TypeVar("T")
@@ -131,7 +131,8 @@ def main(cpu_limit_s: str) -> None:
         signal.setitimer(signal.ITIMER_PROF, float(cpu_limit_s))
         try:
             variables.set(**changed)
-            response = pickle.dumps(compiled(source).execute(variables.context(names)))
+            program = compiled(source)
+            response = pickle.dumps(program.execute(variables.context(names, helpers_of(program))))
         except Exception as error:
             response = pickle.dumps(error)
         signal.setitimer(signal.ITIMER_PROF, 0)

@@ -8,12 +8,10 @@ from functools import cache, partial
 
 from sqlalchemy import false, select
 
-from turnlog.core.store import turns
 from turnlog.core.store.calls.rule_state import NEVER_MS, TOTALS
 from turnlog.core.store.row_types import SELECT_TURNS, TurnRow
 from turnlog.core.store.sql import Tx, matching
-from turnlog.core.store.tables import threads
-from turnlog.core.store.tables import turns as turns_table
+from turnlog.core.store.tables import threads, turns
 from turnlog.core.tools.policy import Policy
 from turnlog.core.tools.rules import Rule
 from turnlog.core.tools.spec import ToolSpec
@@ -31,24 +29,23 @@ _DAMAGED = Difference(kind="cannot_tell", tool="", detail="the turn is damaged. 
 _THREADS = select(*threads.c["thread_key", "updated_ms", "tip"]).where(
     matching(threads, "org_id"), threads.c.closed == false()
 )
-_TURNS = SELECT_TURNS.where(matching(turns_table, "thread_key")).order_by(turns_table.c.first_seq)
+_TURNS = SELECT_TURNS.where(matching(turns, "thread_key")).order_by(turns.c.first_seq)
 
 
 async def evaluate_rules(setup: Setup, source: Source, selection: Selection) -> Evaluation:
     """Raises ResourceNotFound for an unknown id in the selection."""
-    with _rare_collections():
+    with _no_collections():
         return await _evaluate(setup, source, selection)
 
 
 @contextmanager
-def _rare_collections() -> Iterator[None]:
+def _no_collections() -> Iterator[None]:
     """The records stay until the end, and the garbage collector would scan them again and again."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
+    gc.disable()
     try:
         yield
     finally:
-        gc.set_threshold(*thresholds)
+        gc.enable()
 
 
 async def _evaluate(setup: Setup, source: Source, selection: Selection) -> Evaluation:
@@ -82,12 +79,14 @@ def _read(
         return Needs(arguments, thread, origins, cache(partial(policy.rules_for(spec).may_read, "origins")))
 
     selected, reader, damaged = select_turns(tx, selection), CallReader(tx, specs, needs_of), list[str]()
-    for turn in sorted(selected, key=lambda turn: (turn.thread_key, turn.first_seq)):
-        if not reader.read_turn(turns.get(tx, turn.turn_id), is_evaluated=True):
-            damaged.append(turn.turn_id)
+    selected_ids = {turn.turn_id for turn in selected}
+    for row in _turns_in(tx, {turn.thread_key for turn in selected}):
+        if row.turn_id in selected_ids and not reader.read_turn(row, is_evaluated=True):
+            damaged.append(row.turn_id)
     if windows := [name for name in TOTALS for rule in policy.rules if _reads_window(rule, name)]:
-        for row in _turns_around(tx, selected, reader.records, windows):
-            reader.read_turn(row, is_evaluated=False)
+        for row in _turns_in(tx, _threads_around(tx, selected, reader.records, windows)):
+            if row.turn_id not in selected_ids:
+                reader.read_turn(row, is_evaluated=False)
         for org_id in {turn.org_id for turn in selected}:
             add_unread_calls(tx, reader.records, org_id, limit=NEVER_MS)
     return selected, reader.records, damaged
@@ -97,8 +96,12 @@ def _reads_window(rule: Rule, window: str) -> bool:
     return rule.may_read("counts", window) or rule.may_read("totals", window)
 
 
-def _turns_around(tx: Tx, selected: list[SelectedTurn], records: Records, windows: list[str]) -> Iterator[TurnRow]:
-    """The other turns whose calls these windows may include."""
+def _turns_in(tx: Tx, thread_keys: set[int]) -> Iterator[TurnRow]:
+    return (TurnRow(*row) for thread_key in sorted(thread_keys) for row in tx.all(_TURNS, thread_key=thread_key))
+
+
+def _threads_around(tx: Tx, selected: list[SelectedTurn], records: Records, windows: list[str]) -> set[int]:
+    """The threads whose calls these windows may include."""
     spans = [TOTALS[name].length_ms or NEVER_MS for name in windows if "org_id" in TOTALS[name].columns]
     thread_keys = {one.thread_key for one in selected} | {one.thread_key for one in records.root_scopes()}
     for org_id in {turn.org_id for turn in selected} if spans else ():
@@ -107,9 +110,7 @@ def _turns_around(tx: Tx, selected: list[SelectedTurn], records: Records, window
             # A turn that waited makes calls long after its thread's last message.
             if updated_ms >= since_ms or (time_of(tx, thread_key, tip) or NEVER_MS) >= since_ms:
                 thread_keys.add(thread_key)
-    selected_ids = {turn.turn_id for turn in selected}
-    for thread_key in sorted(thread_keys):
-        yield from (TurnRow(*row) for row in tx.all(_TURNS, thread_key=thread_key) if row[0] not in selected_ids)
+    return thread_keys
 
 
 def _difference(finding: Finding) -> Difference:

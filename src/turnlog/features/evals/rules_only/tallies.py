@@ -164,7 +164,7 @@ class TallyHistory:
         position, is_total = decision.position, bool(key)
         timeline = series.timeline(window, decision.scope, key, was_kept=was_kept)
         value = timeline.before(position)
-        if reading == value and was_kept:
+        if was_kept and reading == value:
             return value
         if reading is not None and (was_kept or not is_total):
             # Other threads may have started calls between the reading and its event.
