@@ -241,7 +241,7 @@ class TurnState:
             self.usage += charge.usage
         match event:
             # The most frequent come first.
-            case ToolCallStarted() | CallResult():
+            case ToolCallStarted() | CallResult() | InputRequested(step_id=None):
                 self._apply_to_call(self._open_call(event.call_id), event)
             case AssistantMessage():
                 self._add_reply(event)
@@ -264,8 +264,6 @@ class TurnState:
                 self._apply_between_replies(event)
             case InputRequested(step_id=str()) | InputResolved(step_id=str()) | StepEvent():
                 self._apply_step_event(event)
-            case InputRequested():
-                self._apply_to_call(self._open_call(event.call_id), event)
             case ToolCallWaiting() | ToolCallResumed() | ToolCallUnconfirmed() | ToolCallChecked() | ToolCallRerun():
                 self._apply_to_started_call(self._open_call(event.call_id), event)
             case InputResolved():

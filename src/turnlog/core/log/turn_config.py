@@ -121,12 +121,9 @@ class StepAssignment(BaseModel, frozen=True, defer_build=True):
         return self.stage != "delegate" or self.delegated_by is not None
 
 
-class TurnConfig(BaseModel, frozen=True, defer_build=True):
-    """The settings that a turn was admitted with. Only a change of agent replaces `model` and `profile`."""
+class TurnOptions(BaseModel, frozen=True, defer_build=True):
+    """The settings of a turn that do not depend on the configuration or the store."""
 
-    caller: Caller
-    model: ModelChoice
-    profile: ProfileSnapshot | None = None
     context: JsonObject = {}
     output_schema: JsonObject | None = None
     #: The schedule's or the user's time zone. Without one, the server's applies.
@@ -136,21 +133,36 @@ class TurnConfig(BaseModel, frozen=True, defer_build=True):
     schedule_id: str | None = None
     #: The same, for the name of a trigger, and in its run's follow-ups. `source` is then "trigger".
     trigger: str | None = None
+    #: Nobody is asked. A call that needs a person is refused at once.
+    never_asks: bool = False
+    skip_approvals: bool = False
+    #: The model gets no tools, and none of its agent's instructions.
+    model_only: bool = False
+    #: The effort that its message named. It applies to every agent of the turn.
+    named_effort: ReasoningEffort | None = None
+    #: Whose words its message's text is, where the message alone does not show that.
+    text_origin: Origin | None = None
+    #: A deferred run begins by making this call, without asking the model.
+    approved_call: Approval | None = None
+    reply: ReplyRoute | None = None
+    #: Notes for the model on what became known since the previous turn.
+    notes: tuple[str, ...] = ()
+
+
+class TurnConfig(TurnOptions, frozen=True, defer_build=True):
+    """The settings that a turn was admitted with. Only a change of agent replaces `model` and `profile`."""
+
+    caller: Caller
+    model: ModelChoice
+    profile: ProfileSnapshot | None = None
     #: The turns of the earlier runs whose signed body the trigger's delivery had.
     repeats: tuple[str, ...] = ()
     #: In a follow-up's work: the source of the attended work that it goes back to. Its rules apply too.
     origin_source: str | None = None
     #: In a follow-up that a call created: that call's turn.
     origin_turn_id: str | None = None
-    #: Nobody is asked. A call that needs a person is refused at once.
-    never_asks: bool = False
-    skip_approvals: bool = False
-    #: The model gets no tools, and none of its agent's instructions.
-    model_only: bool = False
     #: It was admitted as an interrupt, so a later interrupt cancels it even before it starts.
     interrupts: bool = False
-    #: The effort that its message named. It applies to every agent of the turn.
-    named_effort: ReasoningEffort | None = None
     #: Its agent depends on the handoffs of its branch, so it is chosen again as the turn starts.
     follows_handoffs: bool = False
     #: The agent that its message names answers, even after a handoff.
@@ -159,13 +171,8 @@ class TurnConfig(BaseModel, frozen=True, defer_build=True):
     agent_is_checked: bool = False
     #: In a regenerate: when its original was admitted. Unlike a turn's id, that is the same in a fork.
     original_ms: int | None = None
-    #: Whose words its message's text is, where the message alone does not show that.
-    text_origin: Origin | None = None
-    #: A deferred run begins by making this call, without asking the model.
-    approved_call: Approval | None = None
     #: The turn makes this call and no other, and no model is asked.
     direct_call: DirectCall | None = None
-    reply: ReplyRoute | None = None
     #: A hash of the name that a caller from code gave its conversation.
     conversation: str | None = None
     #: Set if another turn started this one.
@@ -173,8 +180,6 @@ class TurnConfig(BaseModel, frozen=True, defer_build=True):
     step: StepAssignment | None = None
     #: The content hooks of the process that admitted it. A process that lacks one must not run it.
     hooks: tuple[str, ...] = ()
-    #: Notes for the model on what became known since the previous turn.
-    notes: tuple[str, ...] = ()
 
     @property
     def run_of(self) -> tuple[str, str] | None:

@@ -53,14 +53,12 @@ class HumanDecision(BaseModel, frozen=True):
     form: JsonObject | None = None
 
 
-class Call(BaseModel, frozen=True):
-    """One tool call of a turn or of its steps."""
+class DecidedCall(BaseModel, frozen=True):
+    """A tool call, and what the rules and people decided. Every reader of its turn may see these fields."""
 
     tool: str
     #: As the model wrote them, with secrets masked.
     arguments: JsonObject = {}
-    #: Set if `arguments` has a masked secret.
-    exact_arguments: JsonObject | None = Field(default=None, exclude=True, repr=False)
     #: The step that made it, as a path such as `find/delegate`. Empty for the turn's own call.
     step: str = ""
     effect: Effect | None = None
@@ -71,6 +69,13 @@ class Call(BaseModel, frozen=True):
     approvers: tuple[str, ...] | None = None
     needs_another: bool = False
     decisions: tuple[HumanDecision, ...] = ()
+
+
+class Call(DecidedCall, frozen=True):
+    """One tool call of a turn or of its steps."""
+
+    #: Set if `arguments` has a masked secret.
+    exact_arguments: JsonObject | None = Field(default=None, exclude=True, repr=False)
     #: None if the case stopped first.
     result: Result | None = None
     #: What the rules read, and the counts of that time: first as it was made, and then after each approval.

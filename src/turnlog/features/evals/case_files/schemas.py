@@ -16,20 +16,18 @@ from pydantic import (
 )
 
 from turnlog.core.agents import DEFAULT_AGENT, Quote
-from turnlog.core.config.models import ProfileSettings, ReasoningEffort
-from turnlog.core.config.settings import Action
+from turnlog.core.config.models import ProfileSettings
 from turnlog.core.identity.caller import DEFAULT_ORG, OWNER, Caller
 from turnlog.core.identity.rights import BUILT_IN_ROLES, MEMBER_RIGHTS
 from turnlog.core.log.events import RuleReadings, ToolCallCompleted, ToolCallFailed
-from turnlog.core.log.turn_config import CHAT_SOURCE, Approval, ReplyRoute
-from turnlog.core.schemas.provenance import Origin
+from turnlog.core.log.turn_config import TurnOptions
 from turnlog.core.schemas.threads import ErrorInfo
-from turnlog.core.schemas.tools import Effect, ToolContract
-from turnlog.features.evals.case import Counts, HumanDecision, Outcome, StoredSkills, Stub
+from turnlog.core.schemas.tools import ToolContract
+from turnlog.features.evals.case import Counts, DecidedCall, Outcome, StoredSkills, Stub
 from turnlog.util.json_text import JsonObject
 
 
-class Part(BaseModel):
+class Part(BaseModel, frozen=True):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
     @model_validator(mode="before")
@@ -44,7 +42,7 @@ def _require_base64(text: str) -> str:
     return text
 
 
-class AttachedFile(Part):
+class AttachedFile(Part, frozen=True):
     """A text, or the bytes of a picture or PDF."""
 
     name: str
@@ -58,7 +56,7 @@ class AttachedFile(Part):
         return self
 
 
-class Message(Part):
+class Message(Part, frozen=True):
     """A user's message. In a file it may be its text alone."""
 
     text: str
@@ -81,19 +79,10 @@ class Message(Part):
         return self.text if fields.keys() == {"text"} else fields
 
 
-class SavedCall(Part):
-    """A tool call, with what the rules and people decided and what it returned. See `Call` and `Result`."""
+class SavedCall(DecidedCall, Part, frozen=True):
+    """A tool call and its result. See `Call` and `Result`. In the history, one with no `effect` did not start."""
 
     tool: str = Field(pattern=r"^[!-~]+$")
-    arguments: JsonObject = {}
-    step: str = ""
-    #: In the history, a call with no effect did not start.
-    effect: Effect | None = None
-    action: Action | None = None
-    rule: str | None = None
-    approvers: tuple[str, ...] | None = None
-    needs_another: bool = False
-    decisions: tuple[HumanDecision, ...] = ()
     result: Any = None
     error: ErrorInfo | None = None
     untrusted: bool = False
@@ -123,11 +112,10 @@ class SavedCall(Part):
         return ToolCallCompleted.model_validate(fields | {"result": self.result})
 
 
-#: The fields that `SavedCall` and `Call` share, and that every reader may see.
-CALL_FIELDS = {"tool", "arguments", "step", "effect", "action", "rule", "approvers", "needs_another", "decisions"}
+CALL_FIELDS = set(DecidedCall.model_fields)
 
 
-class HistoryEntry(Part):
+class HistoryEntry(Part, frozen=True):
     """An earlier message of the user, or a reply with its calls."""
 
     user: Message | None = None
@@ -141,7 +129,7 @@ class HistoryEntry(Part):
         return self
 
 
-class User(Part):
+class User(Part, frozen=True):
     id: str = OWNER.user_id
     org: str = DEFAULT_ORG
     role: str = "member"
@@ -160,26 +148,11 @@ class User(Part):
         return Caller(self.id, self.org, rights, self.role)
 
 
-class TurnOptions(Part):
-    """The fields of `TurnConfig` that do not depend on the configuration or the store."""
-
-    context: JsonObject = {}
-    output_schema: JsonObject | None = None
-    timezone: str | None = None
-    source: str = CHAT_SOURCE
-    schedule_id: str | None = None
-    trigger: str | None = None
-    never_asks: bool = False
-    skip_approvals: bool = False
-    model_only: bool = False
-    named_effort: ReasoningEffort | None = None
-    text_origin: Origin | None = None
-    approved_call: Approval | None = None
-    reply: ReplyRoute | None = None
-    notes: tuple[str, ...] = ()
+class Options(TurnOptions, Part, frozen=True):
+    """A turn's options, with no unknown key."""
 
 
-class Expected(Part):
+class Expected(Part, frozen=True):
     """What a run is compared with. See `Outcome`."""
 
     calls: tuple[SavedCall, ...] = ()
@@ -199,7 +172,7 @@ class Expected(Part):
         return cls(**outcome.model_dump(include=set(cls.model_fields) - {"calls"}), calls=calls)
 
 
-class CaseFile(Part):
+class CaseFile(Part, frozen=True):
     #: The turn that it was saved from.
     turn_id: str = ""
     #: Default: when the file was last changed. The time of the run would keep an evaluation from resuming.
@@ -208,7 +181,7 @@ class CaseFile(Part):
     profile: str | None = None
     #: Default: the owner.
     user: User | None = None
-    options: TurnOptions = TurnOptions()
+    options: Options = Options()
     history: tuple[HistoryEntry, ...] = ()
     #: The writes and sends of replaced turns. The model does not see them, and a call that repeats one asks.
     other_branches: tuple[SavedCall, ...] = ()

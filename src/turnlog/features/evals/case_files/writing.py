@@ -17,6 +17,7 @@ from turnlog.core.identity.caller import OWNER, Caller
 from turnlog.core.identity.rights import ADMIN, SEE_COST
 from turnlog.core.log.events import AllowanceRevoked, EventData, InputResolved, ToolCallFailed, UserMessage
 from turnlog.core.log.state import CallState, TurnState, fold
+from turnlog.core.log.turn_config import TurnConfig
 from turnlog.core.runner import governed_reply
 from turnlog.core.schemas.threads import Attachment
 from turnlog.core.store.content.artifacts import inflate
@@ -29,8 +30,8 @@ from turnlog.features.evals.case_files.schemas import (
     Expected,
     HistoryEntry,
     Message,
+    Options,
     SavedCall,
-    TurnOptions,
     User,
 )
 from turnlog.features.evals.case_files.yaml_text import to_yaml
@@ -139,26 +140,17 @@ class _FileBuilder:
         is_own = (caller.org_id, caller.user_id) == (self._reader.org_id, self._reader.user_id)
         user = User(id=caller.user_id, org=caller.org_id, role=caller.role, follows_role=case.follows_role)
         if user.caller() != caller and (is_own or self._is_admin):
-            user.rights = sorted(caller.rights)
-        options = TurnOptions.model_validate(command, from_attributes=True)
-        options.context = redact(options.context) if self._is_admin else {}
-        if options.reply and not self._is_admin:
-            options.reply = options.reply.inherited()
-        if approved := options.approved_call:
-            # The identity is a hash of the exact arguments, against which a password could be guessed.
-            terms = approved.terms.model_copy(update={"identity": "", "fingerprint": None, "connection_id": None})
-            masked = {"arguments": redact(approved.arguments), "edited": redact(approved.edited), "terms": terms}
-            options.approved_call = approved.model_copy(update=masked)
+            user = user.model_copy(update={"rights": sorted(caller.rights)})
         expected = Expected.of(case.recorded, tuple(map(self._call, case.recorded.calls)))
         if SEE_COST not in self._reader.rights:
-            expected.cost_usd = expected.detail = None
+            expected = expected.model_copy(update={"cost_usd": None, "detail": None})
         return CaseFile(
             turn_id=case.turn_id,
             time=datetime.fromtimestamp(case.time_ms // 1000, UTC),
             agent=case.message.agent or CaseFile.model_fields["agent"].default,
             profile=case.message.profile,
             user=None if replace(caller, rights=OWNER.rights) == OWNER and caller.rights <= OWNER.rights else user,
-            options=options,
+            options=self._options(command),
             history=tuple(entry for turn in reversed(branch) if not turn.is_withdrawn for entry in self._entries(turn)),
             other_branches=tuple(call for turn in others.values() for call in self._effects(turn)),
             message=self._message(case.message),
@@ -218,6 +210,17 @@ class _FileBuilder:
         return self._call(
             Call(tool=call.tool, arguments=arguments, effect=effect, decisions=tuple(decisions), result=result)
         )
+
+    def _options(self, command: TurnConfig) -> Options:
+        shown: dict[str, object] = {"context": redact(command.context) if self._is_admin else {}}
+        if command.reply and not self._is_admin:
+            shown["reply"] = command.reply.inherited()
+        if approved := command.approved_call:
+            # The identity is a hash of the exact arguments, against which a password could be guessed.
+            terms = approved.terms.model_copy(update={"identity": "", "fingerprint": None, "connection_id": None})
+            masked = {"arguments": redact(approved.arguments), "edited": redact(approved.edited), "terms": terms}
+            shown["approved_call"] = approved.model_copy(update=masked)
+        return Options.model_validate(command, from_attributes=True).model_copy(update=shown)
 
     def _call(self, call: Call) -> SavedCall:
         result = call.result or Result()
