@@ -18,7 +18,7 @@ ARGS = {"items": ITEMS, "to": "jo@example.com", "cc": "(a)" * 300, "text": "a " 
 @pytest.fixture
 def evaluated_here(monkeypatch):
     sources, context = [], Variables.context
-    monkeypatch.setattr(Variables, "context", lambda self, names: sources.append(names) or context(self, names))
+    monkeypatch.setattr(Variables, "context", lambda self, *named: sources.append(named) or context(self, *named))
     return sources
 
 

@@ -140,7 +140,7 @@ async def test_a_ledger_keeps_recent_rows_and_those_of_existing_threads(start, m
     expected = (await prune(rig, days=11, dry_run=True)).rows
     first, second = await asyncio.gather(prune(rig, days=11), prune(rig, days=11))
     assert expected == {"jobs": 1, "charges": 3, "deleted_calls": 1}
-    assert first.rows + second.rows == {"jobs": 1, "charges": 6}
+    assert first.rows + second.rows == {"jobs": 1, "charges": 6, "deleted_calls": 1}
     assert await verify.verify(rig.store) == []
     left = [len(await rows_of(rig, table)) for table in (tables.charges, tables.counts, tables.deliveries)]
     assert left == [3, 1, 1]
