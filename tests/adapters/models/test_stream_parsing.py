@@ -3,7 +3,8 @@
 import json
 from contextlib import suppress
 from dataclasses import astuple, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from unittest.mock import patch
 
 import pytest
 from hypothesis import given, settings
@@ -90,6 +91,26 @@ UNTIDY_CALLS = {
 @pytest.mark.parametrize(("entries", "calls"), UNTIDY_CALLS.values(), ids=UNTIDY_CALLS)
 def test_irregular_call_fragments(entries, calls):
     assert calls_from(entries) == calls
+
+
+LOOKS_LIKE_A_DELTA = {"choices": [{"delta": {"content": "a"}}]}
+PIECES = st.sampled_from(["a", "", '"}', "\\", "\n\n", "é", "\ud83d", "\ude00", json.dumps(LOOKS_LIKE_A_DELTA)])
+OTHER_FIELDS = st.sampled_from([{}, {}, {"refusal": None}, {"refusal": "no"}, {"reasoning_content": "hm"}])
+
+
+@quick
+@given(st.lists(st.tuples(st.lists(PIECES, max_size=4), OTHER_FIELDS), max_size=4), st.sampled_from([b"\n", b"\r\n"]))
+def test_chunks_that_arrive_together_read_the_same_as_one_at_a_time(runs, newline):
+    chunks = [chunk({"content": text} | others) for texts, others in runs for text in texts]
+    frames = [one.replace(b"\n", newline) for one in (*chunks, DONE)]
+    assert read(frames) == read(frames, cuts=accumulate(map(len, frames)))
+
+
+def test_text_chunks_that_arrive_together_are_parsed_once_and_calls_are_never_joined():
+    with patch.object(ReplyAssembler, "add_chunk", autospec=True, side_effect=ReplyAssembler.add_chunk) as add_chunk:
+        assert read([*(chunk({"content": letter}) for letter in "abcd"), DONE]).text == "abcd"
+    assert add_chunk.call_count == 1
+    assert len(calls_from([(None, None, "f", {"delta": {"content": letter}}) for letter in "ab"])) == 2
 
 
 def test_the_number_of_calls_is_bounded():

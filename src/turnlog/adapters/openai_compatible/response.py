@@ -24,6 +24,16 @@ from turnlog.util.json_text import JsonObject, as_amount, as_count, as_object, a
 from turnlog.util.sse import Frame, SseParser
 
 _OBJECT_ARGUMENTS = re.compile(r'"arguments"\s*:\s*\{')
+_STRING_CONTENT = rb'[^"\\\n]* (?: \\. [^"\\\n]* )*'
+# Consecutive chunks whose bytes differ only in their text, and whose delta holds nothing else.
+_TEXT_RUN = re.compile(
+    rb"""^(?P<head>
+        data:\ ?\{ [^{[\n]* "choices":\ ?\[\{ [^{[\n]* "delta":\ ?\{ (?:"role":\ ?"assistant",\ ?)? "content":\ ?"
+    ) %b (?P<tail> " (?:,\ ?"\w+":\ ?null)* \} .* \n\r?\n )
+    (?: (?P=head) %b (?P=tail) )+"""
+    % (_STRING_CONTENT, _STRING_CONTENT),
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class ReplyAssembler:
@@ -166,7 +176,7 @@ class BodyReader:
             self._document += data
             return
         try:
-            frames = self._parser.feed(data)
+            frames = self._parser.feed(_TEXT_RUN.sub(_as_one_chunk, data))
         except ValueError as error:
             raise AttemptFailed(errors.MALFORMED, str(error)) from None
         self._read_frames(frames)
@@ -210,6 +220,11 @@ class BodyReader:
             raise AttemptFailed(errors.WRONG_ADDRESS, text)
         self._assembler.add_chunk(document)
         self.done = True
+
+
+def _as_one_chunk(run: re.Match[bytes]) -> bytes:
+    """Parsing each chunk of a fast stream would be a third of what its turn costs."""
+    return run[0].replace(run["tail"] + run["head"], b"")
 
 
 def _parse(text: str) -> Any:
