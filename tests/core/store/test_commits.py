@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from unittest.mock import patch
 
 import pytest
 
@@ -34,6 +35,21 @@ async def test_a_transaction_that_fails_leaves_nothing_whether_or_not_it_shares_
     )
     assert isinstance(failed, LookupError)
     assert [await types_in(store, one) for one in (turn, *admitted)] == [["user_message"]] * (1 + others)
+
+
+@pytest.mark.parametrize("either_database", [None])
+async def test_under_contention_a_commit_waits_for_writers_that_are_ready_to_run(store):
+    async def admit_after(iterations):
+        for _ in range(iterations):
+            await asyncio.sleep(0)
+        await admit(store, f"t{iterations}")
+
+    await asyncio.gather(admit(store, "a"), admit(store, "b"))
+    statements = []
+    store.db._writer.set_trace_callback(statements.append)
+    with patch.object(sqlite, "MAX_GATHER_S", 60):
+        await asyncio.gather(*map(admit_after, range(0, 30, 3)))
+    assert statements.count("COMMIT") == 1
 
 
 class Disk:

@@ -7,6 +7,7 @@ synchronous function whose first argument is a `Tx`. It must not wait for anythi
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from operator import itemgetter
 from typing import Any, Protocol, TypeVar
 
 from sqlalchemy import (
@@ -34,6 +35,8 @@ from turnlog.core.store.row_types import EventPosition
 
 T = TypeVar("T")
 Row = tuple[Any, ...]
+#: Turns a statement's named parameters into what its driver takes.
+Binder = Callable[[Mapping[str, Any]], Any]
 
 _LOCK = select(func.pg_advisory_xact_lock(func.hashtextextended(bindparam("name", type_=Text), literal_column("0"))))
 
@@ -77,18 +80,25 @@ def or_not_found(value: T | None, kind: str, name: str) -> T:
     return value
 
 
-class Compiler(dict[ClauseElement, tuple[str, dict[str, Any]]]):
-    """A cache of each statement's text and constants. Statements are module-level, so its size is bounded."""
+class Compiler(dict[ClauseElement, tuple[str, Binder]]):
+    """A cache of each statement's text and binder. Statements are module-level, so its size is bounded."""
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self.has_advisory_locks = dialect.name == "postgresql"
 
-    def __missing__(self, statement: ClauseElement) -> tuple[str, dict[str, Any]]:
+    def __missing__(self, statement: ClauseElement) -> tuple[str, Binder]:
         compiled = statement.compile(dialect=self._dialect)
         assert isinstance(compiled, SQLCompiler)
-        constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
-        return self.setdefault(statement, (compiled.string, constants))
+        return self.setdefault(statement, (compiled.string, _binder_for(compiled)))
+
+
+def _binder_for(compiled: SQLCompiler) -> Binder:
+    constants = {name: bind.value for bind, name in compiled.bind_names.items() if not bind.required}
+    if (names := compiled.positiontup) is None:
+        return lambda parameters: {**constants, **parameters}
+    pick: Binder = itemgetter(*names) if len(names) > 1 else lambda parameters: [parameters[name] for name in names]
+    return (lambda parameters: pick({**constants, **parameters})) if constants else pick
 
 
 @dataclass(slots=True)
@@ -114,8 +124,8 @@ class Tx:
 
     def queue(self, statement: ClauseElement, /, **parameters: Any) -> None:
         """Like `run`, but PostgreSQL gets the statement with the next one, which may then raise this one's error."""
-        text, constants = self.compile[statement]
-        self.cursor.executemany(text, (constants | parameters if constants else parameters,))
+        text, bind = self.compile[statement]
+        self.cursor.executemany(text, (bind(parameters),))
 
     def flush(self) -> None:
         """Wait until the queued statements have run, and raise their error."""
@@ -149,12 +159,12 @@ class Tx:
 
     def many(self, statement: ClauseElement, rows: Sequence[Mapping[str, Any]]) -> None:
         """Queue the statement for each row."""
-        text, constants = self.compile[statement]
-        self.cursor.executemany(text, [{**constants, **row} for row in rows] if constants else rows)
+        text, bind = self.compile[statement]
+        self.cursor.executemany(text, list(map(bind, rows)))
 
     def _execute(self, statement: ClauseElement, parameters: dict[str, Any]) -> Any:
-        text, constants = self.compile[statement]
-        return self.cursor.execute(text, constants | parameters if constants else parameters)
+        text, bind = self.compile[statement]
+        return self.cursor.execute(text, bind(parameters))
 
 
 Work = Callable[[Tx], T]

@@ -23,6 +23,9 @@ from turnlog.core.store.sql import Compiler, OnCommit, T, Tx, Work
 from turnlog.core.store.sqlite_damage import OpenFiles, connect_to_read
 
 MAX_BATCH = 128
+# A turn takes several iterations of the event loop from one write to its next.
+QUIET_ITERATIONS = 8
+MAX_GATHER_S = 0.05
 # If syncs are this fast, a single commit takes less time than a round trip to a thread.
 FAST_SYNC_S = 0.002
 LOCK_WAIT_S = 5.0
@@ -31,7 +34,7 @@ SCRUB_WAIT_MS = 1000
 # A large upload or a long reader grows the write-ahead log, which would otherwise keep that size.
 KEPT_WAL_BYTES = 16 * 1024 * 1024
 
-COMPILER = Compiler(sqlite.dialect(paramstyle="named"))
+COMPILER = Compiler(sqlite.dialect())
 
 
 @dataclass(slots=True)
@@ -60,6 +63,7 @@ class SqliteDatabase:
         #: A moving average.
         self._sync_s = FAST_SYNC_S
         self._changes_synced = 0
+        self._is_contended = False
         self._writing = asyncio.Lock()
         self._waiting: list[_PendingWrite] = []
         self._flusher: asyncio.Task[None] | None = None
@@ -140,13 +144,24 @@ class SqliteDatabase:
     async def _flush(self) -> None:
         try:
             while self._waiting:
+                if self._is_contended:
+                    await self._gather()
                 async with self._writing:
                     batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
+                    self._is_contended = len(batch) > 1
                     failure = await self._commit(batch)
                 for pending in batch:
                     self._complete(pending, failure or pending.error)
         finally:
             self._flusher = None
+
+    async def _gather(self) -> None:
+        """Let turns that are ready to run add their writes. Fewer, larger batches take fewer syncs and less CPU."""
+        loop, quiet = asyncio.get_running_loop(), 0
+        give_up_at = loop.time() + MAX_GATHER_S
+        while quiet < QUIET_ITERATIONS and (count := len(self._waiting)) < MAX_BATCH and loop.time() < give_up_at:
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._waiting) == count else 0
 
     async def _commit(self, batch: list[_PendingWrite]) -> StoreUnavailable | None:
         committing = False

@@ -25,7 +25,7 @@ def open_read_only(database: Path) -> closing[sqlite3.Connection]:
 
 def sqlite_tx(cursor: sqlite3.Cursor, limits: LimitSettings) -> Tx:
     """Wrap a plain cursor, so that the store's queries can run on a file that no server has open."""
-    return Tx(cursor, Compiler(sqlite.dialect(paramstyle="named")), limits)
+    return Tx(cursor, Compiler(sqlite.dialect()), limits)
 
 
 def table_names(connection: sqlite3.Connection) -> list[str]:

@@ -68,7 +68,7 @@ _SCRATCH_TABLES = (
     tables.shares,
     tables.unsent_attachments,
 )
-_DIALECT = sqlite.dialect(paramstyle="named")
+_DIALECT = sqlite.dialect()
 _COMPILE = Compiler(_DIALECT)
 _ADD_THREAD = (
     tables.threads.insert()
