@@ -77,7 +77,7 @@ class PostgresRelay:
         self._enqueue("tip", thread_key, max(tip, earlier[2]) if earlier else tip)
 
     def wake(self, thread_key: int) -> None:
-        self._enqueue("poke", thread_key)  # the wire name, which released processes expect
+        self._enqueue("wake", thread_key)
 
     def deleted(self, thread_key: int) -> None:
         self._enqueue("deleted", thread_key)
@@ -136,7 +136,7 @@ class PostgresRelay:
         channel = self._feed.channels.get(thread_key)
         if message == HELLO:
             self._enqueue("here", 0)
-        elif kind == "poke":
+        elif kind == "wake":
             self.on_wake(thread_key)
         elif kind == "deleted":
             self.on_deleted(thread_key)

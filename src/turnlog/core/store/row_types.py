@@ -23,6 +23,7 @@ class ThreadRow:
     tip: int
     fence: int
     closed: bool
+    search_pending: bool
 
 
 class EventPosition(NamedTuple):

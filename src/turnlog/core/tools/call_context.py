@@ -171,8 +171,7 @@ def tool_context(
 
 async def build_call_context(tool_runtime: ToolRuntime, writer: TurnWriter, catalog: ToolCatalog) -> CallContext:
     def read(tx: Tx, admitted: Caller) -> tuple[tuple[str, ...], Caller, frozenset[str]]:
-        secrets = read_secrets(tx, tool_runtime, admitted) if tool_runtime.vault.keys else tool_runtime.secrets
-        return secrets, *current_permissions(tx, tool_runtime, admitted)
+        return read_secrets(tx, tool_runtime, admitted), *current_permissions(tx, tool_runtime, admitted)
 
     secrets, caller, disabled = await writer.store.read(read, writer.state.command.caller)
     root_thread_id = await root_thread_id_of(writer.store, writer.state, writer.thread_id)
@@ -189,12 +188,13 @@ async def root_thread_id_of(store: Store, turn: TurnState, thread_id: str) -> st
 
 async def secrets_for(tool_runtime: ToolRuntime, store: Store, caller: Caller) -> tuple[str, ...]:
     """The strings to mask: the server's secrets, and the credentials of the connections that the caller can use."""
-    # Without a key there are no connections, so most servers skip this read.
-    return await store.read(read_secrets, tool_runtime, caller) if tool_runtime.vault.keys else tool_runtime.secrets
+    return await store.read(read_secrets, tool_runtime, caller)
 
 
 def read_secrets(tx: Tx, tool_runtime: ToolRuntime, caller: Caller) -> tuple[str, ...]:
-    known: list[Any] = list(tool_runtime.vault.keys)
+    known: list[Any] = tool_runtime.vault.keys
+    if not known:  # without a key there are no connections
+        return tool_runtime.secrets
     for row in connection_credentials.usable_by(tx, caller):
         with suppress(DecryptionFailed):
             known += secret_parts(tool_runtime.vault.decrypt(row.sealed, row.connection_id)) if row.sealed else ()

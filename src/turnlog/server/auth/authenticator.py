@@ -140,18 +140,21 @@ async def read_body(request: Request, max_bytes: int, setting: str) -> bytes:
 
 
 async def read_chunks(request: Request, max_bytes: int, setting: str) -> AsyncIterator[bytes]:
-    too_large = Problem(413, "request_too_large", f"The body is larger than {max_bytes} bytes ({setting}).")
     declared = request.headers.get("content-length", "")
     if declared.isdecimal() and int(declared) > max_bytes:
-        raise too_large
+        raise _too_large(max_bytes, setting)
     size = 0
     try:
         async for chunk in request.stream():
             if (size := size + len(chunk)) > max_bytes:
-                raise too_large
+                raise _too_large(max_bytes, setting)
             yield chunk
     except ClientDisconnect:
         raise Problem(400, "incomplete_request", "The connection closed before the body ended.") from None
+
+
+def _too_large(max_bytes: int, setting: str) -> Problem:
+    return Problem(413, "request_too_large", f"The body is larger than {max_bytes} bytes ({setting}).")
 
 
 class AuthenticatedRoute(APIRoute):

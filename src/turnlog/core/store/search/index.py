@@ -37,7 +37,7 @@ _GUARDED = "¶"
 IS_PENDING = (threads.c.search_pending == true()) & (threads.c.closed == false())
 
 _THIS = update(threads).where(matching(threads, "thread_key"))
-_MARK = _THIS.where(threads.c.search_pending == false()).values(search_pending=true())
+_MARK = _THIS.values(search_pending=true())
 _RESET = _THIS.values(search_seq=0, search_pending=threads.c.thread_class == "chat")
 _ADVANCE = _THIS.values(given("search_seq", "search_pending"))
 _ANY_PENDING = select(threads.c.thread_key).where(IS_PENDING).limit(1)
@@ -63,7 +63,8 @@ _DELETE_IN_SHARD = delete(search_terms).where(search_terms.c.row_key.in_(_ROWS_I
 
 
 def index_event(tx: Tx, at: EventPosition, event: EventData) -> None:
-    if event.type in messages.TYPES and at.thread.thread_class == "chat":
+    if event.type in messages.TYPES and at.thread.thread_class == "chat" and not at.thread.search_pending:
+        at.thread.search_pending = True
         tx.queue(_MARK, thread_key=at.thread.thread_key)
 
 
