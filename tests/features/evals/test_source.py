@@ -110,12 +110,18 @@ async def test_a_role_that_can_only_select_is_enough_before_and_after_a_migratio
     owner, reader = (build(database_url=one)._installation for one in (url, as_reader))
     with closing(connect(url)) as admin:
         admin.execute("CREATE ROLE evaluator LOGIN")
+        # As if the newest thread had been deleted, which only the sequence shows.
+        admin.execute("SELECT nextval(pg_get_serial_sequence('turnlog_threads', 'thread_key'))")
 
     for _ in ("before", "after"):
         with closing(connect(url)) as admin:
             admin.execute("GRANT SELECT ON ALL TABLES IN SCHEMA public TO evaluator")
         async with open_source(reader) as source:
             found = [case async for case in read_cases(source, await source.read(select_turns, Selection()))]
+            unknown_from = await source.read(lambda tx: tx.column(select(tables.deleted_calls.c.from_ms)))
+            assert unknown_from == [
+                await source.read(lambda tx: tx.value(select(func.max(tables.threads.c.created_ms))))
+            ]
         assert sum(isinstance(case, Case) for case in found) == 8
         schema.prepare(owner.location, migrate=True)
 
