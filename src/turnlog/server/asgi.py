@@ -52,7 +52,6 @@ def build_app(
         },
     )
     app.state.authenticator = authenticator
-    app.state.bundle = web_app.Bundle()
     add_problem_handlers(app)
     if origins := authenticator.server.cors_origins:
         app.add_middleware(

@@ -48,7 +48,7 @@ class _StaticFile(NamedTuple):
     gzipped: bytes
 
 
-class Bundle:
+class _Bundle:
     """The built files, each read and compressed once. A requested name is only a lookup key, never a path."""
 
     def __init__(self) -> None:
@@ -73,11 +73,13 @@ def _load(path: Path) -> _StaticFile:
     return _StaticFile(content, gzip.compress(content))
 
 
+_BUNDLE = _Bundle()
+
+
 @router.api_route("/", methods=["GET", "HEAD"])
 async def page(request: Request, token: str | None = None) -> Response:
-    bundle: Bundle = request.app.state.bundle
     if token is None:
-        return await bundle.respond(request, "index.html", "no-cache")
+        return await _BUNDLE.respond(request, "index.html", "no-cache")
     # The sign-in link. The redirect takes the token out of the address bar.
     authenticator: Authenticator = request.app.state.authenticator
     access = await authenticator.authenticate_token(token)
@@ -92,8 +94,7 @@ async def page(request: Request, token: str | None = None) -> Response:
 
 @router.get("/assets/{name}")
 async def asset(request: Request, name: str) -> Response:
-    bundle: Bundle = request.app.state.bundle
-    return await bundle.respond(request, f"assets/{name}", "public, max-age=31536000, immutable")
+    return await _BUNDLE.respond(request, f"assets/{name}", "public, max-age=31536000, immutable")
 
 
 @sign_in_router.post("/session", status_code=204)
