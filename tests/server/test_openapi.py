@@ -9,9 +9,11 @@ from hypothesis import settings
 from jsonschema import Draft202012Validator
 
 from tests.server.auth.people import with_new_token
+from tests.support import forked
 from tests.support.world import World
 from turnlog.core.log.events import EVENT_TYPES
 from turnlog.core.store.follow import DraftDelta
+from turnlog.features.evals.rules_only import draft
 from turnlog.testing import call, script
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
@@ -23,7 +25,8 @@ SCHEMATHESIS = "import gc; gc.set_threshold(100_000); from schemathesis.cli impo
 
 @pytest.mark.timeout(200 * EXAMPLES)
 @pytest.mark.parametrize("either_database", ["postgres"], indirect=True)
-async def test_no_request_gets_a_5xx_or_a_response_that_violates_the_document(start, tmp_path):
+async def test_no_request_gets_a_5xx_or_a_response_that_violates_the_document(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(draft, "run_python", forked.run_python)
     rig = await start(tools=World().tools())
     ended = await rig.run("long " * 20_000)
     await rig.say(script(call("mail", to="a")), "waiting")
@@ -52,7 +55,7 @@ async def test_no_request_gets_a_5xx_or_a_response_that_violates_the_document(st
         # It cannot write JSON Lines, so what an import may be sent is left to the tests of imports.
         command += ["--exclude-operation-id", "import_thread"]
         command += ["--exclude-operation-id", "stream_thread", "--max-examples", str(EXAMPLES), "--seed", "1"]
-        command += ["--suppress-health-check", "all", "--generation-database", "none"]
+        command += ["--suppress-health-check", "all", "--generation-database", "none", "--request-timeout", "120"]
         # It searches the environment for proxies before each request.
         options = {"cwd": tmp_path, "env": {"LANG": "C.UTF-8"}, "capture_output": True, "text": True}
         done = await asyncio.to_thread(subprocess.run, command, **options)

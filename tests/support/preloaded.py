@@ -15,7 +15,7 @@ from turnlog.testing import ScriptedModel, call, script
 
 PACKAGES = (
     *("adapters.openai_compatible", "adapters.postgres", "adapters.temporal"),
-    *("cli", "client", "features.mcp_client", "server"),
+    *("cli", "client", "features.evals.rules_only", "features.mcp_client", "server"),
 )
 # Not `typer.rich_utils`, which reads the terminal's settings when it is imported.
 MODULES = ("alembic.command", "cel.stdlib", "jsonschema", "rich.markdown", "uvloop")

@@ -7,11 +7,13 @@ from pydantic import AfterValidator, Field, SecretStr
 
 from tests.features.channels.support import MemoryChannel
 from tests.server.auth.people import add_user
+from tests.support import forked
 from tests.support.rig import until
 from tests.support.world import ALLOW_ALL, World
 from turnlog import Outsiders, tool
 from turnlog.features.evals.rules_only import draft
 from turnlog.testing import call, script
+from turnlog.util.subprocesses import run_python
 
 DENY = {"tool": "mail", "action": "deny"}
 
@@ -25,6 +27,11 @@ async def tried(rig, rule, **fields):
 @pytest.fixture
 def database_url(either_database):
     return either_database
+
+
+@pytest.fixture(autouse=True)
+def _fork_each_trial(monkeypatch):
+    monkeypatch.setattr(draft, "run_python", forked.run_python)
 
 
 async def test_a_draft_reads_only_what_its_admin_may_read(start):
@@ -103,6 +110,7 @@ async def test_a_draft_is_bounded_and_its_mistakes_are_named(start, monkeypatch)
     replacing = {"name": "policy[1]", "when": "counts.thread < 2", "action": "allow"}
     assert await tried(rig, replacing) == (2, {"c": "ask"})
 
+    monkeypatch.setattr(draft, "run_python", run_python)
     monkeypatch.setattr(draft, "MAX_CPU_S", 2)
     endless = f"{list(range(99))}.all(n, " * 6 + "true" + ")" * 6
     for when, said in (
