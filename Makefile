@@ -1,7 +1,8 @@
 # Needs only Python 3.11 or later. `make run ARGS="--port 9000"` passes options on, as does `make test`.
 # Node is needed to change the web app, and `make test` checks more with it.
 
-PYTHON ?= $(shell for name in python3.11 python3; do $$name -c '' 2>/dev/null && echo $$name && break; done)
+FAST_PYTHON := .tools/python/bin/python
+PYTHON ?= $(shell for name in $(FAST_PYTHON) python3.11 python3; do $$name -c '' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 BUNDLE := src/turnlog/server/static
@@ -11,26 +12,29 @@ TEST_MODULES := $(patsubst %/package.json,%/node_modules/.package-lock.json,$(wi
 # The tests start many processes, and each would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Each commit waits for the disk, so the tests' files go in memory if there is room.
+IN_MEMORY = $(shell findmnt -nbo AVAIL,OPTIONS /dev/shm 2>/dev/null | awk '$$1 > 4e9 && !/noexec/ { print "TMPDIR=/dev/shm"; exit }')
+
 QUICK_TESTS := tests/core/log tests/util tests/released/test_surface.py tests/server/test_queue.py \
 	tests/core/runner/test_answers.py tests/core/tools/test_approvals.py tests/core/tools/test_skipping.py
 TEMPORAL := .tools/temporal
 NODE := .tools/node
 
-.PHONY: quick generate surface sample-store simulate fuzz bench cluster soak temporal node run test pytest lint format install web web-check
+.PHONY: quick generate surface sample-store simulate fuzz bench cluster soak python temporal node run test pytest lint format install web web-check
 
 run: install
 	@$(BIN)/turnlog serve --or-demo $(ARGS)
 
 # Several jobs, so that no core is idle during a download or while mypy runs.
-test:
+test: $(if $(wildcard .venv)$(filter-out file,$(origin PYTHON)),,$(if $(shell command -v micromamba),python))
 	@$(MAKE) --no-print-directory --jobs 4 install web-check lint pytest
 
 pytest: install $(if $(shell command -v npm),$(TEST_MODULES))
-	$(BIN)/pytest -n 3 --dist worksteal $(ARGS)
+	$(IN_MEMORY) $(BIN)/pytest -n 3 --dist worksteal $(ARGS)
 
 quick: install
 	$(BIN)/ruff check
-	$(BIN)/pytest -n 2 --dist worksteal -q -k "not postgres and not temporal" $(or $(ARGS),$(QUICK_TESTS))
+	$(IN_MEMORY) $(BIN)/pytest -n 2 --dist worksteal -q -k "not postgres and not temporal" $(or $(ARGS),$(QUICK_TESTS))
 
 generate: install $(WEB_MODULES)
 	$(BIN)/python -m scripts.reference
@@ -56,6 +60,10 @@ surface: install
 
 sample-store: install
 	@$(BIN)/python -m tests.released.sample
+
+# This build has profile-guided optimization. One without it, such as pyenv's, takes half as long again.
+python:
+	@[ -x $(FAST_PYTHON) ] || micromamba create --yes --quiet --prefix "$(CURDIR)/.tools/python" --channel conda-forge python=3.11
 
 temporal:
 	@command -v temporal >/dev/null || [ -x $(TEMPORAL)/bin/temporal ] \

@@ -17,8 +17,8 @@ from turnlog.util.errors import ConfigError
 
 @pytest.fixture
 def shown():
-    """A folder that every user may read, as one under /usr would be."""
-    with tempfile.TemporaryDirectory() as folder:
+    """A folder that every user may read, as one under /usr would be. Not in /dev/shm, which the sandbox hides."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path(folder).chmod(0o755)
         yield Path(folder)
 
