@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 
 from turnlog.core.errors import Problem, ResourceNotFound
@@ -37,7 +37,7 @@ MEDIA_TYPES = {
     ".woff2": "font/woff2",
 }
 
-router = APIRouter(include_in_schema=False)
+router = api_router("web", "", include_in_schema=False)
 session_router = authenticated_router("session")
 # Not an authenticated router, which would reject a wrong token before the failure could be audited.
 sign_in_router = api_router("session", responses=PROBLEM_RESPONSES)

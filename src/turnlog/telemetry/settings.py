@@ -39,4 +39,4 @@ class TelemetrySettings(Section):
 
 
 class TelemetryConfig(FeatureSettings):
-    telemetry: TelemetrySettings = Field(default=TelemetrySettings(), description="Traces and logs.")
+    telemetry: TelemetrySettings = Field(default=TelemetrySettings.defaults(), description="Traces and logs.")

@@ -14,6 +14,7 @@ from turnlog.core.models.errors import AttemptFailed
 from turnlog.core.models.messages import AssistantChatMessage, ModelRequest
 from turnlog.core.runner import tokens
 from turnlog.util.json_text import JsonObject, as_count, as_object, as_objects, as_text
+from turnlog.util.patterns import lazy_pattern
 
 #: Requests a path from the server's root, with a query or a JSON body. Returns its JSON, or None after any failure.
 Fetch = Callable[..., Awaitable[Any]]
@@ -23,7 +24,7 @@ ASK_AGAIN_S = 60
 _MIN_OLLAMA_WINDOW = 2048
 _CHARS_PER_TOKEN = 4
 # Each of these takes at least one token, in nearly any tokenizer. `\w` would end a word at an Indic vowel sign.
-_WORD = re.compile(r"[^\W\d_][A-Za-z\x80-\U0010ffff]{0,11}|\d{1,3}")
+_WORD = lazy_pattern(r"[^\W\d_][A-Za-z\x80-\U0010ffff]{0,11}|\d{1,3}")
 
 
 class ServerWindow:

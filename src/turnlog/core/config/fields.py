@@ -1,6 +1,6 @@
 """The base class of settings sections, and the validated types of their fields."""
 
-from typing import Annotated, Final, Literal
+from typing import Annotated, Final, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -52,6 +52,11 @@ class Section(BaseModel, defer_build=True):
     """A table of `turnlog.toml`. Each field's description goes into the reference."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def defaults(cls) -> Self:
+        """The section with no key set. Calling the class gives the same, but first builds a validator for it."""
+        return cls.model_construct()
 
 
 def cutoff_ms(days: Days, now_ms: int) -> int:

@@ -9,6 +9,8 @@ from collections.abc import Container
 from itertools import islice
 from typing import Any
 
+from turnlog.util.patterns import lazy_pattern
+
 MAX_MARKERS = 20
 MAX_JSON_CHARS = 200_000
 #: A tool's name comes this soon after a marker. The words that introduce a call come this shortly before it.
@@ -16,7 +18,7 @@ NEAR_CHARS = 200
 
 _NAME = r"[\w.-]{1,80}"
 # Each marker must be followed by the start of a call, which a mere mention of it is not.
-_MARKED_CALL = re.compile(
+_MARKED_CALL = lazy_pattern(
     rf"""
     <tool_call>\s*(?=[{{\[]|<function=|{_NAME}\s*[<({{])            # Hermes, Qwen, GLM
     | \[TOOL_CALLS\]\s*(?=[{{\[]|{_NAME}\s*[{{\[])                  # Mistral
@@ -29,12 +31,12 @@ _MARKED_CALL = re.compile(
     re.VERBOSE,
 )
 # What Harmony writes before a call's recipient. Some servers drop its special tokens and keep the words.
-_HARMONY_HEADER = re.compile(r"(?:<\|\w+\|>|assistant|commentary|analysis|\s)*")
-_CALL_END = re.compile(r"(?:[}\]>]|[}\]>]\s*```|<\|python_tag\|>.*\))\Z")
-_FENCED = re.compile(r"```\w*+([^`]*+)```")
-_JSON_LINE = re.compile(r"^(?:```\w*\s*)?[{\[]", re.MULTILINE)
-_INTENT = re.compile(r"\b(?:I['\u2019]ll|I will|I['\u2019]m going to|I need to|let me(?! know))\b", re.IGNORECASE)
-_EXPLANATION = re.compile(
+_HARMONY_HEADER = lazy_pattern(r"(?:<\|\w+\|>|assistant|commentary|analysis|\s)*")
+_CALL_END = lazy_pattern(r"(?:[}\]>]|[}\]>]\s*```|<\|python_tag\|>.*\))\Z")
+_FENCED = lazy_pattern(r"```\w*+([^`]*+)```")
+_JSON_LINE = lazy_pattern(r"^(?:```\w*\s*)?[{\[]", re.MULTILINE)
+_INTENT = lazy_pattern(r"\b(?:I['\u2019]ll|I will|I['\u2019]m going to|I need to|let me(?! know))\b", re.IGNORECASE)
+_EXPLANATION = lazy_pattern(
     r"\b(?:examples?|sample|template|format|syntax|looks? like|like this|shows?|quot(?:e|ed|ing)|verbatim|would)\b",
     re.IGNORECASE,
 )

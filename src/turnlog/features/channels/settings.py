@@ -33,5 +33,5 @@ class ChannelsConfig(FeatureSettings):
     channels: ChannelSections = Field(
         default=ChannelSections(), description="Give every server and worker the same sections and secrets."
     )
-    approvals: ChannelApprovalSettings = ChannelApprovalSettings()
-    retention: ChannelRetentionSettings = ChannelRetentionSettings()
+    approvals: ChannelApprovalSettings = ChannelApprovalSettings.defaults()
+    retention: ChannelRetentionSettings = ChannelRetentionSettings.defaults()

@@ -54,5 +54,5 @@ class CodingAgentSettings(Section):
 
 
 class CodingAgentsConfig(FeatureSettings):
-    cli: CliProcessSettings = Field(default=CliProcessSettings(), description="The processes of coding CLIs.")
+    cli: CliProcessSettings = Field(default=CliProcessSettings.defaults(), description="The processes of coding CLIs.")
     agents: dict[str, CodingAgentSettings] = {}

@@ -86,5 +86,5 @@ class McpFileSettings(Section):
 
 
 class McpClientConfig(FeatureSettings):
-    tools: McpFileSettings = McpFileSettings()
-    mcp: McpSettings = Field(default=McpSettings(), description="The Model Context Protocol.")
+    tools: McpFileSettings = McpFileSettings.defaults()
+    mcp: McpSettings = Field(default=McpSettings.defaults(), description="The Model Context Protocol.")

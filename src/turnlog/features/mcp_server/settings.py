@@ -21,8 +21,10 @@ class McpServeSettings(Section):
 
 
 class McpEndpointSettings(Section):
-    serve: McpServeSettings = Field(default=McpServeSettings(), description="turnlog's own MCP server, at `/mcp`.")
+    serve: McpServeSettings = Field(
+        default=McpServeSettings.defaults(), description="turnlog's own MCP server, at `/mcp`."
+    )
 
 
 class McpServerConfig(FeatureSettings):
-    mcp: McpEndpointSettings = McpEndpointSettings()
+    mcp: McpEndpointSettings = McpEndpointSettings.defaults()

@@ -15,4 +15,4 @@ class MemorySettings(Section):
 
 
 class MemoryConfig(FeatureSettings):
-    tools: MemorySettings = MemorySettings()
+    tools: MemorySettings = MemorySettings.defaults()

@@ -138,7 +138,7 @@ class OidcSettings(Section):
 
 class OidcConfig(FeatureSettings):
     oidc: OidcSettings = Field(
-        default=OidcSettings(),
+        default=OidcSettings.defaults(),
         description="Single sign-on with OpenID Connect. A dot in a claim's name selects a nested value, as in "
         "`realm_access.roles`. A name that is a URL works as it is.",
     )

@@ -78,7 +78,7 @@ class ResearchSettings(Section):
 
 class ResearchConfig(FeatureSettings):
     research: ResearchSettings = Field(
-        default=ResearchSettings(),
+        default=ResearchSettings.defaults(),
         description="Research vendors. A vendor's table, even an empty one, turns its tools on. Prices are in US "
         "dollars, and depend on your plan.",
     )

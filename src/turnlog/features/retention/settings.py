@@ -36,6 +36,6 @@ class RetentionSettings(Section):
 
 class RetentionConfig(FeatureSettings):
     retention: RetentionSettings = Field(
-        default=RetentionSettings(),
+        default=RetentionSettings.defaults(),
         description="How long data is kept. Give all processes the same values, or the shortest wins.",
     )

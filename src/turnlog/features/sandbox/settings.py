@@ -49,4 +49,4 @@ class SandboxSettings(Section):
 
 
 class SandboxConfig(FeatureSettings):
-    sandbox: SandboxSettings = Field(default=SandboxSettings(), description="The sandbox for bash and Python.")
+    sandbox: SandboxSettings = Field(default=SandboxSettings.defaults(), description="The sandbox for bash and Python.")

@@ -44,6 +44,6 @@ class FollowUpToolSettings(Section):
 
 
 class SchedulesConfig(FeatureSettings):
-    tools: FollowUpToolSettings = FollowUpToolSettings()
-    schedules: ScheduleSettings = Field(default=ScheduleSettings(), description="Limits on schedules.")
-    retention: FiringRetentionSettings = FiringRetentionSettings()
+    tools: FollowUpToolSettings = FollowUpToolSettings.defaults()
+    schedules: ScheduleSettings = Field(default=ScheduleSettings.defaults(), description="Limits on schedules.")
+    retention: FiringRetentionSettings = FiringRetentionSettings.defaults()

@@ -11,4 +11,4 @@ class SkillFolderSettings(Section):
 
 
 class SkillsConfig(FeatureSettings):
-    tools: SkillFolderSettings = SkillFolderSettings()
+    tools: SkillFolderSettings = SkillFolderSettings.defaults()

@@ -41,4 +41,4 @@ class TriggersConfig(FeatureSettings):
     triggers: dict[str, TriggerSettings] = Field(
         default={}, description="Incoming webhooks that start turns, each at `POST /v1/triggers/NAME`."
     )
-    retention: DeliveryRetentionSettings = DeliveryRetentionSettings()
+    retention: DeliveryRetentionSettings = DeliveryRetentionSettings.defaults()

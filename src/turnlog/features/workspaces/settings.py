@@ -15,4 +15,4 @@ class WorkspaceSettings(Section):
 
 
 class WorkspacesConfig(FeatureSettings):
-    sandbox: WorkspaceSettings = WorkspaceSettings()
+    sandbox: WorkspaceSettings = WorkspaceSettings.defaults()

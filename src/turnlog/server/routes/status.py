@@ -2,7 +2,7 @@
 
 import asyncio
 
-from fastapi import APIRouter, Request, Response
+from fastapi import Request, Response
 
 from turnlog.core.schemas.threads import ServerInfo
 from turnlog.server.auth.authenticator import AuthenticatedRequest, AuthenticatedRoute
@@ -12,7 +12,7 @@ from turnlog.server.routing import api_router, authenticated_router
 from turnlog.util.json_text import encode
 
 router = authenticated_router("server")
-description_router = APIRouter(route_class=AuthenticatedRoute, include_in_schema=False)
+description_router = api_router("server", "", AuthenticatedRoute, include_in_schema=False)
 open_router = api_router("server", "", responses=PROBLEM_RESPONSES)
 
 
