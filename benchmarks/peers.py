@@ -52,9 +52,12 @@ async def measure(server_classes: Sequence[type[Server]] = (*WITHOUT_PEERS, *PEE
 
 async def start_and_load(servers: Sequence[Server]) -> dict:
     """A shared machine's speed drifts by the minute, so the servers alternate, one round of each load at a time."""
-    figures = {}
+    starts = await start([server for server in servers if not isinstance(server, Direct)])
+    figures = {name: {"start": found} for name, found in starts.items()}
     for server in servers:
-        figures[server.name] = await start(server)
+        if isinstance(server, Direct):
+            figures[server.name] = {}
+            await server.start()
         await warm_up(server)
         server.freeze()
     for name, (workload, clients, seconds) in LOADS.items():
@@ -68,13 +71,20 @@ async def start_and_load(servers: Sequence[Server]) -> dict:
     return figures
 
 
-async def start(server: Server) -> dict:
-    if isinstance(server, Direct):
-        await server.start()
-        return {}
-    times = {"empty_s": await first_answer_s(server), "again_s": await first_answer_s(server)}
+async def start(servers: Sequence[Server]) -> dict[str, dict]:
+    """Times a first start and `ROUNDS` restarts of each server, and leaves them all running."""
+    times: dict[str, list[float]] = {server.name: [] for server in servers}
+    for server in list(servers) * (1 + ROUNDS):
+        times[server.name].append(await first_answer_s(server))
+        server.freeze()
+    for server in servers:
+        server.thaw()
     await asyncio.sleep(IDLE_S)
-    return {"start": times | {"idle_mb": server.resident_mb()}}
+    figures = {}
+    for server in servers:
+        first_s, *later_s = times[server.name]
+        figures[server.name] = {"empty_s": first_s, "again_s": median(later_s), "idle_mb": server.resident_mb()}
+    return figures
 
 
 async def long_threads(servers: Sequence[Server], turns: int = LONG_TURNS) -> list[dict]:
