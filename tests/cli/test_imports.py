@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+from turnlog.core.store import schema
+
 PROGRAM = """
 import sys
 from turnlog.cli.root import app
@@ -13,11 +15,21 @@ assert not {"asyncio", "pydantic", "turnlog.cli.options"} & sys.modules.keys()
 import turnlog.core.files.worker_main, turnlog.util.json_schema_main
 assert not {"asyncio", "pydantic"} & sys.modules.keys()
 
-import turnlog.cli.commands.serve, turnlog.server.runtime
-server = turnlog.Turnlog(run_turns=False)
+import gc, pydantic
+from turnlog.cli.preload import loading_libraries
+
+with loading_libraries():
+    import turnlog.cli.commands.serve
+assert gc.isenabled() and not pydantic.BaseModel.model_config, "the user's code must find the defaults"
+
+server = turnlog.Turnlog(data=".", run_turns=False)
+with server.sync_client():
+    pass
 unused = '''
-    alembic sqlalchemy.dialects.postgresql tarfile turnlog.core.store.verify turnlog.server.routes.users
-    turnlog.core.plans.executor turnlog.core.tools.service
+    alembic cel cryptography genai_prices httpx2 jsonschema jwt mcp opentelemetry.sdk PIL psycopg
+    pydantic_ai sqlalchemy.dialects.postgresql sqlalchemy.orm tarfile temporalio yaml
+    turnlog.core.plans.executor turnlog.core.store.budget.reports turnlog.core.store.verify turnlog.core.tools.service
+    turnlog.server.routes.users
 '''.split()
 unused_features = '''
     channels.cards.delivery channels.service coding_agents.process_pool evals.rules_only exports.service
@@ -33,4 +45,5 @@ assert "/v1/ag-ui" in server.app.openapi()["paths"]
 
 
 def test_help_helper_processes_and_a_plain_server_import_only_what_they_use(tmp_path):
+    schema.prepare(schema.Location(tmp_path / "turnlog.db"), migrate=True)
     subprocess.run([sys.executable, "-c", PROGRAM], cwd=tmp_path, check=True)

@@ -3,8 +3,8 @@
 import gc
 import sys
 
-# A start leaves short-lived cycles, whose memory it can reuse. Older objects are seldom garbage.
-GC_THRESHOLDS = (2000, 250)
+# Imports leave almost no garbage, and reference counting frees nearly all of a turn.
+GC_THRESHOLDS = (50_000, 10)
 
 
 def main() -> None:

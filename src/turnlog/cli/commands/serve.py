@@ -26,7 +26,6 @@ from turnlog.cli.process import http_server, listen, on_stop_signals, set_up_log
 from turnlog.cli.project import TOKEN_VARIABLE, Project, why_no_model
 
 WORKER_PATHS = ("/healthz", "/metrics")
-SERVING_GC_THRESHOLDS = (50_000, 10)
 
 
 def serve(project: Project, host: str, port: int) -> None:
@@ -42,14 +41,8 @@ async def _serve_until_stopped(instance: Turnlog, listener: socket.socket) -> No
         with published(instance.folder, url):
             on_stop_signals(partial(_stop, instance, server))
             _announce(instance, url, listener)
-            _collect_rarely()
+            gc.freeze()  # what exists by now lives as long as the process
             await server.serve([listener])
-
-
-def _collect_rarely() -> None:
-    """What is loaded so far lives as long as the process, and reference counting frees nearly all of a turn."""
-    gc.freeze()
-    gc.set_threshold(*SERVING_GC_THRESHOLDS)
 
 
 def _stop(instance: Turnlog, server: uvicorn.Server) -> None:
@@ -95,7 +88,7 @@ async def _work_until_stopped(instance: Turnlog, listener: socket.socket | None,
     async with instance.working():
         on_stop_signals(stop)
         announce("\n".join(["turnlog is working", *_summary_lines(instance)]))
-        _collect_rarely()
+        gc.freeze()
         await (server.serve([listener]) if listener else stopped.wait())
 
 
