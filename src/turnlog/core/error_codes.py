@@ -70,7 +70,8 @@ REQUEST_ERRORS = {
         "too_many_skills": "An organisation has at most 500 installed skills.",
         "too_many_tokens": "A user has at most 100 tokens.",
         "user_offboarded": "Reinstate the user first.",
-        "user_reinstated": "The user was reinstated during the erasure. Repeat it to erase them.",
+        "user_being_erased": "A user cannot be reinstated once their erasure has begun.",
+        "user_reinstated": "The user was reinstated as the erasure began. Repeat it to erase them.",
     },
     410: {
         "call_deleted": "The call with this key was deleted or erased, and may have run. Nothing ran now.",

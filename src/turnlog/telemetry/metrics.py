@@ -1,11 +1,12 @@
 """Prometheus metrics, in a separate registry for each server. Every label has a bounded number of values."""
 
+import collections
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector, generate_latest
-from sqlalchemy import case, exists, false, func, select
+from sqlalchemy import exists, false, func, select
 
 from turnlog.core.log.cli_events import CliStopped
 from turnlog.core.log.events import CallResult, ModelCall, TurnEnd, TurnLimited
@@ -21,20 +22,27 @@ MAX_LABEL_CHARS = 128
 OTHER = "_other"
 BUCKETS_S = (0.01, 0.05, 0.25, 1, 2.5, 5, 10, 20, 40, 80, 160, 600, 3600)
 
-_IS_OPEN, _IS_STEP = turns.c.end_seq.is_(None), exists().where(steps.c.thread_key == turns.c.thread_key)
-_WAITING_FOR_INPUT = (
-    select(func.coalesce(steps.c.root_turn_id, inputs.c.turn_id))
-    .outerjoin_from(inputs, steps, steps.c.thread_key == inputs.c.thread_key)
-    .where(inputs.c.status == sql_literal("pending"), inputs.c.deferred == false())
+# Most open turns wait for a person. They are only counted, in an index, and all other kinds are subtracted.
+_IS_OPEN, _IS_WAITING = turns.c.end_seq.is_(None), turns.c.status == sql_literal("waiting")
+_OPEN = select(func.count()).select_from(turns).where(_IS_OPEN)
+_IN_STEP = steps.c.thread_key == turns.c.thread_key
+_MOVING = select(turns.c.status).where(_IS_OPEN, turns.c.status != sql_literal("waiting"), ~exists().where(_IN_STEP))
+_ROOTS_OF_STEPS = select(select(steps.c.root_turn_id).where(_IN_STEP).scalar_subquery()).where(
+    _IS_OPEN, exists().where(_IN_STEP)
+)
+_ASKS = (inputs.c.status == sql_literal("pending")) & (inputs.c.deferred == false())
+_STEPS_THREADS = select(steps.c.thread_key).where(
+    steps.c.root_thread_key == turns.c.thread_key, steps.c.root_turn_id == turns.c.turn_id
 )
 # A turn that waits only for its steps counts as running.
 _ON_STEPS = (
-    (turns.c.status == sql_literal("waiting")) & turns.c.wake_ms.is_(None) & turns.c.turn_id.not_in(_WAITING_FOR_INPUT)
+    select(func.count())
+    .select_from(turns)
+    .where(turns.c.turn_id.in_(_ROOTS_OF_STEPS.correlate(None)), _IS_WAITING, turns.c.wake_ms.is_(None))
+    .where(~exists().where(inputs.c.thread_key == turns.c.thread_key, inputs.c.turn_id == turns.c.turn_id, _ASKS))
+    .where(~exists().where(inputs.c.thread_key.in_(_STEPS_THREADS.correlate(turns)), _ASKS))
 )
-_STATUS = case((_ON_STEPS, sql_literal("running")), else_=turns.c.status).label("status")
-_STATUSES = select(_STATUS).where(_IS_OPEN, ~_IS_STEP).subquery()
-_TURNS = select(_STATUSES.c.status, func.count()).group_by(_STATUSES.c.status)
-_STEPS = select(func.count()).select_from(turns).where(_IS_OPEN, _IS_STEP)
+_STEPS = _OPEN.where(exists().where(_IN_STEP))
 _INPUTS = select(func.count()).where(inputs.c.status == sql_literal("pending"))
 
 
@@ -47,7 +55,10 @@ class OpenWork(NamedTuple):
 
 
 def open_work(tx: Tx) -> OpenWork:
-    return OpenWork(dict(tx.all(_TURNS)), tx.value(_STEPS), tx.value(_INPUTS))
+    by_status, open_steps = collections.Counter(tx.column(_MOVING)), tx.value(_STEPS)
+    by_status["running"] += tx.value(_ON_STEPS) if open_steps else 0
+    by_status["waiting"] = tx.value(_OPEN) - open_steps - by_status.total()
+    return OpenWork(by_status, open_steps, tx.value(_INPUTS))
 
 
 class BoundedLabel:

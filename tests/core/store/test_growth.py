@@ -24,6 +24,7 @@ from turnlog.core.store.calls.input_queries import OLDEST, InputScope
 from turnlog.core.store.calls.rule_state import CallScope
 from turnlog.core.store.content import attachments
 from turnlog.core.store.identity import cross_user, shares
+from turnlog.features.privacy import related_threads
 from turnlog.testing import call, script, serve
 from turnlog.util.file_inspection import File
 from turnlog.util.ids import new_id
@@ -70,6 +71,7 @@ WORK = {
     "the sweep for charges to sum": daily_usage.add_batch,
     "the sweep for deletions": deletion.unfinished,
     "a fork's title": lambda tx: forks._distinct_title(tx, history.event_at(tx, 1, 1).command.caller, "A title"),
+    "a thread's related threads": lambda tx: related_threads.find(tx, threads.lock_by_key(tx, 1)),
     "a user's total": lambda tx: rule_state.tally(tx, CallScope(SPENDER, "send"), frozenset(), {("k", "user_day")}),
 }
 

@@ -33,6 +33,7 @@ DELETED_BY_OWN_CODE = {
     "channel_messages": "erasure.erase_user, which leaves only hashes",
     "unsent_attachments": "user_erasure",
     "attachment_versions": "user_erasure",
+    "user_erasures": "user_erasure",
     "users": "users.forget",
     "tokens": "users.forget",
     "recent_messages": "users.forget",
@@ -46,6 +47,7 @@ NOT_EXPORTED = {
     "ids in another service": {"channel_posts", "channel_cards"},
     "hashes of the messages": {"openai_requests", "openai_keys"},
     "sums of the ledgers": {"daily_spend", "daily_usage", "amount_sums"},
+    "only there while the user is being erased": {"user_erasures"},
     "short-lived, and without content": {"reservations", "recent_messages", "unsent_attachments", "outbox", "copies"},
     "the server's instructions": {"prompts"},
 }

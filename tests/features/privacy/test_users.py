@@ -1,17 +1,21 @@
 import asyncio
 import json
 from io import BytesIO
+from itertools import pairwise
 from zipfile import ZipFile
 
 import pytest
 from typer.testing import CliRunner
 
 from tests.features.privacy.support import SECRET, new_user, places_with, rows_of, uploaded
+from tests.support.rig import running, until
 from tests.support.world import World
 from turnlog import Caller, tool
 from turnlog.cli.root import app
 from turnlog.core.errors import Offboarded, StoreUnavailable
-from turnlog.core.store import extension, tables
+from turnlog.core.store import extension, tables, verify
+from turnlog.core.store.budget import daily_usage
+from turnlog.features.privacy import user_erasure
 from turnlog.testing import call, script
 
 CONFIG = {
@@ -119,7 +123,7 @@ async def test_an_erased_user_leaves_no_trace_and_totals_are_unchanged(rig):
 
 
 @sqlite_only
-@pytest.mark.parametrize(("failing_scrub", "repeat_status"), [(1, 204), (3, 404)])
+@pytest.mark.parametrize(("failing_scrub", "repeat_status"), [(1, 204), (3, 204), (4, 404)])
 async def test_a_repeat_finishes_an_interrupted_erasure(rig, monkeypatch, failing_scrub, repeat_status):
     ann_id, ann = await new_user(rig, "Ann")
     await ann.run(SECRET)
@@ -134,6 +138,59 @@ async def test_a_repeat_finishes_an_interrupted_erasure(rig, monkeypatch, failin
     monkeypatch.setattr(rig.store.db, "scrub", fail_once)
     assert [(await rig.http("DELETE", f"/v1/users/{ann_id}")).status for _ in range(2)] == [503, repeat_status]
     assert (await places_with(rig, SECRET), await places_with(rig, ann_id)) == ([], [])
+
+
+async def test_an_erasure_keeps_the_store_valid_at_each_commit_and_a_restart_finishes_it(build, model, monkeypatch):
+    monkeypatch.setattr(user_erasure, "ROWS_PER_READ", 3)
+    monkeypatch.setattr(user_erasure, "ROWS_PER_WRITE", 2)
+    config = {"policy": [*CONFIG["policy"], {"tool": "put", "action": "allow", "amount": "1.5"}]}
+    priced = model.settings | {"input_usd_per_mtok": 1.0, "output_usd_per_mtok": 1.0}
+    options, renamed = {"tools": World().tools(), "model": priced}, []
+
+    async with running(build(config, **options)) as rig:
+        (ann_id, ann), (_, bob) = await new_user(rig, "Ann", "admin"), await new_user(rig, "Bob")
+        await ann.run(script([call("put", value=f"{n}") for n in range(5)], {"text": SECRET}))
+        await rig.store.write(daily_usage.add_batch)
+        await ann.run("not summed yet")
+        turn = await bob.say(script(*(call("mail", to=f"{n}") for n in range(4))))
+        for _ in range(4):
+            await ann.answer_next()
+        await bob.finish(turn)
+        write = user_erasure._Eraser._write
+
+        async def checked(self, work, *arguments):
+            result = await write(self, work, *arguments)
+            if count := str(
+                await rows_of(rig, tables.counts)
+                + await rows_of(rig, tables.charges)
+                + await rows_of(rig, tables.amounts)
+            ).count("erased_"):
+                renamed.append(count)
+                assert await verify.verify(rig.store) == []
+            if work is user_erasure._rename_decisions and result and len(await rows_of(rig, tables.threads)) == 1:
+                assert (await bob.http("POST", f"/v1/turns/{turn}/fork", {"thread_id": "fork"})).status == 201
+            if work is user_erasure._rename_entries:
+                raise StoreUnavailable("cut off")
+            return result
+
+        with monkeypatch.context() as patch:
+            patch.setattr(user_erasure._Eraser, "_write", checked)
+            assert (await rig.http("DELETE", f"/v1/users/{ann_id}")).status == 503
+        assert (await rig.http("PATCH", f"/v1/users/{ann_id}", {"active": True})).body["code"] == "user_being_erased"
+        assert (renamed[-1], max(after - before for before, after in pairwise([0, *renamed]))) == (13, 2)
+
+    async with running(build(config, **options)) as rig:
+
+        async def is_finished():
+            return await places_with(rig, ann_id) == []
+
+        await until(is_finished)
+        assert (
+            len(
+                {entry["user_id"] for entry in (await rig.get("/v1/audit"))["entries"] if "erased_" in entry["user_id"]}
+            )
+            == 1
+        )
 
 
 @sqlite_only

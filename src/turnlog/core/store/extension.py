@@ -52,8 +52,8 @@ class StoreExtension:
     before_commit: Callable[[Tx], None] | None = None
     #: Runs in the transaction that offboards a user. Takes their `org_id` and `user_id`.
     on_offboard: Callable[[Tx, str, str], object] | None = None
-    #: The same, for the transaction that erases them.
-    on_user_erased: Callable[[Tx, str, str], None] | None = None
+    #: The same, for their erasure. It erases a batch, and is called again for as long as it returns True.
+    on_user_erased: Callable[[Tx, str, str], bool] | None = None
     #: Runs first in each transaction that deletes rows of the thread with this key. A long thread takes several.
     before_thread_emptied: Callable[[Tx, int], None] | None = None
     #: For data that the feature keeps outside the database. A deleted thread still has its row at this point.

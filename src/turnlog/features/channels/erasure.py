@@ -17,6 +17,7 @@ from turnlog.features.channels.tables import IS_PENDING, SAVE_PENDING, THREAD_ID
 from turnlog.util.json_text import JsonObject, decode, encode
 
 ERASED = "It was erased, with its user or its thread."
+BATCH_MESSAGES = 250
 
 # An update's parameters cannot be named as its columns.
 _OF_USER = (messages.c.org_id == bindparam("org")) & (messages.c.user_id == bindparam("user"))
@@ -25,13 +26,13 @@ _OF_THREAD = _OF_USER & (func.substr(messages.c.conversation, 1, THREAD_ID_CHARS
 _ERASE = update(messages).values(
     payload=null(), problem=case((IS_PENDING | messages.c.problem.is_not(None), sql_literal(ERASED)))
 )
-_ERASE_USER, _ERASE_THREAD = (
+_THIS = messages.c.message_key == bindparam("key")
+_ERASE_ONE, _ERASE_THREAD = (
     [delete(posts).where(posts.c.subject.in_(select(messages.c.message_key).where(rows))), _ERASE.where(rows)]
-    for rows in (_OF_USER, _OF_THREAD)
+    for rows in (_THIS, _OF_THREAD)
 )
-_UNLINK_USER = (
-    update(messages).where(_OF_USER).values(dict.fromkeys(("org_id", "user_id", "sender_key", "rate_key"), null()))
-)
+_UNLINK = update(messages).where(_THIS).values(dict.fromkeys(("org_id", "user_id", "sender_key", "rate_key"), null()))
+_SOME_OF_USER = select(messages.c.message_key).where(_OF_USER).limit(BATCH_MESSAGES)
 _PENDING_IN_THREAD = select(*messages.c["message_key", "channel", "payload"]).where(_OF_THREAD, IS_PENDING)
 _ANY_PENDING_IN_THREAD = _PENDING_IN_THREAD.with_only_columns(messages.c.message_key).limit(1)
 _THREAD = select(*tables.threads.c["org_id", "user_id", "thread_id"]).where(matching(tables.threads, "thread_key"))
@@ -39,9 +40,12 @@ _THREAD = select(*tables.threads.c["org_id", "user_id", "thread_id"]).where(matc
 EXPORT = ExportQuery((messages.c.message_key,), "channel payload", matching(messages, "org_id", "user_id"), IS_PENDING)
 
 
-def erase_user(tx: Tx, org_id: str, user_id: str) -> None:
-    for statement in (*_ERASE_USER, _UNLINK_USER):
-        tx.run(statement, org=org_id, user=user_id)
+def erase_user(tx: Tx, org_id: str, user_id: str) -> bool:
+    """Erase a batch of the user's messages, and return whether there may be more."""
+    keys = [{"key": key} for key in tx.column(_SOME_OF_USER, org=org_id, user=user_id)]
+    for statement in (*_ERASE_ONE, _UNLINK):
+        tx.many(statement, keys)
+    return len(keys) == BATCH_MESSAGES
 
 
 def erase_thread(tx: Tx, thread_key: int) -> None:

@@ -1,8 +1,6 @@
 """Finds the threads that may hold copies of each other's events: forks, imports, steps and shared call histories."""
 
-from collections import defaultdict
-
-from sqlalchemy import select
+from sqlalchemy import BigInteger, ColumnElement, bindparam, exists, select, union
 
 from turnlog.core.identity.caller import Caller
 from turnlog.core.store import tables, threads
@@ -10,21 +8,33 @@ from turnlog.core.store.row_types import SELECT_THREADS, ThreadRow
 from turnlog.core.store.sql import Tx, matching
 from turnlog.core.store.tables import claims, steps, turns
 
-_KEY, _OWN = tables.threads.c.thread_key, matching(tables.threads, "org_id", "user_id")
+_KEY, _LINEAGE, _THIS = tables.threads.c.thread_key, tables.threads.c.lineage, bindparam("key", type_=BigInteger)
 _BY_KEY = SELECT_THREADS.where(matching(tables.threads, "thread_key"))
+
+
+def _is_owners(thread_key: ColumnElement[int]) -> ColumnElement[bool]:
+    """A subquery, so that no plan starts from all of the owner's threads."""
+    thread = tables.threads.alias().c
+    is_owned = (thread.org_id == bindparam("org_id")) & (thread.user_id == bindparam("user_id"))
+    return exists().where(thread.thread_key == thread_key, is_owned)
+
+
+# Each pair is one of the owner's threads, and a thread that it is linked to.
 _LINKS = (
-    select(_KEY, tables.threads.c.lineage).where(_OWN, tables.threads.c.lineage.is_not(None)),
-    select(_KEY, steps.c.parent_thread_key).where(_OWN, steps.c.thread_key == _KEY),
-    select(_KEY, claims.c.root_thread_key)
-    .where(_OWN, claims.c.thread_key == _KEY, claims.c.root_thread_key != _KEY)
-    .distinct(),
+    (_KEY, _LINEAGE),
+    (steps.c.thread_key, steps.c.parent_thread_key),
+    (claims.c.thread_key, claims.c.root_thread_key),
 )
-_FIRST_TURNS = select(_KEY, turns.c.created_ms).where(
-    _OWN, turns.c.thread_key == _KEY, turns.c.parent_turn_id.is_(None)
+_NEIGHBOURS = union(
+    *(select(other).where(own == _THIS, other.is_not(None), _is_owners(own)) for own, other in _LINKS),
+    *(select(own).where(other == _THIS, _is_owners(own)) for own, other in _LINKS),
 )
+_IS_FIRST = turns.c.parent_turn_id.is_(None) & _is_owners(turns.c.thread_key)
+_FIRST_TIMES = select(turns.c.created_ms).where(turns.c.thread_key == _THIS, _IS_FIRST)
 # A copied turn keeps its time, so it is older than its thread. That finds imports too, and forks whose source was
 # deleted before lineages were recorded.
-_COPIED_FIRST_TURNS = _FIRST_TURNS.where(turns.c.created_ms < tables.threads.c.created_ms)
+_IS_COPY = turns.c.created_ms < select(tables.threads.c.created_ms).where(turns.c.thread_key == _KEY).scalar_subquery()
+_BEGUN_AT = select(turns.c.thread_key, _IS_COPY).where(matching(turns, "created_ms"), _IS_FIRST)
 
 
 def find(tx: Tx, thread: ThreadRow) -> dict[int, ThreadRow]:
@@ -45,17 +55,16 @@ def lock(tx: Tx, thread: ThreadRow) -> dict[int, ThreadRow]:
 def _family(tx: Tx, thread: ThreadRow) -> set[int]:
     """The keys of the related threads. They include deleted threads, which still link the others."""
     owner = {"org_id": thread.org_id, "user_id": thread.user_id}
-    links = [pair for statement in _LINKS for pair in tx.all(statement, **owner)]
-    if copies := {time_ms: key for key, time_ms in tx.all(_COPIED_FIRST_TURNS, **owner)}:
-        links += [(key, copies[time_ms]) for key, time_ms in tx.all(_FIRST_TURNS, **owner) if time_ms in copies]
-    neighbours = defaultdict[int, set[int]](set)
-    for one, other in links:
-        neighbours[one].add(other)
-        neighbours[other].add(one)
-    family, newest = set[int](), {thread.thread_key}
+    family, newest, seen_times = set[int](), {thread.thread_key}, set[int]()
     while newest:
         family |= newest
-        newest = {other for key in newest for other in neighbours[key]} - family
+        found = {other for key in newest for other in tx.column(_NEIGHBOURS, key=key, **owner)}
+        times = {time_ms for key in newest for time_ms in tx.column(_FIRST_TIMES, key=key, **owner)} - seen_times
+        for time_ms in times:
+            begun = tx.all(_BEGUN_AT, created_ms=time_ms, **owner)
+            if any(is_copy for _, is_copy in begun):
+                found.update(key for key, _ in begun)
+        newest, seen_times = found - family, seen_times | times
     return family
 
 

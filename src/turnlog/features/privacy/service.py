@@ -10,7 +10,7 @@ from turnlog.core.store import audit, copies
 from turnlog.core.store.follow import wait_for_end
 from turnlog.core.store.identity import users
 from turnlog.core.store.store import Store
-from turnlog.core.threads.deletion import STOP_WAIT_S, remove_closed, remove_copies, unindex
+from turnlog.core.threads.deletion import STOP_WAIT_S, remove_copies, unindex
 from turnlog.core.threads.visibility import VisibilityFilter
 from turnlog.features.privacy import event_erasure, user_erasure
 from turnlog.features.privacy.related_threads import family_of
@@ -50,10 +50,7 @@ class PrivacyService:
                 await store.db.scrub()
             raise
         user = Caller(offboarded.user_id, offboarded.org_id)
-        while thread_keys := await store.write_in_thread(user_erasure.close_threads, user):
-            await remove_closed(store, thread_keys)
-        await store.write_in_thread(user_erasure.erase_rest, caller, user, store.extensions)
-        await store.db.scrub()
+        await user_erasure.finish(store, await store.write(user_erasure.begin, caller, user))
 
     async def erase_event(
         self, caller: Caller, thread_id: str, seq: int, owner_id: str | None = None, org_id: str | None = None

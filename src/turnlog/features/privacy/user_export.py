@@ -63,7 +63,9 @@ RECORDS = {
         "time_ms root_turn_id charge_id kind name purpose outcome input_tokens cached_tokens output_tokens "
         "reasoning_tokens cost_nano_usd estimated",
     ),
-    "counts": ExportQuery(tuple(tables.counts.c["time_ms", "call_id"]), "time_ms turn_id call_id tool effect"),
+    "counts": ExportQuery(
+        tuple(tables.counts.c["effect", "tool", "time_ms", "call_id"]), "time_ms turn_id call_id tool effect"
+    ),
     "amounts": ExportQuery(
         tuple(tables.amounts.c["time_ms", "call_id", "total_key"]), "time_ms turn_id call_id total_key tool amount"
     ),

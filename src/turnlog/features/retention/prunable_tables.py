@@ -4,30 +4,22 @@ So every limit on a turn or a thread still finds its rows, and `verify` finds th
 checked again when it is deleted, and totals change only by the rows that this transaction deleted.
 """
 
-from collections import Counter
-
 from sqlalchemy import (
     ColumnElement,
     Table,
     and_,
-    bindparam,
     delete,
     exists,
     func,
     select,
-    update,
 )
 
 from turnlog.core.store import deleted_calls, tables
-from turnlog.core.store.budget import daily_usage
-from turnlog.core.store.budget.reservations import day_of
+from turnlog.core.store.budget import daily_usage, ledger
 from turnlog.core.store.pruning import BEFORE, DeletedRows, PrunableTable
 from turnlog.core.store.sql import Tx, matching, sql_literal
-from turnlog.core.store.tables import charges, counts, daily_spend, deliveries, jobs, threads, turns
+from turnlog.core.store.tables import charges, counts, deliveries, jobs, threads, turns
 
-_OF_DAY = matching(daily_spend, "org_id", "user_id", "day")
-_SUBTRACT = update(daily_spend).where(_OF_DAY).values(cost_nano_usd=daily_spend.c.cost_nano_usd - bindparam("gone"))
-_DROP_EMPTY_DAY = delete(daily_spend).where(_OF_DAY, daily_spend.c.cost_nano_usd == 0)
 _DROP_DELIVERIES = delete(deliveries).where(matching(deliveries, "job_id"))
 
 
@@ -43,16 +35,6 @@ def _no_turn_under(root_turn_id: ColumnElement[str]) -> ColumnElement[bool]:
 def _drop_deliveries(tx: Tx, taken: DeletedRows) -> None:
     for job in taken:
         tx.run(_DROP_DELIVERIES, job_id=job["job_id"])
-
-
-def _lower_totals(tx: Tx, taken: DeletedRows) -> None:
-    gone: Counter[tuple[str, int, str]] = Counter()
-    for charge in taken:
-        gone[charge["org_id"], day_of(charge["time_ms"]), charge["user_id"]] += charge["cost_nano_usd"] or 0
-    for (org_id, day, user_id), nano_usd in sorted(gone.items()):
-        tx.run(_SUBTRACT, org_id=org_id, day=day, user_id=user_id, gone=nano_usd)
-        tx.run(_DROP_EMPTY_DAY, org_id=org_id, day=day, user_id=user_id)
-    daily_usage.subtract(tx, taken)
 
 
 def _merge_spans(tx: Tx, taken: DeletedRows) -> None:
@@ -78,7 +60,7 @@ CHARGES = PrunableTable(
     _no_turn_under(charges.c.root_turn_id),
     # A job's report looks for what its submission was charged.
     ~exists().where(jobs.c.root_turn_id == charges.c.root_turn_id),
-    then=_lower_totals,
+    then=ledger.subtract_from_sums,
     returning=daily_usage.RETURNED,
 )
 DELETED_CALLS = PrunableTable(

@@ -87,23 +87,23 @@ def has_unsummed(tx: Tx) -> bool:
 def add_batch(tx: Tx) -> bool:
     """Add some charges to the sums, and return whether the batch was full."""
     taken = tx.all(_TAKE, limit=BATCH_CHARGES)
-    tx.many(_ADD, _totals(taken, 1))
+    tx.many(_ADD, _totals([(row, 1) for row in taken]))
     return len(taken) == BATCH_CHARGES
 
 
-def subtract(tx: Tx, deleted: list[dict[str, Any]]) -> None:
-    """Take deleted charges out of the sums."""
-    totals = _totals([tuple(one[column.name] for column in RETURNED) for one in deleted if one["summed"]], -1)
+def change(tx: Tx, signed: list[tuple[dict[str, Any], int]]) -> None:
+    """Add each summed charge to the sums once more, or with the sign -1, take it out."""
+    totals = _totals([(tuple(one[part.name] for part in RETURNED), sign) for one, sign in signed if one["summed"]])
     tx.many(_ADD, totals)
     tx.many(_DROP_EMPTY, totals)
 
 
-def _totals(rows: list[Row], sign: int) -> list[dict[str, Any]]:
+def _totals(signed: list[tuple[Row, int]]) -> list[dict[str, Any]]:
     """Sorted, so that concurrent transactions lock their rows in one order."""
     groups: dict[Row, list[Row]] = {}
-    for row in rows:
-        groups.setdefault(row[: len(KEY)], []).append(row[len(KEY) :])
-    totals = ((*key, *(sign * sum(column) for column in zip(*groups[key], strict=True))) for key in sorted(groups))
+    for row, sign in signed:
+        groups.setdefault(row[: len(KEY)], []).append(tuple(sign * amount for amount in row[len(KEY) :]))
+    totals = ((*key, *(sum(column) for column in zip(*groups[key], strict=True))) for key in sorted(groups))
     return [dict(zip((*KEY, *AMOUNTS), total, strict=True)) for total in totals]
 
 

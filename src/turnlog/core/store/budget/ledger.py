@@ -3,7 +3,10 @@
 A charge replaces its call's reservation, in the transaction of the call's last event.
 """
 
-from sqlalchemy import Insert, bindparam, delete, select
+from collections import Counter
+from typing import Any
+
+from sqlalchemy import Insert, bindparam, delete, select, update
 
 from turnlog.core.identity.caller import Caller
 from turnlog.core.log.cli_events import CliStopped
@@ -20,6 +23,7 @@ from turnlog.core.log.events import (
     TurnWaiting,
 )
 from turnlog.core.log.state import Charge, charge_of
+from turnlog.core.store.budget import daily_usage
 from turnlog.core.store.budget.reservations import day_of, release
 from turnlog.core.store.row_types import EventPosition, ThreadRow
 from turnlog.core.store.sql import Tx, matching, upsert
@@ -40,6 +44,17 @@ _ADD = upsert(daily_spend)
 _ADD = _ADD.on_conflict_do_update(
     index_elements=["org_id", "day", "user_id"],
     set_={"cost_nano_usd": daily_spend.c.cost_nano_usd + _ADD.excluded.cost_nano_usd},
+)
+_DROP_EMPTY_DAY = delete(daily_spend).where(
+    matching(daily_spend, "org_id", "day", "user_id"), daily_spend.c.cost_nano_usd == 0
+)
+_RETURNED = [column.name for column in (*charges.c, *daily_usage.RETURNED)]
+_REASSIGN = (
+    update(charges)
+    .where(charges.c.root_turn_id == bindparam("root"), charges.c.charge_id == bindparam("charge"))
+    .where(charges.c.user_id == bindparam("old_id"))
+    .values(user_id=bindparam("new_id"))
+    .returning(charges, *daily_usage.RETURNED)
 )
 
 
@@ -82,6 +97,32 @@ def record(
     tx: Tx, payer: Caller | ThreadRow, time_ms: int, root_turn_id: str, charge: Charge, **about: str | None
 ) -> None:
     _insert(tx, _INSERT, payer, time_ms, charge, root_turn_id=root_turn_id, **about)
+
+
+def reassign(tx: Tx, keys: list[dict[str, Any]], old_id: str, new_id: str) -> None:
+    """Give the charges with these primary keys to another user id, along with their shares of the sums."""
+    moved = [
+        dict(zip(_RETURNED, row, strict=True))
+        for key in keys
+        for row in tx.all(_REASSIGN, root=key["root_turn_id"], charge=key["charge_id"], old_id=old_id, new_id=new_id)
+    ]
+    before = [charge | {"user_id": old_id, "sum_user_id": old_id} for charge in moved]
+    _change_sums(tx, [(charge, -1) for charge in before] + [(charge, 1) for charge in moved])
+
+
+def subtract_from_sums(tx: Tx, deleted: list[dict[str, Any]]) -> None:
+    """Each deleted charge has its columns, and the values of `daily_usage.RETURNED`."""
+    _change_sums(tx, [(charge, -1) for charge in deleted])
+
+
+def _change_sums(tx: Tx, signed: list[tuple[dict[str, Any], int]]) -> None:
+    spent: Counter[tuple[str, int, str]] = Counter()
+    for charge, sign in signed:
+        spent[charge["org_id"], day_of(charge["time_ms"]), charge["user_id"]] += sign * (charge["cost_nano_usd"] or 0)
+    days = [dict(zip(daily_spend.c.keys(), (*key, spent[key]), strict=True)) for key in sorted(spent)]
+    tx.many(_ADD, days)
+    tx.many(_DROP_EMPTY_DAY, days)
+    daily_usage.change(tx, signed)
 
 
 def _insert(

@@ -21,6 +21,7 @@ from sqlalchemy import (
     literal_column,
     select,
     union_all,
+    update,
 )
 
 from turnlog.core.store.sql import Row, Tx, matching, sql_literal
@@ -39,6 +40,13 @@ ALL_USERS = ""
 _GROUP = ("org_id", "user_id", "total_key", "tool")
 _ADD = insert(amounts).inline()
 _REMOVE = delete(amounts).where(matching(amounts, "call_id")).returning(*amounts.c[(*_GROUP, "time_ms", "amount")])
+_REASSIGN = (
+    update(amounts)
+    .where(amounts.c.call_id == bindparam("call"), amounts.c.total_key == bindparam("total"))
+    .where(amounts.c.user_id == bindparam("old_id"))
+    .values(user_id=bindparam("new_id"))
+    .returning(*amounts.c["org_id", "total_key", "tool", "amount"])
+)
 _ADD_SUM = insert(sums).inline()
 _TAKE_SUMS = (
     delete(sums)
@@ -61,6 +69,21 @@ def remove(tx: Tx, call_id: str) -> None:
     for *names, time_ms, amount in tx.all(_REMOVE, call_id=call_id):
         for group in _groups_of(names):
             tx.run(_ADD_SUM, **group, minute_ms=minute_of(time_ms), removed_call_id=call_id, amount=f"-{amount}")
+
+
+def reassign(tx: Tx, keys: list[dict[str, Any]], old_id: str, new_id: str) -> None:
+    """Give the amounts with these primary keys to another user id. Neither id may make calls any more.
+
+    No rule reads their windows then, so their sums change in the row of the earliest minutes.
+    """
+    moved = add_up(
+        (row[:3], row[3], 1)
+        for key in keys
+        for row in tx.all(_REASSIGN, call=key["call_id"], total=key["total_key"], old_id=old_id, new_id=new_id)
+    )
+    for (org_id, total_key, tool), total in moved.items():
+        for user_id, amount in (old_id, f"-{total}"), (new_id, str(total)):
+            _merge(tx, {"org_id": org_id, "user_id": user_id, "total_key": total_key, "tool": tool}, 0, 0, (0, amount))
 
 
 def _groups_of(names: Iterable[str]) -> list[dict[str, str]]:

@@ -75,7 +75,26 @@ def _amounts_in(window: Window) -> ClauseElement:
     return amount_ledger.using_sums(first_minute, of_user="user_id" in window.columns)
 
 
-_COUNT = {name: _grouped(counts, window, "effect", "tool") for name, window in COUNTS.items()}
+def _counts_in(window: Window) -> ClauseElement:
+    if "org_id" not in window.columns:
+        return _grouped(counts, window, "effect", "tool")
+    # It steps from tool to tool in the index, and counts a range for each. Grouping would sort the whole window.
+    is_included = matching(counts, "effect", *window.columns)
+    first = select(func.min(counts.c.tool).label("tool")).where(is_included)
+    tools = first.cte("tools", recursive=True)
+    following = first.where(counts.c.tool > tools.c.tool).correlate(tools).scalar_subquery()
+    tools = tools.union_all(select(following).select_from(tools).where(tools.c.tool.is_not(None)))
+    calls = (
+        select(func.count())
+        .where(is_included, counts.c.tool == tools.c.tool)
+        .where(counts.c.time_ms > bindparam("since_ms"), counts.c.time_ms < bindparam("until_ms"))
+        .correlate(tools)
+    )
+    own = calls.where(counts.c.call_id == bindparam("own_id"))
+    return select(tools.c.tool, calls.scalar_subquery() - own.scalar_subquery())
+
+
+_COUNT = {name: _counts_in(window) for name, window in COUNTS.items()}
 _AMOUNTS = {name: _amounts_in(window) for name, window in TOTALS.items()}
 _DISABLED = select(disabled_tools.c.tool).where(matching(disabled_tools, "org_id"))
 _DISABLE = upsert(disabled_tools).on_conflict_do_nothing()
@@ -95,11 +114,14 @@ def tally(tx: Tx, scope: CallScope, count_names: frozenset[str], total_names: fr
         whole_from_ms = amount_ledger.minute_of(since_ms) + amount_ledger.MINUTE_MS
         return tx.all(statement, **owner, **place, **kind, **span, whole_from_ms=whole_from_ms)
 
+    def count(name: str) -> dict[str, int]:
+        return {tool: calls for tool, calls in read(_COUNT[name], COUNTS[name], effect=scope.effect) if calls}
+
     def total(key: str, name: str) -> dict[str, Decimal]:
         return amount_ledger.add_up(read(_AMOUNTS[name], TOTALS[name], total_key=key))
 
     return Tallies(
-        {name: dict(read(_COUNT[name], COUNTS[name], effect=scope.effect)) for name in count_names},
+        {name: count(name) for name in count_names},
         {(key, name): total(key, name) for key, name in total_names},
     )
 

@@ -19,7 +19,7 @@ from turnlog.core.schemas.users import User, UserOrigin
 from turnlog.core.store import audit, tables, threads, turns
 from turnlog.core.store.append import append
 from turnlog.core.store.extension import StoreExtension
-from turnlog.core.store.identity import organisations
+from turnlog.core.store.identity import organisations, user_erasures
 from turnlog.core.store.sql import Tx, given, matching, or_not_found, sql_literal, upsert
 from turnlog.core.store.tables import facts, recent_messages, tokens, users
 from turnlog.util.json_text import decode, encode
@@ -215,6 +215,8 @@ def offboard(tx: Tx, by: Caller, org_id: str, user_id: str, extensions: Sequence
 
 
 def reinstate(tx: Tx, by: Caller, user: UserRow) -> None:
+    if user_erasures.get(tx, user.org_id, user.user_id):
+        raise Problem(409, "user_being_erased", "The user is being erased, and cannot be reinstated.")
     tx.run(_ACTIVATE, org_id=user.org_id, user_id=user.user_id)
     _audit(tx, by, user, "user.reinstated")
     tx.changed_users.add((user.org_id, user.user_id))

@@ -58,6 +58,7 @@ threads = define_table(
     # by id, which it rates no worse than the unique index when it expects few threads for each user.
     Index("turnlog_threads_by_time", "org_id", "user_id", "thread_class", "updated_ms", "thread_key"),
     Index("turnlog_threads_by_org", "org_id", "thread_class", "updated_ms", "thread_key"),
+    partial_index("turnlog_threads_by_lineage", "lineage", where="lineage IS NOT NULL"),
     partial_index("turnlog_threads_closed", "thread_key", where="closed = 1"),
     partial_index(
         "turnlog_threads_search_pending", "org_id", "user_id", "updated_ms", "thread_key", where="search_pending = 1"
@@ -127,9 +128,13 @@ turns = define_table(
     *nullable(BigInteger, "wake_ms", "requeued_seq"),
     partial_index("turnlog_turns_paused", "wake_ms", where="wake_ms IS NOT NULL"),
     partial_index("turnlog_turns_by_root", "root_turn_id", where="root_turn_id IS NOT NULL"),
-    partial_index("turnlog_turns_moving", "thread_key", where="end_seq IS NULL AND status != 'waiting'"),
+    partial_index("turnlog_turns_first", "created_ms", where="parent_turn_id IS NULL"),
+    # This index and that of unfinished turns hold the columns of their conditions, so that SQLite reads no row.
+    partial_index(
+        "turnlog_turns_moving", "thread_key", "end_seq", "status", where="end_seq IS NULL AND status != 'waiting'"
+    ),
     Index("turnlog_turns_by_thread", "thread_key", "first_seq", unique=True),
-    partial_index("turnlog_turns_unfinished", "thread_key", "first_seq", where="end_seq IS NULL"),
+    partial_index("turnlog_turns_unfinished", "thread_key", "first_seq", "end_seq", where="end_seq IS NULL"),
     sqlite_with_rowid=False,
 )
 
@@ -308,7 +313,8 @@ counts = define_table(
     *required(Text, "turn_id", "tool", "effect"),
     *required(BigInteger, "time_ms"),
     Index("turnlog_counts_by_org", "org_id", "time_ms"),
-    Index("turnlog_counts_by_user", "org_id", "user_id", "time_ms"),
+    Index("turnlog_counts_by_tool", "org_id", "effect", "tool", "time_ms"),
+    Index("turnlog_counts_by_user", "org_id", "user_id", "effect", "tool", "time_ms"),
     Index("turnlog_counts_by_thread", "thread_key", "turn_id"),
     sqlite_with_rowid=False,
 )
@@ -492,6 +498,14 @@ users = define_table(
     Index("turnlog_users_by_identity", "org_id", "identity", unique=True),
     Index("turnlog_users_by_email", "org_id", "email", unique=True),
     partial_index("turnlog_users_with_accounts", "org_id", "user_id", "origin", "active", where="origin != 'outside'"),
+    sqlite_with_rowid=False,
+)
+
+# The users who are being erased.
+user_erasures = define_table(
+    "turnlog_user_erasures",
+    *primary_key(Text, "org_id", "user_id"),
+    *required(Text, "pseudonym"),
     sqlite_with_rowid=False,
 )
 

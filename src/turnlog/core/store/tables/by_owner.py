@@ -33,7 +33,7 @@ USER_TABLES = (
 )
 
 #: These outlive their user, whose `user_id` is then replaced by a pseudonym. Jobs come first, to match the lock order
-#: of a report's transaction, which locks its job and then writes its charge.
+#: of a report's transaction, which locks its job and then writes its charge. Sums come after their ledger.
 LEDGERS = (
     tables.jobs,
     tables.charges,

@@ -136,6 +136,9 @@ def upgrade() -> None:
     )
     _store_western_texts(op.get_bind(), versions)
     _add_search_index()
+    _prepare_erasures()
+    _index_counts_by_tool()
+    _cover_unfinished_turns()
     # With no default, an earlier release that is still running cannot add events that would read as damaged.
     with op.batch_alter_table("turnlog_events") as events:
         events.alter_column("checksum", nullable=False)
@@ -360,6 +363,36 @@ def _add_copies() -> None:
     op.create_index(
         "turnlog_threads_by_fork_title", "turnlog_threads", columns, sqlite_where=where, postgresql_where=where
     )
+
+
+def _prepare_erasures() -> None:
+    op.create_table(
+        "turnlog_user_erasures",
+        sa.Column("org_id", sa.Text, primary_key=True),
+        sa.Column("user_id", sa.Text, primary_key=True),
+        sa.Column("pseudonym", sa.Text, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    for name, table, column, where in (
+        ("turnlog_threads_by_lineage", "turnlog_threads", "lineage", sa.text("lineage IS NOT NULL")),
+        ("turnlog_turns_first", "turnlog_turns", "created_ms", sa.text("parent_turn_id IS NULL")),
+    ):
+        op.create_index(name, table, [column], sqlite_where=where, postgresql_where=where)
+
+
+def _index_counts_by_tool() -> None:
+    op.drop_index("turnlog_counts_by_user")
+    for name, owner in ("turnlog_counts_by_tool", ["org_id"]), ("turnlog_counts_by_user", ["org_id", "user_id"]):
+        op.create_index(name, "turnlog_counts", [*owner, "effect", "tool", "time_ms"])
+
+
+def _cover_unfinished_turns() -> None:
+    for name, columns, where in (
+        ("turnlog_turns_unfinished", ["first_seq", "end_seq"], sa.text("end_seq IS NULL")),
+        ("turnlog_turns_moving", ["end_seq", "status"], sa.text("end_seq IS NULL AND status != 'waiting'")),
+    ):
+        op.drop_index(name)
+        op.create_index(name, "turnlog_turns", ["thread_key", *columns], sqlite_where=where, postgresql_where=where)
 
 
 def _add_daily_usage() -> None:
