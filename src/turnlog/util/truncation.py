@@ -1,8 +1,8 @@
 """Truncates text and JSON to a size limit. Byte sizes are those of the compact JSON encoding."""
 
 from bisect import bisect_right
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterable, Sequence
+from itertools import accumulate, takewhile
 from typing import Any
 
 from turnlog.util.json_text import encode
@@ -45,7 +45,7 @@ def cut(value: Any, budget: int) -> Any:
     if isinstance(value, str):
         return cut_text(value, budget)
     if isinstance(value, list):
-        return value[: _count_fitting([size_of(item) + 1 for item in value[:budget]], budget - 2)]
+        return value[: _count_fitting((size_of(item) + 1 for item in value), budget - 2)]
     if isinstance(value, dict):
         # Each key is charged for its punctuation and for the smallest value, `null`.
         costs = [size_of(key) + 6 for key in value]
@@ -55,5 +55,5 @@ def cut(value: Any, budget: int) -> Any:
     return None
 
 
-def _count_fitting(sizes: Sequence[int], budget: int) -> int:
-    return bisect_right(list(accumulate(sizes)), budget)
+def _count_fitting(sizes: Iterable[int], budget: int) -> int:
+    return sum(1 for _ in takewhile(lambda total: total <= budget, accumulate(sizes)))

@@ -201,7 +201,7 @@ class TurnLoop:
 
     async def _stage_preset_call(self, call: ProposedCall) -> None:
         catalog, declared = (await self._prompt_for(call.name)).catalog, self._deps.invoker.declared
-        calls, details = record_calls((call,), catalog, declared, self._limits.json_depth, is_preset=True)
+        calls, details = await record_calls((call,), catalog, declared, self._limits.json_depth, is_preset=True)
         self._stage_server_reply(text="", calls=calls, details=details, steers_seen=0)
 
     async def _answer_without_model(self, why: str) -> None:

@@ -316,7 +316,9 @@ class ModelStep:
             return {"text": reply.text, "calls": (), "correction": answers.LATE_CALL_CORRECTION}
         depth, text, correction = writer.store.limits.json_depth, reply.text, None
         catalog, is_cut_off = turn_prompt.catalog, reply.finish == "length"
-        calls, details = record_calls(reply.calls, catalog, self._deps.invoker.declared, depth, is_cut_off=is_cut_off)
+        calls, details = await record_calls(
+            reply.calls, catalog, self._deps.invoker.declared, depth, is_cut_off=is_cut_off
+        )
         if not calls and not text.strip():
             correction = answers.EMPTY_REPLY_CORRECTION
         elif not calls and schema is not None:

@@ -1,6 +1,7 @@
 """Converts the tool calls that a model proposed into the form that is logged, with call ids of our own."""
 
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from turnlog.core.log.events import CallDetail, RequestedCall
@@ -13,6 +14,7 @@ from turnlog.core.tools.catalog import ToolCatalog
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject, encode, one_line, parse
+from turnlog.util.large_values import in_thread_if_large
 
 MAX_NAME_CHARS = 64
 MAX_PROVIDER_ID_CHARS = 1024
@@ -20,7 +22,7 @@ MAX_PROVIDER_ID_CHARS = 1024
 CUT_OFF = "Your reply reached its output limit in this call, so it was not run. Make fewer or shorter calls at a time."
 
 
-def record_calls(
+async def record_calls(
     proposed: tuple[ProposedCall, ...],
     catalog: ToolCatalog,
     declared: Collection[ToolSpec],
@@ -30,6 +32,19 @@ def record_calls(
     is_preset: bool = False,
 ) -> tuple[tuple[RequestedCall, ...], dict[str, CallDetail]]:
     """Returns the calls as clients see them, and the private details of each by call id."""
+    record = partial(_record, proposed, catalog, declared, max_depth, is_cut_off=is_cut_off, is_preset=is_preset)
+    return await in_thread_if_large([call.arguments for call in proposed], record)
+
+
+def _record(
+    proposed: tuple[ProposedCall, ...],
+    catalog: ToolCatalog,
+    declared: Collection[ToolSpec],
+    max_depth: int,
+    *,
+    is_cut_off: bool,
+    is_preset: bool,
+) -> tuple[tuple[RequestedCall, ...], dict[str, CallDetail]]:
     calls, details = [], {}
     for number, call in enumerate(proposed, 1):
         contract = catalog.contracts.get(catalog.real_name(call.name))

@@ -108,9 +108,9 @@ class CallService:
         """Validate a call, and return the message that opens its turn. `config` has more fields of its `TurnConfig`."""
         require(request.caller, "chat")
         require(request.caller, agent_right(request.agent))
-        arguments = spec.coerce(request.arguments)
+        arguments = await spec.coerced(request.arguments)
         try:
-            spec.check(arguments)
+            await spec.checked(arguments)
         except BadArguments as error:
             raise Problem(422, error.code, str(error)) from None
         command = TurnConfig(

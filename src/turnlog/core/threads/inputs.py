@@ -34,6 +34,7 @@ from turnlog.core.tools.resolver import ToolResolver
 from turnlog.core.tools.spec import BadArguments
 from turnlog.util.json_schema_process import SchemaChecker, SchemaUnusable
 from turnlog.util.json_text import JsonObject, decode, digest
+from turnlog.util.large_values import in_thread_if_large
 from turnlog.util.timestamps import rfc3339
 
 _EMPTY_CALL_FIELDS: JsonObject = {"call_id": "", "tool": "", "arguments": {}, "preview": None, "rule": ""}
@@ -201,19 +202,24 @@ class InputService:
         # The tool may have changed since it was offered, or be unavailable.
         schemas = await self._store.read_in_thread(_offered_schemas, asked)
         coerce = ArgumentCoercer(schemas[0] if schemas else {}).coerce
-        try:
-            content = coerce(content, self._store.limits.json_depth)
-            edited: JsonObject = restore_masked(content, call.arguments, call.shown)
+
+        def restored() -> JsonObject | None:
+            coerced = coerce(content, self._store.limits.json_depth)
+            edited: JsonObject = restore_masked(coerced, call.arguments, call.shown)
             # Python treats 1, 1.0 and True as equal, and a tool may not.
-            if digest(coerce(edited)) == digest(coerce(call.arguments)):
+            return None if digest(coerce(edited)) == digest(coerce(call.arguments)) else edited
+
+        try:
+            if (edited := await in_thread_if_large([content, call.arguments], restored)) is None:
                 return None, None
             requester = replace(caller, org_id=asked.org_id, user_id=asked.user_id)
             spec = await self._resolver.find(requester, call.tool) if asked.status == "pending" else None
             if spec:
-                spec.check(edited)
+                await spec.checked(edited)
         except BadArguments as error:
             raise Problem(422, error.code, f"The edited arguments are invalid. {error.plain}") from None
-        return edited, masked_arguments(edited, *schemas, *([spec.input_schema] if spec else ()))
+        masking = [*schemas, *([spec.input_schema] if spec else ())]
+        return edited, await in_thread_if_large(edited, lambda: masked_arguments(edited, *masking))
 
 
 def _turn_when_asked(tx: Tx, asked: InputRow) -> TurnState:

@@ -40,10 +40,10 @@ class LiveTurn:
         return self.turn.end is not None or waits_for_person(self.turn)
 
     async def read_earlier(self) -> None:
-        branch = await self._store.read_in_thread(
-            folded_turns.branch, self._row.thread_key, self.turn.opening.parent_turn_id
+        place = self._row.thread_key, self.turn.opening.parent_turn_id
+        self.earlier = await self._store.read_in_thread(
+            lambda tx: [self._visibility.state(turn) for turn in folded_turns.branch(tx, *place)]
         )
-        self.earlier = [self._visibility.state(turn) for turn in branch]
         self._follows_earlier = True
 
     async def changes(self) -> AsyncGenerator[Batch]:
@@ -104,10 +104,10 @@ class TurnStateService:
     async def newest_branch(self, caller: Caller, thread_id: str) -> list[TurnState]:
         """The thread's newest turn and its ancestors, oldest first."""
         with suppress(ResourceNotFound):
-            branch = await self._store.read_in_thread(
-                folded_turns.newest_branch, caller, require_valid_id("thread", thread_id)
+            visibility, valid_id = VisibilityFilter.of_decider(caller), require_valid_id("thread", thread_id)
+            return await self._store.read_in_thread(
+                lambda tx: [visibility.state(turn) for turn in folded_turns.newest_branch(tx, caller, valid_id)]
             )
-            return [VisibilityFilter.of_decider(caller).state(turn) for turn in branch]
         return []
 
     async def newest_turn_id(self, caller: Caller, thread_id: str) -> str | None:

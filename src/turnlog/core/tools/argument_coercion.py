@@ -9,6 +9,7 @@ float. With `["number", "string"]`, a number that a float would round arrives as
 
 import math
 import re
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
@@ -31,6 +32,9 @@ _TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number", 
 _ALL_TYPES = frozenset({*_TYPE_NAMES.values(), "null"})
 _NUMBER = re.compile(r"[+-]?\d+(?P<fraction>(?:\.\d+)?(?:[eE][+-]?\d{1,4})?)", re.ASCII)
 _WORDS = {"true": ("boolean", True), "false": ("boolean", False), "null": ("null", None)}
+
+# Large arguments are coerced on threads, and one must not see a schema that another has half expanded.
+_EXPANDING = threading.RLock()
 
 
 class ArgumentCoercer:
@@ -55,8 +59,9 @@ class ArgumentCoercer:
 
     def all_of(self, schemas: Iterable[Any], depth: int = 0) -> list[_Branch]:
         branches = _ANYTHING
-        for schema in schemas:
-            branches = _combine(branches, self._expand(schema, depth))
+        with _EXPANDING:
+            for schema in schemas:
+                branches = _combine(branches, self._expand(schema, depth))
         return branches
 
     def _expand(self, schema: Any, depth: int = 0) -> list[_Branch]:

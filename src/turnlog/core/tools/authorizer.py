@@ -38,6 +38,7 @@ from turnlog.core.tools.redaction import redact_text
 from turnlog.core.tools.spec import CONNECTION_ARGUMENT, BadArguments, ToolSpec
 from turnlog.util.ids import new_id
 from turnlog.util.json_text import JsonObject
+from turnlog.util.large_values import in_thread_if_large
 
 logger = logging.getLogger(__name__)
 
@@ -181,14 +182,17 @@ class CallAuthorizer:
         try:
             if call.detail.unreadable:
                 raise BadArguments(call.detail.unreadable)
-            arguments = spec.check(call.arguments)
+            arguments = await spec.checked(call.arguments)
         except BadArguments as error:
             # The model is not at fault if the arguments were accepted earlier, or were written for another schema.
             is_new = spec.schema_hash != contract.schema_hash
             was_valid = call.approval or (is_new and not same_constraints(spec.input_schema, contract.input_schema))
             message = redact_text(str(error), secret_arguments(call))
             return _tool_changed(call) if was_valid else SettleDecision(failed(call, error.code, message))
-        return ValidatedCall(call, spec, arguments, await self._connection(spec, call, arguments))
+        validated = ValidatedCall(call, spec, arguments, await self._connection(spec, call, arguments))
+        if spec.effect != "read":
+            await in_thread_if_large(arguments, lambda: validated.identity)  # it is cached
+        return validated
 
     async def _find(self, name: str) -> ToolSpec | None:
         if spec := self._resolver.find_declared(self._call_context.caller, name):

@@ -119,7 +119,7 @@ class CallContext:
     async def provenance(self, spec: ToolSpec, call: CallState) -> Provenance:
         """The arguments are traced as the model wrote them, since the tool's own conversions change their spelling."""
         source_history, typed = await self.source_history(call), typed_for(self.writer.state, call)
-        arguments = spec.coerce(call.arguments)
+        arguments = await spec.coerced(call.arguments)
         return await asyncio.to_thread(
             source_history.provenance_of, arguments, spec.input_schema, shown=call.shown, typed=typed
         )
@@ -130,7 +130,7 @@ class CallContext:
     def preflight_runner(self, spec: ToolSpec, call: CallState, arguments: JsonObject | None = None) -> PreflightRunner:
         async def call_within_limit(function: ToolFunction) -> Any:
             timeout_s = min(spec.timeout_s, PREFLIGHT_TIMEOUT_S, self.writer.remaining_s)
-            coerced = spec.coerce(call.arguments if arguments is None else arguments)
+            coerced = await spec.coerced(call.arguments if arguments is None else arguments)
             work = function(coerced, self.context(call, timeout_s))
             return await self.writer.until_cancelled(work, timeout_s)
 

@@ -195,7 +195,7 @@ class HandlerRunner:
                     )
                 for wrapper in self._call_context.tool_runtime.call_wrappers:
                     wrappers.enter_context(wrapper(context.turn_id, self._call.call_id))
-                arguments = self._spec.coerce(self._call.arguments)
+                arguments = await self._spec.coerced(self._call.arguments)
                 work = watched.run(arguments) if watched else self._spec.handler.run(arguments, context)
                 value = await wait(work, timeout_s)
         except Exception as error:

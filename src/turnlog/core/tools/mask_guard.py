@@ -21,6 +21,7 @@ from turnlog.core.store.turn_writer import TurnWriter
 from turnlog.core.tools.authorizer_decisions import ValidatedCall
 from turnlog.core.tools.redaction import MASK
 from turnlog.util.json_text import encode
+from turnlog.util.large_values import in_thread_if_large
 
 MASK_WRITTEN_BACK = (
     "This call was not run. Its arguments hold the text that stands in for a secret that was hidden from you, and that "
@@ -29,7 +30,8 @@ MASK_WRITTEN_BACK = (
 
 
 async def writes_back_a_mask(writer: TurnWriter, validated: ValidatedCall) -> bool:
-    if validated.spec.effect == "read" or not _contains_mask(validated.call.arguments):
+    arguments = validated.call.arguments
+    if validated.spec.effect == "read" or not await in_thread_if_large(arguments, lambda: _contains_mask(arguments)):
         return False
     # Each call from an MCP client has its own thread, so the log does not show what that client has read.
     if writer.state.command.direct_call:

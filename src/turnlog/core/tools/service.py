@@ -26,6 +26,7 @@ from turnlog.core.tools.preflight import PREFLIGHT_TIMEOUT_S, facts_of
 from turnlog.core.tools.redaction import redact
 from turnlog.core.tools.spec import BadArguments, ToolFunction, ToolSpec
 from turnlog.util.json_text import JsonObject
+from turnlog.util.large_values import in_thread_if_large
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,9 +81,9 @@ class ToolService:
         """Evaluate the rules for a call. Missing facts are resolved. The tool is not run; nothing is stored."""
         require(admin, "admin")
         spec, user = await self._find(admin, name), await self._user_to_explain(admin, user_id)
-        arguments = spec.coerce(arguments)
+        arguments = await spec.coerced(arguments)
         try:
-            normalized = spec.check(arguments)
+            normalized = await spec.checked(arguments)
         except BadArguments as error:
             raise Problem(422, error.code, str(error)) from None
 
@@ -100,11 +101,14 @@ class ToolService:
         outcomes = await self._policy.run(case, lambda: evaluation.outcomes(tallies))
         decision = combine_outcomes(spec, outcomes)
         asks = decision.action in ("ask", "defer")
+        shown = await in_thread_if_large(
+            normalized, lambda: masked_arguments(with_utc_times(normalized), spec.input_schema)
+        )
         return Explanation(
             action=decision.action,
             rule=decision.rule,
             enabled=name not in await self._store.read(rule_state.list_disabled_tools, admin.org_id),
-            arguments=masked_arguments(with_utc_times(normalized), spec.input_schema),
+            arguments=shown,
             facts=redact(with_utc_times(facts)),
             untrusted=case.provenance.untrusted,
             origins=dict(case.provenance.origins),

@@ -11,6 +11,7 @@ from turnlog.core.tools.argument_aliases import choose_aliases
 from turnlog.core.tools.argument_coercion import ArgumentCoercer
 from turnlog.core.tools.context import ToolContext
 from turnlog.util.json_text import JsonObject, digest
+from turnlog.util.large_values import in_thread_if_large
 from turnlog.util.units import DAY_S, nano_usd
 
 CONNECTION_ARGUMENT = "connection_id"
@@ -140,6 +141,14 @@ class ToolSpec:
             message = f"{self.batch} has {len(items)} items, and {self.name} takes at most {limit}. Nothing was run."
             raise BadArguments(message, "batch_too_large")
         return self.handler.normalize(arguments)
+
+    async def coerced(self, arguments: JsonObject) -> JsonObject:
+        """`coerce`, without holding the event loop."""
+        return await in_thread_if_large(arguments, lambda: self.coerce(arguments))
+
+    async def checked(self, arguments: JsonObject) -> JsonObject:
+        """`check`, without holding the event loop."""
+        return await in_thread_if_large(arguments, lambda: self.check(arguments))
 
     def identify(self, normalized: JsonObject) -> str:
         """The call's identity: a hash that is equal for calls that count as the same."""

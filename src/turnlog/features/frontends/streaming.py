@@ -3,7 +3,9 @@
 A disconnect ends the stream but not the turn.
 """
 
-from collections.abc import Callable, Iterable
+import asyncio
+from collections.abc import AsyncGenerator, Callable, Iterable
+from contextlib import aclosing
 
 from fastapi import Response
 
@@ -16,6 +18,8 @@ from turnlog.util.json_text import JsonObject, encode
 
 #: Returns the items to send, after the turn's state has advanced and these frames have arrived.
 TurnEncoder = Callable[[list[LiveFrame]], Iterable[JsonObject]]
+#: An encoder may send all earlier turns again. This many take about 10 ms.
+MAX_TURNS_ON_LOOP = 50
 STREAM_CLOSED = ErrorInfo(
     code="stream_closed", message="The server closed the stream before the turn ended. Reconnect."
 )
@@ -26,7 +30,14 @@ def stream(live_turn: LiveTurn, encoder: TurnEncoder, stalled_s: float, last_fra
         data = sse_frames(encoder([item for item in batch if not isinstance(item, ServedEvent)]))
         return data + last_frame if live_turn.is_ended_or_waiting or live_turn.cut_off else data
 
-    response = EventStream(live_turn.changes(), stalled_s, render)
+    async def rendered() -> AsyncGenerator[Batch | bytes]:
+        # The turn's state changes only when the next batch is read, so a thread can render it meanwhile.
+        async with aclosing(live_turn.changes()) as batches:
+            async for batch in batches:
+                is_long = len(live_turn.earlier) > MAX_TURNS_ON_LOOP
+                yield await asyncio.to_thread(render, batch) if is_long else render(batch)
+
+    response = EventStream(rendered(), stalled_s)
     response.headers["Turn-Id"] = live_turn.turn.turn_id
     return response
 

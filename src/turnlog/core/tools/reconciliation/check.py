@@ -76,7 +76,8 @@ class Check(NamedTuple):
         check = tool_runtime.hooks.for_late_result(self.turn.command, self.thread_id, call.tool)
         output = HandlerOutput(spec, call, caller, self.store.limits, secrets, credential, check, [context])
         try:
-            answer = await self.wait(spec.reconcile(spec.coerce(call.arguments), context), CHECK_TIMEOUT_S)
+            arguments = await spec.coerced(call.arguments)
+            answer = await self.wait(spec.reconcile(arguments, context), CHECK_TIMEOUT_S)
             if not (answer is None or isinstance(answer, (Happened, NotHappened))):
                 raise TypeError(f"it returned a {type(answer).__name__}, not Happened(result), NotHappened() or None")
         except Exception as error:

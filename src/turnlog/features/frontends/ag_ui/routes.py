@@ -1,5 +1,7 @@
 """The route for AG-UI's `HttpAgent`."""
 
+import asyncio
+
 from fastapi import Response
 
 from turnlog.features.frontends.ag_ui.events import AgUiEncoder, history_run
@@ -42,7 +44,7 @@ async def ag_ui_run(request: AuthenticatedRequest, body: RunAgentInput) -> Respo
     turn_id = await _turn_to_follow(request, body)
     if turn_id is None:
         branch = await states.newest_branch(request.caller, body.thread_id)
-        return Response(sse_frames(history_run(body, branch)), media_type="text/event-stream")
+        return Response(await asyncio.to_thread(sse_frames, history_run(body, branch)), media_type="text/event-stream")
     live_turn = await states.watch(request.caller, body.thread_id, turn_id)
     await live_turn.read_earlier()
     return stream(live_turn, AgUiEncoder(live_turn, body).encode, request.limits.stalled_reader_s)

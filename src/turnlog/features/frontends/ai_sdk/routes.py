@@ -1,5 +1,7 @@
 """Routes for the AI SDK's `useChat`. A chat's id is its thread's."""
 
+import asyncio
+
 from fastapi import Response
 
 from turnlog.core.errors import Problem
@@ -74,7 +76,7 @@ async def ai_sdk_resume(request: AuthenticatedRequest, thread_id: str) -> Respon
 async def ai_sdk_messages(request: AuthenticatedRequest, thread_id: str) -> list[StoredUiMessage]:
     """Get the thread's newest branch as `UIMessage[]`. The list is empty if the thread does not exist yet."""
     branch = await request.services.turn_states.newest_branch(request.caller, thread_id)
-    return [message for turn in branch for message in messages_of(turn)]
+    return await asyncio.to_thread(lambda: [message for turn in branch for message in messages_of(turn)])
 
 
 async def _stream_turn(
