@@ -27,7 +27,7 @@ from turnlog.core.log.events import (
     UserMessage,
 )
 from turnlog.core.log_context import activity_scope
-from turnlog.core.store.content import prompts
+from turnlog.core.store.content import artifacts, prompts
 from turnlog.core.store.row_types import EventPosition
 from turnlog.core.store.store import Store
 from turnlog.core.tools.catalog import ToolCatalog
@@ -125,7 +125,9 @@ class EventRecorder:
             self._metrics.count_tool_cost(event.tool, event.cost_nano_usd)
         turn, ending = self._update_cached(position, event), as_ending(event)
         if ending and turn is None:
-            turn = await self._store.read(Timeline.read, position)
+            may_be_large = await self._store.read(artifacts.any_in, position.thread.thread_key)
+            read = self._store.read_in_thread if may_be_large else self._store.read
+            turn = await read(Timeline.read, position)
         if turn and not isinstance(event, (TurnEnd, TurnWaiting, TurnPaused)):
             self._timelines[position.turn_id] = turn
             if len(self._timelines) > MAX_CACHED_TURNS:

@@ -14,5 +14,6 @@ MAX_BYTES_ON_LOOP = 16 * KIB
 
 
 async def in_thread_if_large(value: Any, work: Callable[[], T]) -> T:
-    """Call `work`, whose cost grows with the value. For a small one, a trip to a thread would cost more."""
-    return await asyncio.to_thread(work) if size_of(value) > MAX_BYTES_ON_LOOP else work()
+    """Call `work`, whose cost grows with the value or JSON text. A thread would only delay a small one."""
+    size = len(value) if isinstance(value, bytes) else size_of(value)
+    return await asyncio.to_thread(work) if size > MAX_BYTES_ON_LOOP else work()

@@ -38,9 +38,9 @@ def cut_middle(text: str, max_chars: int) -> str:
     return text[:start] + _GAP.format(len(text) - kept) + text[len(text) - kept + start :]
 
 
-def cut(value: Any, budget: int) -> Any:
-    """The start of a value, of the same type. It fits any budget of four bytes or more."""
-    if size_of(value) <= budget:
+def cut(value: Any, budget: int, size: int | None = None) -> Any:
+    """The start of a value, of the same type. It fits any budget of four bytes or more. `size` is its own, if known."""
+    if (size or size_of(value)) <= budget:
         return value
     if isinstance(value, str):
         return cut_text(value, budget)
@@ -50,8 +50,9 @@ def cut(value: Any, budget: int) -> Any:
         # Each key is charged for its punctuation and for the smallest value, `null`.
         costs = [size_of(key) + 6 for key in value]
         keys = list(value)[: _count_fitting(costs, budget - 2)]
-        shares = fair_shares([size_of(value[key]) for key in keys], budget - 2 - sum(costs[: len(keys)]))
-        return {key: cut(value[key], share + 4) for key, share in zip(keys, shares, strict=True)}
+        sizes = [size_of(value[key]) for key in keys]
+        shares = fair_shares(sizes, budget - 2 - sum(costs[: len(keys)]))
+        return {key: cut(value[key], share + 4, size) for key, share, size in zip(keys, shares, sizes, strict=True)}
     return None
 
 

@@ -101,5 +101,5 @@ def _truncate_content(public: JsonObject, names: tuple[str, ...], excess: int) -
     sizes = [size_of(holder[name]) for holder, name in slots]
     # No value shrinks below four bytes, so each gets those in addition to its share.
     shares = fair_shares(sizes, sum(sizes) - excess - 4 * len(slots))
-    for (holder, name), share in zip(slots, shares, strict=True):
-        holder[name] = cut(holder[name], share + 4)
+    for (holder, name), share, size in zip(slots, shares, sizes, strict=True):
+        holder[name] = cut(holder[name], share + 4, size)

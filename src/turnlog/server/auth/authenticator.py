@@ -25,6 +25,7 @@ from turnlog.server.auth.tokens import PREFIX
 from turnlog.server.services import Services
 from turnlog.util.callbacks import call_host
 from turnlog.util.json_text import parse
+from turnlog.util.large_values import in_thread_if_large
 from turnlog.util.rate_limiter import RateLimiter
 
 ORG_PARAMS = {"org", "org_id"}
@@ -124,7 +125,7 @@ class AuthenticatedRequest(Request):
     async def read_json(self) -> None:
         if body := await self.read_limited_body(self.limits.request_bytes, "limits.request_bytes"):
             try:
-                self._parsed = parse(body, self.limits.json_depth, exact=True)
+                self._parsed = await in_thread_if_large(body, lambda: parse(body, self.limits.json_depth, exact=True))
             except ValueError as error:
                 raise Problem(400, "invalid_json", f"The body is not acceptable JSON: {error}.") from None
 
