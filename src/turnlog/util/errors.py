@@ -13,6 +13,11 @@ class ConfigError(Exception):
         super().__init__("\n".join(f"{where}: {message}" for where, message in self.problems))
 
 
+def describe_extra(name: str) -> str:
+    """Name an optional part of the package, with the command that installs it."""
+    return f"the extra `{name}`: pip install '/path/to/turnlog[{name}]'"
+
+
 def causes_of(error: BaseException) -> list[BaseException]:
     """The error, and then those that led to it."""
     causes = [error]

@@ -250,7 +250,7 @@ async def test_a_token_service_that_refuses_or_is_down_fails_the_attempt_unbille
 @pytest.mark.parametrize(
     ("table", "missing", "problem"),
     [
-        ({"name": BEDROCK}, "boto3", r"model.name: .* pip install .\.\[bedrock\]"),
+        ({"name": BEDROCK}, "boto3", r"model.name: .* pip install .*turnlog\[bedrock\]"),
         ({"name": BEDROCK}, None, "model.region: .* AWS_REGION"),
         ({"name": BEDROCK, "region": "evil.test/"}, None, "model.region: .* cannot use the region"),
         ({"name": BEDROCK, "region": "eu-west-1"}, None, "model.name: .* no AWS credentials"),

@@ -8,7 +8,7 @@ from turnlog.core.config.settings import LimitSettings
 from turnlog.core.store.feed import Feed, Relay
 from turnlog.core.store.schema import URL_VARIABLE, Location
 from turnlog.core.store.sql import Database, OnCommit
-from turnlog.util.errors import ConfigError
+from turnlog.util.errors import ConfigError, describe_extra
 
 
 class PostgresBackend:
@@ -21,7 +21,7 @@ class PostgresBackend:
         try:
             from turnlog.adapters.postgres import database
         except ImportError:
-            raise ConfigError(URL_VARIABLE, "needs the extra `cluster`: pip install '.[cluster]'") from None
+            raise ConfigError(URL_VARIABLE, f"needs {describe_extra('cluster')}") from None
         database.check_url(self.url)
         return create_engine(
             "postgresql+psycopg://", creator=lambda: database.connect(self.url, autocommit=False), poolclass=NullPool

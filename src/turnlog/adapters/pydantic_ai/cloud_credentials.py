@@ -22,7 +22,7 @@ from turnlog.core.config.settings import Config
 from turnlog.core.models.endpoints import ModelEndpoint
 from turnlog.core.models.errors import AttemptFailed, FailureKind
 from turnlog.core.models.selection import ModelTable
-from turnlog.util.errors import ConfigError, causes_of
+from turnlog.util.errors import ConfigError, causes_of, describe_extra
 from turnlog.util.json_text import one_line
 from turnlog.util.network import CONNECT_TIMEOUT_S, is_http_url, ssl_context
 
@@ -165,7 +165,7 @@ def _require(module: str, extra: str, alternative: str = "") -> None:
     try:
         import_module(module)
     except ImportError:
-        raise _BadSetting("name", f"needs {alternative}the extra `{extra}`: pip install '.[{extra}]'") from None
+        raise _BadSetting("name", f"needs {alternative}{describe_extra(extra)}") from None
 
 
 def _checked(key: str, value: str | None, pattern: re.Pattern[str], variable: str) -> str:

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 
 from turnlog.core.config.settings import ClusterSettings, Config
 from turnlog.core.store.schema import Location
-from turnlog.util.errors import ConfigError
+from turnlog.util.errors import ConfigError, describe_extra
 
 ADDRESS_VARIABLE = "TURNLOG_TEMPORAL_ADDRESS"
 
@@ -39,7 +39,7 @@ def temporal_target(
     if not location.url:
         raise ConfigError(ADDRESS_VARIABLE, "needs PostgreSQL, which all machines share. Set TURNLOG_DATABASE_URL")
     if find_spec("temporalio") is None:
-        raise ConfigError(ADDRESS_VARIABLE, "needs the extra `cluster`: pip install '.[cluster]'")
+        raise ConfigError(ADDRESS_VARIABLE, f"needs {describe_extra('cluster')}")
     settings = config.settings.cluster
     if (settings.cert_file is None) != (settings.key_file is None):
         raise ConfigError(config.where("cluster.cert_file"), "and key_file go together")

@@ -30,7 +30,7 @@ from turnlog.features.channels.settings import ChannelsConfig
 from turnlog.features.channels.splitting import MIN_CHARS
 from turnlog.features.channels.tables import posts
 from turnlog.telemetry.service import Telemetry
-from turnlog.util.errors import ConfigError
+from turnlog.util.errors import ConfigError, describe_extra
 from turnlog.util.json_text import JsonObject
 
 
@@ -170,4 +170,4 @@ class _OfflineEmail(Channel):
 
 def _require_extra(name: str, module: str) -> None:
     if not find_spec(module):
-        raise ConfigError(f"channels.{name}", f"needs the extra `{name}`: pip install '.[{name}]'")
+        raise ConfigError(f"channels.{name}", f"needs {describe_extra(name)}")

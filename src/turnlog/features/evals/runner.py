@@ -21,7 +21,7 @@ from turnlog.features.evals.replay.replayer import Replayer, open_replayer
 from turnlog.features.evals.results import CaseResult, Evaluation, Run, Score, Spending
 from turnlog.features.evals.saved_replies import SavedReplies, fingerprint
 from turnlog.features.evals.spending import CAP_REACHED, RunMeter, SpendingCap
-from turnlog.util.errors import ConfigError, traceback_without_messages
+from turnlog.util.errors import ConfigError, describe_extra, traceback_without_messages
 from turnlog.util.units import nano_usd
 
 if TYPE_CHECKING:
@@ -227,7 +227,7 @@ def _scorers(replayer: Replayer, cases: Sequence[Case], options: RunOptions) -> 
     if not (options.evaluators or options.rubrics or any(case.evaluators for case in cases)):
         return None
     if not find_spec("pydantic_evals"):
-        raise ConfigError("evaluators", "need the extra `evals`: pip install '.[evals]'")
+        raise ConfigError("evaluators", f"need {describe_extra('evals')}")
     from turnlog.features.evals.scoring import Scorers
 
     return Scorers(replayer.models, options.evaluators, options.rubrics, options.judge_model)

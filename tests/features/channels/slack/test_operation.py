@@ -150,5 +150,5 @@ async def test_a_missing_transport_secret_or_extra_is_named(build, slack, monkey
     with pytest.raises(ConfigError, match="signing_secret_env: SLACK_SECRET is not set"):
         build(config)
     monkeypatch.setattr(feature, "find_spec", lambda _: None)
-    with pytest.raises(ConfigError, match=r"pip install '\.\[slack\]'"):
+    with pytest.raises(ConfigError, match=r"pip install '/path/to/turnlog\[slack\]'"):
         build(config)
