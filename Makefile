@@ -112,8 +112,8 @@ install: $(INSTALLED)
 # uv takes a tenth of pip's time. It does not read pip's settings, so it is given pip's index, if one is set.
 $(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing into .venv. The first time takes about half a minute."
-	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
-	index=$$($(BIN)/pip config list | sed -n "s/.*\.index-url='\(.*\)'/\1/p" | head -n 1); \
+	@$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+	@index=$$($(BIN)/pip config list | sed -n "s/.*\.index-url='\(.*\)'/\1/p" | head -n 1); \
 		$(BIN)/uv pip install --quiet --python $(BIN)/python $${index:+--default-index "$$index"} \
 		--constraint constraints.txt --editable '.[dev]'
 	@touch $@

@@ -86,6 +86,13 @@ def test_an_app_with_no_model_is_told_how_to_read_the_configuration(project):
     assert advice not in problems
 
 
+def test_chat_with_tools_and_no_model_says_how_to_name_one(empty):
+    empty.run("init")
+    done = empty.run("chat")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "ANTHROPIC_API_KEY" in done.stderr
+
+
 def test_a_management_command_says_when_it_creates_the_data_folder(empty):
     assert f"no data folder at {empty.path / 'mistyped'}" in empty.run("threads", "--data", "mistyped").stderr
     assert "no data folder" not in empty.run("threads", "--data", "mistyped").stderr

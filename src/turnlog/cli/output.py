@@ -17,6 +17,10 @@ from turnlog.util.json_text import as_json_text
 # Control characters except tab and newline, bidirectional overrides, and lone surrogates.
 _UNSAFE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
+HOW_TO_NAME_A_MODEL = """\
+To use a real model, set ANTHROPIC_API_KEY, OPENAI_API_KEY or GOOGLE_API_KEY.
+For a local one, run `turnlog init` and name it in turnlog.toml."""
+
 
 class Exit(IntEnum):
     OK = 0

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from typer import BadParameter
 
 from turnlog.app import FEATURES, Turnlog, read_config
-from turnlog.cli.output import CommandFailed, echo_err
+from turnlog.cli.output import HOW_TO_NAME_A_MODEL, CommandFailed, echo_err
 from turnlog.core.config.data_folder import DEFAULT_NAME, DataFolder
 from turnlog.core.config.loader import suggest
 from turnlog.core.config.models import DEFAULT_MODEL, DEMO_MODEL
@@ -31,10 +31,6 @@ if TYPE_CHECKING:
 
 CONFIG_NAME = "turnlog.toml"
 TOKEN_VARIABLE = "TURNLOG_TOKEN"
-
-HOW_TO_NAME_A_MODEL = """\
-To use a real model, set ANTHROPIC_API_KEY, OPENAI_API_KEY or GOOGLE_API_KEY.
-For a local one, run `turnlog init` and name it in turnlog.toml."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Reading `mcp.json`."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -100,12 +101,15 @@ def test_an_invalid_file_is_reported_with_its_location(read):
 def test_check_starts_nothing_and_doctor_contacts_each(spawn, old, tmp_path):
     servers = {"up": old.lists(definition("a")), "gone": {"command": "touch", "args": ["started"]}, "bad": {}}
     (tmp_path / "mcp.json").write_text(json.dumps(servers))
-    server = spawn('mcp = "mcp.json"')
+    patterns = ("mcp.up.a", "mcp.up.b", "mcp.gone.b", "mcp.upp.*", "mcp.*.b")
+    rules = "".join(f'[[policy]]\ntool = "{pattern}"\naction = "deny"\n' for pattern in patterns)
+    server = spawn(f'mcp = "mcp.json"\n{rules}')
     report = json.loads(server.command("check", "--json").stdout)
     assert ([each["name"] for each in report["mcp_servers"]], len(report["problems"])) == (["up", "gone"], 1)
     assert not (tmp_path / "started").exists()
     doctor = server.command("doctor")
-    assert [line.split()[0] for line in doctor.stdout.splitlines() if " mcp  " in line] == ["FAIL", "ok", "FAIL"]
+    assert re.findall(r"(\w+) +mcp  ", doctor.stdout) == ["FAIL", "ok", "FAIL", "warn", "warn"]
+    assert re.findall(r"no tool matches '(\S+)'", doctor.stdout) == ["mcp.up.b", "mcp.upp.*"]
     assert doctor.returncode == 1
 
 

@@ -14,7 +14,7 @@ from turnlog.cli.conversation.pending_report import LeftWaiting, leave_waiting, 
 from turnlog.cli.conversation.screen import Screen
 from turnlog.cli.conversation.transcript import PROMPT, Transcript
 from turnlog.cli.conversation.uploads import upload
-from turnlog.cli.output import CommandFailed, Exit
+from turnlog.cli.output import HOW_TO_NAME_A_MODEL, CommandFailed, Exit
 from turnlog.client import ApiError, Client, ClientError, Decide, Event, Thread
 from turnlog.client.client import SendOptions
 from turnlog.client.streams import TURN_ENDS
@@ -71,8 +71,11 @@ class _ChatSession:
 
     async def _show_banner(self, thread: Thread | None) -> None:
         model = await self._model_of(self._options.get("profile") or (thread.profile if thread else None), thread)
+        # An existing thread may have a call to decide, which needs no model.
+        if not (model or thread):
+            raise CommandFailed(f"The server has no model to chat with.\n{HOW_TO_NAME_A_MODEL}")
         keys = " /attach FILE adds a file, Ctrl-C stops a turn, and Ctrl-D leaves." if self._is_interactive else ""
-        self._screen.line(f"Chatting with {model}.{keys}\n", "dim")
+        self._screen.line(f"Chatting with {model or 'no model'}.{keys}\n", "dim")
 
     async def _model_of(self, profile: str | None, thread: Thread | None) -> str:
         server, agent = await self._client.server_info(), self._options.get("agent") or DEFAULT_AGENT

@@ -180,7 +180,10 @@ class ProfileRegistry:
 
 
 def _no_model() -> Problem:
-    detail = "This server has no model, so it serves only calls from code. To chat, set one in [model]."
+    detail = (
+        "This server has no model, so it serves only calls from code. To chat, start it with ANTHROPIC_API_KEY, "
+        "OPENAI_API_KEY or GOOGLE_API_KEY set, or name a model in [model]."
+    )
     return Problem(409, "no_model", detail)
 
 

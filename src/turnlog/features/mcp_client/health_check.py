@@ -4,10 +4,12 @@ It needs no store and calls no tool.
 """
 
 import asyncio
-from collections.abc import Mapping
+import fnmatch
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
+from turnlog.core.config.loader import suggest
 from turnlog.core.config.settings import Config
 from turnlog.core.feature import DoctorFinding
 from turnlog.core.identity.caller import OWNER
@@ -34,9 +36,10 @@ async def check_servers(config: Config, environ: Mapping[str, str]) -> list[Doct
     pool = ConnectionPool(configured.entries, partial(McpHandler, SchemaChecker(), HeldCalls(store=None)))
     connected = asyncio.create_task(pool.run(connector))
     try:
-        for connection in pool.connections(OWNER).values():
+        connections = pool.connections(OWNER).values()
+        for connection in connections:
             findings += await _check_connection(connection, connector)
-        return findings
+        return [*findings, *_check_rules(config, connections)]
     finally:
         pool.stop()
         await connected
@@ -53,6 +56,18 @@ async def _check_connection(connection: ServerConnection, connector: "McpConnect
     warnings = [DoctorFinding("warn", "mcp", f"{problem.where}: {problem.message}") for problem in listing.problems]
     summary = f"{name}: {len(listing.specs)} tools, protocol {connection.protocol_version}"
     return [DoctorFinding("ok", "mcp", summary), *warnings]
+
+
+def _check_rules(config: Config, connections: Collection[ServerConnection]) -> Iterator[DoctorFinding]:
+    """Warn of each rule for MCP tools that covers none. A server that has not listed its tools may have any."""
+    tools = [spec.name for connection in connections for spec in connection.listing.specs.values()]
+    unlisted = [connection.entry.name for connection in connections if connection.state != "ready"]
+    for number, rule in enumerate(config.settings.policy, 1):
+        prefix, _, rest = rule.tool.partition(".")
+        server = rest.partition(".")[0]
+        if prefix == "mcp" and not fnmatch.filter(tools, rule.tool) and not fnmatch.filter(unlisted, server):
+            where = config.where(f"policy[{number}]")
+            yield DoctorFinding("warn", "mcp", f"{where}: no tool matches {rule.tool!r}. {suggest(rule.tool, tools)}")
 
 
 async def _check_sign_in(entry: ServerEntry, connector: "McpConnector") -> DoctorFinding:
