@@ -5,7 +5,12 @@ from pathlib import Path
 from playwright.async_api import expect
 
 AXE = Path(__file__).parents[2] / "web/node_modules/axe-core/axe.min.js"
-RUN_AXE = "axe.run({resultTypes: ['violations'], selectors: false, preload: false}).then(report => report.violations)"
+#: It leaves out the rules whose violations would be ignored, which are among the slowest.
+RUN_AXE = """async () => {
+    const lesser = axe._audit.rules.filter(rule => ["minor", "moderate"].includes(rule.impact));
+    const rules = Object.fromEntries(lesser.map(rule => [rule.id, {enabled: false}]));
+    return (await axe.run({rules, resultTypes: ["violations"], selectors: false, preload: false})).violations;
+}"""
 #: Slightly longer than a card must be stable before it accepts a press.
 STABLE_MS = 650
 SETTINGS_PAGES = (
