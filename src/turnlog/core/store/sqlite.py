@@ -6,10 +6,11 @@ Passing the GIL to a thread and back costs more than that, and far more under lo
 
 import asyncio
 import sqlite3
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +48,35 @@ class _PendingWrite:
     error: Exception | None = None
 
 
+class _ThreadReaders:
+    """Connections for reads in threads. One is kept, since a new one takes a millisecond to parse the schema."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._lock = path, threading.Lock()
+        self._spare: sqlite3.Connection | None = None
+        self._closed = False
+
+    @contextmanager
+    def borrow(self) -> Iterator[sqlite3.Connection]:
+        with self._lock:
+            spare, self._spare = self._spare, None
+        with ExitStack() as stack:
+            yield (connection := stack.enter_context(closing(spare or connect_to_read(self._path, LOCK_WAIT_S))))
+            # Cached pages would hold memory, and hide damage to the file from the next read.
+            connection.execute("PRAGMA shrink_memory")
+            with self._lock:
+                if not (self._spare or self._closed):
+                    self._spare = connection
+                    stack.pop_all()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            if self._spare:
+                self._spare.close()
+                self._spare = None
+
+
 class SqliteDatabase:
     def __init__(self, path: Path, limits: LimitSettings, on_commit: OnCommit) -> None:
         self._path, self._limits, self._on_commit = path, limits, on_commit
@@ -58,6 +88,7 @@ class SqliteDatabase:
         self._reader = connect_to_read(path, timeout_s=1)
         for connection in (self._writer, self._reader):
             connection.execute("PRAGMA schema_version")  # opens the write-ahead log
+        self._thread_readers = _ThreadReaders(path)
         self._files = OpenFiles(path)
         self._sync_thread = ThreadPoolExecutor(1, "turnlog-commit")
         #: A moving average.
@@ -72,7 +103,7 @@ class SqliteDatabase:
     async def read(self, work: Work[T], *, in_thread: bool = False) -> T:
         try:
             if in_thread:
-                return await asyncio.to_thread(self._read_on_new_connection, work)
+                return await asyncio.to_thread(self._read_in_thread, work)
             # Prefer the writer: each commit clears the reader's page cache, but not the writer's.
             is_writer_free = not (self._writing.locked() or self._closed or self._has_failed)
             return self._read_on(self._writer if is_writer_free else self._reader, work)
@@ -118,6 +149,7 @@ class SqliteDatabase:
         self._closed = True
         if self._flusher:
             await self._flusher
+        self._thread_readers.close()
         # If the writer closes last, it checkpoints and deletes the write-ahead log. Damaged files must stay as they
         # are.
         if not self._files.damage:
@@ -126,9 +158,9 @@ class SqliteDatabase:
         self._reader.close()
         self._sync_thread.shutdown()
 
-    def _read_on_new_connection(self, work: Work[T]) -> T:
+    def _read_in_thread(self, work: Work[T]) -> T:
         self._files.require_in_place()
-        with closing(connect_to_read(self._path, LOCK_WAIT_S)) as connection:
+        with self._thread_readers.borrow() as connection:
             return self._read_on(connection, work)
 
     def _read_on(self, connection: sqlite3.Connection, work: Work[T]) -> T:
