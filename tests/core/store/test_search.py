@@ -5,6 +5,7 @@ from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
+from sqlalchemy import select
 
 from tests.features.exports.test_thread_files import exported, imported
 from tests.features.privacy.support import new_user, places_with, uploaded
@@ -110,6 +111,20 @@ async def test_pages_hold_every_match_once_however_much_is_indexed(start, monkey
         listed = [one["thread_id"] for one in (await rig.get("/v1/threads"))["threads"]]
         found = [hit["thread_id"] for page in await pages(rig, " ".join(query), limit=2) for hit in page["threads"]]
         assert found == [thread for thread in listed if said[thread].issuperset(query)]
+
+
+async def test_a_long_message_is_indexed_whole_in_several_batches(start, monkeypatch):
+    monkeypatch.setattr(index, "BATCH_TERMS", 500)
+    rig, rng = await start(), random.Random(1)
+    text = "".join(rng.choices("abcdefghij1é 東京タ", k=12_000))
+    await rig.run(text)
+    await rig.run("the end")
+    every_row, added = select(tables.search_terms.c.terms), []
+    while await rig.store.write(index.add_batch):
+        added.append(len(await rig.store.read(lambda tx: tx.column(every_row))))
+    stored = set(" ".join(await rig.store.read(lambda tx: tx.column(every_row))).split())
+    assert terms_of(f"{text} the end") <= stored
+    assert added[0] < added[-1] / 2
 
 
 def test_the_terms_of_a_matching_word_are_in_the_index():

@@ -4,8 +4,9 @@ Whatever changes a chat's rows holds the lock on its thread, or acts on a closed
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from hashlib import sha256
+from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, false, select, true, update
 
@@ -22,6 +23,10 @@ from turnlog.util.units import KIB
 # A batch holds SQLite's write lock, so it is small.
 BATCH_THREADS = 50
 BATCH_CHARS = 64 * KIB
+BATCH_TERMS = 6000
+# A long message is indexed in pieces. They overlap, so that each term is whole in one of them.
+PIECE_CHARS = 2 * KIB
+OVERLAP_CHARS = 256
 # This bounds the size of a shard, and so the time that it takes to rewrite one.
 ROW_TERMS = 100
 # Terms in this many of a chat's latest rows are not stored again.
@@ -38,11 +43,11 @@ IS_PENDING = (threads.c.search_pending == true()) & (threads.c.closed == false()
 
 _THIS = update(threads).where(matching(threads, "thread_key"))
 _MARK = _THIS.values(search_pending=true())
-_RESET = _THIS.values(search_seq=0, search_pending=threads.c.thread_class == "chat")
-_ADVANCE = _THIS.values(given("search_seq", "search_pending"))
+_RESET = _THIS.values(search_seq=0, search_offset=0, search_pending=threads.c.thread_class == "chat")
+_ADVANCE = _THIS.values(given("search_seq", "search_offset", "search_pending"))
 _ANY_PENDING = select(threads.c.thread_key).where(IS_PENDING).limit(1)
 _LOCK_PENDING = (
-    select(*threads.c["thread_key", "org_id", "user_id", "title", "search_seq"])
+    select(*threads.c["thread_key", "org_id", "user_id", "title", "search_seq", "search_offset"])
     .where(IS_PENDING)
     .order_by(*threads.c["org_id", "user_id", "updated_ms"])
     .limit(BATCH_THREADS)
@@ -74,24 +79,46 @@ def has_pending(tx: Tx) -> bool:
 
 def add_batch(tx: Tx) -> bool:
     """Index some pending chats, and return whether the batch was full."""
-    pending, shard, chars_left = tx.all(_LOCK_PENDING), full_text.last_shard(tx), BATCH_CHARS
+    pending, shard = tx.all(_LOCK_PENDING), full_text.last_shard(tx)
     rows: list[tuple[int, str]] = []
-    for thread_key, org_id, user_id, title, seq in pending:
+    chars_left, terms_left, is_full = BATCH_CHARS, BATCH_TERMS, False
+    for thread_key, org_id, user_id, title, seq, offset in pending:
         terms = terms_of(title)
-        for message in messages.read(tx, thread_key, after=seq):
-            text, seq = messages.text_of(message.data), message.seq
-            terms |= {_GUARDED} if field_rights.fields_of(message.type, message.data)["text"] else terms_of(text)
-            if (chars_left := chars_left - len(text)) <= 0:
+        for piece in _pieces(tx, thread_key, seq, offset):
+            terms |= {_GUARDED} if piece.is_guarded else terms_of(piece.text)
+            seq, offset, chars_left = piece.seq, piece.offset, chars_left - len(piece.text)
+            if is_full := chars_left <= 0 or len(terms) >= terms_left:
                 break
         rows += _new_rows(tx, thread_key, _owner_term(org_id, user_id), terms)
-        tx.queue(_ADVANCE, thread_key=thread_key, search_seq=seq, search_pending=chars_left <= 0)
-        if chars_left <= 0:
+        tx.queue(_ADVANCE, thread_key=thread_key, search_seq=seq, search_offset=offset, search_pending=is_full)
+        terms_left -= len(terms)
+        if is_full:
             break
     full_text.add(tx, rows)
     # A full shard is merged once, so that searches read it quickly and later deletions skip it.
     if full_text.last_shard(tx) > shard:
         full_text.compact(tx)
-    return chars_left <= 0 or len(pending) == BATCH_THREADS
+    return is_full or len(pending) == BATCH_THREADS
+
+
+class _Piece(NamedTuple):
+    text: str
+    is_guarded: bool
+    #: The thread's `search_seq` and `search_offset` once this piece is indexed.
+    seq: int
+    offset: int
+
+
+def _pieces(tx: Tx, thread_key: int, seq: int, offset: int) -> Iterator[_Piece]:
+    """The text that is not indexed yet."""
+    for message in messages.read(tx, thread_key, after=seq):
+        text = messages.text_of(message.data)
+        is_guarded = bool(field_rights.fields_of(message.type, message.data)["text"])
+        while not is_guarded and offset + PIECE_CHARS + OVERLAP_CHARS < len(text):
+            yield _Piece(text[offset : offset + PIECE_CHARS + OVERLAP_CHARS], False, seq, offset + PIECE_CHARS)
+            offset += PIECE_CHARS
+        yield _Piece(text[offset:], is_guarded, message.seq, 0)
+        seq, offset = message.seq, 0
 
 
 def reset(tx: Tx, thread_keys: Iterable[int]) -> None:

@@ -31,7 +31,8 @@ MAY_BE_FORK_TITLE = "substr(title, length(title)) = ')'"
 # `cooled_seq`: how far its log has been searched for events to move to `cold_events`.
 # `lineage`: in a fork, the key of the thread that its line of forks began with, which may since have been deleted.
 # `conversation`: for work that code requested, its `TurnConfig.conversation`.
-# `search_seq`: the last message that is in `search_terms`. `search_pending`: it is a chat with more to index.
+# `search_seq`: the last message that is in `search_terms`. `search_offset`: how many characters of the next one are.
+# `search_pending`: it is a chat with more to index.
 threads = define_table(
     "turnlog_threads",
     *primary_key(SerialKey, "thread_key"),
@@ -46,7 +47,7 @@ threads = define_table(
     *counters(BigInteger, "cooled_seq"),
     *nullable(BigInteger, "lineage"),
     *nullable(Text, "conversation"),
-    *counters(BigInteger, "search_seq"),
+    *counters(BigInteger, "search_seq", "search_offset"),
     Column("search_pending", Boolean, nullable=False, server_default=false()),
     Column("source", Text, nullable=False, server_default="chat"),
     partial_index(

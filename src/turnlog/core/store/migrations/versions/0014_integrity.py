@@ -437,7 +437,8 @@ def _add_follow_ups() -> None:
 
 def _add_search_index() -> None:
     """The index starts empty. Servers fill it in the background, and until then search the pending chats' logs."""
-    op.add_column("turnlog_threads", sa.Column("search_seq", sa.BigInteger, nullable=False, server_default="0"))
+    for name in ("search_seq", "search_offset"):
+        op.add_column("turnlog_threads", sa.Column(name, sa.BigInteger, nullable=False, server_default="0"))
     op.add_column("turnlog_threads", sa.Column("search_pending", sa.Boolean, nullable=False, server_default=sa.false()))
     op.execute("UPDATE turnlog_threads SET search_pending = true WHERE thread_class = 'chat'")
     op.create_index(
