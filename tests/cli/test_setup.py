@@ -91,6 +91,7 @@ def test_chat_with_tools_and_no_model_says_how_to_name_one(empty):
     done = empty.run("chat")
     assert (done.returncode, done.stdout) == (1, "")
     assert "ANTHROPIC_API_KEY" in done.stderr
+    assert 'Turnlog("turnlog.toml", ...)' in done.stderr
 
 
 def test_a_management_command_says_when_it_creates_the_data_folder(empty):

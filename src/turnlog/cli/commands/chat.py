@@ -73,7 +73,8 @@ class _ChatSession:
         model = await self._model_of(self._options.get("profile") or (thread.profile if thread else None), thread)
         # An existing thread may have a call to decide, which needs no model.
         if not (model or thread):
-            raise CommandFailed(f"The server has no model to chat with.\n{HOW_TO_NAME_A_MODEL}")
+            hint = 'With --app, also pass that file: Turnlog("turnlog.toml", ...)'
+            raise CommandFailed(f"The server has no model to chat with.\n{HOW_TO_NAME_A_MODEL}\n{hint}")
         keys = " /attach FILE adds a file, Ctrl-C stops a turn, and Ctrl-D leaves." if self._is_interactive else ""
         self._screen.line(f"Chatting with {model or 'no model'}.{keys}\n", "dim")
 
