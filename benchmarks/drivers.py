@@ -19,6 +19,7 @@ class TurnlogServer(Server):
     window = 2_000_000
     #: Appended to turnlog.toml, inside the `[model]` table.
     extra_settings = ""
+    tool_files = ("turnlog_tools.py",)
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -29,13 +30,14 @@ class TurnlogServer(Server):
         return {"Authorization": f"Bearer {self.token}"}
 
     def write_config(self) -> Path:
-        shutil.copy(HERE / "apps/turnlog_tools.py", self.folder / "tools.py")
+        for name in self.tool_files:
+            shutil.copy(HERE / "apps" / name, self.folder)
         path = self.folder / "turnlog.toml"
         model = f'name = "scripted"\nbase_url = "{self.model_url}/v1"'
         if "MODEL_PROVIDER" in self.environ:
             model = 'name = "{MODEL_PROVIDER}:{MODEL_NAME}"\nprovider_url = "{MODEL_URL}"'.format_map(self.environ)
         model += f"\ncontext_window = {self.window}"
-        path.write_text(f'[tools]\npython = ["tools.py"]\n[model]\n{model}\n{self.extra_settings}')
+        path.write_text(f"[tools]\npython = {json.dumps(self.tool_files)}\n[model]\n{model}\n{self.extra_settings}")
         return path
 
     def command(self) -> list:

@@ -4,6 +4,7 @@ It shares the cores with whatever is measured, so it does far less than `turnlog
 
 The newest user message is `@script [...]`, with one reply for each model call. A reply has `words` (a number of
 chunks), `gap_ms` (between them) or `calls`. GET /seen counts the requests, and the tool results in the last one.
+GET /last returns that request.
 """
 
 import asyncio
@@ -34,6 +35,7 @@ class Server:
     def __init__(self) -> None:
         self._requests = 0
         self._last: list[Message] = []
+        self._last_body = b""
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with closing(writer), suppress(asyncio.IncompleteReadError, ConnectionError):
@@ -43,8 +45,8 @@ class Server:
                 body = await reader.readexactly(int(headers.get("content-length", 0)))
                 if line := _REQUEST_LINE.match(first):
                     await self._complete(FORMATS[line["api"]], line["model"], body, writer)
-                elif first.startswith("GET /seen "):
-                    seen = json.dumps(self._seen()).encode()
+                elif first.startswith(("GET /seen ", "GET /last ")):
+                    seen = self._last_body if "/last" in first else json.dumps(self._seen()).encode()
                     writer.write(b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(seen), seen))
                 else:
                     writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
@@ -55,7 +57,7 @@ class Server:
         return {"requests": self._requests, "whole_results": sum(text[1:] == ":".ljust(1023, "x") for text in results)}
 
     async def _complete(self, api: WireFormat, model: str | None, body: bytes, writer: asyncio.StreamWriter) -> None:
-        request = json.loads(body)
+        request, self._last_body = json.loads(body), body
         self._requests, self._last = self._requests + 1, list(map(api.read, request[api.field]))
         step = next_reply(self._last)
         words = [f"w{number} " for number in range(step.get("words", 0))]

@@ -125,10 +125,12 @@ class Server:
     def url_of(self, path: str) -> str:
         return f"http://127.0.0.1:{self.port}{path}"
 
-    async def start(self) -> None:
+    def whole_environ(self) -> dict[str, str]:
         environ = {"PATH": os.environ["PATH"], "HOME": str(self.folder), "PYTHONDONTWRITEBYTECODE": "1"}
-        environ |= NO_TELEMETRY | self.environ
-        log_path = self.folder / "log"
+        return environ | NO_TELEMETRY | self.environ
+
+    async def start(self) -> None:
+        environ, log_path = self.whole_environ(), self.folder / "log"
         with log_path.open("a") as log:
             self.process = psutil.Popen(self.command(), env=environ, cwd=self.data, stdout=log, stderr=log)
         if not await _wait_until_listening(self.process, self.port):
