@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from math import inf
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from turnlog.core.config.models import ModelChoice
@@ -99,40 +100,56 @@ def _omissions(turns: Sequence[TurnState], model: ModelChoice) -> list[ContentOm
     return [one for turn in turns for one in turn.omissions if one.model in (None, model.name)]
 
 
+class _Position(NamedTuple):
+    """How far a conversation reaches: to the end of a turn, or to where the turn waits."""
+
+    turn_id: str | None
+    #: The `count_rewrites` of a turn that waits. None if it has ended.
+    rewrites: int | None = None
+
+
 class ConversationCache:
     """An LRU cache by thread, so that the cost of a turn does not grow with the number of earlier turns."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._cached: OrderedDict[int, Conversation] = OrderedDict()
+        self._cached: OrderedDict[int, tuple[_Position, Conversation]] = OrderedDict()
         self._size_bytes = 0
         # The thread's erasure count when each was built. Any process may erase, so it is compared with the store's.
         self._erasures: WeakKeyDictionary[Conversation, int] = WeakKeyDictionary()
 
     async def before(self, thread_key: int, turn: TurnState, model: ModelChoice) -> Conversation:
-        """The conversation up to a turn. The caller owns it until it is returned with `keep`."""
-        kept, parent_turn_id = self.forget(thread_key), turn.opening.parent_turn_id
-        if parent_turn_id is None and not count_rewrites(turn):
+        """The conversation up to a turn, or into one that waited. The caller owns it until it calls `keep`."""
+        position, kept = self._cached.get(thread_key, (None, None))
+        self.forget(thread_key)
+        parent_turn_id, rewrites = turn.opening.parent_turn_id, count_rewrites(turn)
+        if parent_turn_id is None and not rewrites:
             return Conversation(model)
         erasures = await self._store.read(history.erasures, thread_key)
-        leads_here = kept and not count_rewrites(turn) and (kept.last_turn_id, kept.model) == (parent_turn_id, model)
-        if kept and leads_here and self._erasures.get(kept, 0) == erasures:
+        leads_here = position == _Position(turn.turn_id, rewrites) or (
+            position == _Position(parent_turn_id) and not rewrites
+        )
+        if kept and leads_here and kept.model == model and self._erasures.get(kept, 0) == erasures:
             return kept
         built = await self._store.read_in_thread(conversation_before, thread_key, turn, model)
         self._erasures[built] = erasures
         return built
 
-    def keep(self, thread_key: int, conversation: Conversation, ended: TurnState) -> None:
-        # Other outcomes are rare, and may leave calls or omissions that the conversation does not include.
-        if ended.status != "completed" or conversation.files_missing(ended):
+    def keep(self, thread_key: int, conversation: Conversation, turn: TurnState) -> None:
+        if turn.status == "completed" and not conversation.files_missing(turn):
+            conversation.add_ended(turn)
+            position = _Position(turn.turn_id)
+        # A thread's first turn is quick to build again, so it takes no memory while it waits.
+        elif turn.status == "waiting" and turn.opening.parent_turn_id:
+            position = _Position(turn.turn_id, count_rewrites(turn))
+        else:
+            # Other outcomes are rare, and may leave calls or omissions that the conversation does not include.
             return
-        conversation.add_ended(ended)
-        self._cached[thread_key] = conversation
+        self._cached[thread_key] = position, conversation
         self._size_bytes += conversation.size_bytes
         while self._size_bytes > CACHE_BYTES:
             self.forget(next(iter(self._cached)))
 
-    def forget(self, thread_key: int) -> Conversation | None:
-        kept = self._cached.pop(thread_key, None)
+    def forget(self, thread_key: int) -> None:
+        _, kept = self._cached.pop(thread_key, (None, None))
         self._size_bytes -= kept.size_bytes if kept else 0
-        return kept

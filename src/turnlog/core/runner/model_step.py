@@ -166,7 +166,7 @@ class ModelStep:
         return bool(parts)
 
     def release_conversation(self) -> None:
-        """Return the conversation to the cache, for the thread's next turn."""
+        """Return the conversation to the cache, for the thread's next turn, or for this one after its wait."""
         if self._conversation and self._rewrites_seen == count_rewrites(self._turn):
             self._deps.conversations.keep(self._writer.thread_key, self._conversation, self._turn)
 
