@@ -7,6 +7,7 @@ import pytest
 from tests.features.frontends.plain import AG_UI, CHAT, chat_body, of, read, run_body, text_of
 from tests.support.rig import said
 from turnlog import Agent
+from turnlog.core.store import folded_turns
 from turnlog.testing import call, script
 
 both = pytest.mark.parametrize(("path", "body_of"), [(CHAT, chat_body), (AG_UI, run_body)])
@@ -127,3 +128,11 @@ async def test_bad_requests_are_problems_and_do_nothing(rig, world):
 async def test_every_route_needs_a_token(rig):
     for method, path in [("POST", CHAT), ("POST", AG_UI), ("GET", f"{CHAT}/t/stream"), ("GET", f"{CHAT}/t/messages")]:
         assert (await rig.signed_in_as("wrong").http(method, path)).status == 401
+
+
+async def test_a_new_ag_ui_message_reads_the_branch_once(start, monkeypatch):
+    rig, reads, read_branch = await start(), [], folded_turns.branch
+    await rig.run("one")
+    monkeypatch.setattr(folded_turns, "branch", lambda *arguments: reads.append(1) or read_branch(*arguments))
+    snapshot = of(await read(rig, AG_UI, run_body("two")), "MESSAGES_SNAPSHOT")[-1]
+    assert ([message["content"] for message in snapshot["messages"][::2]], reads) == (["one", "two"], [1])

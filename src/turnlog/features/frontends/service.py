@@ -44,6 +44,12 @@ class IncomingMessage:
     #: The protocol cannot mark an edit, so changed content is the only sign of one.
     edit_is_implied: bool = False
 
+    @property
+    def looks_new(self) -> bool:
+        """Whether nothing in the request refers to a stored message."""
+        is_marked = self.from_log or self.regenerate or (self.may_edit and not self.edit_is_implied)
+        return not (is_marked or message_ids.is_generated_id(self.message_id))
+
 
 class ChatService:
     def __init__(self, services: Services, caller: Caller, thread_id: str) -> None:
@@ -120,11 +126,13 @@ class ChatService:
         return uploaded[-1]
 
     async def _known_turn(self, incoming: IncomingMessage) -> TurnState | None:
-        if incoming.may_edit:
+        first_version = await self._turn_with_key(incoming.message_id)
+        # A new message, which is the usual case, must not cost a read of the whole branch.
+        if incoming.may_edit and (first_version or not incoming.looks_new):
             for turn in reversed(await self._states.newest_branch(self._caller, self._thread_id)):
                 if incoming.message_id in message_ids.message_ids(turn):
                     return turn
-        return await self._turn_with_key(incoming.message_id)
+        return first_version
 
     async def _turn_with_key(self, key: str) -> TurnState | None:
         turn_id = await self._turn_id_with_key(key)

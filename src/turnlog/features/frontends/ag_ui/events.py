@@ -57,6 +57,7 @@ class AgUiEncoder:
         self._live_turn, self._turn, self._run = live_turn, live_turn.turn, run
         self._tracker, self._client = UpdateTracker(live_turn.turn, run.client_calls()), ClientMessages(run.messages)
         self._earlier_sent: list[TurnState] | None = None
+        self._earlier_messages: list[JsonObject] = []
         self._open: TextAdded | None = None
         self._steps = _StepEncoder()
 
@@ -66,6 +67,7 @@ class AgUiEncoder:
         # Earlier turns are read again while this turn is queued behind them, and when it starts.
         if self._earlier_sent is not self._live_turn.earlier:
             self._earlier_sent = self._live_turn.earlier
+            self._earlier_messages = [message for turn in self._earlier_sent for message in messages_of(turn)]
             yield from self._snapshot()
         for update in self._tracker.updates(frames):
             yield from self._encode_update(update)
@@ -96,9 +98,8 @@ class AgUiEncoder:
                 yield {"type": "CUSTOM", "name": "progress", "value": progress_view(update)}
 
     def _snapshot(self, *more: JsonObject) -> Iterator[JsonObject]:
-        earlier = (message for turn in self._live_turn.earlier for message in messages_of(turn))
         fields = messages_of(self._turn, self._tracker.replies_sent, self._tracker.steers_sent)
-        return self._client.replace([*earlier, *fields, *more])
+        return self._client.replace([*self._earlier_messages, *fields, *more])
 
     def _encode_text(self, update: TextAdded) -> Iterator[JsonObject]:
         message_id, prefix = id_of(update.message_id, update.kind), update.kind.upper()
