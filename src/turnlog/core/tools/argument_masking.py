@@ -7,13 +7,13 @@ from turnlog.core.log.state import CallState
 from turnlog.core.tools.redaction import MASK, redact, secrets_in
 from turnlog.core.tools.spec import BadArguments
 from turnlog.util.json_schema import resolve_ref
-from turnlog.util.json_text import JsonObject, digest
+from turnlog.util.json_text import JsonObject, digest, encode
 
 
 def masked_arguments(arguments: JsonObject, *schemas: JsonObject) -> JsonObject:
     """The arguments as they are served, with each value masked that its key or its schema marks as a secret."""
     shown: JsonObject = redact(arguments)
-    for schema in schemas:
+    for schema in filter(_may_have_password, schemas):
         options = _expand_schemas([schema], schema)
         shown = {key: _mask_passwords(item, _schemas_for_key(options, key), schema) for key, item in shown.items()}
     return shown
@@ -78,6 +78,11 @@ def _count_equal_fields(first: Any, second: Any) -> int:
     if isinstance(first, dict) and isinstance(second, dict):
         return sum(_count_equal_fields(first[key], second[key]) for key in first.keys() & second.keys())
     return int(first == second != MASK)
+
+
+def _may_have_password(schema: JsonObject) -> bool:
+    """Few schemas do, and the arguments may be far larger than their schema."""
+    return b'"password"' in encode(schema)
 
 
 def _mask_passwords(value: Any, schemas: list[Any], root: JsonObject) -> Any:

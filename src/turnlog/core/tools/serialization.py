@@ -78,11 +78,16 @@ class _Serializer:
             raise TooLarge
 
     def convert(self, value: Any, ancestors: tuple[int, ...]) -> Any:
+        kind = type(value)
+        if kind is str:
+            self.spend(len(value))
+            return self.on_text(value)
+        if kind is dict or kind is list:
+            return self.nested(value, ancestors)
         if isinstance(value, Enum):
             return self.convert(value.value, ancestors)
         if isinstance(value, str):
-            self.spend(len(value))
-            return self.on_text(str.__str__(value))
+            return self.convert(str.__str__(value), ancestors)
         if value is None or isinstance(value, (int, float)):
             scalar = _scalar(value)
             # A key or a PIN may be all digits.
@@ -93,8 +98,12 @@ class _Serializer:
         if isinstance(value, (SecretStr, SecretBytes, Secret)):
             # Use the server's mask, not Pydantic's asterisks, so that a call that writes it back is detected.
             return self.masked("secret", "***") if self.mask else str(value)
-        if type(value) in _TEXT_TYPES:
+        if kind in _TEXT_TYPES:
             return self.convert(to_jsonable_python(value), ancestors)
+        return self.nested(value, ancestors)
+
+    def nested(self, value: Any, ancestors: tuple[int, ...]) -> Any:
+        """Convert a value that may hold others."""
         if id(value) in ancestors:
             return "[circular]"
         if len(ancestors) >= DEFAULT_MAX_DEPTH:

@@ -69,7 +69,7 @@ class EventRecord(BaseModel, frozen=True, defer_build=True):
     time: str
     data: JsonObject
     identities: dict[Id, Annotated[str, Field(pattern=r"^[0-9A-Za-z_]{0,128}$")]] = Field(
-        {}, exclude_if=lambda known: not known
+        default_factory=dict, exclude_if=lambda known: not known
     )
 
 

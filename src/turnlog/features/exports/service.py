@@ -35,6 +35,10 @@ from turnlog.features.exports.file_format import (
     ThreadRecord,
 )
 from turnlog.util.json_text import JsonObject, decode, encode
+from turnlog.util.units import KIB
+
+# Each chunk costs a write to the socket.
+CHUNK_BYTES = 64 * KIB
 
 
 class ThreadFileService:
@@ -88,12 +92,14 @@ class ThreadFileService:
     async def _lines(
         self, family: list[tuple[int, Thread]], visibility: VisibilityFilter, with_identities: bool
     ) -> AsyncIterator[bytes]:
-        yield file_format.HEADER
-        count = 0
+        count, chunk = 0, bytearray(file_format.HEADER)
         async for record in self._records(family, visibility, with_identities):
             count += 1
-            yield file_format.line_of(record)
-        yield file_format.line_of(EndRecord(records=count))
+            chunk += file_format.line_of(record)
+            if len(chunk) >= CHUNK_BYTES:
+                yield bytes(chunk)
+                chunk.clear()
+        yield bytes(chunk) + file_format.line_of(EndRecord(records=count))
 
     async def _records(
         self, family: list[tuple[int, Thread]], visibility: VisibilityFilter, with_identities: bool
@@ -114,7 +120,9 @@ class ThreadFileService:
                     artifacts_written.add(artifact_id)
                     content = await self._store.read_in_thread(visibility.artifact, thread_key, artifact_id)
                     yield ArtifactRecord(artifact_id=artifact_id, content=decode(content))
-                yield event.model_copy(update={"identities": identities.get(event.seq, {})})
+                yield (
+                    event.model_copy(update={"identities": identities[event.seq]}) if event.seq in identities else event
+                )
 
     async def _events(
         self, thread_key: int, thread: Thread, visibility: VisibilityFilter

@@ -6,6 +6,7 @@ to a word, so those match anywhere, and are indexed as trigrams. Both databases 
 
 import re
 import unicodedata
+from itertools import filterfalse
 from string import digits
 
 from turnlog.util.patterns import lazy_pattern
@@ -17,7 +18,6 @@ _SINGLE_QUOTES = lazy_pattern("[\u2018\u2019]")
 _DOUBLE_QUOTES = lazy_pattern("[\u201c-\u201e]")
 _LETTER = r"[^\W_\u0590-\U0010ffff]"
 _WORD = lazy_pattern(f"{_LETTER}+")
-_WORD_START = lazy_pattern(f"({_LETTER}{{1,{MAX_TERM_CHARS}}}){_LETTER}*")
 # A number also starts a term within a word, so that "4711" finds "INV4711".
 _FROM_NUMBER = lazy_pattern(f"(?<![0-9])(?=[0-9])(?=({_LETTER}{{1,{MAX_TERM_CHARS}}}))")
 _OTHER_SCRIPT = lazy_pattern(r"[^\s\x00-\u058f]+")
@@ -38,7 +38,9 @@ def terms_of(text: str) -> set[str]:
     text = normalize(text)
     runs = () if text.isascii() else _OTHER_SCRIPT.findall(text)
     trigrams = {run[start : start + 3] for run in runs for start in range(len(run))}
-    return trigrams.union(_WORD_START.findall(text), _FROM_NUMBER.findall(text))
+    words = set(_WORD.findall(text))
+    with_digits = " ".join(filterfalse(str.isalpha, words))
+    return trigrams.union([word[:MAX_TERM_CHARS] for word in words], _FROM_NUMBER.findall(with_digits))
 
 
 def words_of(query: str) -> list[str]:
