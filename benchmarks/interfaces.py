@@ -341,12 +341,12 @@ async def measure(rows: dict[str, Row] = ROWS) -> dict:
         await server.start()
         for label, row in rows.items():
             print(f"Interfaces: {label}", flush=True)
-            small, large = [await _cpu_ms(server, row, size) for size in (row.size, 10 * row.size)]
+            small, large = [await cpu_ms(server, row, size) for size in (row.size, 10 * row.size)]
             figures[label] = {"size": f"{row.size:,} {row.unit}", "usual_ms": small, "tenfold_ms": large}
     return {"figures": figures}
 
 
-async def _cpu_ms(server: InterfaceServer, row: Row, size: int) -> float:
+async def cpu_ms(server: InterfaceServer, row: Row, size: int) -> float:
     def used_ms() -> float:
         return server.cpu_ms() + row.counts_client * cpu_ms_of([psutil.Process()])
 

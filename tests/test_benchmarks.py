@@ -7,7 +7,19 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import chart, environments, growth, memory, native, provenance, readme, report, rules_only, targets
+from benchmarks import (
+    chart,
+    environments,
+    growth,
+    interfaces,
+    memory,
+    native,
+    provenance,
+    readme,
+    report,
+    rules_only,
+    targets,
+)
 from benchmarks.__main__ import PARTS
 from benchmarks.drivers import TurnlogServer
 from benchmarks.measurements import LATE_TURNS, late_turn_ms, load
@@ -50,6 +62,16 @@ async def test_the_model_speaks_each_providers_api(provider, model):
 async def test_the_memory_part_has_a_row_for_each_checkpoint(tmp_path, monkeypatch):
     monkeypatch.setattr(environments, "FOLDER", tmp_path)
     assert memory.render(await memory.measure((2, 4))).count("\n") == 3
+
+
+async def test_each_interface_gives_the_expected_answer(tmp_path, monkeypatch):
+    monkeypatch.setattr(environments, "FOLDER", tmp_path)
+    async with interfaces.InterfaceServer.create() as server:
+        await server.start()
+        for row in interfaces.ROWS.values():
+            # An evaluation starts two more processes, which would double this test's time.
+            if row.scenario is not interfaces.evaluation:
+                await interfaces.cpu_ms(server, row._replace(repeats=1), max(1, row.size // 20))
 
 
 async def test_the_provenance_part_measures_each_row_of_its_table():
