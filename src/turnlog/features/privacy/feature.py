@@ -1,6 +1,5 @@
 """Connects data export and erasure to the server."""
 
-import random
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -24,9 +23,7 @@ class PrivacyFeature(Feature):
             if erasures := await runtime.store.read(user_erasures.unfinished):
                 from turnlog.features.privacy import user_erasure
 
-                # In random order, so that one that keeps failing does not block the others.
-                for erasure in random.sample(erasures, len(erasures)):
-                    await user_erasure.finish(runtime.store, erasure)
+                await user_erasure.finish_abandoned(runtime.store, erasures)
 
         if runtime.runs_turns:
             runtime.periodic_tasks.append(PeriodicTask(finish_erasures, CONTINUE_EVERY_S))

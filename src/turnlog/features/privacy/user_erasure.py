@@ -4,6 +4,7 @@ A row in `user_erasures` holds the pseudonym meanwhile, so any process can conti
 deletes that row, and then nothing links the pseudonym to the user.
 """
 
+import random
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -67,6 +68,8 @@ _DECISIONS = (
     .limit(bindparam("limit"))
 )
 
+_running: set[UserErasure] = set()
+
 
 class _AlreadyFinished(Exception):
     """Another request or process has finished the erasure. The id may now be a new user's."""
@@ -85,9 +88,20 @@ def begin(tx: Tx, admin: Caller, user: Caller) -> UserErasure:
 
 async def finish(store: Store, erasure: UserErasure) -> None:
     """Do what remains of an erasure. Several callers may do so at once."""
-    with suppress(_AlreadyFinished):
-        await _Eraser(store, erasure).run()
+    _running.add(erasure)
+    try:
+        with suppress(_AlreadyFinished):
+            await _Eraser(store, erasure).run()
+    finally:
+        _running.discard(erasure)
     await store.db.scrub()
+
+
+async def finish_abandoned(store: Store, erasures: Sequence[UserErasure]) -> None:
+    """Finish those that this process is not working on. The order is random, so one that fails blocks no other."""
+    for erasure in random.sample(erasures, len(erasures)):
+        if erasure not in _running:
+            await finish(store, erasure)
 
 
 class _Eraser:

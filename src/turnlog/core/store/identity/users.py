@@ -106,7 +106,7 @@ _BUSY_THREADS = union(
     select(tables.turns.c.thread_key).where(
         tables.turns.c.end_seq.is_(None), tables.turns.c.thread_key.in_(_USERS_THREADS)
     ),
-    select(tables.inputs.c.thread_key).where(_PENDING, tables.inputs.c.thread_key.in_(_USERS_THREADS)),
+    select(tables.inputs.c.thread_key).where(_PENDING, matching(tables.inputs, "org_id", "user_id")),
 )
 _DEFERRED = (
     select(*tables.inputs.c["input_id", "call_id", "tool"])
