@@ -2,6 +2,8 @@
 
 import threading
 
+import pytest
+
 from tests.support.world import rules
 from turnlog import tool
 from turnlog.core.tools.argument_coercion import ArgumentCoercer
@@ -10,6 +12,11 @@ from turnlog.features.frontends import streaming
 from turnlog.features.frontends.ag_ui import events
 from turnlog.features.frontends.ai_sdk import routes
 from turnlog.server.auth import authenticator
+
+
+@pytest.fixture
+def database_url():
+    """SQLite alone."""
 
 
 def record_threads(monkeypatch, *functions):

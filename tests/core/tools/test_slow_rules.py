@@ -16,6 +16,11 @@ ARGS = {"items": ITEMS, "to": "jo@example.com", "cc": "(a)" * 300, "text": "a " 
 
 
 @pytest.fixture
+def database_url():
+    """SQLite alone."""
+
+
+@pytest.fixture
 def evaluated_here(monkeypatch):
     sources, context = [], Variables.context
     monkeypatch.setattr(Variables, "context", lambda self, *named: sources.append(named) or context(self, *named))

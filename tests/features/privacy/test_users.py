@@ -1,7 +1,7 @@
 import asyncio
+import itertools
 import json
 from io import BytesIO
-from itertools import pairwise
 from zipfile import ZipFile
 
 import pytest
@@ -156,9 +156,12 @@ async def test_an_erasure_keeps_the_store_valid_at_each_commit_and_a_restart_fin
         for _ in range(4):
             await ann.answer_next()
         await bob.finish(turn)
-        write = user_erasure._Eraser._write
+        write, decisions = user_erasure._Eraser._write, itertools.count(1)
 
         async def checked(self, work, *arguments):
+            # The fork copies the last decision, after the last page of decisions has been read.
+            if work is user_erasure._rename_decisions and next(decisions) == 4:
+                assert (await bob.http("POST", f"/v1/turns/{turn}/fork", {"thread_id": "fork"})).status == 201
             result = await write(self, work, *arguments)
             if count := str(
                 await rows_of(rig, tables.counts)
@@ -167,8 +170,6 @@ async def test_an_erasure_keeps_the_store_valid_at_each_commit_and_a_restart_fin
             ).count("erased_"):
                 renamed.append(count)
                 assert await verify.verify(rig.store) == []
-            if work is user_erasure._rename_decisions and result and len(await rows_of(rig, tables.threads)) == 1:
-                assert (await bob.http("POST", f"/v1/turns/{turn}/fork", {"thread_id": "fork"})).status == 201
             if work is user_erasure._rename_entries:
                 raise StoreUnavailable("cut off")
             return result
@@ -177,7 +178,7 @@ async def test_an_erasure_keeps_the_store_valid_at_each_commit_and_a_restart_fin
             patch.setattr(user_erasure._Eraser, "_write", checked)
             assert (await rig.http("DELETE", f"/v1/users/{ann_id}")).status == 503
         assert (await rig.http("PATCH", f"/v1/users/{ann_id}", {"active": True})).body["code"] == "user_being_erased"
-        assert (renamed[-1], max(after - before for before, after in pairwise([0, *renamed]))) == (13, 2)
+        assert (renamed[-1], max(after - before for before, after in itertools.pairwise([0, *renamed]))) == (13, 2)
 
     async with running(build(config, **options)) as rig:
 
