@@ -177,6 +177,7 @@ async def test_an_erasure_keeps_the_store_valid_at_each_commit_and_a_restart_fin
         with monkeypatch.context() as patch:
             patch.setattr(user_erasure._Eraser, "_write", checked)
             assert (await rig.http("DELETE", f"/v1/users/{ann_id}")).status == 503
+        assert ann_id not in str(await bob.log("fork"))
         assert (await rig.http("PATCH", f"/v1/users/{ann_id}", {"active": True})).body["code"] == "user_being_erased"
         assert (renamed[-1], max(after - before for before, after in itertools.pairwise([0, *renamed]))) == (13, 2)
 
