@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from itertools import cycle
+from statistics import median
 from typing import Any, NamedTuple
 
 import psutil
@@ -25,7 +26,9 @@ from turnlog.client import Client, SyncClient
 from turnlog.testing import call, script
 
 #: The system counts CPU time in steps of 10 ms, so a quick operation is repeated.
-REPEATS = 20
+REPEATS = 10
+#: The median leaves out a round in which the server did periodic work.
+ROUNDS = 3
 SECRET = new_id()
 SETTINGS = """attachments = ["image"]
 [agents.default]
@@ -96,8 +99,8 @@ class InterfaceServer(TurnlogServer):
 
 
 def _first_measured(turns: int) -> int:
-    """The measured turns lie on both sides of the size. One more, before them, warms up."""
-    return max(1, turns - REPEATS // 2 - 1)
+    """The measured turns lie on both sides of the size."""
+    return max(1, turns - ROUNDS * REPEATS // 2)
 
 
 async def native(server: InterfaceServer, turns: int) -> AsyncIterator[Operation]:
@@ -307,6 +310,7 @@ class Row(NamedTuple):
     size: int
     unit: str
     repeats: int = REPEATS
+    rounds: int = ROUNDS
     #: The CPU of this process and of its finished children counts too.
     counts_client: bool = False
 
@@ -325,13 +329,13 @@ ROWS = {
     "A turn: a trigger": Row(trigger, 30, "records"),
     "A call: `/v1/calls`": Row(call_from_code, 30, "records"),
     "A call: `/mcp`": Row(mcp_tool, 30, "records"),
-    "A PDF and its turn": Row(partial(attachment, samples.pdf, samples.LAST), 10, "pages", 2),
-    "A spreadsheet and its turn": Row(partial(attachment, samples.spreadsheet, samples.LAST), 1000, "rows", 2),
-    "A photo and its turn": Row(partial(attachment, samples.photo, "data:image/jpeg"), 1_200_000, "pixels", 2),
+    "A PDF and its turn": Row(partial(attachment, samples.pdf, samples.LAST), 10, "pages", 1),
+    "A spreadsheet and its turn": Row(partial(attachment, samples.spreadsheet, samples.LAST), 1000, "rows", 1),
+    "A photo and its turn": Row(partial(attachment, samples.photo, "data:image/jpeg"), 1_200_000, "pixels", 1),
     "An export": Row(export, 20, "turns"),
-    "A search": Row(search, 20, "turns", 100),
-    "A fork": Row(fork, 20, "turns", 10),
-    "`turnlog eval`": Row(evaluation, 10, "cases", 1, counts_client=True),
+    "A search": Row(search, 20, "turns", 50),
+    "A fork": Row(fork, 20, "turns", 3),
+    "`turnlog eval`": Row(evaluation, 10, "cases", 1, rounds=1, counts_client=True),
 }
 
 
@@ -350,13 +354,14 @@ async def cpu_ms(server: InterfaceServer, row: Row, size: int) -> float:
     def used_ms() -> float:
         return server.cpu_ms() + row.counts_client * cpu_ms_of([psutil.Process()])
 
-    async with asynccontextmanager(row.scenario)(server, size) as operation:
-        if row.repeats > 1:
-            await operation()
+    async def round_ms(operation: Operation) -> float:
         before_ms = used_ms()
         for _ in range(row.repeats):
             await operation()
         return (used_ms() - before_ms) / row.repeats
+
+    async with asynccontextmanager(row.scenario)(server, size) as operation:
+        return median([await round_ms(operation) for _ in range(row.rounds)])
 
 
 def render(results: dict) -> str:

@@ -71,7 +71,7 @@ async def test_each_interface_gives_the_expected_answer(tmp_path, monkeypatch):
         for row in interfaces.ROWS.values():
             # An evaluation starts two more processes, which would double this test's time.
             if row.scenario is not interfaces.evaluation:
-                await interfaces.cpu_ms(server, row._replace(repeats=1), max(1, row.size // 20))
+                await interfaces.cpu_ms(server, row._replace(repeats=1, rounds=1), max(1, row.size // 20))
 
 
 async def test_the_provenance_part_measures_each_row_of_its_table():

@@ -42,6 +42,9 @@ def _schema_name(field: FieldInfo) -> str | None:
 
 
 def normalized_value(value: Any) -> Any:
+    # Most values are plain, and the tests for the other types are slow.
+    if type(value) in (str, int):
+        return value
     if isinstance(value, Enum):
         return normalized_value(value.value)
     if value is None or isinstance(value, (str, int, float)):
