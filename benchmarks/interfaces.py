@@ -18,6 +18,7 @@ import psutil
 
 from benchmarks import samples
 from benchmarks.drivers import TurnlogServer
+from benchmarks.populate import index_for_search, sqlite_location
 from benchmarks.server import BenchmarkError, Event, cpu_ms_of, new_id
 from benchmarks.tables import table
 from benchmarks.workloads import CHAT, TOOLS
@@ -361,6 +362,8 @@ async def cpu_ms(server: InterfaceServer, row: Row, size: int) -> float:
         return (used_ms() - before_ms) / row.repeats
 
     async with asynccontextmanager(row.scenario)(server, size) as operation:
+        # Otherwise the server would index the set-up's threads during some rounds.
+        await index_for_search(sqlite_location(server.data))
         return median([await round_ms(operation) for _ in range(row.rounds)])
 
 

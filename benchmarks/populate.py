@@ -43,7 +43,7 @@ async def repeat_first_turn(location: Location, thread_ids: Sequence[str]) -> No
 
 
 async def index_for_search(location: Location) -> None:
-    """Does at once what a server would do in the background, during the measurements."""
+    """Does at once what a server would do in the background, during the measurements. An idle one may be running."""
     async with open_store(location, LimitSettings(), migrate=False) as store:
         while await store.write(search_index.add_batch):
             pass
