@@ -275,7 +275,7 @@ GUARDS = [
             "if (standing := await attempts.standing(self.store, self.thread_key, self.call, spec)).is_running:",
         ),
         ONCE,
-        "mostly_refund often_request_is_late",
+        "reconciles mostly_refund often_request_is_late",
     ),
     Guard(
         "running-handler",
