@@ -21,7 +21,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from turnlog.core.config.loader import suggest
 from turnlog.util.exact_numbers import DecimalText, comparable_float
@@ -44,7 +44,12 @@ MAX_STEPS = 5000
 _LARGE_VARIABLES = frozenset({"args", "facts", "origins", "event"})
 _QUADRATIC_CALL = lazy_pattern(r"\b(?:distinct|sets\s*\.\s*\w+)\s*\(")
 _RANGE = lazy_pattern(r"\blists\s*\.\s*range\b")
-_STEPS_PER_ADDRESS_BYTE = 10
+_QUANTIFIERS = frozenset({"all", "exists", "exists_one", "existsOne"})
+_ADDRESS_CALL = lazy_pattern(r"(?:allRecipientsIn|anyRecipientIn)\s*\(")
+_ADDRESS_METHOD = lazy_pattern(r"\.\s*(?:allRecipientsIn|anyRecipientIn)\b")
+_STEPS_PER_ADDRESS_BYTE = 4
+_STEPS_PER_SLOW_CALL = 40
+_COPIED_ITEMS_PER_STEP = 25
 
 # The standard library's parser is slow on long texts.
 MAX_RECIPIENTS_CHARS = 10_000
@@ -60,20 +65,40 @@ _TIME = lazy_pattern(
 _ZONE_NAME = lazy_pattern(r"([Zz]|[+-]\d\d:\d\d)\[[\w/+-]{1,64}\]$")
 
 
+#: A variable that can be large, and one of its fields or None for all of it.
+_Part = tuple[str, str | None]
+
+
 class InputSize:
     """Measures the variables that can be large, and their fields."""
 
     def __init__(self, **values: Any) -> None:
         self._values = values
-        self._sizes: dict[tuple[str, str | None], tuple[int, int]] = {}
+        self._sizes: dict[_Part, tuple[int, int]] = {}
+        self._longest: dict[_Part, int] = {}
 
     def of(self, variable: str, field: str | None = None) -> tuple[int, int]:
         """Its bytes as JSON, and about how many items its lists and objects have."""
         if (variable, field) not in self._sizes:
-            value = self._values.get(variable)
-            encoded = encode(value.get(field) if field and isinstance(value, dict) else value)
-            self._sizes[variable, field] = len(encoded), encoded.count(b",") + 1
+            encoded = encode(self._value(variable, field))
+            self._sizes[variable, field] = len(encoded), sum(map(encoded.count, b",[{")) + 1
         return self._sizes[variable, field]
+
+    def longest(self, variable: str, field: str | None) -> int:
+        """At least the length of its longest list or object."""
+        if (variable, field) not in self._longest:
+            _, items = self.of(variable, field)
+            self._longest[variable, field] = items if items > MAX_STEPS else _longest_in(self._value(variable, field))
+        return self._longest[variable, field]
+
+    def _value(self, variable: str, field: str | None) -> Any:
+        value = self._values.get(variable)
+        return value.get(field) if field and isinstance(value, dict) else value
+
+
+def _longest_in(value: Any) -> int:
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return max([len(items), *map(_longest_in, items)])
 
 
 class Variables:
@@ -132,6 +157,85 @@ def _new_context(functions: frozenset[str]) -> Any:
     return context
 
 
+def _calls_in(code: str, start: re.Pattern[str]) -> list[slice]:
+    """Where each of these calls is, up to its closing parenthesis."""
+    closing, opened = {}, []
+    for found in re.finditer(r"[()]", code):
+        if found[0] == "(":
+            opened.append(found.start())
+        elif opened:
+            closing[opened.pop()] = found.end()
+    return [slice(call.start(), closing.get(code.index("(", call.start()), len(code))) for call in start.finditer(code)]
+
+
+def _fields_in(code: str, variable: str) -> set[str]:
+    return set(re.findall(rf"(?<![\w.]){variable}\s*\.\s*(\w+)\b(?!\s*\()", code))
+
+
+def _uses_whole(code: str, variable: str) -> bool:
+    return bool(re.search(rf"(?<![\w.]){variable}\b(?!\s*\.\s*\w+\b(?!\s*\())", code))
+
+
+def _large_parts_in(code: str) -> list[_Part]:
+    return [
+        (name, field)
+        for name in _LARGE_VARIABLES
+        for field in ([None] if _uses_whole(code, name) else _fields_in(code, name))
+    ]
+
+
+class _Call(NamedTuple):
+    name: str
+    #: How many loops it is in. A loop is in itself.
+    depth: int
+    #: What its arguments name.
+    parts: list[_Part]
+
+
+class _Cost:
+    """Estimates the most work that an expression can take, from its text without the contents of its strings."""
+
+    def __init__(self, code: str, functions: frozenset[str], helpers: frozenset[str]) -> None:
+        loops = [*_calls_in(code, _LOOP_VARIABLE), *_calls_in(code, _QUADRATIC_CALL)]
+
+        def call_at(place: slice) -> _Call:
+            depth = sum(loop.start <= place.start < loop.stop for loop in loops)
+            return _Call(code[place].partition("(")[0].strip(". \t\r\n"), depth, _large_parts_in(code[place]))
+
+        self._parts = _large_parts_in(code)
+        self._loops = [*map(call_at, loops)]
+        self._address_calls = [*map(call_at, _calls_in(code, _ADDRESS_CALL))]
+        # As a loop's variable or as a receiver, any part can be the recipients.
+        if any(call.depth for call in self._address_calls) or _ADDRESS_METHOD.search(code):
+            self._address_calls.append(_Call("", 0, self._parts))
+        self._functions, self._makes_range = functions, bool(_RANGE.search(code))
+        # `matches` compiles its pattern each time.
+        self._steps_per_iteration = _STEPS_PER_SLOW_CALL if helpers or "matches" in functions else 1
+
+    def steps(self, size: InputSize) -> int:
+        def length_of(parts: list[_Part]) -> int:
+            return sum(size.of(*part)[0] for part in parts)
+
+        def weight_of(parts: list[_Part]) -> int:
+            return sum(size.of(*part)[1] for part in parts) + length_of(parts) // 100
+
+        if self._makes_range:  # a small number can make a long one
+            return MAX_STEPS + 1
+        reading = length_of(self._parts) if "split" in self._functions else weight_of(self._parts)
+        steps = weight_of([(name, None) for name in dict(self._parts)]) + reading
+        longest = 0
+        if self._loops:
+            makes_lists = not self._functions.isdisjoint({"split", "flatten"})
+            longest = reading if makes_lists else sum(size.longest(*part) for part in self._parts)
+        for name, depth, parts in self._loops:
+            # Each iteration copies what it names. `map` and `filter` also copy their result so far.
+            copied = weight_of(parts) * (longest if name == "map" else 1) + (0 if name in _QUANTIFIERS else reading)
+            steps += longest**depth * (self._steps_per_iteration + copied // _COPIED_ITEMS_PER_STEP)
+        for _, depth, parts in self._address_calls:
+            steps += longest**depth * length_of(parts) * _STEPS_PER_ADDRESS_BYTE
+        return steps
+
+
 class Expression:
     def __init__(self, source: str, variables: frozenset[str] = VARIABLES) -> None:
         """Compile the expression. Raises ValueError with the reason if it is invalid."""
@@ -151,50 +255,31 @@ class Expression:
         self._variables = frozenset(self._program.variables())
         for name in self._variables - known:
             raise ValueError(f"there is no variable {name!r}. {suggest(name, variables)}")
-        self._loops = len(_LOOP_VARIABLE.findall(self._code)) + bool(_QUADRATIC_CALL.search(self._code))
-        self._functions = frozenset(self._program.functions())
         self._helpers = helpers_of(self._program)
-        self._makes_range = bool(_RANGE.search(self._code))
-        self._large = self._variables & _LARGE_VARIABLES
-        self._parts = [
-            (name, field)
-            for name in self._large
-            for field in ([None] if self._uses_whole(name) else self.fields_of(name))
-        ]
+        self._cost = _Cost(self._code, frozenset(self._program.functions()), self._helpers)
 
     def steps(self, size: InputSize) -> int:
-        """An estimate of the most work that it can take. Each loop may be nested in the others, or be quadratic."""
-        if self._makes_range:  # a small number can make a long one
-            return MAX_STEPS + 1
-        converting = sum(items + length // 100 for length, items in map(size.of, self._large))
-        read = [size.of(*part) for part in self._parts]
-        length = sum(length for length, _ in read)
-        items = length if "split" in self._functions else sum(items for _, items in read)
-        parsing = 0 if self._functions.isdisjoint(FUNCTIONS) else length * _STEPS_PER_ADDRESS_BYTE
-        repeats: int = items**self._loops
-        return converting + parsing + (items + length // 100) * repeats
+        """An estimate of the most work that it can take."""
+        return self._cost.steps(size)
 
     def is_slow_on(self, size: InputSize) -> bool:
         return self.steps(size) > MAX_STEPS
 
     def fields_of(self, variable: str) -> set[str]:
         """The names that follow `variable.` in the text, other than methods."""
-        return set(re.findall(rf"(?<![\w.]){variable}\s*\.\s*(\w+)\b(?!\s*\()", self._code))
+        return _fields_in(self._code, variable)
 
     def uses(self, variable: str) -> bool:
         return variable in self._variables
 
     def may_read(self, variable: str, field: str) -> bool:
-        return self._uses_whole(variable) or field in self.fields_of(variable)
+        return _uses_whole(self._code, variable) or field in self.fields_of(variable)
 
     def fields_read(self, variable: str, value: JsonObject) -> JsonObject:
         """A variable's value without the fields that the expression cannot read."""
-        if self._uses_whole(variable):
+        if _uses_whole(self._code, variable):
             return value
         return {name: value[name] for name in self.fields_of(variable) & value.keys()}
-
-    def _uses_whole(self, variable: str) -> bool:
-        return bool(re.search(rf"(?<![\w.]){variable}\b(?!\s*\.\s*\w+\b(?!\s*\())", self._code))
 
     def execute(self, variables: Variables, names: frozenset[str]) -> Any:
         """Evaluate it in this thread, with the variables of these names."""

@@ -9,7 +9,7 @@ import atexit
 import pickle
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import copy_context
@@ -18,7 +18,7 @@ from queue import Empty, SimpleQueue
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any, TypeVar
 
-from turnlog.core.tools.conditions import EXECUTOR, Expression, InputSize, Variables, helpers_of
+from turnlog.core.tools.conditions import EXECUTOR, MAX_STEPS, Expression, InputSize, Variables, helpers_of
 from turnlog.util.subprocesses import python_call, python_environment
 
 T = TypeVar("T")
@@ -29,6 +29,14 @@ MAX_PROCESSES = 4
 # Each thread uses one process at a time. They wait for long, so they are not the event loop's default threads.
 _threads = ThreadPoolExecutor(MAX_PROCESSES, "turnlog-cel")
 _idle: SimpleQueue[Popen[bytes]] = SimpleQueue()
+
+
+async def run_by_cost(work: Callable[[], T], expressions: Iterable[Expression], size: InputSize) -> T:
+    """Call `work`, which evaluates these expressions. Only if one of them is slow does it wait for a process."""
+    steps = [expression.steps(size) for expression in expressions]
+    if sum(steps) <= MAX_STEPS:
+        return work()
+    return await (asyncio.to_thread(work) if max(steps) <= MAX_STEPS else run_off_loop(work, size))
 
 
 async def run_off_loop(work: Callable[[], T], size: InputSize) -> T:

@@ -22,14 +22,13 @@ from turnlog.core.store.calls.rule_state import COUNTS, TOTALS, CallScope, Talli
 from turnlog.core.store.sql import Tx
 from turnlog.core.tools.amounts import Amount
 from turnlog.core.tools.conditions import (
-    MAX_STEPS,
     Expression,
     InputSize,
     Variables,
     with_comparable_numbers,
     with_utc_times,
 )
-from turnlog.core.tools.expression_process import run_off_loop
+from turnlog.core.tools.expression_process import run_by_cost
 from turnlog.core.tools.rules import Rule, compile_rules
 from turnlog.core.tools.spec import ToolSpec
 from turnlog.util.json_text import JsonObject
@@ -154,10 +153,7 @@ class Policy:
 
     async def run(self, case: PolicyInput, work: Callable[[], T]) -> T:
         """Do a part of a call's evaluation, off the event loop if it could be slow."""
-        if not (expressions := self.rules_for(case.spec).expressions):
-            return work()
-        size = case.size
-        return await run_off_loop(work, size) if sum(one.steps(size) for one in expressions) > MAX_STEPS else work()
+        return await run_by_cost(work, self.rules_for(case.spec).expressions, case.size)
 
 
 class Evaluation:
@@ -203,13 +199,14 @@ class Evaluation:
         return [self.outcome(rule, tallies) for rule in self._covering.rules]
 
     def is_quick_to_repeat(self, earlier: Tallies, latest: Tallies) -> bool:
-        """Whether a transaction can decide again. It cannot if a slow condition reads a tally that has changed."""
-        changed = [name for name in ("counts", "totals") if getattr(earlier, name) != getattr(latest, name)]
-        affected = [rule.when for rule in self._covering.rules if rule.when and any(map(rule.when.uses, changed))]
-        if not affected:
+        """Whether a transaction can decide again. It cannot if what a slow condition reads has changed."""
+        if earlier == latest:
             return True
         size = self._case.size
-        return not any(condition.is_slow_on(size) for condition in affected)
+        slow = [rule for rule in self._covering.rules if rule.when and rule.when.is_slow_on(size)]
+        return all(
+            _result_key(rule, self._read(rule, earlier)) == _result_key(rule, self._read(rule, latest)) for rule in slow
+        )
 
     def decide(self, tallies: Tallies, recorded_facts: JsonObject) -> PolicyDecision:
         if not self._covering.rules:
@@ -237,19 +234,10 @@ class Evaluation:
         info = rule.info
         if error := self._errors.get(info.name):
             return RuleOutcome(rule=info, matched=None, error=error, counts={})
-        read: dict[str, Any] = {"counts": {}, "totals": {}}
-        if amount := self._amounts.get(info.name):
-            totals = {name: amount.total(rule, tallies, name) for name in self._covering.totals[info.name]}
-            read |= {"amount": amount.value, "per": amount.per, "totals": totals}
+        read = self._read(rule, tallies)
         if rule.when is None:
             return RuleOutcome(rule=info, matched=True, **read)
-        read["counts"] = {
-            name: sum(count for tool, count in by_tool.items() if rule.covers(tool))
-            for name, by_tool in tallies.counts.items()
-        }
-        # The claim's transaction evaluates the rules again, so a result is kept until what it read changes.
-        key = info.name, unknown, repr([read[name] for name in ("counts", "totals") if rule.when.uses(name)])
-        if key not in self._results:
+        if (key := _result_key(rule, read, unknown)) not in self._results:
             try:
                 self._results[key] = self.matches(rule, read["counts"], read["totals"], unknown)
             except ValueError as failure:
@@ -274,11 +262,31 @@ class Evaluation:
             results.append(condition.holds(variables, unknown))
         return all(results) if rule.info.action == "allow" else any(results)
 
+    def _read(self, rule: Rule, tallies: Tallies) -> dict[str, Any]:
+        """The rule's counts, totals and amount."""
+        read: dict[str, Any] = {"counts": {}, "totals": {}}
+        if amount := self._amounts.get(rule.info.name):
+            totals = {name: amount.total(rule, tallies, name) for name in self._covering.totals[rule.info.name]}
+            read |= {"amount": amount.value, "per": amount.per, "totals": totals}
+        if rule.when:
+            read["counts"] = {
+                name: sum(count for tool, count in by_tool.items() if rule.covers(tool))
+                for name, by_tool in tallies.counts.items()
+            }
+        return read
+
     @cached_property
     def _variables(self) -> Variables:
         variables = self._reused or Variables({})
         variables.set(**{name: _CALL_VALUES[name](self._case) for name in self._covering.variables})
         return variables
+
+
+def _result_key(
+    rule: Rule, read: dict[str, Any], unknown: frozenset[str] = frozenset()
+) -> tuple[str, frozenset[str], str]:
+    """The claim's transaction evaluates the rules again, so a result is kept until what it read changes."""
+    return rule.info.name, unknown, repr([read[name] for name in ("counts", "totals") if rule.uses(name)])
 
 
 def combine_outcomes(spec: ToolSpec, outcomes: list[RuleOutcome]) -> PolicyDecision:

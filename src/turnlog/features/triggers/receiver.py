@@ -15,7 +15,7 @@ from turnlog.core.log.turn_config import TRIGGER_SOURCE
 from turnlog.core.store.content.attachments import NewFile
 from turnlog.core.tools.call_context import secrets_for
 from turnlog.core.tools.conditions import Expression, InputSize, Variables, with_comparable_numbers
-from turnlog.core.tools.expression_process import run_off_loop
+from turnlog.core.tools.expression_process import run_by_cost
 from turnlog.core.tools.redaction import redact_text
 from turnlog.features.triggers import store as deliveries
 from turnlog.features.triggers.schemas import TriggerReceipt
@@ -95,7 +95,7 @@ class Receiver:
             return when.holds(Variables({"event": with_comparable_numbers(payload), "event_name": event.name}))
 
         try:
-            holds = await run_off_loop(evaluate, InputSize(event=payload))
+            holds = await run_by_cost(evaluate, [when], InputSize(event=payload))
         except ValueError as error:
             if isinstance(error.__cause__, LookupError):
                 return "missing_field"
