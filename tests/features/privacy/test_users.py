@@ -16,6 +16,7 @@ from turnlog.core.errors import Offboarded, StoreUnavailable
 from turnlog.core.store import extension, tables, verify
 from turnlog.core.store.budget import daily_usage
 from turnlog.features.privacy import user_erasure
+from turnlog.features.triggers.tables import deliveries
 from turnlog.testing import call, script
 
 CONFIG = {
@@ -233,3 +234,22 @@ async def test_erasing_needs_confirmation_and_an_export_overwrites_nothing(start
         assert b"[erased]" in files.read("threads/1-t/events.jsonl")
     assert await succeeds("erase", "user", ann_id, "--yes")
     assert (await rig.http("GET", f"/v1/users/{ann_id}")).status == 404
+
+
+@sqlite_only
+async def test_an_erasure_leaves_a_row_whose_key_went_to_another_user_meanwhile(rig, monkeypatch):
+    (ann_id, _), (bob_id, _) = await new_user(rig, "Ann"), await new_user(rig, "Bob")
+    texts = dict.fromkeys(("trigger_name", "key_hash", "delivery_id", "event_name", "outcome"), "x")
+    row = texts | {"number": 1, "org_id": "default", "user_id": ann_id, "received_ms": 0, "possible_repeat": False}
+    await rig.store.write(lambda tx: tx.run(deliveries.insert().values(row).inline()))
+    write = user_erasure._Eraser._write
+
+    async def after_reuse(self, work, *arguments):
+        # SQLite gives a deleted row's number to the next one.
+        if arguments == ([{"number": 1}],):
+            await rig.store.write(lambda tx: tx.run(deliveries.update().values(user_id=bob_id)))
+        return await write(self, work, *arguments)
+
+    monkeypatch.setattr(user_erasure._Eraser, "_write", after_reuse)
+    assert (await rig.http("DELETE", f"/v1/users/{ann_id}")).status == 204
+    assert bob_id in str(await rows_of(rig, deliveries))

@@ -12,7 +12,7 @@ from functools import cache, partial
 from itertools import groupby
 from typing import Any, Concatenate, ParamSpec
 
-from sqlalchemy import ColumnElement, Select, Table, Update, and_, bindparam, delete, select, tuple_, update
+from sqlalchemy import Select, Table, Update, bindparam, delete, select, tuple_, update
 
 from turnlog.core.errors import Problem, StoreDamaged
 from turnlog.core.identity.caller import Caller
@@ -231,14 +231,15 @@ def _delete_attachments(tx: Tx, erasure: UserErasure, keys: _Keys) -> None:
 
 @cache
 def _renaming(table: Table) -> Update:
-    # An update's parameters cannot be named as its columns.
-    is_row: ColumnElement[bool] = and_(*(column == bindparam(f"key_{column.name}") for column in table.primary_key))
-    return update(table).where(is_row).values(user_id=bindparam("pseudonym"))
+    # An update's parameters cannot be named as its columns. The owner is checked, since a key can be used again.
+    columns = {*table.primary_key, table.c.org_id, table.c.user_id}
+    is_row = (column == bindparam(f"key_{column.name}") for column in table.c if column in columns)
+    return update(table).where(*is_row).values(user_id=bindparam("pseudonym"))
 
 
 def _rename(table: Table, tx: Tx, erasure: UserErasure, keys: _Keys) -> None:
-    rows = [{f"key_{name}": value for name, value in key.items()} | {"pseudonym": erasure.pseudonym} for key in keys]
-    tx.many(_renaming(table), rows)
+    rows = ({f"key_{name}": value for name, value in (key | owned_by(erasure.user)).items()} for key in keys)
+    tx.many(_renaming(table), [row | {"pseudonym": erasure.pseudonym} for row in rows])
 
 
 # A charge or an amount takes its share of the sums with it, so those agree with the ledger after each transaction. The
