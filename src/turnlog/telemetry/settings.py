@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from turnlog.core.config.fields import HttpUrl, Section
+from turnlog.core.config.fields import HttpUrl, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 
@@ -39,4 +39,4 @@ class TelemetrySettings(Section):
 
 
 class TelemetryConfig(FeatureSettings):
-    telemetry: TelemetrySettings = Field(default=TelemetrySettings.defaults(), description="Traces and logs.")
+    telemetry: TelemetrySettings = Field(default=defaults_of(TelemetrySettings), description="Traces and logs.")

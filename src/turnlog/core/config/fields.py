@@ -1,6 +1,6 @@
 """The base class of settings sections, and the validated types of their fields."""
 
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Final, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
@@ -53,10 +53,13 @@ class Section(BaseModel, defer_build=True):
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
-    @classmethod
-    def defaults(cls) -> Self:
-        """The section with no key set. Calling the class gives the same, but first builds a validator for it."""
-        return cls.model_construct()
+
+SectionT = TypeVar("SectionT", bound=Section)
+
+
+def defaults_of(section: type[SectionT]) -> SectionT:
+    """The section with no key set. Calling the class gives the same, but first builds a validator for it."""
+    return section.model_construct()
 
 
 def cutoff_ms(days: Days, now_ms: int) -> int:

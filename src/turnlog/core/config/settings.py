@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
 from pydantic import Field, create_model
 
-from turnlog.core.config.fields import Count, HttpUrl, Lifetime, Name, Origin, Seconds, Section, Usd
+from turnlog.core.config.fields import Count, HttpUrl, Lifetime, Name, Origin, Seconds, Section, Usd, defaults_of
 from turnlog.core.config.models import ModelSettings, ProfileSettings
 from turnlog.util.units import DAY_S, KIB, MIB
 
@@ -265,7 +265,7 @@ class WebhookSettings(Section):
 
 
 class Settings(Section):
-    model: ModelSettings = Field(default=ModelSettings.defaults(), description="The default model.")
+    model: ModelSettings = Field(default=defaults_of(ModelSettings), description="The default model.")
     models: dict[str, ModelSettings] = Field(
         default={}, description="More models, with the same keys as `[model]`. They inherit nothing from it."
     )
@@ -274,16 +274,18 @@ class Settings(Section):
         description="Named choices of model, cost limit and effort. A name is 1 to 64 of `A-Za-z0-9._-`, and starts "
         "with a letter or digit.",
     )
-    budget: BudgetSettings = Field(default=BudgetSettings.defaults(), description="Limits on spending, in US dollars.")
-    tools: ToolSettings = Field(default=ToolSettings.defaults(), description="Where tools come from.")
-    plans: PlanSettings = Field(default=PlanSettings.defaults(), description="Plans and delegation.")
+    budget: BudgetSettings = Field(
+        default=defaults_of(BudgetSettings), description="Limits on spending, in US dollars."
+    )
+    tools: ToolSettings = Field(default=defaults_of(ToolSettings), description="Where tools come from.")
+    plans: PlanSettings = Field(default=defaults_of(PlanSettings), description="Plans and delegation.")
     webhooks: dict[str, WebhookSettings] = Field(
         default={}, description="Job providers that report by Standard Webhooks."
     )
     policy: list[PolicyRule] = Field(
         default=[], description="Rules for tool calls. With no matching rule, a read runs and anything else asks."
     )
-    approvals: ApprovalSettings = Field(default=ApprovalSettings.defaults(), description="Requests for approval.")
+    approvals: ApprovalSettings = Field(default=defaults_of(ApprovalSettings), description="Requests for approval.")
     agents: dict[str, AgentSettings] = Field(
         default={}, description="Agents. A message that names none goes to `default`."
     )
@@ -291,17 +293,17 @@ class Settings(Section):
         default={}, description="New roles, or replacements for `viewer`, `member` and `admin`."
     )
     rate_limits: RateLimitSettings = Field(
-        default=RateLimitSettings.defaults(),
+        default=defaults_of(RateLimitSettings),
         description="Limits in any 60 seconds, for the owner too. Above one, a request gets 429 `rate_limited`.",
     )
-    server: ServerSettings = Field(default=ServerSettings.defaults(), description="The HTTP server.")
-    network: NetworkSettings = Field(default=NetworkSettings.defaults(), description="Outbound connections.")
+    server: ServerSettings = Field(default=defaults_of(ServerSettings), description="The HTTP server.")
+    network: NetworkSettings = Field(default=defaults_of(NetworkSettings), description="Outbound connections.")
     cluster: ClusterSettings = Field(
-        default=ClusterSettings.defaults(),
+        default=defaults_of(ClusterSettings),
         description="Temporal, which is used when `TURNLOG_TEMPORAL_ADDRESS` is set.",
     )
     limits: LimitSettings = Field(
-        default=LimitSettings.defaults(),
+        default=defaults_of(LimitSettings),
         description="Limits on size and time. An error names the limit that caused it.",
     )
 
@@ -357,5 +359,5 @@ def _combined(models: list[Any]) -> Any:
             shared[name] = dict[str, section], Field(default={}, description=description)  # type: ignore[valid-type]
         else:
             section = _combined([one.annotation for one in fields])
-            shared[name] = section, Field(default=section.defaults(), description=description)
+            shared[name] = section, Field(default=defaults_of(section), description=description)
     return create_model(models[0].__name__, __base__=tuple(models), __doc__=models[0].__doc__, **shared)

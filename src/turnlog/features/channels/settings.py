@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Days, Name, Section
+from turnlog.core.config.fields import Days, Name, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 from turnlog.features.channels.email.settings import EmailSettings
 from turnlog.features.channels.slack.settings import SlackSettings
@@ -33,5 +33,5 @@ class ChannelsConfig(FeatureSettings):
     channels: ChannelSections = Field(
         default=ChannelSections(), description="Give every server and worker the same sections and secrets."
     )
-    approvals: ChannelApprovalSettings = ChannelApprovalSettings.defaults()
-    retention: ChannelRetentionSettings = ChannelRetentionSettings.defaults()
+    approvals: ChannelApprovalSettings = defaults_of(ChannelApprovalSettings)
+    retention: ChannelRetentionSettings = defaults_of(ChannelRetentionSettings)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Count, Name, Seconds, Section
+from turnlog.core.config.fields import Count, Name, Seconds, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 
@@ -54,5 +54,7 @@ class CodingAgentSettings(Section):
 
 
 class CodingAgentsConfig(FeatureSettings):
-    cli: CliProcessSettings = Field(default=CliProcessSettings.defaults(), description="The processes of coding CLIs.")
+    cli: CliProcessSettings = Field(
+        default=defaults_of(CliProcessSettings), description="The processes of coding CLIs."
+    )
     agents: dict[str, CodingAgentSettings] = {}

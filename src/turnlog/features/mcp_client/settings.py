@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Name, Seconds, Section
+from turnlog.core.config.fields import Name, Seconds, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 from turnlog.util.units import DAY_S
 
@@ -86,5 +86,5 @@ class McpFileSettings(Section):
 
 
 class McpClientConfig(FeatureSettings):
-    tools: McpFileSettings = McpFileSettings.defaults()
-    mcp: McpSettings = Field(default=McpSettings.defaults(), description="The Model Context Protocol.")
+    tools: McpFileSettings = defaults_of(McpFileSettings)
+    mcp: McpSettings = Field(default=defaults_of(McpSettings), description="The Model Context Protocol.")

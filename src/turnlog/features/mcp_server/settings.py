@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Section
+from turnlog.core.config.fields import Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 
@@ -22,9 +22,9 @@ class McpServeSettings(Section):
 
 class McpEndpointSettings(Section):
     serve: McpServeSettings = Field(
-        default=McpServeSettings.defaults(), description="turnlog's own MCP server, at `/mcp`."
+        default=defaults_of(McpServeSettings), description="turnlog's own MCP server, at `/mcp`."
     )
 
 
 class McpServerConfig(FeatureSettings):
-    mcp: McpEndpointSettings = McpEndpointSettings.defaults()
+    mcp: McpEndpointSettings = defaults_of(McpEndpointSettings)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Section
+from turnlog.core.config.fields import Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 
@@ -15,4 +15,4 @@ class MemorySettings(Section):
 
 
 class MemoryConfig(FeatureSettings):
-    tools: MemorySettings = MemorySettings.defaults()
+    tools: MemorySettings = defaults_of(MemorySettings)

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
-from turnlog.core.config.fields import HttpUrl, Lifetime, Name, Section
+from turnlog.core.config.fields import HttpUrl, Lifetime, Name, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 GOOGLE = "https://accounts.google.com"
@@ -138,7 +138,7 @@ class OidcSettings(Section):
 
 class OidcConfig(FeatureSettings):
     oidc: OidcSettings = Field(
-        default=OidcSettings.defaults(),
+        default=defaults_of(OidcSettings),
         description="Single sign-on with OpenID Connect. A dot in a claim's name selects a nested value, as in "
         "`realm_access.roles`. A name that is a URL works as it is.",
     )

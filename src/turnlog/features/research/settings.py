@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Count, HttpUrl, Name, Section
+from turnlog.core.config.fields import Count, HttpUrl, Name, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 Price = Annotated[float, Field(ge=0, le=100)]
@@ -78,7 +78,7 @@ class ResearchSettings(Section):
 
 class ResearchConfig(FeatureSettings):
     research: ResearchSettings = Field(
-        default=ResearchSettings.defaults(),
+        default=defaults_of(ResearchSettings),
         description="Research vendors. A vendor's table, even an empty one, turns its tools on. Prices are in US "
         "dollars, and depend on your plan.",
     )

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from turnlog.core.config.fields import FOREVER, Days, Section
+from turnlog.core.config.fields import FOREVER, Days, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 
@@ -36,6 +36,6 @@ class RetentionSettings(Section):
 
 class RetentionConfig(FeatureSettings):
     retention: RetentionSettings = Field(
-        default=RetentionSettings.defaults(),
+        default=defaults_of(RetentionSettings),
         description="How long data is kept. Give all processes the same values, or the shortest wins.",
     )

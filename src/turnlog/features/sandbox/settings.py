@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Count, Name, Section
+from turnlog.core.config.fields import Count, Name, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 from turnlog.util.units import DAY_S, MIB
 
@@ -49,4 +49,6 @@ class SandboxSettings(Section):
 
 
 class SandboxConfig(FeatureSettings):
-    sandbox: SandboxSettings = Field(default=SandboxSettings.defaults(), description="The sandbox for bash and Python.")
+    sandbox: SandboxSettings = Field(
+        default=defaults_of(SandboxSettings), description="The sandbox for bash and Python."
+    )

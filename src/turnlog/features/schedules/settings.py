@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Count, Days, Section
+from turnlog.core.config.fields import Count, Days, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 from turnlog.util.units import DAY_S
 
@@ -44,6 +44,6 @@ class FollowUpToolSettings(Section):
 
 
 class SchedulesConfig(FeatureSettings):
-    tools: FollowUpToolSettings = FollowUpToolSettings.defaults()
-    schedules: ScheduleSettings = Field(default=ScheduleSettings.defaults(), description="Limits on schedules.")
-    retention: FiringRetentionSettings = FiringRetentionSettings.defaults()
+    tools: FollowUpToolSettings = defaults_of(FollowUpToolSettings)
+    schedules: ScheduleSettings = Field(default=defaults_of(ScheduleSettings), description="Limits on schedules.")
+    retention: FiringRetentionSettings = defaults_of(FiringRetentionSettings)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Name, Section
+from turnlog.core.config.fields import Name, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 
@@ -11,4 +11,4 @@ class SkillFolderSettings(Section):
 
 
 class SkillsConfig(FeatureSettings):
-    tools: SkillFolderSettings = SkillFolderSettings.defaults()
+    tools: SkillFolderSettings = defaults_of(SkillFolderSettings)

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from turnlog.core.agents import DEFAULT_AGENT
-from turnlog.core.config.fields import Days, Name, Section
+from turnlog.core.config.fields import Days, Name, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 from turnlog.core.identity.caller import OWNER
 
@@ -41,4 +41,4 @@ class TriggersConfig(FeatureSettings):
     triggers: dict[str, TriggerSettings] = Field(
         default={}, description="Incoming webhooks that start turns, each at `POST /v1/triggers/NAME`."
     )
-    retention: DeliveryRetentionSettings = DeliveryRetentionSettings.defaults()
+    retention: DeliveryRetentionSettings = defaults_of(DeliveryRetentionSettings)

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from turnlog.core.config.fields import Name, Section
+from turnlog.core.config.fields import Name, Section, defaults_of
 from turnlog.core.config.settings import FeatureSettings
 
 
@@ -15,4 +15,4 @@ class WorkspaceSettings(Section):
 
 
 class WorkspacesConfig(FeatureSettings):
-    sandbox: WorkspaceSettings = WorkspaceSettings.defaults()
+    sandbox: WorkspaceSettings = defaults_of(WorkspaceSettings)
