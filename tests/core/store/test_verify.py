@@ -92,7 +92,7 @@ DAMAGE = {
 PRIMARY = (
     "outside_groups channel_cards channel_listeners "
     "audit connections memories profiles disabled_tools disabled_folder_skills skill_stamps recent_messages "
-    "call_keys carried_keys create_keys channel_messages deleted_calls"
+    "call_keys carried_keys create_keys channel_messages deleted_calls user_erasures"
 )
 
 
