@@ -112,7 +112,15 @@ class Clients:
     async def _cancel_turn(self, turn_id):
         turn = await self._request("cancel", lambda services: services.turns.cancel(OWNER, turn_id), turn_id)
         if turn and not isinstance(turn, Problem) and turn.status not in ("completed", "failed"):
-            self._world.cancelled.add(turn_id)
+            self._world.cancelled.add(self._latest_turn_of(turn_id))
+
+    def _latest_turn_of(self, turn_id):
+        """A cancel of a deferred call from code stops the turn that its approval started."""
+        log = self._world.event_log
+        opening = next((entry for entry in log if entry.turn_id == turn_id), None)
+        if not (opening and opening.event.command.direct_call):
+            return turn_id
+        return [entry.turn_id for entry in log if entry.thread_key == opening.thread_key and entry.turn_id][-1]
 
     async def _call(self, thread_id):
         """Calls a tool from code. The caller repeats its key, at once or later, as if it had been restarted."""

@@ -97,7 +97,9 @@ async def _run_scenario(world, cluster):
 
     def has_settled():
         cluster.raise_server_errors()
-        closed = f"SELECT 1 FROM {tables.threads.name} WHERE closed"
+        # A fork that a crash cut off stays closed until its lease ends, which is later than this waits.
+        leased = f"SELECT thread_key FROM {tables.copies.name} WHERE expires_ms > 0"
+        closed = f"SELECT 1 FROM {tables.threads.name} WHERE closed AND thread_key NOT IN ({leased})"
         return world.is_idle and not unfinished and not (world.delete_requested and shared_disk().rows(closed))
 
     world.listeners.append(follow)
