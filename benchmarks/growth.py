@@ -243,7 +243,7 @@ SCENARIOS = {
     "Turns in a thread, all sent to the model": (whole_threads, (100, 1000)),
     "Turns in a thread, with a window of 32,000 tokens": (compacted_thread, (100, 1000)),
     "Threads of one user": (many_threads, (10_000, 100_000)),
-    "Turns in a thread, for large work": (large_work, (500, 5000)),
+    "Turns in a thread, for large work": (large_work, (400, 4000)),
     "Charges, and a shared thread for every 50": (shares_and_charges, (50_000, 500_000)),
     "Open streams": (open_streams, (100, 1000)),
     "Turns that wait for approval": (waiting_turns, (1000, 10_000)),

@@ -170,8 +170,7 @@ class LimitSettings(Section):
     import_bytes: Count = Field(
         default=64 * MIB,
         description="The largest imported thread (413). The file may have one line for each 4 KiB of this, and one JSON"
-        " value for each 32 bytes. On SQLite, other writes wait during an import: 16,000 small events took "
-        "2.5 s of CPU on two shared cores.",
+        " value for each 32 bytes. The default allows about 4,000 plain turns.",
     )
     json_depth: int = Field(
         default=64,
