@@ -23,7 +23,7 @@ from tests.released import sample
 from tests.server.auth.people import add_user
 from tests.support.rig import running, until
 from tests.support.world import rules
-from turnlog import OutcomeUnknown, Retryable, tool
+from turnlog import InvalidInput, OutcomeUnknown, Retryable, tool
 from turnlog.core.identity.caller import OWNER
 from turnlog.core.store import deletion
 from turnlog.core.store.tables import deleted_calls, threads
@@ -127,11 +127,15 @@ async def test_unchanged_rules_change_nothing_and_no_function_of_a_tool_runs(bui
         exported = await rig.get("/v1/threads/original/export?format=jsonl")
         assert (await rig.http("POST", "/v1/threads/imported/import", exported.encode())).status == 201
         assert (await rig.run(script(pay("copied", 46)), "fork")).outcomes == ["paid"]
-        await rig.http("DELETE", "/v1/threads/race0")
         ran.clear()
+        renamed = [rule | {"name": f"r{n}"} for n, rule in enumerate(policy)]
+        assert await evaluate(build({"policy": renamed}, **everything), since_ms=since_ms) == (34, [])
+        await rig.http("DELETE", "/v1/threads/race0")
         assert await evaluate(build({"policy": policy}, **everything), since_ms=since_ms) == (32, [])
-    renamed = [rule | {"name": f"r{n}"} for n, rule in enumerate(policy)]
-    assert await evaluate(build({"policy": renamed}, **everything), since_ms=since_ms) == (32, [])
+    # With no readings, the calls that ran beside the deleted thread's are in doubt.
+    calls, differences = await evaluate(build({"policy": renamed}, **everything), since_ms=since_ms)
+    assert calls == 32
+    assert {difference.kind for difference in differences} <= {"cannot_tell"}
     stricter = [
         *policy,
         PAY | {"per": "[args.to]", "when": "totals.thread > 43 && args.to == 'copied'", "action": "ask"},
@@ -255,6 +259,32 @@ async def test_a_count_cannot_tell_if_its_window_has_a_deleted_or_damaged_turn(b
         ):
             assert await under("look", when) == {None: "turnlog verify", "after": reason}
         await rig.store.write(lambda tx: tx.cursor.execute(flip))
+
+
+async def test_a_count_cannot_tell_while_a_deleted_write_ran_that_then_had_no_effect(build):
+    """The ledger drops such a write, though it counted while it ran."""
+    began, may_fail = asyncio.Event(), asyncio.Event()
+
+    @tool(effect="write")
+    async def put(at: str) -> str:
+        if at == "gone":
+            began.set()
+            await may_fail.wait()
+            raise InvalidInput("no")
+        return "stored"
+
+    async with running(build({"policy": [ALLOW]}, tools=[put])) as rig:
+        turn = await rig.say(script(call("put", at="gone")), "gone")
+        await began.wait()
+        await rig.run(script(call("put", at="during")), "during")
+        may_fail.set()
+        await rig.finish(turn)
+        assert (await rig.http("DELETE", "/v1/threads/gone")).status < 300
+        await rig.run(script(call("put", at="after")), "after")
+    rule = {"tool": "put", "when": "counts.user_hour > 9", "action": "deny"}
+    answers = await answers_under(build({"policy": [ALLOW, rule]}, tools=[put]))
+    assert set(answers) == {"during"}
+    assert "cannot be read" in answers["during"]
 
 
 async def test_no_deletion_makes_a_new_count_too_low(build, monkeypatch):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import bindparam, case, false, select
 
 from turnlog.core.errors import StoreDamaged
-from turnlog.core.log.events import ThreadForked, ThreadImported, ToolCallStarted
+from turnlog.core.log.events import ThreadForked, ThreadImported, ToolCallFailed, ToolCallStarted
 from turnlog.core.store import stored_events
 from turnlog.core.store.budget.reservations import day_of
 from turnlog.core.store.sql import Row, Tx, matching, sql_literal, upsert
@@ -18,7 +18,8 @@ from turnlog.util.timestamps import now_ms, parse_rfc3339
 FINAL_FENCE = 2**62
 EVENTS_PER_READ = 500
 
-_TYPES = (ToolCallStarted.type, ThreadForked.type, ThreadImported.type)
+_CALL_TYPES = (ToolCallStarted.type, ToolCallFailed.type)
+_TYPES = (*_CALL_TYPES, ThreadForked.type, ThreadImported.type)
 _EVENTS = (
     stored_events.FOLLOWING.add_columns(*threads.c["org_id", "user_id", "created_ms"])
     .where(threads.c.thread_key == events.c.thread_key, threads.c.fence < FINAL_FENCE)
@@ -55,19 +56,25 @@ class Span(NamedTuple):
 
 
 def spans_in(tx: Tx, thread_key: int) -> list[Span]:
-    """When a closed thread started its calls. Empty once its contents are being deleted."""
+    """When a closed thread started its calls, and ran those that failed. Empty once its contents are being deleted."""
     roots = {row[0]: row[1:] for row in tx.all(_REMAINING_ROOTS, thread_key=thread_key)}
     spans: dict[Row, Span] = {}
+    key_of_call: dict[str | None, Row] = {}
     for row in _events_of(tx, thread_key):
         _, _, turn_id, kind, *_, org_id, user_id, created_ms = row
-        if kind != ToolCallStarted.type:
-            spans.clear()  # the calls so far were copies
+        if kind not in _CALL_TYPES:
+            spans, key_of_call = {}, {}  # the calls so far were copies
             continue
         try:
-            from_ms = until_ms = parse_rfc3339(decode(stored_events.checked(row).body)["time"])
+            event = decode(stored_events.checked(row).body)
+            call_id, from_ms = event["data"]["call_id"], parse_rfc3339(event["time"])
+            until_ms = from_ms
         except StoreDamaged:
-            from_ms, until_ms = created_ms, now_ms()
-        key: Row = user_id, day_of(from_ms), *roots.get(turn_id, ())
+            call_id, from_ms, until_ms = None, created_ms, now_ms()
+        if kind == ToolCallStarted.type or call_id is None:
+            key_of_call[call_id] = user_id, day_of(from_ms), *roots.get(turn_id, ())
+        if (key := key_of_call.get(call_id)) is None:
+            continue  # it failed without starting
         if earlier := spans.get(key):
             from_ms, until_ms = min(from_ms, earlier.from_ms), max(until_ms, earlier.until_ms)
         spans[key] = Span(org_id, from_ms, until_ms, *key)

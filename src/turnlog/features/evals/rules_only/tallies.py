@@ -104,11 +104,17 @@ class _GapIndex:
 
     def overlaps(self, window: str, scope: Scope, time_ms: int, needed: Trace | None) -> bool:
         """A gap does not count if the ledgers hold the `needed` trace of its calls. With None, no trace is enough."""
+        return self._any_between(window, scope, time_ms - (TOTALS[window].length_ms or NEVER_MS), time_ms, needed)
+
+    def covers(self, window: str, scope: Scope, time_ms: int) -> bool:
+        """Whether a call that was not read may have started earlier, and still been running then."""
+        return self._any_between(window, scope, time_ms - 1, time_ms - 1, None)
+
+    def _any_between(self, window: str, scope: Scope, since_ms: int, time_ms: int, needed: Trace | None) -> bool:
         if (window, needed) not in self._spans:
             self._spans[window, needed] = self._build(window, needed)
         if not (spans := self._spans[window, needed]):
             return False
-        since_ms = time_ms - (TOTALS[window].length_ms or NEVER_MS)
         for name in {_SCOPE_IN[window](scope), _SCOPE_IN[window](scope._replace(user_id=""))} & spans.keys():
             starts, ends = spans[name]
             if (begun := bisect_right(starts, time_ms)) and ends[begun - 1] > since_ms:
@@ -188,6 +194,9 @@ class TallyHistory:
         is_counted = was_kept or decision.spec.effect != "read"
         needed = Trace.AMOUNTS if is_total and was_kept else Trace.COUNTS if is_counted else None
         if has_unknown or self._gaps.overlaps(window, decision.scope, position.time_ms, needed):
+            return None
+        # The ledgers drop a call that had no effect, though it counted while it ran.
+        if self._gaps.covers(window, decision.scope, position.time_ms):
             return None
         if decision.verdict.action == "allow":
             return value
